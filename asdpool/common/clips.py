@@ -1,0 +1,40 @@
+"""What a data set says about one recording."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+Split = Literal["train", "test", "supplemental", ""]
+Domain = Literal["source", "target", ""]
+Label = Literal["normal", "anomaly", ""]
+Part = Literal["dev", "eval", "unknown"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Entry:
+    """One row of a data set's listing. An empty string means that the data set does not say.
+
+    `path` is relative to the data set's root, with forward slashes. Each machine and section is
+    its own reference set. `split` is empty where the data has only normal and abnormal clips.
+    """
+
+    path: str
+    machine: str = ""
+    section: str = ""
+    split: Split = ""
+    domain: Domain = ""
+    label: Label = ""
+    part: Part = "unknown"
+
+
+def by_section(entries: Iterable[Entry]) -> dict[tuple[str, str], list[int]]:
+    """The positions of each (machine, section)'s entries, with the sections in sorted order."""
+    sections: dict[tuple[str, str], list[int]] = {}
+    for position, entry in enumerate(entries):
+        sections.setdefault((entry.machine, entry.section), []).append(position)
+    return dict(sorted(sections.items()))
+
+
+def section_name(machine: str, section: str) -> str:
+    """How messages and tables call a section."""
+    return " ".join(filter(None, (machine, section))) or "all clips"

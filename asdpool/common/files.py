@@ -1,0 +1,60 @@
+"""Writing files whole or not at all, and never over somebody else's."""
+
+import os
+import re
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from asdpool.common.errors import AsdpoolError
+
+StrPath = str | os.PathLike[str]
+
+TEMPORARY_NAME = re.compile(r"\.asdpool-[0-9a-f]{16}\.tmp")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a temporary path beside `path`, and put it in place once the block has filled it.
+
+    A kill or a power cut at any moment leaves the old file or the new one.
+    """
+    temporary = path.with_name(f".asdpool-{secrets.token_hex(8)}.tmp")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield temporary
+        with temporary.open("rb+") as file:
+            os.fsync(file.fileno())
+        temporary.replace(path)
+        sync_folder(path.parent)
+    except OSError as error:
+        raise AsdpoolError(f"{path}: cannot be written: {error.strerror or error}") from error
+    finally:
+        with suppress(OSError):
+            temporary.unlink()
+
+
+def write_file(path: Path, content: str | bytes) -> None:
+    """Replace `path` with `content`, atomically. Text is UTF-8, with its line ends as they are."""
+    with replacing(path) as temporary:
+        data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
+        temporary.write_bytes(data)
+
+
+def sync_folder(folder: Path) -> None:
+    """Make a rename durable, where the system allows it (Windows and some mounts do not)."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def refuse_foreign(path: Path, kind: str, is_ours: Callable[[Path], bool]) -> None:
+    """Refuse to go on if `path` exists and is not an earlier output of the same `kind`."""
+    if os.path.lexists(path) and not (path.is_file() and is_ours(path)):
+        raise AsdpoolError(
+            f"{path} exists and is not {kind} from asdpool; move it or choose another name"
+        )

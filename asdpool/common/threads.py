@@ -1,0 +1,115 @@
+"""The one way in which asdpool computes in parallel: serial GIL-free tasks on threads.
+
+Numba's own parallel kernels abort when called from two threads or after a fork, and BLAS threads
+would fight ours. So tasks are serial and BLAS is held to one thread while they run. How work is
+cut into tasks must not depend on the thread count; then no result does.
+"""
+
+import os
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from asdpool.common.errors import AsdpoolError
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+MAX_THREADS = 1024
+_chosen: ContextVar[int | None] = ContextVar("threads", default=None)
+
+
+def thread_count() -> int:
+    """The threads to use: `use_threads`, ASDPOOL_THREADS, OMP_NUM_THREADS, or all usable cores."""
+    if (chosen := _chosen.get()) is not None:
+        return chosen
+    for variable in ("ASDPOOL_THREADS", "OMP_NUM_THREADS"):
+        value = os.environ.get(variable, "")
+        if value.isdecimal() and int(value) > 0:
+            return min(int(value), MAX_THREADS)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def use_threads(count: int | None) -> Iterator[None]:
+    """Use `count` threads inside the block; None leaves the choice as it is."""
+    if count is not None and not 1 <= count <= MAX_THREADS:
+        raise AsdpoolError(f"the thread count must be from 1 to {MAX_THREADS}, not {count}")
+    token = _chosen.set(_chosen.get() if count is None else count)
+    try:
+        yield
+    finally:
+        _chosen.reset(token)
+
+
+@lru_cache(maxsize=1)
+def _blas_libraries(_module_count: int) -> Any:
+    """Scanning takes milliseconds, so it is repeated only after something new was imported."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+class _SerialBlas:
+    """Holds BLAS to one thread. The limit is process-wide, so the last user to leave lifts it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+        self._limit: Any = None
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if self._users == 0:
+                self._limit = _blas_libraries(len(sys.modules)).limit(limits=1)
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if self._users == 0:
+                self._limit.restore_original_limits()
+
+
+serial_blas = _SerialBlas()
+
+
+def _executor(threads: int) -> ThreadPoolExecutor:
+    # A task that maps again runs its items itself, so nesting never multiplies the threads.
+    return ThreadPoolExecutor(threads, "asdpool", initializer=lambda: _chosen.set(1))
+
+
+def thread_map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """``[function(item) for item in items]`` on `thread_count` threads."""
+    items = list(items)
+    threads = min(thread_count(), len(items))
+    with serial_blas:
+        if threads <= 1:
+            return [function(item) for item in items]
+        return list(map_ahead(function, items, ahead=len(items), threads=threads))
+
+
+def map_ahead(
+    function: Callable[[T], R], items: Iterable[T], *, ahead: int, threads: int | None = None
+) -> Generator[R, None, None]:
+    """Yield ``function(item)`` in order, working at most `ahead` items ahead of the consumer.
+
+    This is how the steps of a pipeline overlap in bounded memory.
+    """
+    executor = _executor(threads or thread_count())
+    pending: deque[Future[R]] = deque()
+    try:
+        for item in items:
+            pending.append(executor.submit(function, item))
+            if len(pending) > ahead:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        executor.shutdown(cancel_futures=True)

@@ -1,0 +1,1 @@
+"""Frozen encoders from waves to frames. Only the neural ones import torch."""
