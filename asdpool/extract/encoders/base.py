@@ -60,7 +60,7 @@ class Encoder(ABC):
 
     def frame_spans(self, count: int) -> NDArray[np.float64]:
         """Start and end of each of a clip's `count` frames in seconds, shape (count, 2)."""
-        return (np.arange(count)[:, None] + np.array([0.0, 1.0])) / self.info.frame_rate
+        return np.asarray((np.arange(count)[:, None] + [0.0, 1.0]) / self.info.frame_rate)
 
     def band_spans(self) -> NDArray[np.float64] | None:
         """Lowest and highest frequency of each band in Hz, shape (bands, 2), if that is known."""

@@ -36,7 +36,9 @@ class LogMel(Encoder):
         self.min_samples = size = 2 * self._hop
         self._window = filterbanks.periodic_hann(size)
         self._corners = filterbanks.htk_corners(MELS, 0.0, rate / 2)
-        self._filters = filterbanks.triangles(np.fft.rfftfreq(size, 1 / rate), self._corners)
+        self._filters = filterbanks.triangles(
+            np.linspace(0, rate / 2, self._hop + 1), self._corners
+        )
         self.info = EncoderInfo(
             name="logmel",
             sample_rate=rate,
@@ -59,7 +61,7 @@ class LogMel(Encoder):
         return frames.reshape(clips, count, BANDS, MELS // BANDS)
 
     def frame_spans(self, count: int) -> NDArray[np.float64]:
-        return (np.arange(count)[:, None] + np.array([0.0, 2.0])) / self.info.frame_rate
+        return np.asarray((np.arange(count)[:, None] + [0.0, 2.0]) / self.info.frame_rate)
 
     def band_spans(self) -> NDArray[np.float64]:
         return filterbanks.band_spans(self._corners, BANDS)
