@@ -1,0 +1,97 @@
+"""Everything that the command line prints. Results go to stdout, all else to stderr."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from asdpool.common.progress import Advance
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_NUMBER = re.compile(r"[-+]?[\d,.]+(e[-+]?\d+)? ?(%|x|s|ms|Hz|kHz|[kMGT]?B(/s)?)?|-?")
+
+
+def printable(text: str) -> str:
+    """One line in which a file's name cannot act as a terminal's escape sequence."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def print_result(text: str) -> None:
+    """One line on stdout."""
+    print(printable(text), flush=True)
+
+
+def print_note(text: str) -> None:
+    """One line on stderr."""
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def print_json(value: object, *, one_line: bool = False) -> None:
+    """A JSON document, or one line of JSON Lines."""
+    print(json.dumps(value, indent=None if one_line else 2, allow_nan=False), flush=True)
+
+
+def print_table(
+    columns: Sequence[str], rows: Iterable[Sequence[str]], *, title: str | None = None
+) -> None:
+    """A table of plain text cells. Columns of numbers are aligned on the right."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    body = list(rows)
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for position, column in enumerate(columns):
+        numeric = all(_NUMBER.fullmatch(row[position]) for row in body)
+        table.add_column(
+            Text(printable(column)), justify="right" if numeric else "left", overflow="fold"
+        )
+    for row in body:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    # Output that goes to a file or a pipe is never wrapped.
+    console = Console(width=None if sys.stdout.isatty() else 10_000)
+    if title:
+        console.print(Text(printable(title), style="bold"))
+    console.print(table)
+
+
+class ProgressBars:
+    """Shows the library's tasks, nested ones too, as bars that vanish when done."""
+
+    def __init__(self) -> None:
+        self._bars: Progress | None = None
+
+    @contextmanager
+    def __call__(self, description: str, total: int | None) -> Iterator[Advance]:
+        bars = self._bars = self._bars or _start_bars()
+        task = bars.add_task(printable(description), total=total)
+        try:
+            yield lambda steps: bars.advance(task, steps)
+        finally:
+            bars.remove_task(task)
+            if not bars.tasks:
+                bars.stop()
+                self._bars = None
+
+
+def _start_bars() -> "Progress":
+    from rich import progress
+    from rich.console import Console
+
+    bars = progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeRemainingColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=sys.stdout.isatty(),
+    )
+    bars.start()
+    return bars
