@@ -1,0 +1,63 @@
+"""From a recording's channels to the one wave that is encoded."""
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from asdpool.common.errors import AsdpoolError, ClipError
+
+_CANCEL_HOP_SECONDS = 0.032
+
+
+def parse_channel(channel: int | str) -> str:
+    """The canonical spelling of a channel's number, ``mix`` or ``cancel``."""
+    text = str(channel).strip().lower()
+    if text in ("mix", "cancel"):
+        return text
+    if text.isdecimal() and len(text) < 5:
+        return str(int(text))
+    raise AsdpoolError(f"the channel must be a number from 0, mix or cancel, not {channel!r}")
+
+
+def check_channel(channel: str, available: int) -> None:
+    """Refuse a choice that a recording with `available` channels cannot meet."""
+    if channel == "cancel" and available < 2:
+        raise ClipError("it is mono, but channel 'cancel' needs a near and a far microphone")
+    if channel.isdecimal() and int(channel) >= available:
+        raise ClipError(
+            f"it has no channel {channel}: there are {available}, and they are counted from 0"
+        )
+
+
+def select_channel(samples: NDArray[np.float32], channel: str, rate: int) -> NDArray[np.float32]:
+    """The mono wave that `channel` names, from samples of shape (time, channels)."""
+    check_channel(channel, samples.shape[1])
+    if channel == "mix":
+        return np.asarray(samples.mean(axis=1), np.float32)
+    if channel == "cancel":
+        return cancel_far(samples[:, 0], samples[:, 1], rate)
+    return np.ascontiguousarray(samples[:, int(channel)])
+
+
+def cancel_far(
+    near: NDArray[np.float32], far: NDArray[np.float32], rate: int
+) -> NDArray[np.float32]:
+    """Subtract from the near microphone what the far one predicts.
+
+    For each STFT bin, ``N - H F`` with the least-squares ``H = sum_t N conj(F) / sum_t |F|^2``.
+    """
+    hop = max(1, round(_CANCEL_HOP_SECONDS * rate))
+    # Applied before and after the transform, a sine window sums to one at half overlap.
+    window = np.sin(np.pi * np.arange(2 * hop) / (2 * hop))
+
+    def spectra(wave: NDArray[np.float32]) -> NDArray[np.complex128]:
+        padded = np.pad(wave, (hop, hop + -len(wave) % hop))
+        return np.asarray(np.fft.rfft(sliding_window_view(padded, 2 * hop)[::hop] * window))
+
+    far_spectra = spectra(far)
+    cross = (spectra(near) * far_spectra.conj()).sum(axis=0)
+    power = (np.abs(far_spectra) ** 2).sum(axis=0)
+    transfer = np.divide(cross, power, out=np.zeros_like(cross), where=power > 0)
+    pieces = np.fft.irfft(far_spectra * transfer) * window
+    predicted = (pieces[:-1, hop:] + pieces[1:, :hop]).ravel()[: len(near)]
+    return np.asarray(near - predicted, np.float32)
