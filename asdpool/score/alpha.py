@@ -1,0 +1,103 @@
+"""The two estimators of alpha, the weight of the density in the score."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from asdpool.common.threads import thread_map
+from asdpool.score.neighbours import SAMPLE, Density, sample
+from asdpool.score.space import Floats, Ints
+
+LARGEST_VARMIN = 2.0
+APPROXIMATE_SAMPLE = 1024
+NO_VARIANCE = 1e-24  # of logs that differ by rounding alone
+
+
+def closed_form(density: Density, log_radii: Floats) -> float:
+    """``alpha = Cov(d, b_n) / Var(b_n)``, or 0 where the variance is 0.
+
+    `d` is a reference's log distance to its raw nearest neighbour, and ``b_n`` is that
+    neighbour's log radius.
+    """
+    d = density.space.log_distance(density.distance[density.active, 0])
+    b = log_radii[density.index[density.active, 0]]
+    d, b = d - d.mean(), b - b.mean()
+    variance = float((b * b).mean())
+    return float((d * b).mean()) / variance if variance > NO_VARIANCE else 0.0
+
+
+def varmin(density: Density, log_radii: Floats) -> float:
+    """``alpha* = argmin over [0, 2] of Var_Z(min over Y != Z of log D(Z, Y) - alpha b(Y))``.
+
+    Each reference's own score is the lower envelope of straight lines in alpha, so the variance is
+    quadratic between the envelopes' corners. Every such piece is minimised, which gives the global
+    minimum. Of equally good values the nearest to 1 is taken, where scores don't depend on units.
+    """
+    space = density.space
+    rows = sample(density.active, APPROXIMATE_SAMPLE if space.backend == "faiss-approx" else SAMPLE)
+    widest_first = density.active[np.argsort(-log_radii[density.active], kind="stable")]
+    parts = thread_map(
+        lambda block: _own_score_lines(density, log_radii, widest_first, rows[block]),
+        space.references.row_blocks(space, len(rows)),
+    )
+    return _least_variance(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _own_score_lines(
+    density: Density, log_radii: Floats, widest_first: Ints, rows: Ints
+) -> tuple[Ints, Floats, Floats, Floats]:
+    """The pieces of these references' own scores: row, first alpha, log distance, log radius."""
+    from asdpool.score import kernels
+
+    space, references = density.space, density.space.references
+    norms, owners = references.norms, density.owners
+    products, at = references.products(space, rows)
+    pairs = np.empty(len(rows) * len(norms), np.int32)
+    count = kernels.undominated(
+        products, at, norms[rows], norms, space.slack, widest_first, owners, owners[rows], pairs
+    )
+    row, column = np.divmod(pairs[:count].astype(np.int64), len(norms))
+
+    # Bounds first, so that only the lines that may reach an envelope are measured.
+    total = norms[rows][row] + norms[column]
+    estimate, error = total - 2 * products[at[row], column], space.slack * total + kernels.UNDERFLOW
+    highs = space.log_distance(np.sqrt(np.fmin(estimate + error, np.inf)))
+    lows = space.log_distance(np.sqrt(np.fmax(estimate - error, 0)))
+    _, touches = _envelopes(row, highs, lows, log_radii[column])
+    row, column = rows[row[touches]], column[touches]
+
+    exact, slopes = space.log_distance(references.distances(space, row, column)), log_radii[column]
+    begins, _ = _envelopes(row, exact, exact, slopes)
+    lines = np.flatnonzero(~np.isnan(begins))[::-1]  # in each row, by rising alpha
+    lines = lines[np.argsort(row[lines], kind="stable")]
+    return row[lines], begins[lines], exact[lines], slopes[lines]
+
+
+def _envelopes(
+    row: Ints, highs: Floats, lows: Floats, slopes: Floats
+) -> tuple[Floats, NDArray[np.bool_]]:
+    from asdpool.score import kernels
+
+    starts = np.flatnonzero(np.diff(row, prepend=-1, append=-1))
+    begins, touches = np.full(len(row), np.nan), np.zeros(len(row), bool)
+    kernels.lower_envelopes(starts, highs, lows, slopes, LARGEST_VARMIN, begins, touches)
+    return begins, touches
+
+
+def _least_variance(row: Ints, begins: Floats, d: Floats, b: Floats) -> float:
+    """Minimise ``Var(d - alpha b)``, where each row's `d` and `b` change at its `begins`."""
+    opens = np.diff(row, prepend=-1) != 0
+    d, b = d - d[opens].mean(), b - b[opens].mean()
+    moments = np.stack([d, b, d * d, d * b, b * b]) / opens.sum()
+    corners = np.flatnonzero(~opens)
+    corners = corners[np.argsort(begins[corners], kind="stable")]
+    steps = [moments[:, opens].sum(axis=1)[:, None], moments[:, corners] - moments[:, corners - 1]]
+    mean_d, mean_b, dd, db, bb = np.cumsum(np.concatenate(steps, axis=1), axis=1)
+    var_d, covariance, var_b = dd - mean_d**2, db - mean_d * mean_b, bb - mean_b**2
+
+    rounding = 1e-13 * (dd + bb) + NO_VARIANCE
+    alphas = np.divide(covariance, var_b, out=np.ones(len(bb)), where=var_b > rounding)
+    edges = np.concatenate([[0], begins[corners], [LARGEST_VARMIN]])
+    alphas = np.clip(alphas, edges[:-1], edges[1:])
+    variances = var_d - 2 * alphas * covariance + alphas**2 * var_b
+    best = alphas[variances <= variances.min() + rounding]
+    return float(best[np.abs(best - 1).argmin()])

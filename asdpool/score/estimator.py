@@ -1,0 +1,66 @@
+"""The scoring engine in the manner of scikit-learn."""
+
+from typing import Self
+
+from numpy.typing import ArrayLike
+
+from asdpool.common.errors import AsdpoolError, warn
+from asdpool.common.estimator import Estimator
+from asdpool.score.model import ReferenceModel
+from asdpool.score.settings import AlphaRule, Backend, Bands, Metric, Scoring
+from asdpool.score.space import Floats
+
+
+class KnnScorer(Estimator):
+    """The paper's density-normalised nearest neighbour. The parameters are those of `Scoring`.
+
+    Attributes
+    ----------
+    alpha_
+        The fitted weight of the density; the mean over bands where they are scored apart.
+    model_
+        The fitted `ReferenceModel`, which also calibrates and explains.
+
+    Examples
+    --------
+    >>> scorer = KnnScorer(alpha=0).fit([[0.0, 0.0], [0.0, 2.0]])
+    >>> scorer.anomaly_score([[1.0, 0.0]])
+    array([0.])
+    """
+
+    def __init__(
+        self,
+        alpha: AlphaRule | float = "varmin",
+        k: int = 1,
+        metric: Metric = "euclidean",
+        backend: Backend = "auto",
+        *,
+        bands: Bands = "concat",
+        density_cap: float | None = None,
+        drop_isolated: bool = False,
+    ) -> None:
+        self.alpha = alpha
+        self.k = k
+        self.metric = metric
+        self.backend = backend
+        self.bands = bands
+        self.density_cap = density_cap
+        self.drop_isolated = drop_isolated
+
+    def fit(self, X: ArrayLike, y: object = None) -> Self:
+        """Take normal vectors (N, D) or (N, bands, channels) as the references. `y` is ignored."""
+        self.model_ = ReferenceModel([X], Scoring(**self.get_params(deep=False)))
+        self.alpha_ = self.model_.alpha
+        for note in self.model_.notes:
+            warn(note)
+        return self
+
+    def anomaly_score(self, X: ArrayLike) -> Floats:
+        """The float64 score of each vector. Higher is more anomalous."""
+        if not hasattr(self, "model_"):
+            raise AsdpoolError("this KnnScorer is not fitted; call fit with normal vectors first")
+        return self.model_.score([X])
+
+    def decision_function(self, X: ArrayLike) -> Floats:
+        """`anomaly_score`, under the name that a Pipeline passes on. Higher is more anomalous."""
+        return self.anomaly_score(X)

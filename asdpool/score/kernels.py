@@ -1,0 +1,237 @@
+"""The compiled loops of the neighbour search. Import this module only where it is called.
+
+Float32 products only propose pairs: with n = |x|^2 + |y|^2, a squared distance lies within
+``slack * n`` of ``n - 2 x.y``. Every distance that reaches a score comes from `measure`. A norm of
+NaN stands for "unknown", so comparisons are written to keep a pair where they meet one.
+
+The callers allocate all arrays, which keeps compilation short.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from asdpool.common.jit import kernel
+
+Array = NDArray[Any]
+
+LARGEST_NORM = 2.0**80  # leaves room for FAISS's weights in float32
+UNDERFLOW = 2.0**-100  # covers what float32 products lose near zero
+
+
+@kernel(fastmath={"reassoc"})
+def centre(
+    vectors: Array, origin: Array, scale: float, probe: Array, out: Array, norms: Array, keys: Array
+) -> None:
+    """Write ``(vectors - origin) * scale``, its squared norms and its products with `probe`."""
+    for i in range(vectors.shape[0]):
+        norm = key = 0.0
+        for c in range(vectors.shape[1]):
+            value = (np.float64(vectors[i, c]) - origin[c]) * scale
+            out[i, c] = value
+            norm += value * value
+            key += value * probe[c]
+        if not norm < LARGEST_NORM:
+            norm, key = np.nan, 0.0
+            for c in range(vectors.shape[1]):
+                out[i, c] = 0.0
+        norms[i] = norm
+        keys[i] = key
+
+
+@kernel(fastmath={"reassoc", "contract"})
+def _squared_distance(x: Array, y: Array) -> float:
+    total = 0.0
+    for c in range(x.shape[0]):
+        difference = np.float64(x[c]) - np.float64(y[c])
+        total += difference * difference
+    return total
+
+
+@kernel()
+def measure(
+    queries: Array, references: Array, rows: Array, columns: Array, memo: Array, out: Array
+) -> None:
+    """The Euclidean distance of each pair, in float64, remembered in ``memo[row]``.
+
+    A slot holds a distance's bits, and those bits XOR the column, so that a slot which two
+    threads wrote at once is a miss and never a wrong distance.
+    """
+    for p in range(rows.shape[0]):
+        i, j = rows[p], columns[p]
+        slot = j % memo.shape[1]
+        bits = memo[i, slot, 0]
+        if bits ^ memo[i, slot, 1] == j + 1:
+            out[p] = np.int64(bits).view(np.float64)
+            continue
+        distance = math.sqrt(_squared_distance(queries[i], references[j]))
+        if not 1e-140 < distance < 1e140:  # the squares may have left float64's range
+            unit = 2.0**600 if distance < 1 else 2.0**-600
+            total = 0.0
+            for c in range(queries.shape[1]):
+                difference = (np.float64(queries[i, c]) - np.float64(references[j, c])) * unit
+                total += difference * difference
+            distance = math.sqrt(total) / unit
+        out[p] = distance
+        bits = np.float64(distance).view(np.int64)
+        memo[i, slot, 0] = bits
+        memo[i, slot, 1] = bits ^ (j + 1)
+
+
+@kernel()
+def shortlist(
+    products: Array,
+    at: Array,
+    row_norms: Array,
+    norms: Array,
+    slack: float,
+    weights: Array,
+    owners: Array,
+    barred: Array,
+    ceilings: Array,
+    lows: Array,
+    out: Array,
+) -> int:
+    """List each pair that may be among a row's k smallest weighted squared distances.
+
+    Row i is ``products[at[i]]``. It skips the columns whose owner is negative or in
+    ``barred[i]``. `ceilings` (k,) and `lows` (columns,) are scratch. A pair is written as
+    ``i * columns + j``, and the count is returned.
+    """
+    width, last = norms.shape[0], ceilings.shape[0] - 1
+    count = 0
+    for i in range(at.shape[0]):
+        row, norm, start = products[at[i]], row_norms[i], count
+        for place in range(last + 1):
+            ceilings[place] = np.inf
+        for j in range(width):
+            lows[j] = ((norm + norms[j]) * (1 - slack) - UNDERFLOW - 2.0 * row[j]) * weights[j]
+        ceiling = np.inf
+        for j in range(width):
+            if lows[j] > ceiling:
+                continue
+            if owners[j] < 0 or owners[j] == barred[i, 0] or owners[j] == barred[i, 1]:
+                continue
+            out[count] = j
+            count += 1
+            high = ((norm + norms[j]) * (1 + slack) + UNDERFLOW - 2.0 * row[j]) * weights[j]
+            if high < ceiling:
+                place = last
+                while place > 0 and ceilings[place - 1] > high:
+                    ceilings[place] = ceilings[place - 1]
+                    place -= 1
+                ceilings[place] = high
+                ceiling = ceilings[last]
+        stop, count = count, start
+        for p in range(start, stop):
+            if not lows[out[p]] > ceiling:
+                out[count] = i * width + out[p]
+                count += 1
+    return count
+
+
+@kernel()
+def keep_best(
+    rows: Array,
+    columns: Array,
+    distances: Array,
+    penalties: Array,
+    best: Array,
+    best_distances: Array,
+    best_keys: Array,
+) -> None:
+    """Merge pairs into each row's sorted k best by ``log(distance) + penalties[column]``.
+
+    Ties go to the lower column, so the order in which pairs arrive does not matter.
+    """
+    for p in range(rows.shape[0]):
+        i, j = rows[p], columns[p]
+        key = math.log(distances[p]) + penalties[j]
+        place = best.shape[1]
+        while place > 0 and (
+            key < best_keys[i, place - 1]
+            or (key == best_keys[i, place - 1] and j < best[i, place - 1])
+        ):
+            place -= 1
+        if place < best.shape[1]:
+            for later in range(best.shape[1] - 1, place, -1):
+                best[i, later] = best[i, later - 1]
+                best_distances[i, later] = best_distances[i, later - 1]
+                best_keys[i, later] = best_keys[i, later - 1]
+            best[i, place] = j
+            best_distances[i, place] = distances[p]
+            best_keys[i, place] = key
+
+
+@kernel()
+def undominated(
+    products: Array,
+    at: Array,
+    row_norms: Array,
+    norms: Array,
+    slack: float,
+    widest_first: Array,
+    owners: Array,
+    barred: Array,
+    out: Array,
+) -> int:
+    """List the pairs for which no reference is surely both nearer and of wider radius.
+
+    Only those can win at some alpha >= 0. The arguments and the result are as for `shortlist`.
+    """
+    count = 0
+    for i in range(at.shape[0]):
+        row, norm, ceiling = products[at[i]], row_norms[i], np.inf
+        for place in range(widest_first.shape[0]):
+            j = np.uint32(widest_first[place])
+            if (norm + norms[j]) * (1 - slack) - UNDERFLOW - 2.0 * row[j] > ceiling:
+                continue
+            if owners[j] != barred[i]:
+                out[count] = i * norms.shape[0] + j
+                count += 1
+                high = (norm + norms[j]) * (1 + slack) + UNDERFLOW - 2.0 * row[j]
+                if high < ceiling:
+                    ceiling = high
+    return count
+
+
+@kernel()
+def lower_envelopes(
+    starts: Array,
+    highs: Array,
+    lows: Array,
+    slopes: Array,
+    end: float,
+    begins: Array,
+    touches: Array,
+) -> None:
+    """Trace the minimum of the lines ``highs - alpha * slopes`` from alpha = 0 to `end`.
+
+    Row i has the lines from ``starts[i]`` to ``starts[i + 1]``, steepest first. `begins` gets the
+    alpha from which a line is the minimum, for those that ever are. `touches` is set where a line
+    would reach the minimum if it started from `lows`; checking the corners is enough for that.
+    """
+    for i in range(starts.shape[0] - 1):
+        first, stop = starts[i], starts[i + 1]
+        line, alpha = first, 0.0
+        for p in range(first, stop):
+            if highs[p] < highs[line]:
+                line = p
+        while first < stop:
+            level = highs[line] - alpha * slopes[line] + 1e-9
+            for p in range(first, stop):
+                touches[p] |= not lows[p] - alpha * slopes[p] > level
+            if alpha >= end:
+                break
+            begins[line] = alpha
+            successor, corner = line, end
+            for p in range(first, line):
+                if slopes[p] > slopes[line]:
+                    crossing = (highs[p] - highs[line]) / (slopes[p] - slopes[line])
+                    if crossing < corner:
+                        successor, corner = p, crossing
+            line = successor
+            if corner > alpha:
+                alpha = corner

@@ -1,0 +1,135 @@
+"""Nearest references through any backend, and the references' own density."""
+
+from functools import cached_property
+
+import numpy as np
+
+from asdpool.common.threads import thread_map
+from asdpool.score.scan import NOBODY, Neighbours, Ranking, Search
+from asdpool.score.space import TASK_VALUES, Floats, Ints, Points, Space, blocks
+
+SAMPLE = 4096
+
+
+def sample(items: Ints, most: int = SAMPLE) -> Ints:
+    """All `items`, or a seeded sample of them, in order. Statistics of large sets use this."""
+    if len(items) <= most:
+        return items
+    return items[np.sort(np.random.default_rng(0).choice(len(items), most, replace=False))]
+
+
+def nearest(
+    space: Space,
+    points: Points,
+    ranking: Ranking,
+    *,
+    rows: Ints | None = None,
+    barred: tuple[Ints, ...] = (),
+    k: int = 1,
+    among: Ints | None = None,
+) -> Neighbours:
+    """The `k` best references for `rows` of `points` (default: all).
+
+    `barred` holds up to two arrays of owners, whose references each row ignores. `among` limits
+    the search to a few references.
+    """
+    rows = np.arange(len(points)) if rows is None else rows
+    bars = np.full((len(rows), 2), NOBODY)
+    for column, owners in enumerate(barred):
+        bars[:, column] = owners
+    search = Search(space, points, ranking, rows, bars, Neighbours.none(len(rows), k))
+    if len(rows) == 0:
+        return search.found
+    if among is not None:
+        tasks = blocks(len(rows), 4 * TASK_VALUES // len(among))
+    elif space.backend == "dense":
+        tasks = points.row_blocks(space, len(rows))
+    else:
+        from asdpool.score.faiss_search import search_approximately, search_exactly
+
+        (search_exactly if space.backend == "faiss" else search_approximately)(search)
+        return search.found
+    thread_map(lambda block: search.scan(np.arange(block.start, block.stop), among), tasks)
+    return search.found
+
+
+class Density:
+    """The distinct references of a space, and how far each lies from those of other recordings.
+
+    Windows of one recording are near copies, whose distances say nothing about how far a new
+    recording will fall; so they are never each other's neighbours.
+
+    `groups` gives each reference's recording, or NOBODY for one that is left out. `earlier` is the
+    density of a superset, most of whose neighbours still hold.
+    """
+
+    def __init__(
+        self, space: Space, groups: Ints, k: int, earlier: "Density | None" = None
+    ) -> None:
+        self.space, self.groups, self.k = space, groups, k
+        kept = np.flatnonzero(groups != NOBODY)
+        _, first, inverse = np.unique(space.copies[kept], return_index=True, return_inverse=True)
+        self.original = np.full(len(groups), NOBODY)  # the copy that stands for each reference
+        self.original[kept] = kept[first][inverse]
+        self.owners = np.full(len(groups), NOBODY)
+        self.owners[kept[first]] = groups[kept[first]]
+        # A value that several recordings share, such as silence in a band, outlives any of them.
+        shared = self.original[kept[groups[kept] != groups[self.original[kept]]]]
+        self.owners[shared] = len(groups) + shared
+        self.active = np.flatnonzero(self.owners != NOBODY)
+
+        # One more than K, so that holding out a neighbour rarely needs another search.
+        self.index = np.full((len(groups), k + 1), -1)
+        self.distance = np.full((len(groups), k + 1), np.inf)
+        rows = self.active
+        if earlier is not None and (earlier.owners[rows] == self.owners[rows]).all():
+            self.index[rows], self.distance[rows] = earlier.index[rows], earlier.distance[rows]
+            rows = rows[(self.owners[self.index[rows]] == NOBODY).any(axis=1)]
+        found = self._search(rows, k + 1)
+        self.index[rows], self.distance[rows] = found.index, found.distance
+
+    def _search(self, rows: Ints, k: int, *barred: Ints) -> Neighbours:
+        space, bars = self.space, (self.owners[rows], *barred)
+        return nearest(space, space.references, Ranking(self.owners), rows=rows, barred=bars, k=k)
+
+    @property
+    def constant(self) -> bool:
+        """Whether all references are identical here."""
+        return len(self.active) == 1
+
+    @cached_property
+    def log_radii(self) -> Floats:
+        """``b(Y)``: the log of the mean distance from Y to its K nearest other references.
+
+        NaN for a reference that takes no part, or has no neighbour.
+        """
+        return self._log_mean(self.distance[:, : self.k])
+
+    def _log_mean(self, distances: Floats) -> Floats:
+        """A band with few distinct values may have fewer than K neighbours; those count."""
+        found = np.isfinite(distances)
+        with np.errstate(invalid="ignore"):
+            total = (np.where(found, distances, 0) ** self.space.power).sum(axis=1)
+            return self.space.log_distance((total / found.sum(axis=1)) ** (1 / self.space.power))
+
+    def without_neighbours(self, wanted: Ints) -> tuple[Ints, Ints, Floats]:
+        """How radii grow when one of the `wanted` recordings is held out.
+
+        Returns triples of a recording, a reference that has it among its K neighbours, and that
+        reference's ``b`` without it.
+        """
+        index, distance = self.index[self.active], self.distance[self.active]
+        owners = np.where(index < 0, NOBODY, self.owners[index])
+        triples = []
+        for place in range(self.k):
+            group = owners[:, place]
+            gone = owners == group[:, None]
+            chosen = np.flatnonzero(np.isin(group, wanted) & ~gone[:, :place].any(axis=1))
+            group, rows, gone = group[chosen], self.active[chosen], gone[chosen]
+            rest = np.sort(np.where(gone, np.inf, distance[chosen]), axis=1)[:, : self.k]
+            short = gone.sum(axis=1) > 1
+            rest[short] = self._search(rows[short], self.k, group[short]).distance
+            triples.append((group, rows, self._log_mean(rest)))
+        groups, references, log_radii = map(np.concatenate, zip(*triples, strict=True))
+        known = ~np.isnan(log_radii)
+        return groups[known], references[known], log_radii[known]

@@ -1,0 +1,215 @@
+"""Vectors made ready for distances: centred float32 copies that propose, originals that decide."""
+
+import math
+from functools import cached_property, lru_cache
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from asdpool.common.errors import AsdpoolError
+from asdpool.common.threads import thread_map
+from asdpool.score.settings import Backend, Metric
+
+Vectors = NDArray[np.floating[Any]]
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+
+MAX_MAGNITUDE = 1e250
+DENSE_REFERENCES = 8192  # above this, "auto" goes through FAISS
+KEPT_PRODUCTS = DENSE_REFERENCES**2  # float32 products that one model may keep: 256 MB
+TASK_VALUES = 1 << 20  # a thread is worth starting for about this many values
+TILE = 512
+
+
+def blocks(count: int, most: int) -> list[slice]:
+    """Cut ``range(count)`` into equal blocks of at most `most`, whatever the thread count."""
+    parts = max(1, -(-count // max(1, most)))
+    return [slice(*ends) for ends in pairwise(count * part // parts for part in range(parts + 1))]
+
+
+def check_values(vectors: Vectors, role: str) -> None:
+    """Refuse NaN, infinity, and magnitudes whose distances would overflow float64."""
+    largest = np.maximum(vectors.max(axis=1), -vectors.min(axis=1)).astype(np.float64)
+    if (bad := np.flatnonzero(~(largest <= MAX_MAGNITUDE))).size:
+        raise AsdpoolError(
+            f"{role} vector {bad[0]} holds NaN, infinity or a value beyond {MAX_MAGNITUDE:g}; "
+            "remove that clip or correct its embedding"
+        )
+
+
+def _directions(vectors: Vectors, role: str) -> Floats:
+    """Unit vectors, between which ``1 - cos = |x - y|^2 / 2``.
+
+    A zero vector points along an extra axis: at distance 1 from all others, and 0 from its like.
+    """
+    check_values(vectors, role)
+    units = np.empty((len(vectors), vectors.shape[1] + 1))
+    for block in blocks(len(vectors), TASK_VALUES // 16 // vectors.shape[1]):
+        part = units[block]
+        largest = np.abs(vectors[block]).max(axis=1, keepdims=True)
+        part[:, :-1], part[:, -1:] = vectors[block], largest == 0
+        part /= np.where(largest == 0, 1, largest)
+        part /= np.sqrt(np.square(part).sum(axis=1, keepdims=True))
+    return units
+
+
+def _read_only(vectors: Vectors) -> Vectors:
+    """Numba compiles for writable and read-only arrays apart, so it gets only one kind."""
+    view = vectors.view()
+    view.flags.writeable = False
+    return view
+
+
+@lru_cache(maxsize=8)
+def _probe(size: int) -> Floats:
+    """A fixed unit vector in general position."""
+    direction = np.sin(np.arange(1.0, size + 1) ** 2)
+    return direction / math.sqrt(np.square(direction).sum())
+
+
+class Space:
+    """The references of one band, or of whole vectors, and their common origin and scale."""
+
+    def __init__(self, vectors: Vectors, metric: Metric, backend: Backend, spaces: int) -> None:
+        """`vectors` is (N, D) and contiguous; `spaces` of this size share KEPT_PRODUCTS."""
+        self.metric = metric
+        self.backend = backend
+        if backend == "auto":
+            self.backend = "dense" if len(vectors) <= DENSE_REFERENCES else "faiss"
+        self.kept_products = KEPT_PRODUCTS // spaces if self.backend == "dense" else 0
+        self.cells: Any = None  # the approximate search's inverted file
+        self._resolution = 0.0
+        if metric == "cosine":
+            # Multiples of one vector differ in direction by their rounding alone.
+            self._resolution = max(float(np.finfo(vectors.dtype).eps), 2.0**-50)
+            vectors = _directions(vectors, "reference")
+        # Any origin gives the same scores; one near the mean gives the fewest candidates.
+        sample = vectors[:: -(-len(vectors) // 64)]
+        if not float(np.abs(sample).max()) <= MAX_MAGNITUDE:
+            check_values(vectors, "reference")
+        self.origin = sample.mean(axis=0, dtype=np.float64)
+        spread = max((sample.max(axis=0) - self.origin).max(), 0) or np.abs(self.origin).max()
+        self.scale = 2.0 ** min(-math.frexp(spread)[1], 1000)
+        # The worst rounding of a float32 product of this length, and of the centring.
+        self.slack = 1.1 * (vectors.shape[1] + 8) * 2.0**-24
+        self.references = Points(self, vectors, "reference")
+
+    def queries(self, vectors: Vectors) -> "Points":
+        """Test vectors (M, D), contiguous, in this space."""
+        if self.metric == "cosine":
+            vectors = _directions(vectors, "test")
+        if self.references.vectors.dtype == np.float64:
+            vectors = vectors.astype(np.float64, copy=False)
+        return Points(self, vectors, "test")
+
+    @property
+    def power(self) -> int:
+        """The metric is proportional to this power of the Euclidean distance."""
+        return 2 if self.metric == "cosine" else 1
+
+    def log_distance(self, euclidean: Floats) -> Floats:
+        """The log of the metric, for Euclidean distances between this space's points."""
+        with np.errstate(divide="ignore"):
+            logs: Floats = np.log(euclidean)
+        return 2 * logs - math.log(2) if self.metric == "cosine" else logs
+
+    @cached_property
+    def copies(self) -> Ints:
+        """A number for each reference, the same for those that are identical."""
+        keys = self.references.keys
+        order = np.argsort(keys, kind="stable")
+        ordered, reach = keys[order], 2 * self._resolution * self.scale
+        copies = np.arange(len(keys))
+        # Equal keys propose, distances decide. Each round settles the first of every run.
+        places = np.arange(len(keys))
+        while True:
+            follows = np.diff(ordered[places]) <= reach
+            if not follows.any():
+                return copies
+            heads = np.maximum.accumulate(np.where(follows, 0, np.arange(1, len(places))))
+            rows, columns = order[places[1:][follows]], order[places[heads[follows]]]
+            same = self.references.distances(self, rows, columns) <= self._resolution
+            copies[rows[same]] = columns[same]
+            places = places[1:][follows][~same]
+
+
+class Points:
+    """Vectors of a space, with what has been computed between them and its references."""
+
+    def __init__(self, space: Space, vectors: Vectors, role: str) -> None:
+        from asdpool.score import kernels
+
+        self.vectors = vectors
+        self.centred = np.empty(vectors.shape, np.float32)
+        self.norms, self.keys = np.empty(len(vectors)), np.empty(len(vectors))
+        self._products: NDArray[np.float32] | None = None
+        source, probe = _read_only(vectors), _probe(vectors.shape[1])
+
+        def centre(block: slice) -> None:
+            results = self.centred[block], self.norms[block], self.keys[block]
+            kernels.centre(source[block], space.origin, space.scale, probe, *results)
+
+        thread_map(centre, blocks(len(vectors), TASK_VALUES // vectors.shape[1]))
+        if np.isnan(self.norms).any():
+            check_values(vectors, role)
+
+    def __len__(self) -> int:
+        return len(self.vectors)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {**vars(self), "_products": None}
+        state.pop("_memo", None)
+        return state
+
+    @cached_property
+    def _memo(self) -> Ints:
+        # Short vectors are measured again as fast as they are looked up.
+        return np.zeros((len(self), 1 + self.vectors.shape[1] // 64, 2), np.int64)
+
+    def distances(self, space: Space, rows: Ints, columns: Ints) -> Floats:
+        """The exact Euclidean distance from each of `rows` to its reference in `columns`."""
+        from asdpool.score import kernels
+
+        out = np.empty(len(rows))
+        queries, references = _read_only(self.vectors), _read_only(space.references.vectors)
+        kernels.measure(queries, references, rows, columns, self._memo, out)
+        return out
+
+    def row_blocks(self, space: Space, count: int) -> list[slice]:
+        """Cut `count` rows into tasks for `products`, and do first what the tasks share."""
+        references = space.references
+        if self._products is None and len(self) * len(references) <= space.kept_products:
+            self._products = _multiply(self.centred, references.centred)
+        work = len(references) + 2 * self.vectors.shape[1]  # a row's scan and exact distances
+        if self._products is not None:
+            return blocks(count, 4 * TASK_VALUES // work)
+        return blocks(count, min(TILE, 16 * TASK_VALUES // len(references)))
+
+    def products(self, space: Space, rows: Ints) -> tuple[NDArray[np.float32], Ints]:
+        """A matrix of products with all references, and where `rows` stand in it."""
+        if self._products is not None:
+            return self._products, rows
+        return self.centred[rows] @ space.references.centred.T, np.arange(len(rows))
+
+
+def _multiply(left: NDArray[np.float32], right: NDArray[np.float32]) -> NDArray[np.float32]:
+    """``left @ right.T`` in tiles, of which a symmetric product computes only half."""
+    out = np.empty((len(left), len(right)), np.float32)
+    symmetric = left is right
+    tiles = []
+    for columns in blocks(len(right), TILE):
+        if symmetric:
+            tiles.append((columns, columns))  # NumPy hands these to BLAS's syrk
+        above = columns.start if symmetric else len(left)
+        tiles += [(rows, columns) for rows in blocks(above, TILE // 2) if above]
+
+    def fill(tile: tuple[slice, slice]) -> None:
+        rows, columns = tile
+        np.matmul(left[rows], right[columns].T, out=out[rows, columns])
+        if symmetric and rows != columns:
+            out[columns, rows] = out[rows, columns].T
+
+    thread_map(fill, tiles)
+    return out
