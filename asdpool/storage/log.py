@@ -1,0 +1,189 @@
+"""Replaying a cache's records into what they say together."""
+
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import accumulate, repeat
+from typing import NamedTuple
+
+from asdpool.common.clips import Entry
+from asdpool.common.threads import map_ahead
+from asdpool.storage.container import Container, Names, spare_key
+from asdpool.storage.model import MAX_RECORD_BYTES, Absent, Clip
+from asdpool.storage.records import (
+    Commit,
+    Drop,
+    Header,
+    Listing,
+    Lost,
+    Record,
+    UnreadableError,
+    clock_of,
+    decode_record,
+)
+
+REMOTE_REQUESTS = 16
+REMEMBERED_STATES = 4
+
+
+class Stored(NamedTuple):
+    """Where one clip's frames lie: `n_frames` rows from row `start` of the part named `record`."""
+
+    path: str
+    fingerprint: str
+    sample_rate: int
+    audio_channels: int
+    n_frames: int
+    checksum: str
+    start: int
+    record: str
+
+
+def stored_clips(name: str, commit: Commit) -> Iterator[Stored]:
+    starts = accumulate(commit.n_frames, initial=0)
+    return map(Stored._make, zip(*vars(commit).values(), starts, repeat(name), strict=False))
+
+
+@dataclass
+class State:
+    """What a set of records says. It is shared, so nothing changes it once it is replayed."""
+
+    texts: dict[str, bytes] = field(default_factory=dict)  # every readable record, by name
+    lost: list[str] = field(default_factory=list)  # records without a readable copy
+    horizon: str = ""  # what was recorded before this name may be overruled by a lost record
+    has_gap: bool = False
+    listing: Listing | None = None
+    listing_name: str = ""
+    frames: dict[str, Stored] = field(default_factory=dict)
+    reasons: dict[str, str | None] = field(default_factory=dict)
+    committed_frames: int = 0
+
+    def apply(self, name: str, record: Record) -> None:
+        if isinstance(record, Commit):
+            self.frames.update(zip(record.path, stored_clips(name, record), strict=True))
+            self.committed_frames += sum(record.n_frames)
+        elif isinstance(record, Drop):
+            self.reasons.update(zip(record.path, record.reason, strict=True))
+            for path in record.path:
+                self.frames.pop(path, None)
+        elif isinstance(record, Listing):
+            self.listing, self.listing_name = record, name
+        else:
+            self.horizon = name
+
+    @property
+    def trusted_listing(self) -> Listing | None:
+        return self.listing if self.listing_name > self.horizon else None
+
+    @cached_property
+    def trusted_frames(self) -> Mapping[str, Stored]:
+        return {path: clip for path, clip in self.frames.items() if clip.record > self.horizon}
+
+    @cached_property
+    def listed_frames(self) -> tuple[Stored, ...]:
+        """The frames of the listed clips, in the listing's order."""
+        paths = self.listing.columns["path"] if self.listing else []
+        return tuple(filter(None, map(self.frames.get, paths)))
+
+    @cached_property
+    def clips(self) -> tuple[tuple[Clip, ...], tuple[Absent, ...]]:
+        """The listed clips with frames, and those without."""
+        present, absent = [], []
+        columns = self.listing.columns if self.listing else {}
+        for row in zip(*columns.values(), strict=True):
+            path, machine, section, split, domain, label, part = row
+            if (stored := self.frames.get(path)) is None:
+                entry = Entry(**dict(zip(columns, row, strict=True)))
+                absent.append(Absent(entry, self.reasons.get(path)))
+                continue
+            clip = Clip(
+                path=path,
+                machine=machine,
+                section=section,
+                split=split,
+                domain=domain,
+                label=label,
+                part=part,
+                fingerprint=stored.fingerprint,
+                n_frames=stored.n_frames,
+                sample_rate=stored.sample_rate,
+                audio_channels=stored.audio_channels,
+            )
+            present.append(clip)
+        return tuple(present), tuple(absent)
+
+
+_remembered: dict[tuple[str, str, Names], State] = {}
+_remembered_lock = threading.Lock()
+
+
+def load_state(container: Container, header: Header, names: Names) -> State:
+    """Replay the records called `names`.
+
+    Records never change and their names are random, so the same names mean the same state. The
+    last few states are kept, which makes opening a cache once for each task cheap.
+    """
+    key = (container.location, header.identity, names)
+    with _remembered_lock:
+        state = _remembered.get(key)
+    # A part that was unfinished then may have its record by now.
+    if state is not None and not any(
+        container.has_record(name, ()) for name in names.begun - state.texts.keys()
+    ):
+        return state
+    state = _replay(container, header, names)
+    # A folder is not listed at one instant: beside a writer, a record can show up while the one
+    # before it does not. A gap that is real stays.
+    gap = ""
+    while state.has_gap and state.horizon != gap and (now := container.names()) != names:
+        gap, names = state.horizon, now
+        state = _replay(container, header, names)
+    if not state.lost and not state.has_gap:
+        with _remembered_lock:
+            _remembered[container.location, header.identity, names] = state
+            while len(_remembered) > REMEMBERED_STATES:
+                del _remembered[next(iter(_remembered))]
+    return state
+
+
+def _replay(container: Container, header: Header, names: Names) -> State:
+    def fetch(name: str) -> tuple[bytes | None, Record | None]:
+        """A record's text and content. No text: it is lost. Neither: it was never finished."""
+        spare = container.objects.get(spare_key(name), MAX_RECORD_BYTES)
+        with suppress(UnreadableError):
+            return spare, decode_record(spare or b"", name, header)
+        native = container.native_record(name)
+        with suppress(UnreadableError):
+            return native, decode_record(native or b"", name, header)
+        witnessed = native is not None or name in names.spare or name in names.indexed
+        return None, Lost() if witnessed else None
+
+    ordered = sorted(names.begun | names.spare | names.indexed)
+    fetched = (
+        map_ahead(fetch, ordered, ahead=4 * REMOTE_REQUESTS, threads=REMOTE_REQUESTS)
+        if container.objects.remote
+        else map(fetch, ordered)
+    )
+    state, clock = State(), 0
+    for name, (text, record) in zip(ordered, fetched, strict=True):
+        if record is None:
+            continue
+        # Each record's clock is one more than that of a record which its writer saw.
+        if clock_of(name) > clock + 1:
+            state.horizon, state.has_gap = f"{clock_of(name):010d}", True
+        clock = clock_of(name)
+        if text is None:
+            state.lost.append(name)
+        else:
+            state.texts[name] = text
+        state.apply(name, record)
+    return state
+
+
+def latest_clock(container: Container, names: Names) -> int:
+    """The highest clock of any record, found without replaying the log."""
+    known = names.spare | names.indexed
+    newest_first = sorted(known | names.begun, reverse=True)
+    return next((clock_of(name) for name in newest_first if container.has_record(name, known)), 0)

@@ -1,0 +1,171 @@
+"""What goes into a cache and what comes out, and the limits on both."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from asdpool.common.clips import Entry
+from asdpool.common.errors import AsdpoolError, ClipError
+
+PART_BYTES = 64 << 20  # what callers aim for in one commit: the most that a kill should lose
+MAX_PART_BYTES = 4 << 30
+MAX_CLIP_BYTES = 1 << 30
+MAX_FRAME_VALUES = 1 << 20
+MAX_RECORD_BYTES = 1 << 30
+MAX_HEADER_BYTES = 32 << 10
+
+Frames = NDArray[np.floating[Any]]  # (time, bands, channels)
+Setting = str | int | float | bool
+
+
+class DamagedCacheError(AsdpoolError):
+    """Stored frames or records are missing or fail their checksums."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Provenance:
+    """What made the frames. It is fixed for a cache's life.
+
+    `weights` is the hash of the encoder's weights. `channel` is the audio channel that was encoded
+    ("0", "mix", "cancel"; empty if imported). `frame_rate` is in frames per second.
+    """
+
+    encoder: str
+    bands: int
+    channels: int
+    dtype: Literal["float32", "float16"] = "float32"
+    weights: str | None = None
+    layer: int | None = None
+    channel: str = "0"
+    sample_rate: int | None = None
+    frame_rate: float | None = None
+    imported: bool = False
+    settings: Mapping[str, Setting] = field(default_factory=dict, hash=False)
+
+    def __post_init__(self) -> None:
+        for name, kind in _FIELD_TYPES.items():
+            object.__setattr__(self, name, _plain(name, getattr(self, name), kind))
+        settings = {
+            _plain("settings", name, str): _plain(name, value, Setting)
+            for name, value in self.settings.items()
+        }
+        object.__setattr__(self, "settings", settings)
+        if self.dtype not in ("float32", "float16"):
+            raise AsdpoolError(f"a cache stores float32 or float16, not {self.dtype!r}")
+        if min(self.bands, self.channels) < 1 or self.bands * self.channels > MAX_FRAME_VALUES:
+            raise AsdpoolError(
+                f"frames of {self.bands} x {self.channels} values cannot be cached; "
+                f"a frame holds from 1 to {MAX_FRAME_VALUES} values"
+            )
+
+    @property
+    def stored_dtype(self) -> np.dtype[Any]:
+        """The type of the stored values, which are little-endian on every machine."""
+        return np.dtype("<f4" if self.dtype == "float32" else "<f2")
+
+    @property
+    def frame_bytes(self) -> int:
+        return self.bands * self.channels * (4 if self.dtype == "float32" else 2)
+
+    def differences(self, wanted: "Provenance") -> list[str]:
+        """Each setting in which `wanted` differs, as in ``layer is 3, not 4``."""
+        names = [each.name for each in fields(self) if each.name != "settings"]
+        pairs = [(name, getattr(self, name), getattr(wanted, name)) for name in names]
+        pairs += [
+            (name, self.settings.get(name), wanted.settings.get(name))
+            for name in sorted({*self.settings, *wanted.settings})
+        ]
+        return [f"{name} is {old!r}, not {new!r}" for name, old, new in pairs if old != new]
+
+
+_FIELD_TYPES: dict[str, Any] = {
+    "encoder": str,
+    "bands": int,
+    "channels": int,
+    "dtype": str,
+    "weights": str | None,
+    "layer": int | None,
+    "channel": str,
+    "sample_rate": int | None,
+    "frame_rate": float | int | None,
+    "imported": bool,
+    "settings": Mapping,
+}
+
+
+def _plain(name: str, value: Any, kind: Any) -> Any:
+    """`value` as a built-in type that JSON gives back unchanged."""
+    value = value.item() if isinstance(value, np.generic) else value
+    if not isinstance(value, kind) or (isinstance(value, float) and not math.isfinite(value)):
+        raise AsdpoolError(f"a cache cannot record {value!r:.60} as its {name!r:.60}")
+    return value
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Clip(Entry):
+    """A listed clip that has frames. Rate and channels are the source file's; 0 if imported."""
+
+    fingerprint: str
+    n_frames: int
+    sample_rate: int
+    audio_channels: int
+
+
+@dataclass(frozen=True)
+class Absent:
+    """A listed clip without frames. `reason` says why it was skipped; None: not extracted yet."""
+
+    entry: Entry
+    reason: str | None
+
+
+@dataclass(frozen=True, eq=False)
+class Encoded:
+    """One clip on its way into a cache."""
+
+    path: str
+    fingerprint: str
+    sample_rate: int
+    audio_channels: int
+    frames: Frames
+
+
+@dataclass(frozen=True)
+class Damage:
+    """A damaged clip or, if not `is_clip`, a damaged file whose content the cache holds twice."""
+
+    path: str
+    reason: str
+    is_clip: bool = True
+
+
+def check_storable(frames: Frames, provenance: Provenance) -> None:
+    """Raise `ClipError` unless a cache of this provenance can hold `frames`."""
+    if frames.dtype.kind not in "fiu":
+        raise ClipError(f"its frames hold {frames.dtype} values, not real numbers")
+    if frames.shape[1:] != (provenance.bands, provenance.channels):
+        raise ClipError(
+            f"its frames have shape {frames.shape}, but the cache holds "
+            f"(time, {provenance.bands}, {provenance.channels})"
+        )
+    if len(frames) == 0:
+        raise ClipError("it has no frames")
+    if len(frames) * provenance.frame_bytes > MAX_CLIP_BYTES:
+        raise ClipError(
+            f"its {len(frames)} frames exceed the limit of {MAX_CLIP_BYTES >> 30} GiB a clip; "
+            "cut it into shorter clips"
+        )
+    if not np.isfinite(frames).all():
+        raise ClipError("its frames hold NaN or infinity")
+    if not np.can_cast(frames.dtype, provenance.stored_dtype):
+        peak = max(-float(frames.min()), float(frames.max()))
+        with np.errstate(over="ignore"):
+            if np.isinf(provenance.stored_dtype.type(peak)):
+                remedy = "store float32" if provenance.dtype == "float16" else "scale them down"
+                raise ClipError(
+                    f"its frames reach {peak:.6g}, which overflows {provenance.dtype}; {remedy}"
+                )

@@ -1,0 +1,164 @@
+"""Reading a cache."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Sequence
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from asdpool.common.errors import AsdpoolError
+from asdpool.common.files import StrPath
+from asdpool.storage.container import Container, ForeignError, StorageOptions, locate
+from asdpool.storage.log import State, Stored, load_state
+from asdpool.storage.model import Absent, Clip, Damage, DamagedCacheError, Frames
+from asdpool.storage.records import MAX_CLOCK, VERSION, Header
+from asdpool.storage.upkeep import damaged_copies, damaged_structure
+from asdpool.storage.views import Source, View, find_faults
+
+_AFTER_EVERY_RECORD = f"{MAX_CLOCK}~"
+
+
+class Cache:
+    """A cache as it was when `open_cache` opened it. Reading writes nothing and takes no lock.
+
+    Attributes
+    ----------
+    location : str
+        The path or URL, which never holds credentials.
+    kind : "zarr" or "hdf5"
+    version : int
+        The version of the format.
+    provenance : Provenance
+    edition : int or None
+        The DCASE year of the data.
+    shards : int or None
+        Into how many shards the last extraction was split.
+    stored_bytes : int
+        The size of all committed frames, including those that no longer count.
+    """
+
+    def __init__(self, container: Container, header: Header, state: State) -> None:
+        if state.listing is None and state.horizon:
+            raise DamagedCacheError(
+                f"{container.location}: both copies of its list of clips are lost; "
+                "extract or import again to repair the cache"
+            )
+        if state.listing is None:
+            raise AsdpoolError(
+                f"{container.location} lists no clips yet; run the command that made it again"
+            )
+        if state.listing.converting:
+            raise AsdpoolError(
+                f"{container.location} is an unfinished conversion; run the same convert again"
+            )
+        self.location = container.location
+        self.kind = container.kind
+        self.version = VERSION
+        self.provenance = header.provenance
+        self.edition = state.listing.edition
+        self.shards = state.listing.shards
+        self.stored_bytes = state.committed_frames * header.provenance.frame_bytes
+        self._container, self._header, self._state = container, header, state
+        # If the listing may be out of date, so may every clip's label.
+        horizon = state.horizon if state.trusted_listing else _AFTER_EVERY_RECORD
+        self._source = Source(container, header.provenance, horizon)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Close the few files that reading keeps open."""
+        self._container.objects.release()
+
+    def __len__(self) -> int:
+        return len(self._state.listed_frames)
+
+    def __repr__(self) -> str:
+        return f"<Cache {self.location!r}: {len(self)} clips of {self.provenance.encoder}>"
+
+    @property
+    def clips(self) -> Sequence[Clip]:
+        """The listed clips that have frames, ordered by path."""
+        return self._state.clips[0]
+
+    @property
+    def absent(self) -> Sequence[Absent]:
+        """The listed clips that have none, ordered by path."""
+        return self._state.clips[1]
+
+    def _select(self, indices: Iterable[int]) -> list[Stored]:
+        return list(map(self._state.listed_frames.__getitem__, indices))
+
+    def frames(self, index: int) -> NDArray[np.float32]:
+        """The verified frames of ``clips[index]``: a new float32 (time, bands, channels) array."""
+        frames = View(self._source, self._select([index]), ahead=False).verified(0)
+        return frames.astype(np.float32, copy=not frames.flags.writeable)
+
+    def view(self, indices: Iterable[int]) -> Sequence[Frames]:
+        """A lazy sequence whose item j is the frames of ``clips[indices[j]]``.
+
+        An item is read and verified each time it is asked for, from any thread, and is a
+        read-only array of the stored type. Object stores are read ahead, in the order given.
+        """
+        return View(self._source, self._select(indices))
+
+    def digest(self, indices: Iterable[int]) -> str:
+        """A hash of the provenance and of these clips' paths and frames, made without reading."""
+        clips = [(clip.path, clip.n_frames, clip.checksum) for clip in self._select(indices)]
+        return hashlib.sha256(self._header.text + json.dumps(clips).encode()).hexdigest()
+
+    def verify(self) -> list[Damage]:
+        """Read everything. Return the damaged clips, and then the cache's damaged other files."""
+        container, header, state = self._container, self._header, self._state
+        faults = find_faults(self._source, state.listed_frames)
+        damage = [Damage(path, reason) for path, reason in faults.items()]
+        # A part that has been blamed for clips is not named a second time.
+        blamed = {container.native_key(state.frames[path].record) for path in faults}
+        keys = damaged_structure(container, header)
+        keys += [key for _, key in damaged_copies(container, header, state, state.texts)]
+        keys += [container.native_key(name) for name in state.lost]
+        reason = "this file of the cache is damaged or missing"
+        files = [key.removeprefix("../") for key in keys if key not in blamed]
+        return damage + [Damage(file, reason, is_clip=False) for file in files]
+
+
+def open_cache(location: StrPath, *, storage_options: StorageOptions = None) -> Cache:
+    """Open a cache for reading.
+
+    Parameters
+    ----------
+    location
+        A path ending in ``.h5`` or ``.hdf5`` is HDF5. Any other path, or an ``s3://`` URL, is Zarr.
+    storage_options
+        For a URL, the keyword arguments of ``s3fs.S3FileSystem``.
+
+    Examples
+    --------
+    >>> with open_cache("frames.zarr") as cache:  # doctest: +SKIP
+    ...     path, frames = cache.clips[0].path, cache.frames(0)
+    """
+    container = locate(location, storage_options)
+    header = container.read_header()
+    if header is None:
+        cause = "there is no cache here" if container.is_vacant() else "it is not an asdpool cache"
+        raise AsdpoolError(f"{container.location}: {cause}; make one with asdpool extract")
+    if container.kind == "hdf5" and container.native_header() is None:
+        raise AsdpoolError(
+            f"{container.location} is missing, but its parts are there; "
+            "run the command that made it again, which rebuilds it"
+        )
+    return Cache(container, header, load_state(container, header, container.names()))
+
+
+def cache_exists(location: StrPath, *, storage_options: StorageOptions = None) -> bool:
+    """Whether a cache has been made at `location`. One that is of no use raises its error."""
+    container = locate(location, storage_options)
+    try:
+        return container.read_header() is not None
+    except ForeignError:
+        return False

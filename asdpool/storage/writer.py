@@ -1,0 +1,288 @@
+"""Writing a cache: every change is a new record."""
+
+import errno
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from asdpool.common.clips import Entry
+from asdpool.common.errors import AsdpoolError, ClipError, some_of
+from asdpool.common.files import StrPath
+from asdpool.storage import upkeep
+from asdpool.storage.container import (
+    HEADER_KEY,
+    LOCK_KEY,
+    Container,
+    StorageOptions,
+    locate,
+    spare_key,
+)
+from asdpool.storage.log import State, Stored, latest_clock, load_state
+from asdpool.storage.model import (
+    MAX_HEADER_BYTES,
+    MAX_PART_BYTES,
+    MAX_RECORD_BYTES,
+    Encoded,
+    Frames,
+    Provenance,
+    check_storable,
+)
+from asdpool.storage.objects import Folder
+from asdpool.storage.records import (
+    MAX_CLOCK,
+    Commit,
+    Drop,
+    Header,
+    Listing,
+    Record,
+    UnreadableError,
+    checksum,
+    decode_record,
+    encode_header,
+    encode_record,
+)
+from asdpool.storage.views import Source, find_faults
+
+
+class CacheWriter:
+    """Adds to a cache; `open_writer` makes one. What a method wrote is durable when it returns.
+
+    The log is read only when `stored`, `listed`, `edition`, `damaged` or `set_listing` needs it,
+    so a writer that only commits is cheap to open.
+    """
+
+    def __init__(self, container: Container, header: Header, lock: ExitStack, shared: bool) -> None:
+        self.location = container.location
+        self.provenance = header.provenance
+        self._container, self._header, self._shared = container, header, shared
+        self._names = container.names()
+        self._clock: int | None = latest_clock(container, self._names)
+        self._own_listing: Listing | None = None
+        self._has_written = self._closed = False
+        self._appending = threading.Lock()
+        self._lock = lock.pop_all()  # last, so that a failure above still releases it
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        with self._appending:
+            self._closed = True
+            self._container.objects.release()
+            self._lock.close()
+
+    @cached_property
+    def _state(self) -> State:
+        state = load_state(self._container, self._header, self._names)
+        if not self._closed:
+            with self._appending, suppress(AsdpoolError):  # a read-only cache is still of use
+                upkeep.restore_missing(self._container, self._header, state, self._names)
+        return state
+
+    @property
+    def stored(self) -> Mapping[str, Stored]:
+        """What had frames at opening, listed or not, by path. Each has a `fingerprint`."""
+        return self._state.trusted_frames
+
+    @property
+    def listing(self) -> Listing | None:
+        return self._own_listing or self._state.trusted_listing
+
+    @property
+    def listed(self) -> list[Entry]:
+        """The entries of the latest listing."""
+        listing = self._own_listing or self._state.listing
+        return listing.entries() if listing else []
+
+    @property
+    def edition(self) -> int | None:
+        listing = self._own_listing or self._state.listing
+        return listing.edition if listing else None
+
+    def damaged(self, paths: Iterable[str]) -> set[str]:
+        """Those of `paths` whose stored frames are damaged, and must be committed again.
+
+        Damaged copies of records are rewritten on the way, from their intact twins.
+        """
+        container, header, state = self._container, self._header, self._state
+        if self._has_written:
+            state = load_state(container, header, container.names())
+        clips = list(filter(None, map(state.trusted_frames.get, set(paths))))
+        names = set(state.texts)
+        if self._shared:  # the parts of other clips are left to the writers that check those
+            names -= {clip.record for clip in state.listed_frames} - {clip.record for clip in clips}
+        for name, key in upkeep.damaged_copies(container, header, state, names):
+            with self._appending:
+                self._check_open()
+                upkeep.restore_copy(container, header, name, state.texts[name], key)
+        return set(find_faults(Source(container, self.provenance), clips))
+
+    def set_listing(
+        self,
+        entries: Sequence[Entry],
+        *,
+        edition: int | None,
+        shards: int | None = None,
+        converting: bool = False,
+    ) -> None:
+        """Say which clips the whole data set has. Nothing is written if that is unchanged.
+
+        While `converting` is set, readers refuse the cache.
+        """
+        listing = Listing(Listing.columns_of(entries), edition, shards, converting)
+        if listing != self.listing:
+            self._append(listing)
+            self._own_listing = listing
+
+    def drop(self, reasons: Mapping[str, str | None]) -> None:
+        """Void these clips' frames: with the reason why a clip is skipped, or None if it changed."""
+        if reasons:
+            self._append(Drop(list(reasons), list(reasons.values())))
+
+    def commit(self, clips: Sequence[Encoded]) -> None:
+        """Store `clips` as one part, all or none, in the cache's type. Aim for `PART_BYTES`."""
+        if not clips:
+            return
+        lengths = [len(clip.frames) for clip in clips]
+        for clip in clips:
+            try:
+                check_storable(clip.frames, self.provenance)
+            except ClipError as error:
+                raise ClipError(f"{clip.path}: {error}") from None
+        if sum(lengths) * self.provenance.frame_bytes > MAX_PART_BYTES:
+            raise AsdpoolError(
+                f"{self.location}: a commit holds at most {MAX_PART_BYTES >> 30} GiB; "
+                "commit fewer clips at a time"
+            )
+        shape = (sum(lengths), self.provenance.bands, self.provenance.channels)
+        frames = np.empty(shape, self.provenance.stored_dtype)  # C order, whatever the clips' is
+        np.concatenate([clip.frames for clip in clips], out=frames)
+        commit = Commit(
+            path=[clip.path for clip in clips],
+            fingerprint=[clip.fingerprint for clip in clips],
+            sample_rate=[int(clip.sample_rate) for clip in clips],
+            audio_channels=[int(clip.audio_channels) for clip in clips],
+            n_frames=lengths,
+            checksum=[checksum(rows) for rows in np.split(frames, np.cumsum(lengths[:-1], 0, int))],
+        )
+        self._append(commit, frames)
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise AsdpoolError(f"{self.location}: the writer is closed; open another")
+
+    def _append(self, record: Record, frames: Frames | None = None) -> None:
+        container, header = self._container, self._header
+        with self._appending:
+            self._check_open()
+            # A drop or a listing must overrule what other writers have stored in the meantime.
+            if self._clock is None or (container.kind == "zarr" and frames is None):
+                self._clock = latest_clock(container, container.names())
+            clock = self._clock + 1
+            name = f"{clock:010d}-{container.objects.new_token()}"
+            text = encode_record(record, name, header)
+            if clock > MAX_CLOCK or len(text) > MAX_RECORD_BYTES:
+                raise AsdpoolError(
+                    f"{self.location}: too many clips or records for one cache; split the data"
+                )
+            try:
+                decode_record(text, name, header)  # never store what a reader would refuse
+            except UnreadableError as error:
+                raise AsdpoolError(f"{self.location}: cannot store the record: {error}") from None
+            self._clock, self._has_written = None, True  # a failure leaves the clock unknown
+            container.write_native(upkeep.piece_of(record, name, text, header), frames)
+            container.objects.put(spare_key(name), [text])
+            container.announce(name)
+            self._clock = clock
+
+
+def open_writer(
+    location: StrPath,
+    provenance: Provenance,
+    *,
+    shared: bool = False,
+    storage_options: StorageOptions = None,
+) -> CacheWriter:
+    """Create a cache, or open one of the same provenance to add to it.
+
+    A `shared` writer is one of several that fill a Zarr cache at once. It takes no lock, and
+    leaves tidying to ordinary writers. `location` and `storage_options` are as for `open_cache`.
+    """
+    container = locate(location, storage_options)
+    if shared and container.kind == "hdf5":
+        raise AsdpoolError(
+            f"{container.location}: an HDF5 cache takes one writer at a time; "
+            "fill a Zarr cache, and convert it afterwards"
+        )
+    wanted = encode_header(replace(provenance))  # checked again, in case its settings changed
+    if len(wanted.text) > MAX_HEADER_BYTES:
+        raise AsdpoolError(
+            f"{container.location}: the encoder's settings exceed {MAX_HEADER_BYTES} bytes"
+        )
+    # In this order: a racing creator's header is in place before anything else that it writes.
+    header = _matching_header(container, provenance)
+    if header is None and not container.is_vacant():
+        header = _matching_header(container, provenance)
+        if header is None:
+            raise container.foreign()
+    with ExitStack() as lock:
+        if isinstance(container.objects, Folder):
+            container.objects.make_log()
+            if not shared:
+                _take_lock(container, container.objects, lock)
+        if header is None:
+            container.objects.put(HEADER_KEY, [wanted.text], overwrite=False)
+            header = _matching_header(container, provenance) or wanted
+        if not (isinstance(container.objects, Folder) and container.objects.refusal):
+            if container.objects.get(HEADER_KEY, MAX_HEADER_BYTES) != header.text:
+                container.objects.put(HEADER_KEY, [header.text])
+            container.prepare(header)
+            if not shared:
+                with suppress(AsdpoolError):  # leftovers harm nobody
+                    upkeep.tidy(container, container.names())
+        return CacheWriter(container, header, lock, shared)
+
+
+def _matching_header(container: Container, provenance: Provenance) -> Header | None:
+    header = container.read_header()
+    if header and (differences := header.provenance.differences(provenance)):
+        also = f" and {container.location}.parts" if container.kind == "hdf5" else ""
+        raise AsdpoolError(
+            f"{container.location} was made with other settings: its {some_of(differences, 6)}; "
+            f"use those settings or another cache, or delete it{also}"
+        )
+    return header
+
+
+def _take_lock(container: Container, folder: Folder, held: ExitStack) -> None:
+    """Take the system's lock, which ends with its process and so is never stale.
+
+    Zarr needs it only to tidy up at once. HDF5 is not written without it.
+    """
+    import filelock
+
+    lock = filelock.FileLock(folder.root / LOCK_KEY, timeout=0, thread_local=False)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        if container.kind == "hdf5":
+            raise AsdpoolError(
+                f"{container.location}: another process is writing to it, and an HDF5 cache takes "
+                "one writer at a time; wait for it to finish, or use a Zarr cache"
+            ) from None
+    except (OSError, NotImplementedError) as error:
+        read_only = getattr(error, "errno", None) in (errno.EACCES, errno.EPERM, errno.EROFS)
+        if container.kind == "hdf5":
+            cause = "is read-only" if read_only else "cannot be locked here; use a Zarr cache"
+            folder.refusal = f"{container.location} {cause} ({error})"
+    else:
+        held.callback(lock.release)
+        folder.locked = True
