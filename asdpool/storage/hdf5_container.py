@@ -56,7 +56,7 @@ class Hdf5Container(Container):
                 name, version, text = (_attribute(index, key) for key in _ROOT_ATTRIBUTES)
         except _MALFORMED:
             # Only what could be the remains of an index may be replaced by one.
-            wreck = _SIGNATURE.startswith(content[:8]) or not content.strip(b"\0")
+            wreck = _SIGNATURE.startswith(content[:8].rstrip(b"\0")) or FORMAT.encode() in content
             if wreck and self._index.is_file() and self._index.stat().st_size == len(content):
                 return b""
             raise self.foreign() from None
@@ -183,7 +183,9 @@ class Hdf5Container(Container):
                         "unknown way; use a Zarr cache"
                     )
             part["record"] = np.frombuffer(piece.text, np.uint8)
-        self.objects.put(self.native_key(piece.name), [image.getbuffer()])
+        content = image.getbuffer()
+        rest_of_page = bytes(-len(content) % self.frames_offset)  # BytesIO won't grow by truncate()
+        self.objects.put(self.native_key(piece.name), [content, rest_of_page])
 
 
 _ROOT_ATTRIBUTES = ("format", "version", "header")

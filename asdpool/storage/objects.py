@@ -87,7 +87,7 @@ class _OpenFile:
 
     def read_into(self, buffer: Bytes, offset: int) -> int:
         if hasattr(os, "preadv"):
-            return os.preadv(self.descriptor, (buffer,), offset)
+            return os.preadv(self.descriptor, (buffer.data,), offset)
         with open(self.descriptor, "rb", buffering=0, closefd=False) as file:
             file.seek(offset)
             return file.readinto(buffer.data) or 0

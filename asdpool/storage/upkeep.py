@@ -1,5 +1,6 @@
 """Finding damaged copies of records, writing them anew, and tidying up after killed writers."""
 
+import posixpath
 from collections.abc import Iterable
 
 import numpy as np
@@ -97,13 +98,15 @@ def tidy(container: Container, names: Names) -> None:
     """
     objects = container.objects
 
-    def abandoned(token: str, key: str) -> bool:
-        return (objects.locked and token.startswith("x")) or objects.age(key) > ABANDONED_SECONDS
+    def abandoned(token: str, *keys: str) -> bool:
+        if objects.locked and token.startswith("x"):
+            return True
+        return next(filter(None, map(objects.age, keys)), 0) > ABANDONED_SECONDS
 
     for file in filter(TEMPORARY.fullmatch, objects.names(LOG)):
         if abandoned(file, f"{LOG}/{file}"):
             objects.delete(f"{LOG}/{file}")
     for name in names.begun - names.spare:
-        token = name.partition("-")[2]
-        if abandoned(token, container.frames_key(name)) and not container.has_record(name, ()):
+        token, key = name.partition("-")[2], container.frames_key(name)
+        if abandoned(token, key, posixpath.dirname(key)) and not container.has_record(name, ()):
             container.discard(name)

@@ -143,7 +143,7 @@ class CacheWriter:
             self._own_listing = listing
 
     def drop(self, reasons: Mapping[str, str | None]) -> None:
-        """Void these clips' frames: with the reason why a clip is skipped, or None if it changed."""
+        """Void these clips' frames. A reason says why a clip is skipped; None, that it changed."""
         if reasons:
             self._append(Drop(list(reasons), list(reasons.values())))
 
@@ -185,7 +185,7 @@ class CacheWriter:
             self._check_open()
             # A drop or a listing must overrule what other writers have stored in the meantime.
             if self._clock is None or (container.kind == "zarr" and frames is None):
-                self._clock = latest_clock(container, container.names())
+                self._clock = max(self._clock or 0, latest_clock(container, container.names()))
             clock = self._clock + 1
             name = f"{clock:010d}-{container.objects.new_token()}"
             text = encode_record(record, name, header)
