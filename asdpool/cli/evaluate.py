@@ -1,0 +1,65 @@
+"""``asdpool evaluate``, and how every command prints metrics."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from asdpool.cli.console import print_json, print_table
+from asdpool.common.errors import warn
+
+if TYPE_CHECKING:
+    from asdpool.evaluation import Metrics
+
+_PART_NAMES = {"dev": "development part", "eval": "evaluation part", "unknown": "other sections"}
+
+
+@click.command()
+@click.argument("submission", type=click.Path(path_type=Path))
+@click.option(
+    "--truth",
+    multiple=True,
+    metavar="[YEAR=]DIR",
+    help="Your copy of the year's DCASE evaluator, for the labels of evaluation clips.",
+)
+@click.option("--edition", type=int, metavar="YEAR", help="The DCASE edition, 2020 to 2026.")
+@click.option("--json", "as_json", is_flag=True, help="Print the form of metrics.json.")
+def evaluate(submission: Path, truth: tuple[str, ...], edition: int | None, as_json: bool) -> None:
+    """Compute the official DCASE metrics of a submission.
+
+    SUBMISSION is a folder of anomaly_score_*.csv files, or the output folder of run or score.
+    """
+    from asdpool.evaluation import evaluate_submission
+
+    metrics = evaluate_submission(submission, truth=truth, edition=edition)
+    if as_json:
+        for note in metrics.notes:
+            warn(note)
+        print_json(metrics.to_json())
+    else:
+        print_metrics(metrics)
+
+
+def print_metrics(metrics: "Metrics") -> None:
+    """Print each section's official terms and each part's score, and warn of the notes."""
+    terms = (*metrics.rule.terms, "score")
+    headings = [term.replace("auc", "AUC").replace("_", " ") for term in terms]
+    for part, totals in metrics.parts.items():
+        name = _PART_NAMES[part] if part != "unknown" or len(metrics.parts) > 1 else None
+        rows = [
+            [s.machine, s.section, str(s.clips), *(_percent(getattr(s, term)) for term in terms)]
+            for s in metrics.sections
+            if s.part == part
+        ]
+        print_table(["machine", "section", "clips", *headings], rows, title=name)
+        if totals.official_score is not None:
+            covered = f"{totals.scored_sections} of {totals.sections} sections"
+            remarks = [name, covered if totals.scored_sections < totals.sections else None]
+            remark = f" ({', '.join(filter(None, remarks))})" if any(remarks) else ""
+            click.echo(f"Official score: {_percent(totals.official_score)} %{remark}")
+    for note in metrics.notes:
+        warn(note)
+
+
+def _percent(fraction: float | None) -> str:
+    return "-" if fraction is None else f"{100 * fraction:.2f}"

@@ -1,0 +1,127 @@
+"""The official metric of each edition: a section's terms, and how terms combine."""
+
+from collections.abc import Iterable, Sequence
+from enum import StrEnum
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from asdpool.common.clips import Entry, section_name
+from asdpool.common.errors import AsdpoolError
+from asdpool.extract.layouts.editions import check_edition, possible_editions
+from asdpool.extract.layouts.names import parse_name
+from asdpool.score.metrics import Floats, auc, harmonic_mean, pauc
+
+Mask = NDArray[np.bool_]
+
+
+class Rule(StrEnum):
+    """Which figures of a section count, and how they are averaged."""
+
+    MEAN = "mean"
+    """DCASE 2020 and data without domains: the mean over machines of their mean AUC and pAUC."""
+    WITHIN_DOMAINS = "within-domains"
+    """DCASE 2021: the harmonic mean of AUC and pAUC, each from one domain's clips alone."""
+    ACROSS_DOMAINS = "across-domains"
+    """From 2022: the harmonic mean of each domain's AUC against all anomalies, and one pAUC."""
+
+    @property
+    def terms(self) -> tuple[str, ...]:
+        """The names of a section's terms, in the order of `section_terms`."""
+        return {
+            Rule.MEAN: ("auc", "pauc"),
+            Rule.WITHIN_DOMAINS: ("auc_source", "pauc_source", "auc_target", "pauc_target"),
+            Rule.ACROSS_DOMAINS: ("auc_source", "auc_target", "pauc"),
+        }[self]
+
+
+def metric_rule(edition: int | None, entries: Iterable[Entry]) -> Rule:
+    """The edition's rule or, without an edition, the one that the test clips' names call for."""
+    check_edition(edition)
+    if edition is None:
+        tests = [entry for entry in entries if entry.split in ("test", "")]
+        if not any(entry.domain or _awaits_domain(entry) for entry in tests):
+            return Rule.MEAN
+        edition = max(possible_editions(tests))
+        return Rule.WITHIN_DOMAINS if edition == 2021 else Rule.ACROSS_DOMAINS
+    return {2020: Rule.MEAN, 2021: Rule.WITHIN_DOMAINS}.get(edition, Rule.ACROSS_DOMAINS)
+
+
+def _awaits_domain(entry: Entry) -> bool:
+    return not entry.label and parse_name(entry.path).form == "section"
+
+
+class Classes:
+    """Masks, (M,), over a section's test clips. A clip without a domain counts as source."""
+
+    def __init__(self, entries: Sequence[Entry]) -> None:
+        self.anomalous: Mask = np.array([e.label == "anomaly" for e in entries], dtype=bool)
+        self.normal: Mask = np.array([e.label == "normal" for e in entries], dtype=bool)
+        self._target: Mask = np.array([e.domain == "target" for e in entries], dtype=bool)
+
+    def of_domain(self, domain: str) -> Mask:
+        """The labelled clips of one domain, or of both if `domain` is empty."""
+        labelled = self.anomalous | self.normal
+        return labelled & (self._target == (domain == "target")) if domain else labelled
+
+    def figure(self, rule: Rule, name: str, scores: Floats) -> Floats | None:
+        """A figure such as "pauc" or "auc_target", or None if its clips lack a class."""
+        kind, _, domain = name.partition("_")
+        chosen = self.of_domain(domain)
+        if rule is Rule.ACROSS_DOMAINS and kind == "auc":
+            chosen = chosen | self.anomalous
+        labels = self.anomalous[chosen]
+        if labels.all() or not labels.any():
+            return None
+        return (auc if kind == "auc" else pauc)(labels, scores[..., chosen])
+
+
+def checked_scores(entries: Sequence[Entry], scores: ArrayLike) -> Floats:
+    """`scores` as float64 (..., M), or an error that names the clip whose score is not finite."""
+    values = np.asarray(scores, dtype=np.float64)
+    if values.shape[-1:] != (len(entries),):
+        name = section_name(entries[0].machine, entries[0].section) if entries else "a section"
+        raise AsdpoolError(f"{name}: scores of shape {values.shape} for {len(entries)} clips")
+    if not np.isfinite(values).all():
+        position = np.argwhere(~np.isfinite(values))[0, -1]
+        raise AsdpoolError(f"{entries[position].path}: its score is not finite")
+    return values
+
+
+def section_terms(rule: Rule, entries: Sequence[Entry], scores: ArrayLike) -> Floats | None:
+    """The terms, (..., len(rule.terms)), of one section's test clips and their scores (..., M).
+
+    Unlabelled clips do not count. A term is NaN where its domain lacks a class, and the result is
+    None where every term would be.
+    """
+    values, classes = checked_scores(entries, scores), Classes(entries)
+    terms = [classes.figure(rule, name, values) for name in rule.terms]
+    if all(term is None for term in terms):
+        return None
+    absent = np.full(values.shape[:-1], np.nan)
+    return np.stack([absent if term is None else term for term in terms], axis=-1)
+
+
+def combine_terms(
+    rule: Rule, terms: Sequence[ArrayLike] | Floats, machines: Sequence[str]
+) -> Floats:
+    """The official figure, (...,), from the terms of some sections and the machine of each.
+
+    Terms that are NaN, because a section lacks a domain, do not count.
+    """
+    if len(terms) == 0 or len(terms) != len(machines):
+        raise AsdpoolError(f"cannot combine {len(terms)} sections of {len(machines)} machines")
+    arrays = [np.asarray(section, dtype=np.float64) for section in terms]
+    if rule is Rule.MEAN:
+        by_machine: dict[str, list[Floats]] = {}
+        for machine, section in zip(machines, arrays, strict=True):
+            by_machine.setdefault(machine, []).append((section[..., 0] + section[..., 1]) / 2)
+        return _mean([_mean(sections) for sections in by_machine.values()])
+    joined = np.concatenate(arrays, axis=-1)
+    present = ~np.isnan(joined).all(axis=tuple(range(joined.ndim - 1)))
+    return harmonic_mean(joined[..., present])
+
+
+def _mean(values: Sequence[Floats]) -> Floats:
+    # Adding one by one rounds a setting alike whether it is alone or among others.
+    return sum(values[1:], values[0]) / len(values)

@@ -1,0 +1,210 @@
+"""The figures of every section and part, and their form in ``metrics.json``."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from asdpool.common.clips import Entry, Part, section_name
+from asdpool.common.errors import AsdpoolError, some_of
+from asdpool.evaluation.rules import Classes, Rule, checked_scores, combine_terms, metric_rule
+from asdpool.score.metrics import precision_recall_f1
+
+_PARTS: tuple[Part, ...] = ("dev", "eval", "unknown")
+
+
+@dataclass(frozen=True, eq=False)
+class ScoredSection:
+    """The test clips of one section, with a score and perhaps a 0/1 decision for each."""
+
+    machine: str
+    section: str
+    entries: Sequence[Entry]
+    scores: NDArray[Any]
+    decisions: NDArray[Any] | None = None
+
+    def __post_init__(self) -> None:
+        for values in (self.scores, self.decisions):
+            if values is not None and checked_scores(self.entries, values).ndim != 1:
+                raise AsdpoolError(f"{section_name(self.machine, self.section)}: give one row")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SectionMetrics:
+    """One section's figures, as fractions. None marks one that its clips cannot give."""
+
+    machine: str
+    section: str
+    part: Part
+    clips: int
+    normal: int
+    anomalous: int
+    score: float | None = None
+    auc: float | None = None
+    pauc: float | None = None
+    auc_source: float | None = None
+    auc_target: float | None = None
+    pauc_source: float | None = None
+    pauc_target: float | None = None
+    precision: float | None = None
+    recall: float | None = None
+    f1: float | None = None
+    precision_source: float | None = None
+    recall_source: float | None = None
+    f1_source: float | None = None
+    precision_target: float | None = None
+    recall_target: float | None = None
+    f1_target: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PartMetrics:
+    """The official figure of one part, and of each machine in it.
+
+    It covers `scored_sections` of the part's `sections`.
+    """
+
+    official_score: float | None
+    sections: int
+    scored_sections: int
+    machines: Mapping[str, float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Metrics:
+    """`official_score` is the evaluation part's if it is labelled, else that of the rest.
+
+    `notes` name whatever a figure leaves out.
+    """
+
+    official_score: float | None
+    edition: int | None
+    rule: Rule
+    parts: Mapping[Part, PartMetrics]
+    sections: tuple[SectionMetrics, ...]
+    notes: tuple[str, ...] = ()
+
+    def to_json(self) -> dict[str, Any]:
+        """The form of ``metrics.json``, without the settings."""
+        return {
+            "official_score": self.official_score,
+            "edition": self.edition,
+            "rule": self.rule.value,
+            "parts": {part: asdict(figures) for part, figures in self.parts.items()},
+            "sections": [asdict(section) for section in self.sections],
+            "notes": list(self.notes),
+        }
+
+
+def summarise(sections: Sequence[ScoredSection], edition: int | None) -> Metrics:
+    """All figures of the scored sections, by the edition's rule."""
+    ordered = sorted(sections, key=lambda section: (section.machine, section.section))
+    rule = metric_rule(edition, (entry for section in ordered for entry in section.entries))
+    figures = tuple(_section_metrics(rule, section) for section in ordered)
+    by_part = {part: [section for section in figures if section.part == part] for part in _PARTS}
+    official = _official(rule, by_part["eval"])
+    if official is None:
+        official = _official(rule, by_part["dev"] + by_part["unknown"])
+    return Metrics(
+        official_score=official,
+        edition=edition,
+        rule=rule,
+        parts={part: _part_metrics(rule, members) for part, members in by_part.items() if members},
+        sections=figures,
+        notes=_notes(rule, ordered, figures),
+    )
+
+
+def _section_metrics(rule: Rule, section: ScoredSection) -> SectionMetrics:
+    classes, scores = Classes(section.entries), checked_scores(section.entries, section.scores)
+    figures: dict[str, float] = {}
+    for domain in ("",) if rule is Rule.MEAN else ("", "source", "target"):
+        ending = f"_{domain}" if domain else ""
+        for name in (f"auc{ending}", f"pauc{ending}"):
+            if (figure := classes.figure(rule, name, scores)) is not None:
+                figures[name] = float(figure)
+        chosen = classes.of_domain(domain)
+        if section.decisions is not None and chosen.any():
+            decisions = np.asarray(section.decisions)[chosen]
+            rates = precision_recall_f1(classes.anomalous[chosen], decisions)
+            for name, rate in zip(("precision", "recall", "f1"), rates, strict=True):
+                figures[name + ending] = rate
+    if figures.keys() & rule.terms:
+        terms = [figures.get(name, np.nan) for name in rule.terms]
+        figures["score"] = float(combine_terms(rule, [terms], [section.machine]))
+    return SectionMetrics(
+        machine=section.machine,
+        section=section.section,
+        part=section.entries[0].part if section.entries else "unknown",
+        clips=len(section.entries),
+        normal=int(classes.normal.sum()),
+        anomalous=int(classes.anomalous.sum()),
+        **figures,
+    )
+
+
+def _official(rule: Rule, sections: Sequence[SectionMetrics]) -> float | None:
+    scored = [section for section in sections if section.score is not None]
+    if not scored:
+        return None
+    # A float array holds None as NaN.
+    terms = np.array([[getattr(s, name) for name in rule.terms] for s in scored], dtype=np.float64)
+    return float(combine_terms(rule, terms, [section.machine for section in scored]))
+
+
+def _part_metrics(rule: Rule, sections: Sequence[SectionMetrics]) -> PartMetrics:
+    by_machine: dict[str, list[SectionMetrics]] = {}
+    for section in sections:
+        by_machine.setdefault(section.machine, []).append(section)
+    return PartMetrics(
+        official_score=_official(rule, sections),
+        sections=len(sections),
+        scored_sections=sum(section.score is not None for section in sections),
+        machines={
+            machine: score
+            for machine, members in by_machine.items()
+            if (score := _official(rule, members)) is not None
+        },
+    )
+
+
+def _notes(
+    rule: Rule, sections: Sequence[ScoredSection], figures: Sequence[SectionMetrics]
+) -> tuple[str, ...]:
+    notes, unlabelled = [], []
+    for section, figure in zip(sections, figures, strict=True):
+        name = section_name(section.machine, section.section)
+        labelled = figure.normal + figure.anomalous
+        if not labelled:
+            unlabelled.append(name)
+            continue
+        if figure.score is None:
+            cause = "no domain has both normal and anomalous test clips"
+            if not (figure.normal and figure.anomalous):
+                cause = f"no test clip is {'anomalous' if figure.normal else 'normal'}"
+            notes.append(
+                f"{name}: {cause}, so it has no score and the official score leaves it out"
+            )
+            continue
+        if labelled < figure.clips:
+            notes.append(
+                f"{name}: its figures cover only the {labelled} of {figure.clips} test clips that "
+                "have a label"
+            )
+        if lacking := [term for term in rule.terms if getattr(figure, term) is None]:
+            needed = "a class" if rule is Rule.WITHIN_DOMAINS else "normal clips"
+            notes.append(
+                f"{name}: the {lacking[0].partition('_')[2]} domain lacks {needed}, so the scores "
+                f"leave out its {' and '.join(lacking)}"
+            )
+        vague = sum(bool(entry.label) and not entry.domain for entry in section.entries)
+        if vague and rule is not Rule.MEAN:
+            notes.append(f"{name}: {vague} test clips have no domain and count as source")
+    if unlabelled:
+        notes.append(
+            f"no figure covers {some_of(unlabelled)}, whose test clips have no labels; for DCASE "
+            "evaluation data, give the evaluator's folder with --truth"
+        )
+    return tuple(notes)

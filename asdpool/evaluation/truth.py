@@ -1,0 +1,198 @@
+"""Giving the evaluation part its labels, from the right edition's ground truth only."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from asdpool.common.clips import Entry, section_name
+from asdpool.common.errors import AsdpoolError, some_of, warn
+from asdpool.common.files import StrPath
+from asdpool.evaluation.truth_files import Fact, Facts, TruthFiles, read_truth
+from asdpool.extract.layouts.editions import (
+    WRONG_2022_LIST,
+    check_edition,
+    machine_key,
+    official_parts,
+    possible_editions,
+    years,
+)
+from asdpool.extract.layouts.names import parse_name
+
+Section = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class _Source:
+    """One body of ground truth. `has_year` says that the user gave its year."""
+
+    path: Path
+    facts: Facts
+    editions: frozenset[int]
+    has_year: bool
+    is_wrong: bool
+
+
+@dataclass(frozen=True)
+class Truth:
+    """Ground truth of any number of editions, from `load_truth`."""
+
+    _sources: tuple[_Source, ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self._sources)
+
+    def label(
+        self, entries: Iterable[Entry], edition: int | None, *, complete: bool = False
+    ) -> list[Entry]:
+        """The entries, in their order, with the label and domain of unlabelled test clips filled.
+
+        Pass the whole listing, skipped clips included: a section must have exactly the clips of
+        its ground truth. With `complete`, every section of the ground truth must be there too.
+        """
+        labelled = list(entries)
+        if not self._sources:
+            return labelled
+        tests: dict[Section, list[int]] = {}
+        for position, entry in enumerate(labelled):
+            if entry.split == "test" and entry.part != "dev":
+                tests.setdefault((entry.machine, entry.section), []).append(position)
+        wanting = [key for key, rows in tests.items() if not all(labelled[i].label for i in rows)]
+        possible = possible_editions(labelled, edition)
+        source = self._choose(wanting, possible)
+        if source is None:
+            return labelled
+        for key in wanting:
+            section = [labelled[position] for position in tests[key]]
+            for position, fact in zip(tests[key], _facts_of(section, source), strict=True):
+                entry = labelled[position]
+                labelled[position] = replace(
+                    entry, label=fact.label, domain=fact.domain or entry.domain
+                )
+        if absent := source.facts.keys() - set(map(_key, tests)):
+            names = some_of([section_name(*key) for key in sorted(absent)])
+            if complete:
+                raise AsdpoolError(f"{source.path}: there are no scores for {names}; add them")
+            warn(f"{source.path} also covers {names}: the score is not that of the whole part")
+        return labelled
+
+    def _choose(self, wanting: Sequence[Section], possible: frozenset[int]) -> _Source | None:
+        """The one source that is about these sections."""
+        keys = set(map(_key, wanting))
+        fitting = [s for s in self._sources if s.editions & possible and keys & s.facts.keys()]
+        if not fitting:
+            self._say_unused(wanting, possible)
+            return None
+        source = fitting[0]
+        for other in fitting[1:]:
+            if other.facts != source.facts:
+                raise AsdpoolError(
+                    f"{source.path} and {other.path} could both label these clips; give only "
+                    "one, or give the clips' year with --edition"
+                )
+        if source.is_wrong:
+            raise AsdpoolError(f"{source.path}: {WRONG_2022_LIST}")
+        official = [possible.intersection(official_parts(*key)) for key in wanting]
+        if all(len(editions) > 1 for editions in official):
+            warn(
+                f"{section_name(*wanting[0])} may be of DCASE {years(official[0])}, and is "
+                f"labelled from {source.path}; confirm the clips' year with --edition"
+            )
+        return source
+
+    def _say_unused(self, wanting: Sequence[Section], possible: frozenset[int]) -> None:
+        paths = some_of([str(source.path) for source in self._sources])
+        if not wanting:
+            warn(f"{paths} labels nothing: there are no unlabelled evaluation clips")
+            return
+        names = some_of([section_name(*key) for key in wanting])
+        cause = f"{paths} labels nothing: it does not cover {names}"
+        if not any(source.editions & possible for source in self._sources):
+            held = years(frozenset().union(*(source.editions for source in self._sources)))
+            cause = (
+                f"{paths} labels nothing: it is of DCASE {held}, and {names} of {years(possible)}"
+            )
+        # With YEAR= the user has said that it is for another data set, as in a sweep of several.
+        if not all(source.has_year and not source.editions & possible for source in self._sources):
+            raise AsdpoolError(
+                f"{cause}; give their ground truth, or mark other years' as YEAR=DIR"
+            )
+        warn(cause)
+
+
+def load_truth(specs: Sequence[StrPath]) -> Truth:
+    """Read each ``[YEAR=]DIR``: an evaluator's repository, one of its folders, or a list."""
+    sources: list[_Source] = []
+    for spec in [specs] if isinstance(specs, str | os.PathLike) else specs:
+        text, year = os.fspath(spec), None
+        if (match := re.fullmatch(r"([0-9]{4})=(.+)", text)) and not os.path.exists(text):
+            text, year = match[2], int(match[1])
+            check_edition(year)
+        found = [_source(files, year) for files in read_truth(Path(os.path.expanduser(text)))]
+        if year is not None:
+            held = frozenset().union(*(source.editions for source in found))
+            found = [replace(s, editions=frozenset({year})) for s in found if year in s.editions]
+            if not found:
+                raise AsdpoolError(f"{text}: is of DCASE {years(held)}, not {year}; correct YEAR=")
+        if all(source.is_wrong for source in found):
+            raise AsdpoolError(f"{found[0].path}: {WRONG_2022_LIST}")
+        sources += found
+    return Truth(tuple(sources))
+
+
+def _source(files: TruthFiles, year: int | None) -> _Source:
+    samples = [
+        Entry(path=f"{min(clips)}.wav", machine=machine, section=section, split="test")
+        for (machine, section), clips in files.facts.items()
+    ]
+    try:
+        editions = possible_editions(samples)
+    except AsdpoolError as error:
+        raise AsdpoolError(f"{files.path}: {error}") from error
+    # The organisers' names for their repositories and lists tell ToyDrone's two years apart.
+    named = re.search(r"(?:dcase|list_)(20[0-9]{2})", files.path.name, re.IGNORECASE)
+    if named and int(named[1]) in editions:
+        editions = frozenset({int(named[1])})
+    is_wrong = files.is_list and editions == {2022}
+    return _Source(files.path, files.facts, editions, year is not None, is_wrong)
+
+
+def _key(section: Section) -> Section:
+    return machine_key(section[0]), section[1]
+
+
+def _facts_of(section: Sequence[Entry], source: _Source) -> list[Fact]:
+    """The fact about each test clip of one section, joined by file name."""
+    key = section[0].machine, section[0].section
+    name, known = section_name(*key), source.facts.get(_key(key))
+    if known is None:
+        raise AsdpoolError(f"{source.path}: has no labels for {name}; add them, or leave it out")
+    clips: dict[str, Entry] = {}
+    for entry in section:
+        parsed = parse_name(entry.path)
+        fact = known.get(parsed.stem)
+        if fact is None:
+            raise AsdpoolError(
+                f"{source.path}: has no label for {entry.path} of {name}; check the clip's name "
+                "and the ground truth's year"
+            )
+        if (other := clips.setdefault(parsed.stem, entry)) is not entry:
+            raise AsdpoolError(f"{other.path} and {entry.path} of {name} share a name; rename one")
+        if parsed.form == "section" and not (fact.domain or entry.domain):
+            raise AsdpoolError(
+                f"{source.path}: has no domains for {name}; put ground_truth_data and "
+                "ground_truth_domain side by side, as in the evaluator's repository"
+            )
+        for given, true in ((entry.label, fact.label), (entry.domain, fact.domain)):
+            if given and true and given != true:
+                raise AsdpoolError(
+                    f"{source.path}: says that {entry.path} of {name} is {true}, but the data "
+                    f"set says {given}; correct one of them"
+                )
+    if missing := known.keys() - clips.keys():
+        raise AsdpoolError(
+            f"{source.path}: {name} lacks {some_of(sorted(missing))}, which the ground truth "
+            "lists; add them, since the official score needs every clip"
+        )
+    return [known[stem] for stem in clips]

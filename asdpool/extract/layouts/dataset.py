@@ -1,0 +1,72 @@
+"""A data set's listing, from a folder, a manifest or bare paths."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from asdpool.common.clips import Entry
+from asdpool.common.errors import AsdpoolError, some_of
+from asdpool.common.files import StrPath
+from asdpool.extract.layouts.drafts import read_paths
+from asdpool.extract.layouts.editions import check_edition
+from asdpool.extract.layouts.manifest import read_manifest
+from asdpool.extract.layouts.names import AUDIO_SUFFIXES, names_a_clip, portable
+from asdpool.extract.layouts.sections import LAYOUTS, select_clips, settle
+from asdpool.extract.layouts.walk import walk_relative
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """The clips, sorted by path, and the DCASE edition where it is known."""
+
+    entries: tuple[Entry, ...]
+    edition: int | None
+    _root: Path = field(repr=False)
+    _files: Mapping[str, str] = field(repr=False)
+
+    def file(self, entry: Entry) -> Path:
+        """Where the clip lies. The disk may spell its path in another way than the entry does."""
+        return self._root / self._files[entry.path]
+
+
+def find_dataset(
+    data: StrPath, *, edition: int | None = None, suffixes: Sequence[str] = AUDIO_SUFFIXES
+) -> Dataset:
+    """List the clips in the folder or CSV manifest `data`. No clip is opened."""
+    check_edition(edition)
+    suffixes = (suffixes,) if isinstance(suffixes, str) else tuple(suffixes)
+    location = Path(data)
+    if os.path.isdir(location):
+        files = _by_portable_path(walk_relative(location, suffixes))
+        if not files:
+            raise AsdpoolError(f"{data}: holds no {some_of(list(suffixes))} files; check the path")
+        root = Path(portable(os.path.abspath(location))).parts[1:]
+        drafts = select_clips(read_paths(list(files), root), str(data))
+    elif not os.path.exists(location):
+        raise AsdpoolError(f"{data}: no such folder or manifest; check the path")
+    elif names_a_clip(location.name) and location.suffix.lower() not in (".csv", ".tsv", ".txt"):
+        raise AsdpoolError(f"{data}: is one clip, not a data set; {LAYOUTS}")
+    else:
+        drafts, files = read_manifest(location, suffixes)
+    return Dataset(*settle(drafts, edition), location.absolute(), files)
+
+
+def dataset_entries(
+    paths: Iterable[str], *, edition: int | None = None
+) -> tuple[tuple[Entry, ...], int | None]:
+    """The entries and the edition that `find_dataset` gives for a folder of these files."""
+    files = _by_portable_path(path.replace("\\", "/").removeprefix("./") for path in paths)
+    if not files:
+        raise AsdpoolError("a data set needs at least one clip")
+    return settle(select_clips(read_paths(list(files)), "the listing"), edition)
+
+
+def _by_portable_path(paths: Iterable[str]) -> dict[str, str]:
+    files: dict[str, str] = {}
+    for path in paths:
+        key = portable(path)
+        if key in files:
+            raise AsdpoolError(f"{key}: two files have this name, perhaps spelt apart; rename one")
+        files[key] = path
+    return files

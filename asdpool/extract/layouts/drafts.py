@@ -1,0 +1,97 @@
+"""From paths to a first reading of each clip: its folders and its name, taken together."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from asdpool.common.clips import Domain, Label, Split
+from asdpool.extract.layouts.editions import MACHINES
+from asdpool.extract.layouts.folders import Folders, Place, place_folders
+from asdpool.extract.layouts.names import DOMAIN_WORDS, Name, parse_name
+
+_SUPPLEMENTAL_NAME = re.compile(r"section_(\d\d)_(?:.*?(source|target))?", re.ASCII)
+
+
+@dataclass(slots=True)
+class Draft:
+    """An entry in the making. A manifest or the rest of the section may still change it."""
+
+    path: str
+    name: Name
+    place: Place
+    machine: str
+    section: str
+    split: Split
+    domain: Domain
+    label: Label
+
+    @property
+    def fits(self) -> bool:
+        """Whether anything says what the clip is for."""
+        return bool(self.split or self.label)
+
+
+def read_paths(paths: Sequence[str], root: Sequence[str] = ()) -> list[Draft]:
+    """Read relative paths with forward slashes, below the folders named in `root`."""
+    parents = [path.rpartition("/")[0] for path in paths]
+    folders = {parent: tuple(parent.split("/")) if parent else () for parent in set(parents)}
+    places = place_folders(folders.values(), root)
+    drafts = [_draft(p, places[folders[parent]]) for p, parent in zip(paths, parents, strict=True)]
+    _name_machines([draft for draft in drafts if draft.fits])
+    return drafts
+
+
+def _draft(path: str, place: Place) -> Draft:
+    name = parse_name(path)
+    section, domain = name.section or place.section, name.domain or place.domain
+    if name.form and place.subfolders and place.subfolders[0].casefold() in MACHINES:
+        place = place._replace(owner=place.owner + place.subfolders[:1], subfolders=())
+    if place.split == "supplemental":
+        # The form of these names is not settled, so only the folder tells what they are.
+        if match := _SUPPLEMENTAL_NAME.match(name.stem):
+            section, domain = match[1], DOMAIN_WORDS.get(match[2], domain)
+        return Draft(path, name, place, "", section, place.split, domain, "")
+    split, label = place.split or name.split, place.label or name.label
+    return Draft(path, name, place, "", section, split, domain, label)
+
+
+def _name_machines(drafts: Sequence[Draft]) -> None:
+    """A machine is called after its folder, and after enclosing ones where it has a namesake."""
+    sections: dict[Folders, set[str]] = {}
+    dcase: set[Folders] = set()
+    for draft in drafts:
+        sections.setdefault(draft.place.owner, set()).add(draft.section)
+        if draft.name.form:
+            dcase.add(draft.place.owner)
+    namesakes: dict[str, dict[Folders, list[Folders]]] = {}
+    for owner in sections:
+        enclosing = _without_archives(owner) if owner in dcase else owner[:-1]
+        namesakes.setdefault(owner[-1], {}).setdefault(enclosing, []).append(owner)
+    names: dict[Folders, str] = {}
+    for machine, homes in namesakes.items():
+        owners = [owner for home in homes.values() for owner in home]
+        held = [set().union(*(sections[owner] for owner in home)) for home in homes.values()]
+        # DCASE keeps one machine's development and evaluation sections in different places.
+        is_one = dcase.issuperset(owners) and sum(map(len, held)) == len(set().union(*held))
+        shared = 0
+        while all(len(home) > shared for home in homes) and len({h[shared] for h in homes}) == 1:
+            shared += 1
+        for enclosing, home in homes.items():
+            name = machine if is_one else "/".join((*enclosing[shared:], machine))
+            names.update(dict.fromkeys(home, name))
+    for draft in drafts:
+        draft.machine = names[draft.place.owner]
+
+
+def _without_archives(owner: Folders) -> Folders:
+    """The enclosing folders but those named after a DCASE archive, like ``eval_data_fan_train``.
+
+    The train and test clips of an evaluation section come in two archives, and belong together.
+    """
+    words = {"dev", "development", "eval", "evaluation", "additional", "add", "data", "dataset"}
+    words |= {"train", "training", "test", "raw", "r2", owner[-1].casefold()}
+    return tuple(
+        folder
+        for folder in owner[:-1]
+        if not words.issuperset(re.split(r"[-_ ]", folder.casefold()))
+    )

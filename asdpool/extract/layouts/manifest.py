@@ -1,0 +1,206 @@
+"""A CSV table that lists the clips. Its cells override what folders and names say."""
+
+import os
+from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
+from pathlib import Path
+
+from asdpool.common.clips import Domain, Label, Split
+from asdpool.common.errors import AsdpoolError, warn
+from asdpool.common.tables import FILE_COLUMN, Table, read_table
+from asdpool.extract.layouts.drafts import Draft, read_paths
+from asdpool.extract.layouts.names import (
+    DOMAIN_CELLS,
+    DOMAIN_WORDS,
+    LABEL_CELLS,
+    LABEL_WORDS,
+    SPLIT_WORDS,
+    names_a_clip,
+    portable,
+    section_label,
+)
+
+_HEADINGS = {
+    "machine": ("machine", "machinetype", "machinename"),
+    "section": ("section", "sectionid", "machineid"),
+    "split": ("split", "subset", "set"),
+    "domain": ("domain",),
+    "label": ("label", "class", "anomaly", "isanomaly"),
+}
+_EMPTY = ("", "-", "na", "n/a", "#n/a", "nan", "none", "null", "unknown")
+_SPLITS: dict[str, Split] = {**SPLIT_WORDS, **dict.fromkeys(_EMPTY, "")}
+_DOMAINS: dict[str, Domain] = {**DOMAIN_CELLS, **dict.fromkeys(_EMPTY, "")}
+_LABELS: dict[str, Label] = {**LABEL_CELLS, **dict.fromkeys(_EMPTY, "")}
+_WORDS: dict[str, Mapping[str, str]] = {
+    "split": SPLIT_WORDS,
+    "domain": DOMAIN_WORDS,
+    "label": LABEL_WORDS,
+}
+_ADD_HEADER = f"add a header with the names {FILE_COLUMN}, {', '.join(_HEADINGS)}, as they apply"
+
+
+def read_manifest(manifest: Path, suffixes: Sequence[str]) -> tuple[list[Draft], dict[str, str]]:
+    """The clips, and the file of each by its entry's path."""
+    table = read_table(manifest, names_a_clip, _HEADINGS)
+    columns = table.columns or _columns_by_content(table)
+    for heading in table.other_headings:
+        if meant := get_close_matches(heading.casefold(), _HEADINGS.keys() - columns, 1, 0.75):
+            warn(f"{manifest}: ignoring the column {heading!r}; rename it if it is the {meant[0]}")
+    home = os.path.abspath(manifest.parent)
+    written = [cell.replace("\\", "/") for cell in table.texts(columns[FILE_COLUMN])]
+    files = _find_files(table, home, written, tuple(map(str.lower, suffixes)))
+    root = _common_folder(files)
+    below_root = _relative(files, root)
+    drafts = read_paths(below_root, Path(portable(root)).parts[1:])
+    paths = _relative(files, home)
+    # Absolute paths elsewhere would tie the entries to where the data lies today.
+    if any(os.path.isabs(w) and p.startswith("../") for w, p in zip(written, paths, strict=True)):
+        paths = below_root
+    lines: dict[str, int] = {}
+    for position, (draft, path) in enumerate(zip(drafts, paths, strict=True)):
+        if path in lines:
+            raise table.error(position, f"{path} is also on line {lines[path]}; list it once")
+        draft.path, lines[path] = path, table.rows[position].line
+    _apply_machines(table, columns, drafts, portable(os.path.basename(root)))
+    _apply_roles(table, columns, drafts)
+    return drafts, dict(zip(paths, files, strict=True))
+
+
+def _columns_by_content(table: Table) -> dict[str, int]:
+    """Without a header, words identify their columns; the rest are the machine and the section."""
+    columns: dict[str, int] = {}
+    unnamed = []
+    for column in range(table.width):
+        cells = {cell.casefold() for cell in table.texts(column)}.difference(_EMPTY)
+        kinds = [
+            kind for kind, words in _WORDS.items() if cells & words.keys() and kind not in columns
+        ]
+        if FILE_COLUMN not in columns and any(map(names_a_clip, cells)):
+            columns[FILE_COLUMN] = column
+        elif kinds:
+            columns[kinds[0]] = column
+        elif cells:
+            unnamed.append((column, cells))
+    in_order = dict(zip((FILE_COLUMN, *_HEADINGS), range(table.width), strict=False))
+    if table.width == len(_HEADINGS) + 1 and columns.items() <= in_order.items():
+        return in_order
+    for rank, (column, cells) in enumerate(unnamed):
+        is_code = cells <= LABEL_CELLS.keys() | {"0.0", "1.0"}
+        is_number = all(section_label(cell).isdecimal() for cell in cells)
+        if rank > 1 or (is_code and "label" not in columns) or (rank == 0 and is_number):
+            raise table.error(0, f"cannot tell what column {column + 1} holds; {_ADD_HEADER}")
+        columns[("machine", "section")[rank]] = column
+    return columns
+
+
+def _find_files(
+    table: Table, home: str, written: Sequence[str], suffixes: tuple[str, ...]
+) -> list[str]:
+    """Each row's file as the disk spells it, which may differ in letter case or normal form."""
+    listings: dict[str, dict[str, list[str]]] = {}
+    found: dict[str, str | None] = {}
+
+    def find(path: str) -> str | None:
+        parent, name = os.path.split(path)
+        if not name:
+            return path
+        if parent not in found:
+            found[parent] = find(parent)
+        if (folder := found[parent]) is None:
+            return None
+        if folder not in listings:
+            listings[folder] = _spellings(folder)
+        matches = listings[folder].get(portable(name).casefold(), [])
+        if name not in matches and len(matches) == 1:
+            name = matches[0]
+        path = os.path.join(folder, name)
+        return path if name in matches or os.path.lexists(path) else None
+
+    files = []
+    for position, text in enumerate(written):
+        if not text.lower().endswith(suffixes):
+            raise table.error(
+                position, f"{text[:200]!r} is not a file that ends in {suffixes[0]} or the like"
+            )
+        path = os.path.normpath(os.path.join(home, os.path.expanduser(text)))
+        file = find(path) if path.count(os.sep) < 200 else None
+        if file is None:
+            raise table.error(
+                position, f"{text!r} does not exist; paths are absolute or relative to the manifest"
+            )
+        files.append(file)
+    return files
+
+
+def _spellings(folder: str) -> dict[str, list[str]]:
+    try:
+        names = os.listdir(folder)
+    except OSError:  # a folder that cannot be listed may still be entered
+        return {}
+    spellings: dict[str, list[str]] = {}
+    for name in names:
+        spellings.setdefault(portable(name).casefold(), []).append(name)
+    return spellings
+
+
+def _common_folder(files: Sequence[str]) -> str:
+    try:
+        return os.path.commonpath(list({os.path.dirname(file) for file in files}))
+    except ValueError as error:
+        raise AsdpoolError("the manifest's clips must all be on one drive") from error
+
+
+def _relative(files: Sequence[str], start: str) -> list[str]:
+    prefixes = {}
+    for folder in {os.path.dirname(file) for file in files}:
+        same_drive = os.path.splitdrive(folder)[0].lower() == os.path.splitdrive(start)[0].lower()
+        relative = os.path.relpath(folder, start) if same_drive else os.pardir
+        prefixes[folder] = "" if relative == os.curdir else relative.replace(os.sep, "/") + "/"
+    return [portable(prefixes[folder] + name) for folder, name in map(os.path.split, files)]
+
+
+def _apply_machines(
+    table: Table, columns: Mapping[str, int], drafts: Sequence[Draft], root_name: str
+) -> None:
+    machines, sections = (
+        [portable(cell) for cell in table.texts(columns[kind])] if kind in columns else []
+        for kind in ("machine", "section")
+    )
+    by_folder = {draft.machine for draft in drafts if draft.fits}
+    spelling = {machine.casefold(): machine for machine in sorted(by_folder)}
+    for draft, machine in zip(drafts, machines, strict=False):
+        if machine:
+            known = machine in by_folder
+            draft.machine = machine if known else spelling.setdefault(machine.casefold(), machine)
+    spelling = {}
+    for draft, section in zip(drafts, sections, strict=False):
+        if section:
+            draft.section = section_label(spelling.setdefault(section.casefold(), section))
+    named = {draft.machine for draft in drafts} - {""}
+    for position, draft in enumerate(drafts):
+        if not draft.machine:
+            if len(named) > 1:
+                raise table.error(position, f"nothing gives the machine of {draft.path}; add it")
+            draft.machine = min(named, default=root_name)
+
+
+def _apply_roles(table: Table, columns: Mapping[str, int], drafts: Sequence[Draft]) -> None:
+    if "split" in columns:
+        splits = table.choices(columns["split"], _SPLITS, "train, test or supplemental")
+        for draft, split in zip(drafts, splits, strict=True):
+            if split:
+                draft.split, draft.place = split, draft.place._replace(split=split)
+    if "domain" in columns:
+        domains = table.choices(columns["domain"], _DOMAINS, "source or target")
+        for draft, domain in zip(drafts, domains, strict=True):
+            draft.domain = domain or draft.domain
+    if "label" in columns:
+        labels = table.choices(columns["label"], _LABELS, "normal, anomaly, 0 or 1")
+        for draft, label in zip(drafts, labels, strict=True):
+            draft.label = label or draft.label
+    trained = {(draft.machine, draft.section) for draft in drafts if draft.split == "train"}
+    for position, draft in enumerate(drafts):
+        if not draft.fits and (draft.machine, draft.section) not in trained:
+            raise table.error(
+                position, f"nothing says what {draft.path} is for; give its split or its label"
+            )
