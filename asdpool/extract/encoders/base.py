@@ -4,12 +4,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from textwrap import shorten
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from asdpool.common.errors import ClipError
 from asdpool.extract.waves import as_wave, resample
+
+
+def brief(error: BaseException) -> str:
+    """The start of another library's error, for use inside a one-line message."""
+    return shorten(str(error), 160, placeholder=" ...") or type(error).__name__
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,4 +96,8 @@ class Encoder(ABC):
     def embed(self, wave: ArrayLike, sample_rate: int) -> NDArray[np.float32]:
         """The frames of one mono wave in [-1, 1], at any rate: float32 (time, bands, channels)."""
         frames: NDArray[np.float32] = self.encode(self.prepare(wave, sample_rate)[None])[0]
+        if not np.isfinite(frames).all():
+            raise ClipError(
+                f"{self.info.name} overflowed; scale the wave to [-1, 1], and avoid precision fp16"
+            )
         return frames

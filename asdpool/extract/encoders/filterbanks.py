@@ -23,10 +23,24 @@ def triangles(bins: NDArray[np.float64], corners: NDArray[np.float64]) -> NDArra
     return np.asarray(np.maximum(0.0, np.minimum(rising, falling)))
 
 
-def band_spans(corners: NDArray[np.float64], bands: int) -> NDArray[np.float64]:
-    """The frequencies that each of `bands` equal groups of filters responds to, (bands, 2)."""
-    width = (len(corners) - 2) // bands
-    return np.stack([corners[:-2:width], corners[width + 1 :: width]], axis=1)
+def kaldi_corners(filters: int, rate: int) -> NDArray[np.float64]:
+    """Kaldi's corners in Hz. Its ``1127 ln(1 + f / 700)`` is the HTK scale but for a factor."""
+    return htk_corners(filters, 20.0, rate / 2)
+
+
+def slaney_filters(bins: NDArray[np.float64], filters: int, high: float) -> NDArray[np.float64]:
+    """Triangles of area 1 from 0 to `high` Hz (over 1 kHz), (bins, filters), on Slaney's scale.
+
+    That scale is ``3 f / 200`` up to 1 kHz, and ``15 + 27 ln(f / 1000) / ln 6.4`` above.
+    """
+    mels = np.linspace(0.0, 15.0 + 27.0 * np.log(high / 1000.0) / np.log(6.4), filters + 2)
+    corners = np.where(mels < 15.0, mels * 200.0 / 3.0, 1000.0 * 6.4 ** ((mels - 15.0) / 27.0))
+    return np.asarray(triangles(bins, corners) * 2.0 / (corners[2:] - corners[:-2]))
+
+
+def band_spans(corners: NDArray[np.float64], width: int, stride: int) -> NDArray[np.float64]:
+    """The frequencies that groups of `width` filters, `stride` apart, respond to: (bands, 2)."""
+    return np.stack([corners[: -width - 1 : stride], corners[width + 1 :: stride]], axis=1)
 
 
 def periodic_hann(size: int) -> NDArray[np.float64]:

@@ -64,4 +64,4 @@ class LogMel(Encoder):
         return np.asarray((np.arange(count)[:, None] + [0.0, 2.0]) / self.info.frame_rate)
 
     def band_spans(self) -> NDArray[np.float64]:
-        return filterbanks.band_spans(self._corners, BANDS)
+        return filterbanks.band_spans(self._corners, MELS // BANDS, MELS // BANDS)

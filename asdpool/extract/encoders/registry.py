@@ -1,11 +1,17 @@
 """Finding an encoder by its name."""
 
+import importlib
+from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 
-from asdpool.common.errors import AsdpoolError
+from asdpool.common.errors import AsdpoolError, import_extra
 from asdpool.common.files import StrPath
-from asdpool.extract.encoders.base import Encoder, EncoderOptions
+from asdpool.extract.encoders.base import Encoder, EncoderOptions, brief
+from asdpool.extract.encoders.catalog import BUILT_IN
 from asdpool.extract.encoders.logmel import LogMel
+
+ENTRY_POINT_GROUP = "asdpool.encoders"
+HF_PREFIX = "hf:"
 
 
 def load_encoder(
@@ -17,7 +23,29 @@ def load_encoder(
     precision: str = "fp32",
     sample_rate: int | None = None,
 ) -> Encoder:
-    """Load an encoder by name."""
+    """Load an encoder by name.
+
+    Parameters
+    ----------
+    name
+        ``logmel``, ``beats``, ``eat-large``, ``eat-base``, ``dasheng``, ``openl3``,
+        ``hf:<model id or folder>``, or a name that another package has registered.
+    weights
+        A file or a folder. By default the official weights, downloaded once where that is possible.
+    device
+        ``auto``, ``cpu``, ``cuda``, ``cuda:N`` or ``mps``.
+    layer
+        Stop a transformer after this many blocks. By default all of them run.
+    precision
+        ``fp32``, ``bf16`` or ``fp16``, for a network's products. Frames are always float32.
+    sample_rate
+        The rate that ``logmel`` runs at. A network has only the rate that it was trained at.
+
+    Examples
+    --------
+    >>> load_encoder("logmel").embed([0.0] * 160_000, 16_000).shape
+    (311, 8, 16)
+    """
     options = EncoderOptions(
         weights=None if weights is None else Path(weights),
         device=device,
@@ -25,6 +53,50 @@ def load_encoder(
         precision=precision,
         sample_rate=sample_rate,
     )
-    if name != "logmel":
-        raise AsdpoolError(f"unknown encoder {name!r}")
-    return LogMel(options)
+    if name == "logmel":
+        return LogMel(options)
+    if name.startswith(HF_PREFIX):
+        return _load_network("hf:load_model", name, options, "hf", "transformers")
+    if name in BUILT_IN:
+        return _load_network(BUILT_IN[name].factory, name, options, "torch", "safetensors")
+    return _load_plugin(name, options)
+
+
+def plugins() -> dict[str, EntryPoint]:
+    """Other packages' encoders by name, not yet imported. None can replace a built-in one."""
+    return {
+        point.name: point
+        for point in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda point: point.name)
+        if point.name not in BUILT_IN and not point.name.startswith(HF_PREFIX)
+    }
+
+
+def _load_network(
+    factory: str, name: str, options: EncoderOptions, extra: str, library: str
+) -> Encoder:
+    for module in ("torch", library):
+        import_extra(module, extra=extra, purpose=f"encoder {name}")
+    module, attribute = factory.split(":")
+    load = getattr(importlib.import_module(f"{__package__}.{module}"), attribute)
+    encoder: Encoder = load(name, options)
+    return encoder
+
+
+def _load_plugin(name: str, options: EncoderOptions) -> Encoder:
+    known = plugins()
+    if name not in known:
+        names = ", ".join([*BUILT_IN, *known])
+        raise AsdpoolError(f"unknown encoder {name!r}; choose {names} or hf:<model id or folder>")
+    origin = known[name].value
+    try:
+        factory = known[name].load()
+    except Exception as error:  # an import runs the other package's code, so anything can come up
+        raise AsdpoolError(
+            f"encoder {name}: {origin} cannot be imported ({brief(error)}); reinstall its package"
+        ) from error
+    encoder = factory(options)
+    if not isinstance(encoder, Encoder) or not hasattr(encoder, "info"):
+        raise AsdpoolError(
+            f"encoder {name}: {origin} must return an asdpool.extract.Encoder that has its `info`"
+        )
+    return encoder

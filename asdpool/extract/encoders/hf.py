@@ -1,0 +1,203 @@
+"""Audio encoders from Transformers: ``hf:<model id or folder>``."""
+
+import math
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from asdpool.common.errors import AsdpoolError
+from asdpool.extract.encoders import filterbanks
+from asdpool.extract.encoders.base import Encoder, EncoderOptions
+from asdpool.extract.encoders.checkpoint import WeightsHash
+from asdpool.extract.encoders.frontends import KaldiFilterBank, Stft, decibels
+from asdpool.extract.encoders.hf_files import Pretrained, is_used, read_pretrained
+from asdpool.extract.encoders.network import Network
+from asdpool.extract.encoders.runtime import Runtime, even_slices
+
+_WAVE_CHUNK_SECONDS = 30  # models on the raw wave have no window, but were trained on less
+
+
+class _Chunked(Network):
+    """A model that sees at most `_window` time steps at once.
+
+    A longer clip is cut into near-equal chunks, so that no step is left with little context.
+    """
+
+    _window: int
+
+    def __init__(self, name: str, options: EncoderOptions, source: Pretrained, hop: int) -> None:
+        super().__init__(
+            name, options, int(getattr(source.extractor, "sampling_rate", 16_000)), hop
+        )
+        state = source.model.state_dict()
+        self._hash = WeightsHash(state[key] for key in sorted(state) if is_used(key))
+
+    def _adopt(self, model: Any, blocks: Any, final_norm: str | None) -> int:
+        """Move `model` to the device, less whatever follows the chosen layer of its `blocks`."""
+        layer = self.chosen_layer(len(blocks))
+        if layer < len(blocks):
+            del blocks[layer:]
+            if final_norm:
+                model.set_submodule(final_norm, torch.nn.Identity())
+        self._model = model.to(self.runtime.device)
+        return layer
+
+    def _require_16_khz(self) -> None:
+        if self.sample_rate != 16_000:
+            raise AsdpoolError(
+                f"{self.name} expects {self.sample_rate} Hz; of its family, only models for "
+                "16000 Hz are supported"
+            )
+
+    def _hidden(self, inputs: Tensor) -> Tensor:
+        device, dtype = self.runtime.device.type, self.runtime.dtype
+        with torch.autocast(device, dtype, enabled=dtype != torch.float32):
+            hidden: Tensor = self._model(inputs, return_dict=True).last_hidden_state
+        return hidden.float()
+
+    def _steps(self, samples: int) -> int:
+        return (samples - self.span) // self.hop + 1
+
+    @abstractmethod
+    def _chunk(self, waves: Tensor) -> Tensor:
+        """One chunk's frames, followed by those of any padding."""
+
+    def forward(self, waves: Tensor) -> Tensor:
+        count = self._steps(waves.shape[1])
+
+        def embed(steps: slice) -> Tensor:
+            end = None if steps.stop == count else (steps.stop - 1) * self.hop + self.span
+            frames = self._chunk(waves[:, steps.start * self.hop : end])
+            return frames[:, : steps.stop - steps.start]
+
+        return self.runtime.join(embed, even_slices(count, self._window), 1)
+
+
+class WaveModel(_Chunked):
+    """wav2vec2, WavLM, HuBERT and data2vec-audio, which read the wave itself."""
+
+    def __init__(self, name: str, options: EncoderOptions, source: Pretrained) -> None:
+        model, config = source.model, source.model.config
+        super().__init__(name, options, source, math.prod(config.conv_stride))
+        self.span = self.min_samples = 1 + sum(
+            (kernel - 1) * math.prod(config.conv_stride[:index])
+            for index, kernel in enumerate(config.conv_kernel)
+        )
+        self._window = _WAVE_CHUNK_SECONDS * self.sample_rate // self.hop
+        self._normalise = bool(getattr(source.extractor, "do_normalize", True))
+        model.adapter = None  # it follows the encoder, to shorten the sequence for a text decoder
+        # In the other variant that norm comes before the blocks.
+        stable = type(model.encoder).__name__.endswith("StableLayerNorm")
+        layer = self._adopt(model, model.encoder.layers, "encoder.layer_norm" if stable else None)
+        self.describe(
+            1,
+            config.hidden_size,
+            self._hash,
+            layer,
+            model_type=source.model_type,
+            normalise=self._normalise,
+            chunk_steps=self._window,
+        )
+
+    def _chunk(self, waves: Tensor) -> Tensor:
+        if self._normalise:
+            variance, mean = torch.var_mean(waves, 1, correction=0, keepdim=True)
+            waves = (waves - mean) / (variance + 1e-7).sqrt()
+        return self._hidden(waves)[:, :, None]
+
+
+class Ast(_Chunked):
+    """The Audio Spectrogram Transformer, with a band for each row of its patches."""
+
+    def __init__(self, name: str, options: EncoderOptions, source: Pretrained) -> None:
+        model, config = source.model, source.model.config
+        super().__init__(name, options, source, config.time_stride * KaldiFilterBank.HOP)
+        self._require_16_khz()
+        self._config = config
+        self.span = self.min_samples = KaldiFilterBank.samples(config.patch_size)
+        self._window = (config.max_length - config.patch_size) // config.time_stride + 1
+        self._filter_bank = KaldiFilterBank(self.runtime, config.num_mel_bins)
+        self._mean, self._scale = 0.0, 1.0
+        if getattr(source.extractor, "do_normalize", True):
+            self._mean = float(getattr(source.extractor, "mean", -4.2677393))
+            self._scale = 2.0 * float(getattr(source.extractor, "std", 4.5689974))
+        # Older versions of Transformers keep the blocks a level down.
+        blocks = model.encoder.layer if hasattr(model, "encoder") else model.layers
+        layer = self._adopt(model, blocks, "layernorm")
+        self.describe(
+            len(self.band_spans()),
+            config.hidden_size,
+            self._hash,
+            layer,
+            model_type=source.model_type,
+            mean=self._mean,
+            scale=self._scale,
+            chunk_steps=self._window,
+        )
+
+    def _chunk(self, waves: Tensor) -> Tensor:
+        # Frames past the model's length belong to no whole patch.
+        image = self._filter_bank(waves)[:, : self._config.max_length]
+        image = functional.pad(image, (0, 0, 0, self._config.max_length - image.shape[1]))
+        tokens = self._hidden((image - self._mean) / self._scale)[:, 2:]  # past two class tokens
+        return tokens.unflatten(1, (self.info.bands, self._window)).transpose(1, 2)
+
+    def band_spans(self) -> NDArray[np.float64]:
+        return self._filter_bank.band_spans(self._config.patch_size, self._config.frequency_stride)
+
+
+class Whisper(_Chunked):
+    """Whisper's encoder. It is given the 30 s that it was trained on, and its output is trimmed."""
+
+    _FFT, _HOP = 400, 160
+    span = min_samples = 2 * _HOP
+
+    def __init__(self, name: str, options: EncoderOptions, source: Pretrained) -> None:
+        model, config = source.model.encoder, source.model.config
+        super().__init__(name, options, source, self.span)
+        self._require_16_khz()
+        self._window = config.max_source_positions
+        self._stft = Stft(self.runtime, self._FFT, self._HOP)
+        bins = np.fft.rfftfreq(self._FFT, 1 / self.sample_rate)
+        self._filters = self.runtime.table(
+            filterbanks.slaney_filters(bins, config.num_mel_bins, self.sample_rate / 2)
+        )
+        layer = self._adopt(model, model.layers, "layer_norm")
+        self.describe(
+            1,
+            config.d_model,
+            self._hash,
+            layer,
+            model_type=source.model_type,
+            chunk_steps=self._window,
+        )
+
+    def _steps(self, samples: int) -> int:
+        return -(-samples // self.hop)
+
+    def _chunk(self, waves: Tensor) -> Tensor:
+        padded = functional.pad(waves, (0, self._window * self.hop - waves.shape[1]))
+        levels = decibels(self._stft.centred(padded)[:, :-1] @ self._filters, 80.0)
+        return self._hidden(levels.transpose(1, 2) / 40.0 + 1.0)[:, :, None]
+
+
+_FAMILIES: dict[str, type[WaveModel | Ast | Whisper]] = {
+    "wav2vec2": WaveModel,
+    "wavlm": WaveModel,
+    "hubert": WaveModel,
+    "data2vec-audio": WaveModel,
+    "audio-spectrogram-transformer": Ast,
+    "whisper": Whisper,
+}
+
+
+def load_model(name: str, options: EncoderOptions) -> Encoder:
+    """The encoder for ``hf:<model id or folder>``."""
+    Runtime.choose(options)  # a mistyped option is refused before a long download
+    source = read_pretrained(name.partition(":")[2], options.weights, _FAMILIES)
+    return _FAMILIES[source.model_type](name, options, source)
