@@ -67,11 +67,11 @@ class Table:
         return read_decimals(self.texts(column), "," if self.delimiter == ";" else ".", self.error)
 
     def choices(self, column: int, words: Mapping[str, T], expected: str) -> list[T]:
-        """A column of `words` in any letter case, as their meanings. ``1.0`` counts as ``1``."""
+        """A column of `words` in any letter case, as their meanings."""
         texts = self.texts(column)
         meanings: dict[str, T] = {}
         for text in dict.fromkeys(texts):
-            word = re.sub(r"^(\d)[.,]0+$", r"\1", text.casefold())
+            word = plain_word(text)
             if word not in words:
                 raise self.error(texts.index(text), f"{text[:40]!r} is not {expected}; correct it")
             meanings[text] = words[word]
@@ -93,8 +93,11 @@ def read_table(
             f"{path}: no row names a clip; each needs a file name with its extension"
         )
     header = next((row for row in reversed(rows[:start]) if _is_header(row.cells)), None)
+    first = rows[start]
     # A first data row with a mistyped name must not pass for a title.
-    while start > 0 and rows[start - 1] is not header and _is_like(rows[start - 1], rows[start]):
+    while (
+        start > 0 and rows[start - 1] is not header and (header or _is_like(rows[start - 1], first))
+    ):
         start -= 1
     data = [
         row
@@ -112,7 +115,7 @@ def read_table(
                 f"{path}, line {row.line}: has {len(row.cells)} cells, but the header has "
                 f"{len(header.cells)}; put quotes around a cell that holds {delimiter!r}"
             )
-    columns = _find_columns(path, header, rows[start], is_file, headings)
+    columns = _find_columns(path, header, first, is_file, headings)
     others = [cell for i, cell in enumerate(header.cells) if cell and i not in columns.values()]
     return Table(path, _padded(data, 0, len(header.cells)), columns, others, delimiter)
 
@@ -157,6 +160,12 @@ def format_exact_csv(rows: Iterable[Sequence[object]]) -> str:
         csv.writer(line).writerow(["" if cell is None else str(cell) for cell in row])
         lines.append(line.getvalue()[:-2] + "\n")
     return "".join(lines)
+
+
+def plain_word(cell: str) -> str:
+    """A cell in lower case. A code formatted as a number, like ``1,00``, is ``1`` again."""
+    number = read_decimal(cell.replace(",", "."), ".")
+    return str(int(number)) if number in (0, 1) else cell.casefold()
 
 
 def _as_text(cell: object) -> object:

@@ -7,7 +7,8 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from asdpool.common.errors import AsdpoolError
+from asdpool.common.clips import section_name
+from asdpool.common.errors import AsdpoolError, warn
 from asdpool.common.files import StrPath
 from asdpool.common.tables import read_text
 from asdpool.evaluation.section_files import listed, section_files
@@ -26,6 +27,7 @@ class _Run(NamedTuple):
 
     edition: int | None
     sections: int
+    official_score: object
 
 
 def evaluate_submission(
@@ -49,9 +51,14 @@ def evaluate_submission(
             f"{location}: its files are named as in DCASE {years(named_years)}; evaluate one "
             "edition at a time, and check --edition"
         )
+    for section in sections if run is None and 2021 in named_years else ():
+        if lacking := {"source", "target"} - {entry.domain for entry in section.entries}:
+            name = section_name(section.machine, section.section)
+            raise AsdpoolError(f"{location}: {name} has no {min(lacking)} score file; add it")
     edition = given.pop() if given else run.edition if run else None
     entries = [entry for section in sections for entry in section.entries]
-    entries, edition = with_parts(entries, edition)
+    # Score files of 2021 say so in their names.
+    entries, edition = with_parts(entries, edition, guess_2021=False)
     # A run on some of the machines is meant; in another submission, a missing file is a fault.
     entries = load_truth(truth).label(entries, edition, complete=run is None)
     if not any(entry.label for entry in entries):
@@ -60,9 +67,14 @@ def evaluate_submission(
             "--truth"
         )
     rest = iter(entries)
-    return summarise(
-        [replace(s, entries=list(islice(rest, len(s.entries)))) for s in sections], edition
-    )
+    sections = [replace(s, entries=list(islice(rest, len(s.entries)))) for s in sections]
+    metrics = summarise(sections, edition)
+    if run and not truth and run.official_score not in (None, metrics.official_score):
+        warn(
+            f"{location}: the official score differs from the one in metrics.json, which may rest "
+            "on labels or domains from a manifest or --truth; here only the names give them"
+        )
+    return metrics
 
 
 def _find_submission(folder: Path) -> Path:
@@ -87,6 +99,7 @@ def _run_beside(submission: Path) -> _Run | None:
     try:
         metrics = json.loads(read_text(path))
         edition, sections = metrics["edition"], metrics["sections"]
-        return _Run(edition if edition in EDITIONS else None, sum(s["clips"] > 0 for s in sections))
+        written = sum(section["clips"] > 0 for section in sections)
+        return _Run(edition if edition in EDITIONS else None, written, metrics["official_score"])
     except (ValueError, KeyError, TypeError, RecursionError):  # another program's file
         return None

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from asdpool.common.clips import Entry, section_name
 from asdpool.common.errors import AsdpoolError
-from asdpool.extract.layouts.editions import check_edition, possible_editions
+from asdpool.extract.layouts.editions import check_edition, is_named_as_2021
 from asdpool.extract.layouts.names import parse_name
 from asdpool.score.metrics import Floats, auc, harmonic_mean, pauc
 
@@ -42,8 +42,7 @@ def metric_rule(edition: int | None, entries: Iterable[Entry]) -> Rule:
         tests = [entry for entry in entries if entry.split in ("test", "")]
         if not any(entry.domain or _awaits_domain(entry) for entry in tests):
             return Rule.MEAN
-        edition = max(possible_editions(tests))
-        return Rule.WITHIN_DOMAINS if edition == 2021 else Rule.ACROSS_DOMAINS
+        return Rule.WITHIN_DOMAINS if is_named_as_2021(tests) else Rule.ACROSS_DOMAINS
     return {2020: Rule.MEAN, 2021: Rule.WITHIN_DOMAINS}.get(edition, Rule.ACROSS_DOMAINS)
 
 

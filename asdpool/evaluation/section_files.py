@@ -128,13 +128,15 @@ def read_pairs(path: Path, headings: tuple[str, ...], *, extra_cells: bool = Fal
     kind = headings[0]
     table = read_table(path, names_a_clip, {kind: headings})
     first = table.rows[0].cells
-    by_content = next((i for i, cell in enumerate(first) if names_a_clip(cell)), 0)
+    # Beside its labelled name, a clip goes by the anonymous one.
+    naming = [i for i, cell in enumerate(first) if names_a_clip(cell)]
+    by_content = min(naming, key=lambda i: bool(parse_name(first[i]).label), default=0)
     name_column = table.columns.get(FILE_COLUMN, by_content)
     others = [i for i in range(table.width) if i != name_column and any(table.texts(i))]
     if kind in table.columns:
         others = [table.columns[kind]]
     elif extra_cells:
-        others = others[:1]
+        others = [i for i in others if i in naming][:1]
     if not others:
         raise table.error(0, f"has no {kind}; each row needs a file name and its {kind}")
     if len(others) > 1:

@@ -34,7 +34,7 @@ def submission_files(sections: Sequence[ScoredSection], edition: int | None) -> 
         names = _row_names(section.entries)
         by_domain: dict[Domain, list[int]] = {}
         for position in sorted(range(len(names)), key=names.__getitem__):
-            domain = section.entries[position].domain or "source"
+            domain: Domain = section.entries[position].domain or "source"
             by_domain.setdefault(domain if rule is Rule.WITHIN_DOMAINS else "", []).append(position)
         for domain, rows in by_domain.items():
             ending = format_ending(

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -60,13 +61,20 @@ class Truth:
                 tests.setdefault((entry.machine, entry.section), []).append(position)
         wanting = [key for key, rows in tests.items() if not all(labelled[i].label for i in rows)]
         possible = possible_editions(labelled, edition)
-        source = self._choose(wanting, possible)
+        named = tests.keys() - set(wanting)
+        source = self._choose(wanting or sorted(named), possible)
+        if source is None or not wanting:
+            self._say_unused(wanting, possible)
         if source is None:
             return labelled
-        for key in wanting:
-            section = [labelled[position] for position in tests[key]]
-            for position, fact in zip(tests[key], _facts_of(section, source), strict=True):
-                entry = labelled[position]
+        for key, positions in tests.items():
+            section = [labelled[position] for position in positions]
+            if key in named and not _lists_by_name(section, source):
+                _check_counts(section, source)
+                continue
+            for position, entry, fact in zip(
+                positions, section, _facts_of(section, source), strict=True
+            ):
                 labelled[position] = replace(
                     entry, label=fact.label, domain=fact.domain or entry.domain
                 )
@@ -82,7 +90,6 @@ class Truth:
         keys = set(map(_key, wanting))
         fitting = [s for s in self._sources if s.editions & possible and keys & s.facts.keys()]
         if not fitting:
-            self._say_unused(wanting, possible)
             return None
         source = fitting[0]
         for other in fitting[1:]:
@@ -93,6 +100,10 @@ class Truth:
                 )
         if source.is_wrong:
             raise AsdpoolError(f"{source.path}: {WRONG_2022_LIST}")
+        if len(keys) < len(wanting):
+            warn(
+                f"{source.path} labels several machines of one name; check that all are its year's"
+            )
         official = [possible.intersection(official_parts(*key)) for key in wanting]
         if all(len(editions) > 1 for editions in official):
             warn(
@@ -160,6 +171,23 @@ def _source(files: TruthFiles, year: int | None) -> _Source:
 
 def _key(section: Section) -> Section:
     return machine_key(section[0]), section[1]
+
+
+def _lists_by_name(section: Sequence[Entry], source: _Source) -> bool:
+    known = source.facts.get(_key((section[0].machine, section[0].section)), {})
+    return any(parse_name(entry.path).stem in known for entry in section)
+
+
+def _check_counts(section: Sequence[Entry], source: _Source) -> None:
+    """Clips under their labelled names cannot be joined to the ground truth, but can be counted."""
+    key = section[0].machine, section[0].section
+    due = Counter(fact.label for fact in source.facts.get(_key(key), {}).values())
+    found = Counter(entry.label for entry in section)
+    if due and found != due:
+        raise AsdpoolError(
+            f"{source.path}: lists {due['normal']} normal and {due['anomaly']} anomalous clips of "
+            f"{section_name(*key)}, not {found['normal']} and {found['anomaly']}; check the clips"
+        )
 
 
 def _facts_of(section: Sequence[Entry], source: _Source) -> list[Fact]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from asdpool.common.clips import Domain, Label
 from asdpool.common.errors import AsdpoolError, some_of
-from asdpool.common.tables import read_rows
+from asdpool.common.tables import plain_word, read_rows
 from asdpool.evaluation.section_files import Pairs, listed, read_pairs, section_files
 from asdpool.extract.layouts.editions import WRONG_2022_LIST, machine_key
 from asdpool.extract.layouts.names import DOMAIN_CELLS, LABEL_CELLS, names_a_clip, parse_name
@@ -134,7 +134,7 @@ def _read_attributes(folder: Path) -> Facts:
         raise AsdpoolError(f"{folder}: has no usable labels; note that {WRONG_2022_LIST}")
     facts: Facts = {}
     for ending, path in files.items():
-        pairs = read_pairs(path, ("labelledname", "labeledname"), extra_cells=True)
+        pairs = read_pairs(path, ("labelled name", "labelledname", "labeledname"), extra_cells=True)
         section = facts.setdefault((machine_key(ending.machine), ending.section), {})
         labelled = map(parse_name, pairs.table.texts(pairs.column))
         for position, (stem, name) in enumerate(zip(_stems(pairs), labelled, strict=True)):
@@ -171,10 +171,8 @@ def _add_list_row(facts: Facts, machine: str, cells: Sequence[str]) -> str | Non
     name, labelled = parse_name(cells[0]), parse_name(cells[min(1, len(cells) - 1)])
     if not name.form or name.label or not labelled.label or name.section != labelled.section:
         return "is not an anonymous and a labelled name of one DCASE section"
-    if name.form == "id" and len(cells) > 2:
-        code = re.sub(r"[.,]0+$", "", cells[2].casefold())
-        if LABEL_CELLS.get(code) != labelled.label:
-            return f"the label {cells[2][:40]!r} contradicts the name {cells[1]}"
+    if name.form == "id" and cells[2:] and LABEL_CELLS.get(plain_word(cells[2])) != labelled.label:
+        return f"the label {cells[2][:40]!r} contradicts the name {cells[1]}"
     section = facts.setdefault((machine, name.section), {})
     if name.stem in section:
         return f"{cells[0]} is there twice"

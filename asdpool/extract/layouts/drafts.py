@@ -37,7 +37,7 @@ def read_paths(paths: Sequence[str], root: Sequence[str] = ()) -> list[Draft]:
     folders = {parent: tuple(parent.split("/")) if parent else () for parent in set(parents)}
     places = place_folders(folders.values(), root)
     drafts = [_draft(p, places[folders[parent]]) for p, parent in zip(paths, parents, strict=True)]
-    _name_machines([draft for draft in drafts if draft.fits])
+    _name_machines([draft for draft in drafts if draft.fits or draft.section])
     return drafts
 
 

@@ -10,7 +10,8 @@ from asdpool.extract.layouts.names import Name, parse_name
 
 EDITIONS = frozenset(range(2020, 2027))
 _SINCE_2021 = EDITIONS - {2020}
-_SINCE_2022 = _SINCE_2021 - {2021}
+_ONLY_2021 = frozenset({2021})
+_SINCE_2022 = _SINCE_2021 - _ONLY_2021
 
 _MIMII = "fan pump slider valve"
 _MACHINES_2021 = f"ToyCar ToyTrain gearbox {_MIMII}"
@@ -78,14 +79,24 @@ def possible_editions(entries: Sequence[Entry], edition: int | None = None) -> f
     return _possible(_dcase_named(entries), edition)
 
 
-def with_parts(entries: Sequence[Entry], edition: int | None) -> tuple[list[Entry], int | None]:
-    """The entries with their parts, and the edition if it was given or only one is possible."""
+def is_named_as_2021(entries: Iterable[Entry]) -> bool:
+    """Whether a clip has a name or a folder that only DCASE 2021 uses."""
+    return any(_form_editions(entry, name) == _ONLY_2021 for entry, name in _dcase_named(entries))
+
+
+def with_parts(
+    entries: Sequence[Entry], edition: int | None, *, guess_2021: bool = True
+) -> tuple[list[Entry], int | None]:
+    """The entries with their parts, and the edition if it was given or only one is possible.
+
+    Without `guess_2021`, names that later editions could have too are not read as that year's.
+    """
     check_edition(edition)
     named = _dcase_named(entries)
-    possible = _possible(named, edition)
+    possible = _possible(named, edition, guess_2021=guess_2021 or edition is not None)
     if edition is None and len(possible) > 1 and 2021 in possible and _looks_like_2021(named):
         warn("test clips named without attributes are read as DCASE 2021; else give --edition")
-        possible = frozenset({2021})
+        possible = _ONLY_2021
     if edition in _SINCE_2021 and not named and not any(entry.domain for entry in entries):
         raise AsdpoolError(
             f"the metric of DCASE {edition} needs source and target domains, which these clips "
@@ -102,7 +113,7 @@ def with_parts(entries: Sequence[Entry], edition: int | None) -> tuple[list[Entr
         for key, seen in labelled.items()
         if True in seen and parts[key] == "eval" and machine_key(key[0]) in ("toycar", "toytrain")
     ]
-    if doubtful and possible == {2022}:
+    if doubtful and 2022 in possible:
         warn(f"{some_of(doubtful)}: evaluation clips have labelled names, but {WRONG_2022_LIST}")
     placed = [
         entry if part == entry.part else replace(entry, part=part)
@@ -112,28 +123,32 @@ def with_parts(entries: Sequence[Entry], edition: int | None) -> tuple[list[Entr
     return placed, min(possible) if len(possible) == 1 else None
 
 
-def _dcase_named(entries: Sequence[Entry]) -> list[tuple[Entry, Name]]:
+def _dcase_named(entries: Iterable[Entry]) -> list[tuple[Entry, Name]]:
     return [(entry, name) for entry in entries if (name := parse_name(entry.path)).form]
 
 
 def _form_editions(entry: Entry, name: Name) -> frozenset[int]:
     """The editions that name a clip in this way."""
     if name.form == "id":
-        return frozenset({2020})
+        return EDITIONS - _SINCE_2021
     if name.split != "test" or entry.split == "supplemental":
         return _SINCE_2021
     folder = entry.path.rpartition("/")[0].rpartition("/")[2].casefold()
     if folder in ("source_test", "target_test") or (name.domain and not name.label):
-        return frozenset({2021})
+        return _ONLY_2021
     if not name.domain or (name.has_attributes and entry.section < "03"):
         return _SINCE_2022
     return _SINCE_2021
 
 
-def _possible(named: Sequence[tuple[Entry, Name]], edition: int | None) -> frozenset[int]:
+def _possible(
+    named: Sequence[tuple[Entry, Name]], edition: int | None, *, guess_2021: bool = True
+) -> frozenset[int]:
     witnesses: dict[frozenset[int], str] = {}
     for entry, name in named:
         witnesses.setdefault(_form_editions(entry, name), entry.path)
+    if not guess_2021 and _SINCE_2021 in witnesses and _ONLY_2021 not in witnesses:
+        witnesses.setdefault(_SINCE_2022, witnesses[_SINCE_2021])
     by_form = EDITIONS.intersection(*witnesses)
     for key in dict.fromkeys((entry.machine, entry.section) for entry, _ in named):
         # A section that no edition of this form has is somebody's own, and rules out nothing.

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from asdpool.common.clips import Domain, Label, Split
+from asdpool.extract.layouts.editions import MACHINES
 from asdpool.extract.layouts.names import DOMAIN_WORDS, LABEL_WORDS, SPLIT_WORDS, section_label
 
 Folders = tuple[str, ...]
@@ -62,14 +63,24 @@ class _Tree:
 
     def __init__(self, folders: Iterable[Folders]) -> None:
         self._values: dict[tuple[Folders, str, Folders], set[str]] = {}
+        self._sorted: set[Folders] = set()
         for path in folders:
             for depth, name in enumerate(path):
                 for kind, value in _roles(name).items():
                     for below in ((), path[depth + 1 : depth + 2]):
                         self._values.setdefault((path[:depth], kind, below), set()).add(value)
+                    if any(map(_roles, path[depth + 2 :])):
+                        self._sorted.add(path[:depth] + path[depth + 1 : depth + 2])
 
     def _is_paired(self, parent: Folders, kind: str, below: Folders = ()) -> bool:
         return len(self._values.get((parent, kind, below), ())) > 1
+
+    def _is_machine(self, path: Folders) -> bool:
+        """Whether ``train/x`` is a machine: it has a counterpart, and a machine's name or roles."""
+        parent, below = path[:-2], path[-1:]
+        return any(self._is_paired(parent, kind, below) for kind in _roles(path[-2])) and (
+            parent + below in self._sorted or path[-1].casefold() in MACHINES
+        )
 
     def place(self, path: Folders) -> Place:
         # The first name is the root's, which is never a role.
@@ -83,7 +94,9 @@ class _Tree:
         while start > 1 and (roles := _roles(path[start - 1])) and not roles.keys() & found.keys():
             found |= roles
             start -= 1
-        owner = path[:start]
+        owner, subfolders = path[:start], path[end:]
+        if subfolders and self._is_machine(path[: end + 1]):
+            owner, subfolders = owner + subfolders[:1], subfolders[1:]
         # In train/fan/normal and test/day2/normal the split stands further up.
         for depth in range(start - 1, 0, -1):
             for kind, value in _roles(path[depth]).items():
@@ -91,7 +104,7 @@ class _Tree:
                     is_paired = self._is_paired(path[:depth], kind)
                     if is_paired or value == "anomaly":
                         found[kind] = value
-                        shared = self._is_paired(path[:depth], kind, path[depth + 1 : depth + 2])
+                        shared = not is_paired or self._is_machine(path[: depth + 2])
                         owner = owner[:depth] + (owner[depth + 1 :] if shared else ())
         return Place(
             owner,
@@ -99,6 +112,6 @@ class _Tree:
             SPLIT_WORDS.get(found.get("split", ""), ""),
             DOMAIN_WORDS.get(found.get("domain", ""), ""),
             LABEL_WORDS.get(found.get("label", ""), ""),
-            path[end:],
+            subfolders,
             "copy" in found,
         )

@@ -2,12 +2,11 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from difflib import get_close_matches
 from pathlib import Path
 
 from asdpool.common.clips import Domain, Label, Split
-from asdpool.common.errors import AsdpoolError, warn
-from asdpool.common.tables import FILE_COLUMN, Table, read_table
+from asdpool.common.errors import AsdpoolError, some_of, warn
+from asdpool.common.tables import FILE_COLUMN, Table, plain_word, read_table
 from asdpool.extract.layouts.drafts import Draft, read_paths
 from asdpool.extract.layouts.names import (
     DOMAIN_CELLS,
@@ -43,9 +42,11 @@ def read_manifest(manifest: Path, suffixes: Sequence[str]) -> tuple[list[Draft],
     """The clips, and the file of each by its entry's path."""
     table = read_table(manifest, names_a_clip, _HEADINGS)
     columns = table.columns or _columns_by_content(table)
-    for heading in table.other_headings:
-        if meant := get_close_matches(heading.casefold(), _HEADINGS.keys() - columns, 1, 0.75):
-            warn(f"{manifest}: ignoring the column {heading!r}; rename it if it is the {meant[0]}")
+    if table.other_headings and (absent := [name for name in _HEADINGS if name not in columns]):
+        warn(
+            f"{manifest}: ignoring the columns {some_of(list(table.other_headings), 6)}; rename "
+            f"any that holds the {' or '.join(absent)}"
+        )
     home = os.path.abspath(manifest.parent)
     written = [cell.replace("\\", "/") for cell in table.texts(columns[FILE_COLUMN])]
     files = _find_files(table, home, written, tuple(map(str.lower, suffixes)))
@@ -71,7 +72,7 @@ def _columns_by_content(table: Table) -> dict[str, int]:
     columns: dict[str, int] = {}
     unnamed = []
     for column in range(table.width):
-        cells = {cell.casefold() for cell in table.texts(column)}.difference(_EMPTY)
+        cells = set(map(plain_word, set(table.texts(column)))).difference(_EMPTY)
         kinds = [
             kind for kind, words in _WORDS.items() if cells & words.keys() and kind not in columns
         ]
@@ -85,7 +86,8 @@ def _columns_by_content(table: Table) -> dict[str, int]:
     if table.width == len(_HEADINGS) + 1 and columns.items() <= in_order.items():
         return in_order
     for rank, (column, cells) in enumerate(unnamed):
-        is_code = cells <= LABEL_CELLS.keys() | {"0.0", "1.0"}
+        # A label is never written 00, as a section is.
+        is_code = cells <= LABEL_CELLS.keys() and not {"00", "01"} & {*table.texts(column)}
         is_number = all(section_label(cell).isdecimal() for cell in cells)
         if rank > 1 or (is_code and "label" not in columns) or (rank == 0 and is_number):
             raise table.error(0, f"cannot tell what column {column + 1} holds; {_ADD_HEADER}")
@@ -166,7 +168,7 @@ def _apply_machines(
         [portable(cell) for cell in table.texts(columns[kind])] if kind in columns else []
         for kind in ("machine", "section")
     )
-    by_folder = {draft.machine for draft in drafts if draft.fits}
+    by_folder = {draft.machine for draft in drafts} - {""}
     spelling = {machine.casefold(): machine for machine in sorted(by_folder)}
     for draft, machine in zip(drafts, machines, strict=False):
         if machine:

@@ -13,7 +13,7 @@ AUDIO_SUFFIXES = (
     *(".m4a", ".m4b", ".mp4", ".aac", ".wma", ".amr", ".3gp", ".webm", ".mka", ".ac3"),
     *(".ape", ".wv", ".alac"),
 )
-_CLIP_SUFFIXES = (*AUDIO_SUFFIXES, ".npy")
+_CLIP_SUFFIXES = frozenset({*AUDIO_SUFFIXES, ".npy"})
 
 LABEL_WORDS: dict[str, Label] = {
     "normal": "normal",
@@ -83,14 +83,14 @@ def file_stem(path: str) -> str:
     """The file's name without its audio and array extensions: ``a/x.wav.npy`` gives ``x``."""
     name = path.rpartition("/")[2]
     for _ in range(2):
-        if name.lower().endswith(_CLIP_SUFFIXES):
-            name = name.rpartition(".")[0]
+        if name[name.rfind(".") :].lower() in _CLIP_SUFFIXES:
+            name = name[: name.rfind(".")]
     return name
 
 
 def names_a_clip(text: str) -> bool:
     """Whether a table's cell is a clip's file name. DCASE names need no extension."""
-    if text.lower().endswith(_CLIP_SUFFIXES):
+    if text[text.rfind(".") :].lower() in _CLIP_SUFFIXES:
         return True
     return not re.search(r"[\t;,|]", text) and bool(parse_name(text.replace("\\", "/")).form)
 

@@ -1,0 +1,111 @@
+import csv
+import io
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from asdpool.common import text as text_module
+from asdpool.common.errors import AsdpoolError
+from asdpool.common.tables import format_csv, read_table, read_text
+
+PLAIN = "é.wav,0.5\nb c.wav,-1250\n"
+
+
+def read(folder, content):
+    path = folder / "table.csv"
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    table = read_table(path, lambda cell: cell.endswith(".wav"), {"score": ["score"]})
+    if table.width < 2:
+        return table.texts(0)
+    names, scores = table.columns.get("path", 0), table.columns.get("score", 1)
+    return list(zip(table.texts(names), table.numbers(scores), strict=True))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        *(PLAIN.encode(code) for code in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252")),
+        PLAIN.replace("\n", "\r\n") + "\x1a",
+        PLAIN.replace("\n", "\r"),
+        PLAIN.replace(",", "\t"),
+        "é.wav;0,5\nb c.wav;-1.250,0",
+        "é.wav;5,0E-01\nb c.wav;\u22121\u00a0250",
+        '"é.wav","0,5"\n"b c.wav", "-1250"',
+        'é.wav,0.5\nb c.wav,"-1,250"',
+        "sep=;\né.wav;0,5\nb c.wav;-1250",
+        "Results, second try\n\n,\nFile Name,SCORE\n\n" + PLAIN + ",,\n# the end\n",
+        "Datei,Wert\n" + PLAIN,
+        "0,1\n" + PLAIN,
+        ";;\n;é.wav;0,5;\n;b c.wav;-1250;\n",
+        ",score,note,path\n0,0.5,x;y,é.wav\n,score,note,path\n1,-1250,,b c.wav\n",
+    ],
+)
+def test_a_table_reads_the_same_however_it_was_saved(tmp_path, content):
+    assert read(tmp_path, content) == [("é.wav", 0.5), ("b c.wav", -1250)]
+
+
+def test_delimiters_inside_names_stay_there(tmp_path):
+    assert read(tmp_path, "a;b.wav,1") == read(tmp_path, "a;b.wav\t1") == [("a;b.wav", 1)]
+    assert read(tmp_path, "a,b.wav;1,5") == [("a,b.wav", 1.5)]
+    assert read(tmp_path, "path\na,b.wav\nc;d.wav") == ["a,b.wav", "c;d.wav"]
+
+
+def test_a_mistyped_first_row_does_not_pass_for_a_title(tmp_path):
+    assert read(tmp_path, "a.wv,1\nb.wav,2") == [("a.wv", 1), ("b.wav", 2)]
+    assert read(tmp_path, "path\na.wv\nb.wav") == ["a.wv", "b.wav"]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("a.wav;0,5\n\nb.wav;0.5", "line 3: '0.5' has a decimal point"),
+        ("a.wav;987\nb.wav;1.234", "line 2: '1.234' may have decimals or grouped thousands"),
+        ("path,score\na.wav,0,5", "line 2: has 3 cells"),
+        ("path,score,Score\na.wav,0,5", "line 1: the columns 'score' and 'Score'"),
+        ('a.wav,1,"x\nb.wav,2\nc.wav,3', "line 1: .*quote is not closed"),
+        *((f"a.wav,{cell}", "line 1: .* not a finite") for cell in ("nan", "inf", "1e999", "1_0")),
+        ("", "no row names a clip"),
+        (b"PK\x03\x04", "workbook"),
+        (b"\xff\xfea", "not text"),
+    ],
+)
+def test_a_fault_is_named_with_its_line(tmp_path, content, cause):
+    with pytest.raises(AsdpoolError, match=f"table.csv.*{cause}"):
+        read(tmp_path, content)
+
+
+def test_unreadable_and_oversized_files_are_refused(tmp_path, monkeypatch):
+    with pytest.raises(AsdpoolError, match="cannot be read"):
+        read_text(tmp_path / "absent")
+    monkeypatch.setattr(text_module, "MAX_TEXT_BYTES", 4)
+    with pytest.raises(AsdpoolError, match="limit"):
+        read(tmp_path, PLAIN)
+
+
+PIECES = st.sampled_from([*',;\t|"\n\r #=.-01\ufeff', "a.wav", "path", "score", "sep=", "1,5"])
+
+
+@given(st.binary(max_size=40) | st.lists(PIECES | st.text(max_size=2), max_size=30).map("".join))
+def test_any_input_gives_a_table_or_one_line_of_error(tmp_path, content):
+    try:
+        outcome = read(tmp_path, content)
+    except AsdpoolError as error:
+        outcome = str(error)
+    assert outcome
+    assert "\n" not in outcome
+
+
+@given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1, max_size=5))
+def test_written_floats_round_trip(tmp_path, scores):
+    rows = [(f"=a,{i}.wav", np.float64(score)) for i, score in enumerate(scores)]
+    assert read(tmp_path, format_csv(["path", "score"], rows)) == rows
+
+
+def test_written_text_cannot_act_as_a_formula():
+    text = format_csv(["=h"], [["=1", "+1", "-x", "@x", " =1", "\t1", "a\r=1", -1.5, None]])
+    assert list(csv.reader(io.StringIO(text, newline=""))) == [
+        ["'=h"],
+        ["'=1", "'+1", "'-x", "'@x", "' =1", "'\t1", "a\r=1", "-1.5", ""],
+    ]

@@ -1,0 +1,122 @@
+import pytest
+
+from asdpool.common.errors import AsdpoolError, AsdpoolWarning
+from asdpool.evaluation import load_truth
+from asdpool.extract.layouts import dataset_entries
+from tests.evaluation.made_up import ANONYMOUS, CLASSES, LABELLED, evaluator_files, listing, write
+
+pytestmark = pytest.mark.filterwarnings("error::asdpool.common.errors.AsdpoolWarning")
+
+FILES = evaluator_files("Vacuum")
+DATA, DOMAIN = FILES
+PAIRS = "".join(f"{a}.wav,{b}\r\n" for a, b in zip(ANONYMOUS, LABELLED, strict=True))
+LIST_2022 = "ToyCar\nsection_03_0000.wav,section_03_source_test_normal_0000_a.wav\n"
+
+
+def facts(specs, entries, edition):
+    return [(entry.domain, entry.label) for entry in load_truth(specs).label(entries, edition)]
+
+
+@pytest.mark.parametrize(
+    ("files", "spec"),
+    [
+        (FILES, "{}"),
+        (FILES, "2023={}/ground_truth_data"),
+        (FILES, "{}/ground_truth_domain"),
+        ({f"repository-main/{name}": text for name, text in FILES.items()}, "{}"),
+        (
+            {DATA.replace("_data", "_attributes"): PAIRS.replace("_test", "").replace("\r", ",x")},
+            "{}",
+        ),
+        ({"list.csv": f"Vacuum,\n{PAIRS}"}, "{}/list.csv"),
+        (
+            {
+                "sets/eval_data_list_2023.csv": f"Vacuum\n{PAIRS}",
+                "sets/eval_data_list_2022.csv": LIST_2022,
+            },
+            "{}",
+        ),
+    ],
+)
+def test_every_form_gives_the_same_labels(tmp_path, files, spec):
+    assert facts([spec.format(write(tmp_path, files))], *listing(Vacuum=ANONYMOUS)) == CLASSES
+
+
+def test_the_list_of_2020(tmp_path):
+    row = "id_01_00000000.wav,{}_id_01_00000007.wav,{}\n"
+    text = f"fan\n{row.format('normal', 0)}pump\n{row.format('anomaly', 1)}"
+    data = dataset_entries(f"{machine}/test/id_01_00000000.wav" for machine in ("fan", "pump"))
+    assert facts([write(tmp_path, {"eval_data_list.csv": text})], *data) == [
+        ("", "normal"),
+        ("", "anomaly"),
+    ]
+    with pytest.raises(AsdpoolError, match="line 4: the label '0' contradicts"):
+        load_truth([write(tmp_path, {"eval_data_list.csv": text.replace(",1", ",0")})])
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        ({"eval_data_list_2022.csv": LIST_2022}, "wrong labels and domains for ToyCar"),
+        ({"ground_truth_attributes/ToyCar/attributes_03.csv": ""}, "wrong labels and domains"),
+        ({"README.md": ""}, "holds neither"),
+        ({DATA: FILES[DATA]}, "has no domains for Vacuum 00"),
+        ({DOMAIN: FILES[DOMAIN]}, "but not the labels"),
+        (FILES | {DATA: FILES[DATA] + "section_00_0000.flac,1"}, "line 17: .* also on line 1"),
+        (FILES | {DATA: FILES[DATA] + "section_00_0099.wav,1"}, "must list the same clips"),
+        (FILES | {DATA: FILES[DATA].replace(",1", ",2")}, "line 2: '2' is not 0"),
+        (
+            {name: text + "section_00_0099.wav,1" for name, text in FILES.items()},
+            "lacks section_00_0099",
+        ),
+        (
+            {name: text.replace("0003", "0099") for name, text in FILES.items()},
+            "no label for .*0003",
+        ),
+        (evaluator_files("Scanner"), "labels nothing: it is of DCASE 2024"),
+    ],
+)
+def test_faulty_ground_truth_is_refused(tmp_path, files, cause):
+    with pytest.raises(AsdpoolError, match=cause):
+        facts([write(tmp_path, files)], *listing(Vacuum=ANONYMOUS))
+
+
+def test_sections_must_match(tmp_path):
+    with pytest.raises(AsdpoolError, match="has no labels for shaker 00"):
+        facts([write(tmp_path, FILES)], *listing(Vacuum=ANONYMOUS, shaker=ANONYMOUS))
+    with pytest.warns(AsdpoolWarning, match="also covers shaker 00"):
+        facts([write(tmp_path, evaluator_files("shaker"))], *listing(Vacuum=ANONYMOUS))
+
+
+def test_clips_under_labelled_names_are_counted(tmp_path):
+    truth = [write(tmp_path, FILES)]
+    with pytest.warns(AsdpoolWarning, match="labels nothing"):
+        assert sorted(facts(truth, *listing(Vacuum=LABELLED))) == sorted(CLASSES)
+    with pytest.raises(AsdpoolError, match="not 7 and 8"), pytest.warns(AsdpoolWarning):
+        facts(truth, *listing(Vacuum=LABELLED[1:]))
+
+
+def test_development_clips_keep_their_labels(tmp_path):
+    entries, edition = listing(fan=LABELLED)
+    with pytest.warns(AsdpoolWarning, match="labels nothing"):
+        labelled = load_truth([write(tmp_path, evaluator_files("fan"))]).label(entries, edition)
+    assert labelled == list(entries)
+
+
+def test_a_machine_of_two_editions_gets_its_own_years_labels(tmp_path):
+    files = evaluator_files("ToyDrone")
+    flipped = {name: text.replace(",1", ",0") for name, text in files.items()}
+    right = write(tmp_path / "dcase2023_task2_evaluator", files)
+    wrong = write(tmp_path / "dcase2026_task2_evaluator", flipped)
+    known, unknown = listing(2023, ToyDrone=ANONYMOUS), listing(ToyDrone=ANONYMOUS)
+    assert facts([wrong, right], *known) == CLASSES
+    with pytest.raises(AsdpoolError, match="labels nothing: it is of DCASE 2026"):
+        facts([wrong], *known)
+    with pytest.warns(AsdpoolWarning, match="labels nothing"):
+        assert set(facts([f"2026={wrong}"], *known)) == {("", "")}
+    with pytest.raises(AsdpoolError, match="is of DCASE 2026, not 2023"):
+        load_truth([f"2023={wrong}"])
+    with pytest.raises(AsdpoolError, match="could both label"):
+        facts([wrong, right], *unknown)
+    with pytest.warns(AsdpoolWarning, match="may be of DCASE 2023 or 2026"):
+        facts([right], *unknown)
