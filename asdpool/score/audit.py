@@ -1,15 +1,25 @@
 """Which references count: copies once, and isolated ones not at all."""
 
 import math
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
-from asdpool.score.neighbours import Density
-from asdpool.score.scan import NOBODY
+from asdpool.score.member import Member, MemberModel
+from asdpool.score.neighbours import Density, nearest
+from asdpool.score.scan import NOBODY, Ranking
+from asdpool.score.settings import Scoring
 from asdpool.score.space import Floats, Ints, Space
 
-ISOLATED_RATIO = 2.0
+# Least ratios to the median distance. Normal recordings of small sets reach about 3.
+OUTLYING_RATIO, DOMINANT_RATIO, GROSS_RATIO = 1.5, 3.0, 5.0
+LARGEST_CROWD = 512  # this many references are a crowd, of whatever recordings
+DOMINANT_SHARE = 0.1
 FEWEST_TO_JUDGE = 5
+# Fewer recordings give no quartiles to trust, and among more a single clip shifts no quantile.
+SENSITIVE_SIZES = range(20, 201)
 
 
 def first_copies(spaces: list[Space]) -> Ints:
@@ -25,25 +35,77 @@ def first_copies(spaces: list[Space]) -> Ints:
     return first[labels]
 
 
-def remoteness(densities: list[Density], rows: Ints) -> Floats:
-    """The mean over bands of the log distance from each row to the nearest other recording."""
-    logs = [
-        density.space.log_distance(density.distance[density.original[rows], 0])
-        / density.space.power
-        for density in densities
-        if not density.constant
-    ]
+@dataclass(frozen=True)
+class Isolation:
+    """Masks of the references that lie far from every other recording, in any member."""
+
+    outlying: NDArray[np.bool_]
+    gross: NDArray[np.bool_]  # those of them that no normal variation explains
+
+    @classmethod
+    def find(cls, members: list[Member], scoring: Scoring, groups: Ints) -> "Isolation":
+        """Those beyond Tukey's fence, sparing the recordings of a rare way of running."""
+        rows = np.flatnonzero(groups != NOBODY)
+        recordings = len(np.unique(groups[rows]))
+        outlying, gross = np.zeros((2, len(groups)), bool)
+        for member in members if recordings >= FEWEST_TO_JUDGE else []:
+            logs = _remoteness(member.densities(scoring, groups), rows)
+            far = _beyond_fence(logs, GROSS_RATIO)
+            ratio = OUTLYING_RATIO if recordings in SENSITIVE_SIZES else GROSS_RATIO
+            suspect = _beyond_fence(logs, ratio)
+            if suspect.any():
+                (space,) = member.spaces(replace(scoring, bands="concat"))
+                suspect[suspect] = _alone(space, rows[suspect], groups, max(3, recordings // 8))
+                outlying[rows] |= suspect
+                gross[rows] |= suspect & far
+        return cls(outlying, gross)
+
+
+def _remoteness(densities: list[Density], rows: Ints) -> Floats:
+    """The log distance from each row to the nearest other recording, averaged over the bands."""
+    logs = [np.log(d.distance[d.original[rows], 0]) for d in densities if not d.constant]
     mean: Floats = np.mean(logs, axis=0)
     return mean
 
 
-def find_isolated(members: list[list[Density]], groups: Ints) -> Ints:
-    """The references that lie far from every other recording, in any member."""
-    rows = np.flatnonzero(groups != NOBODY)
-    isolated = np.zeros(len(rows), bool)
-    if len(np.unique(groups[rows])) >= FEWEST_TO_JUDGE:
-        for densities in members:
-            logs = remoteness(densities, rows)
-            low, median, high = np.quantile(logs, [0.25, 0.5, 0.75])
-            isolated |= logs > max(median + math.log(ISOLATED_RATIO), high + 3 * (high - low))
-    return rows[isolated]
+def _beyond_fence(logs: Floats, ratio: float) -> NDArray[np.bool_]:
+    """Log distances more than 1.5 IQRs above the upper quartile.
+
+    They must also be `ratio` times the median distance, since in many dimensions all distances
+    are so alike that the fence alone lies a few per cent out.
+    """
+    low, median, high = np.quantile(logs, [0.25, 0.5, 0.75])
+    return logs > float(max(high + 1.5 * (high - low), median + math.log(ratio)))
+
+
+def _alone(space: Space, rows: Ints, groups: Ints, crowd: int) -> NDArray[np.bool_]:
+    """Whether each row's nearest neighbour has at least `crowd` recordings nearer than the row.
+
+    If not, the two are companions away from the rest, as a rare way of running would be.
+    """
+    ranking, references = Ranking(groups), space.references
+    search = partial(nearest, space, references, ranking, among=ranking.active)
+    first = search(rows=rows, barred=(groups[rows],))
+    neighbours = first.index[:, 0]
+    depth = min(crowd * int(np.bincount(groups[ranking.active]).max()), LARGEST_CROWD)
+    around = search(rows=neighbours, barred=(groups[rows], groups[neighbours]), k=depth)
+    nearer = around.distance < first.distance
+    counts = [len(set(groups[index[n]])) for index, n in zip(around.index, nearer, strict=True)]
+    alone: NDArray[np.bool_] = (np.array(counts) >= crowd) | nearer[:, -1]
+    return alone
+
+
+def find_dominant(model: MemberModel) -> tuple[int, float] | None:
+    """The remote reference that decides most own scores, if that is an outsized share.
+
+    A typical reference of a small set also wins often, which is no fault; a remote one wins only
+    through its radius, and then wins against faults too.
+    """
+    densities = [band.density for band in model.varying]
+    rows = np.flatnonzero(densities[0].groups != NOBODY)
+    remote = rows[_beyond_fence(_remoteness(densities, rows), DOMINANT_RATIO)]
+    winners = np.concatenate([band.own.winners for band in model.varying])
+    shares = np.bincount(winners, minlength=rows[-1] + 1)[remote] / len(winners)
+    if len(remote) == 0 or shares.max() < DOMINANT_SHARE:
+        return None
+    return int(remote[shares.argmax()]), float(shares.max())

@@ -33,6 +33,9 @@ class BandModel:
     radius and alpha of its `peers`.
     """
 
+    alpha: float
+    log_radii: Floats
+
     def __init__(self, density: Density, scoring: Scoring, peers: "list[BandModel]") -> None:
         self.density, self.space = density, density.space
         log_radii = density.log_radii

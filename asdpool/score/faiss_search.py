@@ -45,7 +45,7 @@ def _weighted_table(space: Space, ranking: Ranking) -> NDArray[np.float32]:
         part[:, :-2] = 2 * references.centred[columns]
         part[:, -2] = 2 * space.slack - 1
         part[:, -1] = (2 * space.slack - 1) * references.norms[columns] + UNDERFLOW
-        part *= np.minimum(ranking.weights[columns], LARGEST_WEIGHT).astype(np.float32)[:, None]
+        part *= np.fmin(ranking.weights[columns], LARGEST_WEIGHT).astype(np.float32)[:, None]
         part[np.isnan(references.norms[columns])] = 0  # of unknown distance: 0 is a bound
     return table
 
@@ -106,7 +106,7 @@ class Cells:
         )
         with _serial_faiss():
             means.train(vectors)
-        centres = Space(means.centroids, "euclidean", "dense", 1)
+        centres = Space(np.asarray(means.centroids), "euclidean", "dense", 1)
         cell = thread_map(
             lambda block: _nearest_cells(centres, vectors[block], 1)[:, 0],
             blocks(len(vectors), QUERY_BLOCK),

@@ -4,45 +4,56 @@ import numpy as np
 
 from asdpool.score.space import Floats, Ints
 
-QUARTILES = np.array([0.25, 0.5, 0.75])
+# The quartiles of ten scores rest on two of them, so the ranges around them are averaged.
+LOWER_LEVELS = np.linspace(0.1, 0.4, 7)
+LEVELS = np.concatenate([[0.5], LOWER_LEVELS, 1 - LOWER_LEVELS])
 NO_SPREAD = 1e-9
 
 
 class Fusion:
-    """``z = (score - median) / IQR``, with the median and IQR of each member's own scores."""
+    """``z = (score - median) / spread``, both of each member's own scores.
+
+    The spread is a smoothed IQR: the mean of ``Q(1 - p) - Q(p)`` for p = 0.1, 0.15 ... 0.4.
+    """
 
     def __init__(self, own: list[Floats]) -> None:
         self._own = np.array(own)  # (members, references)
-        self._quartiles = np.quantile(self._own, QUARTILES, axis=1)[:, :, None]
+        self._scale = _scale(np.quantile(self._own, LEVELS, axis=1)[:, :, None])
 
     def standardise(self, scores: Floats) -> Floats:
         """`scores` is (members, M)."""
-        return _standardise(scores, self._quartiles)
+        median, spread = self._scale
+        return (scores - median) / spread
 
     def standardise_without(self, scores: Floats, groups: Ints, own_groups: Ints) -> Floats:
         """Standardise each column as if its group had no own scores, as a new recording has none.
 
         Otherwise the extremes of a small set would widen their own scale, and look too normal.
         """
-        sizes = np.bincount(own_groups, minlength=groups.max() + 1)
-        starts, count = np.cumsum(sizes) - sizes, len(own_groups)
-        position = QUARTILES[:, None] * np.maximum(count - sizes[groups] - 1, 0)  # (3, M)
-        wanted = np.stack([np.floor(position), np.ceil(position)]).astype(np.int64)
-        quartiles = []
-        for own in self._own:
-            order = np.argsort(own, kind="stable")
-            ranks = np.argsort(own_groups[order], kind="stable")  # by group, then by score
-            gone = own_groups[order][ranks]
-            # The r-th of the rest comes after each held-out score with at most r others below it.
-            others_below = ranks - (np.arange(count) - starts[gone])
-            passed = np.searchsorted(gone * count + others_below, groups * count + wanted, "right")
-            low, high = own[order][np.minimum(wanted + passed - starts[groups], count - 1)]
-            quartiles.append(low + (high - low) * (position % 1))
-        return _standardise(scores, np.stack(quartiles, axis=1))
+        quantiles = [_quantiles_without(own, own_groups, groups) for own in self._own]
+        median, spread = _scale(np.stack(quantiles, axis=1))
+        return (scores - median) / spread
 
 
-def _standardise(scores: Floats, quartiles: Floats) -> Floats:
-    low, median, high = quartiles
+def _scale(quantiles: Floats) -> tuple[Floats, Floats]:
+    lower, upper = np.split(quantiles[1:], 2)
+    spread = (upper - lower).mean(axis=0)
     # Scores without spread, such as those of two references, stay in units of the log distance.
-    standardised: Floats = (scores - median) / np.where(high - low > NO_SPREAD, high - low, 1)
-    return standardised
+    return quantiles[0], np.where(spread > NO_SPREAD, spread, 1)
+
+
+def _quantiles_without(values: Floats, owners: Ints, groups: Ints) -> Floats:
+    """(LEVELS, groups): the quantiles of the `values` that each group does not own, by one sort."""
+    count, order = len(values), np.argsort(values, kind="stable")
+    sizes = np.bincount(owners, minlength=groups.max() + 1)
+    starts = np.cumsum(sizes) - sizes
+    position = LEVELS[:, None] * np.maximum(count - sizes[groups] - 1, 0)
+    wanted = np.stack([np.floor(position), np.ceil(position)]).astype(np.int64)
+    ranks = np.argsort(owners[order], kind="stable")  # by owner, then by value
+    owner = owners[order][ranks]
+    # The r-th of the rest comes after each owned value that has at most r others below it.
+    others_below = ranks - (np.arange(count) - starts[owner])
+    passed = np.searchsorted(owner * count + others_below, groups * count + wanted, "right")
+    low, high = values[order][np.minimum(wanted + passed - starts[groups], count - 1)]
+    quantiles: Floats = low + (high - low) * (position % 1)
+    return quantiles

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from asdpool.common.errors import AsdpoolError, some_of
 from asdpool.common.threads import serial_blas
 from asdpool.score.alpha import LARGEST_VARMIN
-from asdpool.score.audit import find_isolated, first_copies
+from asdpool.score.audit import Isolation, find_dominant, first_copies
 from asdpool.score.fusion import Fusion
 from asdpool.score.member import Member, MemberModel, as_members
 from asdpool.score.neighbours import nearest, sample
@@ -109,7 +109,7 @@ class ReferenceModel:
                 "too few recordings to take the density between them, so it is taken between "
                 "windows, which makes new recordings score high; add recordings"
             )
-        self.isolated = np.zeros(0, np.int64)
+        self.isolated, self._calibrating = np.zeros(0, np.int64), distinct
         if scoring.drop_isolated:
             self._drop_isolated(names)
         self._models = self._fit_members(scoring)
@@ -130,8 +130,8 @@ class ReferenceModel:
         return [MemberModel(m.densities(scoring, self._groups), scoring) for m in self._members]
 
     def _drop_isolated(self, names: Sequence[str] | None) -> None:
-        densities = [member.densities(self.scoring, self._groups) for member in self._members]
-        dropped = find_isolated(densities, self._groups)
+        isolation = Isolation.find(self._members, self.scoring, self._groups)
+        dropped = np.flatnonzero(isolation.outlying)
         groups = self._groups.copy()
         groups[dropped] = NOBODY
         if len(dropped) == 0 or _spare(groups, 1) < self.scoring.k:
@@ -140,8 +140,9 @@ class ReferenceModel:
             if len(np.unique(first_copies(member.spaces(self.scoring))[groups != NOBODY])) < 2:
                 return
         self._groups = groups
+        self._calibrating = self._calibrating & ~isolation.gross
         self.isolated = np.flatnonzero(np.isin(self._first, dropped))
-        called = [f"reference {i}" if names is None else names[i] for i in self.isolated]
+        called = [f"reference {i}" if names is None else names[i] for i in self.isolated.tolist()]
         self.notes.append(
             f"left out as far from every other reference: {some_of(list(dict.fromkeys(called)))}; "
             "if that is a normal way of running, add more recordings of it"
@@ -191,17 +192,17 @@ class ReferenceModel:
     def calibration_scores(self) -> Floats:
         """What `p_values` and `threshold` need: each recording's largest held-out score.
 
-        Copies count once and dropped references not at all, or one dead-microphone clip would set
-        the threshold. Of very many recordings, a seeded sample is taken.
+        Copies count once. Grossly isolated references don't count, or one dead-microphone clip
+        would set the threshold; other dropped ones do, as they may be the tail of the normal.
+        Of very many recordings, a seeded sample is taken.
         """
         if not self._can_hold_out():
             return np.zeros(0)
-        recordings = sample(np.unique(self._groups[self._groups != NOBODY]), CALIBRATION_RECORDINGS)
-        rows = np.flatnonzero(np.isin(self._groups, recordings))
+        recordings = sample(np.unique(self._recordings[self._calibrating]), CALIBRATION_RECORDINGS)
+        rows = np.flatnonzero(self._calibrating & np.isin(self._recordings, recordings))
         largest = np.full(len(recordings), -np.inf)
-        np.maximum.at(
-            largest, np.searchsorted(recordings, self._groups[rows]), self._held_out(rows)
-        )
+        places = np.searchsorted(recordings, self._recordings[rows])
+        np.maximum.at(largest, places, self._held_out(rows))
         return largest
 
     def _can_hold_out(self) -> bool:
@@ -241,14 +242,10 @@ class ReferenceModel:
         return Explanation(deciding, evidence, closest)
 
     def dominant(self) -> tuple[int, float] | None:
-        """A reference that decides an outsized share of the references' own scores, and the share."""
-        bands = [band for model in self._models for band in model.varying]
-        wins = np.bincount(np.concatenate([band.own.winners for band in bands]))
-        index, share = int(wins.argmax()), float(wins.max() / wins.sum())
-        densities = [[band.density for band in model.bands] for model in self._models]
-        if share > 0.5 and index in find_isolated(densities, self._groups):
-            return index, share
-        return None
+        """A remote reference that decides an outsized share of the own scores, and that share."""
+        with serial_blas:
+            found = list(filter(None, map(find_dominant, self._models)))
+        return max(found, key=lambda pair: pair[1], default=None)
 
 
 def score_grid(

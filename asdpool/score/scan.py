@@ -31,8 +31,11 @@ class Ranking:
 
     @cached_property
     def weights(self) -> Floats:
-        """Factors of the squared distances that give the same order; 1 or more."""
-        return np.exp(np.minimum(2 * self.penalties, 600))
+        """Factors of the squared distances that give the same order: 1 or more.
+
+        One that would overflow is NaN, which makes its reference a candidate for every row.
+        """
+        return np.exp(np.where(self.penalties < 300, 2 * self.penalties, np.nan))
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,7 @@ class Search:
     found: Neighbours
 
     def offer(self, places: Ints, columns: Ints) -> None:
-        """Measure pairs of a place in `rows` and a reference, and keep the best. Offer each once."""
+        """Measure new pairs of a place in `rows` and a reference, and keep the best."""
         from asdpool.score import kernels
 
         distances = self.points.distances(self.space, self.rows[places], columns)

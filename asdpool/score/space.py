@@ -69,6 +69,18 @@ def _probe(size: int) -> Floats:
     return direction / math.sqrt(np.square(direction).sum())
 
 
+def _origin_and_scale(vectors: Vectors) -> tuple[Floats, float]:
+    """Any choice gives the same scores; the bulk's mean and spread give the fewest candidates."""
+    sample = vectors[:: -(-len(vectors) // 64)]
+    sizes = np.abs(sample).max(axis=1).astype(np.float64)
+    if not sizes.max() <= MAX_MAGNITUDE:
+        check_values(vectors, "reference")
+    sample = sample[sizes <= 1000 * np.median(sizes)]
+    origin = sample.mean(axis=0, dtype=np.float64)
+    spread = max((sample.max(axis=0) - origin).max(), 0) or sizes.max()
+    return origin, 2.0 ** min(-math.frexp(spread)[1], 1000)
+
+
 class Space:
     """The references of one band, or of whole vectors, and their common origin and scale."""
 
@@ -85,13 +97,7 @@ class Space:
             # Multiples of one vector differ in direction by their rounding alone.
             self._resolution = max(float(np.finfo(vectors.dtype).eps), 2.0**-50)
             vectors = _directions(vectors, "reference")
-        # Any origin gives the same scores; one near the mean gives the fewest candidates.
-        sample = vectors[:: -(-len(vectors) // 64)]
-        if not float(np.abs(sample).max()) <= MAX_MAGNITUDE:
-            check_values(vectors, "reference")
-        self.origin = sample.mean(axis=0, dtype=np.float64)
-        spread = max((sample.max(axis=0) - self.origin).max(), 0) or np.abs(self.origin).max()
-        self.scale = 2.0 ** min(-math.frexp(spread)[1], 1000)
+        self.origin, self.scale = _origin_and_scale(vectors)
         # The worst rounding of a float32 product of this length, and of the centring.
         self.slack = 1.1 * (vectors.shape[1] + 8) * 2.0**-24
         self.references = Points(self, vectors, "reference")
@@ -142,7 +148,7 @@ class Points:
         from asdpool.score import kernels
 
         self.vectors = vectors
-        self.centred = np.empty(vectors.shape, np.float32)
+        self.centred: NDArray[np.float32] = np.empty(vectors.shape, np.float32)
         self.norms, self.keys = np.empty(len(vectors)), np.empty(len(vectors))
         self._products: NDArray[np.float32] | None = None
         source, probe = _read_only(vectors), _probe(vectors.shape[1])

@@ -20,7 +20,7 @@ def clustered(rng, count, size=24, tightness=1.0):
 
 
 def with_outlier(vectors):
-    vectors[1] *= 1e30
+    vectors[0] *= 1e30
     return vectors
 
 
@@ -90,6 +90,16 @@ def test_tests_far_beyond_the_references_and_in_another_precision(backend):
     assert model.score([tests]) == pytest.approx(Plain(references).score(tests, 1), abs=1e-9)
 
 
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize(("alpha", "factor"), [(0.95, 1e150), (100, 1e3)])
+def test_radii_whose_weights_overflow(alpha, factor, backend):
+    references, tests = np.split(clustered(np.random.default_rng(3), 90), [70])
+    references[0] *= factor
+    model, plain = ReferenceModel([references], Scoring(alpha, backend=backend)), Plain(references)
+    assert model.score([tests]) == pytest.approx(plain.score(tests, alpha), abs=1e-9)
+    assert model.centre == pytest.approx(np.median(plain.own(alpha)), abs=1e-9)
+
+
 def test_density_cap_and_averaged_bands():
     vectors = clustered(np.random.default_rng(4), 90).reshape(90, 4, 6).astype("f4")
     model = ReferenceModel([vectors[:70]], Scoring(bands="mean", density_cap=0.7))
@@ -105,8 +115,9 @@ def test_bands_apart_and_fusion_equal_the_brute_force():
     fused = []
     for member in members:
         bands = [(Plain(band[:50], cap=0.9), band[50:]) for band in member.transpose(1, 0, 2)]
-        low, median, high = np.percentile(np.mean([p.own(0.5) for p, _ in bands], 0), [25, 50, 75])
-        fused.append((np.mean([p.score(x, 0.5) for p, x in bands], 0) - median) / (high - low))
+        own = np.mean([p.own(0.5) for p, _ in bands], axis=0)
+        spread = np.mean([np.ptp(np.percentile(own, [p, 100 - p])) for p in range(10, 41, 5)])
+        fused.append((np.mean([p.score(x, 0.5) for p, x in bands], 0) - np.median(own)) / spread)
     model, tests = ReferenceModel([m[:50] for m in members], ROBUST), [m[50:] for m in members]
     assert model.score(tests) == pytest.approx(np.max(fused, axis=0), abs=1e-9)
     assert (model.explain(tests).member == np.argmax(fused, axis=0)).all()
