@@ -59,13 +59,21 @@ def _name_machines(drafts: Sequence[Draft]) -> None:
     """A machine is called after its folder, and after enclosing ones where it has a namesake."""
     sections: dict[Folders, set[str]] = {}
     dcase: set[Folders] = set()
-    for draft in drafts:
-        sections.setdefault(draft.place.owner, set()).add(draft.section)
-        if draft.name.form:
-            dcase.add(draft.place.owner)
+    holders: dict[tuple[Folders, str, Split], set[Folders]] = {}
+    for owner, section, split, form in {
+        (d.place.owner, d.section, d.split, d.name.form) for d in drafts
+    }:
+        sections.setdefault(owner, set()).add(section)
+        if form:
+            dcase.add(owner)
+            holders.setdefault(((*_without_archives(owner), owner[-1]), section, split), set()).add(
+                owner
+            )
+    # Two folders with the same split of the same section are not halves of one machine.
+    halves = dcase.difference(*(owners for owners in holders.values() if len(owners) > 1))
     namesakes: dict[str, dict[Folders, list[Folders]]] = {}
     for owner in sections:
-        enclosing = _without_archives(owner) if owner in dcase else owner[:-1]
+        enclosing = _without_archives(owner) if owner in halves else owner[:-1]
         namesakes.setdefault(owner[-1], {}).setdefault(enclosing, []).append(owner)
     names: dict[Folders, str] = {}
     for machine, homes in namesakes.items():

@@ -5,7 +5,8 @@ folders that give a split, a label, a domain or a section, in any order.
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from asdpool.common.clips import Domain, Label, Split
@@ -29,7 +30,8 @@ class Place(NamedTuple):
     copy: bool = False
 
 
-def _roles(folder: str) -> dict[str, str]:
+@lru_cache(maxsize=4096)
+def _roles(folder: str) -> Mapping[str, str]:
     """The words that a folder's name gives, by kind."""
     word = folder.strip().casefold()
     if word in ("source_test", "target_test"):

@@ -119,6 +119,8 @@ def test_archives_unpacked_apart_are_one_machine_but_years_are_not():
     assert {entry.machine for entry in dataset_entries(unpacked)[0]} == {"Vacuum"}
     entries, _ = dataset_entries(f"all/{year}/dev_data/fan/{TRAIN}" for year in (2023, 2024))
     assert [(e.machine, e.part) for e in entries] == [("2023/fan", "dev"), ("2024/fan", "dev")]
+    entries, _ = dataset_entries(f"{folder}/fan/{TRAIN}" for folder in ("dev", "raw"))
+    assert [entry.machine for entry in entries] == ["dev/fan", "raw/fan"]
 
 
 WORDS = "train test Normal abnormal id_00 section_01 source_test test_rename supplemental fan . .."
