@@ -143,11 +143,11 @@ class Bucket(Objects):
             self.put(key, [data])
 
     def names(self, prefix: str) -> list[str]:
-        async def request() -> list[str]:
-            # The prefix itself is listed if it is an object, or has a console's folder marker.
-            return [name async for name in self._store.list_dir(prefix) if name]
-
-        return self._call(request) or []
+        # FsspecStore.list_dir mangles the names that begin as the store's path does.
+        folder = f"{self._path}/{prefix}".rstrip("/")
+        found = self._call(lambda: self._filesystem._ls(folder, detail=False)) or []
+        # The folder marker that consoles make has no name, and an object in its place has one.
+        return list(filter(None, (path.rpartition("/")[2] for path in found)))
 
     def delete(self, key: str) -> None:
         self._call(lambda: self._store.delete(key))

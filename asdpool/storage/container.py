@@ -7,7 +7,7 @@ spare JSON file under ``log/``. A record counts from the moment its native copy 
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -24,6 +24,7 @@ TEMPORARY = re.compile(rf"{TOKEN}\.tmp")
 
 StorageOptions = Mapping[str, Any] | None
 
+_BEFORE_HEADER = re.compile(rf"lock|\.filelock-.*|{TEMPORARY.pattern}")
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
 _HDF5_SUFFIXES = (".h5", ".hdf5")
 _LITTER = {".DS_Store", "Thumbs.db", "lost+found"}  # what an empty folder gathers unasked
@@ -151,14 +152,14 @@ class Container(ABC):
     def is_vacant(self) -> bool:
         """Whether the place holds nothing, or only what a writer leaves before the header."""
         return _LITTER.union([LOG]).issuperset(self.objects.names("")) and all(
-            name == "lock" or TEMPORARY.fullmatch(name) for name in self.objects.names(LOG)
+            _BEFORE_HEADER.fullmatch(name) for name in self.objects.names(LOG)
         )
 
     def spare_names(self) -> frozenset[str]:
         return record_names(self.objects.names(LOG), ".json")
 
-    def has_record(self, name: str, known: Collection[str]) -> bool:
-        return name in known or self.native_record(name) is not None
+    def has_record(self, name: str) -> bool:
+        return self.native_record(name) is not None
 
 
 def locate(location: StrPath, storage_options: StorageOptions = None) -> Container:

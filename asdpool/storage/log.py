@@ -43,7 +43,7 @@ class Stored(NamedTuple):
 
 def stored_clips(name: str, commit: Commit) -> Iterator[Stored]:
     starts = accumulate(commit.n_frames, initial=0)
-    return map(Stored._make, zip(*vars(commit).values(), starts, repeat(name), strict=False))
+    return map(Stored, *vars(commit).values(), starts, repeat(name))
 
 
 @dataclass
@@ -130,7 +130,7 @@ def load_state(container: Container, header: Header, names: Names) -> State:
         state = _remembered.get(key)
     # A part that was unfinished then may have its record by now.
     if state is not None and not any(
-        container.has_record(name, ()) for name in names.begun - state.texts.keys()
+        container.has_record(name) for name in names.begun - state.texts.keys()
     ):
         return state
     state = _replay(container, header, names)
@@ -186,4 +186,5 @@ def latest_clock(container: Container, names: Names) -> int:
     """The highest clock of any record, found without replaying the log."""
     known = names.spare | names.indexed
     newest_first = sorted(known | names.begun, reverse=True)
-    return next((clock_of(name) for name in newest_first if container.has_record(name, known)), 0)
+    finished = (name for name in newest_first if name in known or container.has_record(name))
+    return next(map(clock_of, finished), 0)

@@ -21,6 +21,8 @@ MAX_HEADER_BYTES = 32 << 10
 Frames = NDArray[np.floating[Any]]  # (time, bands, channels)
 Setting = str | int | float | bool
 
+_STORED_DTYPES: dict[str, np.dtype[Any]] = {"float32": np.dtype("<f4"), "float16": np.dtype("<f2")}
+
 
 class DamagedCacheError(AsdpoolError):
     """Stored frames or records are missing or fail their checksums."""
@@ -54,7 +56,7 @@ class Provenance:
             for name, value in self.settings.items()
         }
         object.__setattr__(self, "settings", settings)
-        if self.dtype not in ("float32", "float16"):
+        if self.dtype not in _STORED_DTYPES:
             raise AsdpoolError(f"a cache stores float32 or float16, not {self.dtype!r}")
         if min(self.bands, self.channels) < 1 or self.bands * self.channels > MAX_FRAME_VALUES:
             raise AsdpoolError(
@@ -65,11 +67,11 @@ class Provenance:
     @property
     def stored_dtype(self) -> np.dtype[Any]:
         """The type of the stored values, which are little-endian on every machine."""
-        return np.dtype("<f4" if self.dtype == "float32" else "<f2")
+        return _STORED_DTYPES[self.dtype]
 
     @property
     def frame_bytes(self) -> int:
-        return self.bands * self.channels * (4 if self.dtype == "float32" else 2)
+        return self.bands * self.channels * _STORED_DTYPES[self.dtype].itemsize
 
     def differences(self, wanted: "Provenance") -> list[str]:
         """Each setting in which `wanted` differs, as in ``layer is 3, not 4``."""

@@ -96,16 +96,21 @@ class Cache:
 
     def frames(self, index: int) -> NDArray[np.float32]:
         """The verified frames of ``clips[index]``: a new float32 (time, bands, channels) array."""
-        frames = View(self._source, self._select([index]), ahead=False).verified(0)
+        clip = self._state.listed_frames[index]
+        data = self._source.read(clip.record, clip.start, clip.n_frames)
+        frames = self._source.frames(clip, data)
         return frames.astype(np.float32, copy=not frames.flags.writeable)
 
-    def view(self, indices: Iterable[int]) -> Sequence[Frames]:
+    def view(self, indices: Iterable[int], *, copy: bool = False) -> Sequence[Frames]:
         """A lazy sequence whose item j is the frames of ``clips[indices[j]]``.
 
         An item is read and verified each time it is asked for, from any thread, and is a
         read-only array of the stored type. Object stores are read ahead, in the order given.
+
+        Unless `copy` is set, an item may be mapped from its file. Then nothing outside asdpool
+        may overwrite or shorten that file while the item is in use.
         """
-        return View(self._source, self._select(indices))
+        return View(self._source, self._select(indices), copy=copy)
 
     def digest(self, indices: Iterable[int]) -> str:
         """A hash of the provenance and of these clips' paths and frames, made without reading."""

@@ -2,9 +2,11 @@
 
 import posixpath
 from collections.abc import Iterable
+from contextlib import suppress
 
 import numpy as np
 
+from asdpool.common.errors import AsdpoolError
 from asdpool.common.threads import map_ahead
 from asdpool.storage.container import HEADER_KEY, TEMPORARY, Container, Names, Piece, spare_key
 from asdpool.storage.log import REMOTE_REQUESTS, State, stored_clips
@@ -90,7 +92,7 @@ def restore_missing(container: Container, header: Header, state: State, names: N
             restore_copy(container, header, name, text, key)
 
 
-def tidy(container: Container, names: Names) -> None:
+def tidy(container: Container) -> None:
     """Delete temporary files and unfinished parts whose writer is gone.
 
     That is certain where the lock has passed from that writer to this one. Writers without the
@@ -103,10 +105,12 @@ def tidy(container: Container, names: Names) -> None:
             return True
         return next(filter(None, map(objects.age, keys)), 0) > ABANDONED_SECONDS
 
-    for file in filter(TEMPORARY.fullmatch, objects.names(LOG)):
-        if abandoned(file, f"{LOG}/{file}"):
-            objects.delete(f"{LOG}/{file}")
-    for name in names.begun - names.spare:
-        token, key = name.partition("-")[2], container.frames_key(name)
-        if abandoned(token, key, posixpath.dirname(key)) and not container.has_record(name, ()):
-            container.discard(name)
+    with suppress(AsdpoolError):  # leftovers harm nobody, as in a read-only cache
+        for file in filter(TEMPORARY.fullmatch, objects.names(LOG)):
+            if abandoned(file, f"{LOG}/{file}"):
+                objects.delete(f"{LOG}/{file}")
+        names = container.names()
+        for name in names.begun - names.spare:
+            token, key = name.partition("-")[2], container.frames_key(name)
+            if abandoned(token, key, posixpath.dirname(key)) and not container.has_record(name):
+                container.discard(name)

@@ -2,23 +2,24 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import overload
 
+import numpy as np
+
 from asdpool.common.progress import progress
-from asdpool.common.threads import thread_map
+from asdpool.common.threads import map_ahead, thread_count
 from asdpool.storage.container import Container
 from asdpool.storage.log import REMOTE_REQUESTS, Stored
 from asdpool.storage.model import DamagedCacheError, Frames, Provenance
 from asdpool.storage.objects import Bytes
 from asdpool.storage.records import checksum
 
-BLOCK_BYTES = 4 << 20  # neighbouring clips are fetched in one request of up to this size
+BLOCK_BYTES = 4 << 20  # neighbouring clips are read together, up to this size
 AHEAD_BYTES = 32 << 20
 KEPT_BYTES = 128 << 20
-_CLIPS_A_CHECK = 16
 
 
 @dataclass(frozen=True)
@@ -29,10 +30,11 @@ class Source:
     provenance: Provenance
     horizon: str = ""
 
-    def read(self, part: str, start: int, n_frames: int) -> Bytes | None:
+    def read(self, part: str, start: int, n_frames: int, *, copy: bool = True) -> Bytes | None:
         container, size = self.container, self.provenance.frame_bytes
+        read = container.objects.read if copy else container.objects.borrow
         offset = container.frames_offset + start * size
-        return container.objects.read(container.frames_key(part), offset, n_frames * size)
+        return read(container.frames_key(part), offset, n_frames * size)
 
     def fault(self, clip: Stored, data: Bytes | None) -> str | None:
         """Why `data` is not this clip's frames, if it is not."""
@@ -48,16 +50,24 @@ class Source:
             return None
         return f"{self.container.frames_key(clip.record)} {problem}"
 
+    def frames(self, clip: Stored, data: Bytes | None) -> Frames:
+        """`data` as this clip's frames, once it is verified."""
+        provenance = self.provenance
+        if (fault := self.fault(clip, data)) or data is None:
+            raise DamagedCacheError(
+                f"{self.container.location}: the frames of {clip.path} are damaged "
+                f"({fault}); extract or import again to repair the cache"
+            )
+        shape = (clip.n_frames, provenance.bands, provenance.channels)
+        return np.ndarray(shape, provenance.stored_dtype, data)
+
 
 class View(Sequence[Frames]):
     """Clips that are read and verified when indexed, from any thread."""
 
-    def __init__(self, source: Source, clips: Sequence[Stored], *, ahead: bool = True) -> None:
-        self._source, self._clips = source, clips
-        self._dtype = source.provenance.stored_dtype
-        self._shape = (-1, source.provenance.bands, source.provenance.channels)
-        remote = source.container.objects.remote
-        self._prefetcher = _Prefetcher(source, clips) if remote and ahead else None
+    def __init__(self, source: Source, clips: Sequence[Stored], *, copy: bool) -> None:
+        self._source, self._clips, self._copy = source, clips, copy
+        self._prefetcher = _Prefetcher(source, clips) if source.container.objects.remote else None
 
     def __len__(self) -> int:
         return len(self._clips)
@@ -71,89 +81,88 @@ class View(Sequence[Frames]):
     def __getitem__(self, position: slice) -> "View": ...
     def __getitem__(self, position: int | slice) -> "Frames | View":
         if isinstance(position, slice):
-            return View(self._source, self._clips[position])
-        frames = self.verified(position)
-        frames.flags.writeable = False
-        return frames
-
-    def verified(self, position: int) -> Frames:
-        clip, data = self._clips[position], self._bytes(position)
-        if (fault := self._source.fault(clip, data)) or data is None:
-            raise DamagedCacheError(
-                f"{self._source.container.location}: the frames of {clip.path} are damaged "
-                f"({fault}); extract or import again to repair the cache"
-            )
-        return data.view(self._dtype).reshape(self._shape)
-
-    def _bytes(self, position: int) -> Bytes | None:
-        if self._prefetcher:
-            return self._prefetcher.read(position)
+            return View(self._source, self._clips[position], copy=self._copy)
         clip = self._clips[position]
-        return self._source.read(clip.record, clip.start, clip.n_frames)
-
-    def fault(self, position: int) -> str | None:
-        return self._source.fault(self._clips[position], self._bytes(position))
-
-
-def find_faults(source: Source, clips: Sequence[Stored]) -> dict[str, str]:
-    """Read all of `clips`, and return what is wrong with the damaged ones, by path."""
-    source.container.objects.release()  # a file that is still open may have been deleted since
-    ordered = sorted(clips, key=lambda clip: (clip.record, clip.start))
-    view = View(source, ordered)
-    with progress("Verifying the cache", len(ordered)) as advance:
-
-        def check(first: int) -> list[tuple[str, str]]:
-            batch = range(first, min(first + _CLIPS_A_CHECK, len(ordered)))
-            faults = [(ordered[i].path, fault) for i in batch if (fault := view.fault(i))]
-            advance(len(batch))
-            return faults
-
-        batches = thread_map(check, range(0, len(ordered), _CLIPS_A_CHECK))
-    return dict(sorted(fault for batch in batches for fault in batch))
+        if self._prefetcher:
+            data = self._prefetcher.read(position)
+        else:
+            data = self._source.read(clip.record, clip.start, clip.n_frames, copy=self._copy)
+        frames = self._source.frames(clip, data)
+        frames.setflags(write=False)
+        return frames
 
 
 @dataclass
 class _Block:
-    part: str
-    start: int
-    n_frames: int
+    """Clips that follow each other in a part, and so take one read."""
+
+    source: Source
+    clips: list[Stored]
+
+    @property
+    def n_frames(self) -> int:
+        return self.clips[-1].start + self.clips[-1].n_frames - self.clips[0].start
+
+    def read(self) -> Bytes | None:
+        return self.source.read(self.clips[0].record, self.clips[0].start, self.n_frames)
+
+    def share(self, clip: Stored, data: Bytes | None) -> Bytes | None:
+        """One clip's share of what `read` gave."""
+        size = self.source.provenance.frame_bytes
+        first = (clip.start - self.clips[0].start) * size
+        return None if data is None else data[first : first + clip.n_frames * size]
+
+
+def _blocks(source: Source, clips: Iterable[Stored]) -> list[_Block]:
+    blocks: list[_Block] = []
+    end, room = ("", 0), 0
+    for clip in clips:
+        if (clip.record, clip.start) != end or clip.n_frames > room:
+            blocks.append(_Block(source, []))
+            room = BLOCK_BYTES // source.provenance.frame_bytes
+        blocks[-1].clips.append(clip)
+        end, room = (clip.record, clip.start + clip.n_frames), room - clip.n_frames
+    return blocks
+
+
+def find_faults(source: Source, clips: Sequence[Stored]) -> dict[str, str]:
+    """Read all of `clips`, and return what is wrong with the damaged ones, by path."""
+    objects = source.container.objects
+    objects.release()  # a file that is still open may have been deleted since
+    blocks = _blocks(source, sorted(clips, key=lambda clip: (clip.record, clip.start)))
+    threads = REMOTE_REQUESTS if objects.remote else thread_count()
+
+    def check(block: _Block) -> list[tuple[str, str | None]]:
+        data = block.read()
+        return [(clip.path, source.fault(clip, block.share(clip, data))) for clip in block.clips]
+
+    faults: dict[str, str] = {}
+    with progress("Verifying the cache", len(clips)) as advance:
+        for checked in map_ahead(check, blocks, ahead=2 * threads, threads=threads):
+            faults.update((path, fault) for path, fault in checked if fault)
+            advance(len(checked))
+    return dict(sorted(faults.items()))
 
 
 class _Prefetcher:
-    """Fetches runs of neighbouring clips before they are asked for, and keeps the latest few."""
+    """Fetches blocks before they are asked for, and keeps the latest few."""
 
     def __init__(self, source: Source, clips: Sequence[Stored]) -> None:
-        self._source, self._clips = source, clips
-        self._frame_bytes = source.provenance.frame_bytes
-        self._blocks: list[_Block] = []
-        self._block_of: list[int] = []
-        for clip in clips:
-            if not self._extends_last_block(clip):
-                self._blocks.append(_Block(clip.record, clip.start, 0))
-            self._blocks[-1].n_frames += clip.n_frames
-            self._block_of.append(len(self._blocks) - 1)
+        self._clips, self._frame_bytes = clips, source.provenance.frame_bytes
+        self._blocks = _blocks(source, clips)
+        self._block_of = [number for number, block in enumerate(self._blocks) for _ in block.clips]
         self._kept: OrderedDict[int, Future[Bytes | None]] = OrderedDict()
         self._kept_bytes = 0
         self._lock = threading.Lock()
         # Its threads start on demand and end when the view is dropped.
         self._executor = ThreadPoolExecutor(REMOTE_REQUESTS, "asdpool-prefetch")
 
-    def _extends_last_block(self, clip: Stored) -> bool:
-        if not self._blocks:
-            return False
-        last = self._blocks[-1]
-        follows = (last.part, last.start + last.n_frames) == (clip.record, clip.start)
-        return follows and (last.n_frames + clip.n_frames) * self._frame_bytes <= BLOCK_BYTES
-
     def _size(self, number: int) -> int:
         return self._blocks[number].n_frames * self._frame_bytes
 
     def _request(self, number: int) -> Future[Bytes | None]:
         if number not in self._kept:
-            block = self._blocks[number]
-            self._kept[number] = self._executor.submit(
-                self._source.read, block.part, block.start, block.n_frames
-            )
+            self._kept[number] = self._executor.submit(self._blocks[number].read)
             self._kept_bytes += self._size(number)
         self._kept.move_to_end(number)
         return self._kept[number]
@@ -175,6 +184,4 @@ class _Prefetcher:
         if wanted.exception():
             with self._lock:
                 self._forget(number)  # so that asking again tries again
-        data = wanted.result()
-        first = (clip.start - self._blocks[number].start) * self._frame_bytes
-        return None if data is None else data[first : first + clip.n_frames * self._frame_bytes]
+        return self._blocks[number].share(clip, wanted.result())

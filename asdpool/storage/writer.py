@@ -110,20 +110,23 @@ class CacheWriter:
     def damaged(self, paths: Iterable[str]) -> set[str]:
         """Those of `paths` whose stored frames are damaged, and must be committed again.
 
-        Damaged copies of records are rewritten on the way, from their intact twins.
+        Damaged copies of records are rewritten on the way, from their intact twins. A shared
+        writer looks only at the parts of `paths`, so that a task costs no more than its share.
         """
-        container, header, state = self._container, self._header, self._state
-        if self._has_written:
-            state = load_state(container, header, container.names())
+        state = self._current_state() if self._has_written else self._state
         clips = list(filter(None, map(state.trusted_frames.get, set(paths))))
-        names = set(state.texts)
-        if self._shared:  # the parts of other clips are left to the writers that check those
-            names -= {clip.record for clip in state.listed_frames} - {clip.record for clip in clips}
+        self._mend(state, {clip.record for clip in clips} if self._shared else state.texts)
+        return set(find_faults(Source(self._container, self.provenance), clips))
+
+    def _current_state(self) -> State:
+        return load_state(self._container, self._header, self._container.names())
+
+    def _mend(self, state: State, names: Iterable[str]) -> None:
+        container, header = self._container, self._header
         for name, key in upkeep.damaged_copies(container, header, state, names):
             with self._appending:
                 self._check_open()
                 upkeep.restore_copy(container, header, name, state.texts[name], key)
-        return set(find_faults(Source(container, self.provenance), clips))
 
     def set_listing(
         self,
@@ -138,9 +141,18 @@ class CacheWriter:
         While `converting` is set, readers refuse the cache.
         """
         listing = Listing(Listing.columns_of(entries), edition, shards, converting)
-        if listing != self.listing:
+        if self._shared:
+            # This is called once a job, not once a task, so the upkeep that no task does is here.
+            # Another job of the array may have written the same listing since this one began.
+            state = self._current_state()
+            self._mend(state, state.texts.keys() - {clip.record for clip in state.listed_frames})
+            upkeep.tidy(self._container)
+            latest = state.trusted_listing
+        else:
+            latest = self.listing
+        if listing != latest:
             self._append(listing)
-            self._own_listing = listing
+        self._own_listing = listing
 
     def drop(self, reasons: Mapping[str, str | None]) -> None:
         """Void these clips' frames. A reason says why a clip is skipped; None, that it changed."""
@@ -213,8 +225,8 @@ def open_writer(
 ) -> CacheWriter:
     """Create a cache, or open one of the same provenance to add to it.
 
-    A `shared` writer is one of several that fill a Zarr cache at once. It takes no lock, and
-    leaves tidying to ordinary writers. `location` and `storage_options` are as for `open_cache`.
+    A `shared` writer is one of several that fill a Zarr cache at once. It takes no lock.
+    `location` and `storage_options` are as for `open_cache`.
     """
     container = locate(location, storage_options)
     if shared and container.kind == "hdf5":
@@ -246,8 +258,7 @@ def open_writer(
                 container.objects.put(HEADER_KEY, [header.text])
             container.prepare(header)
             if not shared:
-                with suppress(AsdpoolError):  # leftovers harm nobody
-                    upkeep.tidy(container, container.names())
+                upkeep.tidy(container)
         return CacheWriter(container, header, lock, shared)
 
 

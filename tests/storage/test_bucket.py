@@ -1,0 +1,175 @@
+"""What is particular to object stores."""
+
+import itertools
+import logging
+import re
+import socket
+import traceback
+
+import numpy as np
+import pytest
+
+from asdpool.common.errors import AsdpoolError
+from asdpool.storage import bucket, cache_exists, open_cache, open_writer, upkeep, views
+from asdpool.storage.container import HEADER_KEY, locate
+from tests.s3 import ACCESS_KEY, SECRET_KEY
+from tests.storage.support import (
+    NAMES,
+    PROVENANCE,
+    assert_holds,
+    fill,
+    forget,
+    frames_of,
+    run_python,
+)
+
+
+@pytest.fixture
+def url(s3, monkeypatch):
+    monkeypatch.setattr(bucket, "FIRST_PAUSES", [0] * len(bucket.FIRST_PAUSES))
+    monkeypatch.setattr(bucket, "PAUSES", [0] * len(bucket.PAUSES))
+    return f"{s3.url}/cache.zarr"
+
+
+def chunks(s3):
+    return [key for key in s3.keys() if key.endswith("c.0.0.0")]  # noqa: SIM118
+
+
+def test_another_process_reads_it_and_exits_quietly(url):
+    fill(url)
+    assert run_python("assert_holds(sys.argv[1] + '/'); print('read')", url) == "read\n"
+
+
+def test_a_bucket_may_be_the_cache_and_options_beat_the_environment(s3, monkeypatch):
+    fill(s3.url, NAMES[:2])
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{unused.getsockname()[1]}")
+        assert len(open_cache(s3.url, storage_options=s3.storage_options)) == 2
+
+
+def test_damage_is_named_and_repaired(s3, url):
+    fill(url)
+    missing, short, flipped = chunks(s3)
+    s3.delete(missing)
+    s3.write(short, s3.read(short)[: frames_of(NAMES[4]).nbytes])
+    s3.write(flipped, b"x" + s3.read(flipped)[1:])
+    s3.write(missing.replace("parts/", "log/").replace("/c.0.0.0", ".json"), b"")
+    forget()
+    lost = NAMES[:4] + NAMES[5:9]
+    assert [each.path for each in open_cache(url).verify() if each.is_clip] == lost
+    assert fill(url) == lost
+    assert_holds(url)
+
+
+def test_foreign_objects_are_left_alone(s3, url):
+    s3.write("cache.zarr/notes.txt", b"mine")
+    s3.write("file", b"mine")
+    for place in (url, f"{s3.url}/file"):
+        with pytest.raises(AsdpoolError, match="not an asdpool cache"):
+            fill(place)
+    assert len(s3.keys()) == 2
+    s3.write("empty/", b"")  # the folder marker that consoles make
+    assert fill(f"{s3.url}/empty", NAMES[:1]) == NAMES[:1]
+
+
+def test_the_first_header_wins(s3, url):
+    objects = locate(url).objects
+    for text in (b"first", b"second"):
+        objects.put(HEADER_KEY, [text], overwrite=False)
+    assert s3.read(f"cache.zarr/{HEADER_KEY}") == b"first"
+
+
+def test_passing_errors_are_retried(s3, url):
+    statuses = itertools.cycle([None, 503, None, None, 500, None, None, None, 429, None, None])
+    s3.server.intercept = lambda method, path: next(statuses)
+    fill(url, NAMES[:5])
+    assert_holds(url, NAMES[:5])
+
+
+def test_a_lasting_error_is_not_taken_for_damage(s3, url):
+    fill(url, NAMES[:2])
+    with open_cache(url) as cache:
+        view = cache.view([0])
+        s3.server.intercept = lambda method, path: 500
+        for action in (cache.verify, lambda: view[0]):
+            with pytest.raises(AsdpoolError, match="answered 500"):
+                action()
+        s3.server.intercept = None
+        assert np.array_equal(view[0], frames_of(NAMES[0]))
+
+
+def test_a_failed_commit_leaves_only_what_is_tidied_later(s3, url, monkeypatch):
+    fill(url, NAMES[:1])
+
+    def refuse_the_record(method, path):
+        return 403 if method == "PUT" and re.search(r"/0+4-.*/zarr.json", path) else None
+
+    s3.server.intercept = refuse_the_record
+    with pytest.raises(AsdpoolError, match="refused"):
+        fill(url, NAMES[:2])
+    s3.server.intercept = None
+    assert fill(url, NAMES[:2]) == NAMES[1:2]
+    assert len(chunks(s3)) == 3
+    monkeypatch.setattr(upkeep, "ABANDONED_SECONDS", -60)
+    fill(url, NAMES[:2])
+    assert len(chunks(s3)) == 2
+    assert_holds(url, NAMES[:2])
+
+
+def test_neighbours_share_a_request_and_later_blocks_are_fetched_ahead(s3, url):
+    fill(url)
+    view = open_cache(url).view(range(12))
+    s3.server.requests.clear()
+    view[0]
+    assert len(view._prefetcher._kept) == 3
+    assert len(list(view)) == 12
+    assert len(s3.server.requests) == 3
+
+
+def test_prefetching_keeps_to_its_budget(url, monkeypatch):
+    fill(url)
+    for name, size in {"BLOCK_BYTES": 1, "AHEAD_BYTES": 600, "KEPT_BYTES": 1200}.items():
+        monkeypatch.setattr(views, name, size)
+    view = open_cache(url).view(range(12))
+    for name, frames in zip(NAMES, view, strict=True):
+        assert np.array_equal(frames, frames_of(name))
+        assert sum(len(future.result()) for future in view._prefetcher._kept.values()) <= 1200
+
+
+def test_a_missing_bucket(url):
+    for action in (open_cache, cache_exists, fill):
+        with pytest.raises(AsdpoolError, match="bucket no-such-bucket does not exist"):
+            action("s3://no-such-bucket/cache.zarr")
+
+
+@pytest.mark.parametrize("listens", [False, True])
+def test_an_endpoint_that_refuses_or_never_answers(url, monkeypatch, listens):
+    monkeypatch.setattr(bucket, "FIRST_CONTACT_SECONDS", 0.5)
+    with socket.socket() as endpoint:
+        endpoint.bind(("127.0.0.1", 0))
+        if listens:
+            endpoint.listen()
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{endpoint.getsockname()[1]}")
+        with pytest.raises(AsdpoolError, match="cannot be reached"):
+            open_cache(url)
+
+
+def test_missing_credentials(url, monkeypatch):
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    with pytest.raises(AsdpoolError, match="no usable credentials"):
+        open_cache(url)
+
+
+def test_credentials_reach_no_cache_message_or_log(s3, url, caplog):
+    caplog.set_level(logging.INFO)
+    open_writer(url, PROVENANCE, storage_options=s3.storage_options).close()
+    fill(url, NAMES[:1])
+    texts = [repr(open_cache(url)), *(repr(s3.read(key)) for key in s3.keys())]  # noqa: SIM118
+    s3.server.intercept = lambda method, path: 403
+    for place in (url, f"s3://{ACCESS_KEY}:{SECRET_KEY}@{s3.name}/x", f"{url}?key={SECRET_KEY}"):
+        with pytest.raises(AsdpoolError, match="credentials") as caught:
+            open_cache(place)
+        texts += traceback.format_exception(caught.value)
+    text = "".join(texts) + caplog.text
+    assert (ACCESS_KEY in text, SECRET_KEY in text) == (False, False)

@@ -1,0 +1,75 @@
+"""Clips that are large enough to be mapped."""
+
+import gc
+import os
+
+import numpy as np
+import psutil
+import pytest
+
+from asdpool.common.threads import thread_map, use_threads
+from asdpool.storage import DamagedCacheError, Encoded, mapping, objects, open_cache, open_writer
+from tests.storage.support import PROVENANCE, entries, frames_file, records
+
+CLIPS = [
+    np.random.default_rng(seed).standard_normal((600 + seed, 2, 8), dtype=np.float32)
+    for seed in range(60)
+]
+
+
+@pytest.fixture
+def large(path, monkeypatch):
+    monkeypatch.setattr(mapping, "WINDOW_BYTES", 128 << 10)
+    monkeypatch.setattr(mapping, "MAX_WINDOWS", 4)
+    clips = [Encoded(f"{number:02}", "v1", 0, 0, frames) for number, frames in enumerate(CLIPS)]
+    with open_writer(path, PROVENANCE) as writer:
+        writer.set_listing(entries(clip.path for clip in clips), edition=None)
+        for start in range(0, 60, 5):
+            writer.commit(clips[start : start + 5])
+    gc.collect()
+    return path
+
+
+@pytest.mark.parametrize("way", ["mapped", "copied", "without positioned reads"])
+def test_every_way_of_reading_gives_the_frames(large, monkeypatch, way):
+    if way == "without positioned reads":
+        monkeypatch.delattr(os, "preadv", raising=False)
+        monkeypatch.setattr(mapping, "_ONLY_IF_CACHED", 0)
+    with open_cache(large) as cache, use_threads(3):
+        view = cache.view(range(60), copy=way == "copied")
+        read = thread_map(view.__getitem__, range(60))
+    assert all(map(np.array_equal, read, CLIPS))  # also after the cache is closed
+    assert not any(frames.flags.writeable for frames in read)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="counts file descriptors")
+def test_open_files_are_bounded_even_if_every_clip_is_kept(large):
+    before = psutil.Process().num_fds()
+    with open_cache(large) as cache:
+        kept = list(cache.view(range(60)))
+        assert psutil.Process().num_fds() <= before + objects.MAX_OPEN_FILES + mapping.MAX_WINDOWS
+        del kept
+    assert psutil.Process().num_fds() <= before
+
+
+@pytest.mark.parametrize("lost", [1, 30_000, 100_000])
+def test_a_file_that_shrinks_under_an_open_view_is_an_error_not_a_signal(large, lost):
+    file, offset = frames_file(large, records(large)[1])
+    with open_cache(large) as cache:
+        view = cache.view(range(3))
+        assert all(map(np.array_equal, view, CLIPS))
+        os.truncate(file, offset + sum(clip.nbytes for clip in CLIPS[:3]) - lost)
+        with pytest.raises(DamagedCacheError, match="cut short"):
+            view[2]
+
+
+def test_a_change_under_an_open_view_is_caught(large):
+    file, offset = frames_file(large, records(large)[1])
+    with open_cache(large) as cache, file.open("r+b", buffering=0) as raw:
+        view, copy = cache.view([0]), cache.view([0], copy=True)[0]
+        assert all(np.array_equal(view[0], CLIPS[0]) for _ in range(2))
+        raw.seek(offset + 9)
+        raw.write(b"changed")
+        with pytest.raises(DamagedCacheError, match="checksum"):
+            view[0]
+    assert np.array_equal(copy, CLIPS[0])
