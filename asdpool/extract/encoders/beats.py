@@ -1,4 +1,4 @@
-"""BEATs (Chen et al., 2023): a transformer over spectrogram patches, with gated relative positions."""
+"""BEATs (Chen et al., 2023): a transformer on spectrogram patches, with a gated position bias."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -13,7 +13,7 @@ from asdpool.extract.encoders.base import EncoderOptions
 from asdpool.extract.encoders.catalog import BUILT_IN
 from asdpool.extract.encoders.checkpoint import HEAD_WIDTH, Checkpoint
 from asdpool.extract.encoders.frontends import KaldiFilterBank
-from asdpool.extract.encoders.layers import Block, LayerReader, Linear, patches
+from asdpool.extract.encoders.layers import Block, BlockNames, LayerReader, Linear, patches
 from asdpool.extract.encoders.network import Network
 
 _MELS, _PATCH, _BANDS = 128, 16, 8
@@ -47,7 +47,8 @@ class _Gate:
         tokens = (by_offset.shape[1] + 1) // 2
         # Query i sees the offsets from -i on: the windows over them, from last to first.
         windows = by_offset.unfold(1, tokens, 1)[:, tokens - rows.stop : tokens - rows.start]
-        return windows.flip(1) * (u * (v * self.a - 1.0) + 2.0)
+        gate: Tensor = u * (v * self.a - 1.0) + 2.0
+        return windows.flip(1) * gate
 
 
 class Beats(Network):
@@ -59,8 +60,7 @@ class Beats(Network):
     def __init__(self, name: str, options: EncoderOptions) -> None:
         official = BUILT_IN[name]
         super().__init__(name, options, official.sample_rate, official.hop)
-        checkpoint = Checkpoint(official, options.weights)
-        checkpoint.expect("BEATs")
+        checkpoint = Checkpoint(official, "BEATs", options.weights)
         if checkpoint.prefix("quantize", ""):
             raise checkpoint.error("it holds a BEATs tokenizer, not the encoder")
         read = LayerReader(checkpoint, self.runtime, epsilon=1e-5)
@@ -115,19 +115,20 @@ class Beats(Network):
         by_offset = self._table[torch.from_numpy(buckets).to(x.device)].T.contiguous()
         for block, gate in self._blocks:
             x = block(x, partial(gate, by_offset))
-        return x.unflatten(1, (-1, _BANDS))
+        return torch.unflatten(x, 1, (-1, _BANDS))
 
     def _positions(self, x: Tensor) -> Tensor:
         """A grouped convolution along the flattened tokens."""
         width, group_width, taps = self._kernel.shape
+        # oneDNN is much slower when it has to pad by so much itself.
+        padded = functional.pad(x.transpose(1, 2), (taps // 2, (taps - 1) // 2))
         mixed = functional.conv1d(
-            x.transpose(1, 2).to(self._kernel.dtype),
+            padded.to(self._kernel.dtype),
             self._kernel,
             self._kernel_bias,
-            padding=taps // 2,
             groups=width // group_width,
         )
-        return functional.gelu(mixed[..., : x.shape[1]]).transpose(1, 2)
+        return functional.gelu(mixed).transpose(1, 2)
 
     def band_spans(self) -> NDArray[np.float64]:
         return self._filter_bank.band_spans(_PATCH, _PATCH)
@@ -151,17 +152,10 @@ def _read_block(read: LayerReader, prefix: str, width: int, skip: float) -> tupl
     take, attention = read.checkpoint.take, f"{prefix}self_attn"
     weight = torch.cat([take(f"{attention}.{part}_proj.weight", width, width) for part in "qkv"])
     bias = torch.cat([take(f"{attention}.{part}_proj.bias", width) for part in "qkv"])
-    expand, contract = read.mlp(prefix, width)
-    block = Block(
-        runtime=read.runtime,
-        qkv=Linear(read.runtime, weight, bias),
-        project=read.linear(f"{attention}.out_proj", width, width),
-        norm1=read.norm(f"{attention}_layer_norm", width),
-        expand=expand,
-        contract=contract,
-        norm2=read.norm(f"{prefix}final_layer_norm", width),
-        skip=skip,
+    names = BlockNames(
+        f"{attention}.out_proj", f"{attention}_layer_norm", prefix, f"{prefix}final_layer_norm"
     )
+    block = read.block(Linear(read.runtime, weight, bias), names, width, skip=skip)
     gate = _Gate(
         read.tensor(f"{attention}.grep_linear.weight", 8, HEAD_WIDTH).view(2, 4, -1).sum(1),
         read.tensor(f"{attention}.grep_linear.bias", 8).view(2, 4).sum(1),

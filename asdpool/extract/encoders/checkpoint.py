@@ -37,23 +37,32 @@ _MARKS = {
 class WeightsHash:
     """A hash of tensors' shapes and values, which no container, name or path changes."""
 
-    def __init__(self, tensors: Iterable[Tensor] = ()) -> None:
-        self._hash = hashlib.sha256()
+    def __init__(self) -> None:
+        self._digests: list[bytes] = []
+
+    @classmethod
+    def unordered(cls, tensors: Iterable[Tensor]) -> "WeightsHash":
+        """For a library's model, whose tensors are renamed and reordered between its versions."""
+        result = cls()
         for tensor in tensors:
-            self.add(tensor)
+            result.add(tensor)
+        result._digests.sort()
+        return result
 
     def add(self, tensor: Tensor) -> None:
-        self._hash.update(repr(tuple(tensor.shape)).encode())
-        self._hash.update(tensor.detach().float().contiguous().numpy().data)
+        """Caches record the hash, so the order in which an encoder adds must never change."""
+        digest = hashlib.sha256(repr(tuple(tensor.shape)).encode())
+        digest.update(tensor.detach().float().contiguous().numpy().data)
+        self._digests.append(digest.digest())
 
     def __str__(self) -> str:
-        return f"sha256:{self._hash.hexdigest()}"
+        return f"sha256:{hashlib.sha256(b''.join(self._digests)).hexdigest()}"
 
 
 class Checkpoint:
     """The tensors of one weight file. Each is checked and hashed as it is taken."""
 
-    def __init__(self, encoder: BuiltIn, given: Path | None) -> None:
+    def __init__(self, encoder: BuiltIn, family: str, given: Path | None) -> None:
         if encoder.weights is None:
             raise AsdpoolError(f"{encoder.name} has no weights")
         self._encoder = encoder
@@ -72,6 +81,7 @@ class Checkpoint:
         self.tensors = {
             str(name): value for name, value in state.items() if isinstance(value, Tensor)
         }
+        self._expect(family)
 
     def error(self, cause: str) -> AsdpoolError:
         """The error to raise about this file."""
@@ -103,7 +113,7 @@ class Checkpoint:
             raise self.error("it is a Git LFS pointer, and not the weights that it points to")
         raise self.error("it is not a PyTorch, safetensors or Keras weight file")
 
-    def expect(self, family: str) -> None:
+    def _expect(self, family: str) -> None:
         """Refuse a file of another family of encoders, naming that family."""
         found = [
             other
@@ -166,7 +176,9 @@ def _read_keras(path: Path, *, packed: bool) -> dict[str, Tensor]:
 
     with gzip.open(path) if packed else path.open("rb") as stream:
         content = stream.read(MAX_KERAS_BYTES + 1)
-    with h5py.File(io.BytesIO(content[:MAX_KERAS_BYTES]), "r") as file:
+    if len(content) > MAX_KERAS_BYTES:
+        raise ValueError(f"it unpacks to more than {MAX_KERAS_BYTES >> 20} MiB")
+    with h5py.File(io.BytesIO(content), "r") as file:
         groups = [file[name] for name in file.attrs["layer_names"]]
         layers = [[group[name] for name in group.attrs["weight_names"]] for group in groups]
         arrays = {

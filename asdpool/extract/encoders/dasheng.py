@@ -30,8 +30,7 @@ class Dasheng(Network):
     def __init__(self, name: str, options: EncoderOptions) -> None:
         official = BUILT_IN[name]
         super().__init__(name, options, official.sample_rate, official.hop)
-        checkpoint = Checkpoint(official, options.weights)
-        checkpoint.expect("Dasheng")
+        checkpoint = Checkpoint(official, "Dasheng", options.weights)
         read = LayerReader(checkpoint, self.runtime, epsilon=1e-6)
         stem = checkpoint.prefix("encoder.", "")
 

@@ -27,8 +27,7 @@ class Eat(Network):
     def __init__(self, name: str, options: EncoderOptions) -> None:
         official = BUILT_IN[name]
         super().__init__(name, options, official.sample_rate, official.hop)
-        checkpoint = Checkpoint(official, options.weights)
-        checkpoint.expect("EAT")
+        checkpoint = Checkpoint(official, "EAT", options.weights)
         read = LayerReader(checkpoint, self.runtime, epsilon=1e-6)
         stem = checkpoint.prefix(_FAIRSEQ, "model.")
         norm, stack = ("context_encoder.norm", "") if stem == _FAIRSEQ else ("pre_norm", stem)
@@ -60,7 +59,7 @@ class Eat(Network):
         return x
 
     def forward(self, waves: Tensor) -> Tensor:
-        return self.tokens(self.front_end(waves))[:, 1:].unflatten(1, (-1, _BANDS))
+        return torch.unflatten(self.tokens(self.front_end(waves))[:, 1:], 1, (-1, _BANDS))
 
     def band_spans(self) -> NDArray[np.float64]:
         return self._filter_bank.band_spans(_PATCH, _PATCH)

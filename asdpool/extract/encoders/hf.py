@@ -35,7 +35,7 @@ class _Chunked(Network):
             name, options, int(getattr(source.extractor, "sampling_rate", 16_000)), hop
         )
         state = source.model.state_dict()
-        self._hash = WeightsHash(state[key] for key in sorted(state) if is_used(key))
+        self._hash = WeightsHash.unordered(tensor for key, tensor in state.items() if is_used(key))
 
     def _adopt(self, model: Any, blocks: Any, final_norm: str | None) -> int:
         """Move `model` to the device, less whatever follows the chosen layer of its `blocks`."""
@@ -145,7 +145,7 @@ class Ast(_Chunked):
         image = self._filter_bank(waves)[:, : self._config.max_length]
         image = functional.pad(image, (0, 0, 0, self._config.max_length - image.shape[1]))
         tokens = self._hidden((image - self._mean) / self._scale)[:, 2:]  # past two class tokens
-        return tokens.unflatten(1, (self.info.bands, self._window)).transpose(1, 2)
+        return torch.unflatten(tokens, 1, (self.info.bands, self._window)).transpose(1, 2)
 
     def band_spans(self) -> NDArray[np.float64]:
         return self._filter_bank.band_spans(self._config.patch_size, self._config.frequency_stride)
@@ -163,7 +163,7 @@ class Whisper(_Chunked):
         self._require_16_khz()
         self._window = config.max_source_positions
         self._stft = Stft(self.runtime, self._FFT, self._HOP)
-        bins = np.fft.rfftfreq(self._FFT, 1 / self.sample_rate)
+        bins = np.linspace(0.0, self.sample_rate / 2, self._FFT // 2 + 1)
         self._filters = self.runtime.table(
             filterbanks.slaney_filters(bins, config.num_mel_bins, self.sample_rate / 2)
         )

@@ -5,6 +5,7 @@ Products run in the chosen precision, while the skip path and the norms stay in 
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,7 +17,7 @@ from asdpool.extract.encoders.runtime import Runtime, even_slices, serial_torch
 # Tokens per piece of work. Pieces also keep an attention bias linear in the clip's length.
 _CPU_ROWS, _GPU_ROWS = 256, 1024
 
-#: Queries (clips, heads, rows, 64) and their place among the tokens, to what is added to the scores.
+#: Queries (clips, heads, rows, 64) and their place among the tokens, to a term of their scores.
 AttentionBias = Callable[[Tensor, slice], Tensor]
 
 
@@ -113,6 +114,15 @@ def patches(image: Tensor, frames: int, mels: int) -> Tensor:
     return image.unfold(1, frames, frames).unfold(2, mels, mels).flatten(3).flatten(1, 2)
 
 
+class BlockNames(NamedTuple):
+    """What a checkpoint calls the parts of one block."""
+
+    project: str
+    norm1: str
+    mlp_prefix: str
+    norm2: str
+
+
 @dataclass(frozen=True)
 class LayerReader:
     """Builds layers on a device from a checkpoint's tensors."""
@@ -132,10 +142,19 @@ class LayerReader:
         weight, bias = (self.tensor(f"{name}.{part}", width) for part in ("weight", "bias"))
         return LayerNorm(weight, bias, self.epsilon)
 
-    def mlp(self, prefix: str, width: int) -> tuple[Linear, Linear]:
-        return (
-            self.linear(f"{prefix}fc1", 4 * width, width),
-            self.linear(f"{prefix}fc2", width, 4 * width),
+    def block(
+        self, qkv: Linear, names: BlockNames, width: int, pre_norm: bool = False, skip: float = 1.0
+    ) -> Block:
+        return Block(
+            runtime=self.runtime,
+            qkv=qkv,
+            project=self.linear(names.project, width, width),
+            norm1=self.norm(names.norm1, width),
+            expand=self.linear(f"{names.mlp_prefix}fc1", 4 * width, width),
+            contract=self.linear(f"{names.mlp_prefix}fc2", width, 4 * width),
+            norm2=self.norm(names.norm2, width),
+            pre_norm=pre_norm,
+            skip=skip,
         )
 
     def vit_blocks(self, prefix: str, width: int, *, pre_norm: bool) -> list[Block]:
@@ -143,18 +162,11 @@ class LayerReader:
         blocks = []
         for index in range(self.checkpoint.count_blocks(prefix, width)):
             name = f"{prefix}{index}"
-            expand, contract = self.mlp(f"{name}.mlp.", width)
-            block = Block(
-                runtime=self.runtime,
-                qkv=self.linear(f"{name}.attn.qkv", 3 * width, width),
-                project=self.linear(f"{name}.attn.proj", width, width),
-                norm1=self.norm(f"{name}.norm1", width),
-                expand=expand,
-                contract=contract,
-                norm2=self.norm(f"{name}.norm2", width),
-                pre_norm=pre_norm,
+            qkv = self.linear(f"{name}.attn.qkv", 3 * width, width)
+            names = BlockNames(
+                f"{name}.attn.proj", f"{name}.norm1", f"{name}.mlp.", f"{name}.norm2"
             )
-            blocks.append(block)
+            blocks.append(self.block(qkv, names, width, pre_norm=pre_norm))
         return blocks
 
 

@@ -32,12 +32,13 @@ class Network(Encoder):
             )
         self.name, self.options, self.sample_rate, self.hop = name, options, sample_rate, hop
         self.runtime = runtime = Runtime.choose(options)
-        self._batch_seconds, self._batch_clips = (
+        self.parallel_calls = runtime.on_cpu and runtime.threads == 1
+        seconds, self._batch_clips = (
             (runtime.threads * _CPU_THREAD_SECONDS, runtime.threads * _CPU_THREAD_CLIPS)
             if runtime.on_cpu
             else (_GPU_BATCH_SECONDS, _GPU_BATCH_CLIPS)
         )
-        self._batch_samples = self._batch_seconds * sample_rate
+        self._batch_samples = seconds * sample_rate
 
     @abstractmethod
     def forward(self, waves: Tensor) -> Tensor:

@@ -42,8 +42,7 @@ class OpenL3(Network):
         if options.layer is not None:
             raise AsdpoolError(f"{name} is not a transformer, and has no layer to choose")
         self.min_samples = self.hop
-        checkpoint = Checkpoint(official, options.weights)
-        checkpoint.expect("OpenL3")
+        checkpoint = Checkpoint(official, "OpenL3", options.weights)
         self._keras = checkpoint.keras
 
         self._stft = Stft(self.runtime, _FFT, _HOP)
@@ -101,7 +100,7 @@ class OpenL3(Network):
                 x = functional.max_pool2d(x, 2)
             if number < _CONVOLUTIONS:
                 x = x.relu_()
-        return x.amax((2, 3)).unflatten(0, (len(windows), -1, 1))
+        return torch.unflatten(x.amax((2, 3)), 0, (len(windows), -1, 1))
 
 
 def _read_norm(checkpoint: Checkpoint, number: int, width: int) -> tuple[Tensor, Tensor]:

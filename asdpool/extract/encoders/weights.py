@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -150,12 +151,16 @@ def hub_file(repo: str, names: Sequence[str]) -> Path:
         if cached := _cached_hub_file(repo, names):
             return cached
         for name in names:
-            try:
-                # The download retries for a long time when offline, but this request does not.
+            if hub.try_to_load_from_cache(repo, name) is not None:
+                continue  # the cache knows that the repository lacks it
+            # The download retries for a long time when offline, but this request does not.
+            with suppress(errors.EntryNotFoundError):
                 hub.get_hf_file_metadata(hub.hf_hub_url(repo, name), timeout=_TIMEOUT_SECONDS)
-            except errors.EntryNotFoundError:
-                continue
-            return Path(hub.hf_hub_download(repo, name))
+            try:
+                return Path(hub.hf_hub_download(repo, name))
+            except errors.EntryNotFoundError as error:
+                if isinstance(error, errors.LocalEntryNotFoundError):  # the connection was lost
+                    raise
     except errors.RepositoryNotFoundError as error:
         raise DownloadError(f"the hub has no {repo}, or it needs a login") from error
     except Exception as error:  # the hub's HTTP library, and so its errors, change with its version

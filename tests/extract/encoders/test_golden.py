@@ -9,9 +9,17 @@ import torch
 from safetensors.torch import save_file
 
 from asdpool.extract import load_encoder
-from tests.extract.encoders.tiny import write_keras, write_tiny
+from tests.extract.encoders.tiny import write_keras
 
 WAVES = ("s2", "s10", "s12", "s18")
+# Caches and detectors record these, so a release that hashed differently would refuse them.
+HASHES = {
+    ("beats", "pt"): "sha256:d3cb59aac7e5",
+    ("eat-base", "hf"): "sha256:8c86fcad88b3",
+    ("dasheng", "hf"): "sha256:62c75133da2f",
+    ("openl3", "h5"): "sha256:93cbbf5dce4b",
+    ("openl3", "torchopenl3"): "sha256:6ef88086273f",
+}
 
 
 class Fixtures:
@@ -78,9 +86,9 @@ def check_wave(encoder, golden, key, wave):
 
 
 @pytest.mark.parametrize("key", WAVES)
-@pytest.mark.parametrize("name", ["beats", "eat-base", "eat-large", "dasheng"])
-def test_front_ends(fixtures, tmp_path, name, key):
-    encoder = load_encoder(name, weights=write_tiny(name, tmp_path), device="cpu")
+@pytest.mark.parametrize("name", ["beats", "eat-base", "dasheng"])
+def test_front_ends(fixtures, tiny, name, key):
+    encoder = load_encoder(name, weights=tiny[name], device="cpu")
     image = encoder.front_end(torch.from_numpy(fixtures.waves[key])[None])[0]
     expected = fixtures.golden(name)[f"{key}_front"]
     close(image if key == "s2" else image[::16], expected, 0.02 if name == "dasheng" else 2e-4)
@@ -92,6 +100,7 @@ def test_front_ends(fixtures, tmp_path, name, key):
 def test_short_wave(fixtures, tmp_path, name, layout):
     encoder = fixtures.load(name, layout, tmp_path)
     check_wave(encoder, fixtures.golden(name), "s2", fixtures.waves["s2"])
+    assert encoder.info.weights.startswith(HASHES[name, layout])
 
 
 @pytest.mark.slow
@@ -122,6 +131,7 @@ def test_all_waves(fixtures, tmp_path, name, layout):
 @pytest.mark.parametrize("whole", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_openl3(fixtures, tmp_path, layout, key, whole):
     encoder, golden = fixtures.load("openl3", layout, tmp_path), fixtures.golden("openl3")
+    assert encoder.info.weights.startswith(HASHES["openl3", layout])
     wave = fixtures.waves["s2_48k"]
     windows = encoder.windows(torch.from_numpy(wave)[None])[0]
     assert len(windows) == 20

@@ -5,8 +5,11 @@ import io
 
 import h5py
 import numpy as np
+import pytest
 
 from asdpool.bench.encoders import Size, standin_tensors, write_standin
+from asdpool.common.errors import AsdpoolError
+from asdpool.extract import load_encoder
 
 NAMES = ("beats", "eat-large", "eat-base", "dasheng", "openl3")
 TRANSFORMERS = NAMES[:-1]
@@ -41,3 +44,11 @@ def noise(samples, clips=1, seed=0):
     """Waves (clips, samples), each at its own level."""
     waves = np.random.default_rng(seed).uniform(-0.5, 0.5, (clips, samples))
     return (waves / 4.0 ** np.arange(clips)[:, None]).astype(np.float32)
+
+
+def refusal(name, **options):
+    """The message with which loading fails, which must be a single line."""
+    with pytest.raises(AsdpoolError) as caught:
+        load_encoder(name, **options)
+    assert "\n" not in str(caught.value)
+    return str(caught.value)

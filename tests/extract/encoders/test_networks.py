@@ -1,0 +1,268 @@
+"""Behaviour that all built-in neural encoders share, at a small size."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from asdpool.bench import encoders as standins
+from asdpool.common.errors import ClipError
+from asdpool.common.threads import thread_map, use_threads
+from asdpool.extract import load_encoder
+from asdpool.extract.encoders import layers, runtime
+from asdpool.extract.encoders.catalog import BUILT_IN
+from tests.extract.encoders.tiny import (
+    DEPTH,
+    NAMES,
+    TRANSFORMERS,
+    WIDTH,
+    noise,
+    refusal,
+    tiny_tensors,
+)
+
+
+@pytest.fixture
+def load(tiny):
+    return lambda name, device="cpu", **options: load_encoder(
+        name, weights=tiny[name], device=device, **options
+    )
+
+
+def long_waves(name, clips):
+    """Long enough to be cut into several pieces of work."""
+    return noise(33_333 if name == "openl3" else 171_234, clips)
+
+
+@pytest.mark.parametrize(
+    ("name", "seconds", "steps"),
+    [
+        ("beats", 10, 62),
+        ("eat-large", 10, 63),
+        ("eat-base", 10, 63),
+        ("dasheng", 10, 250),
+        ("dasheng", 18, 450),
+        ("openl3", 1.01, 7),
+    ],
+)
+def test_shapes_and_spans(load, name, seconds, steps):
+    encoder, listed = load(name), BUILT_IN[name]
+    info = encoder.info
+    frames = encoder.embed(noise(round(seconds * 22_050))[0], 22_050)
+    assert (frames.shape, frames.dtype) == ((steps, listed.bands, info.channels), np.float32)
+    assert frames.flags.c_contiguous
+    assert (info.name, info.bands, info.frame_rate) == (name, listed.bands, listed.frame_rate)
+    spans, bands = encoder.frame_spans(steps), encoder.band_spans()
+    assert spans[0, 0] == 0
+    assert spans[-1, 0] < seconds < spans[-1, 1] + 1 / info.frame_rate
+    assert bands.shape == (info.bands, 2)
+    assert bands[-1, 1] == pytest.approx(info.sample_rate / 2)
+
+
+@pytest.mark.parametrize("name", ["eat-base", "dasheng"])
+def test_a_click_changes_just_the_steps_whose_span_holds_it(load, name):
+    encoder, wave = load(name, layer=0), noise(32_000)[0]
+    clicked = wave.copy()
+    clicked[19_000:19_002] += 0.5, -0.5
+    change = np.abs(encoder.embed(clicked, 16_000) - encoder.embed(wave, 16_000)).max((1, 2))
+    starts, ends = encoder.frame_spans(len(change)).T * 16_000
+    np.testing.assert_array_equal(change > 1e-4, (starts < 19_000) & (ends > 19_000))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_frames_have_the_same_bits_in_any_batch_on_any_threads(load, name):
+    waves, before = long_waves(name, 3), torch.get_num_threads()
+    with use_threads(1):
+        serial = load(name)
+    with use_threads(3):
+        parallel = load(name)
+    assert (serial.runtime.threads, parallel.runtime.threads) == (1, 3)
+    assert (serial.parallel_calls, parallel.parallel_calls) == (True, False)
+    with use_threads(2):
+        alone = np.concatenate(thread_map(serial.encode, waves[:, None]))
+    np.testing.assert_array_equal(parallel.encode(waves), alone)
+    np.testing.assert_array_equal(parallel.encode(waves[2:]), alone[2:])
+    assert torch.get_num_threads() == before
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_batched_path_of_gpus_gives_the_same_frames(load, name, monkeypatch):
+    waves = long_waves(name, 2)
+    expected = load(name).encode(waves)
+    monkeypatch.setattr(runtime.Runtime, "on_cpu", False)
+    np.testing.assert_allclose(load(name).encode(waves), expected, rtol=0, atol=2e-5)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_length_limits(load, name):
+    encoder = load(name)
+    rate, shortest = encoder.info.sample_rate, encoder.min_samples
+    assert len(encoder.embed(np.zeros(shortest), rate)) == 1
+    with pytest.raises(ClipError, match="too short"):
+        encoder.embed(np.zeros(shortest - 1), rate)
+    with pytest.raises(ClipError, match="is longer than"):
+        encoder.embed(np.zeros(int(encoder.max_seconds * 100) + 2), 100)
+
+
+def test_eat_takes_what_its_position_table_covers(load, tmp_path):
+    assert load("eat-base").max_seconds == 122.88
+    tensors, key = tiny_tensors("eat-base"), "model.fixed_positional_encoder.positions"
+    tensors[key] = tensors[key][:, :80]
+    encoder = load_encoder("eat-base", weights=standins.write_standin("eat", tmp_path, tensors))
+    assert len(encoder.embed(noise(25_600)[0], 16_000)) == 10
+    with pytest.raises(ClipError, match=r"longer than the 1\.6 s"):
+        encoder.embed(noise(25_601)[0], 16_000)
+
+
+@pytest.mark.parametrize("name", TRANSFORMERS)
+def test_layers(load, name):
+    wave, default = noise(8000)[0], load(name)
+    encoders = [load(name, layer=layer) for layer in range(DEPTH + 1)]
+    frames = [encoder.embed(wave, 16_000) for encoder in encoders]
+    assert encoders[-1].info == default.info
+    assert encoders[1].info == dataclasses.replace(default.info, layer=1)
+    np.testing.assert_array_equal(frames[-1], default.embed(wave, 16_000))
+    assert len({array.tobytes() for array in frames}) == DEPTH + 1
+
+
+def test_a_layer_is_the_output_of_so_many_blocks(load, tmp_path):
+    first = {key: value for key, value in tiny_tensors("eat-base").items() if ".1." not in key}
+    shallow = load_encoder("eat-base", weights=standins.write_standin("eat", tmp_path, first))
+    waves = noise(8000)
+    np.testing.assert_allclose(
+        load("eat-base", layer=1).encode(waves), shallow.encode(waves), rtol=0, atol=1e-5
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("beats", {"layer": 3}, "no layer 3; choose 1 to 2"),
+        ("dasheng", {"layer": -1}, "no layer -1"),
+        ("openl3", {"layer": 1}, "no layer to choose"),
+        ("beats", {"sample_rate": 8000}, "16000 Hz only"),
+        ("beats", {"precision": "int8"}, "choose fp32, bf16 or fp16"),
+        ("beats", {"device": "gpu"}, "unknown device"),
+        ("beats", {"device": "cuda:99"}, "not available"),
+    ],
+)
+def test_bad_options(tiny, name, options, message):
+    assert message in refusal(name, weights=tiny[name], **options)
+
+
+@pytest.mark.parametrize(
+    ("gpus", "mps", "text", "expected"),
+    [
+        (0, False, "auto", "cpu"),
+        (0, True, "auto", "mps"),
+        (2, True, "auto", "cuda:0"),
+        (2, False, "cuda:1", "cuda:1"),
+    ],
+)
+def test_device_choice(monkeypatch, gpus, mps, text, expected):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: gpus > 0)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
+    assert str(runtime.choose_device(text)) == expected
+
+
+def test_tf32_is_off_inside_and_restored_after():
+    if not hasattr(torch.backends.cudnn, "conv"):
+        pytest.skip("this torch has only the older switches")
+    switches = torch.backends.cuda.matmul, torch.backends.cudnn.conv
+    before = [switch.fp32_precision for switch in switches]
+    with runtime.without_tf32():
+        assert [switch.fp32_precision for switch in switches] == ["ieee", "ieee"]
+    assert [switch.fp32_precision for switch in switches] == before
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("bf16", 0.05), ("fp16", 0.01)])
+@pytest.mark.parametrize("name", ["beats", "eat-base", "dasheng", "openl3"])
+def test_reduced_precision_is_close_and_recorded(load, name, precision, tolerance):
+    waves, reduced = noise(8000), load(name, precision=precision)
+    frames, exact = reduced.encode(waves), load(name).encode(waves)
+    assert (frames.dtype, reduced.info.settings["precision"]) == (np.float32, precision)
+    assert 0 < np.abs(frames - exact).max() < tolerance * np.abs(exact).max()
+
+
+def test_overflow_is_an_error(load):
+    with pytest.raises(ClipError, match="overflowed"):
+        load("beats").embed(noise(8000)[0] * 1e30, 16_000)
+
+
+@pytest.mark.parametrize("error", [torch.OutOfMemoryError(), RuntimeError("MPS out of memory")])
+def test_a_batch_halves_when_memory_runs_out_and_stays_halved(load, monkeypatch, error):
+    with use_threads(1):
+        encoder, waves, sizes, room = load("dasheng"), noise(4000, clips=8), [], 3
+    expected, run = encoder.encode(waves), encoder._run
+
+    def limited(batch):
+        sizes.append(len(batch))
+        if len(batch) > room:
+            raise error
+        return run(batch)
+
+    monkeypatch.setattr(encoder, "_run", limited)
+    np.testing.assert_array_equal(encoder.encode(waves), expected)
+    assert sizes == [8, 4, 2, 2, 2, 2]
+    assert encoder.batch_size(4000) == 2
+    room = 0
+    with pytest.raises(ClipError, match="out of memory on cpu for one clip"):
+        encoder.encode(waves)
+
+
+def test_the_cpu_allocator_running_out_is_recognised():
+    with pytest.raises(RuntimeError) as caught:
+        torch.empty(2**58)
+    assert runtime.is_out_of_memory(caught.value)
+    assert not runtime.is_out_of_memory(RuntimeError("shapes do not match"))
+
+
+@pytest.mark.parametrize("name", ["beats", "eat-base", "dasheng", "openl3"])
+def test_clip_flops_equal_what_torch_counts(load, name, monkeypatch):
+    size = standins.Size(16, 8) if name == "openl3" else standins.Size(WIDTH, DEPTH)
+    monkeypatch.setattr(standins.Size, "official", lambda name: size)
+    monkeypatch.setattr(layers, "_can_pack", lambda: False)
+    with use_threads(1):
+        encoder, waves = load(name), torch.from_numpy(long_waves(name, 1))
+        with FlopCounterMode(display=False) as front:
+            encoder.front_end(encoder.windows(waves)[0] if name == "openl3" else waves)
+        with (
+            torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH),
+            FlopCounterMode(display=False) as whole,
+        ):
+            encoder.forward(waves)
+    counted = whole.get_total_flops() - front.get_total_flops()
+    assert standins.clip_flops(name, waves.shape[1]) == pytest.approx(counted, rel=0.003)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", NAMES)
+def test_standins_have_the_official_size(name, tmp_path):
+    encoder, listed = standins.standin_encoder(name, tmp_path, "cpu"), BUILT_IN[name]
+    next(tmp_path.iterdir()).unlink()
+    assert encoder.info.layer == listed.layers
+    assert encoder.embed(noise(8000)[0], 16_000).shape[1:] == (listed.bands, listed.channels)
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.parametrize(
+    ("precision", "tolerance"), [("fp32", 1e-4), ("bf16", 0.05), ("fp16", 0.01)]
+)
+@pytest.mark.parametrize("name", NAMES)
+def test_a_gpu_agrees_with_the_cpu_in_any_batch(load, name, precision, tolerance):
+    waves, encoder = long_waves(name, 3), load(name, "cuda", precision=precision)
+    expected = load(name).encode(waves)
+    for frames in (encoder.encode(waves), [encoder.encode(wave[None])[0] for wave in waves]):
+        assert np.abs(frames - expected).max() < tolerance * np.abs(expected).max()
+
+
+def test_linear_layers_agree_with_and_without_packed_weights(load, monkeypatch):
+    waves = noise(8000)
+    usual = load("dasheng").encode(waves)
+    monkeypatch.setattr(layers, "_can_pack", lambda: False)
+    np.testing.assert_allclose(load("dasheng").encode(waves), usual, rtol=0, atol=2e-5)
