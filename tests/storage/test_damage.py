@@ -61,7 +61,11 @@ def restore(folder, files):
         file.write_bytes(content)
 
 
-@pytest.mark.parametrize("harm", HARM)
+@pytest.mark.parametrize(
+    "harm",
+    ["missing", "halved", "middle bit"]
+    + [pytest.param(harm, marks=pytest.mark.slow) for harm in ("empty", "zeroed", "first bit")],
+)
 def test_harm_to_any_one_file(path, harm):
     fill(path, NAMES[:6])
     fill(path, LISTED, changed=CHANGED)  # so that there is something to bring back from the dead

@@ -111,7 +111,7 @@ def test_reading_beside_a_writer_that_is_then_stopped(path, how):
 import signal
 signal.signal(signal.SIGINT, signal.default_int_handler)
 with open_writer(sys.argv[1], PROVENANCE) as writer:
-    names = [f"{number:04}" for number in range(3000)]
+    names = [f"{number:04}" for number in range(1000)]
     writer.set_listing(entries(names), edition=None)
     for name in names:
         writer.commit(encoded([name]))

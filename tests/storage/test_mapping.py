@@ -21,6 +21,8 @@ CLIPS = [
 def large(path, monkeypatch):
     monkeypatch.setattr(mapping, "WINDOW_BYTES", 128 << 10)
     monkeypatch.setattr(mapping, "MAX_WINDOWS", 4)
+    monkeypatch.setattr(mapping, "MIN_BYTES", 1)
+    monkeypatch.setattr(mapping, "_is_in_huge_pages", lambda pages: True)
     clips = [Encoded(f"{number:02}", "v1", 0, 0, frames) for number, frames in enumerate(CLIPS)]
     with open_writer(path, PROVENANCE) as writer:
         writer.set_listing(entries(clip.path for clip in clips), edition=None)
@@ -73,3 +75,12 @@ def test_a_change_under_an_open_view_is_caught(large):
         with pytest.raises(DamagedCacheError, match="checksum"):
             view[0]
     assert np.array_equal(copy, CLIPS[0])
+
+
+def test_large_clips_under_the_real_thresholds(path):
+    clips = np.random.default_rng(0).random((4, 20_000, 2, 8), np.float32)
+    with open_writer(path, PROVENANCE) as writer:
+        writer.set_listing(entries("0123"), edition=None)
+        writer.commit([Encoded(str(i), "v1", 0, 0, frames) for i, frames in enumerate(clips)])
+    with open_cache(path) as cache:
+        assert np.array_equal(list(cache.view(range(4))), clips)
