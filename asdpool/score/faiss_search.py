@@ -11,14 +11,16 @@ from numpy.typing import NDArray
 
 from asdpool.common.threads import thread_map
 from asdpool.score.kernels import UNDERFLOW
+from asdpool.score.neighbours import sample
 from asdpool.score.scan import Neighbours, Ranking, Search
 from asdpool.score.space import TASK_VALUES, Ints, Space, blocks
 
 QUERY_BLOCK = 2048
 SPARE_CANDIDATES = 16
 LARGEST_WEIGHT = 2.0**40
-PROBED_SHARE = 1 / 20
+PROBED_SHARE = 1 / 14
 FEWEST_PROBES = 8
+REACH_SAMPLE, REACH_QUANTILE = 256, 0.98
 
 
 @contextmanager
@@ -91,48 +93,60 @@ class Cells:
     """An inverted file: FAISS's k-means centres, and the cell of each reference.
 
     Cells are chosen and searched exactly, so even an approximate score is independent of the
-    batch, which FAISS's own float32 probing would not ensure.
+    batch, which FAISS's own float32 probing would not ensure. Nearly all references have their
+    true neighbour within `reach`.
     """
 
     centres: Space
     cell: Ints
+    reach: float
 
     @classmethod
-    def of(cls, space: Space) -> "Cells":
+    def of(cls, space: Space, owners: Ints) -> "Cells":
+        ranking = Ranking(owners)
+        rows = sample(ranking.active, REACH_SAMPLE)
+        barred, found = np.tile(owners[rows, None], 2), Neighbours.none(len(rows), 1)
+        _scan_again(
+            Search(space, space.references, ranking, rows, barred, found), np.arange(len(rows))
+        )
+        reach = float(np.quantile(found.distance, REACH_QUANTILE, method="higher"))
+
         vectors = space.references.centred
-        count = math.isqrt(len(vectors))
+        count = min(2 * math.isqrt(len(vectors)), len(vectors))
         means = faiss.Kmeans(
-            vectors.shape[1], count, niter=6, min_points_per_centroid=1, max_points_per_centroid=32
+            vectors.shape[1], count, niter=5, min_points_per_centroid=1, max_points_per_centroid=24
         )
         with _serial_faiss():
             means.train(vectors)
         centres = Space(np.asarray(means.centroids), "euclidean", "dense", 1)
         cell = thread_map(
-            lambda block: _nearest_cells(centres, vectors[block], 1)[:, 0],
+            lambda block: _nearest_cells(centres, vectors[block], 1).index[:, 0],
             blocks(len(vectors), QUERY_BLOCK),
         )
-        return cls(centres, np.concatenate(cell))
+        return cls(centres, np.concatenate(cell), reach)
 
 
-def _nearest_cells(centres: Space, vectors: NDArray[np.float32], count: int) -> Ints:
+def _nearest_cells(centres: Space, vectors: NDArray[np.float32], count: int) -> Neighbours:
     places, barred = np.arange(len(vectors)), np.full((len(vectors), 2), -1)
     ranking = Ranking(np.arange(len(centres.references)))
     found = Neighbours.none(len(vectors), count)
     Search(centres, centres.queries(vectors), ranking, places, barred, found).scan(places)
-    return found.index
+    return found
 
 
 def search_approximately(search: Search) -> None:
     """Search only the cells nearest to each row, and the references of widest radius.
 
-    The latter can win from far away. A row that finds too few references there is scanned.
+    The latter can win from far away. A row that finds nothing within the usual reach is searched
+    exactly: if it had missed its cluster, it would be a false alarm or a blinding reference.
     """
     space, ranking = search.space, search.ranking
     if space.cells is None:
-        space.cells = Cells.of(space)
+        space.cells = Cells.of(space, ranking.owners)
     cells: Cells = space.cells
     count = len(cells.centres.references)
     probes = min(count, max(FEWEST_PROBES, round(count * PROBED_SHARE)))
+    sizes = np.bincount(cells.cell, minlength=count)
     if ranking.index is None:
         cell = cells.cell[ranking.active]
         if ranking.penalties.any():
@@ -144,11 +158,16 @@ def search_approximately(search: Search) -> None:
         places, rows = np.arange(block.start, block.stop), search.rows[block]
         probed = np.zeros((count + 1, len(rows)), bool)
         nearest = _nearest_cells(cells.centres, search.points.centred[rows], probes)
-        probed[nearest.T, np.arange(len(rows))] = probed[count] = True
+        # The largest cells have the most central means, and would be everybody's neighbours.
+        within = np.cumsum(sizes[nearest.index], axis=1) <= probes * sizes.mean()
+        within &= nearest.distance <= nearest.distance[:, :1] + cells.reach * space.scale
+        within[:, 0] = probed[count] = True
+        probed[nearest.index.T, np.arange(len(rows))] = within.T
         for chosen, columns in zip(probed, ranking.index, strict=True):
             if len(columns) and len(visitors := places[chosen]):
                 for part in blocks(len(visitors), 4 * TASK_VALUES // len(columns)):
                     search.scan(visitors[part], columns)
 
     thread_map(probe, blocks(len(search.rows), 4 * QUERY_BLOCK))
-    _scan_again(search, np.flatnonzero(search.found.index[:, -1] < 0))
+    doubtful = (search.found.index[:, -1] < 0) | (search.found.distance[:, 0] > cells.reach)
+    _scan_again(search, np.flatnonzero(doubtful))

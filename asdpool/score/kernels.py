@@ -19,6 +19,7 @@ Array = NDArray[Any]
 
 LARGEST_NORM = 2.0**80  # leaves room for FAISS's weights in float32
 UNDERFLOW = 2.0**-100  # covers what float32 products lose near zero
+STRETCH = 64
 
 
 @kernel(fastmath={"reassoc"})
@@ -90,6 +91,7 @@ def shortlist(
     weights: Array,
     owners: Array,
     barred: Array,
+    limits: Array,
     ceilings: Array,
     lows: Array,
     out: Array,
@@ -97,33 +99,38 @@ def shortlist(
     """List each pair that may be among a row's k smallest weighted squared distances.
 
     Row i is ``products[at[i]]``. It skips the columns whose owner is negative or in
-    ``barred[i]``. `ceilings` (k,) and `lows` (columns,) are scratch. A pair is written as
-    ``i * columns + j``, and the count is returned.
+    ``barred[i]``, and already has k pairs within ``limits[i]``. `ceilings` (k,) and `lows`
+    (columns,) are scratch. A pair is written as ``i * columns + j``, and the count is returned.
     """
     width, last = norms.shape[0], ceilings.shape[0] - 1
     count = 0
     for i in range(at.shape[0]):
         row, norm, start = products[at[i]], row_norms[i], count
         for place in range(last + 1):
-            ceilings[place] = np.inf
-        for j in range(width):
-            lows[j] = ((norm + norms[j]) * (1 - slack) - UNDERFLOW - 2.0 * row[j]) * weights[j]
-        ceiling = np.inf
-        for j in range(width):
-            if lows[j] > ceiling:
+            ceilings[place] = limits[i]
+        ceiling = limits[i]
+        for offset in range(0, width, STRETCH):
+            # Unsigned indices let this first look be vectorised; most stretches end with it.
+            first, end, hopeful = np.uint64(offset), np.uint64(min(offset + STRETCH, width)), 0
+            for j in range(first, end):
+                lows[j] = ((norm + norms[j]) * (1 - slack) - UNDERFLOW - 2.0 * row[j]) * weights[j]
+                hopeful += not lows[j] > ceiling
+            if hopeful == 0:
                 continue
-            if owners[j] < 0 or owners[j] == barred[i, 0] or owners[j] == barred[i, 1]:
-                continue
-            out[count] = j
-            count += 1
-            high = ((norm + norms[j]) * (1 + slack) + UNDERFLOW - 2.0 * row[j]) * weights[j]
-            if high < ceiling:
-                place = last
-                while place > 0 and ceilings[place - 1] > high:
-                    ceilings[place] = ceilings[place - 1]
-                    place -= 1
-                ceilings[place] = high
-                ceiling = ceilings[last]
+            for j in range(first, end):
+                owner = owners[j]
+                if lows[j] > ceiling or owner < 0 or owner == barred[i, 0] or owner == barred[i, 1]:
+                    continue
+                out[count] = j
+                count += 1
+                high = ((norm + norms[j]) * (1 + slack) + UNDERFLOW - 2.0 * row[j]) * weights[j]
+                if high < ceiling:
+                    place = last
+                    while place > 0 and ceilings[place - 1] > high:
+                        ceilings[place] = ceilings[place - 1]
+                        place -= 1
+                    ceilings[place] = high
+                    ceiling = ceilings[last]
         stop, count = count, start
         for p in range(start, stop):
             if not lows[out[p]] > ceiling:

@@ -1,5 +1,6 @@
 """The exact search through BLAS, on which the other searches also fall back."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -81,6 +82,8 @@ class Search:
         else:
             products = self.points.centred[rows] @ references.centred[columns].T
             at = np.arange(len(rows))
+        with np.errstate(over="ignore"):
+            limits = np.exp(2 * (self.found.key[places, -1] + math.log(self.space.scale)) + 1e-9)
         pairs = np.empty(len(rows) * len(columns), np.int32)  # mostly never touched
         count = kernels.shortlist(
             products,
@@ -91,6 +94,7 @@ class Search:
             self.ranking.weights[columns],
             self.ranking.owners[columns],
             self.barred[places],
+            limits,
             np.empty(self.found.index.shape[1]),
             np.empty(len(columns)),
             pairs,

@@ -21,6 +21,7 @@ DENSE_REFERENCES = 8192  # above this, "auto" goes through FAISS
 KEPT_PRODUCTS = DENSE_REFERENCES**2  # float32 products that one model may keep: 256 MB
 TASK_VALUES = 1 << 20  # a thread is worth starting for about this many values
 TILE = 512
+SHORT_VECTOR = 64  # below this, computing again is as quick as looking up
 
 
 def blocks(count: int, most: int) -> list[slice]:
@@ -171,8 +172,7 @@ class Points:
 
     @cached_property
     def _memo(self) -> Ints:
-        # Short vectors are measured again as fast as they are looked up.
-        return np.zeros((len(self), 1 + self.vectors.shape[1] // 64, 2), np.int64)
+        return np.zeros((len(self), 1 + self.vectors.shape[1] // SHORT_VECTOR, 2), np.int64)
 
     def distances(self, space: Space, rows: Ints, columns: Ints) -> Floats:
         """The exact Euclidean distance from each of `rows` to its reference in `columns`."""
@@ -185,13 +185,14 @@ class Points:
 
     def row_blocks(self, space: Space, count: int) -> list[slice]:
         """Cut `count` rows into tasks for `products`, and do first what the tasks share."""
-        references = space.references
-        if self._products is None and len(self) * len(references) <= space.kept_products:
-            self._products = _multiply(self.centred, references.centred)
-        work = len(references) + 2 * self.vectors.shape[1]  # a row's scan and exact distances
-        if self._products is not None:
-            return blocks(count, 4 * TASK_VALUES // work)
-        return blocks(count, min(TILE, 16 * TASK_VALUES // len(references)))
+        width, size = space.references.centred.shape
+        if size >= SHORT_VECTOR and len(self) * width <= space.kept_products:
+            if self._products is None:
+                self._products = _multiply(self.centred, space.references.centred)
+            return blocks(count, 4 * TASK_VALUES // (width + 2 * size))  # scanning and measuring
+        # Long vectors need many rows to keep BLAS busy; short ones, products that stay in cache.
+        rows = max(min(size, TILE), SHORT_VECTOR, TASK_VALUES // 4 // width)
+        return blocks(count, min(rows, 16 * TASK_VALUES // width))
 
     def products(self, space: Space, rows: Ints) -> tuple[NDArray[np.float32], Ints]:
         """A matrix of products with all references, and where `rows` stand in it."""
