@@ -49,6 +49,13 @@ class Recording:
         """The duration according to the header."""
         return self.length / self.sample_rate
 
+    def seek(self, position: int) -> None:
+        """Go on reading from this sample."""
+        try:
+            self._position = self._sound.seek(min(position, self.length))
+        except soundfile.SoundFileError as error:
+            raise ClipError(f"it is damaged or cut short ({_cause(error)})") from error
+
     def read(self, count: int | None = None) -> NDArray[np.float32]:
         """The next `count` samples, or all the rest, as (time, channels). Fewer at the end."""
         left = self.length - self._position

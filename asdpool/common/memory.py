@@ -1,0 +1,50 @@
+"""How much memory a job may take."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from asdpool.common.errors import AsdpoolError
+
+_SAFE_SHARE = 0.6
+_UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
+_CGROUP = Path("/sys/fs/cgroup")
+
+
+def parse_size(size: int | str) -> int:
+    """Bytes from ``8G``, ``500MB``, ``1.5GiB`` or a plain number. ``i`` means powers of 1024."""
+    match = re.fullmatch(r"(\d{1,18}(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?", str(size).strip().lower())
+    if not match or not float(match[1]):
+        raise AsdpoolError(f"memory is a size such as 8G or 500MB, not {size!r}")
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** _UNITS[match[2] or ""])
+
+
+def resident() -> int:
+    """The bytes that this process holds now."""
+    return int(psutil.Process().memory_info().rss)
+
+
+def default_limit() -> int:
+    """What this process holds now and a safe share of what is free, within its job's limit."""
+    free = int(psutil.virtual_memory().available)
+    for limit in _cgroup_limits():
+        free = min(free, limit - resident())
+    return resident() + int(_SAFE_SHARE * max(free, 0))
+
+
+def _cgroup_limits() -> list[int]:
+    """Containers and SLURM jobs are killed at these, however much the machine has free."""
+    limits = []
+    with suppress(OSError, ValueError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            if controllers not in ("", "memory"):
+                continue
+            name = "memory.limit_in_bytes" if controllers else "memory.max"
+            for folder in (Path(group), *Path(group).parents):
+                with suppress(OSError, ValueError):
+                    file = _CGROUP / controllers / folder.relative_to("/") / name
+                    limits.append(int(file.read_text()))
+    return limits

@@ -1,0 +1,169 @@
+"""The library's `extract` and `import`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from numpy.typing import ArrayLike
+
+from asdpool.common.cluster import absolute_location, run_tasks
+from asdpool.common.errors import AsdpoolError, warn
+from asdpool.common.files import StrPath
+from asdpool.extract.arrays import ArraySource, usual_shape
+from asdpool.extract.channels import parse_channel
+from asdpool.extract.encoders.registry import load_encoder
+from asdpool.extract.layouts import AUDIO_SUFFIXES, dataset_entries, find_dataset
+from asdpool.extract.layouts.names import portable
+from asdpool.extract.leaks import label_leaks
+from asdpool.extract.recordings import RecordingSource
+from asdpool.extract.shards import Shard
+from asdpool.extract.sources import Item
+from asdpool.extract.update import Extraction, Listing, Target, update_cache
+from asdpool.storage import Provenance, open_cache
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+Dtype = Literal["float32", "float16"]
+
+
+def extract_frames(
+    data: StrPath,
+    cache: StrPath,
+    *,
+    encoder: str = "logmel",
+    weights: StrPath | None = None,
+    device: str = "auto",
+    layer: int | None = None,
+    precision: str = "fp32",
+    sample_rate: int | None = None,
+    channel: int | str = 0,
+    dtype: Dtype = "float32",
+    edition: int | None = None,
+    skip_bad: bool = False,
+    verify: bool = True,
+    shard: str | None = None,
+    client: "Client | None" = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Extraction:
+    """Encode the new, changed and damaged recordings of `data` into `cache`.
+
+    Parameters
+    ----------
+    data
+        A folder of recordings, or a CSV manifest.
+    cache
+        A path that ends in ``.h5`` or ``.hdf5`` for HDF5, any other path or ``s3://`` URL for Zarr.
+    encoder, weights, device, layer, precision, sample_rate
+        As for `load_encoder`.
+    channel
+        A channel's number, ``"mix"``, or ``"cancel"`` for a near and a far microphone.
+    edition
+        The DCASE year. The cache keeps it for later runs.
+    skip_bad
+        Bad clips never stop the others. With `skip_bad` they end in warnings, not in an error.
+    verify
+        Check the frames already stored against their checksums, and repair them.
+    shard
+        ``"I/N"``: do only this share, while other jobs fill the same Zarr cache.
+    client
+        A Dask client whose workers do the work. They must see `data` and `cache`.
+    """
+    share = None if shard is None else Shard.parse(shard)
+    location = absolute_location(cache)
+    find = partial(_list_files, data, AUDIO_SUFFIXES)
+    listing = find(edition)
+    load = partial(
+        load_encoder,
+        encoder,
+        weights=None if weights is None else Path(weights).absolute(),
+        device=device,
+        layer=layer,
+        precision=precision,
+        sample_rate=sample_rate,
+    )
+    source = RecordingSource(load, parse_channel(channel), dtype)
+    try:
+        if client is None:
+            provenance = source.provenance()
+        else:  # this machine may have neither the weights nor a GPU
+            [(_, provenance)] = run_tasks(client, RecordingSource.provenance, [source])
+        done = update_cache(
+            source,
+            Target(location, provenance, storage_options),
+            listing,
+            relist=None if edition else find,
+            verify=verify,
+            shard=share,
+            client=client,
+        )
+    finally:
+        source.release()
+    if done.extracted and share is None:
+        with open_cache(location, storage_options=storage_options) as filled:
+            for leak in label_leaks(filled.clips):
+                warn(leak)
+    return _account_for_bad_clips(done, skip_bad)
+
+
+def import_arrays(
+    arrays: StrPath | Mapping[str, ArrayLike],
+    cache: StrPath,
+    *,
+    encoder: str = "imported",
+    dtype: Dtype = "float32",
+    edition: int | None = None,
+    skip_bad: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Extraction:
+    """Fill `cache` with frames made elsewhere, each (time, dims) or (time, bands, channels).
+
+    `arrays` is a folder or manifest of ``.npy`` files, laid out and named like the audio, or a
+    mapping from such relative paths to arrays. `encoder` records where they came from, which
+    preset ``paper`` goes by. The other arguments are those of `extract_frames`.
+    """
+    if isinstance(arrays, Mapping):
+        memory = {
+            portable(os.fspath(path).replace("\\", "/").removeprefix("./")): array
+            for path, array in arrays.items()
+        }
+        find = partial(_list_names, list(memory))
+    else:
+        memory = None
+        find = partial(_list_files, arrays, (".npy",))
+    listing = find(edition)
+    bands, channels = usual_shape(listing.items, memory)
+    provenance = Provenance(
+        encoder=encoder, bands=bands, channels=channels, dtype=dtype, channel="", imported=True
+    )
+    source = ArraySource(provenance, memory)
+    target = Target(absolute_location(cache), provenance, storage_options)
+    done = update_cache(source, target, listing, relist=None if edition else find)
+    return _account_for_bad_clips(done, skip_bad)
+
+
+def _list_files(data: StrPath, suffixes: Sequence[str], edition: int | None) -> Listing:
+    dataset = find_dataset(data, edition=edition, suffixes=suffixes)
+    items = [Item(entry.path, dataset.file(entry).absolute()) for entry in dataset.entries]
+    return Listing(dataset.entries, items, dataset.edition)
+
+
+def _list_names(paths: list[str], edition: int | None) -> Listing:
+    entries, edition = dataset_entries(paths, edition=edition)
+    return Listing(entries, [Item(entry.path, Path(entry.path)) for entry in entries], edition)
+
+
+def _account_for_bad_clips(done: Extraction, skip_bad: bool) -> Extraction:
+    lines = [f"{path}: {reason}" for path, reason in done.skipped.items()]
+    if skip_bad or len(lines) > 1:
+        for line in lines:
+            warn(f"skipped {line}")
+    if lines and not skip_bad:
+        what = lines[0] if len(lines) == 1 else f"{len(lines)} clips are bad, the first {lines[0]}"
+        raise AsdpoolError(
+            f"{what} (the other {done.extracted + done.unchanged} clips are cached; pass "
+            "--skip-bad to go on without bad ones)"
+        )
+    return done

@@ -1,0 +1,150 @@
+"""Recordings as a source of frames: decoding overlaps with encoding."""
+
+import threading
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from asdpool.common.errors import ClipError
+from asdpool.common.threads import map_ahead, serial_blas, thread_count
+from asdpool.extract.audio import Recording, open_recording
+from asdpool.extract.channels import check_channel, select_channel
+from asdpool.extract.encoders.base import Encoder
+from asdpool.extract.sources import Item, Outcome, file_fingerprint
+from asdpool.storage import Encoded, Provenance
+
+_WAITING_SAMPLES = 2**25  # decoded samples that may wait for others of their length: 128 MiB
+_MAX_DECODERS = 16
+
+_lock = threading.RLock()
+_loaded: dict[str, Encoder] = {}  # the latest job's encoder, kept between a worker's tasks
+
+
+@dataclass(frozen=True, slots=True)
+class _Wave:
+    path: str
+    fingerprint: str
+    sample_rate: int
+    channels: int
+    caveat: str | None
+    samples: NDArray[np.float32]
+
+    def outcome(self, frames: NDArray[np.float32]) -> Outcome:
+        encoded = Encoded(self.path, self.fingerprint, self.sample_rate, self.channels, frames)
+        return Outcome(self.path, encoded, self.caveat)
+
+
+@dataclass(frozen=True)
+class RecordingSource:
+    """Audio files through an encoder, which each process loads once per job."""
+
+    load: Callable[[], Encoder]
+    channel: str
+    dtype: Literal["float32", "float16"]
+    job: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    @property
+    def encoder(self) -> Encoder:
+        with _lock:
+            if self.job not in _loaded:
+                _loaded.clear()
+                _loaded[self.job] = self.load()
+            return _loaded[self.job]
+
+    def release(self) -> None:
+        """Free the encoder's memory in this process."""
+        with _lock:
+            _loaded.pop(self.job, None)
+
+    def provenance(self) -> Provenance:
+        info = self.encoder.info
+        return Provenance(
+            encoder=info.name,
+            bands=info.bands,
+            channels=info.channels,
+            dtype=self.dtype,
+            weights=info.weights,
+            layer=info.layer,
+            channel=self.channel,
+            sample_rate=info.sample_rate,
+            frame_rate=info.frame_rate,
+            settings=dict(info.settings),
+        )
+
+    def fingerprint(self, item: Item) -> str:
+        return file_fingerprint(item.file)
+
+    def expected_steps(self, item: Item) -> int:
+        encoder = self.encoder
+        with open_recording(item.file) as recording:
+            self._check_header(recording, encoder)
+            return int(recording.seconds * encoder.info.frame_rate) + 1
+
+    def encode(self, items: Sequence[Item]) -> Iterator[Outcome]:
+        encoder = self.encoder
+        threads = min(thread_count(), _MAX_DECODERS)
+        if encoder.parallel_calls:
+
+            def decode_and_encode(item: Item) -> Outcome:
+                wave = self._decode(item, encoder)
+                return wave if isinstance(wave, Outcome) else _encode_batch([wave], encoder)[0]
+
+            with serial_blas:
+                yield from map_ahead(decode_and_encode, items, ahead=2 * threads, threads=threads)
+            return
+        decoded = map_ahead(
+            lambda item: self._decode(item, encoder), items, ahead=4 * threads, threads=threads
+        )
+        for batch in _equal_lengths(decoded, encoder):
+            if isinstance(batch, Outcome):
+                yield batch
+                continue
+            with _lock:  # a worker may run several tasks at once, but has one device
+                outcomes = _encode_batch(batch, encoder)
+            yield from outcomes
+
+    def _check_header(self, recording: Recording, encoder: Encoder) -> None:
+        check_channel(self.channel, recording.channels)
+        encoder.check_duration(recording.seconds)
+
+    def _decode(self, item: Item, encoder: Encoder) -> _Wave | Outcome:
+        try:
+            # Hashed first: a file that changes meanwhile looks changed to the next run.
+            fingerprint = self.fingerprint(item)
+            with open_recording(item.file) as recording:
+                self._check_header(recording, encoder)
+                rate = recording.sample_rate
+                wave = encoder.prepare(select_channel(recording.read(), self.channel, rate), rate)
+        except ClipError as error:
+            return Outcome(item.path, None, str(error))
+        return _Wave(item.path, fingerprint, rate, recording.channels, recording.caveat, wave)
+
+
+def _equal_lengths(
+    decoded: Iterable[_Wave | Outcome], encoder: Encoder
+) -> Iterator[list[_Wave] | Outcome]:
+    """Gather waves into batches of one length, as padding would leak into the frames."""
+    waiting: dict[int, list[_Wave]] = {}
+    for wave in decoded:
+        if isinstance(wave, Outcome):
+            yield wave
+            continue
+        length = len(wave.samples)
+        waiting.setdefault(length, []).append(wave)
+        if len(waiting[length]) >= encoder.batch_size(length):
+            yield waiting.pop(length)
+        while sum(size * len(waves) for size, waves in waiting.items()) > _WAITING_SAMPLES:
+            yield waiting.pop(next(iter(waiting)))
+    yield from waiting.values()
+
+
+def _encode_batch(batch: list[_Wave], encoder: Encoder) -> list[Outcome]:
+    try:
+        frames = encoder.encode(np.stack([wave.samples for wave in batch]))
+    except ClipError as error:
+        return [Outcome(wave.path, None, str(error)) for wave in batch]
+    return [wave.outcome(clip) for wave, clip in zip(batch, frames, strict=True)]

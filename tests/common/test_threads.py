@@ -1,0 +1,32 @@
+import threading
+
+import numpy  # noqa: F401  (loads the BLAS that is to be limited)
+import pytest
+from threadpoolctl import threadpool_info
+
+from asdpool.common.threads import map_ahead, thread_count, thread_map, use_threads
+
+
+def blas_threads():
+    return [one["num_threads"] for one in threadpool_info() if one["user_api"] == "blas"]
+
+
+def test_tasks_run_together_but_each_is_serial_inside():
+    before, meeting = blas_threads(), threading.Barrier(3, timeout=60)
+
+    def task(item):
+        meeting.wait()
+        return item, thread_count(), max(blas_threads(), default=1)
+
+    with use_threads(3):
+        assert thread_map(task, "abc") == [("a", 1, 1), ("b", 1, 1), ("c", 1, 1)]
+    assert blas_threads() == before
+
+
+def test_work_ahead_is_bounded_and_errors_arrive_in_order():
+    taken = []
+    results = map_ahead(lambda n: 1 / (5 - n), (taken.append(n) or n for n in range(99)), ahead=2)
+    assert (next(results), taken) == (0.2, [0, 1, 2])
+    with pytest.raises(ZeroDivisionError):
+        list(results)
+    assert len(taken) == 8
