@@ -1,0 +1,113 @@
+"""A run of clips as the kernels see it, and what several operators need to know about it."""
+
+from collections.abc import Callable
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from asdpool.common.errors import ClipError
+from asdpool.pool.inputs import MAX_MAGNITUDE, Doubles, Floats, Run, Source
+from asdpool.pool.kernels import eat, rdp
+from asdpool.pool.kernels.summary import summarise
+from asdpool.pool.kernels.tiles import TILE, Clips, Target
+from asdpool.pool.preprocessing import Preprocessing
+
+# Numba has no float16, so the kernels get its bits.
+_LIKE = {4: np.empty(0, np.float32), 2: np.empty(0, np.uint16)}
+
+
+class Batch:
+    """Clips that have been pre-processed, found finite and summarised.
+
+    The kernels work on whole tiles, so frames of another width are padded with zeros. With
+    `bands` above 1, each band of each clip counts as a clip.
+    """
+
+    def __init__(
+        self, source: Source, first: int, run: Run, preprocessing: Preprocessing, bands: int = 1
+    ) -> None:
+        self._source, self._first, self._bands = source, first, bands
+        self._width = source.width // bands
+        self._padded = -(-self._width // TILE) * TILE
+        self._hold(run if bands == 1 and self._padded == self._width else self._rearranged(run))
+        if preprocessing.low != "none" or preprocessing.high != "none":
+            treated = np.empty((self.clips.starts[-1], self._padded), np.float32)
+            eat.preprocess(self.clips, *eat.constants(preprocessing), treated)
+            self._hold_rows(treated)
+        self.shifts, self.means, self.maxima = np.empty((3, len(self), self._padded), np.float32)
+        bad = summarise(self.clips, self.shifts, self.means, self.maxima)
+        if bad >= 0:
+            raise self.error(
+                bad,
+                f"holds NaN, infinity or values beyond {MAX_MAGNITUDE:g}; "
+                "repair it or leave it out",
+            )
+
+    def __len__(self) -> int:
+        return len(self.clips.addresses)
+
+    def error(self, index: int, cause: str) -> ClipError:
+        """An error that names clip `index`."""
+        return self._source.error(self._first + index // self._bands, cause)
+
+    def frames(self, index: int) -> NDArray[Any]:
+        """Clip `index`, as a ``(time, values)`` view without the padding."""
+        clip = self._arrays[index] if self._rows is None else self._rows[self.span(index)]
+        return clip.reshape(len(clip), -1)[:, : self._width]
+
+    def span(self, index: int) -> slice:
+        """Where clip `index` lies in an array with an entry for every frame of the batch."""
+        return slice(self.clips.starts[index], self.clips.starts[index + 1])
+
+    def log_emphasis(self, *, exact: bool) -> Doubles:
+        """`rdp.log_emphasis` of every frame; from float64 deviations if `exact`."""
+        squares = np.zeros(self.clips.starts[-1])
+        if exact or not rdp.squared_deviations(self.clips, self.shifts, squares):
+            for index in range(len(self)):
+                own = squares[self.span(index)]
+                if not rdp.TRUSTED_SQUARE < own.max() < np.inf:
+                    own[:] = rdp.exact_squared_deviations(self.frames(index))
+        rdp.log_emphasis(self.clips.starts, squares)
+        return squares
+
+    def fill(
+        self, vectors: Floats, rows: NDArray[np.int64], pool: Callable[[Target], None]
+    ) -> None:
+        """Have `pool` write these clips' part of ``vectors[rows]``, and take any padding off."""
+        if self._bands == 1 and self._padded == self._width:
+            pool(Target(vectors, rows, self._first))
+            return
+        padded = np.empty((len(rows), len(self), self._padded), np.float32)
+        pool(Target(padded, np.arange(len(rows), dtype=np.int64), 0))
+        trimmed = padded[..., : self._width].reshape(len(rows), -1, vectors.shape[2])
+        vectors[rows, self._first : self._first + trimmed.shape[1]] = trimmed
+
+    def _rearranged(self, run: Run) -> Run:
+        if isinstance(run, list):
+            return [band for clip in run for band in self._rearranged(clip[np.newaxis])]
+        count, length = run.shape[:2]
+        padded = np.zeros((count, self._bands, length, self._padded), run.dtype)
+        padded[..., : self._width] = run.reshape(count, length, self._bands, -1).swapaxes(1, 2)
+        return padded.reshape(-1, length, self._padded)
+
+    def _hold(self, run: Run) -> None:
+        """Keep `run` alive for as long as the kernels have its addresses."""
+        self._arrays = run
+        self._rows: Floats | None = None
+        if isinstance(run, list):
+            addresses = np.array([clip.ctypes.data for clip in run], np.int64)
+            length = max(map(len, run))
+            starts = np.array([0, *accumulate(map(len, run))], np.int64)
+        else:
+            address, (count, length) = run.ctypes.data, run.shape[:2]
+            addresses = np.arange(address, address + run.nbytes, run.nbytes // count, np.int64)
+            starts = np.arange(0, count * length + 1, length, np.int64)
+        self.clips = Clips(addresses, starts, length, self._padded, _LIKE[run[0].itemsize])
+
+    def _hold_rows(self, rows: Floats) -> None:
+        """Go on with `rows`, which holds new values for all the frames, one after another."""
+        self._rows = rows
+        addresses = rows.ctypes.data + self.clips.starts[:-1] * (4 * self._padded)
+        self.clips = self.clips._replace(addresses=addresses, like=_LIKE[4])

@@ -1,0 +1,154 @@
+"""The pooling engine: any list of settings, in one pass over the clips."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from asdpool.common.errors import AsdpoolError
+from asdpool.common.progress import Advance
+from asdpool.common.threads import thread_map
+from asdpool.pool.inputs import ClipsLike, Doubles, Floats, Run, Source
+from asdpool.pool.operators import POWER
+from asdpool.pool.preprocessing import Preprocessing, parse_preprocessing
+from asdpool.pool.spec import Pooling, parse_pooling
+
+# A run of clips stays in the processor's cache from one kernel to the next, yet each call is long
+# enough for the time under the GIL not to count.
+RUN_BYTES = 6 << 20
+MAX_RUNS_PER_TASK = 8
+MIN_TASKS = 16  # where there are enough runs, so that the threads finish together
+
+
+def pool_frames(
+    clips: ClipsLike,
+    spec: str | Pooling,
+    *,
+    preprocessing: str | Preprocessing = "none",
+    band_weights: bool = False,
+) -> Floats:
+    """Pool each clip's frames into one vector.
+
+    Parameters
+    ----------
+    clips
+        An array ``(N, time, values)`` or ``(N, time, bands, channels)``, or a sequence of clips
+        whose lengths may differ. float32 and float16 are read in place.
+    spec
+        The setting, such as ``"max"`` or ``"rdp-gem:gamma=9,p=3"``.
+    preprocessing
+        What is done to each value first, such as EAT's ``"clamp+tanh"``.
+    band_weights
+        Take RDP's deviations in each band apart, instead of over the whole frame.
+
+    Returns
+    -------
+    float32 ``(N, values)`` or ``(N, bands, channels)``.
+
+    Examples
+    --------
+    >>> pool_frames([[[1, 2], [3, 0]], [[5, 5]]], "max").tolist()
+    [[3.0, 2.0], [5.0, 5.0]]
+    """
+    vectors: Floats = pool_many(
+        clips, [spec], preprocessing=preprocessing, band_weights=band_weights
+    )[0]
+    return vectors
+
+
+def pool_many(
+    clips: ClipsLike,
+    poolings: Iterable[str | Pooling],
+    *,
+    preprocessing: str | Preprocessing = "none",
+    band_weights: bool = False,
+    names: Sequence[str] | None = None,
+    advance: Advance | None = None,
+) -> Floats:
+    """`pool_frames` for several settings, which share their work: ``(settings, N, *frame shape)``.
+
+    Each ``clips[i]`` is fetched exactly once, so the sequence may be lazy: the first by the caller's
+    thread, the others by the workers. `names` name the clips in errors, and ``advance(n)`` is told
+    of each n clips done. A setting's vectors are the same, bit for bit, whatever the other
+    settings, the other clips or the number of threads.
+    """
+    if isinstance(poolings, str | Pooling):
+        raise AsdpoolError(f"poolings must be a list; for {poolings} alone, use pool_frames")
+    settings = [parse_pooling(pooling) for pooling in poolings]
+    preprocessing = parse_preprocessing(preprocessing)
+    source = Source(clips, names)
+
+    from asdpool.pool.plan import Plan
+
+    plan = Plan(settings, source, preprocessing, band_weights)
+    return _pool_runs(source, len(settings), plan.pool, advance)
+
+
+def weighted_gem(clips: ClipsLike, weights: ArrayLike | Sequence[ArrayLike], p: float) -> Floats:
+    """Weighted GeM with the caller's own weights: ``(sum(w max(x, 0)^p) / sum(w))^(1/p)``.
+
+    `clips` and the result are as in `pool_frames`. ``weights[i]`` holds one weight per frame of
+    clip i: none negative, and not all zero.
+
+    >>> weighted_gem([[[1.0], [4.0]]], [[2, 1]], p=1).round(3).tolist()
+    [[2.0]]
+    """
+    p = POWER.checked("p", p)
+    source = Source(clips)
+    try:
+        rows = [np.asarray(row, np.float64) for row in weights]  # type: ignore[union-attr]
+    except (TypeError, ValueError) as error:
+        raise AsdpoolError("weights must hold one row of numbers for each clip") from error
+    if len(rows) != source.count:
+        raise AsdpoolError(
+            f"there are {len(rows)} rows of weights for {source.count} clips; give one per clip"
+        )
+
+    from asdpool.pool.plan import pool_weighted_gem
+
+    def pool(first: int, run: Run, vectors: Floats) -> None:
+        logs = [_log_weights(source, i, rows[i], len(clip)) for i, clip in enumerate(run, first)]
+        pool_weighted_gem(source, first, run, np.concatenate(logs), p, vectors)
+
+    vectors: Floats = _pool_runs(source, 1, pool, None)[0]
+    return vectors
+
+
+def _log_weights(source: Source, index: int, weights: Doubles, length: int) -> Doubles:
+    """log2 of each weight over the largest."""
+    if weights.shape != (length,):
+        raise source.error(index, f"has {length} frames, but weights of shape {weights.shape}")
+    if not (weights.min() >= 0 and 0 < weights.max() < np.inf):
+        raise source.error(index, "its weights must be finite, not negative and not all zero")
+    with np.errstate(divide="ignore"):
+        logs: Doubles = np.log2(weights)
+    logs -= logs.max()
+    return logs
+
+
+def _pool_runs(
+    source: Source,
+    settings: int,
+    pool: Callable[[int, Run, Floats], None],
+    advance: Advance | None,
+) -> Floats:
+    """Have `pool` fill in the vectors, run by run, on the worker threads."""
+    try:
+        vectors = np.empty((settings, source.count, source.width), np.float32)
+    except MemoryError as error:
+        raise AsdpoolError(
+            f"the vectors of {settings} settings and {source.count} clips need "
+            f"{4e-9 * settings * source.count * source.width:.0f} GB; pool fewer at a time"
+        ) from error
+
+    def work(indices: range) -> None:
+        for first, run in source.runs(indices, RUN_BYTES):
+            pool(first, run, vectors)
+            if advance:
+                advance(len(run))
+
+    per_run = max(1, RUN_BYTES // source.clip_bytes)
+    step = per_run * min(max(1, source.count // (per_run * MIN_TASKS)), MAX_RUNS_PER_TASK)
+    everything = range(source.count)
+    thread_map(work, [everything[first : first + step] for first in everything[::step]])
+    return vectors.reshape(settings, source.count, *source.frame_shape)

@@ -1,0 +1,1 @@
+"""The compiled side of pooling. Importing any module here imports Numba."""

@@ -1,0 +1,179 @@
+"""Which kernel computes each setting, and what the settings share.
+
+The choice depends on the setting alone, never on its companions, so neither do its vectors.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from asdpool.common.errors import AsdpoolError
+from asdpool.pool.batch import Batch
+from asdpool.pool.inputs import Doubles, Floats, Run, Source
+from asdpool.pool.kernels import gem, gwrp, rdp
+from asdpool.pool.kernels.tiles import Target
+from asdpool.pool.operators import find_operator
+from asdpool.pool.preprocessing import Preprocessing
+from asdpool.pool.spec import Pooling
+
+Deviations = Literal["none", "float32", "float64"]
+
+
+@dataclass(frozen=True)
+class Group:
+    """Settings that one call computes, by rising p. A parameter that they lack is 0."""
+
+    method: "Method"
+    deviations: Deviations
+    poolings: list[Pooling]
+    rows: NDArray[np.int64]
+    r: Doubles
+    p: Doubles
+    gamma: Doubles
+
+
+# Frame t has the weight 2^(gamma * emphasis[t]); the emphasis is 0 for a clip's heaviest frame.
+Method = Callable[[Batch, Group, Doubles, Target], None]
+
+
+def _mean(batch: Batch, group: Group, emphasis: Doubles, target: Target) -> None:
+    target.vectors[target.rows[0], target.first : target.first + len(batch)] = batch.means
+
+
+def _max(batch: Batch, group: Group, emphasis: Doubles, target: Target) -> None:
+    target.vectors[target.rows[0], target.first : target.first + len(batch)] = batch.maxima
+
+
+def _gwrp(batch: Batch, group: Group, emphasis: Doubles, target: Target) -> None:
+    gwrp.gwrp(batch.clips, group.r, target)
+
+
+def _rdp(batch: Batch, group: Group, emphasis: Doubles, target: Target) -> None:
+    rdp.rdp(batch.clips, rdp.frame_weights(batch.clips.starts, emphasis, group.gamma), target)
+
+
+def _gem_by_products(batch: Batch, group: Group, emphasis: Doubles, target: Target) -> None:
+    weights = rdp.frame_weights(batch.clips.starts, emphasis, group.gamma)
+    gem.gem_by_products(batch.clips, batch.maxima, weights, group.p, target)
+
+
+def _gem_by_logarithms(batch: Batch, group: Group, emphasis: Doubles, target: Target) -> None:
+    gem.gem_by_logarithms(batch.clips, batch.maxima, emphasis, group.gamma, group.p, target)
+
+
+def _gem_near_zero(batch: Batch, group: Group, emphasis: Doubles, target: Target) -> None:
+    for row, gamma, p in zip(target.rows, group.gamma, group.p, strict=True):
+        for index in range(len(batch)):
+            weights = np.exp2(gamma * emphasis[batch.span(index)])
+            vector = gem.gem_near_zero(batch.frames(index), weights, p)
+            target.vectors[row, target.first + index, : len(vector)] = vector
+
+
+def _user_operator(batch: Batch, group: Group, emphasis: Doubles, target: Target) -> None:
+    for row, pooling in zip(target.rows, group.poolings, strict=True):
+        function = find_operator(pooling.operator).function
+        for index in range(len(batch) if function else 0):
+            frames = batch.frames(index).astype(np.float32)
+            try:
+                vector = np.asarray(function(frames, **pooling.parameters))  # type: ignore[misc]
+            except Exception as error:
+                raise batch.error(index, f"operator {pooling} failed: {error!r}") from error
+            if vector.shape != frames.shape[1:] or vector.dtype.kind not in "fiub":
+                raise AsdpoolError(
+                    f"operator {pooling} gave {vector.dtype} of shape {vector.shape} for frames of "
+                    f"shape {frames.shape}; it must give one real number per column"
+                )
+            if not (np.abs(vector) <= np.finfo(np.float32).max).all():
+                raise batch.error(index, f"operator {pooling} gave NaN or infinity")
+            target.vectors[row, target.first + index, : len(vector)] = vector
+
+
+def _gem_method(p: float, weight_bits: float) -> Method:
+    """The fastest form of GeM that is accurate for weights up to 2^weight_bits apart."""
+    if p < gem.MIN_LOGARITHM_POWER:
+        return _gem_near_zero
+    if p.is_integer() and p <= gem.MAX_PRODUCT_POWER and weight_bits <= gem.MAX_PRODUCT_BITS:
+        return _gem_by_products
+    return _gem_by_logarithms
+
+
+def _route(pooling: Pooling) -> tuple[Method, Deviations]:
+    methods = {"mean": _mean, "max": _max, "gwrp": _gwrp}
+    match pooling.operator:
+        case "gem":
+            return _gem_method(pooling["p"], 0), "none"
+        case "rdp" | "rdp-gem":
+            gamma = pooling["gamma"]
+            method = _rdp if pooling.operator == "rdp" else _gem_method(pooling["p"], gamma)
+            return method, "float32" if gamma <= rdp.MAX_FLOAT32_GAMMA else "float64"
+    return methods.get(pooling.operator, _user_operator), "none"
+
+
+def _group(method: Method, deviations: Deviations, rows: dict[Pooling, int]) -> Group:
+    poolings = sorted(rows, key=lambda pooling: pooling.parameters.get("p", 0))
+    r, p, gamma = (
+        np.array([pooling.parameters.get(name, 0.0) for pooling in poolings])
+        for name in ("r", "p", "gamma")
+    )
+    order = np.array([rows[pooling] for pooling in poolings], np.int64)
+    return Group(method, deviations, poolings, order, r, p, gamma)
+
+
+class Plan:
+    """The work for a list of settings, in which equivalent ones are computed once."""
+
+    def __init__(
+        self,
+        poolings: Sequence[Pooling],
+        source: Source,
+        preprocessing: Preprocessing,
+        band_weights: bool,
+    ) -> None:
+        self._source, self._preprocessing = source, preprocessing
+        self._copies: list[tuple[int, int]] = []
+        routes: dict[tuple[Method, Deviations], dict[Pooling, int]] = defaultdict(dict)
+        for row, pooling in enumerate(poolings):
+            simplest = pooling.simplest()
+            original = routes[_route(simplest)].setdefault(simplest, row)
+            if original != row:
+                self._copies.append((row, original))
+        bands = source.frame_shape[0] if band_weights and len(source.frame_shape) == 2 else 1
+        self._groups: dict[int, list[Group]] = defaultdict(list)  # by the bands weighted apart
+        for (method, deviations), rows in routes.items():
+            apart = 1 if deviations == "none" else bands
+            self._groups[apart].append(_group(method, deviations, rows))
+
+    def pool(self, first: int, run: Run, vectors: Floats) -> None:
+        """Fill ``vectors[:, first : first + len(run)]``."""
+        for bands, groups in self._groups.items():
+            batch = Batch(self._source, first, run, self._preprocessing, bands)
+            emphases: dict[Deviations, Doubles] = {}
+            for group in groups:
+                if group.deviations not in emphases:
+                    emphases[group.deviations] = (
+                        np.zeros(batch.clips.starts[-1])
+                        if group.deviations == "none"
+                        else batch.log_emphasis(exact=group.deviations == "float64")
+                    )
+                batch.fill(
+                    vectors,
+                    group.rows,
+                    partial(group.method, batch, group, emphases[group.deviations]),
+                )
+        for row, original in self._copies:
+            vectors[row, first : first + len(run)] = vectors[original, first : first + len(run)]
+
+
+def pool_weighted_gem(
+    source: Source, first: int, run: Run, log_weights: Doubles, p: float, vectors: Floats
+) -> None:
+    """Fill ``vectors[0, first : first + len(run)]``, given log2 of every frame's weight."""
+    method = _gem_method(p, np.inf)
+    group = _group(method, "none", {Pooling("rdp-gem", {"gamma": 1, "p": p}): 0})
+    batch = Batch(source, first, run, Preprocessing())
+    batch.fill(vectors, group.rows, partial(method, batch, group, log_weights))

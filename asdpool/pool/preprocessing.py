@@ -1,0 +1,50 @@
+"""The settings of EAT's pre-processing, which treats each value before it is pooled."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from asdpool.common.errors import AsdpoolError
+from asdpool.pool.ranges import check_text
+
+Low = Literal["none", "clamp", "zero"]
+High = Literal["none", "tanh", "smooth-tanh"]
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """What happens to low values and to spikes. The default leaves both alone.
+
+    `low`: "clamp" raises values under 0.1 to 0.1, and "zero" sets them to 0.
+    `high`: above 0.5, "tanh" takes ``tanh(x)``, and "smooth-tanh" ``0.5 + tanh(x - 0.5)``.
+    """
+
+    low: Low = "none"
+    high: High = "none"
+
+    def __post_init__(self) -> None:
+        for name, value, choices in (("low", self.low, Low), ("high", self.high, High)):
+            if value not in get_args(choices):
+                raise AsdpoolError(
+                    f"pre-processing: {name} must be one of {', '.join(get_args(choices))}, "
+                    f"not {value!r}"
+                )
+
+    def __str__(self) -> str:
+        return "+".join(step for step in (self.low, self.high) if step != "none") or "none"
+
+
+def parse_preprocessing(text: str | Preprocessing) -> Preprocessing:
+    """The pre-processing that a text such as ``none``, ``zero`` or ``clamp+tanh`` names."""
+    if isinstance(text, Preprocessing):
+        return text
+    check_text(text, "a pre-processing")
+    steps = sorted(step.strip() for step in text.lower().split("+"))
+    for low in get_args(Low):
+        for high in get_args(High):
+            candidate = Preprocessing(low, high)
+            if steps in (sorted((low, high)), [str(candidate)]):
+                return candidate
+    raise AsdpoolError(
+        f"there is no pre-processing {text!r}; choose none, clamp, zero, tanh, smooth-tanh, "
+        "or a pair such as clamp+tanh"
+    )

@@ -1,0 +1,51 @@
+"""Pooling as a step of a scikit-learn pipeline."""
+
+import math
+from typing import Self
+
+from asdpool.common.estimator import Estimator
+from asdpool.pool.engine import pool_frames
+from asdpool.pool.inputs import ClipsLike, Floats
+from asdpool.pool.preprocessing import Preprocessing, parse_preprocessing
+from asdpool.pool.spec import Pooling, parse_pooling
+
+
+class PoolingTransformer(Estimator):
+    """Turns clips into a matrix with one row per clip. It learns nothing, and needs no `fit`.
+
+    The parameters are those of `pool_frames`. Bands are concatenated, since the later steps of a
+    pipeline expect two axes.
+    """
+
+    _transformer = True
+
+    def __init__(
+        self,
+        pooling: str | Pooling = "rdp-gem:gamma=9,p=3",
+        *,
+        preprocessing: str | Preprocessing = "none",
+        band_weights: bool = False,
+    ) -> None:
+        self.pooling = pooling
+        self.preprocessing = preprocessing
+        self.band_weights = band_weights
+
+    def fit(self, clips: ClipsLike, y: object = None) -> Self:
+        """Check the parameters."""
+        parse_pooling(self.pooling)
+        parse_preprocessing(self.preprocessing)
+        return self
+
+    def transform(self, clips: ClipsLike) -> Floats:
+        """The pooled clips, as float32 ``(N, values)``."""
+        vectors = pool_frames(
+            clips, self.pooling, preprocessing=self.preprocessing, band_weights=self.band_weights
+        )
+        return vectors.reshape(len(vectors), math.prod(vectors.shape[1:]))
+
+    def fit_transform(self, clips: ClipsLike, y: object = None) -> Floats:
+        """The same as `transform`."""
+        return self.transform(clips)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
