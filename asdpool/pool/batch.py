@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from itertools import accumulate
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,15 +11,25 @@ from asdpool.common.errors import ClipError
 from asdpool.pool.inputs import MAX_MAGNITUDE, Doubles, Floats, Run, Source
 from asdpool.pool.kernels import eat, rdp
 from asdpool.pool.kernels.summary import summarise
-from asdpool.pool.kernels.tiles import TILE, Clips, Target
+from asdpool.pool.kernels.tiles import ALL_FINITE, TILE, Clips, Target
 from asdpool.pool.preprocessing import Preprocessing
+
+Deviations = Literal["none", "float32", "float64"]
 
 # Numba has no float16, so the kernels get its bits.
 _LIKE = {4: np.empty(0, np.float32), 2: np.empty(0, np.uint16)}
 
 
+class Summary(NamedTuple):
+    """What `summarise` writes, each flat from ``(clips, padded width)``."""
+
+    shifts: Floats
+    means: Floats
+    maxima: Floats
+
+
 class Batch:
-    """Clips that have been pre-processed, found finite and summarised.
+    """Pre-processed clips, ready for the kernels.
 
     The kernels work on whole tiles, so frames of another width are padded with zeros. With
     `bands` above 1, each band of each clip counts as a clip.
@@ -36,9 +46,20 @@ class Batch:
             treated = np.empty((self.clips.starts[-1], self._padded), np.float32)
             eat.preprocess(self.clips, *eat.constants(preprocessing), treated)
             self._hold_rows(treated)
-        self.shifts, self.means, self.maxima = np.empty((3, len(self), self._padded), np.float32)
-        bad = summarise(self.clips, self.shifts, self.means, self.maxima)
-        if bad >= 0:
+        self._summary: Summary | None = None
+        self._emphases: dict[Deviations, Doubles] = {}
+
+    def summary(self) -> Summary:
+        """Each clip's mean and maximum. Taking them shows that the clips are finite."""
+        if self._summary is None:
+            size = len(self) * self._padded
+            self._summary = Summary(*(np.empty(size, np.float32) for _ in Summary._fields))
+            self.check(summarise(self.clips, *self._summary))
+        return self._summary
+
+    def check(self, bad: int) -> None:
+        """Raise the error for the clip that a kernel returned, if any."""
+        if bad != ALL_FINITE:
             raise self.error(
                 bad,
                 f"holds NaN, infinity or values beyond {MAX_MAGNITUDE:g}; "
@@ -61,16 +82,22 @@ class Batch:
         """Where clip `index` lies in an array with an entry for every frame of the batch."""
         return slice(self.clips.starts[index], self.clips.starts[index + 1])
 
-    def log_emphasis(self, *, exact: bool) -> Doubles:
-        """`rdp.log_emphasis` of every frame; from float64 deviations if `exact`."""
-        squares = np.zeros(self.clips.starts[-1])
-        if exact or not rdp.squared_deviations(self.clips, self.shifts, squares):
+    def emphasis(self, deviations: Deviations) -> Doubles:
+        """`rdp.log_emphasis` of every frame, from deviations of that precision; 0 for "none"."""
+        if deviations not in self._emphases:
+            squares = self._emphases[deviations] = np.zeros(self.clips.starts[-1])
+            if deviations != "none":
+                self._square_deviations(squares, exact=deviations == "float64")
+                rdp.log_emphasis(self.clips.starts, squares)
+        return self._emphases[deviations]
+
+    def _square_deviations(self, squares: Doubles, *, exact: bool) -> None:
+        shifts = self.summary().shifts
+        if exact or not rdp.squared_deviations(self.clips, shifts, squares):
             for index in range(len(self)):
                 own = squares[self.span(index)]
                 if not rdp.TRUSTED_SQUARE < own.max() < np.inf:
                     own[:] = rdp.exact_squared_deviations(self.frames(index))
-        rdp.log_emphasis(self.clips.starts, squares)
-        return squares
 
     def fill(
         self, vectors: Floats, rows: NDArray[np.int64], pool: Callable[[Target], None]

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.progress import Advance
-from asdpool.common.threads import thread_map
+from asdpool.common.threads import thread_count, thread_map
 from asdpool.pool.inputs import ClipsLike, Doubles, Floats, Run, Source
 from asdpool.pool.operators import POWER
 from asdpool.pool.preprocessing import Preprocessing, parse_preprocessing
@@ -16,8 +16,10 @@ from asdpool.pool.spec import Pooling, parse_pooling
 # A run of clips stays in the processor's cache from one kernel to the next, yet each call is long
 # enough for the time under the GIL not to count.
 RUN_BYTES = 6 << 20
-MAX_RUNS_PER_TASK = 8
-MIN_TASKS = 16  # where there are enough runs, so that the threads finish together
+SINGLE_PASS_RUN_BYTES = 32 << 20  # where nothing is read twice
+MIN_TASK_BYTES = 1 << 20
+MAX_TASK_BYTES = 64 << 20
+MIN_TASKS = 8  # for each thread, so that the threads finish together
 
 
 def pool_frames(
@@ -81,7 +83,9 @@ def pool_many(
     from asdpool.pool.plan import Plan
 
     plan = Plan(settings, source, preprocessing, band_weights)
-    return _pool_runs(source, len(settings), plan.pool, advance)
+    in_memory = isinstance(clips, np.ndarray | list | tuple)
+    run_bytes = SINGLE_PASS_RUN_BYTES if plan.single_pass and in_memory else RUN_BYTES
+    return _pool_runs(source, len(settings), plan.pool, run_bytes, advance)
 
 
 def weighted_gem(clips: ClipsLike, weights: ArrayLike | Sequence[ArrayLike], p: float) -> Floats:
@@ -110,7 +114,7 @@ def weighted_gem(clips: ClipsLike, weights: ArrayLike | Sequence[ArrayLike], p: 
         logs = [_log_weights(source, i, rows[i], len(clip)) for i, clip in enumerate(run, first)]
         pool_weighted_gem(source, first, run, np.concatenate(logs), p, vectors)
 
-    vectors: Floats = _pool_runs(source, 1, pool, None)[0]
+    vectors: Floats = _pool_runs(source, 1, pool, RUN_BYTES, None)[0]
     return vectors
 
 
@@ -130,6 +134,7 @@ def _pool_runs(
     source: Source,
     settings: int,
     pool: Callable[[int, Run, Floats], None],
+    run_bytes: int,
     advance: Advance | None,
 ) -> Floats:
     """Have `pool` fill in the vectors, run by run, on the worker threads."""
@@ -142,13 +147,13 @@ def _pool_runs(
         ) from error
 
     def work(indices: range) -> None:
-        for first, run in source.runs(indices, RUN_BYTES):
+        for first, run in source.runs(indices, run_bytes):
             pool(first, run, vectors)
             if advance:
                 advance(len(run))
 
-    per_run = max(1, RUN_BYTES // source.clip_bytes)
-    step = per_run * min(max(1, source.count // (per_run * MIN_TASKS)), MAX_RUNS_PER_TASK)
+    share = source.count * source.clip_bytes // (MIN_TASKS * thread_count())
+    step = max(1, min(max(share, MIN_TASK_BYTES), MAX_TASK_BYTES) // source.clip_bytes)
     everything = range(source.count)
     thread_map(work, [everything[first : first + step] for first in everything[::step]])
     return vectors.reshape(settings, source.count, *source.frame_shape)

@@ -7,21 +7,19 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from asdpool.common.errors import AsdpoolError
-from asdpool.pool.batch import Batch
+from asdpool.pool.batch import Batch, Deviations
 from asdpool.pool.inputs import Doubles, Floats, Run, Source
 from asdpool.pool.kernels import gem, gwrp, rdp
+from asdpool.pool.kernels.fused import pool_by_deviation
 from asdpool.pool.kernels.tiles import Target
 from asdpool.pool.operators import find_operator
 from asdpool.pool.preprocessing import Preprocessing
 from asdpool.pool.spec import Pooling
-
-Deviations = Literal["none", "float32", "float64"]
 
 
 @dataclass(frozen=True)
@@ -41,32 +39,42 @@ class Group:
 Method = Callable[[Batch, Group, Doubles, Target], None]
 
 
+def _copy(flat: Floats, target: Target) -> None:
+    vectors = flat.reshape(-1, target.vectors.shape[2])
+    target.vectors[target.rows[0], target.first : target.first + len(vectors)] = vectors
+
+
 def _mean(batch: Batch, group: Group, emphasis: Doubles, target: Target) -> None:
-    target.vectors[target.rows[0], target.first : target.first + len(batch)] = batch.means
+    _copy(batch.summary().means, target)
 
 
 def _max(batch: Batch, group: Group, emphasis: Doubles, target: Target) -> None:
-    target.vectors[target.rows[0], target.first : target.first + len(batch)] = batch.maxima
+    _copy(batch.summary().maxima, target)
 
 
 def _gwrp(batch: Batch, group: Group, emphasis: Doubles, target: Target) -> None:
-    gwrp.gwrp(batch.clips, group.r, target)
+    batch.check(gwrp.gwrp(batch.clips, group.r, target))
 
 
 def _rdp(batch: Batch, group: Group, emphasis: Doubles, target: Target) -> None:
-    rdp.rdp(batch.clips, rdp.frame_weights(batch.clips.starts, emphasis, group.gamma), target)
+    weights = rdp.frame_weights(batch.clips.starts, emphasis, group.gamma)
+    (rdp.rdp if len(group.gamma) > 1 else rdp.rdp_by_rows)(batch.clips, weights, target)
 
 
 def _gem_by_products(batch: Batch, group: Group, emphasis: Doubles, target: Target) -> None:
-    weights = rdp.frame_weights(batch.clips.starts, emphasis, group.gamma)
-    gem.gem_by_products(batch.clips, batch.maxima, weights, group.p, target)
+    if group.deviations == "none":
+        batch.check(gem.gem_by_products(batch.clips, group.p, target))
+    else:
+        weights = rdp.frame_weights(batch.clips.starts, emphasis, group.gamma)
+        batch.check(gem.weighted_gem_by_products(batch.clips, weights, group.p, target))
 
 
 def _gem_by_logarithms(batch: Batch, group: Group, emphasis: Doubles, target: Target) -> None:
-    gem.gem_by_logarithms(batch.clips, batch.maxima, emphasis, group.gamma, group.p, target)
+    batch.check(gem.gem_by_logarithms(batch.clips, emphasis, group.gamma, group.p, target))
 
 
 def _gem_near_zero(batch: Batch, group: Group, emphasis: Doubles, target: Target) -> None:
+    batch.summary()
     for row, gamma, p in zip(target.rows, group.gamma, group.p, strict=True):
         for index in range(len(batch)):
             weights = np.exp2(gamma * emphasis[batch.span(index)])
@@ -75,6 +83,7 @@ def _gem_near_zero(batch: Batch, group: Group, emphasis: Doubles, target: Target
 
 
 def _user_operator(batch: Batch, group: Group, emphasis: Doubles, target: Target) -> None:
+    batch.summary()
     for row, pooling in zip(target.rows, group.poolings, strict=True):
         function = find_operator(pooling.operator).function
         for index in range(len(batch) if function else 0):
@@ -91,6 +100,17 @@ def _user_operator(batch: Batch, group: Group, emphasis: Doubles, target: Target
             if not (np.abs(vector) <= np.finfo(np.float32).max).all():
                 raise batch.error(index, f"operator {pooling} gave NaN or infinity")
             target.vectors[row, target.first + index, : len(vector)] = vector
+
+
+def _fused(batch: Batch, group: Group, target: Target) -> None:
+    """A lone RDP or RDP + GeM setting: the same arithmetic as its method's, in one call."""
+    p = None if group.method is _rdp else group.p
+    if not pool_by_deviation(batch.clips, group.gamma, p, target):
+        _stepwise(batch, group, target)
+
+
+def _stepwise(batch: Batch, group: Group, target: Target) -> None:
+    group.method(batch, group, batch.emphasis(group.deviations), target)
 
 
 def _gem_method(p: float, weight_bits: float) -> Method:
@@ -147,24 +167,17 @@ class Plan:
         for (method, deviations), rows in routes.items():
             apart = 1 if deviations == "none" else bands
             self._groups[apart].append(_group(method, deviations, rows))
+        alone = len(routes) == 1 and len(poolings) == len(self._copies) + 1
+        fusable = alone and next(iter(routes)) in {(_rdp, "float32"), (_gem_by_products, "float32")}
+        self._pool_group = _fused if fusable else _stepwise
+        self.single_pass = alone and preprocessing == Preprocessing() and bands == 1
 
     def pool(self, first: int, run: Run, vectors: Floats) -> None:
         """Fill ``vectors[:, first : first + len(run)]``."""
         for bands, groups in self._groups.items():
             batch = Batch(self._source, first, run, self._preprocessing, bands)
-            emphases: dict[Deviations, Doubles] = {}
             for group in groups:
-                if group.deviations not in emphases:
-                    emphases[group.deviations] = (
-                        np.zeros(batch.clips.starts[-1])
-                        if group.deviations == "none"
-                        else batch.log_emphasis(exact=group.deviations == "float64")
-                    )
-                batch.fill(
-                    vectors,
-                    group.rows,
-                    partial(group.method, batch, group, emphases[group.deviations]),
-                )
+                batch.fill(vectors, group.rows, partial(self._pool_group, batch, group))
         for row, original in self._copies:
             vectors[row, first : first + len(run)] = vectors[original, first : first + len(run)]
 

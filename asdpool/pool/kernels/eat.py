@@ -28,7 +28,7 @@ def preprocess(
     clips: Clips, low: float, floor: float, squash: bool, knee: float, treated: Floats
 ) -> None:
     """x = floor where x < low; then, if `squash`, x = knee + tanh(x - knee) where x > 0.5."""
-    for clip in range(len(clips.addresses)):
+    for clip in range(len(clips.starts) - 1):
         frames, _, length = open_clip(clips, clip)
         start = clips.starts[clip] * clips.width
         for at in range(0, length * clips.width, LANES):

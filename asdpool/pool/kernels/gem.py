@@ -17,16 +17,20 @@ from asdpool.pool.inputs import Doubles, Floats
 from asdpool.pool.kernels.elementary import SMALLEST_NORMAL, exp2, log2, log2_of_positive_part
 from asdpool.pool.kernels.lanes import (
     LANES,
+    Lanes,
     at_least,
     building_block,
     load,
     maximum,
     minimum,
     multiply_add,
+    prefetch,
     splat,
     store,
 )
 from asdpool.pool.kernels.tiles import (
+    ALL_FINITE,
+    BLOCK,
     PITCH,
     TILE,
     Clips,
@@ -42,63 +46,140 @@ MAX_PRODUCT_POWER = 32  # above this, logarithms are faster
 MAX_PRODUCT_BITS = 48  # log2 of the largest weight over the smallest
 MIN_LOGARITHM_POWER = 0.01  # the root multiplies rounding errors by 1 / p
 
-# Powers start from HEADROOM and stop falling at 1, so no product is ever a slow denormal. What this
-# adds is 2^-100 of the largest power, whose weight is at least 2^-MAX_PRODUCT_BITS / MAX_FRAMES.
+# Powers start from HEADROOM and have a floor, so that no product is ever a slow denormal. The floors
+# lie far below float32's resolution of the largest power times its weight.
 HEADROOM = 2.0**100
+SMALLEST_BASE = 2.0**-40
+HALF_TILE = TILE // 2  # what fits the registers along with a few temporaries
 
 
 @building_block
-def _raise(bases: Floats, powers: Floats, length: int, reached: int, wanted: int) -> None:
-    """Take `powers` from ``HEADROOM * max(bases, 0)^reached`` on to the power `wanted`."""
+def _scale_columns(tile: Floats, length: int, tops: Floats) -> None:
+    """Divide each column by its maximum, which goes to `tops`, and clamp it at almost zero."""
+    _column_tops(tile, length, tops)
+    inverse = 1.0 / maximum(load(tops, 0, TILE), SMALLEST_NORMAL)
     for row in range(0, length * PITCH, PITCH):
-        power = load(powers, row, TILE) if reached else splat(HEADROOM, TILE)
-        for _ in range(reached, wanted):
-            power = at_least(power * load(bases, row, TILE), 1.0)
-        store(powers, row, power)
+        store(tile, row, at_least(load(tile, row, TILE) * inverse, SMALLEST_BASE))
+
+
+@building_block
+def _column_tops(tile: Floats, length: int, tops: Floats) -> None:
+    top = splat(0.0, TILE)
+    for row in range(0, length * PITCH, PITCH):
+        top = maximum(load(tile, row, TILE), top)
+    store(tops, 0, top)
+
+
+@building_block
+def _store_root(
+    sums: Floats, at: int, unit: float, p: float, tops: Floats, target: Target, index: int
+) -> None:
+    """``top * (sum * unit)^(1/p)``, for the tile's sums from ``sums[at]`` on."""
+    for lane in range(0, TILE, HALF_TILE):
+        root = exp2(log2(load(sums, at + lane, HALF_TILE) * unit) * (1 / p))
+        top = load(tops, lane, HALF_TILE)
+        store(target.vectors, index + lane, minimum(root * maximum(top, SMALLEST_NORMAL), top))
 
 
 @kernel()
-def gem_by_products(
-    clips: Clips, maxima: Floats, weights: Floats, ps: Doubles, target: Target
-) -> None:
-    """For whole, rising `ps`: each column over its maximum, raised by running products."""
-    bases, powers = new_tile(clips.longest), new_tile(clips.longest)
-    sums = new_tile(1)
-    for clip in range(len(clips.addresses)):
+def gem_by_products(clips: Clips, ps: Doubles, target: Target) -> int:
+    """For equal weights and whole, rising `ps`: running products, summed four powers at a time."""
+    highest = int(ps[-1])
+    pace = LANES // ((highest + 3) // 4) + 1  # spreads the next clip's prefetch over the passes
+    bases, powers = new_tile(clips.longest), new_tile(BLOCK)
+    sums, tops = new_tile(highest + 4), new_tile(1)
+    for clip in range(len(clips.starts) - 1):
+        frames, following, length = open_clip(clips, clip)
+        for column in range(0, clips.width, TILE):
+            if not gather(frames, length, clips.width, column, bases):
+                return clip
+            _scale_columns(bases, length, tops)
+            for row in range(highest + 3):
+                store(sums, row * PITCH, splat(0.0, TILE))
+            upcoming = column * length
+            for first in range(0, length, BLOCK):
+                count = BLOCK if first + BLOCK < length else length - first
+                for lane in range(0, TILE, LANES):
+                    for t in range(count):
+                        store(powers, t * LANES, splat(HEADROOM, LANES))
+                    for reached in range(0, highest, 4):
+                        a = b = c = d = splat(0.0, LANES)
+                        for t in range(count):
+                            prefetch(following, upcoming)
+                            upcoming += pace
+                            base = load(bases, (first + t) * PITCH + lane, LANES)
+                            power, square = load(powers, t * LANES, LANES), base * base
+                            higher = power * square
+                            a, b = multiply_add(power, base, a), b + higher
+                            c, power = multiply_add(higher, base, c), higher * square
+                            d += power
+                            store(powers, t * LANES, at_least(power, 2.0**36))
+                        at = reached * PITCH + lane
+                        _add_to(sums, at, a)
+                        _add_to(sums, at + PITCH, b)
+                        _add_to(sums, at + 2 * PITCH, c)
+                        _add_to(sums, at + 3 * PITCH, d)
+            for setting in range(len(ps)):
+                index, at = place(target, setting, clip, column), int(ps[setting] - 1) * PITCH
+                _store_root(sums, at, 1 / (HEADROOM * length), ps[setting], tops, target, index)
+    return ALL_FINITE
+
+
+@building_block
+def _add_to(sums: Floats, at: int, terms: Lanes) -> None:
+    store(sums, at, load(sums, at, LANES) + terms)
+
+
+@kernel()
+def weighted_gem_by_products(clips: Clips, weights: Floats, ps: Doubles, target: Target) -> int:
+    """For whole, rising `ps`: one tile of powers serves all the weights that go with it."""
+    powers, sums, tops = new_tile(clips.longest), new_tile(1), new_tile(1)
+    for clip in range(len(clips.starts) - 1):
         frames, _, length = open_clip(clips, clip)
         for column in range(0, clips.width, TILE):
-            tops = clip * clips.width + column
-            inverse = 1.0 / maximum(load(maxima, tops, TILE), SMALLEST_NORMAL)
-            for t in range(length):
-                store(bases, t * PITCH, load(frames, t * clips.width + column, TILE) * inverse)
-            reached = 0
             for setting in range(len(ps)):
                 index = place(target, setting, clip, column)
-                if ps[setting] > reached:
-                    _raise(bases, powers, length, reached, int(ps[setting]))
-                    reached = int(ps[setting])
+                if setting == 0 or ps[setting] != ps[setting - 1]:
+                    if not gather(frames, length, clips.width, column, powers):
+                        return clip
+                    _column_tops(powers, length, tops)
+                    _raise(powers, length, tops, int(ps[setting]))
                 start = setting * clips.starts[-1] + clips.starts[clip]
                 store(sums, 0, weighted_sum(powers, weights, start, length))
-                for lane in range(0, TILE, LANES):
-                    root = exp2(log2(load(sums, lane, LANES) * (1 / HEADROOM)) * (1 / ps[setting]))
-                    top = maximum(load(maxima, tops + lane, LANES), 0.0)
-                    vector = minimum(root * maximum(top, SMALLEST_NORMAL), top)
-                    store(target.vectors, index + lane, vector)
+                _store_root(sums, 0, 1 / HEADROOM, ps[setting], tops, target, index)
+    return ALL_FINITE
+
+
+@building_block
+def _raise(tile: Floats, length: int, tops: Floats, p: int) -> None:
+    """Replace each x by ``HEADROOM * (max(x, 0) / top)^p``."""
+    for lane in range(0, TILE, HALF_TILE):
+        inverse = 1.0 / maximum(load(tops, lane, HALF_TILE), SMALLEST_NORMAL)
+        if p == 3:  # the paper's, which deserves a loop without a loop inside
+            for at in range(lane, length * PITCH, PITCH):
+                base = at_least(load(tile, at, HALF_TILE) * inverse, 2.0**-33)
+                store(tile, at, (base * HEADROOM) * (base * base))
+            continue
+        for at in range(lane, length * PITCH, PITCH):
+            base, power = load(tile, at, HALF_TILE) * inverse, splat(HEADROOM, HALF_TILE)
+            for _ in range(p):
+                power = at_least(power * base, 1.0)
+            store(tile, at, power)
 
 
 @kernel()
 def gem_by_logarithms(
-    clips: Clips, maxima: Floats, emphasis: Doubles, gammas: Doubles, ps: Doubles, target: Target
-) -> None:
+    clips: Clips, emphasis: Doubles, gammas: Doubles, ps: Doubles, target: Target
+) -> int:
     """For any p and the weights 2^(gamma * emphasis), however far apart they are.
 
     With z_t = log2(x_t) + log2(w_t) / p, each term is 2^(p z_t). They are summed relative to the
     largest, which need not belong to the largest value or to the largest weight.
     """
-    logs = new_tile(clips.longest)
+    logs, tops = new_tile(clips.longest), new_tile(1)
     offsets = np.empty(len(ps) * clips.longest, np.float32)
     shares = np.empty(len(ps), np.float32)
-    for clip in range(len(clips.addresses)):
+    for clip in range(len(clips.starts) - 1):
         frames, _, length = open_clip(clips, clip)
         for setting in range(len(ps)):
             whole = 0.0
@@ -109,7 +190,9 @@ def gem_by_logarithms(
                 offsets[setting * length + t] = offset if offset > -1e30 else -1e30
             shares[setting] = 1 / whole
         for column in range(0, clips.width, TILE):
-            gather(frames, length, clips.width, column, logs)
+            if not gather(frames, length, clips.width, column, logs):
+                return clip
+            _column_tops(logs, length, tops)
             for row in range(0, length * PITCH, PITCH):
                 for at in range(row, row + TILE, LANES):
                     store(logs, at, log2_of_positive_part(load(logs, at, LANES)))
@@ -128,9 +211,10 @@ def gem_by_logarithms(
                         lost = ((terms + term) - terms) - term
                         terms += term
                     bits = multiply_add(log2(terms * shares[setting]), 1 / p, peak)
-                    top = maximum(load(maxima, clip * clips.width + column + lane, LANES), 0.0)
+                    top = load(tops, lane, LANES)
                     half = exp2(bits * 0.5)  # in two factors, to reach all of float32's range
                     store(target.vectors, index + lane, minimum(half * half, top))
+    return ALL_FINITE
 
 
 def gem_near_zero(frames: NDArray[Any], weights: Doubles, p: float) -> Doubles:

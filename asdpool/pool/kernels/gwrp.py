@@ -7,6 +7,7 @@ from asdpool.pool.inputs import Doubles, Floats
 from asdpool.pool.kernels.lanes import building_block, store
 from asdpool.pool.kernels.sorting import sort_descending
 from asdpool.pool.kernels.tiles import (
+    ALL_FINITE,
     TILE,
     Clips,
     Target,
@@ -34,19 +35,21 @@ def _rank_weights(r: float, length: int, weights: Floats, start: int) -> int:
 
 
 @kernel()
-def gwrp(clips: Clips, rs: Doubles, target: Target) -> None:
+def gwrp(clips: Clips, rs: Doubles, target: Target) -> int:
     """GWRP(X; r) = sum_t(r^(t-1) x_(t)) / sum_t(r^(t-1)), x_(t) being a column's t-th largest."""
     tile = new_tile(clips.longest + 1)
     weights = np.empty(len(rs) * clips.longest, np.float32)
     counts = np.empty(len(rs), np.int64)
-    for clip in range(len(clips.addresses)):
-        frames, _, length = open_clip(clips, clip)
+    for clip in range(len(clips.starts) - 1):
+        frames, following, length = open_clip(clips, clip)
         for setting in range(len(rs)):
             counts[setting] = _rank_weights(rs[setting], length, weights, setting * length)
         for column in range(0, clips.width, TILE):
-            gather(frames, length, clips.width, column, tile)
-            sort_descending(tile, length)
+            if not gather(frames, length, clips.width, column, tile):
+                return clip
+            sort_descending(tile, length, following, column * length)
             for setting in range(len(rs)):
                 index = place(target, setting, clip, column)
                 vector = weighted_sum(tile, weights, setting * length, counts[setting])
                 store(target.vectors, index, vector)
+    return ALL_FINITE

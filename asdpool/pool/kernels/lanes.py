@@ -95,6 +95,14 @@ def write_vector(builder: Any, address: Any, value: Any) -> None:
     builder.store(value, builder.bitcast(address, value.type.as_pointer()), align=1)
 
 
+def request_line(builder: Any, address: Any) -> None:
+    """For intrinsics: a prefetch."""
+    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    read, second_level, data = _INT(0), _INT(2), _INT(1)
+    builder.call(function, [builder.bitcast(address, cgutils.voidptr_t), read, second_level, data])
+
+
 def _converts_halves(context: Any) -> bool:
     triple, _, features = context.codegen().magic_tuple()
     return triple.startswith(("aarch64", "arm64")) or {"+f16c", "+avx"} <= set(features.split(","))
@@ -156,12 +164,7 @@ def prefetch(_: Any, memory: Any, index: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         address = element_address(context, builder, memory, args[0], args[1])
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        read, second_level, data = _INT(0), _INT(2), _INT(1)
-        builder.call(
-            function, [builder.bitcast(address, cgutils.voidptr_t), read, second_level, data]
-        )
+        request_line(builder, address)
 
     return types.void(memory, types.intp), emit
 
@@ -247,16 +250,27 @@ def if_less(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     return builder.select(builder.fcmp_ordered("<", a, b), then, otherwise)
 
 
+def extreme(builder: Any, which: str, a: Any, b: Any) -> Any:
+    """For intrinsics: "max" or "min" in one instruction, which is undefined on NaN.
+
+    LLVM would turn a comparison and a select into a masked store, which is very slow on AMD.
+    """
+    kind = ir.FunctionType(a.type, [a.type] * 2)
+    name = f"llvm.{which}num.v{a.type.count}f32"
+    function = cgutils.get_or_insert_function(builder.module, kind, name)
+    return builder.call(function, [a, b], fastmath=("nnan", "nsz"))
+
+
 @_lanewise
 def maximum(builder: Any, a: Any, b: Any) -> Any:
-    """The larger; b where either is NaN."""
-    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+    """The larger; undefined where either is NaN."""
+    return extreme(builder, "max", a, b)
 
 
 @_lanewise
 def minimum(builder: Any, a: Any, b: Any) -> Any:
-    """The smaller; b where either is NaN."""
-    return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+    """The smaller; undefined where either is NaN."""
+    return extreme(builder, "min", a, b)
 
 
 @_lanewise

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from asdpool.common.jit import kernel
 from asdpool.pool.inputs import Doubles, Floats
-from asdpool.pool.kernels.lanes import LANES, load, multiply_add, splat, store, total
+from asdpool.pool.kernels.lanes import LANES, load, multiply_add, prefetch, splat, store, total
 from asdpool.pool.kernels.tiles import (
     BLOCK,
     TILE,
@@ -28,11 +28,11 @@ NEGLIGIBLE_BITS = 64  # a weight this far below the largest becomes 0, before it
 
 @kernel()
 def squared_deviations(clips: Clips, shifts: Floats, squares: Doubles) -> bool:
-    """Add d_t^2 = |x_t - MeanPool(X)|^2 to `squares`; say if float32 had the range for it."""
+    """Write d_t^2 = |x_t - MeanPool(X)|^2 to `squares`; say if float32 had the range for it."""
     width = clips.width
     trusted = True
-    for clip in range(len(clips.addresses)):
-        frames, _, length = open_clip(clips, clip)
+    for clip in range(len(clips.starts) - 1):
+        frames, following, length = open_clip(clips, clip)
         start = clips.starts[clip]
         largest = 0.0
         for t in range(0, length, 2):
@@ -42,6 +42,7 @@ def squared_deviations(clips: Clips, shifts: Floats, squares: Doubles) -> bool:
                 sum_t = sum_u = splat(0.0, LANES)
                 stop = first + BLOCK * LANES if first + BLOCK * LANES < width else width
                 for column in range(first, stop, LANES):
+                    prefetch(following, t * width // 2 + column)  # its first half
                     origin = load(frames, column, LANES)
                     shift = load(shifts, clip * width + column, LANES)
                     a = (load(frames, t * width + column, LANES) - origin) - shift
@@ -100,10 +101,37 @@ def frame_weights(starts: NDArray[np.int64], emphasis: Doubles, gammas: Doubles)
 
 
 @kernel()
+def rdp_by_rows(clips: Clips, weights: Floats, target: Target) -> None:
+    """`rdp` for one setting, which has nothing to share: the same sums, in memory's own order."""
+    width = clips.width
+    partial = np.empty(width, np.float32)
+    for clip in range(len(clips.starts) - 1):
+        frames, following, length = open_clip(clips, clip)
+        index, own = place(target, 0, clip, 0), weights[clips.starts[clip] :]
+        for column in range(0, width, LANES):
+            store(partial, column, splat(0.0, LANES))
+            store(target.vectors, index + column, splat(0.0, LANES))
+        for t in range(0, length, 2):
+            u = t + 1 if t + 1 < length else t
+            weight_t, weight_u = own[t], own[u] if u > t else np.float32(0)
+            for column in range(0, width, LANES):
+                prefetch(following, (length + t) * width // 2 + column)  # its second half
+                sums = load(partial, column, LANES)
+                sums = multiply_add(load(frames, t * width + column, LANES), weight_t, sums)
+                sums = multiply_add(load(frames, u * width + column, LANES), weight_u, sums)
+                store(partial, column, sums)
+            if (t + 2) % BLOCK == 0 or t + 2 >= length:
+                for column in range(0, width, LANES):
+                    sums = load(target.vectors, index + column, LANES)
+                    store(target.vectors, index + column, sums + load(partial, column, LANES))
+                    store(partial, column, splat(0.0, LANES))
+
+
+@kernel()
 def rdp(clips: Clips, weights: Floats, target: Target) -> None:
     """RDP(X) = sum_t(w_t x_t), for each setting's `frame_weights`."""
     tile = new_tile(clips.longest)
-    for clip in range(len(clips.addresses)):
+    for clip in range(len(clips.starts) - 1):
         frames, _, length = open_clip(clips, clip)
         for column in range(0, clips.width, TILE):
             gather(frames, length, clips.width, column, tile)

@@ -14,11 +14,15 @@ from numba.extending import intrinsic
 
 from asdpool.pool.inputs import Floats
 from asdpool.pool.kernels.lanes import (
+    LANES,
+    Memory,
     building_block,
     element_address,
+    extreme,
     load,
     maximum,
     minimum,
+    prefetch,
     read_vector,
     splat,
     store,
@@ -72,8 +76,7 @@ def _unrolled(network: Network) -> Any:
                     else read_vector(builder, places[k], ir.FloatType(), STRIP)
                     for k in (i, j)
                 )
-                values[i] = builder.select(builder.fcmp_ordered(">", a, b), a, b)
-                values[j] = builder.select(builder.fcmp_ordered("<", b, a), b, a)
+                values[i], values[j] = extreme(builder, "max", a, b), extreme(builder, "min", a, b)
                 for k in (i, j):
                     if last_use[k] == step:
                         write_vector(builder, places[k], values[k])
@@ -89,10 +92,23 @@ _merge_group = _unrolled(merging_network(range(GROUP)))
 
 
 @building_block
-def sort_descending(tile: Floats, length: int) -> None:
-    """Sort each column. The tile needs one spare row, which stands for all rows past the end."""
+def _prefetch_some(memory: Memory, at: int, end: int) -> int:
+    if at < end:
+        for line in range(24):
+            prefetch(memory, at + line * LANES)
+    return at + 24 * LANES
+
+
+@building_block
+def sort_descending(tile: Floats, length: int, upcoming: Memory, at: int) -> None:
+    """Sort each column. The tile needs one spare row, which stands for all rows past the end.
+
+    Memory would lie idle meanwhile, so as many values are prefetched, from ``upcoming[at]`` on.
+    """
+    end = at + length * TILE
     store(tile, length * PITCH, splat(-math.inf, TILE))
     for first in range(0, length - 1, GROUP):
+        at = _prefetch_some(upcoming, at, end)
         _sort_group(tile, first, 1, length)
     run = GROUP
     while run < length:
@@ -100,15 +116,16 @@ def sort_descending(tile: Floats, length: int) -> None:
             # `merging_network` from the inside out: its recursion ends in groups of spaced rows.
             gap = 2 * run // GROUP
             for offset in range(gap):
+                at = _prefetch_some(upcoming, at, end)
                 _merge_group(tile, first + offset, gap, length)
             stop = first + 2 * run if first + 2 * run < length else length
             while gap > 1:
                 gap //= 2
                 for block in range(first + gap, stop - gap, 2 * gap):
                     for t in range(block, block + gap if block + 2 * gap < stop else stop - gap):
-                        for at in range(t * PITCH, t * PITCH + TILE, TILE // 2):
-                            a = load(tile, at, 32)
-                            b = load(tile, at + gap * PITCH, 32)
-                            store(tile, at, maximum(a, b))
-                            store(tile, at + gap * PITCH, minimum(b, a))
+                        for high in range(t * PITCH, t * PITCH + TILE, LANES):
+                            low = high + gap * PITCH
+                            a, b = load(tile, high, LANES), load(tile, low, LANES)
+                            store(tile, high, maximum(a, b))
+                            store(tile, low, minimum(a, b))
         run *= 2

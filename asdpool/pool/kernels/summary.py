@@ -4,8 +4,8 @@ import numpy as np
 
 from asdpool.common.jit import kernel
 from asdpool.pool.inputs import Floats
-from asdpool.pool.kernels.lanes import LANES, load, maximum, prefetch, splat, store, total
-from asdpool.pool.kernels.tiles import BLOCK, Clips, open_clip
+from asdpool.pool.kernels.lanes import LANES, load, maximum, splat, store, total
+from asdpool.pool.kernels.tiles import ALL_FINITE, BLOCK, Clips, open_clip, prefetch_row
 
 ROWS = 4  # frames taken at once, which saves loading and storing the sums
 AHEAD = 1024  # values
@@ -16,11 +16,11 @@ def summarise(clips: Clips, shifts: Floats, means: Floats, maxima: Floats) -> in
     """MeanPool(X) = sum_t(x_t) / T and MaxPool(X) = max_t(x_t), each ``(clips, width)``.
 
     The sums are of x_t - x_1, so a common offset costs no precision; `shifts` gets the mean minus
-    x_1. Returns the first clip whose sums are not finite, or -1.
+    x_1.
     """
     width = clips.width
     sums = np.empty(width, np.float32)
-    for clip in range(len(clips.addresses)):
+    for clip in range(len(clips.starts) - 1):
         frames, _, length = open_clip(clips, clip)
         row = clip * width
         for column in range(0, width, LANES):
@@ -34,6 +34,7 @@ def summarise(clips: Clips, shifts: Floats, means: Floats, maxima: Floats) -> in
             third = at + 2 * width if t + 2 < length else 0
             fourth = at + 3 * width if t + 3 < length else 0
             for column in range(0, width, LANES):
+                prefetch_row(frames, at + ROWS * (width + column) + AHEAD)
                 origin = load(frames, column, LANES)
                 a, b = load(frames, at + column, LANES), load(frames, second + column, LANES)
                 c, d = load(frames, third + column, LANES), load(frames, fourth + column, LANES)
@@ -53,4 +54,4 @@ def summarise(clips: Clips, shifts: Floats, means: Floats, maxima: Floats) -> in
             zeros += mean * 0.0
         if total(zeros) != 0:
             return clip
-    return -1
+    return ALL_FINITE

@@ -21,11 +21,13 @@ from asdpool.pool.kernels.lanes import (
     prefetch,
     splat,
     store,
+    total,
 )
 
 TILE = 64  # columns: enough independent sums to keep the multipliers busy
 PITCH = TILE + LANES  # between a tile's rows; a power of two would crowd a few cache sets
 BLOCK = 256  # terms summed on their own, so that rounding errors do not pile up in a long clip
+ALL_FINITE = -1  # what a kernel returns, unless it is the first clip with NaN or infinity
 
 
 class Clips(NamedTuple):
@@ -62,8 +64,7 @@ def place(target: Target, setting: int, clip: int, column: int) -> int:
     """The flat index in `target.vectors` of a tile's result, whose memory is asked for early."""
     _, count, width = target.vectors.shape
     index: int = (target.rows[setting] * count + target.first + clip) * width + column
-    for lane in range(0, TILE, LANES):
-        prefetch(target.vectors, index + TILE + lane)
+    prefetch_row(target.vectors, index + TILE)
     return index
 
 
@@ -75,10 +76,22 @@ def new_tile(length: int) -> Floats:
 
 
 @building_block
-def gather(frames: Memory, length: int, width: int, column: int, tile: Floats) -> None:
-    """Copy the `TILE` columns from `column` on."""
+def gather(frames: Memory, length: int, width: int, column: int, tile: Floats) -> bool:
+    """Copy the `TILE` columns from `column` on, and say whether they are finite."""
+    zeros = splat(0.0, TILE)
     for t in range(length):
-        store(tile, t * PITCH, load(frames, t * width + column, TILE))
+        row = load(frames, t * width + column, TILE)
+        store(tile, t * PITCH, row)
+        zeros = multiply_add(row, 0.0, zeros)
+        prefetch_row(frames, t * width + column + TILE)
+    return bool(total(zeros) == 0)
+
+
+@building_block
+def prefetch_row(memory: Memory, index: int) -> None:
+    """Ask for the `TILE` values from `index` on."""
+    for lane in range(0, TILE, LANES):
+        prefetch(memory, index + lane)
 
 
 @building_block
