@@ -14,7 +14,6 @@ from asdpool.score.settings import Backend, Bands, Metric, Scoring
 from asdpool.score.space import Floats, Ints, Points, Space, Vectors
 
 MAX_VALUES = 1 << 20  # in one vector; the bound on float32's rounding holds up to here
-BAND_CREDIT = math.log(2)
 
 
 def as_members(members: Sequence[ArrayLike], role: str, *, copy: bool = False) -> list[Vectors]:
@@ -97,7 +96,7 @@ class Member:
 
 
 class MemberModel:
-    """A member's score: that of its whole vectors, or the mean of its bands' scores.
+    """A member's score: that of its whole vectors, or an average of its bands' scores.
 
     Scoring bands apart follows BEAM (Saengthong and Shinozaki, arXiv 2603.13749).
     """
@@ -114,7 +113,7 @@ class MemberModel:
         """(M, bands): by how much each band's score exceeds its usual one."""
         return np.stack(
             [
-                _limit_credit(band, band.match(points).scores) - band.typical
+                band.match(points).scores - band.typical
                 for band, points in zip(self.bands, queries, strict=True)
             ],
             axis=1,
@@ -132,16 +131,14 @@ class MemberModel:
         return self._average(band.held_out(rows, groups) for band in self.bands)
 
     def _average(self, scores: Iterable[Floats]) -> Floats:
+        """The log of the root mean square of the bands' distances, each over its usual one.
+
+        A plain mean of the logs would divide a loud fault in one band among all of them, and let
+        an exact match in one band outweigh faults in all others.
+        """
         if len(self.bands) == 1:
             return next(iter(scores))
-        total = sum(map(_limit_credit, self.bands, scores), start=np.zeros(()))
-        return total / len(self.bands)
-
-
-def _limit_credit(band: BandModel, scores: Floats) -> Floats:
-    """Flatten scores below that of half the usual distance, keeping their order.
-
-    The log has no floor, so a match in one band would otherwise outweigh faults in all others.
-    """
-    knee = band.typical - BAND_CREDIT
-    return np.where(scores < knee, knee + 0.1 * np.expm1(np.minimum(scores - knee, 0)), scores)
+        usual = np.array([band.typical for band in self.bands])
+        log_squares = 2 * (np.array(list(scores)) - usual[:, None])
+        log_mean = np.logaddexp.reduce(log_squares, axis=0) - math.log(len(usual))
+        return np.asarray(log_mean / 2 + usual.mean())

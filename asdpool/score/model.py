@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from asdpool.common.errors import AsdpoolError, some_of
 from asdpool.common.threads import serial_blas
@@ -59,6 +59,8 @@ class ReferenceModel:
         (N,): the recording of each reference, where recordings have several windows.
     names
         (N,): what `notes` call the references.
+    vouched
+        (N,): True for references that are known to be normal, which are never dropped.
 
     Attributes
     ----------
@@ -77,9 +79,10 @@ class ReferenceModel:
         *,
         groups: ArrayLike | None = None,
         names: Sequence[str] | None = None,
+        vouched: ArrayLike = False,
     ) -> None:
         with serial_blas:
-            self._fit(_references(members, copy=True), scoring, groups, names)
+            self._fit(_references(members, copy=True), scoring, groups, names, vouched)
 
     def _fit(
         self,
@@ -87,6 +90,7 @@ class ReferenceModel:
         scoring: Scoring,
         groups: ArrayLike | None = None,
         names: Sequence[str] | None = None,
+        vouched: ArrayLike = False,
     ) -> None:
         self.scoring, self._members = scoring, members
         self.notes: list[str] = []
@@ -111,7 +115,7 @@ class ReferenceModel:
             )
         self.isolated, self._calibrating = np.zeros(0, np.int64), distinct
         if scoring.drop_isolated:
-            self._drop_isolated(names)
+            self._drop_isolated(names, np.asarray(vouched, bool))
         self._models = self._fit_members(scoring)
         self._fusion = Fusion([m.own for m in self._models]) if len(members) > 1 else None
 
@@ -129,9 +133,11 @@ class ReferenceModel:
     def _fit_members(self, scoring: Scoring) -> list[MemberModel]:
         return [MemberModel(m.densities(scoring, self._groups), scoring) for m in self._members]
 
-    def _drop_isolated(self, names: Sequence[str] | None) -> None:
+    def _drop_isolated(self, names: Sequence[str] | None, vouched: NDArray[np.bool_]) -> None:
         isolation = Isolation.find(self._members, self.scoring, self._groups)
-        dropped = np.flatnonzero(isolation.outlying)
+        # Vouched for or not, such a reference would raise the threshold above real faults.
+        self._calibrating = self._calibrating & ~(isolation.gross & vouched)
+        dropped = np.flatnonzero(isolation.outlying & ~vouched)
         groups = self._groups.copy()
         groups[dropped] = NOBODY
         if len(dropped) == 0 or _spare(groups, 1) < self.scoring.k:

@@ -115,9 +115,13 @@ def test_bands_apart_and_fusion_equal_the_brute_force():
     fused = []
     for member in members:
         bands = [(Plain(band[:50], cap=0.9), band[50:]) for band in member.transpose(1, 0, 2)]
-        own = np.mean([p.own(0.5) for p, _ in bands], axis=0)
+        usual = np.median([p.own(0.5) for p, _ in bands], axis=1, keepdims=True)
+        own, new = (
+            np.log(np.sqrt(np.mean(np.exp(np.array(scores) - usual) ** 2, axis=0)))
+            for scores in ([p.own(0.5) for p, _ in bands], [p.score(x, 0.5) for p, x in bands])
+        )
         spread = np.mean([np.ptp(np.percentile(own, [p, 100 - p])) for p in range(10, 41, 5)])
-        fused.append((np.mean([p.score(x, 0.5) for p, x in bands], 0) - np.median(own)) / spread)
+        fused.append((new - np.median(own)) / spread)
     model, tests = ReferenceModel([m[:50] for m in members], ROBUST), [m[50:] for m in members]
     assert model.score(tests) == pytest.approx(np.max(fused, axis=0), abs=1e-9)
     assert (model.explain(tests).member == np.argmax(fused, axis=0)).all()
