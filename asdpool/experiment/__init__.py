@@ -1,0 +1,1 @@
+"""Joins the stages for one setting: a cache's frames to vectors, scores, metrics and files."""

@@ -1,0 +1,47 @@
+"""Whether caches hold the same recordings, so that their scores can be compared or fused."""
+
+from collections.abc import Sequence
+
+from asdpool.common.errors import AsdpoolError, some_of
+from asdpool.storage import Cache, Clip
+
+
+def check_same_clips(caches: Sequence[Cache]) -> None:
+    """Refuse to fuse caches that do not hold the same recordings in the same roles."""
+    first, *others = caches
+    for other in others:
+        if cause := mismatch(first.clips, other.clips):
+            raise AsdpoolError(
+                f"{first.location} and {other.location} do not match: {cause}; extract both from "
+                "the same data"
+            )
+
+
+def mismatch(ours: Sequence[Clip], theirs: Sequence[Clip]) -> str | None:
+    """Why two lists of clips are not the same recordings in the same roles, if they are not."""
+    if only_one := sorted({*map(clip_stem, ours)} ^ {*map(clip_stem, theirs)}):
+        return f"only one of them has {some_of(only_one)}"
+    if len(ours) != len(theirs):
+        return f"they have {len(ours)} and {len(theirs)} clips"
+    for one, other in zip(ours, theirs, strict=True):
+        if not same_recording(one, other):
+            return f"{one.path} is another recording in each"
+        for field in ("machine", "section", "split", "domain", "label", "part"):
+            if getattr(one, field) != getattr(other, field):
+                return f"{one.path} has another {field} in each"
+    return None
+
+
+def clip_stem(clip: Clip) -> str:
+    """A clip's path without its extension, which an imported array shares with its recording."""
+    path = clip.path.removesuffix(".npy")
+    stem, _, extension = path.rpartition(".")
+    return stem if stem and extension[:1].isalpha() and "/" not in extension else path
+
+
+def same_recording(one: Clip, other: Clip) -> bool:
+    """Imported arrays have no sample rate, and can be matched by name alone."""
+    comparable = one.sample_rate and other.sample_rate
+    return clip_stem(one) == clip_stem(other) and (
+        not comparable or one.fingerprint == other.fingerprint
+    )

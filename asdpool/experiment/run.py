@@ -1,0 +1,45 @@
+"""The library's `run`: both stages, from recordings to results."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from asdpool.common.files import StrPath
+from asdpool.evaluation import load_truth
+from asdpool.experiment.presets import choose_settings
+from asdpool.experiment.rates import check_false_alarm_rate
+from asdpool.experiment.results import Results, results_folder
+from asdpool.experiment.scoring import DECISION_RATE, as_list, score_cache
+from asdpool.experiment.settings import FIELDS
+from asdpool.extract.jobs import extract_frames
+
+
+def run(
+    data: StrPath,
+    out: StrPath,
+    *,
+    cache: StrPath | None = None,
+    encoder: str = "logmel",
+    preset: StrPath = "paper",
+    truth: StrPath | Sequence[StrPath] = (),
+    false_alarm_rate: float = DECISION_RATE,
+    **options: Any,
+) -> Results:
+    """Extract what `cache` lacks of `data`, score it, and write the results to `out`.
+
+    The cache is ``<out>/<encoder>.zarr`` unless one is given. `options` are the keyword arguments
+    of `asdpool.extract.extract_frames`, and the overrides of `score_cache`.
+    """
+    overrides = {name: options.pop(name) for name in FIELDS if name in options}
+    # Whatever scoring would refuse is refused now, not after hours of extraction.
+    choose_settings(preset, overrides)
+    check_false_alarm_rate(false_alarm_rate)
+    folder = results_folder(out)
+    if specs := as_list(truth):
+        load_truth(specs)
+    if cache is None:
+        cache = folder.path / (re.sub(r"[^\w-]+", "-", encoder)[-80:] + ".zarr")
+    extract_frames(data, cache, encoder=encoder, **options)
+    return score_cache(
+        cache, out=out, preset=preset, truth=truth, false_alarm_rate=false_alarm_rate, **overrides
+    )

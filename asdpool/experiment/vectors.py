@@ -1,0 +1,79 @@
+"""The library's `pool`: a cache's pooled vectors, for use elsewhere."""
+
+import zipfile
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from asdpool.common.errors import AsdpoolError, warn
+from asdpool.common.files import StrPath, refuse_foreign, replacing
+from asdpool.common.memory import default_limit, resident
+from asdpool.common.progress import progress
+from asdpool.experiment.presets import choose_settings
+from asdpool.experiment.scoring import CacheLike, open_caches
+from asdpool.extract.completeness import check_complete
+from asdpool.pool import expand_poolings, pool_many
+
+_SIGNATURE = b"asdpool pooled vectors"
+
+
+def pool_cache(
+    cache: CacheLike,
+    pool: str | Sequence[str],
+    *,
+    out: StrPath | None = None,
+    preprocessing: str | None = None,
+    band_weights: bool | None = None,
+) -> dict[str, NDArray[Any]]:
+    """Pool every clip under every SPEC, in one pass over the cache.
+
+    Returns ``paths`` and one float32 array (clips, bands, channels) for each SPEC, and writes them
+    to `out` as an ``.npz`` file. A SPEC may hold ranges. As in scoring, EAT's frames get their
+    pre-processing unless `preprocessing` says otherwise.
+    """
+    specs = [pool] if isinstance(pool, str) else pool
+    poolings = list(dict.fromkeys(one for spec in specs for one in expand_poolings(spec)))
+    choose = choose_settings(
+        "paper", {"preprocessing": preprocessing, "band_weights": band_weights}
+    )
+    if out is not None:
+        refuse_foreign(Path(out), "a file of pooled vectors", _is_ours)
+    with open_caches(cache) as (opened,):
+        for note in check_complete(opened):
+            warn(note)
+        frame = opened.provenance
+        needed = 4 * len(poolings) * len(opened) * frame.bands * frame.channels
+        if needed > default_limit() - resident():
+            raise AsdpoolError(
+                f"{len(poolings)} settings of {len(opened)} clips need {needed / 1e9:.3g} GB, "
+                "more than is safely free; pool fewer settings at a time, or use sweep"
+            )
+        [settings] = choose([(frame.encoder, frame.layer)])
+        paths = [clip.path for clip in opened.clips]
+        with progress("Pooling", len(paths)) as advance:
+            vectors = pool_many(
+                opened.view(range(len(paths))),
+                poolings,
+                preprocessing=settings.preprocessing,
+                band_weights=settings.band_weights,
+                names=paths,
+                advance=advance,
+            )
+    arrays = {"paths": np.array(paths), **dict(zip(map(str, poolings), vectors, strict=True))}
+    if out is not None:
+        with replacing(Path(out)) as temporary, zipfile.ZipFile(temporary, "w") as file:
+            file.comment = _SIGNATURE
+            for name, array in arrays.items():
+                with file.open(f"{name}.npy", "w", force_zip64=True) as stream:
+                    np.save(stream, array, allow_pickle=False)
+    return arrays
+
+
+def _is_ours(path: Path) -> bool:
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as file:
+        return file.comment == _SIGNATURE
+    return False

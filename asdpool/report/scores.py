@@ -1,0 +1,137 @@
+"""The report of `run` and `score`."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib.axes import Axes
+from numpy.typing import NDArray
+
+from asdpool.common.clips import section_name
+from asdpool.evaluation import Rule, ScoredSection
+from asdpool.evaluation.rules import Classes
+from asdpool.report.page import render
+from asdpool.report.plots import BLUE, GREEN, GREY, ORANGE, PINK, canvas, encode, svg_url
+from asdpool.report.tables import Table, show
+from asdpool.score.metrics import roc_curve
+
+if TYPE_CHECKING:
+    from asdpool.experiment.results import Results
+
+_MOST_PLOTS = 60
+_MOST_POINTS = 400  # of one row of the distribution plot
+_MOST_LISTED = 10
+_PARTS = {"dev": "Development part", "eval": "Evaluation part", "unknown": "Score"}
+_RULES = {
+    Rule.MEAN: "The score is the mean of AUC and pAUC, as in DCASE 2020.",
+    Rule.WITHIN_DOMAINS: "The score is the harmonic mean of each domain's AUC and pAUC.",
+    Rule.ACROSS_DOMAINS: "The score is the harmonic mean of the two domains' AUC and the pAUC.",
+}
+
+
+def scores_page(results: "Results") -> str:
+    """The per-section table, ROC curves and score distributions."""
+    metrics = results.metrics
+    terms = (*metrics.rule.terms, "score")
+    table = Table(
+        "Sections",
+        ["machine", "section", "part", "references", "test clips", "alpha"]
+        + [term.replace("auc", "AUC").replace("_", " ") for term in terms],
+        [
+            [
+                *(
+                    own.machine or None,
+                    own.section or None,
+                    own.part.replace("unknown", "") or None,
+                ),
+                *(result.references, own.clips, f"{result.alpha:.2f}"),
+                *(getattr(own, term) for term in terms),
+            ]
+            for own, result in zip(metrics.sections, results.sections, strict=True)
+        ],
+        f"Figures in per cent; 50 is chance. {_RULES[metrics.rule]}",
+    )
+    highest = sorted(results.rows(), key=lambda row: (row["p_value"] or 0, -row["score"]))
+    suspects = Table(
+        "Most anomalous clips",
+        ["clip", "label", "score", "p-value"],
+        [
+            [row["path"], row["label"] or None, f"{row['score']:.3f}", f"{row['p_value']:.3f}"]
+            for row in highest[:_MOST_LISTED]
+            if row["p_value"] is not None
+        ],
+        "The p-value is the share of held-out references that score at least as high.",
+    )
+    shown = [result.scored for result in results.sections[:_MOST_PLOTS]]
+    return render(
+        "scores.html",
+        headlines=[
+            (_PARTS[part], show(figures.official_score))
+            for part, figures in metrics.parts.items()
+            if figures.official_score is not None
+        ],
+        notes=results.notes,
+        tables=[one.without_empty_columns() for one in (table, suspects) if one.rows],
+        plots=[(section_name(one.machine, one.section), _plot(one, metrics.rule)) for one in shown],
+        unplotted=len(results.sections) - len(shown),
+        preset=results.preset,
+        settings=[
+            (provenance.encoder, settings.to_json())
+            for provenance, settings in zip(results.provenances, results.settings, strict=True)
+        ],
+    )
+
+
+def _plot(section: ScoredSection, rule: Rule) -> str:
+    classes = Classes(section.entries)
+    domains: list[str] = sorted({entry.domain for entry in section.entries})
+    with canvas(9.6, 2.9) as figure:
+        if classes.normal.any() and classes.anomalous.any():
+            _draw_roc(figure.add_axes((0.065, 0.16, 0.24, 0.8)), section, classes, domains, rule)
+        _draw_scores(figure.add_axes((0.46, 0.16, 0.52, 0.8)), section, domains)
+        return svg_url(encode(figure))
+
+
+def _draw_roc(
+    axes: Axes, section: ScoredSection, classes: Classes, domains: list[str], rule: Rule
+) -> None:
+    axes.axvspan(0, 0.1, color="#eef0f3", linewidth=0)
+    axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.8, linestyle=":")
+    for domain in domains:
+        chosen = classes.of_domain(domain)
+        if rule is Rule.ACROSS_DOMAINS:
+            chosen = chosen | classes.anomalous
+        labels = classes.anomalous[chosen]
+        if labels.any() and not labels.all():
+            colour = PINK if domain == "target" else GREEN
+            axes.plot(
+                *roc_curve(labels, section.scores[chosen]), color=colour, label=domain or "all"
+            )
+    axes.set(xlim=(-0.01, 1), ylim=(0, 1.01), xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
+    axes.set(xlabel="false-alarm rate", ylabel="anomalies caught")
+    if len(domains) > 1 and axes.get_legend_handles_labels()[0]:
+        axes.legend(loc="lower right")
+
+
+def _draw_scores(axes: Axes, section: ScoredSection, domains: list[str]) -> None:
+    names: list[str] = []
+    jitter = np.random.default_rng(0)
+    for domain in domains:
+        for label, colour in (("normal", BLUE), ("anomaly", ORANGE), ("", GREY)):
+            chosen = [entry.domain == domain and entry.label == label for entry in section.entries]
+            if not len(scores := section.scores[chosen]):
+                continue
+            points, row = _thinned(scores), len(names)
+            heights = row + jitter.uniform(-0.25, 0.25, len(points))
+            axes.plot(
+                points, heights, ".", color=colour, alpha=0.6, markeredgewidth=0, markersize=8
+            )
+            axes.plot([np.median(scores)] * 2, [row - 0.35, row + 0.35], color="black", linewidth=1)
+            names.append(f"{domain} {label or 'unlabelled'}".strip())
+    axes.set_yticks(range(len(names)), names)
+    axes.set(ylim=(len(names) - 0.5, -0.5), xlabel="anomaly score (the bar is the median)")
+
+
+def _thinned(scores: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Evenly spaced ranks, which keep the distribution's shape and both its ends."""
+    ranks = np.linspace(0, len(scores) - 1, min(len(scores), _MOST_POINTS)).round().astype(int)
+    return np.asarray(np.sort(scores)[ranks])
