@@ -1,0 +1,121 @@
+"""Getting every job's scores: from the store where they are done, else here or on the workers."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from asdpool.common.cluster import absolute_location, run_tasks, worker_memory
+from asdpool.common.errors import AsdpoolError, warn
+from asdpool.common.memory import default_limit, resident
+from asdpool.common.progress import Advance, progress
+from asdpool.experiment.engine import Recipe
+from asdpool.experiment.scoring import open_caches
+from asdpool.experiment.sections import Section
+from asdpool.search.compute import Scores, overhead, sweep_section
+from asdpool.search.plan import Job
+from asdpool.search.store import SectionStore
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+Done = dict[Recipe, Scores]
+
+
+@dataclass(frozen=True)
+class _Task:
+    """What a worker needs to read a section's frames itself."""
+
+    number: int
+    caches: tuple[str, ...]
+    digests: tuple[str, ...]
+    section: Section
+    recipes: list[Recipe]
+    memory: int | None
+
+
+def collect_scores(
+    work: Sequence[tuple[Job, Sequence[Recipe]]],
+    *,
+    out: Path | None,
+    memory: int | None,
+    client: "Client | None",
+) -> tuple[list[Done], int]:
+    """Each job's scores under each of its recipes, and how many of these were newly computed."""
+    stores = [SectionStore(out, job) if out else None for job, _ in work]
+    done = [
+        store.load(recipes) if store else {}
+        for store, (_, recipes) in zip(stores, work, strict=True)
+    ]
+    due = {
+        number: missing
+        for number, (_, recipes) in enumerate(work)
+        if (missing := [one for one in dict.fromkeys(recipes) if one not in done[number]])
+    }
+    jobs = [job for job, _ in work]
+    total = sum(map(len, due.values()))
+    with progress("Sweeping", total) as advance:
+        finished = (
+            _compute_here(jobs, due, memory, advance)
+            if client is None
+            else _compute_on_workers(jobs, due, memory, advance, client)
+        )
+        for number, scores in finished:
+            done[number] |= scores
+            if store := stores[number]:
+                store.save(scores)
+    return done, total
+
+
+def _compute_here(
+    jobs: Sequence[Job], due: dict[int, list[Recipe]], memory: int | None, advance: Advance
+) -> Iterator[tuple[int, Done]]:
+    held = resident()
+    room = (memory or default_limit()) - held
+    least = max((overhead(jobs[n].caches, jobs[n].section, due[n]) for n in due), default=0)
+    if due and least > room:
+        warn(
+            f"the sweep needs about {(least + held) / 1e6:.0f} MB even with one setting at a "
+            f"time, which is how it now runs; {(room + held) / 1e6:.0f} MB cannot be kept to"
+        )
+    for number, recipes in due.items():
+        job = jobs[number]
+        for scores in sweep_section(job.caches, job.section, recipes, room, advance):
+            yield number, scores
+
+
+def _compute_on_workers(
+    jobs: Sequence[Job],
+    due: dict[int, list[Recipe]],
+    memory: int | None,
+    advance: Advance,
+    client: "Client",
+) -> Iterator[tuple[int, Done]]:
+    tasks = []
+    for number, recipes in due.items():
+        job = jobs[number]
+        digests = tuple(cache.digest(job.section.positions) for cache in job.caches)
+        locations = tuple(absolute_location(cache.location) for cache in job.caches)
+        tasks.append(_Task(number, locations, digests, job.section, recipes, memory))
+    for task, scores in run_tasks(client, _on_worker, tasks):
+        advance(len(scores))
+        yield task.number, scores
+
+
+def _on_worker(task: _Task) -> Done:
+    limit, concurrent = worker_memory()
+    room = (task.memory or min(limit or default_limit(), default_limit())) - resident()
+    done: Done = {}
+    with open_caches(task.caches) as caches:
+        for cache, digest in zip(caches, task.digests, strict=True):
+            rows = task.section.positions
+            if max(rows) >= len(cache) or cache.digest(rows) != digest:
+                raise AsdpoolError(
+                    f"a Dask worker sees other frames in {cache.location} than the client does; "
+                    "let its extraction finish, then sweep again"
+                )
+        for scores in sweep_section(
+            caches, task.section, task.recipes, room // concurrent, lambda steps: None
+        ):
+            done |= scores
+    return done

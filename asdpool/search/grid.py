@@ -1,0 +1,126 @@
+"""The settings that a sweep tries."""
+
+import itertools
+import math
+import re
+import tomllib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from asdpool.common.errors import AsdpoolError
+from asdpool.common.files import StrPath
+from asdpool.common.tables import read_text
+from asdpool.experiment.settings import FIELDS, MAX_GRID, expand_spec, parse_field
+from asdpool.pool import expand_numbers
+
+DEFAULT_POOL = (
+    "mean",
+    "max",
+    "gwrp:r=0..1:0.1",
+    "gem:p=1..20",
+    "rdp:gamma=0..20",
+    "rdp-gem:gamma=0..20,p=3",
+)
+_ALIASES = {"pooling": "pool", "distance": "metric"}
+_FRACTIONAL = ("alpha", "density_cap")
+
+
+@dataclass(frozen=True)
+class Point:
+    """One value for each axis of a grid. The fields that it leaves out are the preset's."""
+
+    values: tuple[tuple[str, Any], ...]
+
+    @classmethod
+    def of(cls, fields: Mapping[str, Any]) -> "Point":
+        return cls(tuple((name, fields[name]) for name in FIELDS if name in fields))
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        return dict(self.values)
+
+    def replaced(self, **texts: str) -> "Point":
+        """This point with some fields set, each from its text."""
+        parsed = {name: parse_field(name, text) for name, text in texts.items()}
+        return Point.of(self.fields | parsed)
+
+    @property
+    def family(self) -> str:
+        """The pooling operator without its parameters, as ``rdp`` or ``mean+max``."""
+        return "+".join(pooling.operator for pooling in self.fields["pool"])
+
+
+def build_grid(file: StrPath | None, axes: Mapping[str, object]) -> list[Point]:
+    """All combinations of the axes. Those given directly replace the file's."""
+    values = {} if file is None else _read_file(Path(file))
+    values |= {name: _axis(name, given) for name, given in axes.items() if given is not None}
+    values.setdefault("pool", _axis("pool", DEFAULT_POOL))
+    if (size := math.prod(map(len, values.values()))) > MAX_GRID:
+        raise AsdpoolError(
+            f"the grid has {size} settings, and the limit is {MAX_GRID}; narrow its ranges"
+        )
+    names = [name for name in FIELDS if name in values]
+    combinations = itertools.product(*(values[name] for name in names))
+    return [Point(tuple(zip(names, chosen, strict=True))) for chosen in combinations]
+
+
+def _axis(name: str, given: object) -> list[Any]:
+    several = isinstance(given, Iterable) and not isinstance(given, str | Mapping)
+    values: dict[Any, None] = {}
+    for item in given if several and isinstance(given, Iterable) else [given]:
+        values |= dict.fromkeys(_expand(name, str(item)))
+        if len(values) > MAX_GRID:
+            raise AsdpoolError(f"the axis {name} has more than {MAX_GRID} values")
+    if not values:
+        raise AsdpoolError(f"the axis {name} has no values; give one, or leave the axis out")
+    return list(values)
+
+
+def _expand(name: str, text: str) -> list[Any]:
+    if name == "pool":
+        return expand_spec(text)
+    if name in _FRACTIONAL and re.fullmatch(r"\s*\d+,\d+\s*", text):
+        raise AsdpoolError(
+            f"{name} {text!r} could be one number or two; write a decimal point, or give each "
+            "value apart"
+        )
+    return [
+        parse_field(name, value)
+        for piece in text.split(",")
+        for value in (expand_numbers(piece) if ".." in piece else [piece])
+    ]
+
+
+def _read_file(path: Path) -> dict[str, list[Any]]:
+    text = read_text(path)
+    try:
+        table = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise AsdpoolError(
+            f"{path} is not valid TOML: {error}; each line is like alpha = [0, 0.5] or "
+            'pool = ["max"], and comments start with #'
+        ) from error
+    if len(table) == 1 and isinstance(inner := next(iter(table.values())), dict):
+        table = inner  # all under one heading, such as [grid]
+    axes: dict[str, list[Any]] = {}
+    for key, given in table.items():
+        name = key.strip().lower().replace("-", "_")
+        name = _ALIASES.get(name, name)
+        try:
+            if name in axes:
+                raise AsdpoolError(f"the axis {name} is given twice")
+            axes[name] = _axis(name, given)
+        except AsdpoolError as error:
+            raise AsdpoolError(f"{path}{_line_of(key, text)}: {error}") from error
+    if not axes:
+        raise AsdpoolError(f"{path} names no axis; there are {', '.join(FIELDS)}")
+    return axes
+
+
+def _line_of(key: str, text: str) -> str:
+    for number, line in enumerate(text.splitlines(), 1):
+        if line.partition("=")[0].strip(" \t\"'[]") == key:
+            return f", line {number}"
+    return ""

@@ -1,0 +1,130 @@
+"""What a sweep returns and writes."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from asdpool.common.outputs import format_json
+from asdpool.common.tables import format_csv
+from asdpool.experiment.presets import BEST_FORMAT, BEST_VERSION
+from asdpool.report.tables import Table
+from asdpool.search.curves import heat_map, sensitivity_curves
+from asdpool.search.study import Run, Study, is_held_out, mean_over, selecting_part
+from asdpool.search.tables import Tables
+
+_TERMS = ("auc", "pauc", "auc_source", "auc_target", "pauc_source", "pauc_target")
+
+
+class SweepResults(list[dict[str, Any]]):
+    """A tidy table: the rows of ``results.csv``, which ``pandas.DataFrame`` takes as they are.
+
+    Attributes
+    ----------
+    best : dict
+        The content of ``best.json``.
+    computed : int
+        How many distinct settings of a section were computed, not taken from an earlier sweep.
+    """
+
+    def __init__(self, study: Study, runs: Sequence[Run], computed: int, notes: list[str]) -> None:
+        super().__init__(row for run in runs for row in _rows(run, len(study.grid)))
+        self.best, self.computed, self.notes = _best(study), computed, notes
+        self._study, self._tables = study, Tables(study)
+
+    def selection(self) -> Table:
+        """The chosen settings and their figures."""
+        return self._tables.selection()
+
+    def files(self) -> dict[str, str | bytes]:
+        """The output files, by their names."""
+        from asdpool.report.sweep import draw_figure_1, sweep_page  # matplotlib is slow to import
+
+        study, tables = self._study, self._tables.paper()
+        files: dict[str, str | bytes] = {
+            "results.csv": format_csv(list(self[0]), (list(row.values()) for row in self)),
+            "best.json": format_json(self.best),
+        }
+        for name, table in tables.items():
+            files[f"tables/{name}.csv"] = table.csv()
+            files[f"tables/{name}.md"] = table.markdown()
+            files[f"tables/{name}.tex"] = table.latex()
+        figure_1 = None
+        if curves := sensitivity_curves(study):
+            files["figure1.svg"] = figure_1 = draw_figure_1(curves)
+            files["figure1.csv"] = format_csv(
+                ["encoder", "part", "pooling", "parameter", "value", "ratio"],
+                (
+                    [one.encoder, one.part, one.family, one.parameter, value, _figure(ratio)]
+                    for one in curves
+                    for value, ratio in zip(one.values, one.ratios, strict=True)
+                ),
+            )
+        sections = {one.job.key for run in study.runs for one in run.sections}
+        summary = (
+            f"{len(study.grid)} settings, {len(study.encoders)} encoder(s), {len(sections)} "
+            f"section(s) of {', '.join(sorted({key[0] for key in sections}))}."
+        )
+        heat_maps = [heat_map(study, run) for run in study.runs]
+        shown = [self.selection(), *tables.values()]
+        files["report.html"] = sweep_page(summary, self.notes, shown, figure_1, heat_maps)
+        return files
+
+
+def _figure(value: float | None) -> float | None:
+    return float(value) if value is not None and math.isfinite(value) else None
+
+
+def _rows(run: Run, count: int) -> list[dict[str, Any]]:
+    settings = [own[0].to_json() for own in run.settings[:count]]
+    rows = []
+    for one in run.sections:
+        job = one.job
+        where = {
+            "cache": " + ".join(cache.location for cache in job.caches),
+            "encoder": run.system.name,
+            "dataset": job.dataset,
+            "part": one.unit[1],
+            "machine": job.section.machine,
+            "section": job.section.section,
+        }
+        for row, fields in enumerate(settings):
+            terms = dict.fromkeys(_TERMS)
+            if one.terms is not None and not one.failed[row]:
+                terms |= zip(one.rule.terms, map(_figure, one.terms[row]), strict=True)
+            rows.append(
+                where
+                | {"pooling" if name == "pool" else name: value for name, value in fields.items()}
+                | {"score": _figure(one.figures[row]), **terms}
+                | {"fitted_alpha": _figure(one.alphas[row])}
+            )
+    return rows
+
+
+def _best(study: Study) -> dict[str, Any]:
+    def choice(runs: Sequence[Run]) -> dict[str, Any]:
+        point = study.best(runs)
+        points, part = [point] * len(runs), selecting_part(runs)
+        first, *others = (own.to_json() for run in runs for own in run.settings[run.points[point]])
+        return {
+            "settings": {
+                name: value
+                for name, value in first.items()
+                if all(other[name] == value for other in others)
+            },
+            "selected_on": part,
+            "selected_on_same_data": not is_held_out(runs),
+            "selection_score": _figure(mean_over(runs, points, part)),
+            "evaluation_score": _figure(mean_over(runs, points, "eval")),
+        }
+
+    shared = choice(study.encoders)
+    if "preprocessing" not in study.grid[0].fields:
+        shared["settings"].pop("preprocessing", None)  # each encoder keeps its own
+    encoders = {
+        run.system.name: {
+            "encoders": [[one.encoder, one.layer] for one in run.system.provenances],
+            **choice([run]),
+        }
+        for run in study.runs
+    }
+    return {"format": BEST_FORMAT, "version": BEST_VERSION, **shared, "encoders": encoders}

@@ -1,0 +1,167 @@
+"""Sorting a sweep's caches into encoders and data sets, and refusing those that do not match."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import PurePath
+
+from asdpool.common.errors import AsdpoolError, some_of
+from asdpool.evaluation import Truth
+from asdpool.experiment.matching import (
+    check_same_clips,
+    clip_stem,
+    mismatch,
+    same_recording,
+)
+from asdpool.experiment.sections import Section, plan_sections
+from asdpool.storage import Cache, Provenance
+
+_TELLING_FIELDS = ("layer", "channel", "sample_rate", "dtype", "weights", "imported", "settings")
+
+
+@dataclass(frozen=True)
+class Job:
+    """One section under one encoder, or under several that are fused."""
+
+    dataset: str
+    caches: tuple[Cache, ...]
+    section: Section
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        """The same for this section under every encoder."""
+        return self.dataset, self.section.machine, self.section.section
+
+
+@dataclass
+class System:
+    """An encoder with its extraction settings, over all the data sets given for it."""
+
+    name: str
+    provenances: tuple[Provenance, ...]
+    jobs: list[Job] = field(default_factory=list)
+
+
+def plan_systems(
+    caches: Sequence[Cache], truth: Truth | None, *, fuse: bool
+) -> tuple[list[System], list[str]]:
+    """The systems to compare, and the caveats of their data."""
+    datasets = _name_datasets(caches)
+    provenances = [cache.provenance for cache in caches]
+    systems: dict[str, System] = {}
+    notes: list[str] = []
+    for cache, dataset in zip(caches, datasets, strict=True):
+        name = _system_name(cache.provenance, provenances)
+        system = systems.setdefault(name, System(name, (cache.provenance,)))
+        sections, caveats = plan_sections(cache, truth)
+        system.jobs += [Job(dataset, (cache,), section) for section in sections]
+        notes += [f"{dataset}: {caveat}" for caveat in caveats]
+    planned = list(systems.values())
+    notes += _check_comparable(planned)
+    if fuse:
+        planned.append(_fused(planned))
+    return planned, list(dict.fromkeys(notes))
+
+
+def _system_name(own: Provenance, everyone: Sequence[Provenance]) -> str:
+    """The encoder's name, with whatever sets this cache apart from others of that encoder."""
+    namesakes = [other for other in everyone if other.encoder == own.encoder]
+    marks = [
+        f"{name} {_brief(getattr(own, name), [getattr(other, name) for other in namesakes])}"
+        for name in (*_TELLING_FIELDS, "bands", "channels")
+        if any(getattr(other, name) != getattr(own, name) for other in namesakes)
+    ]
+    return f"{own.encoder} ({', '.join(marks)})" if marks else own.encoder
+
+
+def _brief(value: object, values: list[object]) -> str:
+    return str(value) if len(str(value)) <= 12 else f"#{values.index(value) + 1}"
+
+
+def _name_datasets(caches: Sequence[Cache]) -> list[str]:
+    """A DCASE edition goes by its year. Other caches are one data set if they share a clip."""
+    names: list[str] = []
+    stems = [{clip_stem(clip): clip for clip in cache.clips} for cache in caches]
+    for number, cache in enumerate(caches):
+        name = f"DCASE{cache.edition}" if cache.edition else None
+        for earlier, other in enumerate(caches[:number]):
+            if cache.edition and other.edition:
+                continue
+            common = stems[number].keys() & stems[earlier].keys()
+            if not any(same_recording(stems[number][at], stems[earlier][at]) for at in common):
+                continue
+            if cache.edition != other.edition:
+                raise AsdpoolError(
+                    f"{other.location} and {cache.location} do not match: they hold the same "
+                    "clips, but only one records an edition; extract the other with --edition too"
+                )
+            name = names[earlier]
+        if name is None:
+            stem = PurePath(cache.location).stem
+            name = stem if stem not in names else f"{stem} ({number + 1})"
+        names.append(name)
+    return names
+
+
+def _check_comparable(systems: Sequence[System]) -> list[str]:
+    first: dict[tuple[str, str, str], Job] = {}
+    for system in systems:
+        own: dict[tuple[str, str, str], Job] = {}
+        for job in system.jobs:
+            where = f"{job.dataset} {job.section.name}"
+            if job.key in own:
+                raise AsdpoolError(
+                    f"{own[job.key].caches[0].location} and {job.caches[0].location} both hold "
+                    f"{where} under {system.name}; give only one of them"
+                )
+            own[job.key] = job
+            pair = (first.setdefault(job.key, job), job)
+            ours, theirs = (
+                [one.caches[0].clips[at] for at in one.section.positions] for one in pair
+            )
+            if cause := mismatch(ours, theirs):
+                raise AsdpoolError(
+                    f"{pair[0].caches[0].location} and {job.caches[0].location} do not match in "
+                    f"{where}: {cause}; extract both from the same data"
+                )
+    notes = []
+    for system in systems:
+        parts = {_part(job) for job in system.jobs}
+        held = {job.key for job in system.jobs}
+        lacking = [job for key, job in first.items() if key not in held]
+        if partial := [job for job in lacking if _part(job) in parts]:
+            raise AsdpoolError(
+                f"the caches do not match: {partial[0].caches[0].location} has "
+                f"{some_of([job.section.name for job in partial])} of {partial[0].dataset}, which "
+                f"{system.name} lacks; extract all from the same data"
+            )
+        if lacking:
+            names = sorted({" ".join(_part(job)).removesuffix(" unknown") for job in lacking})
+            notes.append(
+                f"{system.name} has no cache for {some_of(names)}, so its averages do not compare "
+                "with the other encoders'"
+            )
+    return notes
+
+
+def _part(job: Job) -> tuple[str, str]:
+    return job.dataset, job.section.tests[0].part
+
+
+def _fused(systems: Sequence[System]) -> System:
+    if len(systems) < 2:
+        raise AsdpoolError("fusing needs caches of two or more encoders for the same recordings")
+    by_key = [{job.key: job for job in system.jobs} for system in systems]
+    jobs = [
+        Job(job.dataset, tuple(other[job.key].caches[0] for other in by_key), job.section)
+        for job in systems[0].jobs
+        if all(job.key in other for other in by_key)
+    ]
+    if not jobs:
+        raise AsdpoolError(
+            "the caches do not match: no section has frames of every encoder to fuse"
+        )
+    for caches in {job.caches for job in jobs}:
+        check_same_clips(caches)
+    provenances = tuple(itertools.chain(*(system.provenances for system in systems)))
+    return System(" + ".join(system.name for system in systems), provenances, jobs)

@@ -1,0 +1,79 @@
+"""The paper's own Table V, and when a sweep's figures may be compared with it."""
+
+from asdpool.common.clips import Part
+from asdpool.experiment.presets import encoder_family
+from asdpool.extract.layouts.editions import official_parts
+from asdpool.search.study import Run
+
+_YEARS = (2020, 2022, 2023, 2024, 2025)
+# Development, evaluation and their mean, in per cent, for each of those years.
+_TABLE_V = {
+    "openl3": (
+        (80.5, 81.8, 81.2),
+        (61.9, 64.0, 62.9),
+        (60.3, 66.2, 63.1),
+        (57.9, 60.8, 59.3),
+        (60.6, 58.6, 59.6),
+    ),
+    "beats": (
+        (86.8, 87.4, 87.1),
+        (66.1, 65.1, 65.6),
+        (65.7, 70.8, 68.2),
+        (58.7, 60.1, 59.4),
+        (64.0, 62.4, 63.2),
+    ),
+    "eat": (
+        (79.1, 82.2, 80.6),
+        (63.2, 62.5, 62.8),
+        (62.9, 65.6, 64.2),
+        (58.9, 60.9, 59.9),
+        (63.0, 58.5, 60.7),
+    ),
+    "dasheng": (
+        (80.9, 81.6, 81.2),
+        (60.5, 61.8, 61.1),
+        (62.4, 64.0, 63.2),
+        (57.1, 58.5, 57.8),
+        (61.3, 57.9, 59.6),
+    ),
+}
+_LAST_LAYER = {"openl3": None, "beats": 12, "eat": 24, "dasheng": 12}
+_SECTIONS = {2020: (23, 18), 2022: (21, 21), 2023: (7, 7), 2024: (7, 9), 2025: (7, 8)}
+# The least that a whole section has: train, then test. 2020's sections vary in size.
+_CLIPS_2020, _CLIPS_LATER = (400, 150), (999, 200)
+
+Published = tuple[float | None, float | None, float | None]
+
+
+def published_figures(run: Run, dataset: str) -> Published:
+    """The paper's fractions for the parts that the run has whole, under the paper's encoder."""
+    frames, *fused = run.system.provenances
+    family = encoder_family(frames.encoder)
+    year = next((year for year in _YEARS if dataset == f"DCASE{year}"), None)
+    if (
+        fused
+        or year is None
+        or family not in _TABLE_V
+        or frames.encoder == "eat-base"
+        or frames.layer not in (None, _LAST_LAYER[family])
+    ):
+        return None, None, None
+    dev, evaluation, mean = (figure / 100 for figure in _TABLE_V[family][_YEARS.index(year)])
+    has_dev, has_eval = (_is_whole(run, year, part) for part in ("dev", "eval"))
+    return (
+        dev if has_dev else None,
+        evaluation if has_eval else None,
+        mean if has_dev and has_eval else None,
+    )
+
+
+def _is_whole(run: Run, year: int, part: Part) -> bool:
+    jobs = [one.job for one in run.units.get((f"DCASE{year}", part), [])]
+    train, tests = _CLIPS_2020 if year == 2020 else _CLIPS_LATER
+    return len(jobs) == _SECTIONS[year][part == "eval"] and all(
+        official_parts(job.section.machine, job.section.section).get(year) == part
+        and job.section.train >= train
+        and len(job.section.tests) >= tests
+        and not job.caches[0].absent
+        for job in jobs
+    )

@@ -1,0 +1,153 @@
+"""The library's `sweep`."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from asdpool.common.errors import AsdpoolError, some_of, warn
+from asdpool.common.files import StrPath
+from asdpool.common.memory import parse_size
+from asdpool.common.outputs import OutputFolder
+from asdpool.evaluation import Rule, ScoredSection, load_truth, summarise
+from asdpool.experiment.engine import Recipe
+from asdpool.experiment.presets import choose_settings
+from asdpool.experiment.scoring import CacheLike, as_list, open_caches
+from asdpool.search.dispatch import collect_scores
+from asdpool.search.grid import build_grid
+from asdpool.search.outputs import SweepResults
+from asdpool.search.plan import System, plan_systems
+from asdpool.search.study import Run, Study, Swept, is_held_out
+from asdpool.search.tables import SAME_DATA, extra_points
+from asdpool.storage import Cache
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+MAX_RESULTS = 5_000_000  # settings times sections
+
+
+def sweep(
+    caches: CacheLike | Sequence[CacheLike],
+    *,
+    out: StrPath | None = None,
+    grid: StrPath | None = None,
+    preset: StrPath = "paper",
+    truth: StrPath | Sequence[StrPath] = (),
+    fuse: bool = False,
+    memory: int | str | None = None,
+    client: "Client | None" = None,
+    **axes: object,
+) -> SweepResults:
+    """Score every section of the caches under every setting of a grid, and choose the best.
+
+    Parameters
+    ----------
+    caches
+        Paths or open caches, of any encoders and data sets.
+    out
+        A folder for ``results.csv``, ``best.json``, the tables and the report. Finished work is
+        kept there too, so that a later sweep computes only what is new.
+    grid
+        A TOML file of axes.
+    preset
+        Gives the fields that are no axis.
+    truth
+        The evaluators' ground truth, each as ``"[YEAR=]DIR"``.
+    fuse
+        Also score all the encoders fused, as one more system.
+    memory
+        The most that the process may hold, in bytes or as ``"8G"``. With `client`, each worker.
+    client
+        A Dask client, whose workers read the caches and take a section each.
+    **axes
+        A value, a range or a list for any setting, such as ``pool=["max", "rdp:gamma=0..20"]`` or
+        ``alpha="0..1:0.25"``. Without `pool`, the paper's 75 poolings are tried.
+
+    Returns
+    -------
+    SweepResults
+        One row for each cache, section and setting.
+    """
+    points, choose = build_grid(grid, axes), choose_settings(preset, {})
+    limit = None if memory is None else parse_size(memory)
+    expected = ["results.csv", "best.json", "report.html"]
+    folder = None if out is None else OutputFolder(out, "sweep", expected)
+    specs = as_list(truth)
+    with open_caches(caches) as opened:
+        systems, notes = plan_systems(opened, load_truth(specs) if specs else None, fuse=fuse)
+        rules = _check_labels(systems, notes)
+        if (size := len(points) * sum(len(system.jobs) for system in systems)) > MAX_RESULTS:
+            raise AsdpoolError(
+                f"the sweep would have {size} rows, and the limit is {MAX_RESULTS}; narrow the grid"
+            )
+        for note in notes:
+            warn(note)
+        plans, work = [], []
+        for system in systems:
+            own = list(dict.fromkeys([*points, *extra_points(system, points)]))
+            bases = choose([(one.encoder, one.layer) for one in system.provenances])
+            settings = [[base.replaced(point.fields) for base in bases] for point in own]
+            recipes = [Recipe.of(one) for one in settings]
+            plans.append((system, {point: row for row, point in enumerate(own)}, settings, recipes))
+            work += [(job, recipes) for job in system.jobs]
+        done, computed = collect_scores(
+            work, out=folder.path if folder else None, memory=limit, client=client
+        )
+        scores = iter(done)
+        runs = []
+        for system, rows, settings, recipes in plans:
+            sections = [
+                Swept(job, rules[job.caches[0]], [own[recipe] for recipe in recipes])
+                for job, own in zip(system.jobs, scores, strict=False)
+            ]
+            runs.append(Run(system, rows, settings, sections))
+        study = Study(points, [run for run in runs if run.units])
+        caveats = _caveats(study)
+        results = SweepResults(study, runs, computed, notes + caveats)
+        for note in caveats:
+            warn(note)
+        if folder:
+            folder.write(results.files())
+    return results
+
+
+def _check_labels(systems: Sequence[System], notes: list[str]) -> dict[Cache, Rule]:
+    """Each cache's metric. Before any work, note the sections that can give no figure."""
+    by_cache: dict[tuple[Cache, str], dict[str, ScoredSection]] = {}
+    for job in (job for system in systems for job in system.jobs):
+        own = job.section
+        blank = ScoredSection(own.machine, own.section, own.tests, np.zeros(len(own.tests)))
+        by_cache.setdefault((job.caches[0], job.dataset), {})[own.name] = blank
+    rules, causes, any_figure = {}, [], False
+    for (cache, dataset), sections in by_cache.items():
+        metrics = summarise(list(sections.values()), cache.edition)
+        rules[cache] = metrics.rule
+        causes += [f"{dataset}: {note}" for note in metrics.notes]
+        any_figure |= metrics.official_score is not None
+    causes = list(dict.fromkeys(causes))
+    if not any_figure:
+        raise AsdpoolError(
+            "a sweep needs normal and anomalous test clips to compare settings; "
+            + some_of(causes, 2)
+        )
+    notes += causes
+    return rules
+
+
+def _caveats(study: Study) -> list[str]:
+    caveats = []
+    for run in study.runs:
+        study.best([run])  # where every setting failed, its error says more than a caveat
+        for one in run.sections:
+            if failures := [failure for failure in one.failures[: len(study.grid)] if failure]:
+                caveats.append(
+                    f"{one.job.dataset}: {one.job.section.name}: {len(failures)} settings cannot "
+                    f"be scored with {run.system.name} and have no figure: {failures[0]}"
+                )
+    if unchecked := [run.system.name for run in study.runs if not is_held_out([run])]:
+        caveats.append(
+            f"no evaluation part is held out for {some_of(unchecked)}, so the best figures are "
+            f"{SAME_DATA} and optimistic"
+        )
+    return caveats
