@@ -1,0 +1,159 @@
+"""A detector's file: an uncompressed ZIP of one JSON header and ``.npy`` arrays.
+
+docs/detector.md gives the format. Nothing in it is pickled, and the ZIP's CRCs reveal damage.
+"""
+
+import io
+import json
+import math
+import os
+import zipfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from tokenize import TokenError
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from asdpool.common.errors import AsdpoolError
+from asdpool.common.files import refuse_foreign, replacing
+from asdpool.detector.references import Reference
+from asdpool.experiment.settings import Settings
+from asdpool.extract.encoders.base import EncoderInfo
+
+FORMAT, VERSION = "asdpool-detector", 1
+_HEADER = "asdpool-detector.json"
+_NAME_OFFSET = 30  # of the first member's name in a ZIP file
+_UNREADABLE = (
+    *(zipfile.BadZipFile, EOFError, RuntimeError, SyntaxError, TokenError),
+    *(ValueError, TypeError, LookupError, AttributeError, ArithmeticError, OSError),
+)
+
+
+@dataclass(frozen=True)
+class Archive:
+    """All that a detector needs. `arguments` are its constructor's, but for the settings."""
+
+    arguments: Mapping[str, Any]
+    encoder: EncoderInfo
+    settings: Settings
+    references: Sequence[Reference]
+
+
+def check_replaceable(path: Path) -> None:
+    """Refuse to write a detector over anything but a detector."""
+    refuse_foreign(path, "a detector", _is_detector)
+
+
+def write_archive(path: Path, archive: Archive) -> None:
+    """Write the file atomically. The same detector always gives the same bytes."""
+    check_replaceable(path)
+    references = archive.references
+    header = {
+        "format": FORMAT,
+        "version": VERSION,
+        "arguments": archive.arguments,
+        "encoder": asdict(archive.encoder),
+        "settings": archive.settings.to_json(),
+        "references": [
+            {
+                "name": one.name,
+                "file": one.file and _relative(one.file, path),
+                "fingerprint": one.fingerprint,
+                "sample_rate": one.sample_rate,
+                "vouched": one.vouched,
+                "windows": len(one.spans),
+            }
+            for one in references
+        ],
+    }
+    arrays = {"spans": np.concatenate([one.spans for one in references]).astype("<f8")}
+    for number, member in enumerate(zip(*(one.vectors for one in references), strict=True)):
+        arrays[f"vectors-{number}"] = np.concatenate(member).astype("<f4")
+    with replacing(path) as temporary, zipfile.ZipFile(temporary, "w") as file:
+        text = json.dumps(header, indent=1, allow_nan=False, default=np.generic.item)
+        file.writestr(zipfile.ZipInfo(_HEADER), text)
+        for name, array in arrays.items():
+            with file.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as stream:
+                np.save(stream, array, allow_pickle=False)
+
+
+def read_archive(path: Path) -> Archive:
+    """Read and check a detector's file. No size that it claims is believed beyond its own."""
+    if not path.is_file():
+        raise AsdpoolError(f"{path}: there is no such file; make a detector with asdpool fit")
+    if not _is_detector(path):
+        raise AsdpoolError(f"{path} is not a detector; make one with asdpool fit")
+    try:
+        with zipfile.ZipFile(path) as file:
+            for member in file.infolist():
+                if member.compress_type or member.compress_size > path.stat().st_size:
+                    raise ValueError(f"{member.filename} is not stored as it should be")
+            return _decode(file, path)
+    except _NewerError as error:
+        raise AsdpoolError(
+            f"{path} has format version {error}, and this asdpool reads up to {VERSION}; upgrade it"
+        ) from None
+    except _UNREADABLE as error:
+        raise AsdpoolError(f"{path} is damaged ({error}); restore it or fit again") from error
+
+
+class _NewerError(Exception):
+    pass
+
+
+def _decode(file: zipfile.ZipFile, path: Path) -> Archive:
+    header = json.loads(file.read(_HEADER))
+    if header["version"] > VERSION:
+        raise _NewerError(header["version"])
+    encoder, settings = EncoderInfo(**header["encoder"]), Settings.from_json(header["settings"])
+    counts = [int(one["windows"]) for one in header["references"]]
+    if min(counts) < 1:
+        raise ValueError("a reference has no windows")
+    spans = _read_array(file, "spans", "<f8", (sum(counts), 2))
+    shape = (sum(counts), encoder.bands, encoder.channels)
+    members = [_read_array(file, f"vectors-{n}", "<f4", shape) for n in range(len(settings.pool))]
+    references, start = [], 0
+    for one, count in zip(header["references"], counts, strict=True):
+        rows = slice(start, start := start + count)
+        references.append(
+            Reference(
+                name=str(one["name"]),
+                file=one["file"] and Path(os.path.abspath(path.parent / one["file"])),
+                fingerprint=str(one["fingerprint"]),
+                sample_rate=int(one["sample_rate"]),
+                vouched=bool(one["vouched"]),
+                spans=spans[rows],
+                vectors=[member[rows] for member in members],
+            )
+        )
+    return Archive(dict(header["arguments"]), encoder, settings, references)
+
+
+def _read_array(
+    file: zipfile.ZipFile, name: str, dtype: str, shape: tuple[int, ...]
+) -> NDArray[Any]:
+    stream = io.BytesIO(file.read(f"{name}.npy"))
+    np.lib.format.read_magic(stream)
+    if np.lib.format.read_array_header_1_0(stream) != (shape, False, np.dtype(dtype)):
+        raise ValueError(f"{name} does not have the shape that the header gives")
+    array = np.frombuffer(stream.getbuffer(), dtype, math.prod(shape), stream.tell())
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} holds NaN or infinity")
+    return array.reshape(shape)
+
+
+def _is_detector(path: Path) -> bool:
+    """Goes by the first bytes, so that a damaged detector can still be replaced."""
+    with path.open("rb") as file:
+        return file.read(_NAME_OFFSET + len(_HEADER))[_NAME_OFFSET:] == _HEADER.encode()
+
+
+def _relative(file: Path, detector: Path) -> str:
+    """Relative, so that a detector and its recordings can move together."""
+    with suppress(ValueError):  # another drive
+        return Path(os.path.relpath(file, detector.absolute().parent)).as_posix()
+    return str(file)

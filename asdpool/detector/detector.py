@@ -1,0 +1,320 @@
+"""The library's `fit` and `detect`."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Self, Unpack
+
+import numpy as np
+from numpy.typing import NDArray
+
+from asdpool.common.errors import AsdpoolError, some_of, warn
+from asdpool.common.files import StrPath, write_file
+from asdpool.common.progress import progress
+from asdpool.detector.archive import Archive, read_archive, write_archive
+from asdpool.detector.calibration import FEWEST_RECORDINGS, Calibrated
+from asdpool.detector.events import Detection, Heard, Rule, conclude
+from asdpool.detector.inputs import Audios, Input, list_inputs
+from asdpool.detector.references import Finding, Reference, audit_references
+from asdpool.detector.windows import End, Window, Windowing, stream_windows
+from asdpool.experiment.engine import Recipe
+from asdpool.experiment.presets import choose_settings
+from asdpool.experiment.rates import check_false_alarm_rate
+from asdpool.experiment.settings import Overrides
+from asdpool.extract.channels import parse_channel
+from asdpool.extract.encoders.registry import load_encoder
+
+_UNLIKE_LENGTH = 2.0
+
+
+class Detector:
+    """Learns what a machine normally sounds like, and raises calibrated alarms.
+
+    This is triage, not a safety system. Recordings are given as paths of files, folders or
+    manifests, as arrays of (samples,) or (samples, channels), or as ``(array, rate)`` pairs.
+
+    Parameters
+    ----------
+    encoder, weights, device, layer, precision, sample_rate
+        As for `asdpool.extract.load_encoder`. `sample_rate` is the rate that ``logmel`` runs at.
+    preset
+        ``"robust"``, ``"paper"``, or the path of a sweep's ``best.json``.
+    false_alarm_rate
+        The share of normal recordings, as long as the references, that may raise an alarm.
+    window, hop
+        The length of a window, and the step between windows (by default the same), in seconds.
+    rule
+        ``"M/N"``: an alarm needs M abnormal windows among N in a row.
+    block
+        Calibrate on blocks of this many seconds, not on whole recordings.
+    channel
+        A channel's number, ``"mix"`` or ``"cancel"``.
+    **overrides
+        Single fields of the preset to replace, such as ``pool="max"``.
+
+    Attributes
+    ----------
+    audit_ : list of Finding
+        What the last `fit` or `update` found wrong with its recordings, and what it did.
+    false_alarm_rate_ : float
+        The rate in force: the one asked for, or the lowest that the references support.
+    threshold_ : float
+        The score above which a recording raises an alarm.
+
+    Examples
+    --------
+    >>> detector = Detector(false_alarm_rate=0.05).fit("normal/")  # doctest: +SKIP
+    >>> detector.predict(["today/0001.wav"])  # doctest: +SKIP
+    """
+
+    def __init__(
+        self,
+        encoder: str = "logmel",
+        preset: StrPath = "robust",
+        false_alarm_rate: float = 0.05,
+        *,
+        window: float = 10.0,
+        hop: float | None = None,
+        rule: str = "1/1",
+        block: float | None = None,
+        channel: int | str = 0,
+        weights: StrPath | None = None,
+        device: str = "auto",
+        layer: int | None = None,
+        precision: str = "fp32",
+        sample_rate: int | None = None,
+        **overrides: Unpack[Overrides],
+    ) -> None:
+        check_false_alarm_rate(false_alarm_rate)
+        choose = choose_settings(preset, overrides)
+        self.false_alarm_rate, self.rule = false_alarm_rate, str(Rule.parse(rule))
+        self.windowing = Windowing(window, window if hop is None else hop, parse_channel(channel))
+        self._block = block
+        self._encoder_arguments = {
+            "encoder": encoder,
+            "weights": None if weights is None else os.path.abspath(weights),
+            "layer": layer,
+            "precision": precision,
+            "sample_rate": sample_rate,
+        }
+        self.encoder = load_encoder(
+            encoder,
+            weights=weights,
+            device=device,
+            layer=layer,
+            precision=precision,
+            sample_rate=sample_rate,
+        )
+        [self._settings] = choose([(self.encoder.info.name, self.encoder.info.layer)])
+        self._references: Sequence[Reference] = []
+        self._calibrated: Calibrated | None = None
+        self.audit_: list[Finding] = []
+
+    def fit(
+        self, normal: Audios, sample_rate: int | None = None, *, skip_bad: bool = False
+    ) -> Self:
+        """Audit the normal recordings and calibrate on them. `sample_rate` is that of arrays.
+
+        A file that cannot be read is an error, or with `skip_bad` a finding of the audit.
+        """
+        return self._learn(normal, sample_rate, skip_bad, known=[])
+
+    def update(
+        self, normal: Audios, sample_rate: int | None = None, *, skip_bad: bool = False
+    ) -> Self:
+        """Add recordings, such as a false alarm, without encoding the old ones again.
+
+        They are taken to be normal on your word, so none is dropped as an outlier.
+        """
+        self._fitted()
+        return self._learn(normal, sample_rate, skip_bad, known=self._references)
+
+    def detect(
+        self, recordings: Audios, sample_rate: int | None = None, *, skip_bad: bool = False
+    ) -> list[Detection]:
+        """Each recording's score, p-value and status, with the times and reasons of its alarms.
+
+        A file that cannot be read is an error, or with `skip_bad` gets the status ``error``.
+        """
+        return list(self.iter_detect(recordings, sample_rate, skip_bad=skip_bad))
+
+    def iter_detect(
+        self, recordings: Audios, sample_rate: int | None = None, *, skip_bad: bool = False
+    ) -> Iterator[Detection]:
+        """`detect`, yielding each verdict as soon as it is reached."""
+        if not self._fitted().rate:
+            raise AsdpoolError(
+                f"this detector gives scores but no alarms: calibrating needs {FEWEST_RECORDINGS} "
+                "recordings or windows; add more normal sound"
+            )
+        return self._listen(recordings, sample_rate, skip_bad, verdicts=True)
+
+    def anomaly_score(
+        self, recordings: Audios, sample_rate: int | None = None
+    ) -> NDArray[np.float64]:
+        """One score for each recording. Higher is more anomalous."""
+        heard = self._listen(recordings, sample_rate, False, verdicts=False)
+        return np.array([one.score for one in heard], np.float64)
+
+    def predict(self, recordings: Audios, sample_rate: int | None = None) -> NDArray[np.int64]:
+        """1 for each recording that raises an alarm or shows a sensor fault, else 0."""
+        return np.array([one.alarm for one in self.detect(recordings, sample_rate)], np.int64)
+
+    @property
+    def false_alarm_rate_(self) -> float:
+        return self._fitted().rate
+
+    @property
+    def threshold_(self) -> float:
+        return self._fitted().threshold
+
+    def describe(self) -> str:
+        """One line on what the detector holds and promises."""
+        fitted = self._fitted()
+        windows = sum(len(one.spans) for one in self._references)
+        return (
+            f"{self.encoder.info.name}, pooling {self._settings.spec}, {windows} windows of "
+            f"{len(self._references)} recordings; calibrated on {len(fitted.held_out)} "
+            f"{fitted.unit} for a false-alarm rate of {fitted.rate:.3g} per {fitted.seconds:.3g} s"
+        )
+
+    def write_report(self, detections: Sequence[Detection], path: StrPath) -> None:
+        """Write a self-contained page that shows and plays the alarms among `detections`."""
+        from asdpool.report.detections import detections_page  # matplotlib is slow to import
+        from asdpool.report.page import check_replaceable
+
+        check_replaceable(Path(path))
+        channel, rate = self.windowing.channel, self.encoder.info.sample_rate
+        page = detections_page(detections, description=self.describe(), channel=channel, rate=rate)
+        write_file(Path(path), page)
+
+    def save(self, path: StrPath) -> None:
+        """Write the detector to exactly `path`, atomically."""
+        self._fitted()
+        arguments = {
+            **self._encoder_arguments,
+            **asdict(self.windowing),
+            "false_alarm_rate": self.false_alarm_rate,
+            "rule": self.rule,
+            "block": self._block,
+        }
+        archive = Archive(arguments, self.encoder.info, self._settings, self._references)
+        write_archive(Path(path), archive)
+
+    @classmethod
+    def load(
+        cls,
+        path: StrPath,
+        *,
+        weights: StrPath | None = None,
+        device: str = "auto",
+        false_alarm_rate: float | None = None,
+        rule: str | None = None,
+    ) -> Self:
+        """Open a saved detector. `weights` says where its encoder's weights are now."""
+        archive = read_archive(Path(path))
+        given = {"weights": weights, "false_alarm_rate": false_alarm_rate, "rule": rule}
+        arguments = {**archive.arguments, **{k: v for k, v in given.items() if v is not None}}
+        try:
+            detector = cls(device=device, **arguments)
+            ours, found = asdict(archive.encoder), asdict(detector.encoder.info)
+            if other := [name for name in ours if ours[name] != found[name]]:
+                raise AsdpoolError(
+                    f"it was fitted with other encoder {other[0]} ({ours[other[0]]}, not "
+                    f"{found[other[0]]}); pass the same weights, or fit again"
+                )
+            detector._settings = archive.settings
+            detector._calibrate(archive.references)
+        except (AsdpoolError, TypeError) as error:
+            raise AsdpoolError(f"{path}: {error}") from error
+        if false_alarm_rate is not None:
+            for note in detector._fitted().notes:
+                warn(note)
+        return detector
+
+    def _fitted(self) -> Calibrated:
+        if self._calibrated is None:
+            raise AsdpoolError("the detector has no normal recordings yet; call fit first")
+        return self._calibrated
+
+    def _calibrate(self, references: Sequence[Reference]) -> Calibrated:
+        fitted = Calibrated(references, self._settings, self.false_alarm_rate, self._block)
+        self._references, self._calibrated = references, fitted
+        return fitted
+
+    def _stream(self, inputs: Sequence[Input]) -> Iterator[Window | End]:
+        members = Recipe.of([self._settings]).members
+        return stream_windows(inputs, self.encoder, self.windowing, members)
+
+    def _learn(
+        self, normal: Audios, rate: int | None, skip_bad: bool, known: Sequence[Reference]
+    ) -> Self:
+        inputs = list_inputs(normal, rate, default_rate=self.encoder.info.sample_rate, normal=True)
+        with progress("Listening", len(inputs)) as advance:
+            references, findings = audit_references(
+                self._stream(inputs), known, advance, vouched=bool(known)
+            )
+        unreadable = [one for one in findings if one.issue == "unreadable"]
+        if unreadable and not skip_bad:
+            raise AsdpoolError(some_of([f"{one.recording}: {one.detail}" for one in unreadable]))
+        if (windows := sum(len(one.spans) for one in references)) < 2:
+            why = f" ({some_of([str(one) for one in findings], 2)})" if findings else ""
+            raise AsdpoolError(
+                f"a detector needs at least two distinct references, and has {windows} usable "
+                f"windows of {self.windowing.window:g} s{why}; give more normal sound"
+            )
+        fitted = self._calibrate(references)
+        self.audit_ = findings + fitted.outliers()
+        for note in (*self.audit_, *fitted.notes):
+            warn(str(note))
+        return self
+
+    def _listen(
+        self, recordings: Audios, rate: int | None, skip_bad: bool, *, verdicts: bool
+    ) -> Iterator[Detection]:
+        fitted, rule = self._fitted(), Rule.parse(self.rule)
+        inputs = list_inputs(recordings, rate, default_rate=self.encoder.info.sample_rate)
+        heard: list[Heard] = []
+        with progress("Listening", len(inputs)) as advance:
+            for item in self._stream(inputs):
+                if isinstance(item, Window):
+                    score = fitted.score(item)
+                    explain = verdicts and score > fitted.threshold and not item.fault
+                    reason = fitted.explain(item, self.encoder) if explain else None
+                    heard.append(Heard(item.start, item.end, score, item.fault, reason))
+                    continue
+                name = item.source.name
+                if item.error and not skip_bad:
+                    raise AsdpoolError(f"{name}: {item.error}")
+                if item.error:
+                    yield Detection(name, "error", error=item.error)
+                else:
+                    for caveat in self._caveats(item, heard[-1].end, verdicts):
+                        warn(caveat)
+                    yield conclude(name, heard, rule, fitted.threshold, fitted.p_value)
+                heard = []
+                advance(1)
+
+    def _caveats(self, end: End, seconds: float, verdicts: bool) -> Iterator[str]:
+        """Ways in which a recording is unlike the references, so that the rate may not hold."""
+        fitted, name = self._fitted(), end.source.name
+        if end.caveat:
+            yield f"{name}: {end.caveat}"
+        heard_at = {min(one.sample_rate, self.encoder.info.sample_rate) for one in self._references}
+        if min(end.sample_rate, self.encoder.info.sample_rate) not in heard_at:
+            yield (
+                f"recordings at {end.sample_rate} Hz have another bandwidth than the normal ones, "
+                "which alone can raise an alarm"
+            )
+        ratio = min(seconds, self.windowing.window) / fitted.window_seconds
+        if not 1 / _UNLIKE_LENGTH <= ratio <= _UNLIKE_LENGTH:
+            yield (
+                f"some windows are far {'shorter' if ratio < 1 else 'longer'} than the normal "
+                f"ones of {fitted.window_seconds:.3g} s, which alone can raise an alarm"
+            )
+        if verdicts and seconds > _UNLIKE_LENGTH * fitted.seconds and self.rule == "1/1":
+            yield (
+                f"the false-alarm rate of {fitted.rate:.3g} holds for each {fitted.seconds:.3g} s, "
+                "so longer recordings raise more false alarms; a rule such as 2/3 quiets them"
+            )

@@ -1,0 +1,122 @@
+"""What a detector listens to: files, folders, manifests and arrays."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from asdpool.common.errors import AsdpoolError, ClipError, some_of, warn
+from asdpool.common.files import StrPath
+from asdpool.extract.audio import Recording, open_recording
+from asdpool.extract.layouts import AUDIO_SUFFIXES, find_dataset, walk_files
+from asdpool.extract.layouts.drafts import read_paths
+from asdpool.extract.waves import as_samples, check_rate
+
+Array = NDArray[np.generic]
+Audio = StrPath | Array | tuple[Array, int]
+Audios = Audio | Iterable[Audio]
+
+_MAX_CHANNELS = 64
+
+
+class ArrayRecording:
+    """Samples in memory, read as a `Recording` is."""
+
+    caveat = None
+
+    def __init__(self, samples: Array, sample_rate: int) -> None:
+        check_rate(sample_rate)
+        self._samples = samples[:, None] if samples.ndim == 1 else samples
+        if self._samples.ndim != 2 or self._samples.shape[1] > _MAX_CHANNELS or not samples.size:
+            raise ClipError(f"its shape is {samples.shape}, not (samples,) or (samples, channels)")
+        self.sample_rate = sample_rate
+        self.channels: int = self._samples.shape[1]
+
+    def read(self, count: int) -> NDArray[np.float32]:
+        block, self._samples = self._samples[:count], self._samples[count:]
+        return as_samples(block)
+
+
+@dataclass(frozen=True, eq=False)
+class Input:
+    """One recording and what to call it."""
+
+    name: str
+    file: Path | None = None
+    wave: tuple[Array, int] | None = None
+
+    @contextmanager
+    def open(self) -> Iterator[Recording | ArrayRecording]:
+        if self.wave:
+            yield ArrayRecording(*self.wave)
+        else:
+            with open_recording(self.file or Path(self.name)) as recording:
+                yield recording
+
+
+def list_inputs(
+    audios: Audios, sample_rate: int | None, *, default_rate: int, normal: bool = False
+) -> list[Input]:
+    """One input for each recording, with folders and manifests opened up.
+
+    With `normal`, a folder or manifest that has recordings labelled abnormal is refused.
+    """
+    inputs: list[Input] = []
+    unrated = False
+    for audio in _each(audios):
+        if isinstance(audio, str | os.PathLike):
+            inputs += (Input(str(file), file.absolute()) for file in _files(Path(audio), normal))
+            continue
+        unrated |= not _is_rated(audio) and sample_rate is None
+        samples, rate = audio if _is_rated(audio) else (audio, sample_rate or default_rate)
+        inputs.append(Input(f"array {len(inputs)}", wave=(np.asarray(samples), rate)))
+    if unrated:
+        warn(f"the arrays are taken to be at {default_rate} Hz; pass sample_rate to say so")
+    if not inputs:
+        raise AsdpoolError("no recording was given")
+    return inputs
+
+
+def _is_rated(audio: object) -> bool:
+    return (
+        isinstance(audio, tuple)
+        and len(audio) == 2
+        and isinstance(audio[0], np.ndarray)
+        and isinstance(audio[1], int | float | np.number)
+    )
+
+
+def _each(audios: Audios) -> list[Audio]:
+    if isinstance(audios, np.ndarray) and audios.dtype.kind in "fiu":
+        # The rows of a wide array are recordings; the columns of a narrow one are channels.
+        stacked = audios.ndim > 1 and audios.shape[1] > _MAX_CHANNELS
+        return list(audios) if stacked else [audios]
+    if isinstance(audios, str | os.PathLike) or _is_rated(audios):
+        return [audios]  # type: ignore[list-item]
+    return list(audios)  # type: ignore[arg-type]
+
+
+def _files(path: Path, normal: bool) -> list[Path]:
+    abnormal = []
+    if path.is_dir():
+        if not (files := walk_files(path, AUDIO_SUFFIXES)):
+            raise AsdpoolError(f"{path} holds no audio files")
+        if normal:
+            drafts = read_paths([file.relative_to(path).as_posix() for file in files])
+            abnormal = [draft.path for draft in drafts if draft.label == "anomaly"]
+    elif path.suffix.lower() in (".csv", ".tsv"):
+        dataset = find_dataset(path)
+        files = [dataset.file(entry) for entry in dataset.entries]
+        abnormal = [entry.path for entry in dataset.entries if entry.label == "anomaly"]
+    else:
+        return [path]
+    if normal and abnormal:
+        raise AsdpoolError(
+            f"{path} includes recordings labelled abnormal ({some_of(abnormal, 1)}); give the "
+            "normal ones alone, such as a train/ or normal/ folder"
+        )
+    return files
