@@ -1,0 +1,88 @@
+"""Stage 1: the encoders against the matrix-product rate, and how memory and time grow."""
+
+import io
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import soundfile
+import torch
+
+from asdpool.bench.encoders import clip_flops, standin_encoder
+from asdpool.bench.limits import product_rate
+from asdpool.bench.measure import Row, cost, race, speedup
+from asdpool.bench.workload import Workload, section_names
+from asdpool.extract import load_encoder
+
+_RATE = 16_000
+_TARGETS = {"beats": 0.65, "eat-base": 0.65, "eat-large": 0.65, "dasheng": 0.65, "openl3": None}
+
+
+def encoders(workload: Workload) -> Iterator[Row]:
+    """Full-size models with random weights, on a GPU too where there is one."""
+    seconds = workload.size(10, 1)
+    for device in ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]:
+        for name in ["dasheng"] if workload.quick else _TARGETS:
+            encoder = standin_encoder(name, workload.scratch / "weights", device)
+            samples = seconds * encoder.info.sample_rate
+            waves = _noise((encoder.batch_size(samples), samples))
+            encoder.encode(waves[:, : samples // 4])
+            rounds = workload.size(1 if name == "openl3" else 3, 1)
+            taken = race({name: lambda: encoder.encode(waves)}, rounds)[name]  # noqa: B023
+            rate = product_rate(workload.size(3, 1), device)
+            limit = {f"its FLOPs at {rate / 1e9:.0f} GFLOP/s": clip_flops(name, samples) / rate}
+            target = _TARGETS[name] if device == "cpu" else None
+            yield speedup(
+                f"{name} on {device}, a clip of {seconds} s", taken / len(waves), limit, target
+            )
+            shutil.rmtree(workload.scratch / "weights")
+
+
+def growth(workload: Workload) -> Iterator[Row]:
+    """Whole processes on little and on much audio."""
+    folder = workload.scratch / "growth"
+    few, many = workload.size(1200, 24), workload.size(4800, 48)
+    small, big = (
+        workload.asdpool(
+            "extract", _recordings(folder / f"{n}", n, 10 * _RATE), "--cache", folder / f"{n}.zarr"
+        )
+        for n in (few, many)
+    )
+    work = f"extract, {many} clips of 10 s with logmel"
+    yield Row(work, big.seconds, "their duration", 10 * many, 10 * many / big.seconds)
+    yield cost(f"{work}: peak memory", big.megabytes, f"{few} clips", small.megabytes, 1.2, "MB")
+
+    normal, detector, minutes = folder / "normal.wav", folder / "a.asd", workload.size(60, 2)
+    soundfile.write(normal, _noise((200 * _RATE,)), _RATE)
+    workload.asdpool("fit", normal, "--out", detector)
+    peaks = []
+    for length in (1, minutes):
+        soundfile.write(folder / "new.wav", np.tile(_noise((60 * _RATE,)), length), _RATE)
+        peaks.append(workload.asdpool("detect", detector, folder / "new.wav").megabytes)
+    yield cost(
+        f"detect, {minutes} minutes: peak memory", peaks[1], "one minute", peaks[0], 1.1, "MB"
+    )
+
+    counts, times = (workload.size(20_000, 24), workload.size(200_000, 240)), []
+    for count in counts:
+        data = _recordings(folder / f"tiny{count}", count, load_encoder().min_samples)
+        command = ("extract", data, "--cache", folder / f"tiny{count}.zarr")
+        times.append([workload.asdpool(*command).seconds for _ in range(2)][-1])
+    work = f"extract with nothing left to do, {counts[1]} clips"
+    yield cost(work, times[1], f"{counts[0]} clips", times[0], 11.0)
+    shutil.rmtree(folder)
+
+
+def _noise(shape: tuple[int, ...]) -> np.typing.NDArray[np.float32]:
+    return 0.05 * np.random.default_rng(0).standard_normal(shape, np.float32)
+
+
+def _recordings(folder: Path, count: int, samples: int) -> Path:
+    buffer = io.BytesIO()
+    soundfile.write(buffer, _noise((samples,)), _RATE, format="WAV")
+    for split in ("train", "test"):
+        (folder / "machine" / split).mkdir(parents=True)
+    for name in section_names("machine", count, count // 6):
+        (folder / name).write_bytes(buffer.getvalue())
+    return folder

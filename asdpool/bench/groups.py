@@ -1,0 +1,15 @@
+"""The benchmark's groups by name, for the command line to list without importing them."""
+
+GROUPS = {
+    "pooling": "pooling.in_memory",
+    "shapes": "pooling.other_shapes",
+    "cache": "pooling.from_cache",
+    "scoring": "scoring.dcase_size",
+    "startup": "startup.start_up",
+    "sweep": "sweeps.whole_sweep",
+    "scaling": "sweeps.many_sections",
+    "large": "scoring.large",
+    "encoders": "extraction.encoders",
+    "growth": "extraction.growth",
+}
+DEFAULT_GROUPS = ("pooling", "shapes", "cache", "scoring", "startup", "sweep")

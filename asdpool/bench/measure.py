@@ -1,0 +1,120 @@
+"""Timing calls and processes, and the rows that the timings become."""
+
+import math
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import psutil
+from numpy.typing import ArrayLike
+
+from asdpool.common.errors import AsdpoolError
+
+# BLAS and OpenMP threads spin for a while after their work, and would slow the next contender.
+_SETTLE_SECONDS = 0.15
+_ROUND_SECONDS = 0.15
+
+
+@dataclass(frozen=True)
+class Row:
+    """One measurement against its yardstick, both in `unit`.
+
+    `ratio` must reach `target`, or with `at_most` stay under it.
+    """
+
+    work: str
+    ours: float
+    against: str
+    theirs: float
+    ratio: float
+    target: float | None = None
+    at_most: bool = False
+    unit: str = "s"
+
+    @property
+    def met(self) -> bool | None:
+        if self.target is None:
+            return None
+        return self.ratio <= self.target if self.at_most else self.ratio >= self.target
+
+
+def speedup(work: str, ours: float, rivals: Mapping[str, float], target: float | None) -> Row:
+    """How many times faster we are than the fastest rival."""
+    name = min(rivals, key=rivals.__getitem__)
+    return Row(work, ours, name, rivals[name], rivals[name] / ours, target)
+
+
+def cost(work: str, ours: float, against: str, theirs: float, most: float, unit: str = "s") -> Row:
+    """How many times as much we take, which must stay under `most`."""
+    return Row(work, ours, against, theirs, ours / theirs, most, True, unit)
+
+
+def race(contenders: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+    """Each call's best time. They take turns, so a slow spell of the machine hits all alike."""
+    best = dict.fromkeys(contenders, math.inf)
+    for _ in range(rounds):
+        for name, call in contenders.items():
+            time.sleep(_SETTLE_SECONDS if rounds > 1 else 0)
+            until = time.perf_counter() + _ROUND_SECONDS
+            while (start := time.perf_counter()) < until:
+                call()
+                best[name] = min(best[name], time.perf_counter() - start)
+    return best
+
+
+def check_agreement(work: str, ours: ArrayLike, theirs: ArrayLike, tolerance: float) -> None:
+    """Stop the benchmark if two contenders did not compute the same."""
+    ours, theirs = np.asarray(ours), np.asarray(theirs)
+    error = float(np.abs(ours - theirs.reshape(ours.shape)).max())
+    if not error <= tolerance:
+        raise AsdpoolError(
+            f"{work}: the results differ by {error:.3g}, more than {tolerance:.3g}, so no timing "
+            "is reported"
+        )
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What a whole process took."""
+
+    seconds: float
+    megabytes: float
+
+
+def python(*arguments: object, environment: Mapping[str, str] | None = None) -> Usage:
+    """Run Python with these arguments, as a process of its own."""
+    peak, done = 0, threading.Event()
+
+    def watch() -> None:
+        nonlocal peak
+        while not done.wait(0.025):
+            with suppress(psutil.Error, OSError):
+                peak = max(peak, _peak_so_far(child.pid))
+
+    command = [sys.executable, *map(str, arguments)]
+    with tempfile.TemporaryFile() as log:
+        start = time.perf_counter()
+        with subprocess.Popen(command, stdout=log, stderr=log, env=environment) as child:
+            threading.Thread(target=watch, daemon=True).start()
+        seconds = time.perf_counter() - start
+        done.set()
+        if child.returncode:
+            log.seek(0)
+            last = log.read().decode(errors="replace").strip().rpartition("\n")[2]
+            raise AsdpoolError(f"`{' '.join(command[1:])}` failed: {last}")
+    return Usage(seconds, peak / 1e6)
+
+
+def _peak_so_far(pid: int) -> int:
+    """Linux keeps the high-water mark. Elsewhere the samples must catch it."""
+    if sys.platform == "linux":
+        marks = Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()
+        return 1024 * int(marks[0]) if marks else 0
+    return int(psutil.Process(pid).memory_info().rss)

@@ -1,0 +1,112 @@
+"""Pooling clips in memory and straight from a cache."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+
+from asdpool.bench.baselines import numpy_pool, torch_pool
+from asdpool.bench.limits import memory_readers
+from asdpool.bench.measure import Row, check_agreement, race, speedup
+from asdpool.bench.workload import BEATS, Clips, Frames, Workload, generate, write_sections
+from asdpool.experiment.vectors import pool_cache
+from asdpool.pool import Pooling, parse_pooling, pool_frames
+from asdpool.storage import convert_cache
+
+_TARGETS = {
+    "mean": 1.0,
+    "max": 1.0,
+    "rdp:gamma=10": 2.5,
+    "rdp-gem:gamma=9,p=3": 4.0,
+    "gwrp:r=0.9": 6.0,
+    "gem:p=10": 10.0,
+    "gem:p=2.5": 1.0,
+    "rdp-gem:gamma=9,p=2.5": 1.0,
+}
+_OTHER_SHAPES = ((250, 768), (96, 512), (311, 128))  # Dasheng, OpenL3, logmel
+_TOLERANCE = 2e-4  # of the data's scale
+
+BASELINES: dict[str, Callable[[Clips, Pooling], Frames]] = {
+    "NumPy": numpy_pool,
+    "torch": torch_pool,
+}
+
+
+def flattened(clips: Clips) -> Clips:
+    """The clips with their bands concatenated, (time, width) each."""
+    if isinstance(clips, list):
+        return [clip.reshape(len(clip), -1) for clip in clips]
+    return clips.reshape(*clips.shape[:2], -1)
+
+
+def in_memory(workload: Workload) -> Iterator[Row]:
+    """Each operator against the faster baseline, and mean and max against reading the memory."""
+    clips = flattened(workload.section[:300])
+    for spec, target in _TARGETS.items():
+        work = f"{spec}, {workload.describe(clips)}"
+        readers = (
+            memory_readers(clips) if spec in ("mean", "max") and not isinstance(clips, list) else {}
+        )
+        times = _race(work, clips, spec, workload.rounds, readers)
+        yield speedup(work, times["ours"], {name: times[name] for name in BASELINES}, target)
+        if readers:
+            yield speedup(
+                work, times["ours"], {"reading memory": min(map(times.__getitem__, readers))}, 0.8
+            )
+
+
+def other_shapes(workload: Workload) -> Iterator[Row]:
+    """The other encoders' shapes, and clips of different lengths."""
+    values = workload.size(40_000_000, 500_000)
+    sets: list[Clips] = [generate(values // (t * d), (t, d)) for t, d in _OTHER_SHAPES]
+    longest = flattened(generate(workload.size(100, 4), (112, *BEATS[1:])))
+    lengths = np.random.default_rng(0).integers(30, 113, len(longest))
+    sets.append([clip[:length].copy() for clip, length in zip(longest, lengths, strict=True)])
+    for clips in sets:
+        for spec in _TARGETS:
+            work = f"{spec}, {workload.describe(clips)}"
+            times = _race(work, clips, spec, workload.size(2, 1), {})
+            yield speedup(work, times.pop("ours"), times, 1.0)
+
+
+def _race(
+    work: str, clips: Clips, spec: str, rounds: int, others: dict[str, Callable[[], object]]
+) -> dict[str, float]:
+    rivals = {name: partial(pool, clips, parse_pooling(spec)) for name, pool in BASELINES.items()}
+    ours, scale = pool_frames(clips, spec), max(float(np.abs(clip).max()) for clip in clips)
+    for name, rival in rivals.items():
+        check_agreement(f"{work}, {name}", ours, rival(), _TOLERANCE * scale)
+    return race({"ours": partial(pool_frames, clips, spec), **rivals, **others}, rounds)
+
+
+def from_cache(workload: Workload) -> Iterator[Row]:
+    """Opening a warm cache and mean pooling it, checksums on, against a plain Zarr array."""
+    import zarr
+
+    given = workload.section[:300]
+    shortest = min(map(len, given))
+    clips = np.stack([clip[:shortest] for clip in given])
+    folder, expected = workload.scratch / "stores", clips.mean(axis=1)
+    plain = zarr.create_array(
+        folder / "plain", data=clips, chunks=(1, *clips.shape[1:]), compressors=None
+    )
+    stores = {"Zarr": write_sections(folder / "a.zarr", clips), "HDF5": folder / "a.h5"}
+    convert_cache(stores["Zarr"], stores["HDF5"])
+    contenders: dict[str, Callable[[], object]] = {
+        "plain": lambda: np.stack(
+            [np.mean(np.asarray(plain[n]), axis=0) for n in range(len(clips))]
+        )
+    }
+    for name, path in stores.items():
+        convert_cache(path, half := path.with_stem("half"), dtype="float16")
+        for key, cache, tolerance in ((name, path, _TOLERANCE), (f"{name} half", half, 1e-3)):
+            contenders[key] = partial(pool_cache, cache, "mean")
+            vectors = pool_cache(cache, "mean")["mean"]
+            check_agreement(key, vectors, expected, tolerance * float(np.abs(clips).max()))
+    times = race(contenders, workload.rounds)
+    for name in stores:
+        work = f"mean from {name}, {workload.describe(clips)}"
+        yield speedup(work, times[name], {"loop over plain Zarr": times["plain"]}, 6.0)
+        yield speedup(
+            f"mean from {name}, float16", times[f"{name} half"], {"float32": times[name]}, 1.0
+        )

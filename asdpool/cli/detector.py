@@ -1,0 +1,113 @@
+"""The commands that make and use a detector."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from asdpool.cli import options
+from asdpool.cli.console import print_json, print_note, print_result, print_table
+from asdpool.common.errors import AsdpoolError
+
+_ALARM, _ERROR = 1, 2
+_UPDATABLE = ("weights", "device", "false_alarm_rate", "rule")
+
+_rule = click.option("--rule", metavar="M/N", help="An alarm needs M of N windows in a row.")
+
+
+@click.command()
+@click.argument("normal", nargs=-1, required=True)
+@click.option("--out", required=True, metavar="DETECTOR", help="The file to write.")
+@options.false_alarm_rate(0.05)
+@click.option("--update", is_flag=True, help="Add the recordings to the detector at --out.")
+@click.option("--window", type=float, metavar="S", help="Seconds in a window.  [default: 10]")
+@click.option("--hop", type=float, metavar="S", help="Seconds between windows.  [default: one]")
+@_rule
+@click.option("--block", type=float, metavar="S", help="Calibrate on blocks of this many seconds.")
+@options.skip_bad
+@options.encoding
+@options.settings("robust")
+@options.threads
+def fit(normal: tuple[str, ...], out: str, update: bool, skip_bad: bool, **arguments: Any) -> None:
+    """Make a detector from normal recordings.
+
+    NORMAL is audio files of any length, folders of them, or CSV manifests.
+    """
+    from asdpool import Detector
+    from asdpool.detector.archive import check_replaceable
+
+    chosen = options.given(arguments)
+    check_replaceable(Path(out))
+    if not update:
+        detector = Detector(**chosen).fit(normal, skip_bad=True)
+    elif fixed := [name for name in chosen if name not in _UPDATABLE]:
+        option = fixed[0].replace("_", "-")
+        raise AsdpoolError(f"--update keeps the detector's --{option}; fit anew to change it")
+    else:
+        detector = Detector.load(out, **chosen).update(normal, skip_bad=True)
+    detector.save(out)
+    print_result(f"{out}: {detector.describe()}")
+    unreadable = [one for one in detector.audit_ if one.issue == "unreadable"]
+    if unreadable and not skip_bad:
+        raise AsdpoolError(
+            f"{out} was made without {len(unreadable)} unreadable recordings, the first being "
+            f"{unreadable[0].recording}; repair them, or pass --skip-bad to accept that"
+        )
+
+
+@click.command()
+@click.argument("detector")
+@click.argument("audio", nargs=-1, required=True)
+@click.option("--json", "as_json", is_flag=True, help="Print one line of JSON per recording.")
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
+@click.option("--report", metavar="FILE.html", help="Write a page that shows and plays each alarm.")
+@click.option("--false-alarm-rate", type=float, metavar="R", help="Instead of the detector's own.")
+@_rule
+@options.skip_bad
+@options.weights
+@options.device
+@options.threads
+def detect(
+    detector: str,
+    audio: tuple[str, ...],
+    as_json: bool,
+    as_csv: bool,
+    report: str | None,
+    skip_bad: bool,
+    **arguments: Any,
+) -> int:
+    """Tell which recordings sound wrong. This is triage, not a safety system.
+
+    AUDIO is files, folders or CSV manifests. Exit status: 0 all normal, 1 an alarm or a sensor
+    fault, 2 an error.
+    """
+    from asdpool import Detector
+    from asdpool.common.tables import format_csv
+    from asdpool.detector.listing import CSV_COLUMNS, csv_rows, detections_table
+
+    if as_json and as_csv:
+        raise click.UsageError("Choose --json or --csv, not both.")
+    if report:
+        from asdpool.report.page import check_replaceable
+
+        check_replaceable(Path(report))
+    loaded = Detector.load(detector, **options.given(arguments))
+    detections = []
+    for one in loaded.iter_detect(audio, skip_bad=True):
+        detections.append(one)
+        if one.error:
+            print_note(f"{'warning' if skip_bad else 'error'}: {one.path}: {one.error}")
+        if as_json:
+            print_json(one.to_json(), one_line=True)
+    heard = [one for one in detections if not one.error]
+    if as_csv:
+        sys.stdout.write(format_csv(CSV_COLUMNS, (r for one in detections for r in csv_rows(one))))
+    elif heard and not as_json:
+        table = detections_table(detections)
+        print_table(table.columns, table.texts)
+    if report:
+        loaded.write_report(detections, report)
+    if not heard or (len(heard) < len(detections) and not skip_bad):
+        return _ERROR
+    return _ALARM if any(one.alarm for one in detections) else 0

@@ -1,0 +1,84 @@
+"""The commands that score data sets."""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from asdpool.cli import options
+from asdpool.cli.console import print_result, print_table
+from asdpool.cli.evaluate import print_metrics
+
+if TYPE_CHECKING:
+    from asdpool.experiment.results import Results
+
+_scoring = options.together(options.settings("paper"), options.truth, options.false_alarm_rate(0.1))
+
+
+@click.command()
+@click.argument("data")
+@options.out_folder
+@click.option("--cache", metavar="PATH", help="The frame cache.  [default: DIR/<encoder>.zarr]")
+@options.encoding
+@options.dtype
+@options.edition
+@options.skip_bad
+@_scoring
+@options.threads
+def run(data: str, out: str, **arguments: Any) -> None:
+    """Go from recordings to scores, metrics and a report.
+
+    DATA is a folder in a DCASE, MIMII, train/ + test/ or normal/ + abnormal/ layout, or a CSV
+    manifest.
+    """
+    from asdpool import run
+
+    print_results(run(data, out, **options.given(arguments)), out)
+
+
+@click.command()
+@click.argument("caches", nargs=-1, required=True, metavar="CACHE...")
+@options.out_folder
+@_scoring
+@options.threads
+def score(caches: tuple[str, ...], out: str, **arguments: Any) -> None:
+    """Score a cache under one setting.
+
+    Several caches of the same recordings are fused into one score.
+    """
+    from asdpool import score_cache
+
+    print_results(score_cache(caches, out=out, **options.given(arguments)), out)
+
+
+def print_results(results: "Results", out: str) -> None:
+    """The figures, and where the rest is."""
+    print_metrics(results.metrics)
+    print_result(f"Report: {os.path.join(out, 'report.html')}")
+
+
+@click.command()
+@click.argument("caches", nargs=-1, required=True, metavar="CACHE...")
+@options.out_folder
+@click.option("--grid", metavar="FILE.toml", help="Axes from a file; options replace them.")
+@options.settings("paper", multiple=True)
+@options.truth
+@click.option("--fuse", is_flag=True, help="Also score all the encoders fused.")
+@click.option("--memory", metavar="SIZE", help="Such as 8G.  [default: 60% of what is free]")
+@options.scheduler
+@options.threads
+def sweep(caches: tuple[str, ...], out: str, scheduler: str | None, **arguments: Any) -> None:
+    """Search a grid of settings, and make the paper's tables.
+
+    Each setting is an axis: repeat its option, or give a range such as --pool rdp:gamma=0..20 or
+    --alpha 0..1:0.25. Without --pool, the paper's 75 poolings are tried.
+    """
+    from asdpool import sweep
+    from asdpool.common.cluster import connect
+
+    with connect(scheduler) as client:
+        results = sweep(caches, out=out, client=client, **options.given(arguments))
+    selection = results.selection()
+    print_table(selection.columns, selection.texts)
+    print_result(f"{len(results)} results, {results.computed} newly computed")
+    print_result(f"Report: {os.path.join(out, 'report.html')}")

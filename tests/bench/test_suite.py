@@ -1,0 +1,47 @@
+"""That the benchmark runs and checks its answers. Its timings are never asserted."""
+
+import json
+
+import pytest
+
+from asdpool.bench import pooling
+from asdpool.bench.groups import GROUPS
+from asdpool.bench.measure import cost, speedup
+from asdpool.extract import import_arrays
+from tests.support import cli, dcase_names, frames_for, ok
+
+
+@pytest.fixture
+def cache(tmp_path):
+    import_arrays(frames_for(dcase_names(train=40)), tmp_path / "cache")
+    return tmp_path / "cache"
+
+
+def groups_measured(out):
+    assert (out / "bench.svg").read_text().startswith("<?xml")
+    rows = json.loads((out / "bench.json").read_text())["rows"]
+    return list(dict.fromkeys(row["group"] for row in rows))
+
+
+def test_it_runs_on_the_users_cache(cache, tmp_path):
+    groups = ["pooling", "cache", "scoring", "sweep"]
+    outcome = ok("bench", cache, "--quick", "--out", tmp_path, *(f"--only={one}" for one in groups))
+    assert "48 clips of 9 x 12" in outcome.out
+    assert groups_measured(tmp_path) == groups
+
+
+@pytest.mark.slow
+def test_every_group_runs(tmp_path):
+    ok("bench", "--all", "--quick", "--out", tmp_path)
+    assert groups_measured(tmp_path) == list(GROUPS)
+
+
+def test_a_contender_with_another_answer_stops_it(cache, tmp_path, monkeypatch):
+    monkeypatch.setitem(pooling.BASELINES, "NumPy", lambda clips, _: clips[:, 0])
+    assert "differ" in cli("bench", cache, "--quick", "--only=pooling", "--out", tmp_path).error
+
+
+def test_the_fastest_rival_is_the_yardstick():
+    row = speedup("work", 2.0, {"slow": 30.0, "fast": 6.0}, 4.0)
+    assert (row.against, row.ratio, row.met) == ("fast", 3.0, False)
+    assert cost("work", 2.0, "other", 1.0, 3.0).met
