@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from itertools import accumulate
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,15 +17,7 @@ from asdpool.pool.preprocessing import Preprocessing
 Deviations = Literal["none", "float32", "float64"]
 
 # Numba has no float16, so the kernels get its bits.
-_LIKE = {4: np.empty(0, np.float32), 2: np.empty(0, np.uint16)}
-
-
-class Summary(NamedTuple):
-    """What `summarise` writes, each flat from ``(clips, padded width)``."""
-
-    shifts: Floats
-    means: Floats
-    maxima: Floats
+_LIKE: dict[int, NDArray[Any]] = {4: np.empty(0, np.float32), 2: np.empty(0, np.uint16)}
 
 
 class Batch:
@@ -46,16 +38,15 @@ class Batch:
             treated = np.empty((self.clips.starts[-1], self._padded), np.float32)
             eat.preprocess(self.clips, *eat.constants(preprocessing), treated)
             self._hold_rows(treated)
-        self._summary: Summary | None = None
         self._emphases: dict[Deviations, Doubles] = {}
 
-    def summary(self) -> Summary:
-        """Each clip's mean and maximum. Taking them shows that the clips are finite."""
-        if self._summary is None:
-            size = len(self) * self._padded
-            self._summary = Summary(*(np.empty(size, np.float32) for _ in Summary._fields))
-            self.check(summarise(self.clips, *self._summary))
-        return self._summary
+    def summarise(self, **wanted: Floats) -> None:
+        """Write the `shifts`, `means` or `maxima` that are named, and see that all is finite."""
+        outputs = (
+            wanted[name].reshape(-1) if name in wanted else np.empty(self._padded, np.float32)
+            for name in ("shifts", "means", "maxima")
+        )
+        self.check(summarise(self.clips, *outputs))
 
     def check(self, bad: int) -> None:
         """Raise the error for the clip that a kernel returned, if any."""
@@ -92,7 +83,8 @@ class Batch:
         return self._emphases[deviations]
 
     def _square_deviations(self, squares: Doubles, *, exact: bool) -> None:
-        shifts = self.summary().shifts
+        shifts = np.empty(len(self) * self._padded, np.float32)
+        self.summarise(shifts=shifts)
         if exact or not rdp.squared_deviations(self.clips, shifts, squares):
             for index in range(len(self)):
                 own = squares[self.span(index)]
@@ -129,8 +121,10 @@ class Batch:
             starts = np.array([0, *accumulate(map(len, run))], np.int64)
         else:
             address, (count, length) = run.ctypes.data, run.shape[:2]
-            addresses = np.arange(address, address + run.nbytes, run.nbytes // count, np.int64)
-            starts = np.arange(0, count * length + 1, length, np.int64)
+            addresses = np.arange(
+                address, address + run.nbytes, run.nbytes // count, dtype=np.int64
+            )
+            starts = np.arange(0, count * length + 1, length, dtype=np.int64)
         self.clips = Clips(addresses, starts, length, self._padded, _LIKE[run[0].itemsize])
 
     def _hold_rows(self, rows: Floats) -> None:

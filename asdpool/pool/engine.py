@@ -69,7 +69,7 @@ def pool_many(
 ) -> Floats:
     """`pool_frames` for several settings, which share their work: ``(settings, N, *frame shape)``.
 
-    Each ``clips[i]`` is fetched exactly once, so the sequence may be lazy: the first by the caller's
+    Each ``clips[i]`` is fetched exactly once, so the sequence may be lazy: the first by the calling
     thread, the others by the workers. `names` name the clips in errors, and ``advance(n)`` is told
     of each n clips done. A setting's vectors are the same, bit for bit, whatever the other
     settings, the other clips or the number of threads.

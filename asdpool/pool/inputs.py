@@ -84,8 +84,8 @@ class Source:
         except (ValueError, TypeError, RuntimeError) as error:
             cause = str(error).partition("\n")[0]
             raise self.error(index, f"is not an array of numbers: {cause}") from error
-        if cause := self._fault(clip):
-            raise self.error(index, cause)
+        if fault := self._fault(clip):
+            raise self.error(index, fault)
         return _for_kernels(clip)
 
     def _fault(self, clip: NDArray[Any]) -> str | None:

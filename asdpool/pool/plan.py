@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,17 +40,10 @@ class Group:
 Method = Callable[[Batch, Group, Doubles, Target], None]
 
 
-def _copy(flat: Floats, target: Target) -> None:
-    vectors = flat.reshape(-1, target.vectors.shape[2])
-    target.vectors[target.rows[0], target.first : target.first + len(vectors)] = vectors
-
-
-def _mean(batch: Batch, group: Group, emphasis: Doubles, target: Target) -> None:
-    _copy(batch.summary().means, target)
-
-
-def _max(batch: Batch, group: Group, emphasis: Doubles, target: Target) -> None:
-    _copy(batch.summary().maxima, target)
+def _mean_and_max(batch: Batch, group: Group, emphasis: Doubles, target: Target) -> None:
+    names = ("means" if pooling.operator == "mean" else "maxima" for pooling in group.poolings)
+    outputs = (target.vectors[row, target.first :][: len(batch)] for row in target.rows)
+    batch.summarise(**dict(zip(names, outputs, strict=True)))
 
 
 def _gwrp(batch: Batch, group: Group, emphasis: Doubles, target: Target) -> None:
@@ -74,7 +68,7 @@ def _gem_by_logarithms(batch: Batch, group: Group, emphasis: Doubles, target: Ta
 
 
 def _gem_near_zero(batch: Batch, group: Group, emphasis: Doubles, target: Target) -> None:
-    batch.summary()
+    batch.summarise()
     for row, gamma, p in zip(target.rows, group.gamma, group.p, strict=True):
         for index in range(len(batch)):
             weights = np.exp2(gamma * emphasis[batch.span(index)])
@@ -83,13 +77,13 @@ def _gem_near_zero(batch: Batch, group: Group, emphasis: Doubles, target: Target
 
 
 def _user_operator(batch: Batch, group: Group, emphasis: Doubles, target: Target) -> None:
-    batch.summary()
+    batch.summarise()
     for row, pooling in zip(target.rows, group.poolings, strict=True):
-        function = find_operator(pooling.operator).function
-        for index in range(len(batch) if function else 0):
+        function = cast(Callable[..., Any], find_operator(pooling.operator).function)
+        for index in range(len(batch)):
             frames = batch.frames(index).astype(np.float32)
             try:
-                vector = np.asarray(function(frames, **pooling.parameters))  # type: ignore[misc]
+                vector = np.asarray(function(frames, **pooling.parameters))
             except Exception as error:
                 raise batch.error(index, f"operator {pooling} failed: {error!r}") from error
             if vector.shape != frames.shape[1:] or vector.dtype.kind not in "fiub":
@@ -123,7 +117,7 @@ def _gem_method(p: float, weight_bits: float) -> Method:
 
 
 def _route(pooling: Pooling) -> tuple[Method, Deviations]:
-    methods = {"mean": _mean, "max": _max, "gwrp": _gwrp}
+    methods = {"mean": _mean_and_max, "max": _mean_and_max, "gwrp": _gwrp}
     match pooling.operator:
         case "gem":
             return _gem_method(pooling["p"], 0), "none"

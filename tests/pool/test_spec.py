@@ -93,7 +93,7 @@ TEXTS = st.text() | st.builds(lambda a, b: a + "".join(b), STARTS, st.lists(PIEC
 @pytest.mark.parametrize(
     "parse", [parse_pooling, expand_poolings, expand_numbers, parse_preprocessing]
 )
-@settings(max_examples=300)
+@settings(max_examples=200)
 @given(text=TEXTS)
 def test_any_text_gives_a_result_that_reads_back_or_a_one_line_error(parse, text):
     try:

@@ -46,8 +46,8 @@ MAX_PRODUCT_POWER = 32  # above this, logarithms are faster
 MAX_PRODUCT_BITS = 48  # log2 of the largest weight over the smallest
 MIN_LOGARITHM_POWER = 0.01  # the root multiplies rounding errors by 1 / p
 
-# Powers start from HEADROOM and have a floor, so that no product is ever a slow denormal. The floors
-# lie far below float32's resolution of the largest power times its weight.
+# Powers start from HEADROOM and have a floor, so that no product is ever a slow denormal. The
+# floors lie far below float32's resolution of the largest power times its weight.
 HEADROOM = 2.0**100
 SMALLEST_BASE = 2.0**-40
 HALF_TILE = TILE // 2  # what fits the registers along with a few temporaries

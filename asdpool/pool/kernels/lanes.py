@@ -124,7 +124,7 @@ def _widened(context: Any, builder: Any, halves: Any) -> Any:
 
 @_intrinsic
 def pointer_to(_: Any, address: Any, like: Any) -> Any:
-    """``pointer_to(address, like)``: the memory at `address`, with the dtype of the array `like`."""
+    """``pointer_to(address, like)``: the memory at `address`, with the array `like`'s dtype."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.inttoptr(args[0], context.get_value_type(signature.return_type))

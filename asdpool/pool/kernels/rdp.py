@@ -34,15 +34,15 @@ def squared_deviations(clips: Clips, shifts: Floats, squares: Doubles) -> bool:
     for clip in range(len(clips.starts) - 1):
         frames, following, length = open_clip(clips, clip)
         start = clips.starts[clip]
-        largest = 0.0
-        for t in range(0, length, 2):
-            u = t + 1 if t + 1 < length else t
+        largest, half = 0.0, (length + 1) // 2
+        for t in range(half):  # two frames at a time, from far apart as in `summarise`
+            u = t + half if t + half < length else t
             square_t = square_u = 0.0
             for first in range(0, width, BLOCK * LANES):
                 sum_t = sum_u = splat(0.0, LANES)
                 stop = first + BLOCK * LANES if first + BLOCK * LANES < width else width
                 for column in range(first, stop, LANES):
-                    prefetch(following, t * width // 2 + column)  # its first half
+                    prefetch(following, t * width + column)  # its first half
                     origin = load(frames, column, LANES)
                     shift = load(shifts, clip * width + column, LANES)
                     a = (load(frames, t * width + column, LANES) - origin) - shift
@@ -71,7 +71,7 @@ def exact_squared_deviations(frames: NDArray[Any]) -> Doubles:
 def log_emphasis(starts: NDArray[np.int64], squares: Doubles) -> None:
     """Replace each d_t^2 by log2((1 + d_t / max(d)) / 2), or by 0 if all frames are the same.
 
-    RDP's weight (1 + d_t / max(d))^gamma is proportional to 2^(gamma * this), which never overflows.
+    RDP's weight (1 + d_t / max(d))^gamma is proportional to 2^(gamma * this), which is at most 1.
     """
     for clip in range(len(starts) - 1):
         largest = 0.0

@@ -5,52 +5,50 @@ import numpy as np
 from asdpool.common.jit import kernel
 from asdpool.pool.inputs import Floats
 from asdpool.pool.kernels.lanes import LANES, load, maximum, splat, store, total
-from asdpool.pool.kernels.tiles import ALL_FINITE, BLOCK, Clips, open_clip, prefetch_row
+from asdpool.pool.kernels.tiles import ALL_FINITE, BLOCK, Clips, open_clip
 
-ROWS = 4  # frames taken at once, which saves loading and storing the sums
-AHEAD = 1024  # values
+STREAMS = 8  # frames read at once, from far apart: the processor then prefetches for each of them
 
 
 @kernel()
 def summarise(clips: Clips, shifts: Floats, means: Floats, maxima: Floats) -> int:
-    """MeanPool(X) = sum_t(x_t) / T and MaxPool(X) = max_t(x_t), each ``(clips, width)``.
+    """MeanPool(X) = sum_t(x_t) / T and MaxPool(X) = max_t(x_t).
 
     The sums are of x_t - x_1, so a common offset costs no precision; `shifts` gets the mean minus
-    x_1.
+    x_1. Each output is flat, with a row per clip, or with a single row if it is not wanted.
     """
     width = clips.width
     sums = np.empty(width, np.float32)
     for clip in range(len(clips.starts) - 1):
         frames, _, length = open_clip(clips, clip)
-        row = clip * width
+        shift_row = clip * width if len(shifts) > width else 0
+        mean_row = clip * width if len(means) > width else 0
+        max_row = clip * width if len(maxima) > width else 0
         for column in range(0, width, LANES):
             store(sums, column, splat(0.0, LANES))
-            store(shifts, row + column, splat(0.0, LANES))
-            store(maxima, row + column, splat(-np.inf, LANES))
-        for t in range(0, length, ROWS):
-            # Past the end, the first frame stands in: it adds 0, and is no new maximum.
-            at = t * width
-            second = at + width if t + 1 < length else 0
-            third = at + 2 * width if t + 2 < length else 0
-            fourth = at + 3 * width if t + 3 < length else 0
+            store(shifts, shift_row + column, splat(0.0, LANES))
+            store(maxima, max_row + column, splat(-np.inf, LANES))
+        steps = (length + STREAMS - 1) // STREAMS
+        for step in range(steps):
             for column in range(0, width, LANES):
-                prefetch_row(frames, at + ROWS * (width + column) + AHEAD)
                 origin = load(frames, column, LANES)
-                a, b = load(frames, at + column, LANES), load(frames, second + column, LANES)
-                c, d = load(frames, third + column, LANES), load(frames, fourth + column, LANES)
-                added = ((a - origin) + (b - origin)) + ((c - origin) + (d - origin))
+                added, top = splat(-0.0, LANES), load(maxima, max_row + column, LANES)
+                for stream in range(STREAMS):
+                    # Past the end, the first frame stands in: it adds 0, and is no new maximum.
+                    t = stream * steps + step
+                    x = load(frames, (t * width if t < length else 0) + column, LANES)
+                    added, top = added + (x - origin), maximum(top, x)
                 store(sums, column, load(sums, column, LANES) + added)
-                top = maximum(maximum(a, b), maximum(c, d))
-                store(maxima, row + column, maximum(load(maxima, row + column, LANES), top))
-            if (t + ROWS) % (ROWS * BLOCK) == 0 or t + ROWS >= length:
+                store(maxima, max_row + column, top)
+            if (step + 1) % BLOCK == 0 or step + 1 == steps:
                 for column in range(0, width, LANES):
-                    share = load(sums, column, LANES) / length
-                    store(shifts, row + column, load(shifts, row + column, LANES) + share)
+                    shift = load(shifts, shift_row + column, LANES)
+                    store(shifts, shift_row + column, shift + load(sums, column, LANES) / length)
                     store(sums, column, splat(0.0, LANES))
         zeros = splat(0.0, LANES)
         for column in range(0, width, LANES):
-            mean = load(frames, column, LANES) + load(shifts, row + column, LANES)
-            store(means, row + column, mean)
+            mean = load(frames, column, LANES) + load(shifts, shift_row + column, LANES)
+            store(means, mean_row + column, mean)
             zeros += mean * 0.0
         if total(zeros) != 0:
             return clip
