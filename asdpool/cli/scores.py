@@ -80,5 +80,5 @@ def sweep(caches: tuple[str, ...], out: str, scheduler: str | None, **arguments:
         results = sweep(caches, out=out, client=client, **options.given(arguments))
     selection = results.selection()
     print_table(selection.columns, selection.texts)
-    print_result(f"{len(results)} results, {results.computed} newly computed")
+    print_result(f"{len(results)} results; {results.computed} newly computed, with the baselines")
     print_result(f"Report: {os.path.join(out, 'report.html')}")

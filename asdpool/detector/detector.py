@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from asdpool.common.errors import AsdpoolError, some_of, warn
 from asdpool.common.files import StrPath, write_file
 from asdpool.common.progress import progress
+from asdpool.common.threads import use_threads
 from asdpool.detector.archive import Archive, read_archive, write_archive
 from asdpool.detector.calibration import FEWEST_RECORDINGS, Calibrated
 from asdpool.detector.events import Detection, Heard, Rule, conclude
@@ -98,14 +99,15 @@ class Detector:
             "precision": precision,
             "sample_rate": sample_rate,
         }
-        self.encoder = load_encoder(
-            encoder,
-            weights=weights,
-            device=device,
-            layer=layer,
-            precision=precision,
-            sample_rate=sample_rate,
-        )
+        with use_threads(1):  # a CPU's threads each take a window
+            self.encoder = load_encoder(
+                encoder,
+                weights=weights,
+                device=device,
+                layer=layer,
+                precision=precision,
+                sample_rate=sample_rate,
+            )
         [self._settings] = choose([(self.encoder.info.name, self.encoder.info.layer)])
         self._references: Sequence[Reference] = []
         self._calibrated: Calibrated | None = None

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asdpool.common.errors import ClipError
-from asdpool.common.threads import map_ahead, serial_blas, thread_count
+from asdpool.common.threads import map_ahead, serial_blas, thread_count, use_threads
 from asdpool.extract.audio import Recording, open_recording
 from asdpool.extract.channels import check_channel, select_channel
 from asdpool.extract.encoders.base import Encoder
@@ -52,7 +52,8 @@ class RecordingSource:
         with _lock:
             if self.job not in _loaded:
                 _loaded.clear()
-                _loaded[self.job] = self.load()
+                with use_threads(1):  # a CPU's threads each take a clip, whatever its length
+                    _loaded[self.job] = self.load()
             return _loaded[self.job]
 
     def release(self) -> None:
@@ -86,7 +87,7 @@ class RecordingSource:
 
     def encode(self, items: Sequence[Item]) -> Iterator[Outcome]:
         encoder = self.encoder
-        threads = min(thread_count(), _MAX_DECODERS)
+        threads = thread_count()
         if encoder.parallel_calls:
 
             def decode_and_encode(item: Item) -> Outcome:
@@ -96,6 +97,7 @@ class RecordingSource:
             with serial_blas:
                 yield from map_ahead(decode_and_encode, items, ahead=2 * threads, threads=threads)
             return
+        threads = min(threads, _MAX_DECODERS)
         decoded = map_ahead(
             lambda item: self._decode(item, encoder), items, ahead=4 * threads, threads=threads
         )

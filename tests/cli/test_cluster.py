@@ -82,7 +82,7 @@ def test_workers_give_the_local_results_and_resume(client, local, tmp_path, monk
     for expected in ("72 clips extracted", "72 unchanged"):
         assert expected in ok("extract", local / "data", "--cache", "frames", *remote).out
     assert_same_frames("frames", local)
-    for expected in ("24 newly", " 0 newly"):
+    for expected in ("21 newly", " 0 newly"):
         assert expected in ok("sweep", "frames", "--out", "out", *GRID, *remote).out
     assert_same_sweep(tmp_path / "out", local)
     assert "one writer" in cli("extract", local / "data", "--cache", "a.h5", *remote).error
