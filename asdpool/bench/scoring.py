@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -63,13 +64,13 @@ def large(workload: Workload) -> Iterator[Row]:
     work = f"{count} references of {_LARGE_WIDTH}"
     yield cost(f"{work}, exact: peak memory", usage["faiss"].megabytes, "2 GB", 2000, 1.0, "MB")
     yield speedup(f"{work}, approximate", float(seconds), {"exact": float(exact_seconds)}, 5.0)
-    agreement = float(np.corrcoef(np.argsort(np.argsort([exact, approximate])))[0, 1])
+    agreement = float(np.min(np.corrcoef(np.argsort(np.argsort([exact, approximate])))))
     yield Row(
         f"{work}, approximate: rank correlation", agreement, "exact", 1, agreement, 0.99, unit=""
     )
 
 
-def _score_large(count: int, backend: str, file: Path) -> None:
+def _score_large(count: int, backend: Any, file: Path) -> None:
     """Writes the seconds of fitting and scoring, then the scores."""
     random = np.random.default_rng(0)
     centres = random.standard_normal((_CLUSTERS, _LARGE_WIDTH), np.float32)

@@ -93,7 +93,7 @@ def run_benchmark(
     ):
         warnings.simplefilter("ignore", AsdpoolWarning)  # about the generated data's labels
         workload = Workload(Path(scratch), None if cache is None else str(cache), quick)
-        machine = {
+        machine: dict[str, object] = {
             "processor": _processor(),
             "threads": thread_count(),
             "GFLOP/s": round(product_rate(workload.rounds) / 1e9),

@@ -48,7 +48,7 @@ def section_names(machine: str, count: int, tests: int) -> list[str]:
 
 def write_sections(path: Path, clips: Clips, sections: int = 1, tests: int | None = None) -> Path:
     """A cache whose sections all hold these clips, a sixth of them as tests."""
-    arrays = {}
+    arrays: dict[str, Frames] = {}
     for number in range(sections):
         names = section_names(f"machine{number}", len(clips), tests or len(clips) // 6)
         arrays |= dict(zip(names, clips, strict=True))

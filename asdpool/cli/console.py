@@ -58,7 +58,9 @@ def print_table(
     console = Console(width=None if sys.stdout.isatty() else 10_000)
     if title:
         console.print(Text(printable(title), style="bold"))
-    console.print(table)
+    with console.capture() as captured:
+        console.print(table)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)
 
 
 class ProgressBars:

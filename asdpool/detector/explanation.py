@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from asdpool.pool import Preprocessing, pool_frames
 
 _BRIDGED_SECONDS = 0.3
+_CLICK_DEVIATIONS = 4.0  # the largest of some hundred frames of steady noise lies near 3
 
 
 @dataclass(frozen=True)
@@ -36,11 +37,19 @@ def frame_contributions(
 
     With ``r = pooled - reference``, it is ``sum_c max(0, r_c (x_tc - reference_c))``. That needs
     no knowledge of the operator, and under max pooling picks the frames that set a new maximum.
+    Where clicks make the pooled value and it falls short, every frame does, so there the clicks
+    are named instead.
     """
     # The mean of a single frame is that frame, after the pre-processing.
     prepared = pool_frames(frames[:, None], "mean", preprocessing=str(preprocessing))
     residual = pooled.astype(np.float64) - reference
-    return np.asarray(np.maximum(0.0, residual * (prepared - reference)).sum(axis=1))
+    beyond = np.maximum(0.0, residual * (prepared - reference))
+    mean = prepared.mean(axis=0)
+    weak = (residual < 0) & (pooled - mean > _CLICK_DEVIATIONS * prepared.std(axis=0) + 1e-9)
+    height = np.clip((prepared - mean)[:, weak] / (pooled - mean)[weak], 0.0, 1.0)
+    if (residual[weak] ** 2).sum() > (residual[~weak] ** 2).sum():
+        return np.asarray(((residual[weak] * height) ** 2).sum(axis=1))
+    return np.asarray(beyond.sum(axis=1))
 
 
 def strongest_stretch(

@@ -14,7 +14,9 @@ CSV_COLUMNS = (
 
 def span(start: float, end: float) -> str:
     """A stretch of time: in seconds, or beyond a minute as a media player shows it."""
-    return f"{start:.1f}-{end:.1f} s" if end <= 60 else f"{_clock(start)}-{_clock(end)}"
+    if end > 60:
+        return f"{_clock(start)}-{_clock(end)}"
+    return f"{start:.2f}-{end:.2f} s" if end - start < 1 else f"{start:.1f}-{end:.1f} s"
 
 
 def _clock(seconds: float) -> str:

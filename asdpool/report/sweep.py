@@ -97,7 +97,7 @@ def _draw_heat_map(heat: HeatMap) -> bytes:
             figures.argmax(axis=1), range(len(figures)), ".", color="black", mec="white", ms=9
         )
         names = [
-            f"{label(name, 34)}  {mean:.1f}"
+            f"{label(name, 34)} ({mean:.1f})"
             for name, mean in zip(heat.machines, means, strict=False)
         ]
         axes.set_yticks(range(len(names)), names, fontsize=8)

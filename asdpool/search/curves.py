@@ -85,8 +85,9 @@ def heat_map(study: Study, run: Run) -> HeatMap:
     machines: dict[str, list[Swept]] = {}
     for (dataset, part), sections in run.units.items():
         for one in sections:
-            words = (dataset, part.replace("unknown", ""), one.job.section.machine)
-            machines.setdefault(" ".join(filter(None, words)), []).append(one)
+            name = f"{dataset} {part}".removesuffix(" unknown")
+            machines.setdefault(f"{name}: {one.job.section.machine or 'all'}", []).append(one)
+    machines = dict(sorted(machines.items()))
     figures = np.array([official(sections) for sections in machines.values()])
     rows = [run.points[point] for point in points]
     return HeatMap(run.system.name, list(machines), points, figures[:, rows])

@@ -79,7 +79,10 @@ def _brief(value: object, values: list[object]) -> str:
 
 
 def _name_datasets(caches: Sequence[Cache]) -> list[str]:
-    """A DCASE edition goes by its year. Other caches are one data set if they share a clip."""
+    """A DCASE edition goes by its year. Other caches are one data set if they share a clip.
+
+    Such a data set is called after its machines, as in ``fan +3``.
+    """
     names: list[str] = []
     stems = [{clip_stem(clip): clip for clip in cache.clips} for cache in caches]
     for number, cache in enumerate(caches):
@@ -97,7 +100,8 @@ def _name_datasets(caches: Sequence[Cache]) -> list[str]:
                 )
             name = names[earlier]
         if name is None:
-            stem = PurePath(cache.location).stem
+            first, *more = sorted({clip.machine for clip in cache.clips})
+            stem = (first or PurePath(cache.location).stem) + (f" +{len(more)}" if more else "")
             name = stem if stem not in names else f"{stem} ({number + 1})"
         names.append(name)
     return names

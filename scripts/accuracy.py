@@ -1,0 +1,121 @@
+"""Print the figures of docs/accuracy.md: ``accuracy.py VALVE MIMII [ENCODER ...]``.
+
+VALVE is a folder with one section in the DCASE layout, and MIMII one in MIMII's.
+"""
+
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+import asdpool
+from asdpool.evaluation import combine_terms, section_terms
+from asdpool.extract import extract_frames, import_arrays, load_encoder
+from asdpool.storage import open_cache
+
+RESAMPLES = 2000
+SETTINGS = {
+    "mean pooling": {"pool": "mean"},
+    "max pooling": {"pool": "max"},
+    "paper": {},
+    "robust": {"preset": "robust"},
+}
+
+
+def official_draws(cache, **settings):
+    """The section's official score, then its resamples of clips within each domain and label."""
+    results = asdpool.score_cache(cache, **settings)
+    section, rule = results.sections[0].scored, results.metrics.rule
+    strata = np.array([entry.domain + entry.label for entry in section.entries])
+    rows, random = np.tile(np.arange(len(strata)), (1 + RESAMPLES, 1)), np.random.default_rng(0)
+    for stratum in np.unique(strata):
+        members = np.flatnonzero(strata == stratum)
+        rows[1:, members] = random.choice(members, (RESAMPLES, len(members)))
+    return combine_terms(rule, [section_terms(rule, section.entries, section.scores[rows])], [""])
+
+
+def auc_draws(cache, **settings):
+    """The mean over ids of the AUC within folds, then its resamples of ids."""
+    areas = np.array([one.fold_auc for one in asdpool.score_cache(cache, **settings).sections])
+    draws = np.random.default_rng(0).choice(areas, (RESAMPLES, len(areas)))
+    return np.append(areas.mean(), draws.mean(axis=1))
+
+
+def with_interval(draws):
+    low, high = 100 * np.quantile(draws[1:], [0.025, 0.975])
+    return f"{100 * draws[0]:.1f} [{low:.1f}, {high:.1f}]"
+
+
+def compare_settings(encoder, valve, mimii):
+    draws = {
+        name: (official_draws(valve, **chosen), auc_draws(mimii, **chosen))
+        for name, chosen in SETTINGS.items()
+    }
+    draws["robust less paper"] = np.subtract(draws["robust"], draws["paper"])
+    for name, pair in draws.items():
+        print(f"| {encoder} | {name} | {' | '.join(map(with_interval, pair))} |")
+
+
+def frames_of(path):
+    with open_cache(path) as cache:
+        return {clip.path: cache.frames(number) for number, clip in enumerate(cache.clips)}
+
+
+def add_bad_references(valve, mimii, scratch):
+    clips = frames_of(valve)
+    train = [path for path in clips if "/train/" in path]
+    cases = {
+        "none": [[]],
+        "a dead microphone's clip": [[load_encoder().embed(np.zeros(160_000), 16_000)]],
+        "copies of ten references": [[clips[path] for path in train[:10]]],
+        "a MIMII clip, at worst": [[frames] for frames in frames_of(mimii).values()],
+    }
+    for name, trials in cases.items():
+        scores = []
+        for added in trials:
+            extra = {f"{train[0][:-4]}_{n}.wav": frames for n, frames in enumerate(added)}
+            import_arrays(clips | extra, scratch / "dirty")
+            results = (
+                asdpool.score_cache(scratch / "dirty", preset=p) for p in ("paper", "robust")
+            )
+            scores.append([100 * one.official_score for one in results])
+        print(f"| {name} | {' | '.join(f'{score:.1f}' for score in np.min(scores, axis=0))} |")
+
+
+def count_alarms(name, machines, folds):
+    """`machines` has the normal and the abnormal files of each. Every fold hears all abnormal."""
+    false, caught = [], []
+    for normal, abnormal in machines:
+        held = np.arange(len(normal)) % folds
+        for fold in range(folds):
+            detector = asdpool.Detector(false_alarm_rate=0.1).fit(np.array(normal)[held != fold])
+            false += list(detector.predict(np.array(normal)[held == fold]))
+            caught += list(detector.predict(abnormal))
+    print(f"| {name} | {sum(false)} of {len(false)} | {100 * np.mean(caught):.0f}% |")
+
+
+def main(valve, mimii, *encoders):
+    warnings.simplefilter("ignore", asdpool.AsdpoolWarning)
+    valve, mimii = Path(valve), Path(mimii)
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        for number, encoder in enumerate(["logmel", *encoders]):
+            caches = [scratch / f"valve{number}", scratch / f"mimii{number}"]
+            for data, cache in zip((valve, mimii), caches, strict=True):
+                extract_frames(data, cache, encoder=encoder)
+            compare_settings(encoder, *caches)
+        add_bad_references(scratch / "valve0", scratch / "mimii0", scratch)
+    detector = asdpool.Detector(false_alarm_rate=0.1).fit(sorted(valve.rglob("*_train_*")))
+    normal, faults = (sorted(valve.rglob(f"*_test_{kind}_*")) for kind in ("normal", "anomaly"))
+    false, caught = detector.predict(normal).sum(), detector.predict(faults).mean()
+    print(f"| valve, as split | {false} of {len(normal)} | {100 * caught:.0f}% |")
+    count_alarms("valve, 5 folds", [(sorted(valve.rglob("*_normal_*")), faults)], 5)
+    ids = sorted(mimii.glob("*/id_*"))
+    machines = [[sorted(one.glob(f"{kind}/*")) for kind in ("normal", "abnormal")] for one in ids]
+    count_alarms("MIMII, 10 folds", machines, 10)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
