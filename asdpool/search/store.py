@@ -8,17 +8,18 @@ import io
 import secrets
 import zipfile
 from collections.abc import Mapping, Sequence
-from functools import cache
 from pathlib import Path
 
 import numpy as np
 
+from asdpool.common.code import code_digest
 from asdpool.common.files import write_file
 from asdpool.experiment.engine import Recipe
 from asdpool.search.compute import Scores
 from asdpool.search.plan import Job
 
 _FOLDER = ".asdpool-sweep"
+# A corrected formula must not be masked by old results.
 _DECIDING_CODE = ("pool", "score", "experiment", "search")
 
 
@@ -28,7 +29,7 @@ class SectionStore:
     def __init__(self, out: Path, job: Job) -> None:
         section = job.section
         frames = [one.digest(section.positions) for one in job.caches]
-        identity = repr((_code_digest(), frames, section.train, section.held_in))
+        identity = repr((code_digest(*_DECIDING_CODE), frames, section.train, section.held_in))
         self._folder = out / _FOLDER / hashlib.sha256(identity.encode()).hexdigest()[:32]
         self._tests = len(section.tests)
 
@@ -73,13 +74,3 @@ def _key(recipe: Recipe) -> str | None:
         for one in recipe.members
     ]
     return hashlib.sha256(repr((members, recipe.scoring)).encode()).hexdigest()[:32]
-
-
-@cache
-def _code_digest() -> str:
-    """A corrected formula must not be masked by old results, whatever the version number says."""
-    digest = hashlib.sha256()
-    for package in _DECIDING_CODE:
-        for file in sorted((Path(__file__).parents[1] / package).rglob("*.py")):
-            digest.update(file.read_bytes())
-    return digest.hexdigest()
