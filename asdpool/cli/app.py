@@ -61,7 +61,7 @@ def execute(arguments: Sequence[str] | None = None) -> int:
         except click.ClickException as error:
             print_note(f"error: {' '.join(error.format_message().split())} See --help.")
         except click.Abort:
-            print_note("interrupted; run the command again, which keeps what was finished")
+            print_note("interrupted; a cache or a sweep goes on from here when run again")
             return INTERRUPTED
         except SystemExit:  # click's answer to a closed pipe, with the status of an alarm
             pass

@@ -45,7 +45,10 @@ def fit(normal: tuple[str, ...], out: str, update: bool, skip_bad: bool, **argum
         option = fixed[0].replace("_", "-")
         raise AsdpoolError(f"--update keeps the detector's --{option}; fit anew to change it")
     else:
-        detector = Detector.load(out, **chosen).update(normal, skip_bad=True)
+        detector, opened = Detector.load(out, **chosen), Path(out).read_bytes()
+        detector.update(normal, skip_bad=True)
+        if Path(out).read_bytes() != opened:
+            raise AsdpoolError(f"{out} was changed meanwhile by another process; update it again")
     detector.save(out)
     print_result(f"{out}: {detector.describe()}")
     unreadable = [one for one in detector.audit_ if one.issue == "unreadable"]

@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import refuse_foreign, replacing
 from asdpool.detector.references import Reference
+from asdpool.detector.sketch import SKETCH_SIZE
 from asdpool.experiment.settings import Settings
 from asdpool.extract.encoders.base import EncoderInfo
 
@@ -50,6 +51,7 @@ def check_replaceable(path: Path) -> None:
 
 def write_archive(path: Path, archive: Archive) -> None:
     """Write the file atomically. The same detector always gives the same bytes."""
+    path = path.resolve()  # a link keeps pointing at the detector
     check_replaceable(path)
     references = archive.references
     header = {
@@ -70,7 +72,9 @@ def write_archive(path: Path, archive: Archive) -> None:
             for one in references
         ],
     }
-    arrays = {"spans": np.concatenate([one.spans for one in references]).astype("<f8")}
+    arrays: dict[str, NDArray[Any]] = {}
+    arrays["spans"] = np.concatenate([one.spans for one in references]).astype("<f8")
+    arrays["sketches"] = np.stack([one.sketch for one in references])
     for number, member in enumerate(zip(*(one.vectors for one in references), strict=True)):
         arrays[f"vectors-{number}"] = np.concatenate(member).astype("<f4")
     with replacing(path) as temporary, zipfile.ZipFile(temporary, "w") as file:
@@ -116,14 +120,16 @@ def _decode(file: zipfile.ZipFile, path: Path) -> Archive:
     spans = _read_array(file, "spans", "<f8", (sum(counts), 2))
     shape = (sum(counts), encoder.bands, encoder.channels)
     members = [_read_array(file, f"vectors-{n}", "<f4", shape) for n in range(len(settings.pool))]
+    sketches = _read_array(file, "sketches", "i1", (len(counts), SKETCH_SIZE))
     references, start = [], 0
-    for one, count in zip(header["references"], counts, strict=True):
+    for one, count, sketch in zip(header["references"], counts, sketches, strict=True):
         rows = slice(start, start := start + count)
         references.append(
             Reference(
                 name=str(one["name"]),
-                file=one["file"] and Path(os.path.abspath(path.parent / one["file"])),
+                file=one["file"] and Path(os.path.abspath(path.resolve().parent / one["file"])),
                 fingerprint=str(one["fingerprint"]),
+                sketch=sketch,
                 sample_rate=int(one["sample_rate"]),
                 vouched=bool(one["vouched"]),
                 spans=spans[rows],
@@ -155,5 +161,5 @@ def _is_detector(path: Path) -> bool:
 def _relative(file: Path, detector: Path) -> str:
     """Relative, so that a detector and its recordings can move together."""
     with suppress(ValueError):  # another drive
-        return Path(os.path.relpath(file, detector.absolute().parent)).as_posix()
+        return Path(os.path.relpath(file.parent.resolve() / file.name, detector.parent)).as_posix()
     return str(file)

@@ -2,21 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
-from numpy.typing import NDArray
 
-from asdpool.common.errors import AsdpoolError
+from asdpool.detector.blocks import UNUSED, held_out_groups
 from asdpool.detector.explanation import Reason, frame_contributions, strongest_stretch
 from asdpool.detector.references import Finding, Reference
 from asdpool.detector.windows import Window
-from asdpool.experiment.rates import needed_for, supported_rate
+from asdpool.experiment.rates import supported_rate
 from asdpool.experiment.settings import Settings
 from asdpool.extract.encoders.base import Encoder
 from asdpool.score import ReferenceModel, p_values, threshold
-
-FEWEST_RECORDINGS = 3  # one to hold out, and two to have a density
-_FEWEST_BLOCKS = 10
+from asdpool.score.audit import far_out
 
 
 class Calibrated:
@@ -29,13 +27,15 @@ class Calibrated:
         self, references: Sequence[Reference], settings: Settings, rate: float, block: float | None
     ) -> None:
         self._settings = settings
-        self._owners = [one for one in references for _ in one.spans]
-        self._spans = np.concatenate([one.spans for one in references])
+        groups = held_out_groups([one.spans for one in references], rate, block)
+        used = groups != UNUSED
+        self._groups = groups[used]
+        self._owners = list(compress((one for one in references for _ in one.spans), used))
+        self._spans = np.concatenate([one.spans for one in references])[used]
         self._members = [
-            np.concatenate(member)
+            np.concatenate(member)[used]
             for member in zip(*(one.vectors for one in references), strict=True)
         ]
-        self._groups = _held_out_groups(references, rate, block)
         in_blocks = self._groups.max() >= len(references)
         self.unit = "blocks of time" if in_blocks else "recordings"
         self._model = self._fit(settings.scoring.drop_isolated)
@@ -80,7 +80,20 @@ class Calibrated:
                 action = "kept, which can hide faults; remove it or use preset robust"
             detail = f"far from every other recording{extent}"
             findings.append(Finding(owner.name, "outlier", detail, action))
-        return findings
+        return findings + self._blinding(named=set(counts))
+
+    def _blinding(self, named: set[str]) -> list[Finding]:
+        """A reference that was kept, and alone lifts the threshold far above all the others."""
+        above = self.held_out >= self.threshold
+        if above.sum() != 1 or not far_out(self.held_out)[above].all():
+            return []
+        row = np.abs(self._model.held_out_scores() - self.threshold).argmin()
+        owner, second = self._owners[row], np.sort(self.held_out)[-2]
+        detail = f"it alone lifts the threshold from {second:.2f} to {self.threshold:.2f}"
+        action = "kept, which can hide faults; remove it if it is not normal"
+        return (
+            [] if owner.fingerprint in named else [Finding(owner.name, "outlier", detail, action)]
+        )
 
     def score(self, window: Window) -> float:
         return float(self._model.score(window.vectors)[0])
@@ -112,30 +125,3 @@ class Calibrated:
             nearest_start=float(self._spans[row, 0]),
             nearest_file=self._owners[row].file,
         )
-
-
-def _held_out_groups(
-    references: Sequence[Reference], rate: float, block: float | None
-) -> NDArray[np.intp]:
-    """Number each window's recording, or its block of time.
-
-    Windows of one recording resemble each other more than they will a new recording, so blocks
-    are a last resort, and as long as the rate allows.
-    """
-    if block is not None and not block > 0:
-        raise AsdpoolError(f"a block is a length in seconds above 0, not {block}")
-    windows = sum(len(one.spans) for one in references)
-    groups: list[NDArray[np.intp]] = []
-    for one in references:
-        count = len(one.spans)
-        if block is not None:
-            blocks = int((one.spans[-1, 1] - one.spans[0, 0]) / block)
-        elif len(references) < FEWEST_RECORDINGS:
-            blocks = -(-max(needed_for(rate), _FEWEST_BLOCKS) * count // windows)
-        else:
-            blocks = 1
-        # Overlapping windows in different blocks would share their sound.
-        apart = int((one.spans[-1, 1] - one.spans[0, 0]) / np.diff(one.spans[0])[0] + 1e-6)
-        blocks = max(1, min(blocks, count, apart))
-        groups.append(np.arange(count) * blocks // count + (groups[-1][-1] + 1 if groups else 0))
-    return np.concatenate(groups)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Self, Unpack
 
@@ -13,8 +13,10 @@ from asdpool.common.errors import AsdpoolError, some_of, warn
 from asdpool.common.files import StrPath, write_file
 from asdpool.common.progress import progress
 from asdpool.common.threads import use_threads
+from asdpool.detector import caveats
 from asdpool.detector.archive import Archive, read_archive, write_archive
-from asdpool.detector.calibration import FEWEST_RECORDINGS, Calibrated
+from asdpool.detector.blocks import check_block
+from asdpool.detector.calibration import Calibrated
 from asdpool.detector.events import Detection, Heard, Rule, conclude
 from asdpool.detector.inputs import Audios, Input, list_inputs
 from asdpool.detector.references import Finding, Reference, audit_references
@@ -25,8 +27,6 @@ from asdpool.experiment.rates import check_false_alarm_rate
 from asdpool.experiment.settings import Overrides
 from asdpool.extract.channels import parse_channel
 from asdpool.extract.encoders.registry import load_encoder
-
-_UNLIKE_LENGTH = 2.0
 
 
 class Detector:
@@ -91,6 +91,7 @@ class Detector:
         choose = choose_settings(preset, overrides)
         self.false_alarm_rate, self.rule = false_alarm_rate, str(Rule.parse(rule))
         self.windowing = Windowing(window, window if hop is None else hop, parse_channel(channel))
+        check_block(block, window)
         self._block = block
         self._encoder_arguments = {
             "encoder": encoder,
@@ -147,8 +148,8 @@ class Detector:
         """`detect`, yielding each verdict as soon as it is reached."""
         if not self._fitted().rate:
             raise AsdpoolError(
-                f"this detector gives scores but no alarms: calibrating needs {FEWEST_RECORDINGS} "
-                "recordings or windows; add more normal sound"
+                "this detector gives scores but no alarms: calibrating needs three recordings "
+                "or blocks; add more normal sound"
             )
         return self._listen(recordings, sample_rate, skip_bad, verdicts=True)
 
@@ -294,29 +295,16 @@ class Detector:
                 else:
                     for caveat in self._caveats(item, heard[-1].end, verdicts):
                         warn(caveat)
-                    yield conclude(name, heard, rule, fitted.threshold, fitted.p_value)
+                    verdict = conclude(name, heard, rule, fitted.threshold, fitted.p_value)
+                    yield replace(verdict, warning=item.caveat)
                 heard = []
                 advance(1)
 
     def _caveats(self, end: End, seconds: float, verdicts: bool) -> Iterator[str]:
-        """Ways in which a recording is unlike the references, so that the rate may not hold."""
-        fitted, name = self._fitted(), end.source.name
+        fitted, rate = self._fitted(), self.encoder.info.sample_rate
         if end.caveat:
-            yield f"{name}: {end.caveat}"
-        heard_at = {min(one.sample_rate, self.encoder.info.sample_rate) for one in self._references}
-        if min(end.sample_rate, self.encoder.info.sample_rate) not in heard_at:
-            yield (
-                f"recordings at {end.sample_rate} Hz have another bandwidth than the normal ones, "
-                "which alone can raise an alarm"
-            )
-        ratio = min(seconds, self.windowing.window) / fitted.window_seconds
-        if not 1 / _UNLIKE_LENGTH <= ratio <= _UNLIKE_LENGTH:
-            yield (
-                f"some windows are far {'shorter' if ratio < 1 else 'longer'} than the normal "
-                f"ones of {fitted.window_seconds:.3g} s, which alone can raise an alarm"
-            )
-        if verdicts and seconds > _UNLIKE_LENGTH * fitted.seconds and self.rule == "1/1":
-            yield (
-                f"the false-alarm rate of {fitted.rate:.3g} holds for each {fitted.seconds:.3g} s, "
-                "so longer recordings raise more false alarms; a rule such as 2/3 quiets them"
-            )
+            yield f"{end.source.name}: {end.caveat}"
+        yield from caveats.other_bandwidth(end.sample_rate, self._references, rate)
+        yield from caveats.other_window(min(seconds, self.windowing.window), fitted)
+        if verdicts and self.rule == "1/1":
+            yield from caveats.more_chances(seconds, fitted)

@@ -14,6 +14,7 @@ from asdpool.detector.explanation import Reason
 from asdpool.detector.sensor import Fault
 
 MAX_RULE = 1000
+_ROUNDING = 1e-6  # seconds
 
 
 @dataclass(frozen=True)
@@ -35,16 +36,35 @@ class Rule:
     def __str__(self) -> str:
         return f"{self.m}/{self.n}"
 
-    def sustained(self, scores: NDArray[np.float64]) -> NDArray[np.float64]:
+    def sustained(self, windows: Sequence["Heard"]) -> NDArray[np.float64]:
         """Each window's score, lowered to the highest level that m of some n around it reach.
 
-        It passes a threshold exactly if the window is part of an alarm. A recording with fewer
-        than m windows needs all that it has.
+        It passes a threshold exactly if the window is part of an alarm. Only windows that do not
+        overlap count together, and a recording with fewer than m of those needs all that it has.
         """
-        m, n = min(self.m, len(scores)), min(self.n, len(scores))
-        levels = np.sort(sliding_window_view(scores, n), axis=1)[:, n - m]
-        padded = np.pad(levels, n - 1, constant_values=-np.inf)
-        return np.asarray(np.minimum(scores, sliding_window_view(padded, n).max(axis=1)))
+        scores = np.array([window.score for window in windows])
+        chains = _disjoint_chains(windows)
+        m = min(self.m, max(map(len, chains)))
+        levels = np.full(len(windows), -np.inf)
+        for chain in (chain for chain in chains if len(chain) >= m):
+            n = min(self.n, len(chain))
+            reached = np.sort(sliding_window_view(scores[chain], n), axis=1)[:, n - m]
+            padded = np.pad(reached, n - 1, constant_values=-np.inf)
+            levels[chain] = np.maximum(levels[chain], sliding_window_view(padded, n).max(axis=1))
+        return np.minimum(scores, levels)
+
+
+def _disjoint_chains(windows: Sequence["Heard"]) -> list[list[int]]:
+    """Sequences of windows that follow each other without overlap, which cover all windows."""
+    chains: list[list[int]] = []
+    for number, window in enumerate(windows):
+        start = window.start + _ROUNDING
+        if free := [chain for chain in chains if windows[chain[-1]].end <= start]:
+            free[0].append(number)
+        else:
+            earlier = [at for at in chains[0] if windows[at].end <= start] if chains else []
+            chains.append([*earlier, number])
+    return chains
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +100,7 @@ class Detection:
     p_value: float | None = None
     seconds: float | None = None
     events: tuple[Event, ...] = ()
+    warning: str | None = None
     error: str | None = None
 
     @property
@@ -105,19 +126,17 @@ def conclude(
 ) -> Detection:
     """A recording's verdict. Its score is that of its worst window, once the rule is applied."""
     sound = [window for window in windows if not window.fault]
-    levels = rule.sustained(np.array([window.score for window in sound or windows]))
+    levels = rule.sustained(sound or windows)
     level = {id(window): float(value) for window, value in zip(sound, levels, strict=False)}
     runs: list[list[Heard]] = []
-    last = -rule.n
-    for number, window in enumerate(windows):
+    for window in windows:
         if not window.fault and level[id(window)] <= threshold:
             continue
         # Windows that satisfy the rule together are one alarm, even with a quiet one between.
-        reach = 1 if window.fault else rule.n - rule.m + 1
-        if not runs or runs[-1][0].fault != window.fault or number - last > reach:
+        reach = _ROUNDING + (0 if window.fault else rule.n - rule.m) * (window.end - window.start)
+        if not runs or runs[-1][0].fault != window.fault or window.start - runs[-1][-1].end > reach:
             runs.append([])
         runs[-1].append(window)
-        last = number
     events = []
     for run in runs:
         start, end = run[0].start, run[-1].end

@@ -1,7 +1,7 @@
 """What a detector listens to: files, folders, manifests and arrays."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,11 +9,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from asdpool.common.errors import AsdpoolError, ClipError, some_of, warn
+from asdpool.common.clips import Entry
+from asdpool.common.errors import AsdpoolError, ClipError, warn
 from asdpool.common.files import StrPath
 from asdpool.extract.audio import Recording, open_recording
 from asdpool.extract.layouts import AUDIO_SUFFIXES, find_dataset, walk_files
-from asdpool.extract.layouts.drafts import read_paths
+from asdpool.extract.layouts.drafts import Draft, read_paths
 from asdpool.extract.waves import as_samples, check_rate
 
 Array = NDArray[np.generic]
@@ -101,22 +102,24 @@ def _each(audios: Audios) -> list[Audio]:
 
 
 def _files(path: Path, normal: bool) -> list[Path]:
-    abnormal = []
+    clips: Sequence[Entry | Draft]
     if path.is_dir():
         if not (files := walk_files(path, AUDIO_SUFFIXES)):
             raise AsdpoolError(f"{path} holds no audio files")
-        if normal:
-            drafts = read_paths([file.relative_to(path).as_posix() for file in files])
-            abnormal = [draft.path for draft in drafts if draft.label == "anomaly"]
+        own = Path(os.path.basename(os.path.abspath(path)))
+        names = [(own / file.relative_to(path)).as_posix() for file in files]
+        clips = read_paths(names) if normal else []
     elif path.suffix.lower() in (".csv", ".tsv"):
         dataset = find_dataset(path)
-        files = [dataset.file(entry) for entry in dataset.entries]
-        abnormal = [entry.path for entry in dataset.entries if entry.label == "anomaly"]
+        files, clips = [dataset.file(entry) for entry in dataset.entries], dataset.entries
     else:
         return [path]
-    if normal and abnormal:
-        raise AsdpoolError(
-            f"{path} includes recordings labelled abnormal ({some_of(abnormal, 1)}); give the "
-            "normal ones alone, such as a train/ or normal/ folder"
-        )
+    has_train = any(clip.split == "train" for clip in clips)
+    for clip in clips if normal else []:
+        if clip.label == "anomaly" or (has_train and clip.split == "test" and not clip.label):
+            kind = "labelled abnormal" if clip.label else "for testing, which may be abnormal"
+            raise AsdpoolError(
+                f"{path} includes recordings {kind} ({clip.path}); give the normal ones alone, "
+                "such as a train/ or normal/ folder"
+            )
     return files

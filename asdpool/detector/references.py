@@ -9,8 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asdpool.common.progress import Advance
+from asdpool.detector.sketch import SKETCH_SIZE, Sketch, are_alike
 from asdpool.detector.windows import End, Window
 from asdpool.experiment.engine import Vectors
+
+_CODEC_PADDING = 0.25  # seconds
 
 Issue = Literal["unreadable", "incomplete", "silent", "clipped", "duplicate", "outlier"]
 
@@ -35,6 +38,7 @@ class Reference:
     name: str
     file: Path | None
     fingerprint: str
+    sketch: Sketch
     sample_rate: int
     vouched: bool
     spans: NDArray[np.float64]  # (windows, 2): start and end in seconds
@@ -54,15 +58,18 @@ def audit_references(
     spans: list[tuple[float, float]] = []
     vectors: list[list[Vectors]] = []
     faults: list[Issue] = []
+    sketch = np.zeros(SKETCH_SIZE, np.int8)
     for item in stream:
         if isinstance(item, Window):
+            sketch = sketch if item.sketch is None else item.sketch
             if item.fault:
                 faults.append(item.fault)
             else:
                 spans.append((item.start, item.end))
                 vectors.append(item.vectors)
             continue
-        name, twin = item.source.name, kept.get(item.fingerprint)
+        name = item.source.name
+        twin = kept.get(item.fingerprint) or _near_copy(kept.values(), sketch, spans)
         if item.error:
             findings.append(Finding(name, "unreadable", item.error, "left out"))
         elif twin and (twin.vouched or not vouched):
@@ -72,10 +79,12 @@ def audit_references(
         else:
             findings += _window_findings(item, faults, len(spans))
             if spans:
+                kept.pop(twin.fingerprint if twin else "", None)
                 kept[item.fingerprint] = Reference(
                     name=name,
                     file=item.source.file,
                     fingerprint=item.fingerprint,
+                    sketch=sketch,
                     sample_rate=item.sample_rate,
                     vouched=vouched,
                     spans=np.array(spans),
@@ -84,6 +93,16 @@ def audit_references(
         spans, vectors, faults = [], [], []
         advance(1)
     return list(kept.values()), findings
+
+
+def _near_copy(
+    references: Iterable[Reference], sketch: Sketch, spans: Sequence[tuple[float, float]]
+) -> Reference | None:
+    """Held out, a copy would find its twin, and make the threshold far too low."""
+    for one in references if spans else []:
+        if abs(one.spans[-1, 1] - spans[-1][1]) < _CODEC_PADDING and are_alike(one.sketch, sketch):
+            return one
+    return None
 
 
 def _window_findings(end: End, faults: Sequence[Issue], sound: int) -> list[Finding]:

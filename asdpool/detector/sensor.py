@@ -34,7 +34,9 @@ def _is_silent(wave: NDArray[np.float32]) -> bool:
 def _is_clipped(wave: NDArray[np.float32]) -> bool:
     """Often at full scale, or flat at its own extremes, as when it was clipped before a fader."""
     size = np.abs(wave)
-    if size.max() <= 1 and np.mean(size >= _FULL_SCALE) > CLIPPED_SHARE:
+    # Floats beyond 1 may have lost nothing, but a codec or resampler leaves a crowd around it.
+    crowd, below = np.histogram(size, [0.8, 0.9, 0.95, 1.05])[0][::-2]
+    if np.mean(size >= _FULL_SCALE) > CLIPPED_SHARE and (size.max() <= 1 or crowd > 2 * below):
         return True
     at_rail = ((wave == wave.max()) | (wave == wave.min())) & (size > _LOWEST_RAIL)
     return bool(np.mean(at_rail[1:] & (wave[1:] == wave[:-1])) > CLIPPED_SHARE)

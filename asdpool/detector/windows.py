@@ -12,6 +12,7 @@ from asdpool.common.errors import AsdpoolError, ClipError
 from asdpool.common.threads import map_ahead, serial_blas, thread_count
 from asdpool.detector.inputs import ArrayRecording, Input
 from asdpool.detector.sensor import Fault, sensor_fault
+from asdpool.detector.sketch import Sketch, sketch
 from asdpool.experiment.engine import Member, Vectors, pool_members, rows_of
 from asdpool.extract.audio import Recording
 from asdpool.extract.channels import check_channel, select_channel
@@ -50,6 +51,7 @@ class Window:
     fault: Fault | None
     frames: NDArray[np.float32]
     vectors: list[Vectors]
+    sketch: Sketch | None  # of a recording's first window
 
 
 @dataclass(frozen=True)
@@ -81,9 +83,8 @@ def stream_windows(
         if isinstance(cut, End):
             return cut
         try:
-            frames = encoder.embed(
-                select_channel(cut.samples, windowing.channel, cut.rate), cut.rate
-            )
+            wave = select_channel(cut.samples, windowing.channel, cut.rate)
+            frames = encoder.embed(wave, cut.rate)
             if not np.isfinite(frames).all():
                 raise ClipError("the encoder gives NaN or infinity for it")
         except ClipError as error:
@@ -94,6 +95,7 @@ def stream_windows(
             fault=sensor_fault(cut.samples, windowing.channel),
             frames=frames,
             vectors=rows_of(pool_members([[frames]], members, ["a window"]), members),
+            sketch=None if cut.start else sketch(wave, cut.rate),
         )
 
     threads = min(thread_count(), 8) if encoder.parallel_calls else 1

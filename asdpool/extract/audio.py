@@ -24,6 +24,13 @@ _CLAIMED_SIZE = re.compile(
 _SIZE_SLACK = 16  # bytes; some writers miscount the header, or a pad byte
 
 
+class _Sequential(soundfile.SoundFile):  # type: ignore[misc]
+    """soundfile seeks after each read if it can, which garbles the next samples of an MP3."""
+
+    def seekable(self) -> bool:
+        return False
+
+
 class Recording:
     """An open audio file. Its errors give the cause alone, and the caller adds the name.
 
@@ -93,10 +100,10 @@ class Recording:
         size = os.fstat(self._descriptor).st_size
         unread = size - os.lseek(self._descriptor, 0, os.SEEK_CUR)
         if unread > max(4096, size / 20) and (
-            self._sound.format == "MP3" or "Exiting parser" in log or sizes
+            self._sound.format in ("MP3", "OGG") or "Exiting parser" in log or sizes
         ):
-            return (
-                f"its header covers only part of the file, and was {read}; for the rest, "
+            raise ClipError(
+                f"its header covers only the first {self.seconds:.2f} s of it; "
                 f"{_conversion_advice(self._path)}"
             )
         return None
@@ -119,7 +126,7 @@ def open_recording(path: Path) -> Iterator[Recording]:
         file.seek(0)
         try:
             # libsndfile gets its own descriptor, which it closes even when it fails to open.
-            sound = soundfile.SoundFile(os.dup(file.fileno()))
+            sound = _Sequential(os.dup(file.fileno()))
         except soundfile.SoundFileError as error:
             raise ClipError(
                 f"it cannot be decoded ({_cause(error)}); if it is audio, "

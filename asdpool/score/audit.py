@@ -78,6 +78,12 @@ def _beyond_fence(logs: Floats, ratio: float) -> NDArray[np.bool_]:
     return logs > float(max(high + 1.5 * (high - low), median + math.log(ratio)))
 
 
+def far_out(scores: Floats) -> NDArray[np.bool_]:
+    """Scores beyond Tukey's outer fence: more than 3 IQRs above the upper quartile."""
+    low, high = np.quantile(scores, [0.25, 0.75])
+    return scores > float(high + 3 * (high - low))
+
+
 def _alone(space: Space, rows: Ints, groups: Ints, crowd: int) -> NDArray[np.bool_]:
     """Whether each row's nearest neighbour has at least `crowd` recordings nearer than the row.
 

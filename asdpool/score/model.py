@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from asdpool.common.errors import AsdpoolError, some_of
 from asdpool.common.threads import serial_blas
 from asdpool.score.alpha import LARGEST_VARMIN
-from asdpool.score.audit import Isolation, find_dominant, first_copies
+from asdpool.score.audit import Isolation, far_out, find_dominant, first_copies
 from asdpool.score.fusion import Fusion
 from asdpool.score.member import Member, MemberModel, as_members
 from asdpool.score.neighbours import nearest, sample
@@ -114,8 +114,9 @@ class ReferenceModel:
                 "windows, which makes new recordings score high; add recordings"
             )
         self.isolated, self._calibrating = np.zeros(0, np.int64), distinct
+        self._doubtful = np.broadcast_to(np.asarray(vouched, bool), count).copy()
         if scoring.drop_isolated:
-            self._drop_isolated(names, np.asarray(vouched, bool))
+            self._drop_isolated(names, vouched=self._doubtful.copy())
         self._models = self._fit_members(scoring)
         self._fusion = Fusion([m.own for m in self._models]) if len(members) > 1 else None
 
@@ -135,8 +136,6 @@ class ReferenceModel:
 
     def _drop_isolated(self, names: Sequence[str] | None, vouched: NDArray[np.bool_]) -> None:
         isolation = Isolation.find(self._members, self.scoring, self._groups)
-        # Vouched for or not, such a reference would raise the threshold above real faults.
-        self._calibrating = self._calibrating & ~(isolation.gross & vouched)
         dropped = np.flatnonzero(isolation.outlying & ~vouched)
         groups = self._groups.copy()
         groups[dropped] = NOBODY
@@ -147,6 +146,7 @@ class ReferenceModel:
                 return
         self._groups = groups
         self._calibrating = self._calibrating & ~isolation.gross
+        self._doubtful[dropped] = True
         self.isolated = np.flatnonzero(np.isin(self._first, dropped))
         called = [f"reference {i}" if names is None else names[i] for i in self.isolated.tolist()]
         self.notes.append(
@@ -198,9 +198,9 @@ class ReferenceModel:
     def calibration_scores(self) -> Floats:
         """What `p_values` and `threshold` need: each recording's largest held-out score.
 
-        Copies count once. Grossly isolated references don't count, or one dead-microphone clip
-        would set the threshold; other dropped ones do, as they may be the tail of the normal.
-        Of very many recordings, a seeded sample is taken.
+        Copies count once. One odd clip must not set the threshold, so grossly isolated references
+        don't count, nor do dropped or vouched ones that score far out. Other dropped ones do, as
+        they may be the tail of the normal. Of very many recordings, a seeded sample is taken.
         """
         if not self._can_hold_out():
             return np.zeros(0)
@@ -208,8 +208,10 @@ class ReferenceModel:
         rows = np.flatnonzero(self._calibrating & np.isin(self._recordings, recordings))
         largest = np.full(len(recordings), -np.inf)
         places = np.searchsorted(recordings, self._recordings[rows])
-        np.maximum.at(largest, places, self._held_out(rows))
-        return largest
+        scores = self._held_out(rows)
+        counts = ~(self._doubtful[rows] & far_out(scores))
+        np.maximum.at(largest, places[counts], scores[counts])
+        return largest[largest > -np.inf]
 
     def _can_hold_out(self) -> bool:
         return self._apart and _spare(self._groups, 2) >= self.scoring.k

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from asdpool import AsdpoolError, AsdpoolWarning, Detector
-from asdpool.detector.events import Rule
+from asdpool.detector.blocks import held_out_groups
+from asdpool.detector.events import Heard, Rule
 from asdpool.detector.inputs import ArrayRecording
 from asdpool.detector.sensor import sensor_fault
 from asdpool.detector.windows import Windowing, cut_windows
@@ -134,7 +135,30 @@ def test_the_rule_against_a_plain_count(m, n):
         and any(high[s : s + n].sum() >= m for s in range(max(0, at - n + 1), min(at, 60 - n) + 1))
         for at in range(60)
     ]
-    assert list(Rule(m, n).sustained(scores) > 0.5) == expected
+    windows = [Heard(at, at + 1, score, None, None) for at, score in enumerate(scores)]
+    assert list(Rule(m, n).sustained(windows) > 0.5) == expected
+
+
+@pytest.mark.parametrize("hop", [1, 0.5, 0.25])
+def test_one_click_in_overlapping_windows_does_not_satisfy_a_rule(hop):
+    starts = [*np.arange(0, 2.1, hop), 2.1]
+    for click in (0.6, 1.7, 2.5):
+        windows = [Heard(at, at + 1, float(at < click < at + 1), None, None) for at in starts]
+        assert Rule(2, 3).sustained(windows).max() == 0
+        assert Rule(1, 1).sustained(windows).max() == 1
+
+
+def test_blocks_share_no_sound_and_outlive_short_additions():
+    def spans(seconds, hop=1.0):
+        return np.arange(0, seconds - 0.99, hop)[:, None] + [0, 1]
+
+    overlapping = spans(40, 0.25)
+    groups = held_out_groups([overlapping], 0.05, None)
+    for number in range(18):
+        assert overlapping[groups == number].max() <= overlapping[groups == number + 1].min()
+    for added in (2, 40):
+        assert held_out_groups([spans(57), *[spans(1)] * added], 0.05, None)[56] >= 18
+    assert held_out_groups([spans(20), spans(21), spans(19)], 0.05, None).max() == 2
 
 
 @pytest.mark.parametrize(
@@ -167,6 +191,7 @@ def test_a_long_file_is_read_a_window_at_a_time(detector, tmp_path, monkeypatch)
         (np.where(np.arange(RATE) < 7000, NORMAL[0], 0), "silent"),
         (np.clip(NORMAL[0] * 10, -1, 1), "clipped"),
         (np.clip(NORMAL[0] * 10, -1, 1) / 4, "clipped"),
+        (np.clip(NORMAL[0] * 20, -1, 1) + seeded(0).normal(0, 0.03, RATE), "clipped"),
     ],
 )
 def test_sensor_faults_are_never_normal(detector, wave, fault):
@@ -243,7 +268,8 @@ def test_fit_refuses_abnormal_recordings_and_reports_unreadable_ones(folder, tmp
     with pytest.raises(AsdpoolError, match=r"broken\.wav"):
         Detector().fit(folder)
     write(tmp_path / "abnormal/a.wav", FAULTY)
-    assert "labelled abnormal" in cli("fit", tmp_path, "--out", saved).error
+    for folders in ([tmp_path], [folder, tmp_path / "abnormal"]):
+        assert "labelled abnormal" in cli("fit", *folders, "--out", saved).error
 
 
 def test_other_weights_are_refused(tmp_path):

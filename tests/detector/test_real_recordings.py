@@ -1,9 +1,13 @@
+from itertools import combinations
+
 import numpy as np
 import pytest
 import soundfile
 
 from asdpool import Detector
-from tests.support import RATE
+from asdpool.detector.sketch import are_alike, sketch
+from asdpool.extract.waves import resample
+from tests.support import RATE, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")
 
@@ -52,3 +56,28 @@ def test_a_click_or_a_tone_is_found_at_its_time_and_band(
     assert start - 0.1 < reason.start < start + seconds / 2 < reason.end < start + seconds + 0.1
     assert reason.low_hz < hertz < reason.high_hz
     assert reason.nearest_file.parent == valve / "train"
+
+
+@pytest.mark.parametrize("machine", ["fan", "pump", "slider", "valve"])
+def test_another_machines_clip_does_not_set_the_threshold(shared, valve, machine):
+    foreign = shared / f"audio/mimii/{machine}/id_00/normal/00000000.flac"
+    dirty = Detector().fit([valve / "train", foreign])
+    assert [(one.recording, one.issue) for one in dirty.audit_] == [(str(foreign), "outlier")]
+    assert dirty.threshold_ == pytest.approx(Detector().fit(valve / "train").threshold_)
+
+
+@pytest.mark.parametrize("name", ["a.mp3", "a.ogg", "quieter.flac", "44100.wav"])
+def test_copies_in_another_form_count_once(valve, tmp_path, name):
+    originals = sorted(valve.glob("train/*"))[::3]
+    for number, file in enumerate(originals):
+        wave, rate = soundfile.read(file, dtype="float32")[0], 44_100 if "44" in name else RATE
+        write(tmp_path / f"{number:02d} {name}", 0.9 * resample(wave, RATE, rate), rate)
+    audit = Detector().fit([*originals, tmp_path]).audit_
+    details = [one.detail for one in audit if one.issue == "duplicate"]
+    assert details == [f"same sound as {file}" for file in originals]
+
+
+def test_no_two_real_recordings_pass_as_copies(shared):
+    files = [*shared.glob("audio/dcase2023/*/*/*.wav"), *shared.glob("audio/mimii/*/*/*/*.flac")]
+    sketches = [sketch(*soundfile.read(file, 2 * RATE, dtype="float32")) for file in files]
+    assert not any(are_alike(*pair) for pair in combinations(sketches, 2))

@@ -61,12 +61,27 @@ def with_sizes(path, riff, data):
 
 
 @pytest.mark.parametrize(
-    ("riff", "data", "length"), [(2**32 - 1, 2**32 - 1, 32_000), (8, 0, 32_000), (8036, 8000, 4000)]
+    ("riff", "data", "length"), [(2**32 - 1, 2**32 - 1, 32_000), (8, 0, 32_000)]
 )
 def test_a_header_that_was_never_finished_gets_a_caveat(tmp_path, riff, data, length):
     samples, caveat = decode(with_sizes(tmp_path / "a.wav", riff, data))
     assert len(samples) == length
     assert "its header" in caveat
+
+
+def test_sound_beyond_the_header_is_never_ignored(tmp_path):
+    chained = tmp_path / "chained.ogg"
+    chained.write_bytes(b"".join(write(tmp_path / "a.ogg", hum(n, 5)).read_bytes() for n in "ab"))
+    for path in (with_sizes(tmp_path / "a.wav", 8036, 8000), chained):
+        with pytest.raises(ClipError, match="covers only the first"):
+            decode(path)
+
+
+def test_blocks_of_an_mp3_join_up(tmp_path):
+    path = write(tmp_path / "a.mp3", hum("a", 5, rate=44_100), 44_100)
+    with open_recording(path) as recording:
+        blocks = [recording.read(22_050) for _ in range(11)]
+    np.testing.assert_array_equal(np.concatenate(blocks), decode(path)[0])
 
 
 def test_a_header_that_claims_nothing_is_refused(tmp_path):
