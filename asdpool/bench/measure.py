@@ -19,7 +19,7 @@ from asdpool.common.errors import AsdpoolError
 
 # BLAS and OpenMP threads spin for a while after their work, and would slow the next contender.
 _SETTLE_SECONDS = 0.15
-_ROUND_SECONDS = 0.15
+_ROUND_SECONDS, _MOST_CALLS = 0.15, 10
 
 
 @dataclass(frozen=True)
@@ -63,9 +63,12 @@ def race(contenders: Mapping[str, Callable[[], object]], rounds: int) -> dict[st
         for name, call in contenders.items():
             time.sleep(_SETTLE_SECONDS if rounds > 1 else 0)
             until = time.perf_counter() + _ROUND_SECONDS
-            while (start := time.perf_counter()) < until:
+            for _ in range(_MOST_CALLS):
+                start = time.perf_counter()
                 call()
                 best[name] = min(best[name], time.perf_counter() - start)
+                if time.perf_counter() > until:
+                    break
     return best
 
 

@@ -45,7 +45,7 @@ def held_out_groups(
     for spans, count in zip(recordings, blocks, strict=True):
         own = np.arange(len(spans)) * int(np.clip(count, 1, len(spans))) // len(spans)
         current, heard_until = -1, -math.inf
-        for (start, end), index in zip(spans, own, strict=True):
+        for (start, end), index in zip(spans, own.tolist(), strict=True):
             if index != current and start < heard_until - 1e-6:
                 groups.append(UNUSED)
                 continue

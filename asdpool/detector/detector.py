@@ -22,7 +22,7 @@ from asdpool.detector.inputs import Audios, Input, list_inputs
 from asdpool.detector.references import Finding, Reference, audit_references
 from asdpool.detector.windows import End, Window, Windowing, stream_windows
 from asdpool.experiment.engine import Recipe
-from asdpool.experiment.presets import choose_settings
+from asdpool.experiment.presets import EncoderKey, choose_settings
 from asdpool.experiment.rates import check_false_alarm_rate
 from asdpool.experiment.settings import Overrides
 from asdpool.extract.channels import parse_channel
@@ -109,7 +109,9 @@ class Detector:
                 precision=precision,
                 sample_rate=sample_rate,
             )
-        [self._settings] = choose([(self.encoder.info.name, self.encoder.info.layer)])
+        info = self.encoder.info
+        key = EncoderKey(info.name, info.layer, self.windowing.channel, info.sample_rate)
+        [self._settings] = choose([key])
         self._references: Sequence[Reference] = []
         self._calibrated: Calibrated | None = None
         self.audit_: list[Finding] = []

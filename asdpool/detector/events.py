@@ -51,7 +51,7 @@ class Rule:
             reached = np.sort(sliding_window_view(scores[chain], n), axis=1)[:, n - m]
             padded = np.pad(reached, n - 1, constant_values=-np.inf)
             levels[chain] = np.maximum(levels[chain], sliding_window_view(padded, n).max(axis=1))
-        return np.minimum(scores, levels)
+        return np.asarray(np.minimum(scores, levels))
 
 
 def _disjoint_chains(windows: Sequence["Heard"]) -> list[list[int]]:

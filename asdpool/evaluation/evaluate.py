@@ -60,7 +60,9 @@ def evaluate_submission(
     # Score files of 2021 say so in their names.
     entries, edition = with_parts(entries, edition, guess_2021=False)
     # A run on some of the machines is meant; in another submission, a missing file is a fault.
-    entries = load_truth(truth).label(entries, edition, complete=run is None)
+    labels = load_truth(truth)
+    remarks = labels.remarks([(entries, edition)])
+    entries = labels.label(entries, edition, complete=run is None)
     if not any(entry.label for entry in entries):
         raise AsdpoolError(
             f"{location}: the clips' names give no labels; give this edition's ground truth with "
@@ -74,7 +76,7 @@ def evaluate_submission(
             f"{location}: the official score differs from the one in metrics.json, which may rest "
             "on labels or domains from a manifest or --truth; here only the names give them"
         )
-    return metrics
+    return replace(metrics, notes=(*remarks, *metrics.notes))
 
 
 def _find_submission(folder: Path) -> Path:

@@ -55,21 +55,12 @@ class Truth:
         labelled = list(entries)
         if not self._sources:
             return labelled
-        tests: dict[Section, list[int]] = {}
-        for position, entry in enumerate(labelled):
-            if entry.split == "test" and entry.part != "dev":
-                tests.setdefault((entry.machine, entry.section), []).append(position)
-        wanting = [key for key, rows in tests.items() if not all(labelled[i].label for i in rows)]
-        possible = possible_editions(labelled, edition)
-        named = tests.keys() - set(wanting)
-        source = self._choose(wanting or sorted(named), possible)
-        if source is None or not wanting:
-            self._say_unused(wanting, possible)
+        tests, wanting, source = self._match(labelled, edition)
         if source is None:
             return labelled
         for key, positions in tests.items():
             section = [labelled[position] for position in positions]
-            if key in named and not _lists_by_name(section, source):
+            if key not in wanting and not _lists_by_name(section, source):
                 _check_counts(section, source)
                 continue
             for position, entry, fact in zip(
@@ -78,12 +69,42 @@ class Truth:
                 labelled[position] = replace(
                     entry, label=fact.label, domain=fact.domain or entry.domain
                 )
-        if absent := source.facts.keys() - set(map(_key, tests)):
-            names = some_of([section_name(*key) for key in sorted(absent)])
-            if complete:
-                raise AsdpoolError(f"{source.path}: there are no scores for {names}; add them")
-            warn(f"{source.path} also covers {names}: the score is not that of the whole part")
+        if complete and (absent := _uncovered(source, tests)):
+            raise AsdpoolError(f"{source.path}: there are no scores for {absent}; add them")
         return labelled
+
+    def remarks(self, listings: Iterable[tuple[Sequence[Entry], int | None]]) -> list[str]:
+        """What of the ground truth goes unused by all these listings, each with its edition."""
+        used: dict[int, tuple[_Source, list[Section]]] = {}
+        any_wanting = False
+        for entries, edition in listings if self._sources else []:
+            tests, wanting, source = self._match(entries, edition)
+            any_wanting |= bool(wanting)
+            if source:
+                used.setdefault(id(source), (source, []))[1].extend(tests)
+        if self._sources and not any_wanting:
+            paths = some_of([str(source.path) for source in self._sources])
+            return [f"{paths} labels nothing: there are no unlabelled evaluation clips"]
+        return [
+            f"{source.path} also covers {absent}: the score is not that of the whole part"
+            for source, sections in used.values()
+            if (absent := _uncovered(source, sections))
+        ]
+
+    def _match(
+        self, entries: Sequence[Entry], edition: int | None
+    ) -> tuple[dict[Section, list[int]], list[Section], _Source | None]:
+        """The evaluation sections' rows, those sections that lack labels, and their source."""
+        tests: dict[Section, list[int]] = {}
+        for position, entry in enumerate(entries):
+            if entry.split == "test" and entry.part != "dev":
+                tests.setdefault((entry.machine, entry.section), []).append(position)
+        wanting = [key for key, rows in tests.items() if not all(entries[i].label for i in rows)]
+        possible = possible_editions(entries, edition)
+        source = self._choose(wanting or sorted(tests), possible)
+        if source is None and wanting:
+            self._say_unused(wanting, possible)
+        return tests, wanting, source
 
     def _choose(self, wanting: Sequence[Section], possible: frozenset[int]) -> _Source | None:
         """The one source that is about these sections."""
@@ -114,9 +135,6 @@ class Truth:
 
     def _say_unused(self, wanting: Sequence[Section], possible: frozenset[int]) -> None:
         paths = some_of([str(source.path) for source in self._sources])
-        if not wanting:
-            warn(f"{paths} labels nothing: there are no unlabelled evaluation clips")
-            return
         names = some_of([section_name(*key) for key in wanting])
         cause = f"{paths} labels nothing: it does not cover {names}"
         if not any(source.editions & possible for source in self._sources):
@@ -167,6 +185,11 @@ def _source(files: TruthFiles, year: int | None) -> _Source:
         editions = frozenset({int(named[1])})
     is_wrong = files.is_list and editions == {2022}
     return _Source(files.path, files.facts, editions, year is not None, is_wrong)
+
+
+def _uncovered(source: _Source, sections: Iterable[Section]) -> str:
+    absent = source.facts.keys() - set(map(_key, sections))
+    return some_of([section_name(*key) for key in sorted(absent)])
 
 
 def _key(section: Section) -> Section:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.progress import Advance
-from asdpool.experiment.sections import Rows, Section
+from asdpool.experiment.sections import Fold, Rows, Section
 from asdpool.experiment.settings import Settings
 from asdpool.pool import Pooling, Preprocessing, pool_many
 from asdpool.score import Scoring
@@ -124,6 +124,20 @@ def merge_folds(
     """
     level = float(np.mean(centres))
     return section.merge([fold - (own - level) for fold, own in zip(scores, centres, strict=True)])
+
+
+def fit_caveats(
+    section: Section, fold: Fold, notes: Sequence[str], dominant: tuple[int, float] | None
+) -> list[str]:
+    """The scorer's notes on one fold, and the name of a reference that dominates it."""
+    if dominant is None:
+        return list(notes)
+    row = np.arange(len(section.entries))[fold.references][dominant[0]]
+    return [
+        *notes,
+        f"the reference {section.entries[row].path} dominates the scores, which can hide every "
+        "fault; listen to it and remove it if it is bad, or use preset robust",
+    ]
 
 
 def in_section(section: Section, error: AsdpoolError) -> AsdpoolError:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from asdpool.common.errors import AsdpoolError, some_of
+from asdpool.extract.layouts import AUDIO_SUFFIXES
 from asdpool.storage import Cache, Clip
 
 
@@ -36,7 +37,7 @@ def clip_stem(clip: Clip) -> str:
     """A clip's path without its extension, which an imported array shares with its recording."""
     path = clip.path.removesuffix(".npy")
     stem, _, extension = path.rpartition(".")
-    return stem if stem and extension[:1].isalpha() and "/" not in extension else path
+    return stem if f".{extension.lower()}" in AUDIO_SUFFIXES else path
 
 
 def same_recording(one: Clip, other: Clip) -> bool:

@@ -2,11 +2,12 @@
 
 import json
 import os
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from asdpool.common.errors import AsdpoolError, warn
 from asdpool.common.files import StrPath
@@ -14,6 +15,7 @@ from asdpool.common.tables import read_text
 from asdpool.experiment.settings import Settings, parse_fields
 from asdpool.pool import Preprocessing, parse_pooling, parse_preprocessing
 from asdpool.score import ROBUST, Scoring
+from asdpool.storage import Provenance
 
 BEST_FORMAT, BEST_VERSION = "asdpool-best", 1
 
@@ -21,14 +23,27 @@ BEST_FORMAT, BEST_VERSION = "asdpool-best", 1
 _PAPER_GAMMA = {"openl3": 8, "beats": 16, "eat": 1, "dasheng": 20}
 _SHARED_GAMMA = 9
 
-EncoderKey = tuple[str, int | None]  # name and layer
+
+class EncoderKey(NamedTuple):
+    """What a preset may go by."""
+
+    name: str
+    layer: int | None = None
+    channel: str | None = None
+    sample_rate: int | None = None
+
+    @classmethod
+    def of(cls, made: Provenance) -> "EncoderKey":
+        return cls(made.encoder, made.layer, made.channel, made.sample_rate)
+
+
 Preset = Callable[[Sequence[EncoderKey]], list[Settings]]  # one for each of the fused encoders
 
 
 def encoder_family(encoder: str) -> str:
-    """The name that the paper uses: both sizes of EAT are ``eat``."""
-    name = encoder.lower()
-    return "eat" if name in ("eat-large", "eat-base") else name
+    """The name that the paper uses: ``EAT_large`` and ``eat-base`` are both ``eat``."""
+    first = re.split(r"[-_ ]", encoder.lower())[0]
+    return first if first in _PAPER_GAMMA else encoder
 
 
 def choose_settings(preset: StrPath, overrides: Mapping[str, object]) -> Preset:
@@ -42,7 +57,7 @@ def choose_settings(preset: StrPath, overrides: Mapping[str, object]) -> Preset:
 
     def resolve(encoders: Sequence[EncoderKey]) -> list[Settings]:
         fields = {**(best.fields_for(encoders) if best else {}), **parsed}
-        return [(named or _paper)(name).replaced(fields) for name, _ in encoders]
+        return [(named or _paper)(key.name).replaced(fields) for key in encoders]
 
     return resolve
 
@@ -72,10 +87,15 @@ class _Best:
     shared: Mapping[str, Any]
 
     def fields_for(self, encoders: Sequence[EncoderKey]) -> Mapping[str, Any]:
-        found = [fields for own, fields in self.choices if Counter(own) == Counter(encoders)]
-        if found and all(fields == found[0] for fields in found):
-            return found[0]
-        names = " + ".join(name for name, _ in encoders)
+        # By name and layer, and where that leaves several, by channel and rate too.
+        for depth in (2, len(EncoderKey._fields)):
+            wanted = Counter(key[:depth] for key in encoders)
+            found = [
+                fields for own, fields in self.choices if Counter(k[:depth] for k in own) == wanted
+            ]
+            if found and all(fields == found[0] for fields in found):
+                return found[0]
+        names = " + ".join(key.name for key in encoders)
         warn(f"{self.path} has no single choice for {names}, so the one across encoders is used")
         return self.shared
 
@@ -94,7 +114,7 @@ def _read_best(path: Path) -> _Best:
             raise AsdpoolError("it comes from a newer asdpool; upgrade to use it")
         choices = [
             (
-                [(str(name), layer and int(layer)) for name, layer in choice["encoders"]],
+                list(Counter(EncoderKey(**key) for key in choice["encoders"]).elements()),
                 parse_fields(choice["settings"]),
             )
             for choice in best["encoders"].values()

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from asdpool.common.errors import warn
 from asdpool.common.files import StrPath
 from asdpool.evaluation import load_truth
 from asdpool.experiment.presets import choose_settings
@@ -35,11 +36,11 @@ def run(
     choose_settings(preset, overrides)
     check_false_alarm_rate(false_alarm_rate)
     folder = results_folder(out)
-    if specs := as_list(truth):
-        load_truth(specs)
+    load_truth(as_list(truth))
     if cache is None:
         cache = folder.path / (re.sub(r"[^\w-]+", "-", encoder)[-80:] + ".zarr")
-    extract_frames(data, cache, encoder=encoder, **options)
+    if removed := extract_frames(data, cache, encoder=encoder, **options).removed:
+        warn(f"{removed} of the cache's clips are not in {data}, and no longer count in it")
     return score_cache(
         cache, out=out, preset=preset, truth=truth, false_alarm_rate=false_alarm_rate, **overrides
     )

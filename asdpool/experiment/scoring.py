@@ -16,16 +16,17 @@ from asdpool.experiment.engine import (
     Member,
     Recipe,
     Vectors,
+    fit_caveats,
     in_section,
     merge_folds,
     pool_section,
     rows_of,
 )
 from asdpool.experiment.matching import check_same_clips
-from asdpool.experiment.presets import choose_settings
+from asdpool.experiment.presets import EncoderKey, choose_settings
 from asdpool.experiment.rates import check_false_alarm_rate, supported_rate
 from asdpool.experiment.results import Results, SectionResult, results_folder
-from asdpool.experiment.sections import Section, plan_sections
+from asdpool.experiment.sections import Section, listing, plan_sections
 from asdpool.experiment.settings import Overrides
 from asdpool.score import ReferenceModel, p_values
 from asdpool.score.metrics import auc
@@ -70,11 +71,12 @@ def score_cache(
     if false_alarm_rate is not None:
         check_false_alarm_rate(false_alarm_rate)
     folder = None if out is None else results_folder(out)
-    specs = as_list(truth)
+    labels = load_truth(as_list(truth))
     with open_caches(cache) as caches:
         check_same_clips(caches)
-        sections, notes = plan_sections(caches[0], load_truth(specs) if specs else None)
-        settings = choose([(one.provenance.encoder, one.provenance.layer) for one in caches])
+        sections, notes = plan_sections(caches[0], labels)
+        notes += labels.remarks([listing(caches[0])]) if labels else []
+        settings = choose([EncoderKey.of(one.provenance) for one in caches])
         recipe = Recipe.of(settings)
         scored = []
         steps = len(caches) * sum(len(section.entries) for section in sections)
@@ -133,17 +135,12 @@ def _score_section(
         scores.append(model.score(rows_of(vectors, recipe.members, fold.tests)))
         centres.append(model.centre)
         alphas.append(model.alpha)
-        caveats += model.notes
+        caveats += fit_caveats(section, fold, model.notes, model.dominant())
         if rate is None:
             continue
         calibration = model.calibration_scores()
         chances.append(p_values(calibration, scores[-1]))
         calibrated.append(len(calibration))
-        if dominant := model.dominant():
-            caveats.append(
-                f"the reference {references[dominant[0]]} dominates the scores, which can hide "
-                "every fault; listen to it and remove it if it is bad, or use preset robust"
-            )
     if rate is not None:
         rate, caveat = supported_rate(rate, min(calibrated), "references")
         caveats += filter(None, [caveat])

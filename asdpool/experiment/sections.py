@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -49,7 +51,7 @@ class Section:
     def tests(self) -> tuple[Entry, ...]:
         return self.entries[self.train :]
 
-    @property
+    @cached_property
     def folds(self) -> list[Fold]:
         if not self.held_in:
             return [Fold(slice(0, self.train), slice(self.train, None))]
@@ -73,12 +75,16 @@ class Section:
         return np.asarray(total / count)
 
 
+def listing(cache: Cache) -> tuple[list[Entry], int | None]:
+    """What ground truth is matched with: the clips, then the skipped ones, and the edition."""
+    return [*cache.clips, *(absent.entry for absent in cache.absent)], cache.edition
+
+
 def plan_sections(cache: Cache, truth: Truth | None) -> tuple[list[Section], list[str]]:
     """The cache's sections that have clips to score, and the caveats that their figures need."""
-    notes = [*check_complete(cache), *label_leaks(cache.clips)]
-    # Skipped clips are labelled too, or the ground truth would seem not to match.
-    listed = [*cache.clips, *(absent.entry for absent in cache.absent)]
-    entries = (truth.label(listed, cache.edition) if truth else listed)[: len(cache)]
+    notes = check_complete(cache)
+    entries = truth.label(*listing(cache))[: len(cache)] if truth else cache.clips
+    notes += label_leaks(cast(Sequence[Clip], entries))  # labelling keeps a clip a clip
     sections, idle = [], []
     for key, positions in by_section(entries).items():
         train = [place for place in positions if entries[place].split == "train"]

@@ -13,7 +13,7 @@ from asdpool.common.errors import AsdpoolError, warn
 from asdpool.common.files import StrPath, refuse_foreign, replacing
 from asdpool.common.memory import default_limit, resident
 from asdpool.common.progress import progress
-from asdpool.experiment.presets import choose_settings
+from asdpool.experiment.presets import EncoderKey, choose_settings
 from asdpool.experiment.scoring import CacheLike, open_caches
 from asdpool.extract.completeness import check_complete
 from asdpool.pool import expand_poolings, pool_many
@@ -52,7 +52,7 @@ def pool_cache(
                 f"{len(poolings)} settings of {len(opened)} clips need {needed / 1e9:.3g} GB, "
                 "more than is safely free; pool fewer settings at a time, or use sweep"
             )
-        [settings] = choose([(frame.encoder, frame.layer)])
+        [settings] = choose([EncoderKey.of(frame)])
         paths = [clip.path for clip in opened.clips]
         with progress("Pooling", len(paths)) as advance:
             vectors = pool_many(

@@ -20,12 +20,14 @@ class Survey:
 
     steps: dict[str, int] = field(default_factory=dict)  # frames expected of each clip to encode
     unusable: dict[str, str] = field(default_factory=dict)  # the reason for each
+    unchecked: dict[str, str] = field(default_factory=dict)  # stored, but the file is unreadable
     changed: list[str] = field(default_factory=list)  # stored, but from other content
     damaged: list[str] = field(default_factory=list)
 
     def add(self, other: "Survey") -> None:
         self.steps |= other.steps
         self.unusable |= other.unusable
+        self.unchecked |= other.unchecked
         self.changed += other.changed
         self.damaged += other.damaged
 
@@ -69,7 +71,9 @@ def survey(
                         continue
                 found.steps[item.path] = source.expected_steps(item)
             except ClipError as error:
-                found.unusable[item.path] = str(error)
+                # Its disk may only be away, which is no reason to lose its frames.
+                intact = item.path in stored and item.path not in (*found.changed, *found.damaged)
+                (found.unchecked if intact else found.unusable)[item.path] = str(error)
         advance(len(batch))
         return found
 

@@ -109,12 +109,19 @@ def update_cache(
             writer.drop(outdated)
         writer.set_listing(entries, edition=listing.edition, shards=shard.count if shard else None)
         filled = Filled(skipped=dict(found.unusable))
+        for path, reason in found.unchecked.items():
+            filled.skipped[path] = f"{reason}; its cached frames are kept, and still count"
         due = [item for item in mine if item.path in found.steps]
         for done in spread(fill, writer, due, "Extracting", _MOST_CLIPS_PER_FILL):
             filled.add(done)
 
     for path, caveat in sorted(filled.caveats.items()):
         warn(f"{path}: {caveat}")
+    if shard and found.changed:
+        warn(
+            f"{len(found.changed)} clips of shard {shard} had changed; run every other shard "
+            "again too, since only its own job can tell that a clip's frames are outdated"
+        )
     extracted = found.steps.keys() - filled.skipped.keys()
     return Extraction(
         extracted=len(extracted),

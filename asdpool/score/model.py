@@ -37,11 +37,13 @@ class Explanation:
 
 @dataclass(frozen=True)
 class GridScores:
-    """The test scores of one setting, with `ReferenceModel.alpha` and `ReferenceModel.centre`."""
+    """The test scores of one setting, with what `ReferenceModel` says of its fit."""
 
     scores: Floats
     alpha: float
     centre: float
+    notes: list[str]
+    dominant: tuple[int, float] | None
 
 
 class ReferenceModel:
@@ -124,7 +126,7 @@ class ReferenceModel:
         self.alpha = float(alphas[0] if np.ptp(alphas) == 0 else alphas.mean())
         bounded = np.isin(alphas, (0, LARGEST_VARMIN))
         if scoring.alpha == "varmin" and bounded.any():
-            where = f" in {bounded.sum()} of {len(alphas)} bands" if len(alphas) > 1 else ""
+            where = f" in {bounded.sum()} of {len(alphas)} fits" if len(alphas) > 1 else ""
             self.notes.append(
                 f"varmin's alpha is {alphas[bounded][0]:g}{where}, a bound of its range "
                 f"[0, {LARGEST_VARMIN:g}]; the references may be too few or hold an outlier, so "
@@ -271,7 +273,9 @@ def score_grid(
             if key not in queries:
                 queries[key] = model._queries(tests)
             scores = model._standardised(queries[key]).max(axis=0)
-            results.append(GridScores(scores, model.alpha, model.centre))
+            results.append(
+                GridScores(scores, model.alpha, model.centre, model.notes, model.dominant())
+            )
     return results
 
 

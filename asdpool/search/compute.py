@@ -14,6 +14,7 @@ from asdpool.experiment.engine import (
     Member,
     Recipe,
     Vectors,
+    fit_caveats,
     merge_folds,
     pool_section,
     rows_of,
@@ -33,6 +34,7 @@ class Scores:
     values: NDArray[np.float64]
     alpha: float
     failure: str = ""
+    caveats: str = ""  # one on each line
 
 
 Group = tuple[tuple[Member, ...], list[Scoring]]  # scorings that share their distances
@@ -132,6 +134,13 @@ def _score(
         Scores(
             merge_folds(section, [one.scores for one in own], [one.centre for one in own]),
             float(np.mean([one.alpha for one in own])),
+            caveats="\n".join(
+                dict.fromkeys(
+                    caveat
+                    for fold, one in zip(section.folds, own, strict=True)
+                    for caveat in fit_caveats(section, fold, one.notes, one.dominant)
+                )
+            ),
         )
         for own in zip(*folds, strict=True)
     ]

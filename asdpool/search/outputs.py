@@ -6,7 +6,7 @@ from typing import Any
 
 from asdpool.common.outputs import format_json
 from asdpool.common.tables import format_csv
-from asdpool.experiment.presets import BEST_FORMAT, BEST_VERSION
+from asdpool.experiment.presets import BEST_FORMAT, BEST_VERSION, EncoderKey
 from asdpool.report.tables import Table
 from asdpool.search.curves import heat_map, sensitivity_curves
 from asdpool.search.study import Run, Study, is_held_out, mean_over, selecting_part
@@ -122,7 +122,7 @@ def _best(study: Study) -> dict[str, Any]:
         shared["settings"].pop("preprocessing", None)  # each encoder keeps its own
     encoders = {
         run.system.name: {
-            "encoders": [[one.encoder, one.layer] for one in run.system.provenances],
+            "encoders": [EncoderKey.of(one)._asdict() for one in run.system.provenances],
             **choice([run]),
         }
         for run in study.runs

@@ -2,9 +2,10 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 
+from asdpool.common.clips import by_section
 from asdpool.common.errors import AsdpoolError, some_of
 from asdpool.evaluation import Truth
 from asdpool.experiment.matching import (
@@ -13,10 +14,19 @@ from asdpool.experiment.matching import (
     mismatch,
     same_recording,
 )
-from asdpool.experiment.sections import Section, plan_sections
+from asdpool.experiment.sections import Section, listing, plan_sections
 from asdpool.storage import Cache, Provenance
 
-_TELLING_FIELDS = ("layer", "channel", "sample_rate", "dtype", "weights", "imported", "settings")
+_TELLING_FIELDS = (
+    "layer",
+    "channel",
+    "sample_rate",
+    "dtype",
+    "weights",
+    "settings",
+    "bands",
+    "channels",
+)
 
 
 @dataclass(frozen=True)
@@ -43,15 +53,15 @@ class System:
 
 
 def plan_systems(
-    caches: Sequence[Cache], truth: Truth | None, *, fuse: bool
+    caches: Sequence[Cache], truth: Truth, *, fuse: bool
 ) -> tuple[list[System], list[str]]:
     """The systems to compare, and the caveats of their data."""
     datasets = _name_datasets(caches)
-    provenances = [cache.provenance for cache in caches]
+    provenances = _unify_dtypes(caches, datasets)
     systems: dict[str, System] = {}
-    notes: list[str] = []
-    for cache, dataset in zip(caches, datasets, strict=True):
-        name = _system_name(cache.provenance, provenances)
+    notes = truth.remarks(map(listing, caches))
+    for cache, dataset, provenance in zip(caches, datasets, provenances, strict=True):
+        name = _system_name(provenance, provenances)
         system = systems.setdefault(name, System(name, (cache.provenance,)))
         sections, caveats = plan_sections(cache, truth)
         system.jobs += [Job(dataset, (cache,), section) for section in sections]
@@ -63,19 +73,27 @@ def plan_systems(
     return planned, list(dict.fromkeys(notes))
 
 
+def _unify_dtypes(caches: Sequence[Cache], datasets: Sequence[str]) -> list[Provenance]:
+    """One year stored as float16 is the same encoder. The same section in both types is not."""
+    dtypes: dict[tuple[object, ...], set[str]] = {}
+    plain = [replace(cache.provenance, dtype="float32") for cache in caches]
+    for cache, dataset, provenance in zip(caches, datasets, plain, strict=True):
+        for key in by_section(cache.clips):
+            dtypes.setdefault((provenance, dataset, key), set()).add(cache.provenance.dtype)
+    compared = any(len(found) > 1 for found in dtypes.values())
+    return [cache.provenance for cache in caches] if compared else plain
+
+
 def _system_name(own: Provenance, everyone: Sequence[Provenance]) -> str:
     """The encoder's name, with whatever sets this cache apart from others of that encoder."""
     namesakes = [other for other in everyone if other.encoder == own.encoder]
-    marks = [
-        f"{name} {_brief(getattr(own, name), [getattr(other, name) for other in namesakes])}"
-        for name in (*_TELLING_FIELDS, "bands", "channels")
-        if any(getattr(other, name) != getattr(own, name) for other in namesakes)
-    ]
+    marks = ["imported"] if own.imported and not all(one.imported for one in namesakes) else []
+    for name in _TELLING_FIELDS:
+        values = [getattr(other, name) for other in namesakes if other.imported == own.imported]
+        value = getattr(own, name)
+        if values.count(value) < len(values):
+            marks.append(f"{name} {value if len(str(value)) <= 12 else values.index(value) + 1}")
     return f"{own.encoder} ({', '.join(marks)})" if marks else own.encoder
-
-
-def _brief(value: object, values: list[object]) -> str:
-    return str(value) if len(str(value)) <= 12 else f"#{values.index(value) + 1}"
 
 
 def _name_datasets(caches: Sequence[Cache]) -> list[str]:
@@ -116,7 +134,7 @@ def _check_comparable(systems: Sequence[System]) -> list[str]:
             if job.key in own:
                 raise AsdpoolError(
                     f"{own[job.key].caches[0].location} and {job.caches[0].location} both hold "
-                    f"{where} under {system.name}; give only one of them"
+                    f"{where} under {system.name}; give only one, or import under distinct names"
                 )
             own[job.key] = job
             pair = (first.setdefault(job.key, job), job)

@@ -54,7 +54,7 @@ def published_figures(run: Run, dataset: str) -> Published:
         fused
         or year is None
         or family not in _TABLE_V
-        or frames.encoder == "eat-base"
+        or frames.encoder.lower() not in (family, "eat-large")
         or frames.layer not in (None, _LAST_LAYER[family])
     ):
         return None, None, None

@@ -18,6 +18,7 @@ from asdpool.experiment.engine import Recipe
 from asdpool.search.compute import Scores
 from asdpool.search.plan import Job
 
+_COLUMNS = ("keys", "scores", "alphas", "failures", "caveats")
 _FOLDER = ".asdpool-sweep"
 # A corrected formula must not be masked by old results.
 _DECIDING_CODE = ("pool", "score", "experiment", "search")
@@ -40,13 +41,13 @@ class SectionStore:
         for file in sorted(self._folder.glob("*.npz")):
             try:
                 with file.open("rb") as stream, np.load(stream, allow_pickle=False) as stored:
-                    columns = [stored[name] for name in ("keys", "scores", "alphas", "failures")]
+                    columns = [stored[name] for name in _COLUMNS]
                     rows = list(zip(*columns, strict=True))
             except (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile):
                 continue
-            for key, values, alpha, failure in rows:
+            for key, values, alpha, *texts in rows:
                 if str(key) in wanted and values.shape == (self._tests,):
-                    found[wanted[str(key)]] = Scores(values, float(alpha), str(failure))
+                    found[wanted[str(key)]] = Scores(values, float(alpha), *map(str, texts))
         return found
 
     def save(self, done: Mapping[Recipe, Scores]) -> None:
@@ -61,6 +62,7 @@ class SectionStore:
             scores=[scores.values for scores in rows.values()],
             alphas=[scores.alpha for scores in rows.values()],
             failures=[scores.failure for scores in rows.values()],
+            caveats=[scores.caveats for scores in rows.values()],
         )
         write_file(self._folder / f"{secrets.token_hex(8)}.npz", buffer.getvalue())
 

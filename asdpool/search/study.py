@@ -30,6 +30,7 @@ class Swept:
         self.unit: Unit = (job.dataset, job.section.tests[0].part)
         self.alphas = [one.alpha for one in scores]
         self.failures = [one.failure for one in scores]
+        self.caveats = [one.caveats for one in scores]
         self.failed = np.array([bool(one.failure) for one in scores])
         self.scores = np.nan_to_num(np.stack([one.values for one in scores]))
         #: (points, terms), or None if the test clips lack labels or a class.
@@ -127,11 +128,13 @@ def selecting_part(runs: Sequence[Run]) -> Part:
 
 def is_held_out(runs: Sequence[Run]) -> bool:
     """Whether an evaluation part shows how the choice does on data that had no say in it."""
-    return selecting_part(runs) != "eval" and any(run.has("eval") for run in runs)
+    return selecting_part(runs) != "eval" and all(run.has("eval") for run in runs)
 
 
 def mean_over(runs: Sequence[Run], points: Sequence[Point], part: Part | None) -> float | None:
     """The runs' mean figure on one kind of part or on all, each at its own point."""
+    if part == "eval" and not all(run.has(part) for run in runs):
+        return None  # it would pass for the mean of all of them
     figures = [
         run.average(part)[run.points[point]]
         for run, point in zip(runs, points, strict=True)

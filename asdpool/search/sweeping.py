@@ -11,7 +11,7 @@ from asdpool.common.memory import parse_size
 from asdpool.common.outputs import OutputFolder
 from asdpool.evaluation import Rule, ScoredSection, load_truth, summarise
 from asdpool.experiment.engine import Recipe
-from asdpool.experiment.presets import choose_settings
+from asdpool.experiment.presets import EncoderKey, choose_settings
 from asdpool.experiment.scoring import CacheLike, as_list, open_caches
 from asdpool.search.dispatch import collect_scores
 from asdpool.search.grid import build_grid
@@ -73,9 +73,9 @@ def sweep(
     limit = None if memory is None else parse_size(memory)
     expected = ["results.csv", "best.json", "report.html"]
     folder = None if out is None else OutputFolder(out, "sweep", expected)
-    specs = as_list(truth)
+    labels = load_truth(as_list(truth))
     with open_caches(caches) as opened:
-        systems, notes = plan_systems(opened, load_truth(specs) if specs else None, fuse=fuse)
+        systems, notes = plan_systems(opened, labels, fuse=fuse)
         rules = _check_labels(systems, notes)
         if (size := len(points) * sum(len(system.jobs) for system in systems)) > MAX_RESULTS:
             raise AsdpoolError(
@@ -86,7 +86,7 @@ def sweep(
         plans, work = [], []
         for system in systems:
             own = list(dict.fromkeys([*points, *extra_points(system, points)]))
-            bases = choose([(one.encoder, one.layer) for one in system.provenances])
+            bases = choose([EncoderKey.of(one) for one in system.provenances])
             settings = [[base.replaced(point.fields) for base in bases] for point in own]
             recipes = [Recipe.of(one) for one in settings]
             plans.append((system, {point: row for row, point in enumerate(own)}, settings, recipes))
@@ -138,12 +138,17 @@ def _check_labels(systems: Sequence[System], notes: list[str]) -> dict[Cache, Ru
 def _caveats(study: Study) -> list[str]:
     caveats = []
     for run in study.runs:
-        study.best([run])  # where every setting failed, its error says more than a caveat
+        best = run.points[study.best([run])]
         for one in run.sections:
+            where = f"{one.job.dataset}: {one.job.section.name}"
+            caveats += [
+                f"{where}, under the best setting for {run.system.name}: {caveat}"
+                for caveat in one.caveats[best].splitlines()
+            ]
             if failures := [failure for failure in one.failures[: len(study.grid)] if failure]:
                 caveats.append(
-                    f"{one.job.dataset}: {one.job.section.name}: {len(failures)} settings cannot "
-                    f"be scored with {run.system.name} and have no figure: {failures[0]}"
+                    f"{where}: {len(failures)} settings cannot be scored with {run.system.name} "
+                    f"and have no figure: {failures[0]}"
                 )
     if unchecked := [run.system.name for run in study.runs if not is_held_out([run])]:
         caveats.append(

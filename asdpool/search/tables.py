@@ -34,6 +34,8 @@ def extra_points(system: System, grid: Sequence[Point]) -> list[Point]:
 
 def _ablation(system: System, grid: Sequence[Point]) -> list[list[Point]]:
     """For mean and max pooling, the grid's first point under each pre-processing, none first."""
+    if len(system.provenances) > 1:
+        return []  # a variant would also be forced on the encoders that it is not meant for
     is_eat = any(encoder_family(one.encoder) == "eat" for one in system.provenances)
     swept = [str(point.fields.get("preprocessing", "none")) for point in grid]
     variants = dict.fromkeys([*(_ABLATION if is_eat else ["none"]), *swept])
@@ -137,7 +139,7 @@ class Tables:
                     for point in points
                 ]
         caption = self._caption("no pre-processing", selected=False)
-        if len(rows) == 2 * len(self._study.runs):
+        if len(rows) == 2 * len(self._study.encoders):
             caption = (
                 "Official scores in per cent, averaged over all parts. The paper's pre-processing "
                 "is meant for EAT; to try it on other encoders, give it as an axis of the grid."

@@ -84,8 +84,7 @@ def test_the_files_names_tell_a_later_edition_from_2021(tmp_path):
 def test_a_runs_folder_may_cover_some_machines_but_a_bare_submission_may_not(tmp_path):
     truth = [write(tmp_path / "truth", evaluator_files("Vacuum", "shaker"))]
     entries, edition = listing(Vacuum=ANONYMOUS)
-    with pytest.warns(match="also covers shaker"):
-        sections = scored(load_truth(truth).label(entries, edition))
+    sections = scored(load_truth(truth).label(entries, edition))
     metrics, out = summarise(sections, edition), tmp_path / "out"
     write(out / "submission", submission_files(sections, edition))
     with pytest.raises(AsdpoolError, match="give no labels"):
@@ -93,8 +92,9 @@ def test_a_runs_folder_may_cover_some_machines_but_a_bare_submission_may_not(tmp
     with pytest.raises(AsdpoolError, match="no scores for shaker 00"):
         evaluate_submission(out, truth=truth)
     write(out, {"metrics.json": json.dumps(metrics.to_json())})
-    with pytest.warns(match="also covers shaker"):
-        assert evaluate_submission(out, truth=truth) == metrics
+    evaluated = evaluate_submission(out, truth=truth)
+    assert evaluated.sections == metrics.sections
+    assert "also covers shaker" in evaluated.notes[0]
 
 
 def test_labels_that_only_the_run_knew_are_pointed_out(tmp_path):

@@ -84,23 +84,23 @@ def test_faulty_ground_truth_is_refused(tmp_path, files, cause):
 def test_sections_must_match(tmp_path):
     with pytest.raises(AsdpoolError, match="has no labels for shaker 00"):
         facts([write(tmp_path, FILES)], *listing(Vacuum=ANONYMOUS, shaker=ANONYMOUS))
-    with pytest.warns(AsdpoolWarning, match="also covers shaker 00"):
-        facts([write(tmp_path, evaluator_files("shaker"))], *listing(Vacuum=ANONYMOUS))
+    truth = load_truth([write(tmp_path, evaluator_files("shaker"))])
+    assert "also covers shaker 00" in truth.remarks([listing(Vacuum=ANONYMOUS)])[0]
+    assert truth.remarks([listing(Vacuum=ANONYMOUS), listing(shaker=ANONYMOUS)]) == []
 
 
 def test_clips_under_labelled_names_are_counted(tmp_path):
     truth = [write(tmp_path, FILES)]
-    with pytest.warns(AsdpoolWarning, match="labels nothing"):
-        assert sorted(facts(truth, *listing(Vacuum=LABELLED))) == sorted(CLASSES)
-    with pytest.raises(AsdpoolError, match="not 7 and 8"), pytest.warns(AsdpoolWarning):
+    assert sorted(facts(truth, *listing(Vacuum=LABELLED))) == sorted(CLASSES)
+    with pytest.raises(AsdpoolError, match="not 7 and 8"):
         facts(truth, *listing(Vacuum=LABELLED[1:]))
 
 
 def test_development_clips_keep_their_labels(tmp_path):
     entries, edition = listing(fan=LABELLED)
-    with pytest.warns(AsdpoolWarning, match="labels nothing"):
-        labelled = load_truth([write(tmp_path, evaluator_files("fan"))]).label(entries, edition)
-    assert labelled == list(entries)
+    truth = load_truth([write(tmp_path, evaluator_files("fan"))])
+    assert truth.label(entries, edition) == list(entries)
+    assert "labels nothing" in truth.remarks([(entries, edition)])[0]
 
 
 def test_a_machine_of_two_editions_gets_its_own_years_labels(tmp_path):

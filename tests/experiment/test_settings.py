@@ -5,13 +5,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from asdpool import AsdpoolError
-from asdpool.experiment.presets import choose_settings
+from asdpool.experiment.presets import EncoderKey, choose_settings
 from asdpool.experiment.rates import needed_for, supported_rate
 from asdpool.experiment.settings import FIELDS, Settings, expand_spec
 
 
 def settings_of(encoder, preset="paper", **overrides):
-    [settings] = choose_settings(preset, overrides)([(encoder, None)])
+    [settings] = choose_settings(preset, overrides)([EncoderKey(encoder)])
     return settings
 
 
@@ -20,7 +20,7 @@ def settings_of(encoder, preset="paper", **overrides):
     [
         ("openl3", 8, "none"),
         ("BEATs", 16, "none"),
-        ("eat-large", 1, "clamp+tanh"),
+        ("EAT_large", 1, "clamp+tanh"),
         ("eat-base", 1, "clamp+tanh"),
         ("dasheng", 20, "none"),
         ("hf:openai/whisper-tiny", 9, "none"),

@@ -200,3 +200,12 @@ def test_an_array_that_claims_a_huge_shape_is_refused(tmp_path):
         header = {"descr": "<f4", "fortran_order": False, "shape": (10**12, 2, 6)}
         np.lib.format.write_array_header_1_0(file, header)
     assert "not a whole array" in cli("import", folder, "--cache", tmp_path / "cache").error
+
+
+def test_a_file_that_is_away_for_a_while_keeps_its_frames(data, cache, tmp_path):
+    extract_frames(data, cache)
+    (data / NAMES[0]).rename(tmp_path / "away")
+    (data / NAMES[0]).symlink_to(tmp_path / "unmounted")
+    assert "frames are kept" in cli("extract", data, "--cache", cache).error
+    (tmp_path / "away").replace(data / NAMES[0])
+    assert extract_frames(data, cache).unchanged == len(NAMES)

@@ -224,3 +224,22 @@ def test_an_impossible_setting_has_no_figure_and_is_never_chosen(cache, tmp_path
 def test_caches_that_do_not_match(tmp_path, other, cause):
     caches = cache_of(tmp_path / "first"), cache_of(tmp_path / "second", **other)
     assert cause in cli("sweep", *caches, "--out", tmp_path / "out").error
+
+
+def test_a_part_in_float16_belongs_to_the_same_encoder(tmp_path):
+    dev = cache_of(tmp_path / "dev")
+    for name, names in (("eval", EVAL), ("again", DEV)):
+        import_arrays(
+            frames_for(names), tmp_path / name, encoder="a", edition=2022, dtype="float16"
+        )
+    best = asdpool.sweep([dev, tmp_path / "eval"], pool=SMALL).best
+    assert (list(best["encoders"]), best["selected_on_same_data"]) == (["a"], False)
+    best = asdpool.sweep([dev, tmp_path / "again"], pool=SMALL).best
+    assert list(best["encoders"]) == ["a (dtype float32)", "a (dtype float16)"]
+
+
+def test_a_dominant_reference_is_named_for_the_best_setting(tmp_path):
+    arrays = frames_for(DEV)
+    cache = cache_of(tmp_path / "cache", arrays=arrays | {DEV[3]: arrays[DEV[3]] - 50})
+    notes = asdpool.sweep(cache, pool="mean", alpha=1.2).notes
+    assert f"the reference {DEV[3]} dominates" in notes[0]
