@@ -1,5 +1,6 @@
 """The ``asdpool`` command: its subcommands, and how errors and warnings reach the user."""
 
+import gc
 import io
 import logging
 import os
@@ -84,4 +85,8 @@ def main() -> NoReturn:
             stream.reconfigure(errors="backslashreplace")
     # It logs its fall-back to a temporary folder where there is no home folder, which is no fault.
     logging.getLogger("matplotlib").setLevel(logging.ERROR)
-    sys.exit(execute())
+    # Imports make many lasting objects, and collecting among them takes a fifth of a short run.
+    gc.set_threshold(100_000)
+    status = execute()
+    gc.freeze()
+    sys.exit(status)
