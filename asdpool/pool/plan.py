@@ -16,7 +16,7 @@ from asdpool.common.errors import AsdpoolError
 from asdpool.pool.batch import Batch, Deviations
 from asdpool.pool.inputs import Doubles, Floats, Run, Source
 from asdpool.pool.kernels import gem, gwrp, rdp
-from asdpool.pool.kernels.fused import pool_by_deviation
+from asdpool.pool.kernels.fused import pool_alone
 from asdpool.pool.kernels.tiles import Target
 from asdpool.pool.operators import find_operator
 from asdpool.pool.preprocessing import Preprocessing
@@ -52,7 +52,7 @@ def _gwrp(batch: Batch, group: Group, emphasis: Doubles, target: Target) -> None
 
 def _rdp(batch: Batch, group: Group, emphasis: Doubles, target: Target) -> None:
     weights = rdp.frame_weights(batch.clips.starts, emphasis, group.gamma)
-    (rdp.rdp if len(group.gamma) > 1 else rdp.rdp_by_rows)(batch.clips, weights, target)
+    rdp.rdp(batch.clips, weights, target)
 
 
 def _gem_by_products(batch: Batch, group: Group, emphasis: Doubles, target: Target) -> None:
@@ -97,9 +97,10 @@ def _user_operator(batch: Batch, group: Group, emphasis: Doubles, target: Target
 
 
 def _fused(batch: Batch, group: Group, target: Target) -> None:
-    """A lone RDP or RDP + GeM setting: the same arithmetic as its method's, in one call."""
+    """A lone RDP or GeM setting: the same arithmetic as its method's, in one call."""
+    gamma = None if group.deviations == "none" else group.gamma
     p = None if group.method is _rdp else group.p
-    if not pool_by_deviation(batch.clips, group.gamma, p, target):
+    if not pool_alone(batch.clips, gamma, p, target):
         _stepwise(batch, group, target)
 
 
@@ -162,7 +163,10 @@ class Plan:
             apart = 1 if deviations == "none" else bands
             self._groups[apart].append(_group(method, deviations, rows))
         alone = len(routes) == 1 and len(poolings) == len(self._copies) + 1
-        fusable = alone and next(iter(routes)) in {(_rdp, "float32"), (_gem_by_products, "float32")}
+        fusable = alone and all(
+            method in (_rdp, _gem_by_products) and deviations != "float64"
+            for method, deviations in routes
+        )
         self._pool_group = _fused if fusable else _stepwise
         self.single_pass = alone and preprocessing == Preprocessing() and bands == 1
 

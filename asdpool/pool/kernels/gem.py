@@ -50,6 +50,7 @@ MIN_LOGARITHM_POWER = 0.01  # the root multiplies rounding errors by 1 / p
 # floors lie far below float32's resolution of the largest power times its weight.
 HEADROOM = 2.0**100
 SMALLEST_BASE = 2.0**-40
+SMALLEST_POWER = 2.0**36
 HALF_TILE = TILE // 2  # what fits the registers along with a few temporaries
 
 
@@ -71,7 +72,7 @@ def _column_tops(tile: Floats, length: int, tops: Floats) -> None:
 
 
 @building_block
-def _store_root(
+def store_root(
     sums: Floats, at: int, unit: float, p: float, tops: Floats, target: Target, index: int
 ) -> None:
     """``top * (sum * unit)^(1/p)``, for the tile's sums from ``sums[at]`` on."""
@@ -113,7 +114,7 @@ def gem_by_products(clips: Clips, ps: Doubles, target: Target) -> int:
                             a, b = multiply_add(power, base, a), b + higher
                             c, power = multiply_add(higher, base, c), higher * square
                             d += power
-                            store(powers, t * LANES, at_least(power, 2.0**36))
+                            store(powers, t * LANES, at_least(power, SMALLEST_POWER))
                         at = reached * PITCH + lane
                         _add_to(sums, at, a)
                         _add_to(sums, at + PITCH, b)
@@ -121,8 +122,22 @@ def gem_by_products(clips: Clips, ps: Doubles, target: Target) -> int:
                         _add_to(sums, at + 3 * PITCH, d)
             for setting in range(len(ps)):
                 index, at = place(target, setting, clip, column), int(ps[setting] - 1) * PITCH
-                _store_root(sums, at, 1 / (HEADROOM * length), ps[setting], tops, target, index)
+                store_root(sums, at, 1 / (HEADROOM * length), ps[setting], tops, target, index)
     return ALL_FINITE
+
+
+@building_block
+def running_factors(scaled: Lanes, p: int) -> tuple[Lanes, Lanes]:
+    """Two factors of ``HEADROOM * scaled^p``, by the steps that `gem_by_products` takes to it."""
+    base, power = at_least(scaled, SMALLEST_BASE), splat(HEADROOM, LANES)
+    square = base * base
+    for _ in range((p - 1) >> 2):
+        power = at_least((power * square) * square, SMALLEST_POWER)
+    if (p - 1) & 3:
+        power = power * square
+    if p & 3 == 0:
+        power = power * square
+    return power, base if p & 1 else splat(1.0, LANES)
 
 
 @building_block
@@ -146,25 +161,29 @@ def weighted_gem_by_products(clips: Clips, weights: Floats, ps: Doubles, target:
                     _raise(powers, length, tops, int(ps[setting]))
                 start = setting * clips.starts[-1] + clips.starts[clip]
                 store(sums, 0, weighted_sum(powers, weights, start, length))
-                _store_root(sums, 0, 1 / HEADROOM, ps[setting], tops, target, index)
+                store_root(sums, 0, 1 / HEADROOM, ps[setting], tops, target, index)
     return ALL_FINITE
 
 
 @building_block
 def _raise(tile: Floats, length: int, tops: Floats, p: int) -> None:
-    """Replace each x by ``HEADROOM * (max(x, 0) / top)^p``."""
+    """Replace each x by its `weighted_power` over its column's top."""
     for lane in range(0, TILE, HALF_TILE):
         inverse = 1.0 / maximum(load(tops, lane, HALF_TILE), SMALLEST_NORMAL)
-        if p == 3:  # the paper's, which deserves a loop without a loop inside
-            for at in range(lane, length * PITCH, PITCH):
-                base = at_least(load(tile, at, HALF_TILE) * inverse, 2.0**-33)
-                store(tile, at, (base * HEADROOM) * (base * base))
-            continue
         for at in range(lane, length * PITCH, PITCH):
-            base, power = load(tile, at, HALF_TILE) * inverse, splat(HEADROOM, HALF_TILE)
-            for _ in range(p):
-                power = at_least(power * base, 1.0)
-            store(tile, at, power)
+            store(tile, at, weighted_power(load(tile, at, HALF_TILE) * inverse, p))
+
+
+@building_block
+def weighted_power(scaled: Lanes, p: int) -> Lanes:
+    """``HEADROOM * max(scaled, 0)^p``."""
+    if p == 3:  # the paper's, which deserves to go without a loop
+        base = at_least(scaled, 2.0**-33)
+        return (base * HEADROOM) * (base * base)
+    power = at_least(scaled * HEADROOM, 1.0)
+    for _ in range(p - 1):
+        power = at_least(power * scaled, 1.0)
+    return power
 
 
 @kernel()

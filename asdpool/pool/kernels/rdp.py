@@ -101,33 +101,6 @@ def frame_weights(starts: NDArray[np.int64], emphasis: Doubles, gammas: Doubles)
 
 
 @kernel()
-def rdp_by_rows(clips: Clips, weights: Floats, target: Target) -> None:
-    """`rdp` for one setting, which has nothing to share: the same sums, in memory's own order."""
-    width = clips.width
-    partial = np.empty(width, np.float32)
-    for clip in range(len(clips.starts) - 1):
-        frames, following, length = open_clip(clips, clip)
-        index, own = place(target, 0, clip, 0), weights[clips.starts[clip] :]
-        for column in range(0, width, LANES):
-            store(partial, column, splat(0.0, LANES))
-            store(target.vectors, index + column, splat(0.0, LANES))
-        for t in range(0, length, 2):
-            u = t + 1 if t + 1 < length else t
-            weight_t, weight_u = own[t], own[u] if u > t else np.float32(0)
-            for column in range(0, width, LANES):
-                prefetch(following, (length + t) * width // 2 + column)  # its second half
-                sums = load(partial, column, LANES)
-                sums = multiply_add(load(frames, t * width + column, LANES), weight_t, sums)
-                sums = multiply_add(load(frames, u * width + column, LANES), weight_u, sums)
-                store(partial, column, sums)
-            if (t + 2) % BLOCK == 0 or t + 2 >= length:
-                for column in range(0, width, LANES):
-                    sums = load(target.vectors, index + column, LANES)
-                    store(target.vectors, index + column, sums + load(partial, column, LANES))
-                    store(partial, column, splat(0.0, LANES))
-
-
-@kernel()
 def rdp(clips: Clips, weights: Floats, target: Target) -> None:
     """RDP(X) = sum_t(w_t x_t), for each setting's `frame_weights`."""
     tile = new_tile(clips.longest)
