@@ -7,7 +7,7 @@ from asdpool.pool.inputs import Floats
 from asdpool.pool.kernels.lanes import LANES, load, maximum, splat, store, total
 from asdpool.pool.kernels.tiles import ALL_FINITE, BLOCK, Clips, open_clip
 
-STREAMS = 8  # frames read at once, from far apart: the processor then prefetches for each of them
+STREAMS = 4  # frames read at once, from far apart: the processor then prefetches for each of them
 
 
 @kernel()
