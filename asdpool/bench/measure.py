@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -37,6 +37,7 @@ class Row:
     target: float | None = None
     at_most: bool = False
     unit: str = "s"
+    rivals: Mapping[str, float] = field(default_factory=dict)  # the slower ones too
 
     @property
     def met(self) -> bool | None:
@@ -48,7 +49,7 @@ class Row:
 def speedup(work: str, ours: float, rivals: Mapping[str, float], target: float | None) -> Row:
     """How many times faster we are than the fastest rival."""
     name = min(rivals, key=rivals.__getitem__)
-    return Row(work, ours, name, rivals[name], rivals[name] / ours, target)
+    return Row(work, ours, name, rivals[name], rivals[name] / ours, target, rivals=dict(rivals))
 
 
 def cost(work: str, ours: float, against: str, theirs: float, most: float, unit: str = "s") -> Row:
