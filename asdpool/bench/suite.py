@@ -85,6 +85,9 @@ def run_benchmark(
     from asdpool.report.bench import draw_ratios
 
     torch.set_num_threads(thread_count())
+    # Until a block this large has been freed, glibc may hand each of the baselines' temporaries
+    # back to the system, which makes them up to three times slower.
+    bytearray(30 << 20)
     with (
         tempfile.TemporaryDirectory(prefix="asdpool-bench-") as scratch,
         threadpool_limits(thread_count()),

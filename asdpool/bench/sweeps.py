@@ -32,36 +32,45 @@ def _sweep(
 
 def whole_sweep(workload: Workload) -> Iterator[Row]:
     """From disk to report, against a loop of pooling and distances over frames in memory."""
-    cache, rounds = workload.section_cache, workload.size(3, 1)
-    ours, out = _sweep(workload, cache, rounds)
+    cache = workload.section_cache
+    first, out = _sweep(workload, cache, 1)
+    # The loop takes minutes and runs once, so ours runs at intervals within it and gives a median.
+    ours, loop = [first.seconds], 0.0
+    for done, seconds in enumerate(_baseline_loop(workload, out), 1):
+        loop += seconds
+        if done % 18 == 0 and not workload.quick:
+            ours.append(_sweep(workload, cache, 1)[0].seconds)
     work = f"sweep of 75 settings, {workload.describe(workload.section)}"
-    yield speedup(work, ours.seconds, {"loop in memory": _baseline_loop(workload, out)}, 12.0)
-    one, two = (_sweep(workload, cache, rounds, threads)[0].seconds for threads in (1, 2))
+    yield speedup(work, float(np.median(ours)), {"loop in memory": loop}, 12.0)
+    pairs = [
+        [_sweep(workload, cache, 1, threads)[0].seconds for threads in (1, 2)]
+        for _ in range(workload.size(3, 1))
+    ]
+    one, two = map(float, np.median(pairs, axis=0))
     yield speedup("that sweep on two threads", two, {"one thread": one}, 1.7)
 
 
-def _baseline_loop(workload: Workload, out: Path) -> float:
-    """Only pooling and distances are timed. The rest checks the sweep's figure of each setting."""
+def _baseline_loop(workload: Workload, out: Path) -> Iterator[float]:
+    """Each setting's seconds of pooling and distances. The rest checks the sweep's figure."""
     clips = flattened(workload.section)
     entries, _ = dataset_entries(section_names("machine0", len(clips), len(clips) // 6))
     tests = [entry for entry in entries if entry.split == "test"]
     with (out / "results.csv").open(newline="", encoding="utf-8") as file:
         rows = list(csv.DictReader(file))
-    seconds = 0.0
     for row in rows:
         pooling = parse_pooling(row["pooling"])
-        trials = {name: partial(pool, clips[:16], pooling) for name, pool in BASELINES.items()}
+        trials = {name: partial(pool, clips[:12], pooling) for name, pool in BASELINES.items()}
         times = race(trials, 1) if not workload.quick else dict.fromkeys(trials, 0.0)
         start = time.perf_counter()
         vectors = BASELINES[min(times, key=times.__getitem__)](clips, pooling)
         distances = distance_matrices(vectors[len(tests) :], vectors[: len(tests)])
-        seconds += time.perf_counter() - start
+        seconds = time.perf_counter() - start
         scores = scores_from(distances, float(row["fitted_alpha"]))
         terms = section_terms(Rule.ACROSS_DOMAINS, tests, scores)
         figure = combine_terms(Rule.ACROSS_DOMAINS, [np.asarray(terms)], ["machine0"])
         # The baseline's rounding may swap a pair of nearly equal scores.
         check_agreement(f"sweep, {pooling}", float(row["score"]), figure, 20 / len(tests) ** 2)
-    return seconds
+        yield seconds
 
 
 def many_sections(workload: Workload) -> Iterator[Row]:
