@@ -21,7 +21,9 @@ def blocks(page, language):
 
 
 @pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")
-@pytest.mark.parametrize("name", ["running", "sweep", "detector", "extraction", "scoring"])
+@pytest.mark.parametrize(
+    "name", ["../README", "running", "sweep", "detector", "extraction", "scoring"]
+)
 def test_the_examples_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     import_arrays(frames_for(dcase_names()), "frames.zarr")

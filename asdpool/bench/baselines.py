@@ -44,9 +44,12 @@ def torch_pool(clips: Clips, pooling: str | Pooling) -> NDArray[np.float32]:
     try:
         with torch.inference_mode():
             # DLPack shares read-only memory too, such as a cache's, without a warning.
+            batches = [torch.from_dlpack(batch) for batch in _batches(clips, TORCH_BATCH_BYTES)]
+            # One buffer serves all batches. New ones fragment the heap, and triple the time.
+            room = torch.empty(max(batch.numel() for batch in batches))
             parts = [
-                _torch_batch(torch, torch.from_dlpack(batch).float(), setting).numpy()
-                for batch in _batches(clips, TORCH_BATCH_BYTES)
+                _torch_batch(torch, x.float(), setting, room[: x.numel()].view(x.shape)).numpy()
+                for x in batches
             ]
     finally:
         torch.set_num_threads(threads)
@@ -109,7 +112,16 @@ def _numpy_weights(x: Any, gamma: float) -> Any:
     return (weights / weights.sum(axis=1, keepdims=True))[:, np.newaxis]
 
 
-def _torch_batch(torch: Any, x: Any, pooling: Pooling) -> Any:
+def _torch_batch(torch: Any, x: Any, pooling: Pooling, spare: Any) -> Any:
+    def powers() -> Any:
+        return torch.clamp(x, min=0, out=spare).pow_(pooling["p"])
+
+    def rdp_weights() -> Any:
+        deviations = torch.sub(x, x.mean(1, keepdim=True), out=spare).norm(dim=2)
+        largest = deviations.amax(1, keepdim=True).clamp(min=1e-30)
+        weights = (1 + deviations / largest) ** pooling["gamma"]
+        return (weights / weights.sum(1, keepdim=True)).unsqueeze(1)
+
     match pooling.operator:
         case "mean":
             return x.mean(1)
@@ -119,16 +131,9 @@ def _torch_batch(torch: Any, x: Any, pooling: Pooling) -> Any:
             weights = torch.from_numpy(_rank_weights(pooling["r"], x.shape[1]))
             return x.transpose(1, 2).contiguous().sort(descending=True).values @ weights
         case "gem":
-            return x.clamp(min=0).pow_(pooling["p"]).mean(1).pow_(1 / pooling["p"])
+            return powers().mean(1).pow_(1 / pooling["p"])
         case "rdp":
-            return torch.bmm(_torch_weights(x, pooling["gamma"]), x)[:, 0]
+            return torch.bmm(rdp_weights(), x)[:, 0]
         case "rdp-gem":
-            sums = torch.bmm(_torch_weights(x, pooling["gamma"]), x.clamp(min=0).pow_(pooling["p"]))
-            return sums[:, 0].pow_(1 / pooling["p"])
+            return torch.bmm(rdp_weights(), powers())[:, 0].pow_(1 / pooling["p"])
     raise AsdpoolError(f"there is no baseline for {pooling}; choose a built-in operator")
-
-
-def _torch_weights(x: Any, gamma: float) -> Any:
-    deviations = (x - x.mean(1, keepdim=True)).norm(dim=2)
-    weights = (1 + deviations / deviations.amax(1, keepdim=True).clamp(min=1e-30)) ** gamma
-    return (weights / weights.sum(1, keepdim=True)).unsqueeze(1)

@@ -86,7 +86,7 @@ def run_benchmark(
 
     torch.set_num_threads(thread_count())
     # Until a block this large has been freed, glibc may hand each of the baselines' temporaries
-    # back to the system, which makes them up to three times slower.
+    # back to the system, which would slow them.
     bytearray(30 << 20)
     with (
         tempfile.TemporaryDirectory(prefix="asdpool-bench-") as scratch,
