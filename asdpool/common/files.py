@@ -1,9 +1,9 @@
 """Writing files whole or not at all, and never over somebody else's."""
 
 import os
-import re
 import secrets
 import shutil
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,18 +12,20 @@ from asdpool.common.errors import AsdpoolError
 
 StrPath = str | os.PathLike[str]
 
-TEMPORARY_NAME = re.compile(r"\.asdpool-[0-9a-f]{16}\.tmp")
-
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary path beside `path`, and put it in place once the block has filled it.
 
-    A kill or a power cut at any moment leaves the old file or the new one.
+    A kill or a power cut at any moment leaves the old file or the new one. What a killed writer of
+    the same path left behind is removed.
     """
-    temporary = path.with_name(f".asdpool-{secrets.token_hex(8)}.tmp")
+    prefix = f".asdpool-{zlib.crc32(os.fsencode(path.name)):08x}"
+    temporary = path.with_name(f"{prefix}-{secrets.token_hex(8)}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        for leftover in path.parent.glob(f"{prefix}-*.tmp"):
+            leftover.unlink(missing_ok=True)
         yield temporary
         with temporary.open("rb+") as file:
             os.fsync(file.fileno())

@@ -102,6 +102,7 @@ def test_fit_is_interrupted(clean, tmp_path):
     ):
         assert interrupt(name, moment, *arguments, saved)
         assert saved.read_bytes() == (old if expected is saved else expected.read_bytes())
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["new.asd", "pump.asd"]
 
 
 @STORES
