@@ -4,6 +4,8 @@ With nothing to share, a tile would be a needless copy. Each column gets the ver
 the tile kernels give it, so the vectors are the same.
 """
 
+from typing import Any
+
 import numpy as np
 
 from asdpool.common.jit import kernel
@@ -24,7 +26,7 @@ from asdpool.pool.kernels.tiles import BLOCK, Clips, open_clip
 
 @building_block
 def _add_term(
-    x: Lanes, weight: float, inverses: Floats | None, column: int, p: int, equal: bool, sums: Lanes
+    x: Lanes, weight: Any, inverses: Floats | None, column: int, p: int, equal: bool, sums: Lanes
 ) -> Lanes:
     if inverses is None:
         return multiply_add(x, weight, sums)
