@@ -45,7 +45,8 @@ def kernel(**options: Any) -> Callable[[F], F]:
 
     def compile_lazily(function: F) -> F:
         compiled = numba.njit(**options)(function)
-        with suppress(RuntimeError):  # neither the install nor the home folder is writable
+        # Without a writable folder, or if Numba's cache has changed, each process compiles.
+        with suppress(RuntimeError, AttributeError):
             compiled._cache = _KernelCache(function)
         return cast(F, compiled)
 
