@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from asdpool.cli import options
 from asdpool.cli.console import print_json, print_table
 from asdpool.common.errors import warn
 
@@ -16,13 +17,8 @@ _PART_NAMES = {"dev": "development part", "eval": "evaluation part", "unknown": 
 
 @click.command()
 @click.argument("submission", type=click.Path(path_type=Path))
-@click.option(
-    "--truth",
-    multiple=True,
-    metavar="[YEAR=]DIR",
-    help="Your copy of the year's DCASE evaluator, for the labels of evaluation clips.",
-)
-@click.option("--edition", type=int, metavar="YEAR", help="The DCASE edition, 2020 to 2026.")
+@options.truth
+@options.edition
 @click.option("--json", "as_json", is_flag=True, help="Print the form of metrics.json.")
 def evaluate(submission: Path, truth: tuple[str, ...], edition: int | None, as_json: bool) -> None:
     """Compute the official DCASE metrics of a submission.
@@ -42,24 +38,21 @@ def evaluate(submission: Path, truth: tuple[str, ...], edition: int | None, as_j
 
 def print_metrics(metrics: "Metrics") -> None:
     """Print each section's official terms and each part's score, and warn of the notes."""
-    terms = (*metrics.rule.terms, "score")
-    headings = [term.replace("auc", "AUC").replace("_", " ") for term in terms]
+    from asdpool.report.tables import show
+
+    terms = metrics.rule.headings
     for part, totals in metrics.parts.items():
         name = _PART_NAMES[part] if part != "unknown" or len(metrics.parts) > 1 else None
         rows = [
-            [s.machine, s.section, str(s.clips), *(_percent(getattr(s, term)) for term in terms)]
+            [s.machine, s.section, str(s.clips), *(show(getattr(s, term)) for term in terms)]
             for s in metrics.sections
             if s.part == part
         ]
-        print_table(["machine", "section", "clips", *headings], rows, title=name)
+        print_table(["machine", "section", "clips", *terms.values()], rows, title=name)
         if totals.official_score is not None:
             covered = f"{totals.scored_sections} of {totals.sections} sections"
             remarks = [name, covered if totals.scored_sections < totals.sections else None]
             remark = f" ({', '.join(filter(None, remarks))})" if any(remarks) else ""
-            click.echo(f"Official score: {_percent(totals.official_score)} %{remark}")
+            click.echo(f"Official score: {show(totals.official_score)} %{remark}")
     for note in metrics.notes:
         warn(note)
-
-
-def _percent(fraction: float | None) -> str:
-    return "-" if fraction is None else f"{100 * fraction:.2f}"

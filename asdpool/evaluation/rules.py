@@ -34,6 +34,12 @@ class Rule(StrEnum):
             Rule.ACROSS_DOMAINS: ("auc_source", "auc_target", "pauc"),
         }[self]
 
+    @property
+    def headings(self) -> dict[str, str]:
+        """What a table of sections calls each term, and the score that follows them."""
+        names = (*self.terms, "score")
+        return {name: name.replace("auc", "AUC").replace("_", " ") for name in names}
+
 
 def metric_rule(edition: int | None, entries: Iterable[Entry]) -> Rule:
     """The edition's rule or, without an edition, the one that the test clips' names call for."""

@@ -150,7 +150,7 @@ class Truth:
         warn(cause)
 
 
-def load_truth(specs: Sequence[StrPath]) -> Truth:
+def load_truth(specs: StrPath | Sequence[StrPath]) -> Truth:
     """Read each ``[YEAR=]DIR``: an evaluator's repository, one of its folders, or a list."""
     sources: list[_Source] = []
     for spec in [specs] if isinstance(specs, str | os.PathLike) else specs:

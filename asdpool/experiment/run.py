@@ -10,7 +10,7 @@ from asdpool.evaluation import load_truth
 from asdpool.experiment.presets import choose_settings
 from asdpool.experiment.rates import check_false_alarm_rate
 from asdpool.experiment.results import Results, results_folder
-from asdpool.experiment.scoring import DECISION_RATE, as_list, score_cache
+from asdpool.experiment.scoring import DECISION_RATE, score_cache
 from asdpool.experiment.settings import FIELDS
 from asdpool.extract.jobs import extract_frames
 
@@ -36,7 +36,7 @@ def run(
     choose_settings(preset, overrides)
     check_false_alarm_rate(false_alarm_rate)
     folder = results_folder(out)
-    load_truth(as_list(truth))
+    load_truth(truth)
     if cache is None:
         cache = folder.path / (re.sub(r"[^\w-]+", "-", encoder)[-80:] + ".zarr")
     if removed := extract_frames(data, cache, encoder=encoder, **options).removed:

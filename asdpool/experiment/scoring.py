@@ -71,7 +71,7 @@ def score_cache(
     if false_alarm_rate is not None:
         check_false_alarm_rate(false_alarm_rate)
     folder = None if out is None else results_folder(out)
-    labels = load_truth(as_list(truth))
+    labels = load_truth(truth)
     with open_caches(cache) as caches:
         check_same_clips(caches)
         sections, notes = plan_sections(caches[0], labels)
@@ -103,11 +103,6 @@ def score_cache(
     if folder:
         folder.write(results.files())
     return results
-
-
-def as_list(paths: StrPath | Sequence[StrPath]) -> list[StrPath]:
-    """One path or several, as a list."""
-    return [paths] if isinstance(paths, str | os.PathLike) else list(paths)
 
 
 @contextmanager

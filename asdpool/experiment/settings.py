@@ -6,7 +6,7 @@ Flags, keyword arguments, grid files, ``best.json`` and stored detectors all use
 import itertools
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, TypedDict
 
@@ -52,7 +52,7 @@ class Settings:
     @property
     def spec(self) -> str:
         """The SPEC, with every parameter spelt out."""
-        return "+".join(map(str, self.pool))
+        return format_spec(self.pool)
 
     def replaced(self, parsed: Mapping[str, Any]) -> "Settings":
         """These settings with some fields replaced by values from `parse_fields`."""
@@ -95,6 +95,11 @@ def parse_field(name: str, value: object) -> Any:
     if name in _SCORING_FIELDS:
         Scoring(**{name: parsed})
     return parsed
+
+
+def format_spec(poolings: Iterable[Pooling]) -> str:
+    """The SPEC that fuses these poolings."""
+    return "+".join(map(str, poolings))
 
 
 def expand_spec(text: str) -> list[tuple[Pooling, ...]]:

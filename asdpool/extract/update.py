@@ -4,12 +4,10 @@ import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
-
-import numpy as np
 
 from asdpool.common.clips import Entry
 from asdpool.common.cluster import run_tasks, worker_count
@@ -169,7 +167,7 @@ def _on_worker(
             "machines share, under the same name"
         )
     # Its own provenance, so that a worker with other weights is refused.
-    own = Target(target.location, source.provenance(), target.storage_options)
+    own = replace(target, provenance=source.provenance())
     with own.open(shared=True) as writer:
         return task(source, writer, items, lambda steps: None)
 
@@ -196,7 +194,7 @@ def _check_space(target: Target, steps: int) -> None:
     if "://" in target.location:
         return
     frame = target.provenance
-    needed = steps * frame.bands * frame.channels * np.dtype(frame.dtype).itemsize
+    needed = steps * frame.frame_bytes
     path = Path(target.location)
     free = shutil.disk_usage(next(filter(os.path.exists, (path, *path.parents)))).free
     if needed > free:

@@ -31,11 +31,10 @@ _RULES = {
 def scores_page(results: "Results") -> str:
     """The per-section table, ROC curves and score distributions."""
     metrics = results.metrics
-    terms = (*metrics.rule.terms, "score")
+    terms = metrics.rule.headings
     table = Table(
         "Sections",
-        ["machine", "section", "part", "references", "test clips", "alpha"]
-        + [term.replace("auc", "AUC").replace("_", " ") for term in terms],
+        ["machine", "section", "part", "references", "test clips", "alpha", *terms.values()],
         [
             [
                 *(

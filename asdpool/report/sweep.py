@@ -111,7 +111,7 @@ def _draw_heat_map(heat: HeatMap) -> bytes:
                 for tick in (start, (start + stop - 1) // 2, stop - 1)
             }
         )[:_MOST_TICKS]
-        specs = ["+".join(map(str, heat.points[tick].fields["pool"])) for tick in ticks]
+        specs = [heat.points[tick].spec for tick in ticks]
         axes.set_xticks(ticks, [label(spec, 24) for spec in specs], rotation=90, fontsize=7)
         for start in starts[1:_MOST_TICKS]:
             axes.axvline(start - 0.5, color="black", linewidth=0.5)

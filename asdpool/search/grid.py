@@ -12,7 +12,7 @@ from typing import Any
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import StrPath
 from asdpool.common.tables import read_text
-from asdpool.experiment.settings import FIELDS, MAX_GRID, expand_spec, parse_field
+from asdpool.experiment.settings import FIELDS, MAX_GRID, expand_spec, format_spec, parse_field
 from asdpool.pool import expand_numbers
 
 DEFAULT_POOL = (
@@ -45,6 +45,10 @@ class Point:
         """This point with some fields set, each from its text."""
         parsed = {name: parse_field(name, text) for name, text in texts.items()}
         return Point.of(self.fields | parsed)
+
+    @property
+    def spec(self) -> str:
+        return format_spec(self.fields["pool"])
 
     @property
     def family(self) -> str:

@@ -12,7 +12,7 @@ from asdpool.common.outputs import OutputFolder
 from asdpool.evaluation import Rule, ScoredSection, load_truth, summarise
 from asdpool.experiment.engine import Recipe
 from asdpool.experiment.presets import EncoderKey, choose_settings
-from asdpool.experiment.scoring import CacheLike, as_list, open_caches
+from asdpool.experiment.scoring import CacheLike, open_caches
 from asdpool.search.dispatch import collect_scores
 from asdpool.search.grid import build_grid
 from asdpool.search.outputs import SweepResults
@@ -73,7 +73,7 @@ def sweep(
     limit = None if memory is None else parse_size(memory)
     expected = ["results.csv", "best.json", "report.html"]
     folder = None if out is None else OutputFolder(out, "sweep", expected)
-    labels = load_truth(as_list(truth))
+    labels = load_truth(truth)
     with open_caches(caches) as opened:
         systems, notes = plan_systems(opened, labels, fuse=fuse)
         rules = _check_labels(systems, notes)

@@ -60,7 +60,7 @@ class Tables:
     def describe(self, point: Point) -> str:
         """A point by its SPEC and by the other axes that the grid varies."""
         rest = [f"{name}={str(point.fields[name]).lower()}" for name in self._varying]
-        return "; ".join(["+".join(map(str, point.fields["pool"])), *rest])
+        return "; ".join([point.spec, *rest])
 
     def selection(self) -> Table:
         """Each encoder's best setting, and the best across encoders."""
