@@ -4,41 +4,7 @@ The stages are `asdpool.extract`, `asdpool.storage`, `asdpool.pool` and `asdpool
 here join them, and each is imported on first use.
 """
 
-from typing import TYPE_CHECKING
+import lazy_loader
 
-from asdpool.common.errors import AsdpoolError, AsdpoolWarning
-from asdpool.common.lazy import lazy_exports
-
-if TYPE_CHECKING:
-    from asdpool.common.threads import use_threads
-    from asdpool.detector.detector import Detector
-    from asdpool.evaluation import evaluate_submission
-    from asdpool.experiment.run import run
-    from asdpool.experiment.scoring import score_cache
-    from asdpool.experiment.vectors import pool_cache
-    from asdpool.search.sweeping import sweep
-
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 __version__ = "0.1.0"
-__all__ = [
-    "AsdpoolError",
-    "AsdpoolWarning",
-    "Detector",
-    "evaluate_submission",
-    "pool_cache",
-    "run",
-    "score_cache",
-    "sweep",
-    "use_threads",
-]
-__getattr__ = lazy_exports(
-    __name__,
-    {
-        "Detector": "detector.detector",
-        "evaluate_submission": "evaluation",
-        "pool_cache": "experiment.vectors",
-        "run": "experiment.run",
-        "score_cache": "experiment.scoring",
-        "sweep": "search.sweeping",
-        "use_threads": "common.threads",
-    },
-)

@@ -1,11 +1,5 @@
 """Throughput, beside the baselines and the machine's limits."""
 
-from typing import TYPE_CHECKING
+import lazy_loader
 
-from asdpool.common.lazy import lazy_exports
-
-if TYPE_CHECKING:
-    from asdpool.bench.suite import run_benchmark
-
-__all__ = ["run_benchmark"]
-__getattr__ = lazy_exports(__name__, {"run_benchmark": "suite"})
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -82,7 +82,7 @@ def run_benchmark(
     if "scaling" in groups:
         import_extra("distributed", extra="cluster", purpose="The benchmark's group scaling")
     from asdpool.bench.limits import product_rate
-    from asdpool.report.bench import draw_ratios
+    from asdpool.bench.plot import draw_ratios
 
     torch.set_num_threads(thread_count())
     # Until a block this large has been freed, glibc may hand each of the baselines' temporaries

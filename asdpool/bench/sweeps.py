@@ -14,8 +14,8 @@ from asdpool.bench.measure import Row, Usage, check_agreement, cost, race, speed
 from asdpool.bench.pooling import BASELINES, flattened
 from asdpool.bench.scoring import distance_matrices, scores_from
 from asdpool.bench.workload import Workload, section_names, write_sections
+from asdpool.data.dataset import dataset_entries
 from asdpool.evaluation import Rule, combine_terms, section_terms
-from asdpool.extract.layouts import dataset_entries
 from asdpool.pool import parse_pooling
 
 _runs = itertools.count()

@@ -96,7 +96,7 @@ def info(cache: str, verify: bool) -> None:
 
 
 def _check_complete(cache: "Cache") -> None:
-    from asdpool.extract.completeness import check_complete
+    from asdpool.storage.completeness import check_complete
 
     for absent in cache.absent:
         if absent.reason is None:
@@ -107,7 +107,7 @@ def _check_complete(cache: "Cache") -> None:
 def _print_info(cache: "Cache") -> None:
     from asdpool.common.clips import by_section
     from asdpool.common.errors import warn
-    from asdpool.extract.completeness import check_complete
+    from asdpool.storage.completeness import check_complete
 
     made, clips = cache.provenance, cache.clips
     steps = [clip.n_frames for clip in clips] or [0]
@@ -170,7 +170,7 @@ def convert(cache: str, new_cache: str, **arguments: Any) -> None:
 )
 @click.option("--out", required=True, metavar="FILE.npz", help="Gets paths and an array per SPEC.")
 @options.setting("preprocessing")
-@options.setting("band-weights")
+@options.setting("band_weights")
 @options.threads
 def pool(cache: str, out: str, **arguments: Any) -> None:
     """Write each clip's pooled vectors."""

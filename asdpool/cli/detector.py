@@ -68,8 +68,8 @@ def fit(normal: tuple[str, ...], out: str, update: bool, skip_bad: bool, **argum
 @click.option("--false-alarm-rate", type=float, metavar="R", help="Instead of the detector's own.")
 @_rule
 @options.skip_bad
-@options.weights
-@options.device
+@options.setting("weights")
+@options.setting("device")
 @options.threads
 def detect(
     detector: str,
@@ -86,7 +86,7 @@ def detect(
     fault, 2 an error.
     """
     from asdpool import Detector
-    from asdpool.common.tables import format_csv
+    from asdpool.common.outputs import format_csv
     from asdpool.detector.listing import CSV_COLUMNS, csv_rows, detections_table
 
     if as_json and as_csv:

@@ -29,8 +29,7 @@ def evaluate(submission: Path, truth: tuple[str, ...], edition: int | None, as_j
 
     metrics = evaluate_submission(submission, truth=truth, edition=edition)
     if as_json:
-        for note in metrics.notes:
-            warn(note)
+        warn(*metrics.notes)
         print_json(metrics.to_json())
     else:
         print_metrics(metrics)
@@ -51,8 +50,7 @@ def print_metrics(metrics: "Metrics") -> None:
         print_table(["machine", "section", "clips", *terms.values()], rows, title=name)
         if totals.official_score is not None:
             covered = f"{totals.scored_sections} of {totals.sections} sections"
-            remarks = [name, covered if totals.scored_sections < totals.sections else None]
-            remark = f" ({', '.join(filter(None, remarks))})" if any(remarks) else ""
-            click.echo(f"Official score: {show(totals.official_score)} %{remark}")
-    for note in metrics.notes:
-        warn(note)
+            details = [name, covered if totals.scored_sections < totals.sections else None]
+            detail = f" ({', '.join(filter(None, details))})" if any(details) else ""
+            click.echo(f"Official score: {show(totals.official_score)} %{detail}")
+    warn(*metrics.notes)

@@ -5,26 +5,15 @@ from typing import Any, TypeVar
 
 import click
 
+from asdpool.common.settings import declared
 from asdpool.common.threads import use_threads
+from asdpool.extract.encoders.options import EncoderOptions
+from asdpool.pipeline.settings import FIELDS
 
 F = TypeVar("F", bound=Callable[..., Any])
 Decorator = Callable[[F], F]
 
-_SETTINGS = {
-    "pool": (
-        "SPEC",
-        "mean, max, gwrp:r=0.7, gem:p=6, rdp:gamma=10 or rdp-gem:gamma=9,p=3; a+b fuses two.",
-    ),
-    "alpha": ("A", "varmin, closed-form or a number. 0 is the plain nearest neighbour."),
-    "k": ("K", "Neighbours over which a reference's density is taken."),
-    "metric": ("NAME", "euclidean or cosine."),
-    "bands": ("MODE", "concat, mean, or each to score band by band."),
-    "band-weights": ("yes|no", "Take RDP's weights in each band apart."),
-    "preprocessing": ("NAME", "none, clamp, zero, tanh, smooth-tanh, or two, as in clamp+tanh."),
-    "density-cap": ("Q", "Cap the references' radii at this quantile, or none."),
-    "drop-isolated": ("yes|no", "Leave out references that lie far from all others."),
-    "backend": ("NAME", "auto, dense, faiss, or the inexact faiss-approx."),
-}
+_ENCODER = declared(EncoderOptions)
 
 
 def together(*decorators: Decorator[Any]) -> Decorator[Any]:
@@ -44,9 +33,12 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def setting(name: str, *, multiple: bool = False) -> Decorator[Any]:
-    """The option that replaces one field of the preset."""
-    metavar, text = _SETTINGS[name]
-    return click.option(f"--{name}", metavar=metavar, help=text, multiple=multiple)
+    """The option for a declared setting."""
+    own = (FIELDS | _ENCODER)[name]
+    kind = int if own.values is int else str
+    text = own.help + (f"  [default: {own.default}]" if name in _ENCODER and own.default else "")
+    flag = "--" + name.replace("_", "-")
+    return click.option(flag, metavar=own.metavar, help=text, multiple=multiple, type=kind)
 
 
 def settings(default: str, *, multiple: bool = False) -> Decorator[Any]:
@@ -54,7 +46,7 @@ def settings(default: str, *, multiple: bool = False) -> Decorator[Any]:
     text = f"paper, robust, or the best.json of a sweep.  [default: {default}]"
     return together(
         click.option("--preset", metavar="NAME", help=text),
-        *(setting(name, multiple=multiple) for name in _SETTINGS),
+        *(setting(name, multiple=multiple) for name in FIELDS),
     )
 
 
@@ -87,17 +79,9 @@ skip_bad = click.option(
     "--skip-bad", is_flag=True, help="Exit with status 0 although unusable clips were left out."
 )
 scheduler = click.option("--scheduler", metavar="ADDRESS", help="Work on this Dask cluster.")
-weights = click.option("--weights", metavar="PATH", help="The encoder's weights: a file or folder.")
-device = click.option("--device", metavar="D", help="auto, cpu, cuda[:N] or mps.  [default: auto]")
 encoding = together(
     click.option("--encoder", metavar="NAME", help="See `asdpool encoders`.  [default: logmel]"),
-    weights,
-    device,
-    click.option("--layer", type=int, metavar="N", help="The transformer block to stop after."),
-    click.option("--precision", metavar="P", help="fp32, bf16 or fp16.  [default: fp32]"),
-    click.option(
-        "--sample-rate", type=int, metavar="HZ", help="The rate logmel runs at.  [default: 16000]"
-    ),
+    *map(setting, _ENCODER),
     click.option(
         "--channel",
         metavar="N|mix|cancel",

@@ -1,12 +1,10 @@
 """Running tasks on a Dask cluster. Dask does the scheduling and the retries."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from asdpool.common.errors import AsdpoolError, import_extra
-from asdpool.common.files import StrPath
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -37,12 +35,6 @@ def connect(address: str | None) -> Iterator["Client | None"]:
         ) from error
     with client:
         yield client
-
-
-def absolute_location(location: StrPath) -> str:
-    """A path or URL that means the same to a worker with another working folder."""
-    text = os.fspath(location)
-    return text if "://" in text else os.path.abspath(text)
 
 
 def worker_count(client: "Client") -> int:

@@ -10,6 +10,8 @@ def code_digest(*packages: str) -> str:
     """Changes with any source file of these subpackages, whatever the version number says."""
     digest = hashlib.sha256()
     for package in packages:
-        for file in sorted((Path(__file__).parents[1] / package).rglob("*.py")):
+        if not (files := sorted((Path(__file__).parents[1] / package).rglob("*.py"))):
+            raise LookupError(f"asdpool has no package {package!r}")
+        for file in files:
             digest.update(file.read_bytes())
     return digest.hexdigest()

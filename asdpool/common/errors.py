@@ -2,6 +2,7 @@
 
 import importlib
 import warnings
+from collections.abc import Sequence
 from types import ModuleType
 
 
@@ -16,13 +17,33 @@ class ClipError(AsdpoolError):
     """
 
 
+class Note(str):
+    """One line that a result should be read with. It is plain text that also has a `kind`."""
+
+    kind: str
+
+    def __new__(cls, text: str, kind: str = "input") -> "Note":
+        note = super().__new__(cls, text)
+        note.kind = kind
+        return note
+
+    def about(self, subject: str) -> "Note":
+        """The same note, starting with the name of what it concerns."""
+        return Note(f"{subject}: {self}", self.kind)
+
+
 class AsdpoolWarning(UserWarning):
-    """The work goes on, but its result needs a caveat."""
+    """The work goes on, but its result comes with a note. `kind` says what the note is about."""
+
+    @property
+    def kind(self) -> str:
+        return str(getattr(self.args[0], "kind", "input"))
 
 
-def warn(message: str) -> None:
-    """Issue an `AsdpoolWarning`, which the command line prints as one line on stderr."""
-    warnings.warn(message, AsdpoolWarning, stacklevel=2)
+def warn(*notes: str) -> None:
+    """Issue each note as an `AsdpoolWarning`, which the command line prints on stderr."""
+    for note in notes:
+        warnings.warn(AsdpoolWarning(note), stacklevel=2)
 
 
 def import_extra(module: str, *, extra: str, purpose: str) -> ModuleType:
@@ -36,7 +57,7 @@ def import_extra(module: str, *, extra: str, purpose: str) -> ModuleType:
         ) from error
 
 
-def some_of(names: list[str], most: int = 3) -> str:
+def some_of(names: Sequence[str], most: int = 3) -> str:
     """The first few names for a message, as in ``a, b, c and 4 more``."""
     rest = len(names) - most
     return ", ".join(names[:most]) + (f" and {rest} more" if rest > 0 else "")

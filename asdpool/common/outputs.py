@@ -1,8 +1,11 @@
-"""A folder of results, in which asdpool replaces only what it wrote itself."""
+"""Output files: their text, and the folder in which asdpool replaces only its own."""
 
+import csv
+import io
 import json
 import os
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
@@ -10,6 +13,7 @@ from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import StrPath, write_file
 
 _LEDGER = ".asdpool-outputs.json"
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 
 class OutputFolder:
@@ -77,3 +81,23 @@ def _stays_inside(name: str) -> bool:
 def format_json(value: object) -> str:
     """The text of a JSON output file."""
     return json.dumps(value, indent=2, allow_nan=False) + "\n"
+
+
+def format_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """CSV for a spreadsheet. Floats round-trip, None is empty, and text cannot act as a formula."""
+    return format_exact_csv([_as_text(cell) for cell in row] for row in (header, *rows))
+
+
+def format_exact_csv(rows: Iterable[Sequence[object]]) -> str:
+    """CSV for a program: every cell as it is."""
+    lines = []
+    for row in rows:
+        # With its default line end the writer quotes cells that hold either of CR and LF.
+        line = io.StringIO()
+        csv.writer(line).writerow(["" if cell is None else str(cell) for cell in row])
+        lines.append(line.getvalue()[:-2] + "\n")
+    return "".join(lines)
+
+
+def _as_text(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell

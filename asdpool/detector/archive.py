@@ -22,10 +22,10 @@ from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import refuse_foreign, replacing
 from asdpool.detector.references import Reference
 from asdpool.detector.sketch import SKETCH_SIZE
-from asdpool.experiment.settings import Settings
 from asdpool.extract.encoders.base import EncoderInfo
+from asdpool.pipeline.settings import Settings, format_version
 
-FORMAT, VERSION = "asdpool-detector", 1
+FORMAT, VERSION = "asdpool-detector", 2
 _HEADER = "asdpool-detector.json"
 _NAME_OFFSET = 30  # of the first member's name in a ZIP file
 _UNREADABLE = (
@@ -56,7 +56,7 @@ def write_archive(path: Path, archive: Archive) -> None:
     references = archive.references
     header = {
         "format": FORMAT,
-        "version": VERSION,
+        "version": format_version(archive.settings.to_json()),
         "arguments": archive.arguments,
         "encoder": asdict(archive.encoder),
         "settings": archive.settings.to_json(),

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asdpool.common.errors import AsdpoolError
-from asdpool.experiment.rates import needed_for
+from asdpool.score.calibration import needed_for
 
 UNUSED = -1
 _FEWEST_BLOCKS = 10

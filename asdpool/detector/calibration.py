@@ -6,15 +6,17 @@ from itertools import compress
 
 import numpy as np
 
+from asdpool.common.errors import Note
 from asdpool.detector.blocks import UNUSED, held_out_groups
 from asdpool.detector.explanation import Reason, frame_contributions, strongest_stretch
 from asdpool.detector.references import Finding, Reference
 from asdpool.detector.windows import Window
-from asdpool.experiment.rates import supported_rate
-from asdpool.experiment.settings import Settings
 from asdpool.extract.encoders.base import Encoder
+from asdpool.pipeline.recipes import Recipe
+from asdpool.pipeline.settings import Settings
 from asdpool.score import ReferenceModel, p_values, threshold
 from asdpool.score.audit import far_out
+from asdpool.score.calibration import supported_rate
 
 
 class Calibrated:
@@ -26,7 +28,7 @@ class Calibrated:
     def __init__(
         self, references: Sequence[Reference], settings: Settings, rate: float, block: float | None
     ) -> None:
-        self._settings = settings
+        self.references, self._settings = references, settings
         groups = held_out_groups([one.spans for one in references], rate, block)
         used = groups != UNUSED
         self._groups = groups[used]
@@ -40,7 +42,7 @@ class Calibrated:
         self.unit = "blocks of time" if in_blocks else "recordings"
         self._model = self._fit(settings.scoring.drop_isolated)
         self.held_out = self._model.calibration_scores()
-        self.rate, caveat = supported_rate(rate, len(self.held_out), self.unit)
+        self.rate, shortfall = supported_rate(rate, len(self.held_out), self.unit)
         self.threshold = threshold(self.held_out, self.rate) if self.rate else np.inf
         ends = np.flatnonzero(np.diff(self._groups, append=-1))
         starts = np.concatenate([[0], ends[:-1] + 1])
@@ -48,18 +50,21 @@ class Calibrated:
         self.seconds = float(np.median(self._spans[ends, 1] - self._spans[starts, 0]))
         self.window_seconds = float(np.median(np.diff(self._spans)))
         # The audit names the isolated references, so the scorer's note on them is left out.
-        self.notes = [note for note in self._model.notes if not note.startswith("left out")]
-        self.notes += filter(None, [caveat])
+        self.notes = [note for note in self._model.notes if note.kind != "isolated"] + shortfall
         if in_blocks:
-            self.notes.append(
+            text = (
                 f"calibrated on blocks of {self.seconds:.0f} s, which cannot show how the sound "
                 "varies from day to day; add recordings made at other times when you can"
             )
+            self.notes.append(Note(text, "rate"))
 
     def _fit(self, drop_isolated: bool) -> ReferenceModel:
         return ReferenceModel(
             self._members,
-            replace(self._settings.scoring, drop_isolated=drop_isolated),
+            [
+                replace(one, drop_isolated=drop_isolated)
+                for one in Recipe.of([self._settings]).scorings
+            ],
             groups=self._groups,
             vouched=[owner.vouched for owner in self._owners],
         )

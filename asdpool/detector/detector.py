@@ -1,32 +1,35 @@
 """The library's `fit` and `detect`."""
 
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict
+from operator import length_hint
 from pathlib import Path
-from typing import Self, Unpack
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from asdpool.common.errors import AsdpoolError, some_of, warn
+from asdpool.common.errors import AsdpoolError, Note, some_of, warn
 from asdpool.common.files import StrPath, write_file
 from asdpool.common.progress import progress
 from asdpool.common.threads import use_threads
-from asdpool.detector import caveats
+from asdpool.detector import notes
 from asdpool.detector.archive import Archive, read_archive, write_archive
 from asdpool.detector.blocks import check_block
 from asdpool.detector.calibration import Calibrated
-from asdpool.detector.events import Detection, Heard, Rule, conclude
+from asdpool.detector.events import Detection
 from asdpool.detector.inputs import Audios, Input, list_inputs
+from asdpool.detector.listener import Listener
 from asdpool.detector.references import Finding, Reference, audit_references
-from asdpool.detector.windows import End, Window, Windowing, stream_windows
-from asdpool.experiment.engine import Recipe
-from asdpool.experiment.presets import EncoderKey, choose_settings
-from asdpool.experiment.rates import check_false_alarm_rate
-from asdpool.experiment.settings import Overrides
+from asdpool.detector.rule import AlarmRule
+from asdpool.detector.windows import Take, Window, Windowing, stream_takes
 from asdpool.extract.channels import parse_channel
+from asdpool.extract.encoders.options import EncoderOptions, options_among
 from asdpool.extract.encoders.registry import load_encoder
+from asdpool.pipeline.presets import EncoderKey, choose_settings
+from asdpool.pipeline.recipes import Recipe
+from asdpool.score.calibration import check_false_alarm_rate
 
 
 class Detector:
@@ -81,40 +84,40 @@ class Detector:
         block: float | None = None,
         channel: int | str = 0,
         weights: StrPath | None = None,
-        device: str = "auto",
+        device: str = EncoderOptions.device,
         layer: int | None = None,
-        precision: str = "fp32",
+        precision: str = EncoderOptions.precision,
         sample_rate: int | None = None,
-        **overrides: Unpack[Overrides],
+        **overrides: object,
     ) -> None:
-        check_false_alarm_rate(false_alarm_rate)
+        options = options_among(locals())
+        self._calibrated: Calibrated | None = None
+        self.false_alarm_rate, self.rule = false_alarm_rate, str(AlarmRule.parse(rule))
         choose = choose_settings(preset, overrides)
-        self.false_alarm_rate, self.rule = false_alarm_rate, str(Rule.parse(rule))
         self.windowing = Windowing(window, window if hop is None else hop, parse_channel(channel))
         check_block(block, window)
         self._block = block
-        self._encoder_arguments = {
-            "encoder": encoder,
-            "weights": None if weights is None else os.path.abspath(weights),
-            "layer": layer,
-            "precision": precision,
-            "sample_rate": sample_rate,
-        }
         with use_threads(1):  # a CPU's threads each take a window
-            self.encoder = load_encoder(
-                encoder,
-                weights=weights,
-                device=device,
-                layer=layer,
-                precision=precision,
-                sample_rate=sample_rate,
-            )
+            self.encoder = load_encoder(encoder, **options)
+        del options["device"]  # chosen anew wherever the detector is loaded
+        options["weights"] = None if weights is None else os.path.abspath(weights)
+        self._encoder_arguments = {"encoder": encoder, **options}
         info = self.encoder.info
         key = EncoderKey(info.name, info.layer, self.windowing.channel, info.sample_rate)
         [self._settings] = choose([key])
-        self._references: Sequence[Reference] = []
-        self._calibrated: Calibrated | None = None
         self.audit_: list[Finding] = []
+
+    @property
+    def false_alarm_rate(self) -> float:
+        """The rate that was asked for. Setting it calibrates a fitted detector again."""
+        return self._rate
+
+    @false_alarm_rate.setter
+    def false_alarm_rate(self, rate: float) -> None:
+        check_false_alarm_rate(rate)
+        self._rate = rate
+        if self._calibrated:
+            warn(*self._calibrate(self._calibrated.references).notes)
 
     def fit(
         self, normal: Audios, sample_rate: int | None = None, *, skip_bad: bool = False
@@ -132,8 +135,7 @@ class Detector:
 
         They are taken to be normal on your word, so none is dropped as an outlier.
         """
-        self._fitted()
-        return self._learn(normal, sample_rate, skip_bad, known=self._references)
+        return self._learn(normal, sample_rate, skip_bad, known=self._fitted().references)
 
     def detect(
         self, recordings: Audios, sample_rate: int | None = None, *, skip_bad: bool = False
@@ -177,16 +179,16 @@ class Detector:
     def describe(self) -> str:
         """One line on what the detector holds and promises."""
         fitted = self._fitted()
-        windows = sum(len(one.spans) for one in self._references)
+        windows = sum(len(one.spans) for one in fitted.references)
         return (
             f"{self.encoder.info.name}, pooling {self._settings.spec}, {windows} windows of "
-            f"{len(self._references)} recordings; calibrated on {len(fitted.held_out)} "
+            f"{len(fitted.references)} recordings; calibrated on {len(fitted.held_out)} "
             f"{fitted.unit} for a false-alarm rate of {fitted.rate:.3g} per {fitted.seconds:.3g} s"
         )
 
     def write_report(self, detections: Sequence[Detection], path: StrPath) -> None:
         """Write a self-contained page that shows and plays the alarms among `detections`."""
-        from asdpool.report.detections import detections_page  # matplotlib is slow to import
+        from asdpool.detector.page import detections_page  # matplotlib is slow to import
         from asdpool.report.page import check_replaceable
 
         check_replaceable(Path(path))
@@ -196,7 +198,7 @@ class Detector:
 
     def save(self, path: StrPath) -> None:
         """Write the detector to exactly `path`, atomically."""
-        self._fitted()
+        references = self._fitted().references
         arguments = {
             **self._encoder_arguments,
             **asdict(self.windowing),
@@ -204,7 +206,7 @@ class Detector:
             "rule": self.rule,
             "block": self._block,
         }
-        archive = Archive(arguments, self.encoder.info, self._settings, self._references)
+        archive = Archive(arguments, self.encoder.info, self._settings, references)
         write_archive(Path(path), archive)
 
     @classmethod
@@ -213,7 +215,7 @@ class Detector:
         path: StrPath,
         *,
         weights: StrPath | None = None,
-        device: str = "auto",
+        device: str = EncoderOptions.device,
         false_alarm_rate: float | None = None,
         rule: str | None = None,
     ) -> Self:
@@ -234,8 +236,7 @@ class Detector:
         except (AsdpoolError, TypeError) as error:
             raise AsdpoolError(f"{path}: {error}") from error
         if false_alarm_rate is not None:
-            for note in detector._fitted().notes:
-                warn(note)
+            warn(*detector._fitted().notes)
         return detector
 
     def _fitted(self) -> Calibrated:
@@ -244,19 +245,18 @@ class Detector:
         return self._calibrated
 
     def _calibrate(self, references: Sequence[Reference]) -> Calibrated:
-        fitted = Calibrated(references, self._settings, self.false_alarm_rate, self._block)
-        self._references, self._calibrated = references, fitted
-        return fitted
+        self._calibrated = Calibrated(references, self._settings, self._rate, self._block)
+        return self._calibrated
 
-    def _stream(self, inputs: Sequence[Input]) -> Iterator[Window | End]:
-        members = Recipe.of([self._settings]).members
-        return stream_windows(inputs, self.encoder, self.windowing, members)
+    def _stream(self, inputs: Iterable[Input]) -> Iterator[tuple[Take, Iterator[Window]]]:
+        poolers = Recipe.of([self._settings]).poolers
+        return stream_takes(inputs, self.encoder, self.windowing, poolers)
 
     def _learn(
         self, normal: Audios, rate: int | None, skip_bad: bool, known: Sequence[Reference]
     ) -> Self:
         inputs = list_inputs(normal, rate, default_rate=self.encoder.info.sample_rate, normal=True)
-        with progress("Listening", len(inputs)) as advance:
+        with progress("Listening", length_hint(inputs) or None) as advance:
             references, findings = audit_references(
                 self._stream(inputs), known, advance, vouched=bool(known)
             )
@@ -271,42 +271,34 @@ class Detector:
             )
         fitted = self._calibrate(references)
         self.audit_ = findings + fitted.outliers()
-        for note in (*self.audit_, *fitted.notes):
-            warn(str(note))
+        warn(*(Note(str(finding), finding.issue) for finding in self.audit_), *fitted.notes)
         return self
 
     def _listen(
         self, recordings: Audios, rate: int | None, skip_bad: bool, *, verdicts: bool
     ) -> Iterator[Detection]:
-        fitted, rule = self._fitted(), Rule.parse(self.rule)
+        fitted, rule = self._fitted(), AlarmRule.parse(self.rule)
         inputs = list_inputs(recordings, rate, default_rate=self.encoder.info.sample_rate)
-        heard: list[Heard] = []
-        with progress("Listening", len(inputs)) as advance:
-            for item in self._stream(inputs):
-                if isinstance(item, Window):
-                    score = fitted.score(item)
-                    explain = verdicts and score > fitted.threshold and not item.fault
-                    reason = fitted.explain(item, self.encoder) if explain else None
-                    heard.append(Heard(item.start, item.end, score, item.fault, reason))
-                    continue
-                name = item.source.name
-                if item.error and not skip_bad:
-                    raise AsdpoolError(f"{name}: {item.error}")
-                if item.error:
-                    yield Detection(name, "error", error=item.error)
+        with progress("Listening", length_hint(inputs) or None) as advance:
+            for take, windows in self._stream(inputs):
+                name = take.source.name
+                listener = Listener(fitted, rule, self.encoder if verdicts else None)
+                for window in windows:
+                    listener.hear(window)
+                if take.error and not skip_bad:
+                    raise AsdpoolError(f"{name}: {take.error}")
+                if take.error:
+                    yield Detection(name, "error", error=take.error)
                 else:
-                    for caveat in self._caveats(item, heard[-1].end, verdicts):
-                        warn(caveat)
-                    verdict = conclude(name, heard, rule, fitted.threshold, fitted.p_value)
-                    yield replace(verdict, warning=item.caveat)
-                heard = []
+                    warn(*self._notes(take, listener.seconds, verdicts))
+                    yield listener.finish(name, take.note)
                 advance(1)
 
-    def _caveats(self, end: End, seconds: float, verdicts: bool) -> Iterator[str]:
+    def _notes(self, take: Take, seconds: float, verdicts: bool) -> Iterator[Note]:
         fitted, rate = self._fitted(), self.encoder.info.sample_rate
-        if end.caveat:
-            yield f"{end.source.name}: {end.caveat}"
-        yield from caveats.other_bandwidth(end.sample_rate, self._references, rate)
-        yield from caveats.other_window(min(seconds, self.windowing.window), fitted)
+        if take.note:
+            yield Note(take.note, "incomplete").about(take.source.name)
+        yield from notes.other_bandwidth(take.sample_rate, fitted.references, rate)
+        yield from notes.other_window(min(seconds, self.windowing.window), fitted)
         if verdicts and self.rule == "1/1":
-            yield from caveats.more_chances(seconds, fitted)
+            yield from notes.more_chances(seconds, fitted)

@@ -12,9 +12,11 @@ from numpy.typing import NDArray
 from asdpool.common.clips import Entry
 from asdpool.common.errors import AsdpoolError, ClipError, warn
 from asdpool.common.files import StrPath
+from asdpool.data.dataset import find_dataset
+from asdpool.data.drafts import Draft, read_paths
+from asdpool.data.names import AUDIO_SUFFIXES
+from asdpool.data.walk import walk_files
 from asdpool.extract.audio import Recording, open_recording
-from asdpool.extract.layouts import AUDIO_SUFFIXES, find_dataset, walk_files
-from asdpool.extract.layouts.drafts import Draft, read_paths
 from asdpool.extract.waves import as_samples, check_rate
 
 Array = NDArray[np.generic]
@@ -27,7 +29,7 @@ _MAX_CHANNELS = 64
 class ArrayRecording:
     """Samples in memory, read as a `Recording` is."""
 
-    caveat = None
+    note = None
 
     def __init__(self, samples: Array, sample_rate: int) -> None:
         check_rate(sample_rate)
@@ -61,25 +63,30 @@ class Input:
 
 def list_inputs(
     audios: Audios, sample_rate: int | None, *, default_rate: int, normal: bool = False
-) -> list[Input]:
+) -> Iterable[Input]:
     """One input for each recording, with folders and manifests opened up.
 
-    With `normal`, a folder or manifest that has recordings labelled abnormal is refused.
+    An iterator is read only as its recordings are needed. Anything else is checked at once and
+    gives a list. With `normal`, a folder or manifest with abnormal recordings is refused.
     """
-    inputs: list[Input] = []
-    unrated = False
-    for audio in _each(audios):
-        if isinstance(audio, str | os.PathLike):
-            inputs += (Input(str(file), file.absolute()) for file in _files(Path(audio), normal))
-            continue
-        unrated |= not _is_rated(audio) and sample_rate is None
-        samples, rate = audio if _is_rated(audio) else (audio, sample_rate or default_rate)
-        inputs.append(Input(f"array {len(inputs)}", wave=(np.asarray(samples), rate)))
-    if unrated:
-        warn(f"the arrays are taken to be at {default_rate} Hz; pass sample_rate to say so")
-    if not inputs:
-        raise AsdpoolError("no recording was given")
-    return inputs
+
+    def inputs() -> Iterator[Input]:
+        count, warned = 0, sample_rate is not None
+        for audio in _each(audios):
+            if isinstance(audio, str | os.PathLike):
+                found = [Input(str(file), file.absolute()) for file in _files(Path(audio), normal)]
+            else:
+                if not (warned or _is_rated(audio)):
+                    warn(f"the arrays are taken to be at {default_rate} Hz; pass their sample_rate")
+                    warned = True
+                samples, rate = audio if _is_rated(audio) else (audio, sample_rate or default_rate)
+                found = [Input(f"array {count}", wave=(np.asarray(samples), rate))]
+            count += len(found)
+            yield from found
+        if not count:
+            raise AsdpoolError("no recording was given")
+
+    return inputs() if isinstance(audios, Iterator) else list(inputs())
 
 
 def _is_rated(audio: object) -> bool:
@@ -91,14 +98,14 @@ def _is_rated(audio: object) -> bool:
     )
 
 
-def _each(audios: Audios) -> list[Audio]:
+def _each(audios: Audios) -> Iterable[Audio]:
     if isinstance(audios, np.ndarray) and audios.dtype.kind in "fiu":
         # The rows of a wide array are recordings; the columns of a narrow one are channels.
         stacked = audios.ndim > 1 and audios.shape[1] > _MAX_CHANNELS
         return list(audios) if stacked else [audios]
     if isinstance(audios, str | os.PathLike) or _is_rated(audios):
         return [audios]  # type: ignore[list-item]
-    return list(audios)  # type: ignore[arg-type]
+    return audios  # type: ignore[return-value]
 
 
 def _files(path: Path, normal: bool) -> list[Path]:

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from asdpool.common.progress import Advance
 from asdpool.detector.sketch import SKETCH_SIZE, Sketch, are_alike
-from asdpool.detector.windows import End, Window
-from asdpool.experiment.engine import Vectors
+from asdpool.detector.windows import Take, Window
+from asdpool.pipeline.vectors import Vectors
 
 _CODEC_PADDING = 0.25  # seconds
 
@@ -46,7 +46,7 @@ class Reference:
 
 
 def audit_references(
-    stream: Iterable[Window | End],
+    stream: Iterable[tuple[Take, Iterable[Window]]],
     known: Sequence[Reference],
     advance: Advance,
     *,
@@ -55,42 +55,38 @@ def audit_references(
     """The `known` references followed by the new ones that are sound, and what was found."""
     kept = {reference.fingerprint: reference for reference in known}
     findings: list[Finding] = []
-    spans: list[tuple[float, float]] = []
-    vectors: list[list[Vectors]] = []
-    faults: list[Issue] = []
-    sketch = np.zeros(SKETCH_SIZE, np.int8)
-    for item in stream:
-        if isinstance(item, Window):
-            sketch = sketch if item.sketch is None else item.sketch
-            if item.fault:
-                faults.append(item.fault)
+    for take, windows in stream:
+        spans, vectors, faults = [], [], []
+        sketch = np.zeros(SKETCH_SIZE, np.int8)
+        for window in windows:
+            sketch = sketch if window.sketch is None else window.sketch
+            if window.fault:
+                faults.append(window.fault)
             else:
-                spans.append((item.start, item.end))
-                vectors.append(item.vectors)
-            continue
-        name = item.source.name
-        twin = kept.get(item.fingerprint) or _near_copy(kept.values(), sketch, spans)
-        if item.error:
-            findings.append(Finding(name, "unreadable", item.error, "left out"))
+                spans.append((window.start, window.end))
+                vectors.append(window.vectors)
+        name = take.source.name
+        twin = kept.get(take.fingerprint) or _near_copy(kept.values(), sketch, spans)
+        if take.error:
+            findings.append(Finding(name, "unreadable", take.error, "left out"))
         elif twin and (twin.vouched or not vouched):
             findings.append(
                 Finding(name, "duplicate", f"same sound as {twin.name}", "counted once")
             )
         else:
-            findings += _window_findings(item, faults, len(spans))
+            findings += _window_findings(take, faults, len(spans))
             if spans:
                 kept.pop(twin.fingerprint if twin else "", None)
-                kept[item.fingerprint] = Reference(
+                kept[take.fingerprint] = Reference(
                     name=name,
-                    file=item.source.file,
-                    fingerprint=item.fingerprint,
+                    file=take.source.file,
+                    fingerprint=take.fingerprint,
                     sketch=sketch,
-                    sample_rate=item.sample_rate,
+                    sample_rate=take.sample_rate,
                     vouched=vouched,
                     spans=np.array(spans),
                     vectors=[np.concatenate(member) for member in zip(*vectors, strict=True)],
                 )
-        spans, vectors, faults = [], [], []
         advance(1)
     return list(kept.values()), findings
 
@@ -105,9 +101,9 @@ def _near_copy(
     return None
 
 
-def _window_findings(end: End, faults: Sequence[Issue], sound: int) -> list[Finding]:
-    name, windows = end.source.name, sound + len(faults)
-    findings = [Finding(name, "incomplete", end.caveat, "kept")] if end.caveat else []
+def _window_findings(take: Take, faults: Sequence[Issue], sound: int) -> list[Finding]:
+    name, windows = take.source.name, sound + len(faults)
+    findings = [Finding(name, "incomplete", take.note, "kept")] if take.note else []
     for fault in dict.fromkeys(faults):
         count = faults.count(fault)
         extent = "throughout" if count == windows else f"in {count} of {windows} windows"

@@ -5,8 +5,8 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from asdpool.extract.encoders.base import EncoderOptions
 from asdpool.extract.encoders.logmel import DEFAULT_RATE, LogMel
+from asdpool.extract.encoders.options import EncoderOptions
 
 SKETCH_SIZE = 1024
 _SECONDS = 1.2

@@ -2,8 +2,9 @@
 
 import hashlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,10 +14,11 @@ from asdpool.common.threads import map_ahead, serial_blas, thread_count
 from asdpool.detector.inputs import ArrayRecording, Input
 from asdpool.detector.sensor import Fault, sensor_fault
 from asdpool.detector.sketch import Sketch, sketch
-from asdpool.experiment.engine import Member, Vectors, pool_members, rows_of
 from asdpool.extract.audio import Recording
 from asdpool.extract.channels import check_channel, select_channel
 from asdpool.extract.encoders.base import Encoder
+from asdpool.pipeline.recipes import Pooler
+from asdpool.pipeline.vectors import Vectors, pool_sources
 
 MIN_WINDOW, MAX_WINDOW = 0.1, 600.0
 _MOST_OVERLAP = 100
@@ -54,14 +56,14 @@ class Window:
     sketch: Sketch | None  # of a recording's first window
 
 
-@dataclass(frozen=True)
-class End:
-    """Follows a recording's last window. With an `error`, its windows do not count."""
+@dataclass(eq=False)
+class Take:
+    """What is learnt about a recording while its windows are read. With an `error` it is void."""
 
     source: Input
     fingerprint: str = ""  # of the samples, so the same in any lossless format
     sample_rate: int = 0
-    caveat: str | None = None
+    note: str | None = None
     error: str | None = None
 
 
@@ -74,56 +76,59 @@ class Cut:
     rate: int
 
 
-def stream_windows(
-    inputs: Sequence[Input], encoder: Encoder, windowing: Windowing, members: Sequence[Member]
-) -> Iterator[Window | End]:
-    """Each input's windows in order, then its `End`. Decoding overlaps with encoding."""
+def stream_takes(
+    inputs: Iterable[Input], encoder: Encoder, windowing: Windowing, poolers: Sequence[Pooler]
+) -> Iterator[tuple[Take, Iterator[Window]]]:
+    """Each input with its windows. Read all of them before looking at the take, or going on.
 
-    def analyse(cut: Cut | End) -> Window | End | ClipError:
-        if isinstance(cut, End):
-            return cut
+    Decoding overlaps with encoding, across inputs too if they are given as a list.
+    """
+
+    def analyse(item: tuple[Take, Cut | None]) -> tuple[Take, Window | None]:
+        take, cut = item
+        if cut is None:
+            return take, None
         try:
             wave = select_channel(cut.samples, windowing.channel, cut.rate)
-            frames = encoder.embed(wave, cut.rate)
-            if not np.isfinite(frames).all():
-                raise ClipError("the encoder gives NaN or infinity for it")
+            with serial_blas:
+                frames = encoder.embed(wave, cut.rate)
+                signs = None if cut.start else sketch(wave, cut.rate)
         except ClipError as error:
-            return error
-        return Window(
+            take.error = str(error)
+            return take, None
+        vectors = pool_sources([[frames]], poolers, ["a window"])
+        return take, Window(
             start=cut.start / cut.rate,
             end=(cut.start + len(cut.samples)) / cut.rate,
             fault=sensor_fault(cut.samples, windowing.channel),
             frames=frames,
-            vectors=rows_of(pool_members([[frames]], members, ["a window"]), members),
-            sketch=None if cut.start else sketch(wave, cut.rate),
+            vectors=[vectors[pooler] for pooler in poolers],
+            sketch=signs,
         )
 
     threads = min(thread_count(), 8) if encoder.parallel_calls else 1
-    cuts = (cut for source in inputs for cut in _cut_input(source, windowing))
-    failure = None
-    with serial_blas:
-        for item in map_ahead(analyse, cuts, ahead=threads, threads=threads):
-            if isinstance(item, ClipError):
-                failure = str(item)
-            elif isinstance(item, End) and failure:
-                yield End(item.source, error=failure)
-                failure = None
-            else:
-                yield item
+    # Reading ahead in an iterator would hold back a verdict until the next recording arrives.
+    for batch in [inputs] if isinstance(inputs, Sequence) else ([one] for one in inputs):
+        cuts = (cut for source in batch for cut in _cut_input(source, windowing))
+        analysed = map_ahead(analyse, cuts, ahead=threads, threads=threads)
+        for take, items in groupby(analysed, key=lambda item: item[0]):
+            yield take, (window for _, window in items if window)
 
 
-def _cut_input(source: Input, windowing: Windowing) -> Iterator[Cut | End]:
-    digest = hashlib.sha256()
+def _cut_input(source: Input, windowing: Windowing) -> Iterator[tuple[Take, Cut | None]]:
+    take, digest = Take(source), hashlib.sha256()
     try:
         with source.open() as recording:
             check_channel(windowing.channel, recording.channels)
             for cut in cut_windows(recording, windowing):
                 digest.update(cut.samples.data)
-                yield cut
+                yield take, cut
     except ClipError as error:
-        yield End(source, error=str(error))
+        take.error = str(error)
+        yield take, None
     else:
-        yield End(source, digest.hexdigest()[:32], recording.sample_rate, recording.caveat)
+        take.fingerprint = digest.hexdigest()[:32]
+        take.sample_rate, take.note = recording.sample_rate, recording.note
 
 
 def cut_windows(recording: Recording | ArrayRecording, windowing: Windowing) -> Iterator[Cut]:

@@ -10,13 +10,13 @@ from typing import NamedTuple
 from asdpool.common.clips import section_name
 from asdpool.common.errors import AsdpoolError, warn
 from asdpool.common.files import StrPath
-from asdpool.common.tables import read_text
+from asdpool.common.text import read_text
+from asdpool.data.editions import EDITIONS, check_edition, with_parts, years
+from asdpool.data.walk import is_junk_folder
 from asdpool.evaluation.section_files import listed, section_files
 from asdpool.evaluation.submissions import SCORES, read_submission
 from asdpool.evaluation.summary import Metrics, summarise
 from asdpool.evaluation.truth import load_truth
-from asdpool.extract.layouts.editions import EDITIONS, check_edition, with_parts, years
-from asdpool.extract.layouts.walk import is_junk_folder
 
 MAX_DEPTH = 3
 """The evaluators keep a submission in ``teams/TEAM/SYSTEM``."""
@@ -61,7 +61,7 @@ def evaluate_submission(
     entries, edition = with_parts(entries, edition, guess_2021=False)
     # A run on some of the machines is meant; in another submission, a missing file is a fault.
     labels = load_truth(truth)
-    remarks = labels.remarks([(entries, edition)])
+    notes = labels.notes([(entries, edition)])
     entries = labels.label(entries, edition, complete=run is None)
     if not any(entry.label for entry in entries):
         raise AsdpoolError(
@@ -76,7 +76,7 @@ def evaluate_submission(
             f"{location}: the official score differs from the one in metrics.json, which may rest "
             "on labels or domains from a manifest or --truth; here only the names give them"
         )
-    return replace(metrics, notes=(*remarks, *metrics.notes))
+    return replace(metrics, notes=(*notes, *metrics.notes))
 
 
 def _find_submission(folder: Path) -> Path:

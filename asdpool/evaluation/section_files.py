@@ -12,14 +12,14 @@ from urllib.parse import unquote
 
 from asdpool.common.clips import Domain
 from asdpool.common.errors import AsdpoolError
-from asdpool.common.tables import FILE_COLUMN, Table, read_table
-from asdpool.extract.layouts.names import (
+from asdpool.data.names import (
     DOMAIN_WORDS,
     names_a_clip,
     parse_name,
     portable,
     section_label,
 )
+from asdpool.data.sheets import FILE_COLUMN, Sheet, read_table
 
 MAX_NAME_BYTES = 100
 """A longer machine or section name is cut short in file names, which hold at most 255 bytes."""
@@ -118,7 +118,7 @@ def clip_key(name: str) -> str:
 class Pairs(NamedTuple):
     """A file's rows: each clip's name, and the column of `table` that holds its value."""
 
-    table: Table
+    table: Sheet
     names: list[str]
     column: int
 

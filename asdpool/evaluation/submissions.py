@@ -8,7 +8,9 @@ import numpy as np
 
 from asdpool.common.clips import Domain, Entry, section_name
 from asdpool.common.errors import AsdpoolError, some_of
-from asdpool.common.tables import format_exact_csv
+from asdpool.common.outputs import format_exact_csv
+from asdpool.data.drafts import read_paths
+from asdpool.data.names import LABEL_CELLS, file_stem, parse_name
 from asdpool.evaluation.rules import Rule, metric_rule
 from asdpool.evaluation.section_files import (
     Ending,
@@ -18,8 +20,6 @@ from asdpool.evaluation.section_files import (
     section_files,
 )
 from asdpool.evaluation.summary import ScoredSection
-from asdpool.extract.layouts.drafts import read_paths
-from asdpool.extract.layouts.names import LABEL_CELLS, file_stem, parse_name
 
 SCORES = "anomaly_score_"
 DECISIONS = "decision_result_"

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asdpool.common.clips import Entry, Part, section_name
-from asdpool.common.errors import AsdpoolError, some_of
+from asdpool.common.errors import AsdpoolError, Note, some_of
 from asdpool.evaluation.rules import Classes, Rule, checked_scores, combine_terms, metric_rule
 from asdpool.score.metrics import precision_recall_f1
 
@@ -84,7 +84,7 @@ class Metrics:
     rule: Rule
     parts: Mapping[Part, PartMetrics]
     sections: tuple[SectionMetrics, ...]
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
 
     def to_json(self) -> dict[str, Any]:
         """The form of ``metrics.json``, without the settings."""
@@ -172,7 +172,7 @@ def _part_metrics(rule: Rule, sections: Sequence[SectionMetrics]) -> PartMetrics
 
 def _notes(
     rule: Rule, sections: Sequence[ScoredSection], figures: Sequence[SectionMetrics]
-) -> tuple[str, ...]:
+) -> tuple[Note, ...]:
     notes, unlabelled = [], []
     for section, figure in zip(sections, figures, strict=True):
         name = section_name(section.machine, section.section)
@@ -207,4 +207,4 @@ def _notes(
             f"no figure covers {some_of(unlabelled)}, whose test clips have no labels; for DCASE "
             "evaluation data, give the evaluator's folder with --truth"
         )
-    return tuple(notes)
+    return tuple(Note(text, "labels") for text in notes)

@@ -8,10 +8,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from asdpool.common.clips import Entry, section_name
-from asdpool.common.errors import AsdpoolError, some_of, warn
+from asdpool.common.errors import AsdpoolError, Note, some_of, warn
 from asdpool.common.files import StrPath
-from asdpool.evaluation.truth_files import Fact, Facts, TruthFiles, read_truth
-from asdpool.extract.layouts.editions import (
+from asdpool.data.editions import (
     WRONG_2022_LIST,
     check_edition,
     machine_key,
@@ -19,7 +18,8 @@ from asdpool.extract.layouts.editions import (
     possible_editions,
     years,
 )
-from asdpool.extract.layouts.names import parse_name
+from asdpool.data.names import parse_name
+from asdpool.evaluation.truth_files import Fact, Facts, TruthFiles, read_truth
 
 Section = tuple[str, str]
 
@@ -73,7 +73,7 @@ class Truth:
             raise AsdpoolError(f"{source.path}: there are no scores for {absent}; add them")
         return labelled
 
-    def remarks(self, listings: Iterable[tuple[Sequence[Entry], int | None]]) -> list[str]:
+    def notes(self, listings: Iterable[tuple[Sequence[Entry], int | None]]) -> list[Note]:
         """What of the ground truth goes unused by all these listings, each with its edition."""
         used: dict[int, tuple[_Source, list[Section]]] = {}
         any_wanting = False
@@ -84,12 +84,19 @@ class Truth:
                 used.setdefault(id(source), (source, []))[1].extend(tests)
         if self._sources and not any_wanting:
             paths = some_of([str(source.path) for source in self._sources])
-            return [f"{paths} labels nothing: there are no unlabelled evaluation clips"]
+            return [
+                Note(f"{paths} labels nothing: there are no unlabelled evaluation clips", "labels")
+            ]
         return [
-            f"{source.path} also covers {absent}: the score is not that of the whole part"
+            Note(
+                f"{source.path} also covers {absent}: the score is not that of the whole part",
+                "labels",
+            )
             for source, sections in used.values()
             if (absent := _uncovered(source, sections))
         ]
+
+    remarks = notes  # its name in the first release
 
     def _match(
         self, entries: Sequence[Entry], edition: int | None

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from asdpool.common.clips import Domain, Label
 from asdpool.common.errors import AsdpoolError, some_of
-from asdpool.common.tables import plain_word, read_rows
+from asdpool.data.editions import WRONG_2022_LIST, machine_key
+from asdpool.data.names import DOMAIN_CELLS, LABEL_CELLS, names_a_clip, parse_name
+from asdpool.data.sheets import plain_word, read_rows
+from asdpool.data.walk import is_junk_folder
 from asdpool.evaluation.section_files import Pairs, listed, read_pairs, section_files
-from asdpool.extract.layouts.editions import WRONG_2022_LIST, machine_key
-from asdpool.extract.layouts.names import DOMAIN_CELLS, LABEL_CELLS, names_a_clip, parse_name
-from asdpool.extract.layouts.walk import is_junk_folder
 
 MAX_DEPTH = 2
 """How far below the given folder the ground truth may lie."""

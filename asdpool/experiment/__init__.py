@@ -1,1 +1,1 @@
-"""Joins the stages for one setting: a cache's frames to vectors, scores, metrics and files."""
+"""The commands `run`, `score` and `pool`: one setting, with its metrics and files."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from asdpool.common.errors import AsdpoolError, some_of
-from asdpool.extract.layouts import AUDIO_SUFFIXES
+from asdpool.data.names import AUDIO_SUFFIXES
 from asdpool.storage import Cache, Clip
 
 

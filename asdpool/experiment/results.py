@@ -4,28 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
+from asdpool.common.errors import Note
 from asdpool.common.files import StrPath
-from asdpool.common.outputs import OutputFolder, format_json
-from asdpool.common.tables import format_csv
-from asdpool.evaluation import Metrics, ScoredSection, submission_files
-from asdpool.experiment.settings import Settings
+from asdpool.common.outputs import OutputFolder, format_csv, format_json
+from asdpool.evaluation import Metrics, submission_files
+from asdpool.experiment.decisions import SectionResult
+from asdpool.pipeline.settings import Settings
 from asdpool.storage import Provenance
-
-
-@dataclass(frozen=True)
-class SectionResult:
-    """A section's scores. Under cross-validation `alpha` is the mean over the `folds`."""
-
-    scored: ScoredSection
-    p_values: NDArray[np.float64] | None
-    alpha: float
-    references: int
-    folds: int | None
-    fold_auc: float | None  # the mean of each fold's own AUC, which needs no alignment of folds
-    notes: Sequence[str]
 
 
 @dataclass(frozen=True, repr=False)
@@ -39,7 +24,7 @@ class Results:
     preset: str
     false_alarm_rate: float | None
     skipped: Mapping[str, str]
-    notes: Sequence[str]
+    notes: Sequence[Note]
 
     def __repr__(self) -> str:
         return f"<Results of {len(self.sections)} sections: official_score={self.official_score}>"
@@ -74,7 +59,7 @@ class Results:
         """The content of ``metrics.json``."""
         content = self.metrics.to_json()
         for figures, result in zip(content["sections"], self.sections, strict=True):
-            figures |= {"references": result.references, "alpha": result.alpha}
+            figures |= {"references": result.references, **result.fitted}
             figures |= {"cross_validation_folds": result.folds, "fold_auc": result.fold_auc}
         first, *fused = (
             {**settings.to_json(), "encoder": provenance.encoder, "frames": asdict(provenance)}
@@ -89,16 +74,16 @@ class Results:
 
     def files(self) -> dict[str, str]:
         """The output files, by their names."""
-        from asdpool.report.scores import scores_page  # matplotlib is slow to import
+        from asdpool.experiment.page import scores_page  # matplotlib is slow to import
 
-        rows = self.rows()
+        rows, summary = self.rows(), self.to_json()
         scored = [result.scored for result in self.sections]
         submission = submission_files(scored, self.metrics.edition)
         return {
             "scores.csv": format_csv(list(rows[0]), (list(row.values()) for row in rows)),
             **{f"submission/{name}": text for name, text in submission.items()},
-            "report.html": scores_page(self),
-            "metrics.json": format_json(self.to_json()),
+            "report.html": scores_page(self.sections, self.metrics, rows, summary),
+            "metrics.json": format_json(summary),
         }
 
 

@@ -7,12 +7,12 @@ from typing import Any
 from asdpool.common.errors import warn
 from asdpool.common.files import StrPath
 from asdpool.evaluation import load_truth
-from asdpool.experiment.presets import choose_settings
-from asdpool.experiment.rates import check_false_alarm_rate
 from asdpool.experiment.results import Results, results_folder
 from asdpool.experiment.scoring import DECISION_RATE, score_cache
-from asdpool.experiment.settings import FIELDS
 from asdpool.extract.jobs import extract_frames
+from asdpool.pipeline.presets import choose_settings
+from asdpool.pipeline.settings import FIELDS
+from asdpool.score.calibration import check_false_alarm_rate
 
 
 def run(

@@ -1,78 +1,17 @@
-"""Which clips of a cache are scored against which."""
+"""Dividing a cache's clips into sections, with their labels and folds."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from typing import cast
 
-import numpy as np
-from numpy.typing import NDArray
-
 from asdpool.common.clips import Entry, by_section, section_name
-from asdpool.common.errors import AsdpoolError, some_of
+from asdpool.common.errors import AsdpoolError, Note, some_of
 from asdpool.evaluation import Truth
-from asdpool.extract.completeness import check_complete
-from asdpool.extract.leaks import label_leaks
+from asdpool.pipeline.sections import Section
 from asdpool.storage import Cache, Clip
+from asdpool.storage.completeness import check_complete
+from asdpool.storage.leaks import label_leaks
 
 FOLDS = 10
-
-Rows = slice | NDArray[np.intp]
-
-
-@dataclass(frozen=True)
-class Fold:
-    """One reference set and the clips that it scores, as rows of a section's vectors."""
-
-    references: Rows
-    tests: Rows
-
-
-@dataclass(frozen=True)
-class Section:
-    """One machine section or id. Its rows are the train clips, then the test clips.
-
-    Without a train split, `held_in` gives the fold that holds out each normal clip, and -1 for
-    the other clips, which every fold scores.
-    """
-
-    machine: str
-    section: str
-    positions: tuple[int, ...]  # of each row in the cache
-    entries: tuple[Entry, ...]
-    train: int
-    held_in: tuple[int, ...] = ()
-
-    @property
-    def name(self) -> str:
-        return section_name(self.machine, self.section)
-
-    @property
-    def tests(self) -> tuple[Entry, ...]:
-        return self.entries[self.train :]
-
-    @cached_property
-    def folds(self) -> list[Fold]:
-        if not self.held_in:
-            return [Fold(slice(0, self.train), slice(self.train, None))]
-        held_in = np.array(self.held_in)
-        return [
-            Fold(
-                references=np.flatnonzero((held_in != fold) & (held_in >= 0)),
-                tests=np.flatnonzero((held_in == fold) | (held_in < 0)),
-            )
-            for fold in range(held_in.max() + 1)
-        ]
-
-    def merge(self, per_fold: Sequence[NDArray[np.float64]]) -> NDArray[np.float64]:
-        """One value per test clip: the mean over the folds that scored it."""
-        if not self.held_in:
-            return per_fold[0]
-        total, count = np.zeros((2, len(self.entries)))
-        for fold, values in zip(self.folds, per_fold, strict=True):
-            total[fold.tests] += values
-            count[fold.tests] += 1
-        return np.asarray(total / count)
 
 
 def listing(cache: Cache) -> tuple[list[Entry], int | None]:
@@ -80,8 +19,8 @@ def listing(cache: Cache) -> tuple[list[Entry], int | None]:
     return [*cache.clips, *(absent.entry for absent in cache.absent)], cache.edition
 
 
-def plan_sections(cache: Cache, truth: Truth | None) -> tuple[list[Section], list[str]]:
-    """The cache's sections that have clips to score, and the caveats that their figures need."""
+def plan_sections(cache: Cache, truth: Truth | None) -> tuple[list[Section], list[Note]]:
+    """The cache's sections that have clips to score, and the notes that their figures need."""
     notes = check_complete(cache)
     entries = truth.label(*listing(cache))[: len(cache)] if truth else cache.clips
     notes += label_leaks(cast(Sequence[Clip], entries))  # labelling keeps a clip a clip
@@ -101,12 +40,13 @@ def plan_sections(cache: Cache, truth: Truth | None) -> tuple[list[Section], lis
             "use `asdpool fit` to make a detector from normal recordings alone"
         )
     if idle:
-        notes.append(f"no test clips, and so no scores, for {some_of(idle)}")
+        notes.append(Note(f"no test clips, and so no scores, for {some_of(idle)}", "data"))
     if crossed := [section for section in sections if section.held_in]:
-        notes.append(
+        text = (
             f"no train split for {some_of([section.name for section in crossed])}, so the normal "
             f"clips are cross-validated, in {max(len(section.folds) for section in crossed)} folds"
         )
+        notes.append(Note(text, "data"))
     return sections, notes
 
 

@@ -13,10 +13,10 @@ from asdpool.common.errors import AsdpoolError, warn
 from asdpool.common.files import StrPath, refuse_foreign, replacing
 from asdpool.common.memory import default_limit, resident
 from asdpool.common.progress import progress
-from asdpool.experiment.presets import EncoderKey, choose_settings
-from asdpool.experiment.scoring import CacheLike, open_caches
-from asdpool.extract.completeness import check_complete
+from asdpool.pipeline.presets import EncoderKey, choose_settings
 from asdpool.pool import expand_poolings, pool_many
+from asdpool.storage.completeness import check_complete
+from asdpool.storage.reader import CacheLike, open_caches
 
 _SIGNATURE = b"asdpool pooled vectors"
 
@@ -43,8 +43,7 @@ def pool_cache(
     if out is not None:
         refuse_foreign(Path(out), "a file of pooled vectors", _is_ours)
     with open_caches(cache) as (opened,):
-        for note in check_complete(opened):
-            warn(note)
+        warn(*check_complete(opened))
         frame = opened.provenance
         needed = 4 * len(poolings) * len(opened) * frame.bands * frame.channels
         if needed > default_limit() - resident():

@@ -34,7 +34,7 @@ class _Sequential(soundfile.SoundFile):  # type: ignore[misc]
 class Recording:
     """An open audio file. Its errors give the cause alone, and the caller adds the name.
 
-    `caveat` is set once the last sample is read, if header and content disagree.
+    `note` is set once the last sample is read, if header and content disagree.
     """
 
     def __init__(self, sound: soundfile.SoundFile, path: Path, descriptor: int) -> None:
@@ -43,7 +43,7 @@ class Recording:
         self.sample_rate: int = sound.samplerate
         self.channels: int = sound.channels
         self.length: int = sound.frames  # samples per channel
-        self.caveat: str | None = None
+        self.note: str | None = None
         check_rate(self.sample_rate)
         if not 0 < self.length < _UNKNOWN_LENGTH:
             raise ClipError(
@@ -82,7 +82,7 @@ class Recording:
         if not self._position and count:
             raise ClipError(f"it decodes to no samples; {_conversion_advice(self._path)}")
         if len(samples) < count or self._position == self.length:
-            self.caveat = self._mismatch()
+            self.note = self._mismatch()
         return as_samples(samples)
 
     def _mismatch(self) -> str | None:

@@ -8,20 +8,22 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from numpy.typing import ArrayLike
 
-from asdpool.common.cluster import absolute_location, run_tasks
+from asdpool.common.cluster import run_tasks
 from asdpool.common.errors import AsdpoolError, warn
 from asdpool.common.files import StrPath
+from asdpool.data.dataset import dataset_entries, find_dataset
+from asdpool.data.names import AUDIO_SUFFIXES, portable
 from asdpool.extract.arrays import ArraySource, usual_shape
 from asdpool.extract.channels import parse_channel
+from asdpool.extract.encoders.options import EncoderOptions, options_among
 from asdpool.extract.encoders.registry import load_encoder
-from asdpool.extract.layouts import AUDIO_SUFFIXES, dataset_entries, find_dataset
-from asdpool.extract.layouts.names import portable
-from asdpool.extract.leaks import label_leaks
 from asdpool.extract.recordings import RecordingSource
-from asdpool.extract.shards import Shard
 from asdpool.extract.sources import Item
-from asdpool.extract.update import Extraction, Listing, Target, update_cache
+from asdpool.extract.update import Destination, Extraction, Inventory, update_cache
 from asdpool.storage import Provenance, open_cache
+from asdpool.storage.leaks import label_leaks
+from asdpool.storage.location import Address
+from asdpool.storage.shards import Shard
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -35,9 +37,9 @@ def extract_frames(
     *,
     encoder: str = "logmel",
     weights: StrPath | None = None,
-    device: str = "auto",
+    device: str = EncoderOptions.device,
     layer: int | None = None,
-    precision: str = "fp32",
+    precision: str = EncoderOptions.precision,
     sample_rate: int | None = None,
     channel: int | str = 0,
     dtype: Dtype = "float32",
@@ -72,18 +74,10 @@ def extract_frames(
         A Dask client whose workers do the work. They must see `data` and `cache`.
     """
     share = None if shard is None else Shard.parse(shard)
-    location = absolute_location(cache)
+    address = Address.of(cache, storage_options)
     find = partial(_list_files, data, AUDIO_SUFFIXES)
     listing = find(edition)
-    load = partial(
-        load_encoder,
-        encoder,
-        weights=None if weights is None else Path(weights).absolute(),
-        device=device,
-        layer=layer,
-        precision=precision,
-        sample_rate=sample_rate,
-    )
+    load = partial(load_encoder, encoder, **options_among(locals()))
     source = RecordingSource(load, parse_channel(channel), dtype)
     try:
         if client is None:
@@ -92,7 +86,7 @@ def extract_frames(
             [(_, provenance)] = run_tasks(client, RecordingSource.provenance, [source])
         done = update_cache(
             source,
-            Target(location, provenance, storage_options),
+            Destination(address, provenance),
             listing,
             relist=None if edition else find,
             verify=verify,
@@ -102,9 +96,8 @@ def extract_frames(
     finally:
         source.release()
     if done.extracted and share is None:
-        with open_cache(location, storage_options=storage_options) as filled:
-            for leak in label_leaks(filled.clips):
-                warn(leak)
+        with open_cache(address.location, storage_options=storage_options) as filled:
+            warn(*label_leaks(filled.clips))
     return _account_for_bad_clips(done, skip_bad)
 
 
@@ -139,20 +132,20 @@ def import_arrays(
         encoder=encoder, bands=bands, channels=channels, dtype=dtype, channel="", imported=True
     )
     source = ArraySource(provenance, memory)
-    target = Target(absolute_location(cache), provenance, storage_options)
+    target = Destination(Address.of(cache, storage_options), provenance)
     done = update_cache(source, target, listing, relist=None if edition else find)
     return _account_for_bad_clips(done, skip_bad)
 
 
-def _list_files(data: StrPath, suffixes: Sequence[str], edition: int | None) -> Listing:
+def _list_files(data: StrPath, suffixes: Sequence[str], edition: int | None) -> Inventory:
     dataset = find_dataset(data, edition=edition, suffixes=suffixes)
     items = [Item(entry.path, dataset.file(entry).absolute()) for entry in dataset.entries]
-    return Listing(dataset.entries, items, dataset.edition)
+    return Inventory(dataset.entries, items, dataset.edition)
 
 
-def _list_names(paths: list[str], edition: int | None) -> Listing:
+def _list_names(paths: list[str], edition: int | None) -> Inventory:
     entries, edition = dataset_entries(paths, edition=edition)
-    return Listing(entries, [Item(entry.path, Path(entry.path)) for entry in entries], edition)
+    return Inventory(entries, [Item(entry.path, Path(entry.path)) for entry in entries], edition)
 
 
 def _account_for_bad_clips(done: Extraction, skip_bad: bool) -> Extraction:

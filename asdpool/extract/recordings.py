@@ -30,12 +30,12 @@ class _Wave:
     fingerprint: str
     sample_rate: int
     channels: int
-    caveat: str | None
+    note: str | None
     samples: NDArray[np.float32]
 
     def outcome(self, frames: NDArray[np.float32]) -> Outcome:
         encoded = Encoded(self.path, self.fingerprint, self.sample_rate, self.channels, frames)
-        return Outcome(self.path, encoded, self.caveat)
+        return Outcome(self.path, encoded, self.note)
 
 
 @dataclass(frozen=True)
@@ -123,7 +123,7 @@ class RecordingSource:
                 wave = encoder.prepare(select_channel(recording.read(), self.channel, rate), rate)
         except ClipError as error:
             return Outcome(item.path, None, str(error))
-        return _Wave(item.path, fingerprint, rate, recording.channels, recording.caveat, wave)
+        return _Wave(item.path, fingerprint, rate, recording.channels, recording.note, wave)
 
 
 def _equal_lengths(

@@ -22,11 +22,11 @@ class Item:
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    """A clip's frames, or none. `remark` is the reason for none, or else a caveat."""
+    """A clip's frames, or none. `note` is the reason for none, or else a note."""
 
     path: str
     encoded: Encoded | None
-    remark: str | None = None
+    note: str | None = None
 
 
 class Source(Protocol):

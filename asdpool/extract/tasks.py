@@ -37,11 +37,11 @@ class Filled:
     """What became of the items that were to be encoded."""
 
     skipped: dict[str, str] = field(default_factory=dict)
-    caveats: dict[str, str] = field(default_factory=dict)
+    notes: dict[str, str] = field(default_factory=dict)
 
     def add(self, other: "Filled") -> None:
         self.skipped |= other.skipped
-        self.caveats |= other.caveats
+        self.notes |= other.notes
 
 
 def survey(
@@ -90,15 +90,15 @@ def fill(source: Source, writer: CacheWriter, items: Sequence[Item], advance: Ad
 
     def usable(outcome: Outcome) -> Encoded | None:
         if outcome.encoded is None:
-            filled.skipped[outcome.path] = str(outcome.remark)
+            filled.skipped[outcome.path] = str(outcome.note)
             return None
         try:
             check_storable(outcome.encoded.frames, provenance)
         except ClipError as error:
             filled.skipped[outcome.path] = str(error)
             return None
-        if outcome.remark:
-            filled.caveats[outcome.path] = outcome.remark
+        if outcome.note:
+            filled.notes[outcome.path] = outcome.note
         return outcome.encoded
 
     def parts() -> Iterator[list[Encoded]]:

@@ -7,16 +7,17 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from asdpool.common.clips import Entry
 from asdpool.common.cluster import run_tasks, worker_count
 from asdpool.common.errors import AsdpoolError, ClipError, warn
 from asdpool.common.progress import progress
-from asdpool.extract.shards import Shard
 from asdpool.extract.sources import Item, Source
 from asdpool.extract.tasks import Filled, Survey, fill, survey
 from asdpool.storage import CacheWriter, Provenance, cache_exists, open_writer
+from asdpool.storage.location import Address
+from asdpool.storage.shards import Shard
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -39,7 +40,7 @@ class Extraction:
 
 
 @dataclass(frozen=True)
-class Listing:
+class Inventory:
     """A whole data set: what it says of each clip, and where each is."""
 
     entries: Sequence[Entry]
@@ -48,28 +49,30 @@ class Listing:
 
 
 @dataclass(frozen=True)
-class Target:
+class Destination:
     """The cache to fill, in a form that can be sent to workers."""
 
-    location: str
+    address: Address
     provenance: Provenance
-    storage_options: Mapping[str, Any] | None
+
+    @property
+    def location(self) -> str:
+        return self.address.location
 
     def open(self, *, shared: bool) -> CacheWriter:
-        return open_writer(
-            self.location, self.provenance, shared=shared, storage_options=self.storage_options
-        )
+        options = self.address.options
+        return open_writer(self.location, self.provenance, shared=shared, storage_options=options)
 
     def exists(self) -> bool:
-        return cache_exists(self.location, storage_options=self.storage_options)
+        return cache_exists(self.location, storage_options=self.address.options)
 
 
 def update_cache(
     source: Source,
-    target: Target,
-    listing: Listing,
+    target: Destination,
+    listing: Inventory,
     *,
-    relist: Callable[[int], Listing] | None,
+    relist: Callable[[int], Inventory] | None,
     verify: bool = True,
     shard: Shard | None = None,
     client: "Client | None" = None,
@@ -113,8 +116,8 @@ def update_cache(
         for done in spread(fill, writer, due, "Extracting", _MOST_CLIPS_PER_FILL):
             filled.add(done)
 
-    for path, caveat in sorted(filled.caveats.items()):
-        warn(f"{path}: {caveat}")
+    for path, note in sorted(filled.notes.items()):
+        warn(f"{path}: {note}")
     if shard and found.changed:
         warn(
             f"{len(found.changed)} clips of shard {shard} had changed; run every other shard "
@@ -138,7 +141,7 @@ def _spread(
     most: int,
     *,
     source: Source,
-    target: Target,
+    target: Destination,
     client: "Client | None",
 ) -> Iterator[R]:
     """Run `task` on all items here, or on batches of at most `most` on the workers."""
@@ -157,7 +160,7 @@ def _spread(
 
 
 def _on_worker(
-    task: Callable[..., R], source: Source, target: Target | None, items: Sequence[Item]
+    task: Callable[..., R], source: Source, target: Destination | None, items: Sequence[Item]
 ) -> R:
     if target is None:
         return task(source, None, items, lambda steps: None)
@@ -173,7 +176,7 @@ def _on_worker(
 
 
 def _refuse_other_data(
-    source: Source, writer: CacheWriter, items: Sequence[Item], target: Target
+    source: Source, writer: CacheWriter, items: Sequence[Item], target: Destination
 ) -> None:
     """Data sets often share their file names, so a clip counts as shared by its content."""
     if not writer.stored:
@@ -190,7 +193,7 @@ def _refuse_other_data(
     )
 
 
-def _check_space(target: Target, steps: int) -> None:
+def _check_space(target: Destination, steps: int) -> None:
     if "://" in target.location:
         return
     frame = target.provenance

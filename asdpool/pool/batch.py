@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asdpool.common.errors import ClipError
-from asdpool.pool.inputs import MAX_MAGNITUDE, Doubles, Floats, Run, Source
+from asdpool.pool.inputs import MAX_MAGNITUDE, ClipReader, Doubles, Floats, Run
 from asdpool.pool.kernels import eat, rdp
 from asdpool.pool.kernels.summary import summarise
-from asdpool.pool.kernels.tiles import ALL_FINITE, TILE, Clips, Target
+from asdpool.pool.kernels.tiles import ALL_FINITE, TILE, Clips, Output
 from asdpool.pool.preprocessing import Preprocessing
 
 Deviations = Literal["none", "float32", "float64"]
@@ -28,7 +28,7 @@ class Batch:
     """
 
     def __init__(
-        self, source: Source, first: int, run: Run, preprocessing: Preprocessing, bands: int = 1
+        self, source: ClipReader, first: int, run: Run, preprocessing: Preprocessing, bands: int = 1
     ) -> None:
         self._source, self._first, self._bands = source, first, bands
         self._width = source.width // bands
@@ -92,14 +92,14 @@ class Batch:
                     own[:] = rdp.exact_squared_deviations(self.frames(index))
 
     def fill(
-        self, vectors: Floats, rows: NDArray[np.int64], pool: Callable[[Target], None]
+        self, vectors: Floats, rows: NDArray[np.int64], pool: Callable[[Output], None]
     ) -> None:
         """Have `pool` write these clips' part of ``vectors[rows]``, and take any padding off."""
         if self._bands == 1 and self._padded == self._width:
-            pool(Target(vectors, rows, self._first))
+            pool(Output(vectors, rows, self._first))
             return
         padded = np.empty((len(rows), len(self), self._padded), np.float32)
-        pool(Target(padded, np.arange(len(rows), dtype=np.int64), 0))
+        pool(Output(padded, np.arange(len(rows), dtype=np.int64), 0))
         trimmed = padded[..., : self._width].reshape(len(rows), -1, vectors.shape[2])
         vectors[rows, self._first : self._first + trimmed.shape[1]] = trimmed
 

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.progress import Advance
 from asdpool.common.threads import thread_count, thread_map
-from asdpool.pool.inputs import ClipsLike, Doubles, Floats, Run, Source
+from asdpool.pool.inputs import ClipReader, ClipsLike, Doubles, Floats, Run
 from asdpool.pool.operators import POWER
 from asdpool.pool.preprocessing import Preprocessing, parse_preprocessing
 from asdpool.pool.spec import Pooling, parse_pooling
@@ -78,7 +78,7 @@ def pool_many(
         raise AsdpoolError(f"poolings must be a list; for {poolings} alone, use pool_frames")
     settings = [parse_pooling(pooling) for pooling in poolings]
     preprocessing = parse_preprocessing(preprocessing)
-    source = Source(clips, names)
+    source = ClipReader(clips, names)
 
     from asdpool.pool.plan import Plan
 
@@ -98,7 +98,7 @@ def weighted_gem(clips: ClipsLike, weights: ArrayLike | Sequence[ArrayLike], p: 
     [[2.0]]
     """
     p = POWER.checked("p", p)
-    source = Source(clips)
+    source = ClipReader(clips)
     try:
         rows = [np.asarray(row, np.float64) for row in weights]  # type: ignore[union-attr]
     except (TypeError, ValueError) as error:
@@ -118,7 +118,7 @@ def weighted_gem(clips: ClipsLike, weights: ArrayLike | Sequence[ArrayLike], p: 
     return vectors
 
 
-def _log_weights(source: Source, index: int, weights: Doubles, length: int) -> Doubles:
+def _log_weights(source: ClipReader, index: int, weights: Doubles, length: int) -> Doubles:
     """log2 of each weight over the largest."""
     if weights.shape != (length,):
         raise source.error(index, f"has {length} frames, but weights of shape {weights.shape}")
@@ -131,7 +131,7 @@ def _log_weights(source: Source, index: int, weights: Doubles, length: int) -> D
 
 
 def _pool_runs(
-    source: Source,
+    source: ClipReader,
     settings: int,
     pool: Callable[[int, Run, Floats], None],
     run_bytes: int,

@@ -22,7 +22,7 @@ Run = NDArray[Any] | list[NDArray[Any]]
 _KERNEL_DTYPES = (np.dtype(np.float32), np.dtype(np.float16))
 
 
-class Source:
+class ClipReader:
     """A sequence of clips, each of which is fetched once. The first one fixes the frame shape."""
 
     def __init__(self, clips: ClipsLike, names: Sequence[str] | None = None) -> None:

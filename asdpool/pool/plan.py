@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.pool.batch import Batch, Deviations
-from asdpool.pool.inputs import Doubles, Floats, Run, Source
+from asdpool.pool.inputs import ClipReader, Doubles, Floats, Run
 from asdpool.pool.kernels import gem, gwrp, rdp
 from asdpool.pool.kernels.fused import pool_alone
-from asdpool.pool.kernels.tiles import Target
-from asdpool.pool.operators import find_operator
+from asdpool.pool.kernels.tiles import Output
+from asdpool.pool.operators import OPERATORS
 from asdpool.pool.preprocessing import Preprocessing
 from asdpool.pool.spec import Pooling
 
@@ -37,25 +37,25 @@ class Group:
 
 
 # Frame t has the weight 2^(gamma * emphasis[t]); the emphasis is 0 for a clip's heaviest frame.
-Method = Callable[[Batch, Group, Doubles, Target], None]
+Method = Callable[[Batch, Group, Doubles, Output], None]
 
 
-def _mean_and_max(batch: Batch, group: Group, emphasis: Doubles, target: Target) -> None:
+def _mean_and_max(batch: Batch, group: Group, emphasis: Doubles, target: Output) -> None:
     names = ("means" if pooling.operator == "mean" else "maxima" for pooling in group.poolings)
     outputs = (target.vectors[row, target.first :][: len(batch)] for row in target.rows)
     batch.summarise(**dict(zip(names, outputs, strict=True)))
 
 
-def _gwrp(batch: Batch, group: Group, emphasis: Doubles, target: Target) -> None:
+def _gwrp(batch: Batch, group: Group, emphasis: Doubles, target: Output) -> None:
     batch.check(gwrp.gwrp(batch.clips, group.r, target))
 
 
-def _rdp(batch: Batch, group: Group, emphasis: Doubles, target: Target) -> None:
+def _rdp(batch: Batch, group: Group, emphasis: Doubles, target: Output) -> None:
     weights = rdp.frame_weights(batch.clips.starts, emphasis, group.gamma)
     rdp.rdp(batch.clips, weights, target)
 
 
-def _gem_by_products(batch: Batch, group: Group, emphasis: Doubles, target: Target) -> None:
+def _gem_by_products(batch: Batch, group: Group, emphasis: Doubles, target: Output) -> None:
     if group.deviations == "none":
         batch.check(gem.gem_by_products(batch.clips, group.p, target))
     else:
@@ -63,11 +63,11 @@ def _gem_by_products(batch: Batch, group: Group, emphasis: Doubles, target: Targ
         batch.check(gem.weighted_gem_by_products(batch.clips, weights, group.p, target))
 
 
-def _gem_by_logarithms(batch: Batch, group: Group, emphasis: Doubles, target: Target) -> None:
+def _gem_by_logarithms(batch: Batch, group: Group, emphasis: Doubles, target: Output) -> None:
     batch.check(gem.gem_by_logarithms(batch.clips, emphasis, group.gamma, group.p, target))
 
 
-def _gem_near_zero(batch: Batch, group: Group, emphasis: Doubles, target: Target) -> None:
+def _gem_near_zero(batch: Batch, group: Group, emphasis: Doubles, target: Output) -> None:
     batch.summarise()
     for row, gamma, p in zip(target.rows, group.gamma, group.p, strict=True):
         for index in range(len(batch)):
@@ -76,10 +76,10 @@ def _gem_near_zero(batch: Batch, group: Group, emphasis: Doubles, target: Target
             target.vectors[row, target.first + index, : len(vector)] = vector
 
 
-def _user_operator(batch: Batch, group: Group, emphasis: Doubles, target: Target) -> None:
+def _user_operator(batch: Batch, group: Group, emphasis: Doubles, target: Output) -> None:
     batch.summarise()
     for row, pooling in zip(target.rows, group.poolings, strict=True):
-        function = cast(Callable[..., Any], find_operator(pooling.operator).function)
+        function = cast(Callable[..., Any], OPERATORS[pooling.operator].code)
         for index in range(len(batch)):
             frames = batch.frames(index).astype(np.float32)
             try:
@@ -96,7 +96,7 @@ def _user_operator(batch: Batch, group: Group, emphasis: Doubles, target: Target
             target.vectors[row, target.first + index, : len(vector)] = vector
 
 
-def _fused(batch: Batch, group: Group, target: Target) -> None:
+def _fused(batch: Batch, group: Group, target: Output) -> None:
     """A lone RDP or GeM setting: the same arithmetic as its method's, in one call."""
     gamma = None if group.deviations == "none" else group.gamma
     p = None if group.method is _rdp else group.p
@@ -104,7 +104,7 @@ def _fused(batch: Batch, group: Group, target: Target) -> None:
         _stepwise(batch, group, target)
 
 
-def _stepwise(batch: Batch, group: Group, target: Target) -> None:
+def _stepwise(batch: Batch, group: Group, target: Output) -> None:
     group.method(batch, group, batch.emphasis(group.deviations), target)
 
 
@@ -145,7 +145,7 @@ class Plan:
     def __init__(
         self,
         poolings: Sequence[Pooling],
-        source: Source,
+        source: ClipReader,
         preprocessing: Preprocessing,
         band_weights: bool,
     ) -> None:
@@ -181,7 +181,7 @@ class Plan:
 
 
 def pool_weighted_gem(
-    source: Source, first: int, run: Run, log_weights: Doubles, p: float, vectors: Floats
+    source: ClipReader, first: int, run: Run, log_weights: Doubles, p: float, vectors: Floats
 ) -> None:
     """Fill ``vectors[0, first : first + len(run)]``, given log2 of every frame's weight."""
     method = _gem_method(p, np.inf)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from asdpool.common.errors import AsdpoolError
-from asdpool.pool.ranges import check_text
+from asdpool.common.ranges import check_text
 
 Low = Literal["none", "clamp", "zero"]
 High = Literal["none", "tanh", "smooth-tanh"]

@@ -1,1 +1,1 @@
-"""Self-contained HTML pages, their plots, and tables in several formats."""
+"""The toolkit for self-contained HTML pages, plots and tables."""

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from asdpool.common.tables import format_csv
+from asdpool.common.outputs import format_csv
 
 
 @dataclass(frozen=True)

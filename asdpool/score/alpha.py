@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asdpool.common.threads import thread_map
-from asdpool.score.neighbours import SAMPLE, Density, sample
-from asdpool.score.space import Floats, Ints
+from asdpool.score.neighbours import Density
+from asdpool.score.space import SAMPLE, Floats, Ints, sample
 
 LARGEST_VARMIN = 2.0
 APPROXIMATE_SAMPLE = 1024

@@ -1,4 +1,4 @@
-"""Which references count: copies once, and isolated ones not at all."""
+"""Finding the references that would distort the scores: copies, and isolated ones."""
 
 import math
 from dataclasses import dataclass, replace
@@ -7,9 +7,12 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from asdpool.score.member import Member, MemberModel
-from asdpool.score.neighbours import Density, nearest
+from asdpool.score.band import Band
+from asdpool.score.member import MemberModel
+from asdpool.score.neighbours import nearest
+from asdpool.score.pooled import Pooled
 from asdpool.score.scan import NOBODY, Ranking
+from asdpool.score.scorer import scorer_of
 from asdpool.score.settings import Scoring
 from asdpool.score.space import Floats, Ints, Space
 
@@ -43,13 +46,13 @@ class Isolation:
     gross: NDArray[np.bool_]  # those of them that no normal variation explains
 
     @classmethod
-    def find(cls, members: list[Member], scoring: Scoring, groups: Ints) -> "Isolation":
+    def find(cls, members: list[tuple[Pooled, Scoring]], groups: Ints) -> "Isolation":
         """Those beyond Tukey's fence, sparing the recordings of a rare way of running."""
         rows = np.flatnonzero(groups != NOBODY)
         recordings = len(np.unique(groups[rows]))
         outlying, gross = np.zeros((2, len(groups)), bool)
-        for member in members if recordings >= FEWEST_TO_JUDGE else []:
-            logs = _remoteness(member.densities(scoring, groups), rows)
+        for member, scoring in members if recordings >= FEWEST_TO_JUDGE else []:
+            logs = _remoteness(member.bands(scoring, groups), scoring, rows)
             far = _beyond_fence(logs, GROSS_RATIO)
             ratio = OUTLYING_RATIO if recordings in SENSITIVE_SIZES else GROSS_RATIO
             suspect = _beyond_fence(logs, ratio)
@@ -61,9 +64,11 @@ class Isolation:
         return cls(outlying, gross)
 
 
-def _remoteness(densities: list[Density], rows: Ints) -> Floats:
+def _remoteness(bands: list[Band], scoring: Scoring, rows: Ints) -> Floats:
     """The log distance from each row to the nearest other recording, averaged over the bands."""
-    logs = [np.log(d.distance[d.original[rows], 0]) for d in densities if not d.constant]
+    k = scorer_of(scoring).neighbours(scoring)  # any would do, and the scorer needs this search too
+    densities = (band.density(k) for band in bands if not band.constant)
+    logs = [np.log(density.distance[density.original[rows], 0]) for density in densities]
     mean: Floats = np.mean(logs, axis=0)
     return mean
 
@@ -104,13 +109,14 @@ def _alone(space: Space, rows: Ints, groups: Ints, crowd: int) -> NDArray[np.boo
 def find_dominant(model: MemberModel) -> tuple[int, float] | None:
     """The remote reference that decides most own scores, if that is an outsized share.
 
-    A typical reference of a small set also wins often, which is no fault; a remote one wins only
-    through its radius, and then wins against faults too.
+    A typical reference of a small set often decides too, and does no harm. A remote one decides
+    only because its radius is wide, and so it also makes faults look normal.
     """
-    densities = [band.density for band in model.varying]
-    rows = np.flatnonzero(densities[0].groups != NOBODY)
-    remote = rows[_beyond_fence(_remoteness(densities, rows), DOMINANT_RATIO)]
-    winners = np.concatenate([band.own.winners for band in model.varying])
+    if not (decided := [fit.winners for fit in model.fits if fit.winners is not None]):
+        return None
+    bands, winners = [fit.references for fit in model.fits], np.concatenate(decided)
+    rows = bands[0].kept
+    remote = rows[_beyond_fence(_remoteness(bands, model.scoring, rows), DOMINANT_RATIO)]
     shares = np.bincount(winners, minlength=rows[-1] + 1)[remote] / len(winners)
     if len(remote) == 0 or shares.max() < DOMINANT_SHARE:
         return None

@@ -1,5 +1,6 @@
 """The scoring engine in the manner of scikit-learn."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Self
 
 from numpy.typing import ArrayLike
@@ -11,6 +12,7 @@ from asdpool.score.settings import AlphaRule, Backend, Bands, Metric, Scoring
 from asdpool.score.space import Floats
 
 
+@dataclass(eq=False, repr=False)
 class KnnScorer(Estimator):
     """The paper's density-normalised nearest neighbour. The parameters are those of `Scoring`.
 
@@ -28,31 +30,20 @@ class KnnScorer(Estimator):
     array([0.])
     """
 
-    def __init__(
-        self,
-        alpha: AlphaRule | float = "varmin",
-        k: int = 1,
-        metric: Metric = "euclidean",
-        backend: Backend = "auto",
-        *,
-        bands: Bands = "concat",
-        density_cap: float | None = None,
-        drop_isolated: bool = False,
-    ) -> None:
-        self.alpha = alpha
-        self.k = k
-        self.metric = metric
-        self.backend = backend
-        self.bands = bands
-        self.density_cap = density_cap
-        self.drop_isolated = drop_isolated
+    alpha: AlphaRule | float = Scoring.alpha
+    k: int = Scoring.k
+    metric: Metric = Scoring.metric
+    backend: Backend = Scoring.backend
+    _: KW_ONLY
+    bands: Bands = Scoring.bands
+    density_cap: float | None = Scoring.density_cap
+    drop_isolated: bool = Scoring.drop_isolated
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Take normal vectors (N, D) or (N, bands, channels) as the references. `y` is ignored."""
         self.model_ = ReferenceModel([X], Scoring(**self.get_params(deep=False)))
         self.alpha_ = self.model_.alpha
-        for note in self.model_.notes:
-            warn(note)
+        warn(*self.model_.notes)
         return self
 
     def anomaly_score(self, X: ArrayLike) -> Floats:

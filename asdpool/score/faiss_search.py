@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 
 from asdpool.common.threads import thread_map
 from asdpool.score.kernels import UNDERFLOW
-from asdpool.score.neighbours import sample
 from asdpool.score.scan import Neighbours, Ranking, Search
-from asdpool.score.space import TASK_VALUES, Ints, Space, blocks
+from asdpool.score.space import TASK_VALUES, Ints, Space, blocks, sample
 
 QUERY_BLOCK = 2048
 SPARE_CANDIDATES = 16

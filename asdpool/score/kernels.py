@@ -1,6 +1,6 @@
 """The compiled loops of the neighbour search. Import this module only where it is called.
 
-Float32 products only propose pairs: with n = |x|^2 + |y|^2, a squared distance lies within
+Float32 products only shortlist pairs: with n = |x|^2 + |y|^2, a squared distance lies within
 ``slack * n`` of ``n - 2 x.y``. Every distance that reaches a score comes from `measure`. A norm of
 NaN stands for "unknown", so comparisons are written to keep a pair where they meet one.
 

@@ -1,22 +1,25 @@
-"""The scoring engine: a reference set fitted under one setting, or under many at once."""
+"""A reference set, fitted: it scores clips, calibrates and explains, under any scorer."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from asdpool.common.errors import AsdpoolError, some_of
+from asdpool.common.errors import AsdpoolError, Note, some_of
 from asdpool.common.threads import serial_blas
-from asdpool.score.alpha import LARGEST_VARMIN
 from asdpool.score.audit import Isolation, far_out, find_dominant, first_copies
 from asdpool.score.fusion import Fusion
-from asdpool.score.member import Member, MemberModel, as_members
-from asdpool.score.neighbours import nearest, sample
+from asdpool.score.member import MemberModel
+from asdpool.score.neighbours import nearest
+from asdpool.score.pooled import Members, Pooled, as_pooled
 from asdpool.score.scan import NOBODY, Ranking
+from asdpool.score.scorer import scorer_of
 from asdpool.score.settings import Scoring
-from asdpool.score.space import Floats, Ints, Points, Vectors
+from asdpool.score.space import Floats, Ints, sample
 
 MAX_NEIGHBOURS = 1 << 26  # references x K, for one band: 2.5 GB of neighbour lists
 CALIBRATION_RECORDINGS = 10_000
@@ -42,7 +45,7 @@ class GridScores:
     scores: Floats
     alpha: float
     centre: float
-    notes: list[str]
+    notes: list[Note]
     dominant: tuple[int, float] | None
 
 
@@ -56,7 +59,7 @@ class ReferenceModel:
         gives the plain log-space score. Several are each standardised by the references' own
         scores, and the largest counts.
     scoring
-        The settings.
+        The settings: one for all members, or one for each.
     groups
         (N,): the recording of each reference, where recordings have several windows.
     names
@@ -66,98 +69,104 @@ class ReferenceModel:
 
     Attributes
     ----------
-    alpha
-        The mean over members and bands.
+    values
+        What the scorer fitted, by name, as means over members and bands.
     isolated
         The indices of the references that were dropped.
     notes
-        Caveats, one line each, for the caller to show.
+        What the user should know about the fit, one line each.
     """
 
     def __init__(
         self,
-        members: Sequence[ArrayLike],
-        scoring: Scoring,
+        members: Members,
+        scoring: Scoring | Sequence[Scoring],
         *,
         groups: ArrayLike | None = None,
         names: Sequence[str] | None = None,
         vouched: ArrayLike = False,
     ) -> None:
-        with serial_blas:
-            self._fit(_references(members, copy=True), scoring, groups, names, vouched)
-
-    def _fit(
-        self,
-        members: list[Member],
-        scoring: Scoring,
-        groups: ArrayLike | None = None,
-        names: Sequence[str] | None = None,
-        vouched: ArrayLike = False,
-    ) -> None:
-        self.scoring, self._members = scoring, members
-        self.notes: list[str] = []
-        count = len(members[0].vectors)
+        pooled = as_pooled(members, "reference", copy=True)
+        scorings = [scoring] * len(pooled) if isinstance(scoring, Scoring) else scoring
+        self.scoring, self._members = scorings[0], list(zip(pooled, scorings, strict=True))
+        self._k = max(scorer_of(one).neighbours(one) for one in scorings)
+        self.notes: list[Note] = []
+        count = len(pooled[0].vectors)
         if names is not None and len(names) != count:
             raise AsdpoolError(
                 f"there are {len(names)} names for {count} references; give one each"
             )
-        for member in members:
-            _check_count(len(np.unique(first_copies(member.spaces(scoring)))), count, scoring.k)
-        self._first = first_copies([space for m in members for space in m.spaces(scoring)])
-        distinct = self._first == np.arange(count)
-        # A reference that does not count belongs to NOBODY.
         self._recordings = _number_groups(groups, count)
+        self._doubtful = np.broadcast_to(np.asarray(vouched, bool), count).copy()
+        self.isolated = np.zeros(0, np.int64)
+        with serial_blas:
+            self._drop_copies()
+            self._drop_isolated(names)
+            self._models = [MemberModel(*member, self._groups) for member in self._members]
+            self._fusion = Fusion([m.own for m in self._models]) if len(pooled) > 1 else None
+        fits = [fit for model in self._models for fit in model.fits]
+        self.values = mean_values([fit.values for fit in fits])
+        for one in dict.fromkeys(scorings):
+            self.notes += scorer_of(one).notes([fit for fit in fits if fit.scoring == one])
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle of the first release holds other objects, so it is fitted again."""
+        if "values" in state:
+            vars(self).update(state)
+            return
+        vectors = [member.vectors for member in state["_members"]]
+        vouched = state["_doubtful"] & (state["_groups"] != NOBODY)
+        again = type(self)(vectors, state["scoring"], groups=state["_recordings"], vouched=vouched)
+        vars(self).update(vars(again), notes=state["notes"])
+
+    @property
+    def alpha(self) -> float:
+        """``values["alpha"]``, or NaN under a scorer that has none."""
+        return self.values.get("alpha", math.nan)
+
+    def _drop_copies(self) -> None:
+        """Set `_groups` to each reference's recording, or to NOBODY for a copy."""
+        count = len(self._recordings)
+        spaces = [pooled.spaces(scoring) if count else [] for pooled, scoring in self._members]
+        for own in spaces:
+            _check_count(len(np.unique(first_copies(own))) if count else 0, count, self._k)
+        self._first = first_copies([space for own in spaces for space in own])
+        self._calibrating = distinct = self._first == np.arange(count)
         self._groups = np.where(distinct, self._recordings, NOBODY)
-        self._apart = _spare(self._groups, 1) >= scoring.k
+        self._apart = _spare(self._groups, 1) >= self._k
         if not self._apart:
             self._groups = np.where(distinct, np.arange(count), NOBODY)
-            self.notes.append(
-                "too few recordings to take the density between them, so it is taken between "
-                "windows, which makes new recordings score high; add recordings"
+            text = (
+                "too few recordings to compare with each other, so windows of one recording are "
+                "compared, which makes new recordings score high; add recordings"
             )
-        self.isolated, self._calibrating = np.zeros(0, np.int64), distinct
-        self._doubtful = np.broadcast_to(np.asarray(vouched, bool), count).copy()
-        if scoring.drop_isolated:
-            self._drop_isolated(names, vouched=self._doubtful.copy())
-        self._models = self._fit_members(scoring)
-        self._fusion = Fusion([m.own for m in self._models]) if len(members) > 1 else None
+            self.notes.append(Note(text, "references"))
 
-        alphas = np.array([band.alpha for model in self._models for band in model.varying])
-        self.alpha = float(alphas[0] if np.ptp(alphas) == 0 else alphas.mean())
-        bounded = np.isin(alphas, (0, LARGEST_VARMIN))
-        if scoring.alpha == "varmin" and bounded.any():
-            where = f" in {bounded.sum()} of {len(alphas)} fits" if len(alphas) > 1 else ""
-            self.notes.append(
-                f"varmin's alpha is {alphas[bounded][0]:g}{where}, a bound of its range "
-                f"[0, {LARGEST_VARMIN:g}]; the references may be too few or hold an outlier, so "
-                "consider a fixed alpha"
-            )
-
-    def _fit_members(self, scoring: Scoring) -> list[MemberModel]:
-        return [MemberModel(m.densities(scoring, self._groups), scoring) for m in self._members]
-
-    def _drop_isolated(self, names: Sequence[str] | None, vouched: NDArray[np.bool_]) -> None:
-        isolation = Isolation.find(self._members, self.scoring, self._groups)
-        dropped = np.flatnonzero(isolation.outlying & ~vouched)
+    def _drop_isolated(self, names: Sequence[str] | None) -> None:
+        if not (judged := [member for member in self._members if member[1].drop_isolated]):
+            return
+        isolation = Isolation.find(judged, self._groups)
+        dropped = np.flatnonzero(isolation.outlying & ~self._doubtful)
         groups = self._groups.copy()
         groups[dropped] = NOBODY
-        if len(dropped) == 0 or _spare(groups, 1) < self.scoring.k:
+        if len(dropped) == 0 or _spare(groups, 1) < self._k:
             return
-        for member in self._members:
-            if len(np.unique(first_copies(member.spaces(self.scoring))[groups != NOBODY])) < 2:
+        for pooled, scoring in self._members:
+            if all(band.constant for band in pooled.bands(scoring, groups)):
                 return
         self._groups = groups
         self._calibrating = self._calibrating & ~isolation.gross
         self._doubtful[dropped] = True
         self.isolated = np.flatnonzero(np.isin(self._first, dropped))
         called = [f"reference {i}" if names is None else names[i] for i in self.isolated.tolist()]
-        self.notes.append(
+        text = (
             f"left out as far from every other reference: {some_of(list(dict.fromkeys(called)))}; "
             "if that is a normal way of running, add more recordings of it"
         )
+        self.notes.append(Note(text, "isolated"))
 
-    def _tests(self, members: Sequence[ArrayLike]) -> list[Vectors]:
-        tests = as_members(members, "test")
+    def _tests(self, members: Members) -> list[Pooled]:
+        tests = as_pooled(members, "test")
         if len(tests) != len(self._members):
             raise AsdpoolError(
                 f"the references have {len(self._members)} members and the tests {len(tests)}; "
@@ -165,20 +174,17 @@ class ReferenceModel:
             )
         return tests
 
-    def _queries(self, members: Sequence[ArrayLike]) -> list[list[Points]]:
-        pairs = zip(self._members, self._tests(members), strict=True)
-        return [member.queries(self.scoring, vectors) for member, vectors in pairs]
-
-    def _standardised(self, queries: list[list[Points]]) -> Floats:
+    def _standardised(self, tests: list[Pooled]) -> Floats:
         """(members, M), of which the largest counts."""
-        pairs = zip(self._models, queries, strict=True)
-        scores = np.array([model.score(points) for model, points in pairs])
+        scores = np.array(
+            [model.score(own) for model, own in zip(self._models, tests, strict=True)]
+        )
         return self._fusion.standardise(scores) if self._fusion else scores
 
-    def score(self, members: Sequence[ArrayLike]) -> Floats:
+    def score(self, members: Members) -> Floats:
         """The anomaly scores (M,) of clips given like the references. Higher is more anomalous."""
         with serial_blas:
-            scores: Floats = self._standardised(self._queries(members)).max(axis=0)
+            scores: Floats = self._standardised(self._tests(members)).max(axis=0)
         return scores
 
     @cached_property
@@ -216,7 +222,7 @@ class ReferenceModel:
         return largest[largest > -np.inf]
 
     def _can_hold_out(self) -> bool:
-        return self._apart and _spare(self._groups, 2) >= self.scoring.k
+        return self._apart and _spare(self._groups, 2) >= self._k
 
     def _held_out(self, rows: Ints) -> Floats:
         # A dropped window's recording may still be present, and goes too.
@@ -231,23 +237,30 @@ class ReferenceModel:
 
     @cached_property
     def _by_band(self) -> list[MemberModel]:
-        each = replace(self.scoring, bands="each")
-        return self._models if each == self.scoring else self._fit_members(each)
+        return [
+            model
+            if model.scoring.bands == "each"
+            else MemberModel(model.references, replace(model.scoring, bands="each"), self._groups)
+            for model in self._models
+        ]
 
-    def explain(self, members: Sequence[ArrayLike]) -> Explanation:
+    def explain(self, members: Members) -> Explanation:
         """The deciding member, the evidence in each band and the nearest reference of each clip."""
-        each, whole = (replace(self.scoring, bands=bands) for bands in ("each", "concat"))
         with serial_blas:
             tests = self._tests(members)
-            deciding = self._standardised(self._queries(tests)).argmax(axis=0)
-            evidence = np.full((len(deciding), max(test.shape[1] for test in tests)), -np.inf)
+            deciding = self._standardised(tests).argmax(axis=0)
+            evidence = np.full(
+                (len(deciding), max(test.vectors.shape[1] for test in tests)), -np.inf
+            )
             closest = np.zeros(len(deciding), np.int64)
             for number in np.unique(deciding):
-                member, clips = self._members[number], deciding == number
-                vectors = tests[number][clips]
-                by_band = self._by_band[number].evidence(member.queries(each, vectors))
-                evidence[clips, : vectors.shape[1]] = by_band
-                (space,), (points,) = member.spaces(whole), member.queries(whole, vectors)
+                (references, scoring), clips = self._members[number], deciding == number
+                chosen, whole = (
+                    Pooled(tests[number].vectors[clips], 1),
+                    replace(scoring, bands="concat"),
+                )
+                evidence[clips, : chosen.vectors.shape[1]] = self._by_band[number].evidence(chosen)
+                (space,), (points,) = references.spaces(whole), chosen.points(references, whole)
                 closest[clips] = nearest(space, points, Ranking(self._groups)).index[:, 0]
         return Explanation(deciding, evidence, closest)
 
@@ -262,28 +275,16 @@ def score_grid(
     references: Sequence[ArrayLike], tests: Sequence[ArrayLike], scorings: Sequence[Scoring]
 ) -> list[GridScores]:
     """Score `tests` under each setting, bit for bit as `ReferenceModel` does, sharing distances."""
-    members = _references(references, copy=False)
-    queries: dict[tuple[str, str, str], list[list[Points]]] = {}
-    results = []
-    with serial_blas:
-        for scoring in scorings:
-            model = ReferenceModel.__new__(ReferenceModel)
-            model._fit(members, scoring)
-            key = scoring.bands, scoring.metric, scoring.backend
-            if key not in queries:
-                queries[key] = model._queries(tests)
-            scores = model._standardised(queries[key]).max(axis=0)
-            results.append(
-                GridScores(scores, model.alpha, model.centre, model.notes, model.dominant())
-            )
-    return results
+    shared, pooled = as_pooled(references, "reference"), as_pooled(tests, "test")
+    models = (ReferenceModel(shared, scoring) for scoring in scorings)
+    return [GridScores(m.score(pooled), m.alpha, m.centre, m.notes, m.dominant()) for m in models]
 
 
-def _references(members: Sequence[ArrayLike], *, copy: bool) -> list[Member]:
-    arrays = as_members(members, "reference", copy=copy)
-    if len(arrays[0]) == 0:
-        _check_count(0, 0, 1)
-    return [Member(array, len(arrays)) for array in arrays]
+def mean_values(fitted: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    """The mean of each name's values. Equal values keep their exact value."""
+    names = dict.fromkeys(name for one in fitted for name in one)
+    found = {name: np.array([one[name] for one in fitted if name in one]) for name in names}
+    return {name: float(own.mean() if np.ptp(own) else own[0]) for name, own in found.items()}
 
 
 def _check_count(distinct: int, count: int, k: int) -> None:

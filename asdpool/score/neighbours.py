@@ -8,15 +8,6 @@ from asdpool.common.threads import thread_map
 from asdpool.score.scan import NOBODY, Neighbours, Ranking, Search
 from asdpool.score.space import TASK_VALUES, Floats, Ints, Points, Space, blocks
 
-SAMPLE = 4096
-
-
-def sample(items: Ints, most: int = SAMPLE) -> Ints:
-    """All `items`, or a seeded sample of them, in order. Statistics of large sets use this."""
-    if len(items) <= most:
-        return items
-    return items[np.sort(np.random.default_rng(0).choice(len(items), most, replace=False))]
-
 
 def nearest(
     space: Space,
@@ -91,11 +82,6 @@ class Density:
     def _search(self, rows: Ints, k: int, *barred: Ints) -> Neighbours:
         space, bars = self.space, (self.owners[rows], *barred)
         return nearest(space, space.references, Ranking(self.owners), rows=rows, barred=bars, k=k)
-
-    @property
-    def constant(self) -> bool:
-        """Whether all references are identical here."""
-        return len(self.active) == 1
 
     @cached_property
     def log_radii(self) -> Floats:

@@ -1,4 +1,4 @@
-"""Vectors made ready for distances: centred float32 copies that propose, originals that decide."""
+"""Vectors made ready for a search, which shortlists in float32 and then measures in float64."""
 
 import math
 from functools import cached_property, lru_cache
@@ -21,6 +21,7 @@ DENSE_REFERENCES = 8192  # above this, "auto" goes through FAISS
 KEPT_PRODUCTS = DENSE_REFERENCES**2  # float32 products that one model may keep: 256 MB
 TASK_VALUES = 1 << 20  # a thread is worth starting for about this many values
 TILE = 512
+SAMPLE = 4096
 SHORT_VECTOR = 64  # below this, computing again is as quick as looking up
 
 
@@ -28,6 +29,13 @@ def blocks(count: int, most: int) -> list[slice]:
     """Cut ``range(count)`` into equal blocks of at most `most`, whatever the thread count."""
     parts = max(1, -(-count // max(1, most)))
     return [slice(*ends) for ends in pairwise(count * part // parts for part in range(parts + 1))]
+
+
+def sample(items: Ints, most: int = SAMPLE) -> Ints:
+    """All `items`, or a seeded sample of them, in order. Statistics of large sets use this."""
+    if len(items) <= most:
+        return items
+    return items[np.sort(np.random.default_rng(0).choice(len(items), most, replace=False))]
 
 
 def check_values(vectors: Vectors, role: str) -> None:
@@ -129,7 +137,7 @@ class Space:
         order = np.argsort(keys, kind="stable")
         ordered, reach = keys[order], 2 * self._resolution * self.scale
         copies = np.arange(len(keys))
-        # Equal keys propose, distances decide. Each round settles the first of every run.
+        # Only rows with equal keys can be copies. Each round measures them against the first.
         places = np.arange(len(keys))
         while True:
             follows = np.diff(ordered[places]) <= reach

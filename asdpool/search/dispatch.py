@@ -1,20 +1,23 @@
 """Getting every job's scores: from the store where they are done, else here or on the workers."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from asdpool.common.cluster import absolute_location, run_tasks, worker_memory
+from asdpool.common.cluster import run_tasks, worker_memory
 from asdpool.common.errors import AsdpoolError, warn
 from asdpool.common.memory import default_limit, resident
 from asdpool.common.progress import Advance, progress
-from asdpool.experiment.engine import Recipe
-from asdpool.experiment.scoring import open_caches
-from asdpool.experiment.sections import Section
-from asdpool.search.compute import Scores, overhead, sweep_section
+from asdpool.pipeline.recipes import Recipe
+from asdpool.pipeline.scoring import Scores, score_section
+from asdpool.pipeline.sections import Section
+from asdpool.search.passes import overhead, plan_passes
 from asdpool.search.plan import Job
 from asdpool.search.store import SectionStore
+from asdpool.storage import open_cache
+from asdpool.storage.location import Address
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -27,7 +30,7 @@ class _Task:
     """What a worker needs to read a section's frames itself."""
 
     number: int
-    caches: tuple[str, ...]
+    caches: tuple[Address, ...]
     digests: tuple[str, ...]
     section: Section
     recipes: list[Recipe]
@@ -76,12 +79,12 @@ def _compute_here(
     if due and least > room:
         warn(
             f"the sweep needs about {(least + held) / 1e6:.0f} MB even with one setting at a "
-            f"time, which is how it now runs; {(room + held) / 1e6:.0f} MB cannot be kept to"
+            f"time, above the limit of {(room + held) / 1e6:.0f} MB; raise --memory"
         )
     for number, recipes in due.items():
         job = jobs[number]
-        for scores in sweep_section(job.caches, job.section, recipes, room, advance):
-            yield number, scores
+        for batch in plan_passes(job.caches, job.section, recipes, room):
+            yield number, score_section(job.caches, job.section, batch, on_scored=advance)
 
 
 def _compute_on_workers(
@@ -95,8 +98,8 @@ def _compute_on_workers(
     for number, recipes in due.items():
         job = jobs[number]
         digests = tuple(cache.digest(job.section.positions) for cache in job.caches)
-        locations = tuple(absolute_location(cache.location) for cache in job.caches)
-        tasks.append(_Task(number, locations, digests, job.section, recipes, memory))
+        addresses = tuple(cache.address for cache in job.caches)
+        tasks.append(_Task(number, addresses, digests, job.section, recipes, memory))
     for task, scores in run_tasks(client, _on_worker, tasks):
         advance(len(scores))
         yield task.number, scores
@@ -106,7 +109,11 @@ def _on_worker(task: _Task) -> Done:
     limit, concurrent = worker_memory()
     room = (task.memory or min(limit or default_limit(), default_limit())) - resident()
     done: Done = {}
-    with open_caches(task.caches) as caches:
+    with ExitStack() as stack:
+        caches = [
+            stack.enter_context(open_cache(one.location, storage_options=one.options))
+            for one in task.caches
+        ]
         for cache, digest in zip(caches, task.digests, strict=True):
             rows = task.section.positions
             if max(rows) >= len(cache) or cache.digest(rows) != digest:
@@ -114,8 +121,6 @@ def _on_worker(task: _Task) -> Done:
                     f"a Dask worker sees other frames in {cache.location} than the client does; "
                     "let its extraction finish, then sweep again"
                 )
-        for scores in sweep_section(
-            caches, task.section, task.recipes, room // concurrent, lambda steps: None
-        ):
-            done |= scores
+        for batch in plan_passes(caches, task.section, task.recipes, room // concurrent):
+            done |= score_section(caches, task.section, batch)
     return done

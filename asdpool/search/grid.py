@@ -11,9 +11,10 @@ from typing import Any
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import StrPath
-from asdpool.common.tables import read_text
-from asdpool.experiment.settings import FIELDS, MAX_GRID, expand_spec, format_spec, parse_field
+from asdpool.common.text import read_text
+from asdpool.pipeline.settings import FIELDS, MAX_GRID, expand_spec, format_spec, parse_field
 from asdpool.pool import expand_numbers
+from asdpool.score.settings import ScorerSpec
 
 DEFAULT_POOL = (
     "mean",
@@ -85,6 +86,8 @@ def _axis(name: str, given: object) -> list[Any]:
 def _expand(name: str, text: str) -> list[Any]:
     if name == "pool":
         return expand_spec(text)
+    if name == "scorer":
+        return list(map(str, ScorerSpec.expand(text)))
     if name in _FRACTIONAL and re.fullmatch(r"\s*\d+,\d+\s*", text):
         raise AsdpoolError(
             f"{name} {text!r} could be one number or two; write a decimal point, or give each "

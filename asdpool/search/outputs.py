@@ -4,9 +4,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from asdpool.common.outputs import format_json
-from asdpool.common.tables import format_csv
-from asdpool.experiment.presets import BEST_FORMAT, BEST_VERSION, EncoderKey
+from asdpool.common.errors import Note
+from asdpool.common.outputs import format_csv, format_json
+from asdpool.pipeline.presets import BEST_FORMAT, EncoderKey
+from asdpool.pipeline.settings import FIELDS, LATER_FIELDS, format_version
 from asdpool.report.tables import Table
 from asdpool.search.curves import heat_map, sensitivity_curves
 from asdpool.search.study import Run, Study, is_held_out, mean_over, selecting_part
@@ -26,8 +27,10 @@ class SweepResults(list[dict[str, Any]]):
         How many distinct settings of a section were computed, not taken from an earlier sweep.
     """
 
-    def __init__(self, study: Study, runs: Sequence[Run], computed: int, notes: list[str]) -> None:
-        super().__init__(row for run in runs for row in _rows(run, len(study.grid)))
+    def __init__(self, study: Study, runs: Sequence[Run], computed: int, notes: list[Note]) -> None:
+        fits = (fit for run in runs for one in run.sections for fit in one.fitted)
+        fitted = list(dict.fromkeys(name for fit in fits for name in fit))
+        super().__init__(row for run in runs for row in _rows(run, len(study.grid), fitted))
         self.best, self.computed, self.notes = _best(study), computed, notes
         self._study, self._tables = study, Tables(study)
 
@@ -37,7 +40,7 @@ class SweepResults(list[dict[str, Any]]):
 
     def files(self) -> dict[str, str | bytes]:
         """The output files, by their names."""
-        from asdpool.report.sweep import draw_figure_1, sweep_page  # matplotlib is slow to import
+        from asdpool.search.page import draw_figure_1, sweep_page  # matplotlib is slow to import
 
         study, tables = self._study, self._tables.paper()
         files: dict[str, str | bytes] = {
@@ -74,7 +77,7 @@ def _figure(value: float | None) -> float | None:
     return float(value) if value is not None and math.isfinite(value) else None
 
 
-def _rows(run: Run, count: int) -> list[dict[str, Any]]:
+def _rows(run: Run, count: int, fitted: list[str]) -> list[dict[str, Any]]:
     settings = [own[0].to_json() for own in run.settings[:count]]
     rows = []
     for one in run.sections:
@@ -93,9 +96,14 @@ def _rows(run: Run, count: int) -> list[dict[str, Any]]:
                 terms |= zip(one.rule.terms, map(_figure, one.terms[row]), strict=True)
             rows.append(
                 where
-                | {"pooling" if name == "pool" else name: value for name, value in fields.items()}
+                | {
+                    "pooling" if name == "pool" else name: value
+                    for name, value in fields.items()
+                    if name not in LATER_FIELDS
+                }
                 | {"score": _figure(one.figures[row]), **terms}
-                | {"fitted_alpha": _figure(one.alphas[row])}
+                | {f"fitted_{name}": _figure(one.fitted[row].get(name)) for name in fitted}
+                | {name: fields.get(name, FIELDS[name].default) for name in LATER_FIELDS}
             )
     return rows
 
@@ -109,7 +117,7 @@ def _best(study: Study) -> dict[str, Any]:
             "settings": {
                 name: value
                 for name, value in first.items()
-                if all(other[name] == value for other in others)
+                if all(other.get(name) == value for other in others)
             },
             "selected_on": part,
             "selected_on_same_data": not is_held_out(runs),
@@ -127,4 +135,5 @@ def _best(study: Study) -> dict[str, Any]:
         }
         for run in study.runs
     }
-    return {"format": BEST_FORMAT, "version": BEST_VERSION, **shared, "encoders": encoders}
+    version = format_version(*(one["settings"] for one in (shared, *encoders.values())))
+    return {"format": BEST_FORMAT, "version": version, **shared, "encoders": encoders}

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 
 from asdpool.common.clips import by_section
-from asdpool.common.errors import AsdpoolError, some_of
+from asdpool.common.errors import AsdpoolError, Note, some_of
 from asdpool.evaluation import Truth
 from asdpool.experiment.matching import (
     check_same_clips,
@@ -14,7 +14,8 @@ from asdpool.experiment.matching import (
     mismatch,
     same_recording,
 )
-from asdpool.experiment.sections import Section, listing, plan_sections
+from asdpool.experiment.sections import listing, plan_sections
+from asdpool.pipeline.sections import Section
 from asdpool.storage import Cache, Provenance
 
 _TELLING_FIELDS = (
@@ -54,18 +55,18 @@ class System:
 
 def plan_systems(
     caches: Sequence[Cache], truth: Truth, *, fuse: bool
-) -> tuple[list[System], list[str]]:
-    """The systems to compare, and the caveats of their data."""
+) -> tuple[list[System], list[Note]]:
+    """The systems to compare, and the notes on their data."""
     datasets = _name_datasets(caches)
     provenances = _unify_dtypes(caches, datasets)
     systems: dict[str, System] = {}
-    notes = truth.remarks(map(listing, caches))
+    notes = truth.notes(map(listing, caches))
     for cache, dataset, provenance in zip(caches, datasets, provenances, strict=True):
         name = _system_name(provenance, provenances)
         system = systems.setdefault(name, System(name, (cache.provenance,)))
-        sections, caveats = plan_sections(cache, truth)
+        sections, own = plan_sections(cache, truth)
         system.jobs += [Job(dataset, (cache,), section) for section in sections]
-        notes += [f"{dataset}: {caveat}" for caveat in caveats]
+        notes += [note.about(dataset) for note in own]
     planned = list(systems.values())
     notes += _check_comparable(planned)
     if fuse:
@@ -125,7 +126,7 @@ def _name_datasets(caches: Sequence[Cache]) -> list[str]:
     return names
 
 
-def _check_comparable(systems: Sequence[System]) -> list[str]:
+def _check_comparable(systems: Sequence[System]) -> list[Note]:
     first: dict[tuple[str, str, str], Job] = {}
     for system in systems:
         own: dict[tuple[str, str, str], Job] = {}
@@ -159,10 +160,11 @@ def _check_comparable(systems: Sequence[System]) -> list[str]:
             )
         if lacking:
             names = sorted({" ".join(_part(job)).removesuffix(" unknown") for job in lacking})
-            notes.append(
+            text = (
                 f"{system.name} has no cache for {some_of(names)}, so its averages do not compare "
                 "with the other encoders'"
             )
+            notes.append(Note(text, "data"))
     return notes
 
 

@@ -1,8 +1,8 @@
 """The paper's own Table V, and when a sweep's figures may be compared with it."""
 
 from asdpool.common.clips import Part
-from asdpool.experiment.presets import encoder_family
-from asdpool.extract.layouts.editions import official_parts
+from asdpool.data.editions import official_parts
+from asdpool.pipeline.presets import encoder_family
 from asdpool.search.study import Run
 
 _YEARS = (2020, 2022, 2023, 2024, 2025)

@@ -5,6 +5,7 @@ Scores are kept, not metrics, so labels that arrive later cost nothing.
 
 import hashlib
 import io
+import json
 import secrets
 import zipfile
 from collections.abc import Mapping, Sequence
@@ -13,15 +14,16 @@ from pathlib import Path
 import numpy as np
 
 from asdpool.common.code import code_digest
+from asdpool.common.errors import Note
 from asdpool.common.files import write_file
-from asdpool.experiment.engine import Recipe
-from asdpool.search.compute import Scores
+from asdpool.pipeline.recipes import Recipe
+from asdpool.pipeline.scoring import Scores
+from asdpool.score.settings import ScorerSpec
 from asdpool.search.plan import Job
 
-_COLUMNS = ("keys", "scores", "alphas", "failures", "caveats")
 _FOLDER = ".asdpool-sweep"
 # A corrected formula must not be masked by old results.
-_DECIDING_CODE = ("pool", "score", "experiment", "search")
+_DECIDING_CODE = ("common", "pool", "score", "pipeline", "search")
 
 
 class SectionStore:
@@ -41,13 +43,12 @@ class SectionStore:
         for file in sorted(self._folder.glob("*.npz")):
             try:
                 with file.open("rb") as stream, np.load(stream, allow_pickle=False) as stored:
-                    columns = [stored[name] for name in _COLUMNS]
-                    rows = list(zip(*columns, strict=True))
+                    rows = list(zip(json.loads(stored["facts"][()]), stored["scores"], strict=True))
             except (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile):
                 continue
-            for key, values, alpha, *texts in rows:
-                if str(key) in wanted and values.shape == (self._tests,):
-                    found[wanted[str(key)]] = Scores(values, float(alpha), *map(str, texts))
+            for (key, fitted, notes, failure), values in rows:
+                if key in wanted and values.shape == (self._tests,):
+                    found[wanted[key]] = Scores(values, fitted, [Note(*n) for n in notes], failure)
         return found
 
     def save(self, done: Mapping[Recipe, Scores]) -> None:
@@ -55,24 +56,21 @@ class SectionStore:
         rows = {key: scores for recipe, scores in done.items() if (key := _key(recipe))}
         if not rows:
             return
+        facts = [
+            (key, one.fitted, [(note, note.kind) for note in one.notes], one.failure)
+            for key, one in rows.items()
+        ]
         buffer = io.BytesIO()
-        np.savez(
-            buffer,
-            keys=list(rows),
-            scores=[scores.values for scores in rows.values()],
-            alphas=[scores.alpha for scores in rows.values()],
-            failures=[scores.failure for scores in rows.values()],
-            caveats=[scores.caveats for scores in rows.values()],
-        )
+        np.savez(buffer, facts=json.dumps(facts).encode(), scores=[s.values for s in rows.values()])
         write_file(self._folder / f"{secrets.token_hex(8)}.npz", buffer.getvalue())
 
 
 def _key(recipe: Recipe) -> str | None:
-    """None for a user's own operator, whose code may have changed since."""
-    if any(member.pooling.cache_key is None for member in recipe.members):
-        return None
-    members = [
-        (one.source, one.pooling.cache_key, str(one.preprocessing), one.band_weights)
-        for one in recipe.members
-    ]
-    return hashlib.sha256(repr((members, recipe.scoring)).encode()).hexdigest()[:32]
+    """None for a user's own operator or scorer, whose code may have changed since."""
+    for member in recipe.members:
+        if not (
+            member.pooler.pooling.is_built_in
+            and ScorerSpec.parse(member.scoring.scorer).is_built_in
+        ):
+            return None
+    return hashlib.sha256(repr(recipe).encode()).hexdigest()[:32]

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from asdpool.common.clips import Part
 from asdpool.common.errors import AsdpoolError
 from asdpool.evaluation import Rule, combine_terms, section_terms
-from asdpool.experiment.settings import Settings
-from asdpool.search.compute import Scores
+from asdpool.pipeline.scoring import Scores
+from asdpool.pipeline.settings import Settings
 from asdpool.search.grid import Point
 from asdpool.search.plan import Job, System
 
@@ -28,9 +28,9 @@ class Swept:
     def __init__(self, job: Job, rule: Rule, scores: Sequence[Scores]) -> None:
         self.job, self.rule = job, rule
         self.unit: Unit = (job.dataset, job.section.tests[0].part)
-        self.alphas = [one.alpha for one in scores]
+        self.fitted = [one.fitted for one in scores]
         self.failures = [one.failure for one in scores]
-        self.caveats = [one.caveats for one in scores]
+        self.notes = [one.notes for one in scores]
         self.failed = np.array([bool(one.failure) for one in scores])
         self.scores = np.nan_to_num(np.stack([one.values for one in scores]))
         #: (points, terms), or None if the test clips lack labels or a class.

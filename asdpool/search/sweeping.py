@@ -5,14 +5,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from asdpool.common.errors import AsdpoolError, some_of, warn
+from asdpool.common.errors import AsdpoolError, Note, some_of, warn
 from asdpool.common.files import StrPath
 from asdpool.common.memory import parse_size
 from asdpool.common.outputs import OutputFolder
 from asdpool.evaluation import Rule, ScoredSection, load_truth, summarise
-from asdpool.experiment.engine import Recipe
-from asdpool.experiment.presets import EncoderKey, choose_settings
-from asdpool.experiment.scoring import CacheLike, open_caches
+from asdpool.pipeline.presets import EncoderKey, choose_settings
+from asdpool.pipeline.recipes import Recipe
 from asdpool.search.dispatch import collect_scores
 from asdpool.search.grid import build_grid
 from asdpool.search.outputs import SweepResults
@@ -20,6 +19,7 @@ from asdpool.search.plan import System, plan_systems
 from asdpool.search.study import Run, Study, Swept, is_held_out
 from asdpool.search.tables import SAME_DATA, extra_points
 from asdpool.storage import Cache
+from asdpool.storage.reader import CacheLike, open_caches
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -81,8 +81,7 @@ def sweep(
             raise AsdpoolError(
                 f"the sweep would have {size} rows, and the limit is {MAX_RESULTS}; narrow the grid"
             )
-        for note in notes:
-            warn(note)
+        warn(*notes)
         plans, work = [], []
         for system in systems:
             own = list(dict.fromkeys([*points, *extra_points(system, points)]))
@@ -103,16 +102,15 @@ def sweep(
             ]
             runs.append(Run(system, rows, settings, sections))
         study = Study(points, [run for run in runs if run.units])
-        caveats = _caveats(study)
-        results = SweepResults(study, runs, computed, notes + caveats)
-        for note in caveats:
-            warn(note)
+        later = _study_notes(study)
+        results = SweepResults(study, runs, computed, notes + later)
+        warn(*later)
         if folder:
             folder.write(results.files())
     return results
 
 
-def _check_labels(systems: Sequence[System], notes: list[str]) -> dict[Cache, Rule]:
+def _check_labels(systems: Sequence[System], notes: list[Note]) -> dict[Cache, Rule]:
     """Each cache's metric. Before any work, note the sections that can give no figure."""
     by_cache: dict[tuple[Cache, str], dict[str, ScoredSection]] = {}
     for job in (job for system in systems for job in system.jobs):
@@ -123,7 +121,7 @@ def _check_labels(systems: Sequence[System], notes: list[str]) -> dict[Cache, Ru
     for (cache, dataset), sections in by_cache.items():
         metrics = summarise(list(sections.values()), cache.edition)
         rules[cache] = metrics.rule
-        causes += [f"{dataset}: {note}" for note in metrics.notes]
+        causes += [note.about(dataset) for note in metrics.notes]
         any_figure |= metrics.official_score is not None
     causes = list(dict.fromkeys(causes))
     if not any_figure:
@@ -135,24 +133,22 @@ def _check_labels(systems: Sequence[System], notes: list[str]) -> dict[Cache, Ru
     return rules
 
 
-def _caveats(study: Study) -> list[str]:
-    caveats = []
+def _study_notes(study: Study) -> list[Note]:
+    notes = []
     for run in study.runs:
-        best = run.points[study.best([run])]
+        best, name = run.points[study.best([run])], run.system.name
         for one in run.sections:
             where = f"{one.job.dataset}: {one.job.section.name}"
-            caveats += [
-                f"{where}, under the best setting for {run.system.name}: {caveat}"
-                for caveat in one.caveats[best].splitlines()
+            notes += [
+                n.about(f"{where}, under the best setting for {name}") for n in one.notes[best]
             ]
             if failures := [failure for failure in one.failures[: len(study.grid)] if failure]:
-                caveats.append(
-                    f"{where}: {len(failures)} settings cannot be scored with {run.system.name} "
-                    f"and have no figure: {failures[0]}"
-                )
+                text = f"{len(failures)} settings cannot be scored with {name} and have no figure"
+                notes.append(Note(f"{where}: {text}: {failures[0]}", "failure"))
     if unchecked := [run.system.name for run in study.runs if not is_held_out([run])]:
-        caveats.append(
+        text = (
             f"no evaluation part is held out for {some_of(unchecked)}, so the best figures are "
             f"{SAME_DATA} and optimistic"
         )
-    return caveats
+        notes.append(Note(text, "selection"))
+    return notes

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from asdpool.experiment.presets import encoder_family
+from asdpool.pipeline.presets import encoder_family
 from asdpool.report.tables import Cell, Table
 from asdpool.score.metrics import harmonic_mean
 from asdpool.search.bootstrap import REPLICATES, Bootstrap

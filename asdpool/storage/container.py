@@ -4,29 +4,23 @@ Everything but the frames is stored twice: natively, where plain zarr or h5py fi
 spare JSON file under ``log/``. A record counts from the moment its native copy is in place.
 """
 
-import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from asdpool.common.errors import AsdpoolError
-from asdpool.common.files import StrPath
 from asdpool.storage.model import MAX_HEADER_BYTES, DamagedCacheError, Frames, Provenance
-from asdpool.storage.objects import LOG, Folder, Objects
+from asdpool.storage.objects import LOG, Objects
 from asdpool.storage.records import RECORD_NAME, TOKEN, Header, UnreadableError, decode_header
 
 HEADER_KEY = f"{LOG}/header.json"
 LOCK_KEY = f"{LOG}/lock"
 TEMPORARY = re.compile(rf"{TOKEN}\.tmp")
 
-StorageOptions = Mapping[str, Any] | None
-
 _BEFORE_HEADER = re.compile(rf"lock|\.filelock-.*|{TEMPORARY.pattern}")
-_URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
-_HDF5_SUFFIXES = (".h5", ".hdf5")
 _LITTER = {".DS_Store", "Thumbs.db", "lost+found"}  # what an empty folder gathers unasked
 
 
@@ -160,29 +154,3 @@ class Container(ABC):
 
     def has_record(self, name: str) -> bool:
         return self.native_record(name) is not None
-
-
-def locate(location: StrPath, storage_options: StorageOptions = None) -> Container:
-    """The container for a path or URL. Nothing is read or written yet."""
-    from asdpool.storage.zarr_container import ZarrContainer
-
-    text = os.fspath(location)
-    if url := _URL.match(text):
-        if url[1].lower() != "s3":
-            raise AsdpoolError(f"a cache is a local path or an s3:// URL, not a {url[0]} URL")
-        if text.rstrip("/").lower().endswith(_HDF5_SUFFIXES):
-            raise AsdpoolError("an HDF5 cache cannot be an s3:// URL; use a name ending in .zarr")
-        from asdpool.storage.bucket import Bucket
-
-        bucket = Bucket(text, storage_options or {})
-        return ZarrContainer(bucket.url, bucket)
-    if not text or "\0" in text:
-        raise AsdpoolError(f"{text!r} is not a path; name the cache's folder or .h5 file")
-    if re.match(r"s3:[/\\]", text):
-        raise AsdpoolError("an s3:// URL loses a slash as a Path; pass it as a string")
-    path = Path(os.path.realpath(text))
-    if Path(text).name.lower().endswith(_HDF5_SUFFIXES):
-        from asdpool.storage.hdf5_container import Hdf5Container
-
-        return Hdf5Container(text, path)
-    return ZarrContainer(text, Folder(path))

@@ -9,7 +9,7 @@ from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import StrPath
 from asdpool.common.progress import progress
 from asdpool.common.threads import map_ahead
-from asdpool.storage.container import StorageOptions, locate
+from asdpool.storage.location import StorageOptions, locate
 from asdpool.storage.model import PART_BYTES, Clip, Encoded
 from asdpool.storage.reader import Cache, open_cache
 from asdpool.storage.records import Listing

@@ -23,7 +23,7 @@ _ONLY_IF_CACHED = getattr(os, "RWF_NOWAIT", 0)
 _windows: WeakSet[mmap.mmap] = WeakSet()
 
 
-class Window(threading.local):
+class MappedRange(threading.local):
     """The stretch of a file in which this thread read last."""
 
     def __init__(self) -> None:

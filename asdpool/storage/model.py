@@ -19,7 +19,7 @@ MAX_RECORD_BYTES = 1 << 30
 MAX_HEADER_BYTES = 32 << 10
 
 Frames = NDArray[np.floating[Any]]  # (time, bands, channels)
-Setting = str | int | float | bool
+Plain = str | int | float | bool
 
 _STORED_DTYPES: dict[str, np.dtype[Any]] = {"float32": np.dtype("<f4"), "float16": np.dtype("<f2")}
 
@@ -46,13 +46,13 @@ class Provenance:
     sample_rate: int | None = None
     frame_rate: float | None = None
     imported: bool = False
-    settings: Mapping[str, Setting] = field(default_factory=dict, hash=False)
+    settings: Mapping[str, Plain] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
         for name, kind in _FIELD_TYPES.items():
             object.__setattr__(self, name, _plain(name, getattr(self, name), kind))
         settings = {
-            _plain("settings", name, str): _plain(name, value, Setting)
+            _plain("settings", name, str): _plain(name, value, Plain)
             for name, value in self.settings.items()
         }
         object.__setattr__(self, "settings", settings)

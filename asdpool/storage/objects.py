@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import sync_folder
-from asdpool.storage.mapping import Window
+from asdpool.storage.mapping import MappedRange
 
 Bytes = NDArray[np.uint8]
 
@@ -107,7 +107,7 @@ class Folder(Objects):
         # Without positioned reads, threads cannot share a file.
         shared_files = MAX_OPEN_FILES if hasattr(os, "preadv") else 0
         self._open = lru_cache(shared_files)(lambda key: _OpenFile(root, key))
-        self._window = Window()
+        self._window = MappedRange()
 
     def _failure(self, key: str, verb: str, error: OSError) -> AsdpoolError:
         full = error.errno in (errno.ENOSPC, errno.EFBIG, errno.EDQUOT)
@@ -206,7 +206,7 @@ class Folder(Objects):
 
     def release(self) -> None:
         self._open.cache_clear()
-        self._window = Window()
+        self._window = MappedRange()
 
 
 def _make_folder(folder: Path) -> None:

@@ -2,7 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Self
 
 import numpy as np
@@ -10,12 +12,13 @@ from numpy.typing import NDArray
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import StrPath
-from asdpool.storage.container import Container, ForeignError, StorageOptions, locate
+from asdpool.storage.container import Container, ForeignError
+from asdpool.storage.location import Address, StorageOptions, locate
 from asdpool.storage.log import State, Stored, load_state
 from asdpool.storage.model import Absent, Clip, Damage, DamagedCacheError, Frames
 from asdpool.storage.records import MAX_CLOCK, VERSION, Header
 from asdpool.storage.upkeep import damaged_copies, damaged_structure
-from asdpool.storage.views import Source, View, find_faults
+from asdpool.storage.views import FrameReader, View, find_faults
 
 _AFTER_EVERY_RECORD = f"{MAX_CLOCK}~"
 
@@ -38,6 +41,8 @@ class Cache:
     stored_bytes : int
         The size of all committed frames, including those that no longer count.
     """
+
+    address: Address  # set by `open_cache`
 
     def __init__(self, container: Container, header: Header, state: State) -> None:
         if state.listing is None and state.horizon:
@@ -63,7 +68,7 @@ class Cache:
         self._container, self._header, self._state = container, header, state
         # If the listing may be out of date, so may every clip's label.
         horizon = state.horizon if state.trusted_listing else _AFTER_EVERY_RECORD
-        self._source = Source(container, header.provenance, horizon)
+        self._source = FrameReader(container, header.provenance, horizon)
 
     def __enter__(self) -> Self:
         return self
@@ -157,7 +162,9 @@ def open_cache(location: StrPath, *, storage_options: StorageOptions = None) -> 
             f"{container.location} is missing, but its parts are there; "
             "run the command that made it again, which rebuilds it"
         )
-    return Cache(container, header, load_state(container, header, container.names()))
+    cache = Cache(container, header, load_state(container, header, container.names()))
+    cache.address = Address.of(location, storage_options)
+    return cache
 
 
 def cache_exists(location: StrPath, *, storage_options: StorageOptions = None) -> bool:
@@ -167,3 +174,18 @@ def cache_exists(location: StrPath, *, storage_options: StorageOptions = None) -
         return container.read_header() is not None
     except ForeignError:
         return False
+
+
+CacheLike = StrPath | Cache
+
+
+@contextmanager
+def open_caches(caches: CacheLike | Sequence[CacheLike]) -> Iterator[list[Cache]]:
+    """Open those of the caches that are paths, and close only those afterwards."""
+    given = [caches] if isinstance(caches, str | os.PathLike | Cache) else list(caches)
+    if not given:
+        raise AsdpoolError("no cache was given")
+    with ExitStack() as stack:
+        yield [
+            one if isinstance(one, Cache) else stack.enter_context(open_cache(one)) for one in given
+        ]

@@ -13,7 +13,7 @@ from asdpool.storage.log import REMOTE_REQUESTS, State, stored_clips
 from asdpool.storage.model import Frames
 from asdpool.storage.objects import LOG
 from asdpool.storage.records import Commit, Header, Lost, Record, decode_record, encode_record
-from asdpool.storage.views import Source
+from asdpool.storage.views import FrameReader
 
 ABANDONED_SECONDS = 24 * 3600
 
@@ -65,7 +65,7 @@ def restore_copy(container: Container, header: Header, name: str, text: bytes, k
 def _salvage(container: Container, header: Header, name: str, commit: Commit) -> Frames | None:
     """A part's frames with NaN in place of the damaged clips; None if no clip is intact."""
     provenance = header.provenance
-    source = Source(container, provenance)
+    source = FrameReader(container, provenance)
     shape = (provenance.bands, provenance.channels)
     frames = None
     for clip in stored_clips(name, commit):

@@ -23,7 +23,7 @@ KEPT_BYTES = 128 << 20
 
 
 @dataclass(frozen=True)
-class Source:
+class FrameReader:
     """A cache's frames. Those recorded before `horizon` are in doubt."""
 
     container: Container
@@ -65,7 +65,7 @@ class Source:
 class View(Sequence[Frames]):
     """Clips that are read and verified when indexed, from any thread."""
 
-    def __init__(self, source: Source, clips: Sequence[Stored], *, copy: bool) -> None:
+    def __init__(self, source: FrameReader, clips: Sequence[Stored], *, copy: bool) -> None:
         self._source, self._clips, self._copy = source, clips, copy
         self._prefetcher = _Prefetcher(source, clips) if source.container.objects.remote else None
 
@@ -96,7 +96,7 @@ class View(Sequence[Frames]):
 class _Block:
     """Clips that follow each other in a part, and so take one read."""
 
-    source: Source
+    source: FrameReader
     clips: list[Stored]
 
     @property
@@ -113,7 +113,7 @@ class _Block:
         return None if data is None else data[first : first + clip.n_frames * size]
 
 
-def _blocks(source: Source, clips: Iterable[Stored]) -> list[_Block]:
+def _blocks(source: FrameReader, clips: Iterable[Stored]) -> list[_Block]:
     blocks: list[_Block] = []
     end, room = ("", 0), 0
     for clip in clips:
@@ -125,7 +125,7 @@ def _blocks(source: Source, clips: Iterable[Stored]) -> list[_Block]:
     return blocks
 
 
-def find_faults(source: Source, clips: Sequence[Stored]) -> dict[str, str]:
+def find_faults(source: FrameReader, clips: Sequence[Stored]) -> dict[str, str]:
     """Read all of `clips`, and return what is wrong with the damaged ones, by path."""
     objects = source.container.objects
     objects.release()  # a file that is still open may have been deleted since
@@ -147,7 +147,7 @@ def find_faults(source: Source, clips: Sequence[Stored]) -> dict[str, str]:
 class _Prefetcher:
     """Fetches blocks before they are asked for, and keeps the latest few."""
 
-    def __init__(self, source: Source, clips: Sequence[Stored]) -> None:
+    def __init__(self, source: FrameReader, clips: Sequence[Stored]) -> None:
         self._clips, self._frame_bytes = clips, source.provenance.frame_bytes
         self._blocks = _blocks(source, clips)
         self._block_of = [number for number, block in enumerate(self._blocks) for _ in block.clips]

@@ -14,14 +14,8 @@ from asdpool.common.clips import Entry
 from asdpool.common.errors import AsdpoolError, ClipError, some_of
 from asdpool.common.files import StrPath
 from asdpool.storage import upkeep
-from asdpool.storage.container import (
-    HEADER_KEY,
-    LOCK_KEY,
-    Container,
-    StorageOptions,
-    locate,
-    spare_key,
-)
+from asdpool.storage.container import HEADER_KEY, LOCK_KEY, Container, spare_key
+from asdpool.storage.location import StorageOptions, locate
 from asdpool.storage.log import State, Stored, latest_clock, load_state
 from asdpool.storage.model import (
     MAX_HEADER_BYTES,
@@ -46,7 +40,7 @@ from asdpool.storage.records import (
     encode_header,
     encode_record,
 )
-from asdpool.storage.views import Source, find_faults
+from asdpool.storage.views import FrameReader, find_faults
 
 
 class CacheWriter:
@@ -116,7 +110,7 @@ class CacheWriter:
         state = self._current_state() if self._has_written else self._state
         clips = list(filter(None, map(state.trusted_frames.get, set(paths))))
         self._mend(state, {clip.record for clip in clips} if self._shared else state.texts)
-        return set(find_faults(Source(self._container, self.provenance), clips))
+        return set(find_faults(FrameReader(self._container, self.provenance), clips))
 
     def _current_state(self) -> State:
         return load_state(self._container, self._header, self._container.names())

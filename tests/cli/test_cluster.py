@@ -11,8 +11,9 @@ import time
 import pytest
 from distributed import Client
 
+from asdpool import sweep
 from asdpool.extract import extract_frames
-from asdpool.storage import open_cache
+from asdpool.storage import convert_cache, open_cache
 from tests.s3 import ACCESS_KEY, SECRET_KEY, s3, s3_server  # noqa: F401
 from tests.support import COMMAND, cli, dcase_names, ok, read_csv, scores_in, write_sounds
 
@@ -118,7 +119,7 @@ def test_a_killed_worker_loses_and_duplicates_nothing(client, local, tmp_path):
     assert extract_frames(local / "data", cache, client=client).extracted == 72
     assert_same_frames(cache, local)
     assert open_cache(cache).stored_bytes > open_cache(local / "logmel.zarr").stored_bytes
-    arm(client, "asdpool.search.compute.pool_section", tmp_path / "died sweeping")
+    arm(client, "asdpool.pipeline.scoring.pool_sources", tmp_path / "died sweeping")
     ok("sweep", cache, "--out", out, *GRID, "--scheduler", client.scheduler.address)
     assert_same_sweep(out, local)
     assert len(list(tmp_path.glob("died *"))) == 2
@@ -142,6 +143,16 @@ def test_workers_fill_and_read_a_bucket(client, local, s3, tmp_path):  # noqa: F
     assert ACCESS_KEY.encode() not in written
     assert SECRET_KEY.encode() not in written
     assert "bucket" in cli("extract", local / "data", "--cache", "s3://absent/frames").error
+
+
+@pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")
+def test_workers_open_a_cache_with_the_clients_options(client, local, s3):  # noqa: F811
+    environment = s3.environment | {"AWS_ENDPOINT_URL": "no address"}
+    client.run(lambda: os.environ.update(environment))
+    url, options = f"{s3.url}/frames.zarr", {"endpoint_url": s3.environment["AWS_ENDPOINT_URL"]}
+    convert_cache(local / "logmel.zarr", url)
+    with open_cache(url, storage_options=options) as cache:
+        assert sweep(cache, pool="max", client=client) == sweep(cache, pool="max")
 
 
 def test_shards_fill_one_cache_at_once(local, tmp_path):

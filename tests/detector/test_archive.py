@@ -46,7 +46,7 @@ def test_another_file_is_neither_read_nor_replaced(tmp_path):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda header: header.update(version=2), "version 2.*upgrade"),
+        (lambda header: header.update(version=99), "version 99.*upgrade"),
         (lambda header: header["references"][0].update(windows=10**12), "damaged"),
         (lambda header: header["encoder"].update(channels=10**12), "damaged"),
         (lambda header: header["arguments"].update(window=1e12), "a window is from"),

@@ -1,5 +1,6 @@
 import csv
 import io
+import itertools
 import json
 import shutil
 
@@ -8,8 +9,9 @@ import pytest
 
 from asdpool import AsdpoolError, AsdpoolWarning, Detector
 from asdpool.detector.blocks import held_out_groups
-from asdpool.detector.events import Heard, Rule
-from asdpool.detector.inputs import ArrayRecording
+from asdpool.detector.inputs import ArrayRecording, Input
+from asdpool.detector.listener import Listener
+from asdpool.detector.rule import AlarmRule, Heard, Levels
 from asdpool.detector.sensor import sensor_fault
 from asdpool.detector.windows import Windowing, cut_windows
 from asdpool.extract.audio import Recording
@@ -126,6 +128,15 @@ def test_one_long_recording_is_calibrated_on_blocks_and_alarms_have_times():
     assert events() == [("alarm", 6, 10), ("silent", 12, 13)]
 
 
+def levels(rule, windows):
+    applied = Levels(rule)
+    for window in windows:
+        applied.add(window)
+    applied.finish()
+    assert applied.highest == max(window.level for window in windows)
+    return np.array([window.level for window in windows])
+
+
 @pytest.mark.parametrize(("m", "n"), [(1, 1), (2, 3), (3, 5), (4, 4)])
 def test_the_rule_against_a_plain_count(m, n):
     scores = np.random.default_rng(m).random(60)
@@ -136,7 +147,7 @@ def test_the_rule_against_a_plain_count(m, n):
         for at in range(60)
     ]
     windows = [Heard(at, at + 1, score, None, None) for at, score in enumerate(scores)]
-    assert list(Rule(m, n).sustained(windows) > 0.5) == expected
+    assert list(levels(AlarmRule(m, n), windows) > 0.5) == expected
 
 
 @pytest.mark.parametrize("hop", [1, 0.5, 0.25])
@@ -144,8 +155,8 @@ def test_one_click_in_overlapping_windows_does_not_satisfy_a_rule(hop):
     starts = [*np.arange(0, 2.1, hop), 2.1]
     for click in (0.6, 1.7, 2.5):
         windows = [Heard(at, at + 1, float(at < click < at + 1), None, None) for at in starts]
-        assert Rule(2, 3).sustained(windows).max() == 0
-        assert Rule(1, 1).sustained(windows).max() == 1
+        assert levels(AlarmRule(2, 3), windows).max() == 0
+        assert levels(AlarmRule(1, 1), windows).max() == 1
 
 
 def test_blocks_share_no_sound_and_outlive_short_additions():
@@ -281,3 +292,29 @@ def test_other_weights_are_refused(tmp_path):
     )
     with pytest.raises(AsdpoolError, match="other encoder weights"):
         Detector.load(tmp_path / "d", weights=other)
+
+
+def test_the_core_reports_an_alarm_with_the_window_that_completes_the_rule(detector):
+    wave = np.concatenate([FAULTY, usual(), FAULTY, FAULTY, 0 * FAULTY, usual()])
+    listener = Listener(detector._fitted(), AlarmRule(2, 3), None)
+    for _, windows in detector._stream([Input("a", wave=(wave, RATE))]):
+        changes = [[one.start for one in listener.hear(window)] for window in windows]
+    assert changes == [[], [], [0, 2], [3], [4], []]
+
+
+def test_an_endless_iterator_gets_each_verdict_before_the_next_recording_is_asked_for(detector):
+    asked = []
+    verdicts = detector.iter_detect((asked.append(n) or FAULTY for n in itertools.count()), RATE)
+    assert [(next(verdicts).status, len(asked)) for _ in range(2)] == [("alarm", 1), ("alarm", 2)]
+
+
+def test_setting_the_rate_takes_effect_at_once():
+    fitted, loose = (Detector(false_alarm_rate=rate).fit(NORMAL, RATE) for rate in (0.05, 0.5))
+    assert fitted.threshold_ > loose.threshold_
+    fitted.false_alarm_rate = 0.5
+    assert (fitted.false_alarm_rate_, fitted.threshold_) == (0.5, loose.threshold_)
+    with pytest.raises(AsdpoolError, match="fraction"):
+        fitted.false_alarm_rate = 5
+    with pytest.warns(AsdpoolWarning, match="needs 99") as caught:
+        fitted.false_alarm_rate = 0.01
+    assert [one.message.kind for one in caught] == ["rate"]

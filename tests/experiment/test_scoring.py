@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import asdpool
-from asdpool.experiment import engine
 from asdpool.extract import import_arrays
+from asdpool.pipeline.recipes import Pooler
+from asdpool.pipeline.vectors import pool_sources
 from asdpool.pool import pool_frames
 from asdpool.score import KnnScorer
 from tests.support import cli, dcase_names, frames_for, ok, read_csv, scores_in
@@ -147,11 +148,9 @@ def test_several_preprocessings_fetch_each_clip_once(monkeypatch):
 
     clips = list(frames_for(NAMES).values())
     variants = ["none", "clamp+tanh"]
-    members = [
-        engine.Member(0, parse_pooling("gem:p=2"), parse_preprocessing(v), False) for v in variants
-    ]
-    monkeypatch.setattr(engine, "BLOCK_BYTES", 2000)
-    vectors = engine.pool_members([Counting(clips)], members, NAMES)
+    members = [Pooler(0, parse_pooling("gem:p=2"), parse_preprocessing(v), False) for v in variants]
+    monkeypatch.setattr("asdpool.pipeline.vectors.BLOCK_BYTES", 2000)
+    vectors = pool_sources([Counting(clips)], members, NAMES)
     assert fetched == list(range(len(clips)))
     for member, variant in zip(members, variants, strict=True):
         expected = pool_frames(clips, "gem:p=2", preprocessing=variant)

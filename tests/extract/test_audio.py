@@ -14,7 +14,7 @@ WAVE = hum("audio", 2)
 
 def decode(path):
     with open_recording(path) as recording:
-        return recording.read(), recording.caveat
+        return recording.read(), recording.note
 
 
 @pytest.mark.parametrize(
@@ -31,26 +31,26 @@ def decode(path):
     ],
 )
 def test_lossless_formats_give_the_same_samples(tmp_path, name, kind, subtype):
-    samples, caveat = decode(write(tmp_path / name, WAVE, format=kind, subtype=subtype))
+    samples, note = decode(write(tmp_path / name, WAVE, format=kind, subtype=subtype))
     np.testing.assert_array_equal(samples[:, 0], WAVE)
-    assert caveat is None
+    assert note is None
 
 
 @pytest.mark.parametrize("name", ["a.mp3", "a.ogg"])
 def test_lossy_formats_decode(tmp_path, name):
-    samples, caveat = decode(write(tmp_path / name, WAVE))
+    samples, note = decode(write(tmp_path / name, WAVE))
     assert np.corrcoef(samples[: len(WAVE), 0], WAVE)[0, 1] > 0.9
-    assert caveat is None
+    assert note is None
 
 
 @pytest.mark.parametrize("kind", ["WAV", "RF64", "WAVEX", "AIFF", "W64"])
 def test_a_file_cut_short_is_read_as_far_as_it_goes(tmp_path, kind):
     path = write(tmp_path / "a.wav", WAVE, format=kind)
     path.write_bytes(path.read_bytes()[:30_000])
-    samples, caveat = decode(path)
+    samples, note = decode(path)
     np.testing.assert_array_equal(samples[:, 0], WAVE[: len(samples)])
     assert len(samples) > 14_900
-    assert "power cut" in caveat
+    assert "power cut" in note
 
 
 def with_sizes(path, riff, data):
@@ -64,9 +64,9 @@ def with_sizes(path, riff, data):
     ("riff", "data", "length"), [(2**32 - 1, 2**32 - 1, 32_000), (8, 0, 32_000)]
 )
 def test_a_header_that_was_never_finished_gets_a_caveat(tmp_path, riff, data, length):
-    samples, caveat = decode(with_sizes(tmp_path / "a.wav", riff, data))
+    samples, note = decode(with_sizes(tmp_path / "a.wav", riff, data))
     assert len(samples) == length
-    assert "its header" in caveat
+    assert "its header" in note
 
 
 def test_sound_beyond_the_header_is_never_ignored(tmp_path):

@@ -25,7 +25,7 @@ from asdpool.pool import (
 
 @pytest.fixture(autouse=True)
 def _empty_registry(monkeypatch):
-    monkeypatch.setattr(operators, "_registered", {})
+    monkeypatch.setattr(operators.OPERATORS, "added", {})
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from asdpool.common.errors import AsdpoolError
-from asdpool.score import ROBUST, ReferenceModel, Scoring, band, p_values, threshold
+from asdpool.score import ROBUST, ReferenceModel, Scoring, knn, p_values, threshold
 from asdpool.score.fusion import Fusion
 from tests.score.plain import Plain
 
@@ -21,7 +21,7 @@ def recordings(rng, count, windows):
 @pytest.mark.parametrize(("windows", "few_pairs"), [(1, 1024), (6, 1024), (6, 20)])
 @pytest.mark.parametrize("k", [1, 3])
 def test_held_out_scores_equal_refits(k, windows, few_pairs, metric, backend, monkeypatch):
-    monkeypatch.setattr(band, "FEW_PAIRS", few_pairs)
+    monkeypatch.setattr(knn, "FEW_PAIRS", few_pairs)
     rng = np.random.default_rng(0)
     vectors, order = recordings(rng, 12, windows)[0], rng.permutation(12 * windows)
     vectors, groups = vectors[order], 7 * (order // windows)

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from asdpool.common.threads import use_threads
-from asdpool.score import ROBUST, ReferenceModel, Scoring, neighbours, score_grid, space
+from asdpool.score import ROBUST, ReferenceModel, Scoring, score_grid, space
 from tests.score.plain import Plain
 
 BACKENDS = ["dense", "faiss"]
@@ -146,10 +146,10 @@ def test_scores_depend_on_neither_the_batch_nor_the_threads(metric, backend, mon
 def test_large_sets_go_through_faiss_and_agree_with_dense(monkeypatch):
     monkeypatch.setattr(space, "DENSE_REFERENCES", 4000)
     references, tests = np.split(clustered(np.random.default_rng(7), 4400, 8).astype("f4"), [4300])
-    assert len(references) > neighbours.SAMPLE
+    assert len(references) > space.SAMPLE
     monkeypatch.setattr(space, "KEPT_PRODUCTS", 0)
     auto, dense = (ReferenceModel([references], Scoring(backend=b)) for b in ("auto", "dense"))
-    assert auto._models[0].bands[0].space.backend == "faiss"
+    assert auto._models[0].fits[0].space.backend == "faiss"
     assert auto.alpha == dense.alpha
     assert np.array_equal(auto.score([tests]), dense.score([tests]))
     assert np.array_equal(auto.held_out_scores(), dense.held_out_scores())

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from asdpool import AsdpoolError
 from asdpool.common.memory import parse_size
-from asdpool.experiment.settings import FIELDS
+from asdpool.pipeline.settings import FIELDS
 from asdpool.search.grid import build_grid
 
 TOML = 'pool = ["max", "rdp:gamma=0..2"]\nalpha = ["varmin", 0.5]\nk = "1..2"\n'
@@ -54,7 +54,7 @@ def test_a_bad_grid_names_the_line_and_the_cause(tmp_path, text, cause):
         build_grid(tmp_path / "grid.toml", {})
 
 
-@given(st.sampled_from(FIELDS), st.text('0123.,:+-e[]{}"= \nmaxrdp', max_size=16))
+@given(st.sampled_from(list(FIELDS)), st.text('0123.,:+-e[]{}"= \nmaxrdp', max_size=16))
 def test_any_file_gives_a_grid_or_our_error(tmp_path_factory, name, value):
     file = tmp_path_factory.getbasetemp() / "any.toml"
     file.write_text(f"{name} = {value}")

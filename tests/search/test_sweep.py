@@ -1,12 +1,17 @@
 import json
+import statistics
 
 import numpy as np
 import pytest
+from sklearn.metrics import roc_auc_score
 
 import asdpool
-from asdpool.experiment.settings import FIELDS
 from asdpool.extract import import_arrays
-from asdpool.search import compute
+from asdpool.pipeline import scoring
+from asdpool.pipeline.settings import FIELDS
+from asdpool.pool import pool_frames
+from asdpool.storage import open_cache
+from tests.score.plain import Plain
 from tests.support import cli, dcase_names, frames_for, ok, read_csv
 
 pytestmark = pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")
@@ -34,12 +39,26 @@ def assert_equals_score(cache, rows):
         assert row["score"] == section.score
 
 
-def test_every_figure_of_the_default_grid_equals_scores(tmp_path):
-    cache = cache_of(tmp_path / "cache")
-    rows = asdpool.sweep(cache)
+def test_every_figure_of_the_default_grid_equals_the_plain_formulas(tmp_path):
+    rows = asdpool.sweep(cache := cache_of(tmp_path / "cache"))
     assert len({row["pooling"] for row in rows}) == len(rows) == 75
     assert rows.computed == 71  # equivalent settings keep their rows, but are scored once
-    assert_equals_score(cache, rows)
+    with open_cache(cache) as opened:
+        clips, frames = opened.clips, [opened.frames(n) for n in range(len(opened))]
+    train = np.array([clip.split == "train" for clip in clips])
+    faulty = np.array([clip.label == "anomaly" for clip in clips])[~train]
+    domains = np.array([clip.domain for clip in clips])[~train]
+    for row in rows:
+        vectors = pool_frames(frames, row["pooling"])
+        plain, alpha = Plain(vectors[train]), row["fitted_alpha"]
+        assert plain.own(alpha).var() <= plain.least_variance() + 1e-10
+        scores = plain.score(vectors[~train], alpha)
+        terms = [roc_auc_score(faulty, scores, max_fpr=0.1)]
+        for domain in ("source", "target"):
+            counted = faulty | (domains == domain)
+            terms.append(roc_auc_score(faulty[counted], scores[counted]))
+        assert row["score"] == pytest.approx(statistics.harmonic_mean(terms), abs=1e-12)
+    assert_equals_score(cache, rows[::7])
 
 
 @pytest.mark.parametrize("crossed", [False, True])
@@ -61,8 +80,8 @@ def test_every_figure_on_the_other_axes_equals_scores(tmp_path, crossed):
 
 
 def test_little_memory_means_more_passes_and_the_same_figures(cache, monkeypatch):
-    passes, pool = [], compute.pool_section
-    monkeypatch.setattr(compute, "pool_section", lambda *a: passes.append(1) or pool(*a))
+    passes, pool = [], scoring.pool_sources
+    monkeypatch.setattr(scoring, "pool_sources", lambda *a: passes.append(1) or pool(*a))
     rows = asdpool.sweep(cache, pool=SMALL)
     assert len(passes) == 2
     with pytest.warns(asdpool.AsdpoolWarning, match="one setting at a time"):

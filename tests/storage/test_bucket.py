@@ -11,7 +11,8 @@ import pytest
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.storage import bucket, cache_exists, open_cache, open_writer, upkeep, views
-from asdpool.storage.container import HEADER_KEY, locate
+from asdpool.storage.container import HEADER_KEY
+from asdpool.storage.location import locate
 from tests.s3 import ACCESS_KEY, SECRET_KEY
 from tests.storage.support import (
     NAMES,

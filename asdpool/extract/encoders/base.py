@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from textwrap import shorten
 
 import numpy as np
@@ -16,17 +15,6 @@ from asdpool.extract.waves import as_wave, resample
 def brief(error: BaseException) -> str:
     """The start of another library's error, for use inside a one-line message."""
     return shorten(str(error), 160, placeholder=" ...") or type(error).__name__
-
-
-@dataclass(frozen=True, kw_only=True)
-class EncoderOptions:
-    """What the user may choose. An encoder refuses an option that it cannot honour."""
-
-    weights: Path | None = None
-    device: str = "auto"
-    layer: int | None = None
-    precision: str = "fp32"
-    sample_rate: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,6 @@ import numpy as np
 from torch import Tensor
 
 from asdpool.extract.encoders import filterbanks
-from asdpool.extract.encoders.base import EncoderOptions
 from asdpool.extract.encoders.catalog import BUILT_IN
 from asdpool.extract.encoders.checkpoint import Checkpoint
 from asdpool.extract.encoders.frontends import Stft, decibels
@@ -16,6 +15,7 @@ from asdpool.extract.encoders.layers import (
     read_batch_norm,
 )
 from asdpool.extract.encoders.network import Network
+from asdpool.extract.encoders.options import EncoderOptions
 
 _FFT, _HOP, _MELS, _PATCH_FRAMES = 512, 160, 64, 4
 _RANGE_DB = 120.0

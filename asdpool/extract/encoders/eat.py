@@ -6,12 +6,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from asdpool.extract.encoders.base import EncoderOptions
 from asdpool.extract.encoders.catalog import BUILT_IN
 from asdpool.extract.encoders.checkpoint import Checkpoint
 from asdpool.extract.encoders.frontends import KaldiFilterBank
 from asdpool.extract.encoders.layers import LayerReader, patches
 from asdpool.extract.encoders.network import Network
+from asdpool.extract.encoders.options import EncoderOptions
 
 _MELS, _PATCH, _BANDS = 128, 16, 8
 _MEAN, _DEVIATION = -4.268, 4.569

@@ -12,11 +12,12 @@ from torch.nn import functional
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.extract.encoders import filterbanks
-from asdpool.extract.encoders.base import Encoder, EncoderOptions
+from asdpool.extract.encoders.base import Encoder
 from asdpool.extract.encoders.checkpoint import WeightsHash
 from asdpool.extract.encoders.frontends import KaldiFilterBank, Stft, decibels
 from asdpool.extract.encoders.hf_files import Pretrained, is_used, read_pretrained
 from asdpool.extract.encoders.network import Network
+from asdpool.extract.encoders.options import EncoderOptions
 from asdpool.extract.encoders.runtime import Runtime, even_slices
 
 _WAVE_CHUNK_SECONDS = 30  # models on the raw wave have no window, but were trained on less

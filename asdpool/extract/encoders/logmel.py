@@ -6,7 +6,8 @@ from numpy.typing import NDArray
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.extract.encoders import filterbanks
-from asdpool.extract.encoders.base import Encoder, EncoderInfo, EncoderOptions
+from asdpool.extract.encoders.base import Encoder, EncoderInfo
+from asdpool.extract.encoders.options import EncoderOptions
 
 BANDS, MELS = 8, 128
 DEFAULT_RATE, MIN_RATE, MAX_RATE = 16_000, 8_000, 384_000

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from asdpool.common.errors import AsdpoolError, ClipError
 from asdpool.common.threads import use_threads
-from asdpool.extract.encoders.base import Encoder, EncoderInfo, EncoderOptions
+from asdpool.extract.encoders.base import Encoder, EncoderInfo
+from asdpool.extract.encoders.options import EncoderOptions
 from asdpool.extract.encoders.runtime import Runtime, is_out_of_memory, serial_torch, without_tf32
 
 _GPU_BATCH_SECONDS, _GPU_BATCH_CLIPS = 320, 256

@@ -9,12 +9,12 @@ from torch.nn import functional
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.extract.encoders import filterbanks
-from asdpool.extract.encoders.base import EncoderOptions
 from asdpool.extract.encoders.catalog import BUILT_IN
 from asdpool.extract.encoders.checkpoint import Checkpoint
 from asdpool.extract.encoders.frontends import Stft, decibels
 from asdpool.extract.encoders.layers import BATCH_NORM_PARTS, read_batch_norm
 from asdpool.extract.encoders.network import Network
+from asdpool.extract.encoders.options import EncoderOptions
 from asdpool.extract.encoders.runtime import even_slices
 
 _FFT, _HOP, _MELS, _PADDING = 2048, 242, 128, 1964

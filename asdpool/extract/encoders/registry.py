@@ -2,13 +2,13 @@
 
 import importlib
 from importlib.metadata import EntryPoint, entry_points
-from pathlib import Path
 
 from asdpool.common.errors import AsdpoolError, import_extra
 from asdpool.common.files import StrPath
-from asdpool.extract.encoders.base import Encoder, EncoderOptions, brief
+from asdpool.extract.encoders.base import Encoder, brief
 from asdpool.extract.encoders.catalog import BUILT_IN
 from asdpool.extract.encoders.logmel import LogMel
+from asdpool.extract.encoders.options import EncoderOptions, options_among
 
 ENTRY_POINT_GROUP = "asdpool.encoders"
 HF_PREFIX = "hf:"
@@ -18,9 +18,9 @@ def load_encoder(
     name: str = "logmel",
     *,
     weights: StrPath | None = None,
-    device: str = "auto",
+    device: str = EncoderOptions.device,
     layer: int | None = None,
-    precision: str = "fp32",
+    precision: str = EncoderOptions.precision,
     sample_rate: int | None = None,
 ) -> Encoder:
     """Load an encoder by name.
@@ -46,13 +46,7 @@ def load_encoder(
     >>> load_encoder("logmel").embed([0.0] * 160_000, 16_000).shape
     (311, 8, 16)
     """
-    options = EncoderOptions(
-        weights=None if weights is None else Path(weights),
-        device=device,
-        layer=layer,
-        precision=precision,
-        sample_rate=sample_rate,
-    )
+    options = EncoderOptions(**options_among(locals()))
     if name == "logmel":
         return LogMel(options)
     if name.startswith(HF_PREFIX):

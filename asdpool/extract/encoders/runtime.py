@@ -20,7 +20,7 @@ from torch import Tensor
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.threads import thread_count, thread_map
-from asdpool.extract.encoders.base import EncoderOptions
+from asdpool.extract.encoders.options import EncoderOptions
 
 T = TypeVar("T")
 

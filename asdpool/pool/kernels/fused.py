@@ -10,11 +10,11 @@ from asdpool.pool.kernels.lanes import LANES, load, maximum, store
 from asdpool.pool.kernels.rdp import frame_weights, log_emphasis, squared_deviations
 from asdpool.pool.kernels.rows import sum_by_rows
 from asdpool.pool.kernels.summary import summarise
-from asdpool.pool.kernels.tiles import ALL_FINITE, TILE, Clips, Target, place
+from asdpool.pool.kernels.tiles import ALL_FINITE, TILE, Clips, Output, place
 
 
 @kernel()
-def pool_alone(clips: Clips, gamma: Doubles | None, p: Doubles | None, target: Target) -> bool:
+def pool_alone(clips: Clips, gamma: Doubles | None, p: Doubles | None, target: Output) -> bool:
     """RDP, GeM by products, or both. Gives up, with False, on a clip that needs more care."""
     width = clips.width
     shifts, tops = np.empty(width, np.float32), np.empty(width, np.float32)

@@ -34,7 +34,7 @@ from asdpool.pool.kernels.tiles import (
     PITCH,
     TILE,
     Clips,
-    Target,
+    Output,
     gather,
     new_tile,
     open_clip,
@@ -73,7 +73,7 @@ def _column_tops(tile: Floats, length: int, tops: Floats) -> None:
 
 @building_block
 def store_root(
-    sums: Floats, at: int, unit: float, p: float, tops: Floats, target: Target, index: int
+    sums: Floats, at: int, unit: float, p: float, tops: Floats, target: Output, index: int
 ) -> None:
     """``top * (sum * unit)^(1/p)``, for the tile's sums from ``sums[at]`` on."""
     for lane in range(0, TILE, HALF_TILE):
@@ -83,7 +83,7 @@ def store_root(
 
 
 @kernel()
-def gem_by_products(clips: Clips, ps: Doubles, target: Target) -> int:
+def gem_by_products(clips: Clips, ps: Doubles, target: Output) -> int:
     """For equal weights and whole, rising `ps`: running products, summed four powers at a time."""
     highest = int(ps[-1])
     pace = LANES // ((highest + 3) // 4) + 1  # spreads the next clip's prefetch over the passes
@@ -146,7 +146,7 @@ def _add_to(sums: Floats, at: int, terms: Lanes) -> None:
 
 
 @kernel()
-def weighted_gem_by_products(clips: Clips, weights: Floats, ps: Doubles, target: Target) -> int:
+def weighted_gem_by_products(clips: Clips, weights: Floats, ps: Doubles, target: Output) -> int:
     """For whole, rising `ps`: one tile of powers serves all the weights that go with it."""
     powers, sums, tops = new_tile(clips.longest), new_tile(1), new_tile(1)
     for clip in range(len(clips.starts) - 1):
@@ -188,7 +188,7 @@ def weighted_power(scaled: Lanes, p: int) -> Lanes:
 
 @kernel()
 def gem_by_logarithms(
-    clips: Clips, emphasis: Doubles, gammas: Doubles, ps: Doubles, target: Target
+    clips: Clips, emphasis: Doubles, gammas: Doubles, ps: Doubles, target: Output
 ) -> int:
     """For any p and the weights 2^(gamma * emphasis), however far apart they are.
 

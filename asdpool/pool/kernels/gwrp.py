@@ -10,7 +10,7 @@ from asdpool.pool.kernels.tiles import (
     ALL_FINITE,
     TILE,
     Clips,
-    Target,
+    Output,
     gather,
     new_tile,
     open_clip,
@@ -35,7 +35,7 @@ def _rank_weights(r: float, length: int, weights: Floats, start: int) -> int:
 
 
 @kernel()
-def gwrp(clips: Clips, rs: Doubles, target: Target) -> int:
+def gwrp(clips: Clips, rs: Doubles, target: Output) -> int:
     """GWRP(X; r) = sum_t(r^(t-1) x_(t)) / sum_t(r^(t-1)), x_(t) being a column's t-th largest."""
     tile = new_tile(clips.longest + 1)
     weights = np.empty(len(rs) * clips.longest, np.float32)

@@ -13,7 +13,7 @@ from asdpool.pool.kernels.tiles import (
     BLOCK,
     TILE,
     Clips,
-    Target,
+    Output,
     gather,
     new_tile,
     open_clip,
@@ -101,7 +101,7 @@ def frame_weights(starts: NDArray[np.int64], emphasis: Doubles, gammas: Doubles)
 
 
 @kernel()
-def rdp(clips: Clips, weights: Floats, target: Target) -> None:
+def rdp(clips: Clips, weights: Floats, target: Output) -> None:
     """RDP(X) = sum_t(w_t x_t), for each setting's `frame_weights`."""
     tile = new_tile(clips.longest)
     for clip in range(len(clips.starts) - 1):

@@ -40,7 +40,7 @@ class Clips(NamedTuple):
     like: NDArray[Any]  # empty; float32, or uint16 for float16 clips
 
 
-class Target(NamedTuple):
+class Output(NamedTuple):
     """Setting s of clip c belongs in ``vectors[rows[s], first + c]``."""
 
     vectors: Floats
@@ -60,7 +60,7 @@ def open_clip(clips: Clips, clip: int) -> tuple[Memory, Memory, int]:
 
 
 @building_block
-def place(target: Target, setting: int, clip: int, column: int) -> int:
+def place(target: Output, setting: int, clip: int, column: int) -> int:
     """The flat index in `target.vectors` of a tile's result, whose memory is asked for early."""
     _, count, width = target.vectors.shape
     index: int = (target.rows[setting] * count + target.first + clip) * width + column

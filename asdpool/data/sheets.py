@@ -1,4 +1,4 @@
-"""The one reader of tables about files, as people save them, and the one writer of CSV.
+"""Reading tables about files, as people and spreadsheets save them.
 
 Every data row of such a table names a file. That tells data from titles, headers and comments,
 and shows which delimiter is in use.
@@ -7,17 +7,15 @@ and shows which delimiter is in use.
 import csv
 import io
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
-from asdpool.common.decimals import read_decimal, read_decimals
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import StrPath
 from asdpool.common.text import read_text
-
-__all__ = ["Row", "Table", "format_csv", "read_rows", "read_table", "read_text"]
+from asdpool.data.decimals import read_decimal, read_decimals
 
 T = TypeVar("T")
 
@@ -30,11 +28,10 @@ _FILE_HEADINGS = frozenset(
 _DELIMITERS = "\t;,|"
 _NO_DELIMITER = "\x1f"
 _SAMPLED_ROWS = 200
-_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _KEPT_AS_TEXT = re.compile(r"""="(.*)"|'([=+\-@].*|\d+)""")
 
 
-class Row(NamedTuple):
+class SheetRow(NamedTuple):
     """A row that is not empty: its line, counted from 1, and its cells without outer spaces."""
 
     line: int
@@ -42,11 +39,11 @@ class Row(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Table:
+class Sheet:
     """Data rows of equal width. `columns` is empty where the file has no header."""
 
     path: StrPath
-    rows: Sequence[Row]
+    rows: Sequence[SheetRow]
     columns: Mapping[str, int]
     other_headings: Sequence[str]
     delimiter: str
@@ -80,7 +77,7 @@ class Table:
 
 def read_table(
     path: StrPath, is_file: Callable[[str], bool], headings: Mapping[str, Sequence[str]]
-) -> Table:
+) -> Sheet:
     """Read a table whose rows each name a file, with or without a header and a title.
 
     `is_file` recognises a cell that names a file. `headings` gives, for each further column, the
@@ -108,7 +105,7 @@ def read_table(
     if header is None:
         margin = min(next(i for i, cell in enumerate(row.cells) if cell) for row in data)
         width = max(len(row.cells) for row in data)
-        return Table(path, _padded(data, margin, width), {}, (), delimiter)
+        return Sheet(path, _padded(data, margin, width), {}, (), delimiter)
     for row in data:
         if len(row.cells) > len(header.cells):
             raise AsdpoolError(
@@ -117,23 +114,23 @@ def read_table(
             )
     columns = _find_columns(path, header, first, is_file, headings)
     others = [cell for i, cell in enumerate(header.cells) if cell and i not in columns.values()]
-    return Table(path, _padded(data, 0, len(header.cells)), columns, others, delimiter)
+    return Sheet(path, _padded(data, 0, len(header.cells)), columns, others, delimiter)
 
 
-def read_rows(path: StrPath, is_file: Callable[[str], bool]) -> tuple[list[Row], str]:
+def read_rows(path: StrPath, is_file: Callable[[str], bool]) -> tuple[list[SheetRow], str]:
     """All rows that are not empty, titles and headers among them, and the delimiter."""
     text = read_text(path)
     if declared := re.match(r'"?sep=([^\w"\n])"?.*', text, re.IGNORECASE):  # Excel's own hint
         delimiter, text = declared[1], text[declared.end() :]
     else:
         delimiter = _find_delimiter(text, is_file)
-    rows: list[Row] = []
+    rows: list[SheetRow] = []
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     line = 1
     try:
         for cells in reader:
             if cells := _tidy(cells):
-                rows.append(Row(line, cells))
+                rows.append(SheetRow(line, cells))
             if len(cells) > MAX_COLUMNS:
                 raise csv.Error(f"more than {MAX_COLUMNS} columns")
             if any(
@@ -146,30 +143,10 @@ def read_rows(path: StrPath, is_file: Callable[[str], bool]) -> tuple[list[Row],
     return rows, delimiter
 
 
-def format_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """CSV for a spreadsheet. Floats round-trip, None is empty, and text cannot act as a formula."""
-    return format_exact_csv([_as_text(cell) for cell in row] for row in (header, *rows))
-
-
-def format_exact_csv(rows: Iterable[Sequence[object]]) -> str:
-    """CSV for a program: every cell as it is."""
-    lines = []
-    for row in rows:
-        # With its default line end the writer quotes cells that hold either of CR and LF.
-        line = io.StringIO()
-        csv.writer(line).writerow(["" if cell is None else str(cell) for cell in row])
-        lines.append(line.getvalue()[:-2] + "\n")
-    return "".join(lines)
-
-
 def plain_word(cell: str) -> str:
     """A cell in lower case. A code formatted as a number, like ``1,00``, is ``1`` again."""
     number = read_decimal(cell.replace(",", "."), ".")
     return str(int(number)) if number in (0, 1) else cell.casefold()
-
-
-def _as_text(cell: object) -> object:
-    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
 def _tidy(cells: list[str]) -> list[str]:
@@ -215,7 +192,7 @@ def _is_header(cells: Sequence[str]) -> bool:
     return any(_letters(cell) in _FILE_HEADINGS and "." not in cell for cell in cells)
 
 
-def _is_like(row: Row, data: Row) -> bool:
+def _is_like(row: SheetRow, data: SheetRow) -> bool:
     """Whether `row`, although it names no known kind of file, is built like the data row below."""
     if len(row.cells) != len(data.cells) or row.cells[0].startswith("#"):
         return False
@@ -231,8 +208,8 @@ def _is_like(row: Row, data: Row) -> bool:
 
 def _find_columns(
     path: StrPath,
-    header: Row,
-    first: Row,
+    header: SheetRow,
+    first: SheetRow,
     is_file: Callable[[str], bool],
     headings: Mapping[str, Sequence[str]],
 ) -> dict[str, int]:
@@ -254,5 +231,5 @@ def _find_columns(
     return columns
 
 
-def _padded(rows: list[Row], margin: int, width: int) -> list[Row]:
-    return [Row(line, cells[margin:] + [""] * (width - len(cells))) for line, cells in rows]
+def _padded(rows: list[SheetRow], margin: int, width: int) -> list[SheetRow]:
+    return [SheetRow(line, cells[margin:] + [""] * (width - len(cells))) for line, cells in rows]

@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 
 from asdpool.common.errors import AsdpoolError, warn
 from asdpool.common.files import StrPath
-from asdpool.common.tables import read_text
-from asdpool.experiment.settings import Settings, parse_fields
+from asdpool.common.text import read_text
+from asdpool.pipeline.settings import Settings, parse_fields
 from asdpool.pool import Preprocessing, parse_pooling, parse_preprocessing
 from asdpool.score import ROBUST, Scoring
 from asdpool.storage import Provenance
 
-BEST_FORMAT, BEST_VERSION = "asdpool-best", 1
+BEST_FORMAT, BEST_VERSION = "asdpool-best", 2
 
 # Table III of the paper, row RDP + GeM.
 _PAPER_GAMMA = {"openl3": 8, "beats": 16, "eat": 1, "dasheng": 20}

@@ -10,8 +10,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from asdpool.common.clips import Domain, Label, Split
-from asdpool.extract.layouts.editions import MACHINES
-from asdpool.extract.layouts.names import DOMAIN_WORDS, LABEL_WORDS, SPLIT_WORDS, section_label
+from asdpool.data.editions import MACHINES
+from asdpool.data.names import DOMAIN_WORDS, LABEL_WORDS, SPLIT_WORDS, section_label
 
 Folders = tuple[str, ...]
 

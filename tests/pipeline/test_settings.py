@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from asdpool import AsdpoolError
-from asdpool.experiment.presets import EncoderKey, choose_settings
-from asdpool.experiment.rates import needed_for, supported_rate
-from asdpool.experiment.settings import FIELDS, Settings, expand_spec
+from asdpool.pipeline.presets import EncoderKey, choose_settings
+from asdpool.pipeline.settings import FIELDS, Settings, expand_spec
+from asdpool.score.calibration import needed_for, supported_rate
 
 
 def settings_of(encoder, preset="paper", **overrides):
@@ -70,7 +70,10 @@ def test_a_preset_file_must_be_a_best_json(tmp_path, content):
         settings_of("logmel", tmp_path / "best.json")
 
 
-@given(st.sampled_from(FIELDS), st.text("maxenrdpgw-:=,.+0159einf ") | st.floats() | st.integers())
+@given(
+    st.sampled_from(list(FIELDS)),
+    st.text("maxenrdpgw-:=,.+0159einf ") | st.floats() | st.integers(),
+)
 def test_any_value_gives_settings_that_round_trip_or_our_error(name, value):
     with contextlib.suppress(AsdpoolError):
         settings = settings_of("logmel", **{name: value})
@@ -79,7 +82,7 @@ def test_any_value_gives_settings_that_round_trip_or_our_error(name, value):
 
 def test_supported_rates():
     assert [needed_for(rate) for rate in (0.1, 0.05, 0.01, 0.03)] == [9, 19, 99, 33]
-    assert supported_rate(0.05, 19, "recordings") == (0.05, None)
-    rate, caveat = supported_rate(0.01, 19, "recordings")
+    assert supported_rate(0.05, 19, "recordings") == (0.05, [])
+    rate, [note] = supported_rate(0.01, 19, "recordings")
     assert rate == 0.05
-    assert "needs 99" in caveat
+    assert "needs 99" in note

@@ -1,21 +1,21 @@
 """The report of `run` and `score`."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
 from asdpool.common.clips import section_name
-from asdpool.evaluation import Rule, ScoredSection
+from asdpool.evaluation import Metrics, Rule, ScoredSection
 from asdpool.evaluation.rules import Classes
+from asdpool.experiment.decisions import SectionResult
+from asdpool.pipeline.settings import FIELDS
 from asdpool.report.page import render
 from asdpool.report.plots import BLUE, GREEN, GREY, ORANGE, PINK, canvas, encode, svg_url
 from asdpool.report.tables import Table, show
 from asdpool.score.metrics import roc_curve
-
-if TYPE_CHECKING:
-    from asdpool.experiment.results import Results
 
 _MOST_PLOTS = 60
 _MOST_POINTS = 400  # of one row of the distribution plot
@@ -28,13 +28,18 @@ _RULES = {
 }
 
 
-def scores_page(results: "Results") -> str:
-    """The per-section table, ROC curves and score distributions."""
-    metrics = results.metrics
+def scores_page(
+    sections: Sequence[SectionResult],
+    metrics: Metrics,
+    rows: list[dict[str, Any]],
+    summary: Mapping[str, Any],
+) -> str:
+    """The per-section table, ROC curves and score distributions. `summary` is metrics.json."""
+    settings, fitted = summary["settings"], sections[0].fitted
     terms = metrics.rule.headings
     table = Table(
         "Sections",
-        ["machine", "section", "part", "references", "test clips", "alpha", *terms.values()],
+        ["machine", "section", "part", "references", "test clips", *fitted, *terms.values()],
         [
             [
                 *(
@@ -42,14 +47,15 @@ def scores_page(results: "Results") -> str:
                     own.section or None,
                     own.part.replace("unknown", "") or None,
                 ),
-                *(result.references, own.clips, f"{result.alpha:.2f}"),
+                *(result.references, own.clips),
+                *(f"{result.fitted[name]:.2f}" for name in fitted),
                 *(getattr(own, term) for term in terms),
             ]
-            for own, result in zip(metrics.sections, results.sections, strict=True)
+            for own, result in zip(metrics.sections, sections, strict=True)
         ],
         f"Figures in per cent; 50 is chance. {_RULES[metrics.rule]}",
     )
-    highest = sorted(results.rows(), key=lambda row: (row["p_value"] or 0, -row["score"]))
+    highest = sorted(rows, key=lambda row: (row["p_value"] or 0, -row["score"]))
     suspects = Table(
         "Most anomalous clips",
         ["clip", "label", "score", "p-value"],
@@ -60,7 +66,7 @@ def scores_page(results: "Results") -> str:
         ],
         "The p-value is the share of held-out references that score at least as high.",
     )
-    shown = [result.scored for result in results.sections[:_MOST_PLOTS]]
+    shown = [result.scored for result in sections[:_MOST_PLOTS]]
     return render(
         "scores.html",
         headlines=[
@@ -68,14 +74,14 @@ def scores_page(results: "Results") -> str:
             for part, figures in metrics.parts.items()
             if figures.official_score is not None
         ],
-        notes=results.notes,
+        notes=summary["notes"],
         tables=[one.without_empty_columns() for one in (table, suspects) if one.rows],
         plots=[(section_name(one.machine, one.section), _plot(one, metrics.rule)) for one in shown],
-        unplotted=len(results.sections) - len(shown),
-        preset=results.preset,
+        unplotted=len(sections) - len(shown),
+        preset=settings["preset"],
         settings=[
-            (provenance.encoder, settings.to_json())
-            for provenance, settings in zip(results.provenances, results.settings, strict=True)
+            (own["encoder"], {name: own[name] for name in FIELDS if name in own})
+            for own in (settings, *settings["fused_with"])
         ],
     )
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from asdpool.common.clips import Domain, Label, Split
-from asdpool.extract.layouts.editions import MACHINES
-from asdpool.extract.layouts.folders import Folders, Place, place_folders
-from asdpool.extract.layouts.names import DOMAIN_WORDS, Name, parse_name
+from asdpool.data.editions import MACHINES
+from asdpool.data.folders import Folders, Place, place_folders
+from asdpool.data.names import DOMAIN_WORDS, Name, parse_name
 
 _SUPPLEMENTAL_NAME = re.compile(r"section_(\d\d)_(?:.*?(source|target))?", re.ASCII)
 

@@ -1,11 +1,11 @@
 """Whether a cache holds its whole data set."""
 
-from asdpool.common.errors import AsdpoolError, some_of
-from asdpool.extract.shards import shards_of
-from asdpool.storage import Cache
+from asdpool.common.errors import AsdpoolError, Note, some_of
+from asdpool.storage.reader import Cache
+from asdpool.storage.shards import shards_of
 
 
-def check_complete(cache: Cache) -> list[str]:
+def check_complete(cache: Cache) -> list[Note]:
     """Refuse a cache whose extraction is unfinished, and name the clips that it skipped."""
     due = [absent.entry.path for absent in cache.absent if absent.reason is None]
     if due and cache.shards:
@@ -21,7 +21,8 @@ def check_complete(cache: Cache) -> list[str]:
         )
     if not (skipped := [absent.entry.path for absent in cache.absent]):
         return []
-    return [
+    text = (
         f"the results leave out {len(skipped)} of the data set's {len(cache) + len(skipped)} "
         f"clips, which extraction skipped: {some_of(skipped)} (`asdpool info` gives the reasons)"
-    ]
+    )
+    return [Note(text, "data")]

@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 
 from asdpool.common import text as text_module
 from asdpool.common.errors import AsdpoolError
-from asdpool.common.tables import format_csv, read_table, read_text
+from asdpool.common.outputs import format_csv
+from asdpool.common.text import read_text
+from asdpool.data.sheets import read_table
 
 PLAIN = "é.wav,0.5\nb c.wav,-1250\n"
 

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 from asdpool.common.clips import by_section, section_name
-from asdpool.storage import Clip
+from asdpool.common.errors import Note
+from asdpool.storage.model import Clip
 
 
-def label_leaks(clips: Sequence[Clip]) -> list[str]:
+def label_leaks(clips: Sequence[Clip]) -> list[Note]:
     """A warning for each section whose labels can be told from the files' format."""
     leaks = []
     for section, positions in by_section(clips).items():
@@ -17,10 +18,11 @@ def label_leaks(clips: Sequence[Clip]) -> list[str]:
                 for label in ("normal", "anomaly")
             )
             if normal and abnormal and normal != abnormal:
-                leaks.append(
+                text = (
                     f"{section_name(*section)}: normal clips have "
                     f"{' or '.join(map(str, normal))} {unit} and abnormal clips "
                     f"{' or '.join(map(str, abnormal))}; that leaks the label, so the figures may "
                     "reflect the recorder rather than the machine"
                 )
+                leaks.append(Note(text, "leak"))
     return leaks

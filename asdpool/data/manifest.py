@@ -6,9 +6,8 @@ from pathlib import Path
 
 from asdpool.common.clips import Domain, Label, Split
 from asdpool.common.errors import AsdpoolError, some_of, warn
-from asdpool.common.tables import FILE_COLUMN, Table, plain_word, read_table
-from asdpool.extract.layouts.drafts import Draft, read_paths
-from asdpool.extract.layouts.names import (
+from asdpool.data.drafts import Draft, read_paths
+from asdpool.data.names import (
     DOMAIN_CELLS,
     DOMAIN_WORDS,
     LABEL_CELLS,
@@ -18,6 +17,7 @@ from asdpool.extract.layouts.names import (
     portable,
     section_label,
 )
+from asdpool.data.sheets import FILE_COLUMN, Sheet, plain_word, read_table
 
 _HEADINGS = {
     "machine": ("machine", "machinetype", "machinename"),
@@ -67,7 +67,7 @@ def read_manifest(manifest: Path, suffixes: Sequence[str]) -> tuple[list[Draft],
     return drafts, dict(zip(paths, files, strict=True))
 
 
-def _columns_by_content(table: Table) -> dict[str, int]:
+def _columns_by_content(table: Sheet) -> dict[str, int]:
     """Without a header, words identify their columns; the rest are the machine and the section."""
     columns: dict[str, int] = {}
     unnamed = []
@@ -96,7 +96,7 @@ def _columns_by_content(table: Table) -> dict[str, int]:
 
 
 def _find_files(
-    table: Table, home: str, written: Sequence[str], suffixes: tuple[str, ...]
+    table: Sheet, home: str, written: Sequence[str], suffixes: tuple[str, ...]
 ) -> list[str]:
     """Each row's file as the disk spells it, which may differ in letter case or normal form."""
     listings: dict[str, dict[str, list[str]]] = {}
@@ -162,7 +162,7 @@ def _relative(files: Sequence[str], start: str) -> list[str]:
 
 
 def _apply_machines(
-    table: Table, columns: Mapping[str, int], drafts: Sequence[Draft], root_name: str
+    table: Sheet, columns: Mapping[str, int], drafts: Sequence[Draft], root_name: str
 ) -> None:
     machines, sections = (
         [portable(cell) for cell in table.texts(columns[kind])] if kind in columns else []
@@ -186,7 +186,7 @@ def _apply_machines(
             draft.machine = min(named, default=root_name)
 
 
-def _apply_roles(table: Table, columns: Mapping[str, int], drafts: Sequence[Draft]) -> None:
+def _apply_roles(table: Sheet, columns: Mapping[str, int], drafts: Sequence[Draft]) -> None:
     if "split" in columns:
         splits = table.choices(columns["split"], _SPLITS, "train, test or supplemental")
         for draft, split in zip(drafts, splits, strict=True):

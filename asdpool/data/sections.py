@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 
 from asdpool.common.clips import Entry, section_name
 from asdpool.common.errors import AsdpoolError, some_of, warn
-from asdpool.extract.layouts.drafts import Draft
-from asdpool.extract.layouts.editions import with_parts
+from asdpool.data.drafts import Draft
+from asdpool.data.editions import with_parts
 
 LAYOUTS = (
     "put the clips in train/ and test/ or in normal/ and abnormal/ folders, or list them in a CSV "

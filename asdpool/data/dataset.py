@@ -8,12 +8,12 @@ from pathlib import Path
 from asdpool.common.clips import Entry
 from asdpool.common.errors import AsdpoolError, some_of
 from asdpool.common.files import StrPath
-from asdpool.extract.layouts.drafts import read_paths
-from asdpool.extract.layouts.editions import check_edition
-from asdpool.extract.layouts.manifest import read_manifest
-from asdpool.extract.layouts.names import AUDIO_SUFFIXES, names_a_clip, portable
-from asdpool.extract.layouts.sections import LAYOUTS, select_clips, settle
-from asdpool.extract.layouts.walk import walk_relative
+from asdpool.data.drafts import read_paths
+from asdpool.data.editions import check_edition
+from asdpool.data.manifest import read_manifest
+from asdpool.data.names import AUDIO_SUFFIXES, names_a_clip, portable
+from asdpool.data.sections import LAYOUTS, select_clips, settle
+from asdpool.data.walk import walk_relative
 
 
 @dataclass(frozen=True)

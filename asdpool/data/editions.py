@@ -6,7 +6,7 @@ from functools import cache
 
 from asdpool.common.clips import Entry, Part, section_name
 from asdpool.common.errors import AsdpoolError, some_of, warn
-from asdpool.extract.layouts.names import Name, parse_name
+from asdpool.data.names import Name, parse_name
 
 EDITIONS = frozenset(range(2020, 2027))
 _SINCE_2021 = EDITIONS - {2020}

@@ -1,0 +1,11 @@
+from .common.errors import AsdpoolError as AsdpoolError
+from .common.errors import AsdpoolWarning as AsdpoolWarning
+from .common.threads import use_threads as use_threads
+from .detector.detector import Detector as Detector
+from .evaluation import evaluate_submission as evaluate_submission
+from .experiment.run import run as run
+from .experiment.scoring import score_cache as score_cache
+from .experiment.vectors import pool_cache as pool_cache
+from .search.sweeping import sweep as sweep
+
+__version__: str

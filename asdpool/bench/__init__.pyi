@@ -1,0 +1,1 @@
+from .suite import run_benchmark as run_benchmark

@@ -1,0 +1,189 @@
+"""SPECs such as ``gem:p=6``: a method's name with its parameters, and the registry behind them."""
+
+import itertools
+import math
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, ClassVar, NamedTuple, Self
+
+from asdpool.common.errors import AsdpoolError
+from asdpool.common.ranges import MAX_GRID, check_text, expand_numbers, format_number
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A numeric parameter of an operator or scorer, with its default and inclusive bounds.
+
+    With `exclusive`, the minimum itself is not allowed.
+    """
+
+    default: float
+    minimum: float = -math.inf
+    maximum: float = math.inf
+    exclusive: bool = False
+
+    def checked(self, name: str, value: object) -> float:
+        """`value` as a float, if it is allowed."""
+        try:
+            number = float(value) if isinstance(value, Real) else math.nan
+        except OverflowError:
+            number = math.inf
+        if not math.isfinite(number):
+            raise AsdpoolError(f"{name} must be a finite number, not {value!r}")
+        if number < self.minimum or (self.exclusive and number == self.minimum):
+            bound = f"{'above' if self.exclusive else 'at least'} {self.minimum:g}"
+        elif number > self.maximum:
+            bound = f"at most {self.maximum:g}"
+        else:
+            return number + 0.0  # -0 is spelt 0
+        raise AsdpoolError(f"{name} must be {bound}, not {format_number(number)}")
+
+
+class Method(NamedTuple):
+    """An entry of a registry. What `code` is, the registry's owner decides."""
+
+    parameters: Mapping[str, Parameter]
+    code: Any = None
+
+
+class Registry:
+    """The built-in methods of one kind, and those that users or installed packages add."""
+
+    def __init__(self, kind: str, built_in: Mapping[str, Method]) -> None:
+        self.kind, self.built_in = kind, built_in
+        self.added: dict[str, Method] = {}
+
+    def add(
+        self, name: str, code: Callable[..., Any], parameters: Mapping[str, float | Parameter]
+    ) -> None:
+        if not isinstance(name, str) or not re.fullmatch(r"[a-z][a-z0-9_-]*", name):
+            raise AsdpoolError(
+                f"{name!r} cannot name the {self.kind}; use lower-case letters, digits, - and _"
+            )
+        if name in self.built_in:
+            raise AsdpoolError(f"{name} is a built-in {self.kind}; choose another name")
+        if not callable(code):
+            raise AsdpoolError(f"{self.kind} {name} needs a function, not {type(code).__name__}")
+        declared = {}
+        for key, given in parameters.items():
+            if not re.fullmatch(r"[a-z_][a-z0-9_]*", key):
+                raise AsdpoolError(f"{key!r} cannot name a parameter; use a lower-case identifier")
+            declared[key] = given if isinstance(given, Parameter) else Parameter(given)
+            declared[key].checked(f"the default of {key}", declared[key].default)
+        self.added[name] = Method(declared, code)
+
+    def __getitem__(self, name: str) -> Method:
+        return self.built_in.get(name) or self.added.get(name) or self._load(name)
+
+    def _load(self, name: str) -> Method:
+        # Both are slow to import, and seldom needed.
+        from difflib import get_close_matches
+        from importlib.metadata import entry_points
+
+        kind = self.kind
+        installed = entry_points(group=f"asdpool.{kind}s")
+        if name not in installed.names:
+            known = list(dict.fromkeys([*self.built_in, *self.added, *sorted(installed.names)]))
+            close = get_close_matches(str(name), known, n=1)
+            hint = f" (did you mean {close[0]}?)" if close else ""
+            raise AsdpoolError(f"there is no {kind} {name!r}{hint}; choose from {', '.join(known)}")
+        module = installed[name].value
+        try:
+            installed[name].load()
+        except Exception as error:
+            raise AsdpoolError(
+                f"{kind} {name} cannot be loaded from {module}: {error!r}; "
+                "repair or remove the package that provides it"
+            ) from error
+        if name not in self.added:
+            raise AsdpoolError(f"importing {module} must call register_{kind}({name!r}, ...)")
+        return self.added[name]
+
+
+@dataclass(frozen=True, init=False)
+class Spec:
+    """A registered method with a value for each parameter. Omitted ones take their defaults."""
+
+    _registry: ClassVar[Registry]
+    _noun: ClassVar[str]  # for messages
+
+    operator: str
+    _values: tuple[tuple[str, float], ...]
+
+    def __init__(self, operator: str, parameters: Mapping[str, float] | None = None) -> None:
+        declared = self._registry[operator].parameters
+        given = dict(parameters or {})
+        for name in given:
+            if name not in declared:
+                takes = " and ".join(declared) or "none"
+                raise AsdpoolError(f"{operator} has no parameter {name!r}; it takes {takes}")
+        values = tuple(
+            (name, parameter.checked(name, given.get(name, parameter.default)))
+            for name, parameter in declared.items()
+        )
+        object.__setattr__(self, "operator", operator)
+        object.__setattr__(self, "_values", values)
+
+    @property
+    def parameters(self) -> dict[str, float]:
+        """Every parameter's value, in the order in which they were declared."""
+        return dict(self._values)
+
+    @property
+    def is_built_in(self) -> bool:
+        """False for a user's own method, whose code may change between runs."""
+        return self.operator in self._registry.built_in
+
+    def __getitem__(self, name: str) -> float:
+        return self.parameters[name]
+
+    def __str__(self) -> str:
+        values = ",".join(f"{name}={format_number(value)}" for name, value in self._values)
+        return f"{self.operator}:{values}" if values else self.operator
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.operator!r}, {self.parameters})"
+
+    @classmethod
+    def parse(cls, text: str | Self) -> Self:
+        """The one setting that a SPEC such as ``rdp-gem:gamma=9,p=3`` names."""
+        if isinstance(text, Spec):
+            return text
+        first = cls.expand(text)[0]
+        if ".." in text:
+            raise AsdpoolError(
+                f"{cls._noun} {text!r}: a range cannot be used here; give one value, as in {first}"
+            )
+        return first
+
+    @classmethod
+    def expand(cls, text: str) -> list[Self]:
+        """Every setting of a SPEC whose values may be ranges. The last range varies fastest."""
+        check_text(text, f"a {cls._noun} SPEC")
+        operator, colon, assignments = (part.strip() for part in text.lower().partition(":"))
+        try:
+            axes = _read_axes(cls(operator), assignments) if colon else {}
+            return [
+                cls(operator, dict(zip(axes, values, strict=True)))
+                for values in itertools.product(*axes.values())
+            ]
+        except AsdpoolError as error:
+            raise AsdpoolError(f"{cls._noun} {text!r}: {error}") from error.__cause__
+
+
+def _read_axes(example: Spec, assignments: str) -> dict[str, list[float]]:
+    axes: dict[str, list[float]] = {}
+    for assignment in assignments.split(","):
+        name, equals, values = (part.strip() for part in assignment.partition("="))
+        if not equals:
+            raise AsdpoolError(
+                f"{name!r} is not NAME=VALUE; write it as in {example}, with a point for decimals"
+            )
+        if name in axes:
+            raise AsdpoolError(f"{name!r} is given twice; keep one, or give a range a..b[:step]")
+        axes[name] = expand_numbers(values)
+        if math.prod(map(len, axes.values())) > MAX_GRID:
+            raise AsdpoolError(f"the grid has more than {MAX_GRID} settings; take larger steps")
+    return axes

@@ -1,0 +1,75 @@
+"""The detector's core: it takes one window at a time, and says what changed."""
+
+from asdpool.detector.calibration import Calibrated
+from asdpool.detector.events import Detection, Event
+from asdpool.detector.rule import ROUNDING, AlarmRule, Heard, Levels
+from asdpool.detector.windows import Window
+from asdpool.extract.encoders.base import Encoder
+
+
+class Listener:
+    """Follows one recording. Its memory grows only with the abnormal windows.
+
+    With an `encoder`, each abnormal window gets the reason for its score.
+    """
+
+    def __init__(self, fitted: Calibrated, rule: AlarmRule, encoder: Encoder | None) -> None:
+        self._fitted, self._rule, self._encoder = fitted, rule, encoder
+        self._sound, self._faulty = Levels(rule), Levels(rule)
+        self._abnormal: set[Heard] = set()
+        self.seconds = 0.0
+
+    def hear(self, window: Window) -> list[Heard]:
+        """The windows that are abnormal as of this one: part of an alarm, or a sensor fault."""
+        heard = Heard(window.start, window.end, self._fitted.score(window), window.fault)
+        self.seconds = window.end
+        if window.fault:
+            self._faulty.add(heard)
+            return self._mark([heard])
+        if self._encoder and heard.score > self._fitted.threshold:
+            heard.reason = self._fitted.explain(window, self._encoder)
+        return self._mark(self._sound.add(heard))
+
+    def _mark(self, windows: list[Heard]) -> list[Heard]:
+        new = [
+            one
+            for one in windows
+            if (one.fault or one.level > self._fitted.threshold) and one not in self._abnormal
+        ]
+        self._abnormal.update(new)
+        return new
+
+    def finish(self, name: str, note: str | None = None) -> Detection:
+        """The verdict. Its score is the highest level, of sound windows if there are any."""
+        self._mark(self._sound.finish())
+        self._faulty.finish()
+        score = (self._sound if self._sound.highest > float("-inf") else self._faulty).highest
+        events = tuple(map(self._event, self._runs()))
+        alarm = any(event.kind == "alarm" for event in events)
+        return Detection(
+            path=name,
+            status="alarm" if alarm else "sensor-fault" if events else "normal",
+            score=score,
+            p_value=self._fitted.p_value(score),
+            seconds=self.seconds,
+            events=events,
+            warning=note,
+        )
+
+    def _runs(self) -> list[list[Heard]]:
+        runs: list[list[Heard]] = []
+        for one in sorted(self._abnormal, key=lambda one: one.start):
+            # Windows that satisfy the rule together are one alarm, even with a quiet one between.
+            gaps = 0 if one.fault else self._rule.n - self._rule.m
+            reach = ROUNDING + gaps * (one.end - one.start)
+            if not runs or runs[-1][0].fault != one.fault or one.start - runs[-1][-1].end > reach:
+                runs.append([])
+            runs[-1].append(one)
+        return runs
+
+    def _event(self, run: list[Heard]) -> Event:
+        start, end = run[0].start, run[-1].end
+        if fault := run[0].fault:
+            return Event(fault, start, end)
+        score, worst = max(one.level for one in run), max(run, key=lambda one: one.score)
+        return Event("alarm", start, end, score, self._fitted.p_value(score), worst.reason)

@@ -1,0 +1,66 @@
+"""From a section's scores to its p-values and decisions."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from asdpool.common.errors import AsdpoolError, Note
+from asdpool.evaluation import ScoredSection
+from asdpool.pipeline.scoring import Scores
+from asdpool.pipeline.sections import Section
+from asdpool.score.calibration import p_values, supported_rate
+from asdpool.score.metrics import Floats, auc
+
+
+@dataclass(frozen=True)
+class SectionResult:
+    """A section's scores. `fitted` holds the scorer's values, as means over the `folds`."""
+
+    scored: ScoredSection
+    p_values: Floats | None
+    fitted: Mapping[str, float]
+    references: int
+    folds: int | None
+    fold_auc: float | None  # the mean of each fold's own AUC, which needs no alignment of folds
+    notes: Sequence[Note]
+
+    @property
+    def alpha(self) -> float:
+        """``fitted["alpha"]``, or NaN under a scorer that has none."""
+        return self.fitted.get("alpha", math.nan)
+
+
+def decide(section: Section, scores: Scores, rate: float | None) -> SectionResult:
+    """The result at a false-alarm rate, or without decisions if that is None."""
+    if scores.failure:
+        raise AsdpoolError(f"{section.name}: {scores.failure}")
+    chances, decisions, notes = None, None, list(scores.notes)
+    if rate is not None:
+        fewest = min(len(fold.held_out) for fold in scores.folds)
+        rate, shortfall = supported_rate(rate, fewest, "references")
+        notes += shortfall
+        chances = section.merge([p_values(fold.held_out, fold.values) for fold in scores.folds])
+        # The mean of equal p-values over the folds may round just above them.
+        decisions = chances <= rate * (1 + 1e-12)
+    return SectionResult(
+        ScoredSection(section.machine, section.section, section.tests, scores.values, decisions),
+        p_values=chances,
+        fitted=scores.fitted,
+        references=section.train or sum(fold >= 0 for fold in section.held_in),
+        folds=len(section.folds) if section.held_in else None,
+        fold_auc=_fold_auc(section, [fold.values for fold in scores.folds]),
+        notes=[note.about(section.name) for note in notes],
+    )
+
+
+def _fold_auc(section: Section, scores: Sequence[Floats]) -> float | None:
+    labels = np.array([entry.label for entry in section.entries])
+    if not section.held_in or "anomaly" not in labels:
+        return None
+    areas = []
+    for fold, own in zip(section.folds, scores, strict=True):
+        known = labels[fold.tests] != ""
+        areas.append(auc(labels[fold.tests][known] == "anomaly", own[known]))
+    return float(np.mean(areas))

@@ -1,0 +1,1 @@
+"""From frames to scores under any settings. Every command that scores goes through here."""

@@ -1,0 +1,120 @@
+"""Scoring one section under any number of recipes. `score` is a sweep of one."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from asdpool.common.errors import AsdpoolError, Note
+from asdpool.common.progress import Advance
+from asdpool.common.threads import thread_map
+from asdpool.pipeline.recipes import Pooler, Recipe
+from asdpool.pipeline.sections import Section
+from asdpool.pipeline.vectors import Vectors, pool_sources
+from asdpool.score import ReferenceModel
+from asdpool.score.model import mean_values
+from asdpool.score.pooled import Pooled, as_pooled
+from asdpool.score.space import Floats
+from asdpool.storage import Cache
+
+
+@dataclass(frozen=True)
+class Scores:
+    """A recipe's scores for a section's test clips, or the `failure` that left it without any."""
+
+    values: Floats
+    fitted: Mapping[str, float] = field(default_factory=dict)
+    notes: Sequence[Note] = ()
+    failure: str = ""
+    folds: Sequence["FoldScores"] = ()
+
+
+@dataclass(frozen=True)
+class FoldScores:
+    """One fold's scores. `centre` is the median score of its own references."""
+
+    values: Floats
+    fitted: Mapping[str, float]
+    notes: Sequence[Note]
+    centre: float
+    held_out: Floats
+
+
+def sharing_vectors(recipes: Iterable[Recipe]) -> list[list[Recipe]]:
+    """The recipes in groups that score the same vectors, and so can share their distances."""
+    groups: dict[tuple[Pooler, ...], list[Recipe]] = {}
+    for recipe in recipes:
+        groups.setdefault(recipe.poolers, []).append(recipe)
+    return list(groups.values())
+
+
+def score_section(
+    caches: Sequence[Cache],
+    section: Section,
+    recipes: Sequence[Recipe],
+    *,
+    calibrate: bool = False,
+    on_pooled: Advance | None = None,
+    on_scored: Advance = lambda steps: None,
+) -> dict[Recipe, Scores]:
+    """Every recipe's scores, from one pass over the frames. One that fails stops no other.
+
+    `on_pooled` counts the clips that are read, and `on_scored` the recipes that are done.
+    """
+    paths = [entry.path for entry in section.entries]
+    views = [cache.view(section.positions) for cache in caches]
+    poolers = (pooler for recipe in recipes for pooler in recipe.poolers)
+    vectors = pool_sources(views, poolers, paths, on_pooled)
+
+    def score_group(group: list[Recipe]) -> dict[Recipe, Scores]:
+        scores = _score_group(section, [vectors[one] for one in group[0].poolers], group, calibrate)
+        on_scored(len(group))
+        return scores
+
+    groups = thread_map(score_group, sharing_vectors(recipes))
+    return {recipe: scores for group in groups for recipe, scores in group.items()}
+
+
+def _score_group(
+    section: Section, vectors: list[Vectors], recipes: list[Recipe], calibrate: bool
+) -> dict[Recipe, Scores]:
+    paths = np.array([entry.path for entry in section.entries], object)
+    folds: dict[Recipe, list[FoldScores]] = {recipe: [] for recipe in recipes}
+    failed = {}
+    for fold in section.folds:
+        references = as_pooled([own[fold.references] for own in vectors], "reference")
+        tests = as_pooled([own[fold.tests] for own in vectors], "test")
+        names = list(paths[fold.references])
+        for recipe in list(folds):
+            try:
+                model = ReferenceModel(references, recipe.scorings, names=names)
+                folds[recipe].append(_score_fold(model, tests, names, calibrate))
+            except AsdpoolError as error:
+                failed[recipe] = Scores(np.full(len(section.tests), np.nan), failure=str(error))
+                del folds[recipe]
+    return failed | {recipe: _merge(section, own) for recipe, own in folds.items()}
+
+
+def _score_fold(
+    model: ReferenceModel, tests: list[Pooled], names: list[str], calibrate: bool
+) -> FoldScores:
+    notes = list(model.notes)
+    if dominant := model.dominant():
+        text = (
+            f"the reference {names[dominant[0]]} dominates the scores, which can hide every "
+            "fault; listen to it and remove it if it is bad, or use preset robust"
+        )
+        notes.append(Note(text, "dominant"))
+    held_out = model.calibration_scores() if calibrate else np.zeros(0)
+    return FoldScores(model.score(tests), model.values, notes, model.centre, held_out)
+
+
+def _merge(section: Section, folds: list[FoldScores]) -> Scores:
+    """Each fold's fit shifts all its scores, so the folds are first aligned on their centres."""
+    level = float(np.mean([fold.centre for fold in folds]))
+    return Scores(
+        section.merge([fold.values - (fold.centre - level) for fold in folds]),
+        mean_values([fold.fitted for fold in folds]),
+        list(dict.fromkeys(note for fold in folds for note in fold.notes)),
+        folds=folds,
+    )

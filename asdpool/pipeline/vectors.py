@@ -1,0 +1,63 @@
+"""From frames to the pooled vectors of many members, reading each clip once."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from asdpool.common.progress import Advance
+from asdpool.pipeline.recipes import Pooler
+from asdpool.pool import Preprocessing, pool_many
+
+BLOCK_BYTES = 64 << 20
+
+Vectors = NDArray[np.float32]  # (clips, bands, channels)
+
+
+def pool_sources(
+    sources: Sequence[Sequence[NDArray[np.floating]]],
+    poolers: Iterable[Pooler],
+    names: Sequence[str],
+    advance: Advance | None = None,
+) -> dict[Pooler, Vectors]:
+    """Every pooler's vectors, with each source's clips fetched once."""
+    vectors: dict[Pooler, Vectors] = {}
+    poolers = list(dict.fromkeys(poolers))
+    for source, clips in enumerate(sources):
+        groups: dict[tuple[Preprocessing, bool], list[Pooler]] = {}
+        for pooler in poolers:
+            if pooler.source == source:
+                groups.setdefault((pooler.preprocessing, pooler.band_weights), []).append(pooler)
+        # One group streams the clips itself. Several share a block of them at a time.
+        blocks = [(slice(None), clips)] if len(groups) <= 1 else _blocks(clips, len(poolers))
+        for rows, block in blocks:
+            for number, ((preprocessing, band_weights), group) in enumerate(groups.items()):
+                pooled = pool_many(
+                    block,
+                    [pooler.pooling for pooler in group],
+                    preprocessing=preprocessing,
+                    band_weights=band_weights,
+                    names=names[rows],
+                    advance=None if number else advance,
+                )
+                for pooler, piece in zip(group, pooled, strict=True):
+                    if len(piece) == len(clips):
+                        vectors[pooler] = piece
+                        continue
+                    if pooler not in vectors:
+                        vectors[pooler] = np.empty((len(clips), *piece.shape[1:]), np.float32)
+                    vectors[pooler][rows] = piece
+    return vectors
+
+
+def _blocks(
+    clips: Sequence[NDArray[np.floating]], poolers: int
+) -> Iterator[tuple[slice, Sequence[NDArray[np.floating]]]]:
+    block: list[NDArray[np.floating]] = []
+    size = 0
+    for stop in range(1, len(clips) + 1):
+        block.append(clip := clips[stop - 1])
+        size += clip.nbytes + 4 * poolers * clip[0].size
+        if size >= BLOCK_BYTES or stop == len(clips):
+            yield slice(stop - len(block), stop), block
+            block, size = [], 0

@@ -1,0 +1,11 @@
+from .calibration import p_values as p_values
+from .calibration import threshold as threshold
+from .estimator import KnnScorer as KnnScorer
+from .model import Explanation as Explanation
+from .model import GridScores as GridScores
+from .model import ReferenceModel as ReferenceModel
+from .model import score_grid as score_grid
+from .scorer import Scorer as Scorer
+from .scorer import register_scorer as register_scorer
+from .settings import ROBUST as ROBUST
+from .settings import Scoring as Scoring

@@ -1,0 +1,129 @@
+"""The paper's scorer: the nearest neighbour, with distances normalised by the local density."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from asdpool.common.errors import Note
+from asdpool.score.alpha import LARGEST_VARMIN, closed_form, varmin
+from asdpool.score.band import Band
+from asdpool.score.neighbours import nearest
+from asdpool.score.scan import Neighbours, Ranking
+from asdpool.score.scorer import EXACT_MATCH, Scorer
+from asdpool.score.settings import Scoring
+from asdpool.score.space import Floats, Ints, Points
+
+FEW_PAIRS = 1024  # up to here, measuring all pairs is quicker than a search
+
+
+class Knn(Scorer):
+    """``score(X) = min over references Y of log D(X, Y) - alpha b(Y)``, with `b` Y's log radius."""
+
+    def fit(self, references: Band) -> None:
+        alpha, cap = self.scoring.alpha, self.scoring.density_cap
+        self.space, self.density = references.space, references.density(self.scoring.k)
+        log_radii = self.density.log_radii
+        self._cap = np.inf if cap is None else np.quantile(log_radii[self.density.active], cap)
+        self.log_radii = np.minimum(log_radii, self._cap)
+        if isinstance(alpha, str):
+            alpha = (varmin if alpha == "varmin" else closed_form)(self.density, self.log_radii)
+        self.alpha = self.values["alpha"] = alpha
+        self._ranking = self._rank_by(self.log_radii)
+
+    def _rank_by(self, log_radii: Floats) -> Ranking:
+        return Ranking(self.density.owners, -self.alpha * log_radii / self.space.power)
+
+    def _normalise(self, distances: Floats, log_radii: Floats) -> Floats:
+        logs = np.maximum(self.space.log_distance(distances), log_radii + EXACT_MATCH)
+        return logs - self.alpha * log_radii
+
+    def _scores(self, found: Neighbours) -> Floats:
+        return self._normalise(found.distance[:, 0], self.log_radii[found.index[:, 0]])
+
+    def score(self, tests: Points) -> Floats:
+        return self._scores(nearest(self.space, tests, self._ranking))
+
+    def _match_others(self, rows: Ints, groups: Ints) -> Neighbours:
+        space = self.space
+        return nearest(space, space.references, self._ranking, rows=rows, barred=(groups,))
+
+    @cached_property
+    def _own_matches(self) -> Neighbours:
+        band = self.references
+        return self._match_others(band.own_rows, band.groups[band.own_rows])
+
+    @cached_property
+    def own(self) -> Floats:
+        """Each reference's score without its recording in the minimum. The radii stay the same."""
+        return self._scores(self._own_matches)
+
+    @cached_property
+    def typical(self) -> float:
+        """Exact matches are left out, since their scores lie far below all others."""
+        scores = self.own[self._own_matches.distance[:, 0] > 0]
+        if len(scores) == 0:
+            return (1 - self.alpha) * float(np.nanmedian(self.log_radii))
+        return float(np.median(scores))
+
+    @property
+    def winners(self) -> Ints:
+        return self._own_matches.index[:, 0]
+
+    @classmethod
+    def neighbours(cls, scoring: Scoring) -> int:
+        return scoring.k
+
+    @classmethod
+    def borrowed_scale(cls, peers: Sequence[Self]) -> tuple[float, float]:
+        log_radius = float(np.median([np.nanmedian(peer.log_radii) for peer in peers]))
+        return log_radius, (1 - float(np.median([peer.alpha for peer in peers]))) * log_radius
+
+    @classmethod
+    def notes(cls, fits: Sequence[Self]) -> list[Note]:
+        bounded = [fit.alpha for fit in fits if fit.alpha in (0, LARGEST_VARMIN)]
+        if fits[0].scoring.alpha != "varmin" or not bounded:
+            return []
+        where = f" in {len(bounded)} of {len(fits)} fits" if len(fits) > 1 else ""
+        text = (
+            f"varmin's alpha is {bounded[0]:g}{where}, a bound of its range "
+            f"[0, {LARGEST_VARMIN:g}]; the references may be too few or hold an outlier, so "
+            "consider a fixed alpha"
+        )
+        return [Note(text, "fit")]
+
+    def held_out(self, rows: Ints, groups: Ints) -> Floats:
+        """Exact, with each recording gone from the other references' radii too.
+
+        That widens only the radii of the few references that had it as a neighbour. So the result
+        is the own score or, if lower, the score against one of those.
+        """
+        same = np.array_equal(rows, self.references.own_rows)
+        scores = self._scores(self._own_matches if same else self._match_others(rows, groups))
+        if self.alpha <= 0:
+            return scores
+        order = np.argsort(groups, kind="stable")
+        gone, columns, log_radii = self.density.without_neighbours(groups)
+        log_radii = np.minimum(log_radii, self._cap)
+        starts = np.searchsorted(groups[order], gone)
+        sizes = np.searchsorted(groups[order], gone, side="right") - starts
+        few = sizes * np.bincount(gone)[gone] <= FEW_PAIRS
+
+        triple = np.repeat(np.flatnonzero(few), sizes[few])
+        within = np.arange(len(triple)) - np.repeat(np.cumsum(sizes[few]) - sizes[few], sizes[few])
+        places = order[starts[triple] + within]
+        distances = self.space.references.distances(self.space, rows[places], columns[triple])
+        np.minimum.at(scores, places, self._normalise(distances, log_radii[triple]))
+
+        for group in np.unique(gone[~few]):
+            places, among = np.flatnonzero(groups == group), columns[gone == group]
+            widened = self.log_radii.copy()
+            widened[among] = log_radii[gone == group]
+            ranking = self._rank_by(widened)
+            found = nearest(
+                self.space, self.space.references, ranking, rows=rows[places], among=among
+            )
+            against = self._normalise(found.distance[:, 0], widened[found.index[:, 0]])
+            scores[places] = np.minimum(scores[places], against)
+        return scores

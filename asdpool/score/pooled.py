@@ -1,0 +1,102 @@
+"""A member's pooled vectors, checked, with the work that all settings can share."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from asdpool.common.errors import AsdpoolError
+from asdpool.score.band import Band
+from asdpool.score.settings import Backend, Bands, Metric, Scoring
+from asdpool.score.space import Ints, Points, Space, Vectors
+
+MAX_VALUES = 1 << 20  # in one vector; the bound on float32's rounding holds up to here
+
+
+class Pooled:
+    """Vectors (N, bands, channels) of one of so many `members`, which share the memory."""
+
+    def __init__(self, vectors: Vectors, members: int) -> None:
+        self.vectors, self._members = vectors, members
+        self._spaces: dict[tuple[Bands, Metric, Backend], list[Space]] = {}
+        self._bands: dict[tuple[Space, bytes], Band] = {}
+        self._points: dict[Space, list[Points]] = {}
+
+    def spaces(self, scoring: Scoring) -> list[Space]:
+        """As references: one space for each part of the vectors that is scored apart."""
+        key = scoring.bands, scoring.metric, scoring.backend
+        if key not in self._spaces:
+            parts = _arrange(self.vectors, scoring.bands)
+            share = len(parts) * self._members
+            self._spaces[key] = [Space(p, scoring.metric, scoring.backend, share) for p in parts]
+        return self._spaces[key]
+
+    def bands(self, scoring: Scoring, groups: Ints) -> list[Band]:
+        """As references: those spaces, with the references that `groups` keeps."""
+        keys = [(space, groups.tobytes()) for space in self.spaces(scoring)]
+        for key in keys:
+            if key not in self._bands:
+                whole = next((b for b in self._bands.values() if b.space is key[0]), None)
+                self._bands[key] = Band(key[0], groups, whole)
+        return [self._bands[key] for key in keys]
+
+    def points(self, references: "Pooled", scoring: Scoring) -> list[Points]:
+        """As tests: these vectors in each of the references' spaces."""
+        if self.vectors.shape[1:] != references.vectors.shape[1:]:
+            test, ours = (" x ".join(map(str, v.vectors.shape[1:])) for v in (self, references))
+            raise AsdpoolError(
+                f"the test vectors have {test} values (bands x channels) and the references "
+                f"{ours}; use the same encoder and pooling for both"
+            )
+        spaces = references.spaces(scoring)
+        if spaces[0] not in self._points:
+            parts = zip(spaces, _arrange(self.vectors, scoring.bands), strict=True)
+            self._points[spaces[0]] = [space.queries(part) for space, part in parts]
+        return self._points[spaces[0]]
+
+
+Members = Sequence[ArrayLike | Pooled]
+
+
+def as_pooled(members: Members, role: str, *, copy: bool = False) -> list[Pooled]:
+    """Each member's vectors, checked. Those that are `Pooled` already are used as they are."""
+    if isinstance(members, np.ndarray) or len(members) == 0:
+        raise AsdpoolError(f"give the {role} vectors as a list with one array for each member")
+    pooled = []
+    for member in members:
+        if isinstance(member, Pooled):
+            pooled.append(member)
+            continue
+        try:
+            array = np.asarray(member)
+            if array.dtype.kind not in "biufO":
+                raise TypeError(f"they are {array.dtype}")
+            narrow = array.dtype.kind == "f" and array.dtype.itemsize <= 4
+            array = array.astype(np.float32 if narrow else np.float64, order="C", copy=copy)
+        except (TypeError, ValueError) as error:
+            raise AsdpoolError(
+                f"the {role} vectors must be one array of real numbers: {error}"
+            ) from error
+        if array.ndim not in (2, 3) or not 0 < math.prod(array.shape[1:]) <= MAX_VALUES:
+            raise AsdpoolError(
+                f"the {role} vectors have shape {array.shape}; give (clips, values) or "
+                f"(clips, bands, channels), with 1 to {MAX_VALUES} values for each clip"
+            )
+        pooled.append(Pooled(array if array.ndim == 3 else array[:, None], len(members)))
+    if len(counts := {len(one.vectors) for one in pooled}) > 1:
+        raise AsdpoolError(
+            f"the members hold different numbers of {role} clips ({sorted(counts)}); "
+            "give the same clips to each"
+        )
+    return pooled
+
+
+def _arrange(vectors: Vectors, bands: Bands) -> list[Vectors]:
+    """The contiguous (N, D) arrays that are scored apart."""
+    if bands == "each":
+        return list(np.ascontiguousarray(vectors.transpose(1, 0, 2)))
+    if bands == "mean" and vectors.shape[1] > 1:
+        with np.errstate(over="ignore", invalid="ignore"):  # refused when the points are made
+            return [vectors.mean(axis=1, dtype=np.float64)]
+    return [vectors.reshape(len(vectors), math.prod(vectors.shape[1:]))]

@@ -1,0 +1,56 @@
+"""Which kind of cache a path or URL names."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from asdpool.common.errors import AsdpoolError
+from asdpool.common.files import StrPath
+from asdpool.storage.container import Container
+from asdpool.storage.objects import Folder
+from asdpool.storage.zarr_container import ZarrContainer
+
+StorageOptions = Mapping[str, Any] | None
+
+_URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
+_HDF5_SUFFIXES = (".h5", ".hdf5")
+
+
+def locate(location: StrPath, storage_options: StorageOptions = None) -> Container:
+    """The container for a path or URL. Nothing is read or written yet."""
+    text = os.fspath(location)
+    if url := _URL.match(text):
+        if url[1].lower() != "s3":
+            raise AsdpoolError(f"a cache is a local path or an s3:// URL, not a {url[0]} URL")
+        if text.rstrip("/").lower().endswith(_HDF5_SUFFIXES):
+            raise AsdpoolError("an HDF5 cache cannot be an s3:// URL; use a name ending in .zarr")
+        from asdpool.storage.bucket import Bucket
+
+        bucket = Bucket(text, storage_options or {})
+        return ZarrContainer(bucket.url, bucket)
+    if not text or "\0" in text:
+        raise AsdpoolError(f"{text!r} is not a path; name the cache's folder or .h5 file")
+    if re.match(r"s3:[/\\]", text):
+        raise AsdpoolError("an s3:// URL loses a slash as a Path; pass it as a string")
+    path = Path(os.path.realpath(text))
+    if Path(text).name.lower().endswith(_HDF5_SUFFIXES):
+        from asdpool.storage.hdf5_container import Hdf5Container
+
+        return Hdf5Container(text, path)
+    return ZarrContainer(text, Folder(path))
+
+
+@dataclass(frozen=True)
+class Address:
+    """All that another process, in any working folder, needs to open the same cache."""
+
+    location: str
+    options: StorageOptions = field(repr=False)
+
+    @classmethod
+    def of(cls, location: StrPath, options: StorageOptions) -> "Address":
+        text = os.fspath(location)
+        return cls(text if "://" in text else os.path.abspath(text), options)
