@@ -6,12 +6,13 @@ from pathlib import Path
 
 
 @cache
-def code_digest(*packages: str) -> str:
-    """Changes with any source file of these subpackages, whatever the version number says."""
+def code_digest(*parts: str) -> str:
+    """Changes with the source of these subpackages or files, whatever the version number says."""
     digest = hashlib.sha256()
-    for package in packages:
-        if not (files := sorted((Path(__file__).parents[1] / package).rglob("*.py"))):
-            raise LookupError(f"asdpool has no package {package!r}")
+    for part in parts:
+        path = Path(__file__).parents[1] / part
+        if not (files := [path] if path.is_file() else sorted(path.rglob("*.py"))):
+            raise LookupError(f"asdpool has no {part!r}")
         for file in files:
             digest.update(file.read_bytes())
     return digest.hexdigest()

@@ -1,42 +1,17 @@
 """How every Numba kernel is compiled, and kept on disk."""
 
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core.caching import FunctionCache
-from numba.core.runtime import rtsys
 
 from asdpool.common.code import code_digest
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-
-class _KernelCache(FunctionCache):  # type: ignore[misc]
-    """Numba's cache, made safe against stale code and failing disks, and quicker to load."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
-        # Numba watches a kernel's own file only, and would miss a change to what it calls.
-        stage = function.__module__.split(".")[1]
-        index = self._cache_file
-        index._source_stamp = (index._source_stamp, code_digest("common", stage))
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        # Numba would first load all that compiling needs, SciPy included: a third of a second.
-        rtsys.initialize(context)
-        try:
-            return self._load_overload(signature, context)
-        except (OSError, EOFError, pickle.UnpicklingError):
-            with suppress(OSError):
-                self.flush()
-            return None
-
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        with suppress(OSError, EOFError, pickle.UnpicklingError):
-            super().save_overload(signature, compiled)
 
 
 def kernel(**options: Any) -> Callable[[F], F]:
@@ -44,10 +19,36 @@ def kernel(**options: Any) -> Callable[[F], F]:
     options = {"nogil": True, "error_model": "numpy", **options}
 
     def compile_lazily(function: F) -> F:
-        compiled = numba.njit(**options)(function)
-        # Without a writable folder, or if Numba's cache has changed, each process compiles.
-        with suppress(RuntimeError, AttributeError):
-            compiled._cache = _KernelCache(function)
+        # Numba watches a kernel's own file only, and would miss a change to what it calls. But it
+        # names its files after the function, so with this name it never opens those of other code.
+        digest = code_digest(function.__module__.split(".")[1], "common/jit.py")[:16]
+        function.__qualname__ += f"_{digest}"
+        try:
+            compiled = numba.njit(cache=True, **options)(function)
+        except RuntimeError:  # no folder can be written, so each process compiles
+            return cast(F, numba.njit(**options)(function))
+        if compiled is not function:  # as it is under NUMBA_DISABLE_JIT
+            compiled.compile = partial(_compile, compiled, compiled.compile, digest)
         return cast(F, compiled)
 
     return compile_lazily
+
+
+def _compile(compiled: Any, numbas: Callable[[Any], Any], digest: str, signature: Any) -> Any:
+    """Numba's `compile`, which by itself stops at a damaged file, and again at a full disk."""
+    folder = Path(compiled.stats.cache_path)
+    for _ in range(2):
+        try:
+            numbas(signature)
+            break
+        except (OSError, EOFError, pickle.UnpicklingError):
+            _delete(folder.glob(f"*.{compiled.__qualname__}-*"))
+    if compiled.stats.cache_misses:  # all kernels of a folder have one digest
+        _delete(file for file in folder.glob("*.nb[ic]") if digest not in file.name)
+    return numbas(signature)  # from memory, even if it could not be saved
+
+
+def _delete(files: Iterable[Path]) -> None:
+    for file in files:
+        with suppress(OSError):
+            file.unlink()
