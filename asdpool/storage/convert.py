@@ -85,5 +85,5 @@ def _read(cache: Cache, indices: list[int]) -> list[Encoded]:
     clips = (cache.clips[index] for index in indices)
     return [
         Encoded(clip.path, clip.fingerprint, clip.sample_rate, clip.audio_channels, frames)
-        for clip, frames in zip(clips, cache.view(indices, copy=True), strict=True)
+        for clip, frames in zip(clips, cache.view(indices), strict=True)
     ]

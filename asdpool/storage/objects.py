@@ -17,7 +17,6 @@ from numpy.typing import NDArray
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import sync_folder
-from asdpool.storage.mapping import MappedRange
 
 Bytes = NDArray[np.uint8]
 
@@ -49,10 +48,6 @@ class Objects(ABC):
     @abstractmethod
     def read(self, key: str, offset: int, size: int) -> Bytes | None:
         """A range of the object; shorter than `size` if the object ends early."""
-
-    def borrow(self, key: str, offset: int, size: int) -> Bytes | None:
-        """As `read`, but the range may be the file's own pages instead of a copy."""
-        return self.read(key, offset, size)
 
     @abstractmethod
     def put(self, key: str, pieces: Sequence[Any], *, overwrite: bool = True) -> None:
@@ -107,7 +102,6 @@ class Folder(Objects):
         # Without positioned reads, threads cannot share a file.
         shared_files = MAX_OPEN_FILES if hasattr(os, "preadv") else 0
         self._open = lru_cache(shared_files)(lambda key: _OpenFile(root, key))
-        self._window = MappedRange()
 
     def _failure(self, key: str, verb: str, error: OSError) -> AsdpoolError:
         full = error.errno in (errno.ENOSPC, errno.EFBIG, errno.EDQUOT)
@@ -142,14 +136,6 @@ class Folder(Objects):
         except OSError as error:
             raise self._failure(key, "read", error) from error
         return buffer if done == size else buffer[:done]
-
-    def borrow(self, key: str, offset: int, size: int) -> Bytes | None:
-        try:
-            file = self._open(key)
-            pages = self._window.lend(file, file.descriptor, offset, size)
-        except OSError:
-            pages = None
-        return self.read(key, offset, size) if pages is None else pages
 
     @contextmanager
     def _changing(self, key: str) -> Iterator[Path]:
@@ -206,7 +192,6 @@ class Folder(Objects):
 
     def release(self) -> None:
         self._open.cache_clear()
-        self._window = MappedRange()
 
 
 def _make_folder(folder: Path) -> None:

@@ -111,11 +111,9 @@ class Cache:
 
         An item is read and verified each time it is asked for, from any thread, and is a
         read-only array of the stored type. Object stores are read ahead, in the order given.
-
-        Unless `copy` is set, an item may be mapped from its file. Then nothing outside asdpool
-        may overwrite or shorten that file while the item is in use.
+        Items never share memory with the files, so `copy` changes nothing.
         """
-        return View(self._source, self._select(indices), copy=copy)
+        return View(self._source, self._select(indices))
 
     def digest(self, indices: Iterable[int]) -> str:
         """A hash of the provenance and of these clips' paths and frames, made without reading."""

@@ -30,11 +30,10 @@ class FrameReader:
     provenance: Provenance
     horizon: str = ""
 
-    def read(self, part: str, start: int, n_frames: int, *, copy: bool = True) -> Bytes | None:
+    def read(self, part: str, start: int, n_frames: int) -> Bytes | None:
         container, size = self.container, self.provenance.frame_bytes
-        read = container.objects.read if copy else container.objects.borrow
         offset = container.frames_offset + start * size
-        return read(container.frames_key(part), offset, n_frames * size)
+        return container.objects.read(container.frames_key(part), offset, n_frames * size)
 
     def fault(self, clip: Stored, data: Bytes | None) -> str | None:
         """Why `data` is not this clip's frames, if it is not."""
@@ -65,8 +64,8 @@ class FrameReader:
 class View(Sequence[Frames]):
     """Clips that are read and verified when indexed, from any thread."""
 
-    def __init__(self, source: FrameReader, clips: Sequence[Stored], *, copy: bool) -> None:
-        self._source, self._clips, self._copy = source, clips, copy
+    def __init__(self, source: FrameReader, clips: Sequence[Stored]) -> None:
+        self._source, self._clips = source, clips
         self._prefetcher = _Prefetcher(source, clips) if source.container.objects.remote else None
 
     def __len__(self) -> int:
@@ -81,12 +80,12 @@ class View(Sequence[Frames]):
     def __getitem__(self, position: slice) -> "View": ...
     def __getitem__(self, position: int | slice) -> "Frames | View":
         if isinstance(position, slice):
-            return View(self._source, self._clips[position], copy=self._copy)
+            return View(self._source, self._clips[position])
         clip = self._clips[position]
         if self._prefetcher:
             data = self._prefetcher.read(position)
         else:
-            data = self._source.read(clip.record, clip.start, clip.n_frames, copy=self._copy)
+            data = self._source.read(clip.record, clip.start, clip.n_frames)
         frames = self._source.frames(clip, data)
         frames.setflags(write=False)
         return frames

@@ -1,4 +1,4 @@
-"""Clips that are large enough to be mapped."""
+"""Views of a cache, while threads read them and its files change."""
 
 import gc
 import os
@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from asdpool.common.threads import thread_map, use_threads
-from asdpool.storage import DamagedCacheError, Encoded, mapping, objects, open_cache, open_writer
+from asdpool.storage import DamagedCacheError, Encoded, objects, open_cache, open_writer
 from tests.storage.support import PROVENANCE, entries, frames_file, records
 
 CLIPS = [
@@ -18,11 +18,7 @@ CLIPS = [
 
 
 @pytest.fixture
-def large(path, monkeypatch):
-    monkeypatch.setattr(mapping, "WINDOW_BYTES", 128 << 10)
-    monkeypatch.setattr(mapping, "MAX_WINDOWS", 4)
-    monkeypatch.setattr(mapping, "MIN_BYTES", 1)
-    monkeypatch.setattr(mapping, "_is_in_huge_pages", lambda pages: True)
+def large(path):
     clips = [Encoded(f"{number:02}", "v1", 0, 0, frames) for number, frames in enumerate(CLIPS)]
     with open_writer(path, PROVENANCE) as writer:
         writer.set_listing(entries(clip.path for clip in clips), edition=None)
@@ -32,11 +28,10 @@ def large(path, monkeypatch):
     return path
 
 
-@pytest.mark.parametrize("way", ["mapped", "copied", "without positioned reads"])
+@pytest.mark.parametrize("way", ["default", "copied", "without positioned reads"])
 def test_every_way_of_reading_gives_the_frames(large, monkeypatch, way):
     if way == "without positioned reads":
         monkeypatch.delattr(os, "preadv", raising=False)
-        monkeypatch.setattr(mapping, "_ONLY_IF_CACHED", 0)
     with open_cache(large) as cache, use_threads(3):
         view = cache.view(range(60), copy=way == "copied")
         read = thread_map(view.__getitem__, range(60))
@@ -49,13 +44,13 @@ def test_open_files_are_bounded_even_if_every_clip_is_kept(large):
     before = psutil.Process().num_fds()
     with open_cache(large) as cache:
         kept = list(cache.view(range(60)))
-        assert psutil.Process().num_fds() <= before + objects.MAX_OPEN_FILES + mapping.MAX_WINDOWS
+        assert psutil.Process().num_fds() <= before + objects.MAX_OPEN_FILES
         del kept
     assert psutil.Process().num_fds() <= before
 
 
 @pytest.mark.parametrize("lost", [1, 30_000, 100_000])
-def test_a_file_that_shrinks_under_an_open_view_is_an_error_not_a_signal(large, lost):
+def test_a_file_that_shrinks_under_an_open_view_is_an_error(large, lost):
     file, offset = frames_file(large, records(large)[1])
     with open_cache(large) as cache:
         view = cache.view(range(3))
@@ -68,7 +63,7 @@ def test_a_file_that_shrinks_under_an_open_view_is_an_error_not_a_signal(large, 
 def test_a_change_under_an_open_view_is_caught(large):
     file, offset = frames_file(large, records(large)[1])
     with open_cache(large) as cache, file.open("r+b", buffering=0) as raw:
-        view, copy = cache.view([0]), cache.view([0], copy=True)[0]
+        view, copy = cache.view([0]), cache.view([0])[0]
         assert all(np.array_equal(view[0], CLIPS[0]) for _ in range(2))
         raw.seek(offset + 9)
         raw.write(b"changed")
@@ -77,7 +72,7 @@ def test_a_change_under_an_open_view_is_caught(large):
     assert np.array_equal(copy, CLIPS[0])
 
 
-def test_large_clips_under_the_real_thresholds(path):
+def test_clips_of_over_a_megabyte(path):
     clips = np.random.default_rng(0).random((4, 20_000, 2, 8), np.float32)
     with open_writer(path, PROVENANCE) as writer:
         writer.set_listing(entries("0123"), edition=None)
