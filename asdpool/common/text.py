@@ -1,6 +1,6 @@
 """Text files as editors and spreadsheets save them."""
 
-import codecs
+import math
 from pathlib import Path
 
 from asdpool.common.errors import AsdpoolError
@@ -8,14 +8,6 @@ from asdpool.common.files import StrPath
 
 MAX_TEXT_BYTES = 256 * 2**20
 
-# UTF-32 first: its little-endian mark starts with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8"),
-)
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
@@ -30,22 +22,25 @@ def read_text(path: StrPath) -> str:
         raise AsdpoolError(f"{path}: cannot be read: {error.strerror or error}") from error
     if data.startswith(_WORKBOOKS):
         raise AsdpoolError(f"{path}: is a workbook or an archive, not text; save it as CSV UTF-8")
-    for encoding in _encodings(data):
-        try:
-            text = data.decode(encoding).rstrip("\x1a")  # DOS tools end a file with Ctrl-Z
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
-    raise AsdpoolError(f"{path}: is not text in a known encoding; save it as UTF-8")
+    # "ï»¿" is the mark of a file that says it is UTF-8, and is not.
+    readings = [text for text in _readings(data) if "\0" not in text and text[:3] != "ï»¿"]
+    if not readings:
+        raise AsdpoolError(f"{path}: is not text in a known encoding; save it as UTF-8")
+    text = min(readings, key=lambda text: len(text.encode()))  # garbled letters take more bytes
+    text = text.rstrip("\x1a")  # DOS tools end a file with Ctrl-Z
+    return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _encodings(data: bytes) -> tuple[str, ...]:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return (encoding,)
-    # Without a mark, UTF-16 shows by the zero half of its ASCII characters.
-    even, odd = data[0:4096:2].count(0), data[1:4096:2].count(0)
-    if max(even, odd) > len(data[:4096]) / 8:
-        return ("utf-16-be" if even > odd else "utf-16-le",)
-    return ("utf-8", "cp1252")
+def _readings(data: bytes) -> list[str]:
+    """Every way to decode `data`. The library's own choice is for prose, and misreads tables."""
+    from charset_normalizer import from_bytes
+
+    wide = data[:4096].count(0) > len(data[:4096]) / 8  # half of an ASCII letter is zero in UTF-16
+    unmarked = ["utf_16_le", "utf_16_be"] if wide else ["utf_8", "cp1252"]
+    matches = from_bytes(
+        data,
+        cp_isolation=["utf_16", "utf_32", *unmarked],
+        threshold=math.inf,
+        preemptive_behaviour=False,
+    )
+    return [str(match) for match in matches]
