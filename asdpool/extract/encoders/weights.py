@@ -3,14 +3,14 @@
 import hashlib
 import os
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from importlib.util import find_spec
 from pathlib import Path
+from typing import BinaryIO
 
 import platformdirs
 
 from asdpool.common.errors import AsdpoolError, import_extra, some_of
-from asdpool.common.files import write_file
 from asdpool.common.progress import progress
 from asdpool.extract.encoders.base import brief
 from asdpool.extract.encoders.catalog import BuiltIn, Download, WeightSource
@@ -73,8 +73,7 @@ def find_weights(name: str, source: WeightSource, given: Path | None) -> Path:
         if source.hub_repo:
             return hub_file(source.hub_repo, [file.name])
         if source.download:
-            write_file(file, _fetch(source.download, name))
-            return file
+            return _fetch(source.download, file, name)
     except DownloadError as error:
         raise AsdpoolError(f"{name}'s weights cannot be downloaded ({error}); {advice}") from error
     raise AsdpoolError(f"{name}'s weights have no stable address to download from; {advice}")
@@ -107,31 +106,49 @@ def _given_file(given: Path, source: WeightSource) -> Path:
     return given / names[0]
 
 
-def _fetch(download: Download, name: str) -> bytes:
-    # These take longer to import than everything else that `asdpool encoders` needs.
-    from http.client import HTTPException
-    from urllib.request import urlopen
+class _Meter(ExitStack):
+    """Stands in for pooch's progress bar, and stops a download that is too long."""
 
+    total = _done = 0  # pooch sets `total`
+
+    def __init__(self, name: str, file: BinaryIO) -> None:
+        super().__init__()
+        self._name, self._file = name, file
+
+    def update(self, _estimate: int) -> None:
+        size = self._file.tell()
+        if max(size, self.total) > MAX_DOWNLOAD_BYTES:
+            raise DownloadError(f"the file is over {MAX_DOWNLOAD_BYTES >> 20} MiB")
+        if not self._done:
+            task = progress(f"downloading {self._name}", self.total or None)
+            self._advance = self.enter_context(task)
+        self._advance(size - self._done)
+        self._done = size
+
+    def reset(self) -> None:
+        pass
+
+
+def _fetch(download: Download, file: Path, name: str) -> Path:
     if os.environ.get("HF_HUB_OFFLINE", "").upper() in ("1", "ON", "YES", "TRUE"):
         raise DownloadError("HF_HUB_OFFLINE is set")
-    content = bytearray()
+    pooch = import_extra("pooch", extra="torch", purpose=f"downloading {name}")
+    pooch.get_logger().setLevel("WARNING")
+
+    def save(url: str, temporary: str, _registry: None) -> None:
+        os.unlink(temporary)  # pooch made it private, and colleagues may share the folder
+        with open(temporary, "x+b") as out, _Meter(name, out) as meter:
+            pooch.HTTPDownloader(meter, 1 << 16, timeout=_TIMEOUT_SECONDS)(url, out, None)
+            os.fsync(out.fileno())
+            digest = hashlib.sha1(b"blob %d\0" % out.tell())  # git's hash, which pooch lacks
+            out.seek(0)
+            if hashlib.file_digest(out, lambda: digest).hexdigest() != download.git_blob_sha1:
+                raise DownloadError("what the server sent does not have the official file's hash")
+
     try:
-        with urlopen(download.url, timeout=_TIMEOUT_SECONDS) as response:
-            length = response.headers.get("Content-Length", "")
-            total = int(length) if length.isdecimal() else None
-            with progress(f"downloading {name}", total) as advance:
-                while block := response.read(1 << 16):
-                    content += block
-                    if max(len(content), total or 0) > MAX_DOWNLOAD_BYTES:
-                        raise DownloadError(f"the file is over {MAX_DOWNLOAD_BYTES >> 20} MiB")
-                    advance(len(block))
-    except (OSError, HTTPException) as error:
+        return Path(pooch.retrieve(download.url, None, file.name, file.parent, downloader=save))
+    except (OSError, ValueError) as error:
         raise DownloadError(brief(error)) from error
-    if total is not None and len(content) < total:
-        raise DownloadError(f"the connection closed after {len(content)} of {total} bytes")
-    if hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest() != download.git_blob_sha1:
-        raise DownloadError("what the server sent does not have the official file's hash")
-    return bytes(content)
 
 
 def _cached_hub_file(repo: str, names: Sequence[str]) -> Path | None:

@@ -1,5 +1,7 @@
 import hashlib
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -55,7 +57,7 @@ def test_beats_says_where_to_get_it_and_is_found_where_it_says(no_weights, tiny)
     assert load_encoder("beats").info == load_encoder("beats", weights=tiny["beats"]).info
 
 
-def test_openl3_is_downloaded_once_with_progress(openl3, no_weights, tiny):
+def test_openl3_is_downloaded_once_with_progress(openl3, no_weights, tiny, tmp_path):
     totals, steps = [], []
 
     @contextmanager
@@ -68,13 +70,37 @@ def test_openl3_is_downloaded_once_with_progress(openl3, no_weights, tiny):
     assert totals == [sum(steps)] == [tiny["openl3"].stat().st_size]
     assert openl3.requests == ["/openl3"]
     assert files_under(no_weights) == ["torchopenl3_mel128_env_512.pth.tar"]
+    (tmp_path / "ordinary").touch()
+    assert next(no_weights.glob("*/*")).stat().st_mode == (tmp_path / "ordinary").stat().st_mode
 
 
-@pytest.mark.parametrize("fault", ["hash", "connection closed", "404", "is over"])
+def test_jobs_that_start_together_all_get_the_file(openl3, no_weights, tiny):
+    under_way, together = threading.Semaphore(0), threading.Barrier(3, timeout=30)
+
+    @contextmanager
+    def display(_description, _total):
+        under_way.release()
+        together.wait()
+        yield lambda steps: None
+
+    def job():
+        with show_progress(display):
+            return weights.find_weights("openl3", BUILT_IN["openl3"].weights, None).read_bytes()
+
+    with ThreadPoolExecutor(3) as threads:
+        jobs = []
+        for _ in range(3):  # each starts while the earlier ones hold a part of the file
+            jobs.append(threads.submit(job))
+            assert under_way.acquire(timeout=30)
+    assert [job.result() for job in jobs] == [tiny["openl3"].read_bytes()] * 3
+    assert len(files_under(no_weights)) == 1
+
+
+@pytest.mark.parametrize("fault", ["hash", "Connection broken", "404", "is over"])
 def test_a_failed_download_leaves_nothing(openl3, no_weights, monkeypatch, fault):
     if fault == "hash":
         openl3.files["/openl3"] += b"!"
-    elif fault == "connection closed":
+    elif fault == "Connection broken":
         openl3.cut = 1000
     elif fault == "404":
         openl3.files.clear()
