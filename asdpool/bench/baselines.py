@@ -6,17 +6,16 @@ stand, so a large p or gamma can overflow.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from asdpool.bench.workload import Clips
 from asdpool.common.errors import AsdpoolError, import_extra
 from asdpool.common.threads import thread_count, thread_map
 from asdpool.pool import Pooling, parse_pooling
-
-Clips = NDArray[Any] | Sequence[NDArray[Any]]
 
 NUMPY_BATCH_BYTES = 2 << 20  # for each thread
 TORCH_BATCH_BYTES = 6 << 20  # which torch splits among its threads

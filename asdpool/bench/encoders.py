@@ -7,7 +7,6 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import torch
 from safetensors.torch import save_file
 from torch import Tensor
@@ -54,9 +53,7 @@ def standin_tensors(name: str, size: Size, seed: int = 0) -> dict[str, Tensor]:
     for key, shape in _SHAPES[name](size).items():
         noise = torch.empty(shape).uniform_(-1.0, 1.0, generator=generator)
         if key.endswith("mel_basis"):
-            bins = np.linspace(0.0, 24_000.0, shape[1])
-            corners = filterbanks.htk_corners(shape[0], 0.0, bins[-1])
-            noise.copy_(torch.from_numpy(filterbanks.triangles(bins, corners).T))
+            noise.copy_(torch.from_numpy(filterbanks.htk_filters(shape[0], 2048, 48_000).T))
         elif key in ("init_bn.1.running_var", "batch_normalization_1.running_var"):  # fed with dB
             noise.add_(400.0)
         elif len(shape) == 1:

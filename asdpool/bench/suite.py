@@ -1,7 +1,7 @@
 """The library's `bench`: which groups there are, and their results as a table, JSON and a plot."""
 
-import importlib
 import importlib.metadata
+import pkgutil
 import platform
 import re
 import tempfile
@@ -36,12 +36,8 @@ class Benchmark:
     def table(self) -> Table:
         rows = [
             [
-                *(
-                    row.work,
-                    _amount(row.ours, row.unit),
-                    row.against,
-                    _amount(row.theirs, row.unit),
-                ),
+                *(row.work, _amount(row.ours, row.unit)),
+                *(row.against, _amount(row.theirs, row.unit)),
                 f"{row.ratio:.4g}" if not row.unit else f"{row.ratio:.2f}x",
                 "" if row.target is None else f"{'<=' if row.at_most else '>='} {row.target:g}",
                 {True: "met", False: "MISSED", None: ""}[row.met],
@@ -105,8 +101,7 @@ def run_benchmark(
         }
         results = Benchmark(machine, {})
         for name in groups:
-            module, function = GROUPS[name].split(".")
-            measure = getattr(importlib.import_module(f"asdpool.bench.{module}"), function)
+            measure = pkgutil.resolve_name(f"asdpool.bench.{GROUPS[name]}")
             results.groups[name] = list(measure(workload))
             advance(1)
     if folder:

@@ -6,7 +6,9 @@ import click
 
 from asdpool.cli import options
 from asdpool.cli.console import print_result, print_table
-from asdpool.common.errors import AsdpoolError
+from asdpool.common.clips import by_section
+from asdpool.common.cluster import connect
+from asdpool.common.errors import AsdpoolError, warn
 
 if TYPE_CHECKING:
     from asdpool.extract import Extraction
@@ -37,7 +39,6 @@ def extract(data: str, cache: str, scheduler: str | None, **arguments: Any) -> N
 
     DATA is a folder or a CSV manifest. Only new, changed and damaged clips are encoded.
     """
-    from asdpool.common.cluster import connect
     from asdpool.extract import extract_frames
 
     with connect(scheduler) as client:
@@ -75,6 +76,7 @@ def _print_extraction(done: "Extraction") -> None:
 def info(cache: str, verify: bool) -> None:
     """Show what a cache holds and what made it."""
     from asdpool.storage import open_cache
+    from asdpool.storage.completeness import check_complete
 
     with open_cache(cache) as opened:
         _print_info(opened)
@@ -91,22 +93,14 @@ def info(cache: str, verify: bool) -> None:
                 else f"{opened.location}: {damage[0].path} is damaged, but no clip is lost; "
                 "extract or import again to repair it"
             )
-        _check_complete(opened)
+        for absent in opened.absent:
+            if absent.reason is None:
+                print_result(f"missing: {absent.entry.path}")
+        check_complete(opened)
         print_result(f"All {len(opened)} clips match their checksums.")
 
 
-def _check_complete(cache: "Cache") -> None:
-    from asdpool.storage.completeness import check_complete
-
-    for absent in cache.absent:
-        if absent.reason is None:
-            print_result(f"missing: {absent.entry.path}")
-    check_complete(cache)
-
-
 def _print_info(cache: "Cache") -> None:
-    from asdpool.common.clips import by_section
-    from asdpool.common.errors import warn
     from asdpool.storage.completeness import check_complete
 
     made, clips = cache.provenance, cache.clips

@@ -9,6 +9,8 @@ Domain = Literal["source", "target", ""]
 Label = Literal["normal", "anomaly", ""]
 Part = Literal["dev", "eval", "unknown"]
 
+PART_NAMES: dict[Part, str] = {"dev": "development", "eval": "evaluation", "unknown": "unassigned"}
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Entry:

@@ -14,6 +14,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any, TypeVar
 
 from asdpool.common.errors import AsdpoolError
@@ -78,6 +79,12 @@ class _SerialBlas:
 
 
 serial_blas = _SerialBlas()
+
+
+def even_slices(count: int, most: int) -> list[slice]:
+    """``range(count)`` in as few near-equal slices of at most `most` as can be."""
+    parts = max(1, -(-count // max(1, most)))
+    return [slice(*ends) for ends in pairwise(count * part // parts for part in range(parts + 1))]
 
 
 def _executor(threads: int) -> ThreadPoolExecutor:

@@ -114,9 +114,7 @@ def _mel_image(wave: Wave, rate: int) -> NDArray[np.float64]:
     size = 2 * round(0.024 * rate)
     frames = sliding_window_view(np.pad(wave, size // 2), size)[:: size // 4]
     power = np.abs(np.fft.rfft(frames * filterbanks.periodic_hann(size))) ** 2
-    corners = filterbanks.htk_corners(_MELS, 0.0, rate / 2)
-    filters = filterbanks.triangles(np.linspace(0, rate / 2, size // 2 + 1), corners)
-    return np.asarray(10 * np.log10(power @ filters + 1e-10).T)
+    return np.asarray(10 * np.log10(power @ filterbanks.htk_filters(_MELS, size, rate) + 1e-10).T)
 
 
 def _spectrogram(

@@ -7,12 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from asdpool.common.clips import Entry, Part, section_name
+from asdpool.common.clips import PART_NAMES, Entry, Part, section_name
 from asdpool.common.errors import AsdpoolError, Note, some_of
 from asdpool.evaluation.rules import Classes, Rule, checked_scores, combine_terms, metric_rule
 from asdpool.score.metrics import precision_recall_f1
-
-_PARTS: tuple[Part, ...] = ("dev", "eval", "unknown")
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +101,7 @@ def summarise(sections: Sequence[ScoredSection], edition: int | None) -> Metrics
     ordered = sorted(sections, key=lambda section: (section.machine, section.section))
     rule = metric_rule(edition, (entry for section in ordered for entry in section.entries))
     figures = tuple(_section_metrics(rule, section) for section in ordered)
-    by_part = {part: [section for section in figures if section.part == part] for part in _PARTS}
+    by_part = {part: [one for one in figures if one.part == part] for part in PART_NAMES}
     official = _official(rule, by_part["eval"])
     if official is None:
         official = _official(rule, by_part["dev"] + by_part["unknown"])

@@ -42,11 +42,8 @@ def scores_page(
         ["machine", "section", "part", "references", "test clips", *fitted, *terms.values()],
         [
             [
-                *(
-                    own.machine or None,
-                    own.section or None,
-                    own.part.replace("unknown", "") or None,
-                ),
+                *(own.machine or None, own.section or None),
+                own.part.replace("unknown", "") or None,
                 *(result.references, own.clips),
                 *(f"{result.fitted[name]:.2f}" for name in fitted),
                 *(getattr(own, term) for term in terms),

@@ -54,9 +54,6 @@ def file_fingerprint(file: Path) -> str:
         if file.exists() and not file.is_file():
             raise ClipError("it is not a regular file")
         with file.open("rb", buffering=0) as stream:
-            digest = hashlib.sha256()
-            while block := stream.read(1 << 18):
-                digest.update(block)
+            return hashlib.file_digest(stream, "sha256").hexdigest()[:FINGERPRINT_DIGITS]
     except OSError as error:
         raise ClipError(f"it cannot be read: {error.strerror}") from error
-    return digest.hexdigest()[:FINGERPRINT_DIGITS]

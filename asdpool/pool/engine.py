@@ -52,10 +52,8 @@ def pool_frames(
     >>> pool_frames([[[1, 2], [3, 0]], [[5, 5]]], "max").tolist()
     [[3.0, 2.0], [5.0, 5.0]]
     """
-    vectors: Floats = pool_many(
-        clips, [spec], preprocessing=preprocessing, band_weights=band_weights
-    )[0]
-    return vectors
+    pooled = pool_many(clips, [spec], preprocessing=preprocessing, band_weights=band_weights)
+    return np.asarray(pooled[0])
 
 
 def pool_many(

@@ -5,6 +5,7 @@ from typing import Literal, get_args
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.ranges import check_text
+from asdpool.common.settings import Choice
 
 Low = Literal["none", "clamp", "zero"]
 High = Literal["none", "tanh", "smooth-tanh"]
@@ -22,12 +23,8 @@ class Preprocessing:
     high: High = "none"
 
     def __post_init__(self) -> None:
-        for name, value, choices in (("low", self.low, Low), ("high", self.high, High)):
-            if value not in get_args(choices):
-                raise AsdpoolError(
-                    f"pre-processing: {name} must be one of {', '.join(get_args(choices))}, "
-                    f"not {value!r}"
-                )
+        Choice.of(*get_args(Low)).checked("pre-processing: low", self.low)
+        Choice.of(*get_args(High)).checked("pre-processing: high", self.high)
 
     def __str__(self) -> str:
         return "+".join(step for step in (self.low, self.high) if step != "none") or "none"

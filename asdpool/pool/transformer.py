@@ -1,6 +1,7 @@
 """Pooling as a step of a scikit-learn pipeline."""
 
 import math
+from dataclasses import KW_ONLY, dataclass
 from typing import Self
 
 from asdpool.common.estimator import Estimator
@@ -10,6 +11,7 @@ from asdpool.pool.preprocessing import Preprocessing, parse_preprocessing
 from asdpool.pool.spec import Pooling, parse_pooling
 
 
+@dataclass(eq=False, repr=False)
 class PoolingTransformer(Estimator):
     """Turns clips into a matrix with one row per clip. It learns nothing, and needs no `fit`.
 
@@ -19,16 +21,10 @@ class PoolingTransformer(Estimator):
 
     _transformer = True
 
-    def __init__(
-        self,
-        pooling: str | Pooling = "rdp-gem:gamma=9,p=3",
-        *,
-        preprocessing: str | Preprocessing = "none",
-        band_weights: bool = False,
-    ) -> None:
-        self.pooling = pooling
-        self.preprocessing = preprocessing
-        self.band_weights = band_weights
+    pooling: str | Pooling = "rdp-gem:gamma=9,p=3"
+    _: KW_ONLY
+    preprocessing: str | Preprocessing = "none"
+    band_weights: bool = False
 
     def fit(self, clips: ClipsLike, y: object = None) -> Self:
         """Check the parameters."""

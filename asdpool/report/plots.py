@@ -12,15 +12,8 @@ from matplotlib.figure import Figure
 from asdpool.report.page import data_url
 
 # Okabe and Ito's colours, which readers with colour blindness can tell apart.
-BLUE, ORANGE, GREEN, PINK, SKY, YELLOW = (
-    "#0072b2",
-    "#d55e00",
-    "#009e73",
-    "#cc79a7",
-    "#56b4e9",
-    "#e69f00",
-)
-COLOURS = (BLUE, ORANGE, GREEN, PINK, SKY, YELLOW, "#000000")
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#56b4e9", "#e69f00", "#000000")
+BLUE, ORANGE, GREEN, PINK = COLOURS[:4]
 GREY = "#8a8f98"
 
 _STYLE: Any = {

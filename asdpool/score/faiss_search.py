@@ -9,10 +9,10 @@ import faiss
 import numpy as np
 from numpy.typing import NDArray
 
-from asdpool.common.threads import thread_map
+from asdpool.common.threads import even_slices, thread_map
 from asdpool.score.kernels import UNDERFLOW
 from asdpool.score.scan import Neighbours, Ranking, Search
-from asdpool.score.space import TASK_VALUES, Ints, Space, blocks, sample
+from asdpool.score.space import TASK_VALUES, Ints, Space, sample
 
 QUERY_BLOCK = 2048
 SPARE_CANDIDATES = 16
@@ -41,7 +41,7 @@ def _weighted_table(space: Space, ranking: Ranking) -> NDArray[np.float32]:
     """
     references = space.references
     table = np.empty((len(ranking.active), references.centred.shape[1] + 2), np.float32)
-    for block in blocks(len(table), TASK_VALUES // table.shape[1]):
+    for block in even_slices(len(table), TASK_VALUES // table.shape[1]):
         columns, part = ranking.active[block], table[block]
         part[:, :-2] = 2 * references.centred[columns]
         part[:, -2] = 2 * space.slack - 1
@@ -76,7 +76,9 @@ def search_exactly(search: Search) -> None:
         proven &= ~np.isnan(points.norms[rows])
         return places[~proven] if width < len(table) else places[:0]
 
-    _scan_again(search, np.concatenate(thread_map(settle, blocks(len(search.rows), QUERY_BLOCK))))
+    _scan_again(
+        search, np.concatenate(thread_map(settle, even_slices(len(search.rows), QUERY_BLOCK)))
+    )
 
 
 def _scan_again(search: Search, places: Ints) -> None:
@@ -120,7 +122,7 @@ class Cells:
         centres = Space(np.asarray(means.centroids), "euclidean", "dense", 1)
         cell = thread_map(
             lambda block: _nearest_cells(centres, vectors[block], 1).index[:, 0],
-            blocks(len(vectors), QUERY_BLOCK),
+            even_slices(len(vectors), QUERY_BLOCK),
         )
         return cls(centres, np.concatenate(cell), reach)
 
@@ -164,9 +166,9 @@ def search_approximately(search: Search) -> None:
         probed[nearest.index.T, np.arange(len(rows))] = within.T
         for chosen, columns in zip(probed, ranking.index, strict=True):
             if len(columns) and len(visitors := places[chosen]):
-                for part in blocks(len(visitors), 4 * TASK_VALUES // len(columns)):
+                for part in even_slices(len(visitors), 4 * TASK_VALUES // len(columns)):
                     search.scan(visitors[part], columns)
 
-    thread_map(probe, blocks(len(search.rows), 4 * QUERY_BLOCK))
+    thread_map(probe, even_slices(len(search.rows), 4 * QUERY_BLOCK))
     doubtful = (search.found.index[:, -1] < 0) | (search.found.distance[:, 0] > cells.reach)
     _scan_again(search, np.flatnonzero(doubtful))

@@ -4,9 +4,9 @@ from functools import cached_property
 
 import numpy as np
 
-from asdpool.common.threads import thread_map
+from asdpool.common.threads import even_slices, thread_map
 from asdpool.score.scan import NOBODY, Neighbours, Ranking, Search
-from asdpool.score.space import TASK_VALUES, Floats, Ints, Points, Space, blocks
+from asdpool.score.space import TASK_VALUES, Floats, Ints, Points, Space
 
 
 def nearest(
@@ -32,7 +32,7 @@ def nearest(
     if len(rows) == 0:
         return search.found
     if among is not None:
-        tasks = blocks(len(rows), 4 * TASK_VALUES // len(among))
+        tasks = even_slices(len(rows), 4 * TASK_VALUES // len(among))
     elif space.backend == "dense":
         tasks = points.row_blocks(space, len(rows))
     else:

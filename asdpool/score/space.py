@@ -2,14 +2,13 @@
 
 import math
 from functools import cached_property, lru_cache
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from asdpool.common.errors import AsdpoolError
-from asdpool.common.threads import thread_map
+from asdpool.common.threads import even_slices, thread_map
 from asdpool.score.settings import Backend, Metric
 
 Vectors = NDArray[np.floating[Any]]
@@ -23,12 +22,6 @@ TASK_VALUES = 1 << 20  # a thread is worth starting for about this many values
 TILE = 512
 SAMPLE = 4096
 SHORT_VECTOR = 64  # below this, computing again is as quick as looking up
-
-
-def blocks(count: int, most: int) -> list[slice]:
-    """Cut ``range(count)`` into equal blocks of at most `most`, whatever the thread count."""
-    parts = max(1, -(-count // max(1, most)))
-    return [slice(*ends) for ends in pairwise(count * part // parts for part in range(parts + 1))]
 
 
 def sample(items: Ints, most: int = SAMPLE) -> Ints:
@@ -55,7 +48,7 @@ def _directions(vectors: Vectors, role: str) -> Floats:
     """
     check_values(vectors, role)
     units = np.empty((len(vectors), vectors.shape[1] + 1))
-    for block in blocks(len(vectors), TASK_VALUES // 16 // vectors.shape[1]):
+    for block in even_slices(len(vectors), TASK_VALUES // 16 // vectors.shape[1]):
         part = units[block]
         largest = np.abs(vectors[block]).max(axis=1, keepdims=True)
         part[:, :-1], part[:, -1:] = vectors[block], largest == 0
@@ -166,7 +159,7 @@ class Points:
             results = self.centred[block], self.norms[block], self.keys[block]
             kernels.centre(source[block], space.origin, space.scale, probe, *results)
 
-        thread_map(centre, blocks(len(vectors), TASK_VALUES // vectors.shape[1]))
+        thread_map(centre, even_slices(len(vectors), TASK_VALUES // vectors.shape[1]))
         if np.isnan(self.norms).any():
             check_values(vectors, role)
 
@@ -197,10 +190,12 @@ class Points:
         if size >= SHORT_VECTOR and len(self) * width <= space.kept_products:
             if self._products is None:
                 self._products = _multiply(self.centred, space.references.centred)
-            return blocks(count, 4 * TASK_VALUES // (width + 2 * size))  # scanning and measuring
+            return even_slices(
+                count, 4 * TASK_VALUES // (width + 2 * size)
+            )  # scanning and measuring
         # Long vectors need many rows to keep BLAS busy; short ones, products that stay in cache.
         rows = max(min(size, TILE), SHORT_VECTOR, TASK_VALUES // 4 // width)
-        return blocks(count, min(rows, 16 * TASK_VALUES // width))
+        return even_slices(count, min(rows, 16 * TASK_VALUES // width))
 
     def products(self, space: Space, rows: Ints) -> tuple[NDArray[np.float32], Ints]:
         """A matrix of products with all references, and where `rows` stand in it."""
@@ -214,11 +209,11 @@ def _multiply(left: NDArray[np.float32], right: NDArray[np.float32]) -> NDArray[
     out = np.empty((len(left), len(right)), np.float32)
     symmetric = left is right
     tiles = []
-    for columns in blocks(len(right), TILE):
+    for columns in even_slices(len(right), TILE):
         if symmetric:
             tiles.append((columns, columns))  # NumPy hands these to BLAS's syrk
         above = columns.start if symmetric else len(left)
-        tiles += [(rows, columns) for rows in blocks(above, TILE // 2) if above]
+        tiles += [(rows, columns) for rows in even_slices(above, TILE // 2) if above]
 
     def fill(tile: tuple[slice, slice]) -> None:
         rows, columns = tile

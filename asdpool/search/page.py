@@ -7,17 +7,14 @@ import numpy as np
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from asdpool.common.clips import PART_NAMES
 from asdpool.report.page import render
 from asdpool.report.plots import COLOURS, GREY, canvas, encode, label, svg_url
 from asdpool.report.tables import Table
 from asdpool.search.curves import Curve, HeatMap
 from asdpool.search.tables import family_name
 
-_PARTS: dict[str, tuple[str, Literal["-", "--", ":"]]] = {
-    "dev": ("development", "-"),
-    "eval": ("evaluation", "--"),
-    "unknown": ("unassigned", ":"),
-}
+_LINES: dict[str, Literal["-", "--", ":"]] = {"dev": "-", "eval": "--", "unknown": ":"}
 _WIDTH, _COLUMNS = 10.6, 4
 _MOST_ROWS, _MOST_TICKS = 150, 80
 
@@ -57,8 +54,8 @@ def draw_figure_1(curves: Sequence[Curve]) -> bytes:
     encoders = list(dict.fromkeys(curve.encoder for curve in curves))
     colours = {name: COLOURS[number % len(COLOURS)] for number, name in enumerate(encoders)}
     keys = [Line2D([], [], color=colours[name], label=f" {label(name)}") for name in encoders] + [
-        Line2D([], [], color=GREY, linestyle=style, label=name)
-        for part, (name, style) in _PARTS.items()
+        Line2D([], [], color=GREY, linestyle=_LINES[part], label=name)
+        for part, name in PART_NAMES.items()
         if any(curve.part == part for curve in curves)
     ]
     rows, legend = -(-len(panels) // _COLUMNS), 0.2 * -(-len(keys) // _COLUMNS) + 0.1
@@ -71,7 +68,7 @@ def draw_figure_1(curves: Sequence[Curve]) -> bytes:
             axes.axhline(1.0, color=GREY, linewidth=0.6)
             for curve in curves:
                 if (curve.family, curve.parameter) == (family, parameter):
-                    style = _PARTS[curve.part][1]
+                    style = _LINES[curve.part]
                     axes.plot(curve.values, curve.ratios, style, color=colours[curve.encoder])
             axes.set(title=family_name(family), xlabel=parameter)
             axes.set_ylabel("" if column else "ratio to mean pooling")

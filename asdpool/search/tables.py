@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from asdpool.common.clips import PART_NAMES
 from asdpool.pipeline.presets import encoder_family
 from asdpool.report.tables import Cell, Table
 from asdpool.score.metrics import harmonic_mean
@@ -17,7 +18,6 @@ SAME_DATA = "selected on the same data"
 _ABLATION = ("none", "tanh", "clamp", "clamp+tanh")
 _COMPARED = ["average", "Δ [95% CI]", "evaluation", "Δ evaluation [95% CI]"]
 _FAMILY_NAMES = {"gwrp": "GWRP", "gem": "GeM", "rdp": "RDP", "rdp-gem": "RDP + GeM"}
-_PART_NAMES = {"dev": "development", "eval": "evaluation", "unknown": "unassigned"}
 
 
 def family_name(family: str) -> str:
@@ -75,7 +75,7 @@ class Tables:
                 [
                     name,
                     self.describe(points[0]),
-                    f"{_PART_NAMES[part]} parts",
+                    f"{PART_NAMES[part]} parts",
                     mean_over(runs, points, part),
                     mean_over(runs, points, "eval") if is_held_out(runs) else None,
                     None if is_held_out(runs) else SAME_DATA,

@@ -10,7 +10,7 @@ from asdpool.common.files import StrPath
 from asdpool.common.progress import progress
 from asdpool.common.threads import map_ahead
 from asdpool.storage.location import StorageOptions, locate
-from asdpool.storage.model import PART_BYTES, Clip, Encoded
+from asdpool.storage.model import PART_BYTES, Encoded
 from asdpool.storage.reader import Cache, open_cache
 from asdpool.storage.records import Listing
 from asdpool.storage.writer import CacheWriter, open_writer
@@ -41,7 +41,8 @@ def _copy(cache: Cache, writer: CacheWriter) -> None:
     entries = [*cache.clips, *(absent.entry for absent in cache.absent)]
     finished = Listing(Listing.columns_of(entries), cache.edition, cache.shards, False)
     stored, found = writer.stored, writer.listing
-    kept = {clip.path for clip in cache.clips if _is_copied(clip, writer)}
+    copies = {(copy.path, copy.fingerprint, copy.n_frames) for copy in stored.values()}
+    kept = {one.path for one in cache.clips if (one.path, one.fingerprint, one.n_frames) in copies}
     outdated = [entry.path for entry in entries if entry.path in stored and entry.path not in kept]
     if found and not found.converting and (found != finished or outdated):
         raise AsdpoolError(
@@ -60,14 +61,6 @@ def _copy(cache: Cache, writer: CacheWriter) -> None:
             advance(len(clips))
     writer.drop({absent.entry.path: absent.reason for absent in cache.absent})
     writer.set_listing(entries, edition=cache.edition, shards=cache.shards)
-
-
-def _is_copied(clip: Clip, writer: CacheWriter) -> bool:
-    copy = writer.stored.get(clip.path)
-    return copy is not None and (copy.fingerprint, copy.n_frames) == (
-        clip.fingerprint,
-        clip.n_frames,
-    )
 
 
 def _parts(cache: Cache, indices: list[int], frame_bytes: int) -> Iterator[list[int]]:

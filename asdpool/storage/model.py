@@ -84,19 +84,8 @@ class Provenance:
         return [f"{name} is {old!r}, not {new!r}" for name, old, new in pairs if old != new]
 
 
-_FIELD_TYPES: dict[str, Any] = {
-    "encoder": str,
-    "bands": int,
-    "channels": int,
-    "dtype": str,
-    "weights": str | None,
-    "layer": int | None,
-    "channel": str,
-    "sample_rate": int | None,
-    "frame_rate": float | int | None,
-    "imported": bool,
-    "settings": Mapping,
-}
+_FIELD_TYPES: dict[str, Any] = {each.name: each.type for each in fields(Provenance)}
+_FIELD_TYPES |= {"dtype": str, "frame_rate": float | int | None, "settings": Mapping}
 
 
 def _plain(name: str, value: Any, kind: Any) -> Any:

@@ -1,6 +1,5 @@
 """Dasheng (Dinkel et al., 2024): a pre-norm transformer with one token for every four frames."""
 
-import numpy as np
 from torch import Tensor
 
 from asdpool.extract.encoders import filterbanks
@@ -35,9 +34,7 @@ class Dasheng(Network):
         stem = checkpoint.prefix("encoder.", "")
 
         self._stft = Stft(self.runtime, _FFT, _HOP)
-        corners = filterbanks.htk_corners(_MELS, 0.0, self.sample_rate / 2)
-        bins = np.linspace(0.0, self.sample_rate / 2, _FFT // 2 + 1)
-        self._filters = self.runtime.table(filterbanks.triangles(bins, corners))
+        self._filters = self.runtime.table(filterbanks.htk_filters(_MELS, _FFT, self.sample_rate))
         by_time = read.tensor(f"{stem}time_pos_embed", 1, None, 1, None)
         width = by_time.shape[1]
         positions = by_time + read.tensor(f"{stem}freq_pos_embed", 1, width, 1, 1)

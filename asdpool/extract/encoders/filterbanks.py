@@ -23,9 +23,9 @@ def triangles(bins: NDArray[np.float64], corners: NDArray[np.float64]) -> NDArra
     return np.asarray(np.maximum(0.0, np.minimum(rising, falling)))
 
 
-def kaldi_corners(filters: int, rate: int) -> NDArray[np.float64]:
-    """Kaldi's corners in Hz. Its ``1127 ln(1 + f / 700)`` is the HTK scale but for a factor."""
-    return htk_corners(filters, 20.0, rate / 2)
+def htk_filters(filters: int, size: int, rate: int) -> NDArray[np.float64]:
+    """HTK's triangles up to half the `rate`, for an FFT of `size`: (bins, filters)."""
+    return triangles(np.linspace(0.0, rate / 2, size // 2 + 1), htk_corners(filters, 0.0, rate / 2))
 
 
 def slaney_filters(bins: NDArray[np.float64], filters: int, high: float) -> NDArray[np.float64]:

@@ -48,7 +48,8 @@ class KaldiFilterBank:
     _FFT, _PREEMPHASIS, _FLOOR = 512, 0.97, 2.0**-23
 
     def __init__(self, runtime: Runtime, mels: int, window_power: float = 1.0) -> None:
-        self._corners = filterbanks.kaldi_corners(mels, self.RATE)
+        # Kaldi's 1127 ln(1 + f / 700) is the HTK scale but for a factor.
+        self._corners = filterbanks.htk_corners(mels, 20.0, self.RATE / 2)
         bins = np.fft.rfftfreq(self._FFT, 1 / self.RATE)
         self._filters = runtime.table(
             filterbanks.triangles(filterbanks.htk_mel(bins), filterbanks.htk_mel(self._corners))

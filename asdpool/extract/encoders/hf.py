@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from asdpool.common.errors import AsdpoolError
+from asdpool.common.threads import even_slices
 from asdpool.extract.encoders import filterbanks
 from asdpool.extract.encoders.base import Encoder
 from asdpool.extract.encoders.checkpoint import WeightsHash
@@ -18,7 +19,7 @@ from asdpool.extract.encoders.frontends import KaldiFilterBank, Stft, decibels
 from asdpool.extract.encoders.hf_files import Pretrained, is_used, read_pretrained
 from asdpool.extract.encoders.network import Network
 from asdpool.extract.encoders.options import EncoderOptions
-from asdpool.extract.encoders.runtime import Runtime, even_slices
+from asdpool.extract.encoders.runtime import Runtime
 
 _WAVE_CHUNK_SECONDS = 30  # models on the raw wave have no window, but were trained on less
 
@@ -35,18 +36,21 @@ class _Chunked(Network):
         super().__init__(
             name, options, int(getattr(source.extractor, "sampling_rate", 16_000)), hop
         )
-        state = source.model.state_dict()
+        self._model_type, state = source.model_type, source.model.state_dict()
         self._hash = WeightsHash.unordered(tensor for key, tensor in state.items() if is_used(key))
 
-    def _adopt(self, model: Any, blocks: Any, final_norm: str | None) -> int:
-        """Move `model` to the device, less whatever follows the chosen layer of its `blocks`."""
+    def _adopt(
+        self, model: Any, blocks: Any, final_norm: str | None, bands: int = 1, **settings: float
+    ) -> None:
+        """Move `model` to the device, less whatever follows the chosen layer, and set `info`."""
         layer = self.chosen_layer(len(blocks))
         if layer < len(blocks):
             del blocks[layer:]
             if final_norm:
                 model.set_submodule(final_norm, torch.nn.Identity())
         self._model = model.to(self.runtime.device)
-        return layer
+        recorded: Any = {"model_type": self._model_type, **settings, "chunk_steps": self._window}
+        self.describe(bands, model.config.hidden_size, self._hash, layer, **recorded)
 
     def _require_16_khz(self) -> None:
         if self.sample_rate != 16_000:
@@ -94,16 +98,8 @@ class WaveModel(_Chunked):
         model.adapter = None  # it follows the encoder, to shorten the sequence for a text decoder
         # In the other variant that norm comes before the blocks.
         stable = type(model.encoder).__name__.endswith("StableLayerNorm")
-        layer = self._adopt(model, model.encoder.layers, "encoder.layer_norm" if stable else None)
-        self.describe(
-            1,
-            config.hidden_size,
-            self._hash,
-            layer,
-            model_type=source.model_type,
-            normalise=self._normalise,
-            chunk_steps=self._window,
-        )
+        final_norm = "encoder.layer_norm" if stable else None
+        self._adopt(model, model.encoder.layers, final_norm, normalise=self._normalise)
 
     def _chunk(self, waves: Tensor) -> Tensor:
         if self._normalise:
@@ -129,17 +125,8 @@ class Ast(_Chunked):
             self._scale = 2.0 * float(getattr(source.extractor, "std", 4.5689974))
         # Older versions of Transformers keep the blocks a level down.
         blocks = model.encoder.layer if hasattr(model, "encoder") else model.layers
-        layer = self._adopt(model, blocks, "layernorm")
-        self.describe(
-            len(self.band_spans()),
-            config.hidden_size,
-            self._hash,
-            layer,
-            model_type=source.model_type,
-            mean=self._mean,
-            scale=self._scale,
-            chunk_steps=self._window,
-        )
+        bands = len(self.band_spans())
+        self._adopt(model, blocks, "layernorm", bands, mean=self._mean, scale=self._scale)
 
     def _chunk(self, waves: Tensor) -> Tensor:
         # Frames past the model's length belong to no whole patch.
@@ -168,15 +155,7 @@ class Whisper(_Chunked):
         self._filters = self.runtime.table(
             filterbanks.slaney_filters(bins, config.num_mel_bins, self.sample_rate / 2)
         )
-        layer = self._adopt(model, model.layers, "layer_norm")
-        self.describe(
-            1,
-            config.d_model,
-            self._hash,
-            layer,
-            model_type=source.model_type,
-            chunk_steps=self._window,
-        )
+        self._adopt(model, model.layers, "layer_norm")
 
     def _steps(self, samples: int) -> int:
         return -(-samples // self.hop)

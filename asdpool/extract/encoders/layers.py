@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from asdpool.common.threads import even_slices
 from asdpool.extract.encoders.checkpoint import HEAD_WIDTH, Checkpoint
-from asdpool.extract.encoders.runtime import Runtime, even_slices, serial_torch
+from asdpool.extract.encoders.runtime import Runtime, serial_torch
 
 # Tokens per piece of work. Pieces also keep an attention bias linear in the clip's length.
 _CPU_ROWS, _GPU_ROWS = 256, 1024

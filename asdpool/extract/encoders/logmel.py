@@ -37,9 +37,7 @@ class LogMel(Encoder):
         self.min_samples = size = 2 * self._hop
         self._window = filterbanks.periodic_hann(size)
         self._corners = filterbanks.htk_corners(MELS, 0.0, rate / 2)
-        self._filters = filterbanks.triangles(
-            np.linspace(0, rate / 2, self._hop + 1), self._corners
-        )
+        self._filters = filterbanks.htk_filters(MELS, size, rate)
         self.info = EncoderInfo(
             name="logmel",
             sample_rate=rate,

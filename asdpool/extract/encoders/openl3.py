@@ -1,13 +1,12 @@
 """OpenL3 (Cramer et al., 2019), as env, mel128, 512: a convolutional network on 1 s windows."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from asdpool.common.errors import AsdpoolError
+from asdpool.common.threads import even_slices
 from asdpool.extract.encoders import filterbanks
 from asdpool.extract.encoders.catalog import BUILT_IN
 from asdpool.extract.encoders.checkpoint import Checkpoint
@@ -15,20 +14,11 @@ from asdpool.extract.encoders.frontends import Stft, decibels
 from asdpool.extract.encoders.layers import BATCH_NORM_PARTS, read_batch_norm
 from asdpool.extract.encoders.network import Network
 from asdpool.extract.encoders.options import EncoderOptions
-from asdpool.extract.encoders.runtime import even_slices
 
 _FFT, _HOP, _MELS, _PADDING = 2048, 242, 128, 1964
 _RANGE_DB, _EPSILON = 80.0, 1e-3
 _CONVOLUTIONS, _POOLED = 8, (2, 4, 6)
 _GPU_WINDOWS = 64  # in one pass, over all clips; each takes about 20 MB
-
-
-@dataclass(frozen=True)
-class _Convolution:
-    """3 x 3, with the batch norm that follows it folded in."""
-
-    kernel: Tensor
-    bias: Tensor
 
 
 class OpenL3(Network):
@@ -53,7 +43,7 @@ class OpenL3(Network):
             else checkpoint.take("speclayer.mel_basis", _MELS, len(bins)).numpy().T
         )
         self._scale, self._shift = map(float, _read_norm(checkpoint, 1, 1))
-        self._convolutions: list[_Convolution] = []
+        self._convolutions: list[tuple[Tensor, Tensor]] = []  # with their batch norms folded in
         width, place = 1, (self.runtime.device, self.runtime.dtype)
         for number in range(1, _CONVOLUTIONS + 1):
             kernel, bias = _read_convolution(checkpoint, number, width)
@@ -62,7 +52,7 @@ class OpenL3(Network):
                 scale, shift = _read_norm(checkpoint, number + 1, width)
                 kernel, bias = kernel * scale[:, None, None, None], bias * scale + shift
             kernel = kernel.contiguous(memory_format=torch.channels_last)
-            self._convolutions.append(_Convolution(kernel.to(*place), bias.to(*place)))
+            self._convolutions.append((kernel.to(*place), bias.to(*place)))
         if self._keras and f"{2 * _CONVOLUTIONS}.0" in checkpoint.tensors:
             raise checkpoint.error("it has more layers than OpenL3's audio model")
         front_end = "openl3-0.4" if self._keras else "torchopenl3"
@@ -94,8 +84,8 @@ class OpenL3(Network):
     def _embed(self, windows: Tensor) -> Tensor:
         x = self.front_end(windows.flatten(0, 1))[:, None] * self._scale + self._shift
         x = x.to(self.runtime.dtype).contiguous(memory_format=torch.channels_last)
-        for number, layer in enumerate(self._convolutions, 1):
-            x = functional.conv2d(x, layer.kernel, layer.bias, padding=1)
+        for number, (kernel, bias) in enumerate(self._convolutions, 1):
+            x = functional.conv2d(x, kernel, bias, padding=1)
             if number in _POOLED:  # commutes with the ReLU, which then has a quarter to do
                 x = functional.max_pool2d(x, 2)
             if number < _CONVOLUTIONS:

@@ -1,6 +1,6 @@
 """Finding an encoder by its name."""
 
-import importlib
+import pkgutil
 from importlib.metadata import EntryPoint, entry_points
 
 from asdpool.common.errors import AsdpoolError, import_extra
@@ -70,9 +70,7 @@ def _load_network(
 ) -> Encoder:
     for module in ("torch", library):
         import_extra(module, extra=extra, purpose=f"encoder {name}")
-    module, attribute = factory.split(":")
-    load = getattr(importlib.import_module(f"{__package__}.{module}"), attribute)
-    encoder: Encoder = load(name, options)
+    encoder: Encoder = pkgutil.resolve_name(f"{__package__}.{factory}")(name, options)
     return encoder
 
 

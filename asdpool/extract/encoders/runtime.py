@@ -10,7 +10,6 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -48,12 +47,6 @@ def choose_device(text: str) -> torch.device:
     if kind == "cuda":  # the current device belongs to a thread, and encoding may run on another
         return torch.device(kind, int(number) if number else torch.cuda.current_device())
     return torch.device(kind)
-
-
-def even_slices(count: int, most: int) -> list[slice]:
-    """``range(count)`` in as few slices of at most `most` as can be, of near-equal lengths."""
-    pieces = -(-count // most)
-    return [slice(*ends) for ends in pairwise(count * i // pieces for i in range(pieces + 1))]
 
 
 @dataclass(frozen=True)

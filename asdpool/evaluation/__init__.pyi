@@ -1,0 +1,13 @@
+from .evaluate import evaluate_submission as evaluate_submission
+from .rules import Rule as Rule
+from .rules import combine_terms as combine_terms
+from .rules import metric_rule as metric_rule
+from .rules import section_terms as section_terms
+from .submissions import submission_files as submission_files
+from .summary import Metrics as Metrics
+from .summary import PartMetrics as PartMetrics
+from .summary import ScoredSection as ScoredSection
+from .summary import SectionMetrics as SectionMetrics
+from .summary import summarise as summarise
+from .truth import Truth as Truth
+from .truth import load_truth as load_truth

@@ -1,0 +1,14 @@
+from .convert import convert_cache as convert_cache
+from .model import PART_BYTES as PART_BYTES
+from .model import Absent as Absent
+from .model import Clip as Clip
+from .model import Damage as Damage
+from .model import DamagedCacheError as DamagedCacheError
+from .model import Encoded as Encoded
+from .model import Provenance as Provenance
+from .model import check_storable as check_storable
+from .reader import Cache as Cache
+from .reader import cache_exists as cache_exists
+from .reader import open_cache as open_cache
+from .writer import CacheWriter as CacheWriter
+from .writer import open_writer as open_writer
