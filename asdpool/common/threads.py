@@ -81,15 +81,15 @@ class _SerialBlas:
 serial_blas = _SerialBlas()
 
 
+def _executor(threads: int) -> ThreadPoolExecutor:
+    # A task that maps again runs its items itself, so nesting never multiplies the threads.
+    return ThreadPoolExecutor(threads, "asdpool", initializer=lambda: _chosen.set(1))
+
+
 def even_slices(count: int, most: int) -> list[slice]:
     """``range(count)`` in as few near-equal slices of at most `most` as can be."""
     parts = max(1, -(-count // max(1, most)))
     return [slice(*ends) for ends in pairwise(count * part // parts for part in range(parts + 1))]
-
-
-def _executor(threads: int) -> ThreadPoolExecutor:
-    # A task that maps again runs its items itself, so nesting never multiplies the threads.
-    return ThreadPoolExecutor(threads, "asdpool", initializer=lambda: _chosen.set(1))
 
 
 def thread_map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
