@@ -1,16 +1,24 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Each worker starts on its own stretch of the tests, so that few fixtures are set up twice.
+PYTEST := $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test test-all lint
+# Many containers set this, and each process that a test starts would compile its imports anew.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-slow test-all lint
 
 demo: .venv/.base
 	$(BIN)/asdpool demo
 
 test: lint
-	$(BIN)/pytest -n auto --maxprocesses 4 -m "not slow"
+	$(PYTEST) -m "not slow and not download"
+
+test-slow: .venv/.test
+	$(PYTEST) -m "slow and not download"
 
 test-all: lint
-	$(BIN)/pytest -n auto --maxprocesses 4
+	$(PYTEST)
 
 lint: .venv/.test
 	$(BIN)/ruff check .

@@ -187,6 +187,7 @@ def test_a_gpu_agrees_with_the_cpu(saved, family):
     np.testing.assert_allclose(on_gpu, on_cpu, rtol=0, atol=2e-4)
 
 
+@pytest.mark.download
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("repo", "shape"),
