@@ -23,8 +23,10 @@ def groups_measured(out):
     return list(dict.fromkeys(row["group"] for row in rows))
 
 
-def test_it_runs_on_the_users_cache(cache, tmp_path):
-    groups = ["pooling", "cache", "scoring", "sweep"]
+@pytest.mark.parametrize(
+    "groups", [["pooling", "cache", "scoring"], pytest.param(["sweep"], marks=pytest.mark.slow)]
+)
+def test_it_runs_on_the_users_cache(cache, tmp_path, groups):
     outcome = ok("bench", cache, "--quick", "--out", tmp_path, *(f"--only={one}" for one in groups))
     assert "48 clips of 9 x 12" in outcome.out
     assert groups_measured(tmp_path) == groups

@@ -12,17 +12,26 @@ from asdpool.cli import main
 from asdpool.extract import tasks
 from asdpool.storage import convert
 
-name, moment = sys.argv.pop(1), int(sys.argv.pop(1))
-calls, fsync = itertools.count(1), os.fsync
+
+def run(name, moment, *arguments):
+    calls, fsync = itertools.count(1), os.fsync
+
+    def sync(descriptor):
+        if next(calls) == int(moment):
+            os.kill(os.getpid(), signal.Signals[name])
+        fsync(descriptor)
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
+    os.fsync = sync
+    tasks.PART_BYTES = convert.PART_BYTES = 50_000  # several parts from little data
+    sys.argv[1:] = arguments
+    main()
 
 
-def sync(descriptor):
-    if next(calls) == moment:
-        os.kill(os.getpid(), signal.Signals[name])
-    fsync(descriptor)
+def run_logged(log, *arguments):
+    os.dup2(os.open(log, os.O_WRONLY), 2)
+    run(*arguments)
 
 
-signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
-os.fsync = sync
-tasks.PART_BYTES = convert.PART_BYTES = 50_000  # several parts from little data
-main()
+if __name__ == "__main__":
+    run(*sys.argv[1:])

@@ -132,6 +132,7 @@ def test_commands_import_only_what_they_need(tmp_path):
     assert not imported & {"torch", "faiss", "sklearn", "zarr", "soundfile", "distributed"}
 
 
+@pytest.mark.slow
 def test_an_install_without_any_writable_folder_runs(data, tmp_path):
     """Files stand where the caches would go, since permissions do not stop root."""
     install = tmp_path / "install/asdpool"

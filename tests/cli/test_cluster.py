@@ -9,7 +9,6 @@ import sys
 import time
 
 import pytest
-from distributed import Client
 
 from asdpool import sweep
 from asdpool.extract import extract_frames
@@ -33,6 +32,8 @@ def local(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
+    from distributed import Client
+
     folder = tmp_path_factory.mktemp("dask")
     file, dask = folder / "scheduler.json", [sys.executable, "-m", "dask"]
     common = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
@@ -75,6 +76,7 @@ def assert_same_sweep(out, local):
     assert ours == expected
 
 
+@pytest.mark.slow
 def test_workers_give_the_local_results_and_resume(client, local, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # the workers have another working folder
     monkeypatch.delattr("asdpool.extract.recordings.open_recording")  # the client decodes nothing
@@ -113,6 +115,7 @@ def arm(client, target, flag):
     client.run(patch)
 
 
+@pytest.mark.slow
 def test_a_killed_worker_loses_and_duplicates_nothing(client, local, tmp_path):
     cache, out = tmp_path / "frames", tmp_path / "out"
     arm(client, "asdpool.storage.CacheWriter.commit", tmp_path / "died extracting")
@@ -125,6 +128,7 @@ def test_a_killed_worker_loses_and_duplicates_nothing(client, local, tmp_path):
     assert len(list(tmp_path.glob("died *"))) == 2
 
 
+@pytest.mark.slow
 def test_workers_fill_and_read_a_bucket(client, local, s3, tmp_path):  # noqa: F811
     client.wait_for_workers(2, timeout=120)
     environment = s3.environment
@@ -145,7 +149,7 @@ def test_workers_fill_and_read_a_bucket(client, local, s3, tmp_path):  # noqa: F
     assert "bucket" in cli("extract", local / "data", "--cache", "s3://absent/frames").error
 
 
-@pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")
+@pytest.mark.slow
 def test_workers_open_a_cache_with_the_clients_options(client, local, s3):  # noqa: F811
     environment = s3.environment | {"AWS_ENDPOINT_URL": "no address"}
     client.run(lambda: os.environ.update(environment))
@@ -162,7 +166,8 @@ def test_shards_fill_one_cache_at_once(local, tmp_path):
     assert_same_frames(tmp_path / "frames", local)
 
 
-def test_an_unreachable_scheduler(local, tmp_path):
+def test_an_unreachable_scheduler(local, tmp_path, monkeypatch):
+    monkeypatch.setattr("asdpool.common.cluster._CONNECT_SECONDS", 0.2)
     with socket.socket() as closed:  # ours, and not listening
         closed.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"

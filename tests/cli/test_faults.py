@@ -1,21 +1,27 @@
 """After any fault, the same command gives the clean result and redoes only what was lost."""
 
+import multiprocessing
 import re
 import resource
 import signal
 import subprocess
 import sys
-from pathlib import Path
+import tempfile
 
 import numpy as np
 import pytest
 
 from asdpool import AsdpoolError
 from asdpool.storage import open_cache
+from tests.cli import interrupted
 from tests.support import COMMAND, cli, dcase_names, ok, process, scores_in, write_sounds
 
 CLIPS = len(dcase_names())
 STORES = pytest.mark.parametrize("store", ["frames.zarr", "frames.h5"])
+FORKS = multiprocessing.get_context("forkserver")
+FORKS.set_forkserver_preload(
+    [interrupted.__name__, "pytest", "h5py", "soundfile", "asdpool.search.sweeping"]
+)
 
 
 @pytest.fixture(scope="module")
@@ -34,14 +40,28 @@ def frames_in(path):
         return [cache.frames(number).tobytes() for number in range(len(cache))]
 
 
+def started(words):
+    command = [sys.executable, interrupted.__file__, *words]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    return done.returncode, done.stderr
+
+
+def forked(words):
+    """Saves the imports, but skips Python's own shutdown, as a kill does anyway."""
+    with tempfile.NamedTemporaryFile("r") as log:
+        child = FORKS.Process(target=interrupted.run_logged, args=(log.name, *words), daemon=True)
+        child.start()
+        child.join()
+        return child.exitcode, log.read()
+
+
 def interrupt(name, moment, *arguments):
     """Whether the command was still running at that moment."""
-    script = Path(__file__).with_name("interrupted.py")
-    command = [sys.executable, script, name, moment, *arguments]
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=120)
-    assert "Traceback" not in done.stderr
-    assert done.returncode in (0, 130 if name == "SIGINT" else -signal.SIGKILL), done.stderr
-    return done.returncode != 0
+    words = [str(word) for word in (name, moment, *arguments)]
+    status, errors = forked(words) if name == "SIGKILL" else started(words)
+    assert "Traceback" not in errors
+    assert status in (0, 130 if name == "SIGINT" else -signal.SIGKILL), errors
+    return status != 0
 
 
 def moments(step):

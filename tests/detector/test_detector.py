@@ -15,7 +15,6 @@ from asdpool.detector.rule import AlarmRule, Heard, Levels
 from asdpool.detector.sensor import sensor_fault
 from asdpool.detector.windows import Windowing, cut_windows
 from asdpool.extract.audio import Recording
-from tests.extract.encoders.tiny import write_tiny
 from tests.support import RATE, cli, hum, ok, seeded, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")
@@ -96,6 +95,7 @@ def test_too_few_recordings_for_the_rate():
         Detector().fit([NORMAL[0]] * 3, RATE)
 
 
+@pytest.mark.slow
 def test_the_rate_holds_for_recordings_of_correlated_windows():
     def recording(name):
         """Its 10 windows share a level and a colour that other recordings lack."""
@@ -284,6 +284,8 @@ def test_fit_refuses_abnormal_recordings_and_reports_unreadable_ones(folder, tmp
 
 
 def test_other_weights_are_refused(tmp_path):
+    from tests.extract.encoders.tiny import write_tiny  # imports torch
+
     own, other = (write_tiny("dasheng", tmp_path / str(seed), seed) for seed in (0, 1))
     fitted = Detector("dasheng", weights=own).fit(NORMAL[:5], RATE)
     fitted.save(tmp_path / "d")

@@ -29,6 +29,7 @@ def test_most_faults_are_caught_and_no_real_clip_is_a_sensor_fault(valve, detect
     assert detector.audit_ == []
 
 
+@pytest.mark.slow
 def test_the_false_alarm_rate_holds_under_cross_validation(valve):
     normal = np.array(sorted(valve.glob("*/*_normal_*")))
     folds = np.arange(len(normal)) % 5
@@ -58,12 +59,17 @@ def test_a_click_or_a_tone_is_found_at_its_time_and_band(
     assert reason.nearest_file.parent == valve / "train"
 
 
+@pytest.fixture(scope="module")
+def clean_threshold(valve):
+    return Detector().fit(valve / "train").threshold_
+
+
 @pytest.mark.parametrize("machine", ["fan", "pump", "slider", "valve"])
-def test_another_machines_clip_does_not_set_the_threshold(shared, valve, machine):
+def test_another_machines_clip_does_not_set_the_threshold(shared, valve, clean_threshold, machine):
     foreign = shared / f"audio/mimii/{machine}/id_00/normal/00000000.flac"
     dirty = Detector().fit([valve / "train", foreign])
     assert [(one.recording, one.issue) for one in dirty.audit_] == [(str(foreign), "outlier")]
-    assert dirty.threshold_ == pytest.approx(Detector().fit(valve / "train").threshold_)
+    assert dirty.threshold_ == pytest.approx(clean_threshold)
 
 
 @pytest.mark.parametrize("name", ["a.mp3", "a.ogg", "quieter.flac", "44100.wav"])

@@ -143,12 +143,11 @@ def test_every_float16_is_read_exactly():
             pool_frames(np.full((1, 1, 64), bad, np.float16), "max")
 
 
-@pytest.mark.parametrize(
-    "tests", ["every_float16", pytest.param("by_hand or operators_match", marks=pytest.mark.slow)]
-)
-def test_on_a_processor_without_avx2_or_f16c(tests):
+@pytest.mark.slow
+def test_on_a_processor_without_avx2_or_f16c():
+    tests = "every_float16 or by_hand or operators_match"
     result = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", "-k", f"({tests}) and not processor", __file__],
+        [sys.executable, "-m", "pytest", "-q", "-k", tests, __file__],
         env={**os.environ, "NUMBA_CPU_NAME": "generic"},
         cwd=Path(__file__).parents[2],
         capture_output=True,

@@ -59,6 +59,7 @@ def test_a_held_out_recording_does_not_standardise_itself():
     assert found == pytest.approx(np.hstack(expected))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("count", "windows"), [(10, 1), (35, 1), (10, 20)])
 @pytest.mark.parametrize(("scoring", "members"), [(Scoring(), 1), (Scoring(), 2), (ROBUST, 2)])
 def test_the_false_alarm_rate_holds(scoring, members, count, windows):

@@ -94,15 +94,6 @@ def test_front_ends(fixtures, tiny, name, key):
     close(image if key == "s2" else image[::16], expected, 0.02 if name == "dasheng" else 2e-4)
 
 
-@pytest.mark.parametrize(
-    ("name", "layout"), [("beats", "pt"), ("eat-base", "hf"), ("dasheng", "hf")]
-)
-def test_short_wave(fixtures, tmp_path, name, layout):
-    encoder = fixtures.load(name, layout, tmp_path)
-    check_wave(encoder, fixtures.golden(name), "s2", fixtures.waves["s2"])
-    assert encoder.info.weights.startswith(HASHES[name, layout])
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "layout"),
@@ -118,6 +109,8 @@ def test_short_wave(fixtures, tmp_path, name, layout):
 )
 def test_all_waves(fixtures, tmp_path, name, layout):
     encoder, golden = fixtures.load(name, layout, tmp_path), fixtures.golden(name)
+    if (name, layout) in HASHES:
+        assert encoder.info.weights.startswith(HASHES[name, layout])
     for key in WAVES:
         check_wave(encoder, golden, key, fixtures.waves[key])
     if name.startswith("eat"):
