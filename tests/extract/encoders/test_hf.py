@@ -14,7 +14,8 @@ from asdpool.common.threads import use_threads
 from asdpool.extract import load_encoder
 from tests.extract.encoders.tiny import noise, refusal
 
-pytestmark = pytest.mark.filterwarnings("ignore:At least one mel filter")
+# Importing the models of Transformers takes longer than all of these tests.
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:At least one mel filter")]
 
 BLOCKS = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
 WAVE = BLOCKS | {"conv_dim": [8] * 7, "num_conv_pos_embedding_groups": 2, "intermediate_size": 32}
@@ -188,7 +189,6 @@ def test_a_gpu_agrees_with_the_cpu(saved, family):
 
 
 @pytest.mark.download
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("repo", "shape"),
     [("openai/whisper-tiny", (150, 1, 384)), ("facebook/wav2vec2-base-960h", (149, 1, 768))],
