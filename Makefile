@@ -6,10 +6,13 @@ PYTEST := $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 # Many containers set this, and each process that a test starts would compile its imports anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-all lint
+.PHONY: demo docs test test-slow test-all lint
 
 demo: .venv/.base
 	$(BIN)/asdpool demo
+
+docs: .venv/.docs
+	$(BIN)/mkdocs build
 
 test: lint
 	$(PYTEST) -m "not slow and not download"
@@ -31,6 +34,10 @@ $(BIN)/python:
 
 .venv/.base: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/.docs: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable ".[docs]"
 	touch $@
 
 # Byte-compiling torch and Transformers ahead of use would double the install time.

@@ -16,6 +16,8 @@ _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,3})?")
 def expand_numbers(text: str) -> list[float]:
     """The values of a number or of an inclusive range, whose step is 1 unless given.
 
+    Examples
+    --------
     >>> expand_numbers("0..0.3:0.1")
     [0.0, 0.1, 0.2, 0.3]
     """

@@ -1,6 +1,6 @@
 """A detector's file: an uncompressed ZIP of one JSON header and ``.npy`` arrays.
 
-docs/detector.md gives the format. Nothing in it is pickled, and the ZIP's CRCs reveal damage.
+docs/formats.md#detector gives the format. Nothing is pickled, and the ZIP's CRCs reveal damage.
 """
 
 import io

@@ -68,8 +68,10 @@ class Detector:
 
     Examples
     --------
-    >>> detector = Detector(false_alarm_rate=0.05).fit("normal/")  # doctest: +SKIP
-    >>> detector.predict(["today/0001.wav"])  # doctest: +SKIP
+    >>> normal = list(np.random.default_rng(0).normal(0, 0.05, (19, 16_000)))
+    >>> whistle = normal[0] + 0.05 * np.sin(np.arange(16_000))
+    >>> Detector().fit(normal, 16_000).predict([whistle], 16_000)
+    array([1])
     """
 
     def __init__(
@@ -149,7 +151,7 @@ class Detector:
     def iter_detect(
         self, recordings: Audios, sample_rate: int | None = None, *, skip_bad: bool = False
     ) -> Iterator[Detection]:
-        """`detect`, yielding each verdict as soon as it is reached."""
+        """`detect`, yielding each result when it is ready. An iterator is read only as needed."""
         if not self._fitted().rate:
             raise AsdpoolError(
                 "this detector gives scores but no alarms: calibrating needs three recordings "

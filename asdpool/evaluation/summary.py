@@ -72,8 +72,9 @@ class PartMetrics:
 
 @dataclass(frozen=True, kw_only=True)
 class Metrics:
-    """`official_score` is the evaluation part's if it is labelled, else that of the rest.
+    """The official figures of a data set, by part and by section, as fractions.
 
+    `official_score` is the evaluation part's if it is labelled, else that of the rest.
     `notes` name whatever a figure leaves out.
     """
 

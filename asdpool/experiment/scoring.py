@@ -48,7 +48,11 @@ def score_cache(
 
     Examples
     --------
-    >>> score_cache("frames.zarr", pool="rdp:gamma=10").official_score  # doctest: +SKIP
+    >>> from asdpool.extract import import_arrays
+    >>> levels = {"train/a": 1, "train/b": 2, "test/normal/c": 1.5, "test/abnormal/d": 9}
+    >>> _ = import_arrays({name: [[level]] for name, level in levels.items()}, "frames.zarr")
+    >>> score_cache("frames.zarr", pool="max", alpha=0, false_alarm_rate=None).official_score
+    1.0
     """
     choose = choose_settings(preset, overrides)
     if false_alarm_rate is not None:

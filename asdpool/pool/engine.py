@@ -92,6 +92,8 @@ def weighted_gem(clips: ClipsLike, weights: ArrayLike | Sequence[ArrayLike], p: 
     `clips` and the result are as in `pool_frames`. ``weights[i]`` holds one weight per frame of
     clip i: none negative, and not all zero.
 
+    Examples
+    --------
     >>> weighted_gem([[[1.0], [4.0]]], [[2, 1]], p=1).round(3).tolist()
     [[2.0]]
     """

@@ -11,6 +11,8 @@ KERNEL_VERSION = 1
 class Pooling(Spec):
     """An operator with a value for each of its parameters; omitted ones take their defaults.
 
+    Examples
+    --------
     >>> pooling = Pooling("rdp-gem", {"gamma": 16})
     >>> str(pooling), pooling["p"]
     ('rdp-gem:gamma=16,p=3', 3.0)
@@ -46,6 +48,8 @@ def parse_pooling(text: str | Pooling) -> Pooling:
 def expand_poolings(text: str) -> list[Pooling]:
     """Every setting of a SPEC whose values may be ranges, with the last one varying fastest.
 
+    Examples
+    --------
     >>> [str(pooling) for pooling in expand_poolings("gem:p=1..2:0.5")]
     ['gem:p=1', 'gem:p=1.5', 'gem:p=2']
     """

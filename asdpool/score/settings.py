@@ -29,6 +29,8 @@ class Scoring:
 
     Each field is the option of the same name in ``asdpool score --help``.
 
+    Examples
+    --------
     >>> Scoring(alpha=1, bands="each").alpha
     1.0
     """

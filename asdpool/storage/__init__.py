@@ -1,4 +1,4 @@
-"""The frame cache: one interface, with Zarr and HDF5 behind it. docs/cache.md gives the format."""
+"""The frame cache: one interface to Zarr and HDF5. docs/formats.md#cache gives the format."""
 
 import lazy_loader
 

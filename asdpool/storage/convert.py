@@ -23,7 +23,7 @@ def convert_cache(
     dtype: Literal["float32", "float16"] | None = None,
     storage_options: StorageOptions = None,
 ) -> None:
-    """Copy what counts in `source` to the new cache `target`, leaving dead frames behind.
+    """Copy `source` to the new cache `target`, without the frames of changed or removed clips.
 
     Readers refuse `target` until the copy is whole. After an interruption the same call goes on
     where it stopped. `dtype` is the type to store, by default the source's.

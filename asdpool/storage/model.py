@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from asdpool.common.clips import Entry
 from asdpool.common.errors import AsdpoolError, ClipError
 
-PART_BYTES = 64 << 20  # what callers aim for in one commit: the most that a kill should lose
+PART_BYTES = 64 << 20
+"""The size to aim for in one commit, which is the most that a kill should lose."""
 MAX_PART_BYTES = 4 << 30
 MAX_CLIP_BYTES = 1 << 30
 MAX_FRAME_VALUES = 1 << 20
@@ -116,7 +117,7 @@ class Absent:
 
 @dataclass(frozen=True, eq=False)
 class Encoded:
-    """One clip on its way into a cache."""
+    """One clip's frames and what they were made from, for `CacheWriter.commit`."""
 
     path: str
     fingerprint: str
@@ -127,7 +128,7 @@ class Encoded:
 
 @dataclass(frozen=True)
 class Damage:
-    """A damaged clip or, if not `is_clip`, a damaged file whose content the cache holds twice."""
+    """A damaged clip. If not `is_clip`, it is a damaged file of which an intact copy remains."""
 
     path: str
     reason: str

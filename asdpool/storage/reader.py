@@ -147,8 +147,11 @@ def open_cache(location: StrPath, *, storage_options: StorageOptions = None) -> 
 
     Examples
     --------
-    >>> with open_cache("frames.zarr") as cache:  # doctest: +SKIP
-    ...     path, frames = cache.clips[0].path, cache.frames(0)
+    >>> from asdpool.extract import import_arrays
+    >>> _ = import_arrays({"pump/train/a": np.ones((5, 3))}, "frames.zarr")
+    >>> with open_cache("frames.zarr") as cache:
+    ...     cache.clips[0].machine, cache.frames(0).shape
+    ('pump', (5, 1, 3))
     """
     container = locate(location, storage_options)
     header = container.read_header()
@@ -166,7 +169,7 @@ def open_cache(location: StrPath, *, storage_options: StorageOptions = None) -> 
 
 
 def cache_exists(location: StrPath, *, storage_options: StorageOptions = None) -> bool:
-    """Whether a cache has been made at `location`. One that is of no use raises its error."""
+    """Whether there is a cache at `location`. One that cannot be opened is an error."""
     container = locate(location, storage_options)
     try:
         return container.read_header() is not None
