@@ -15,10 +15,10 @@ SECRET_KEY = "dummy-secret-key"
 
 @dataclass
 class Server:
-    """moto's S3. `intercept(method, path)` may return an HTTP status to answer with instead."""
+    """moto's S3. `intercept(method, path)` may return a status, or a status and a code, instead."""
 
     endpoint: str = ""
-    intercept: Callable[[str, str], int | None] | None = None
+    intercept: Callable[[str, str], int | tuple[int, str] | None] | None = None
     requests: list[tuple[str, str]] = field(default_factory=list)
 
 
@@ -66,9 +66,13 @@ def s3_server():
         state.requests.append(request)
         if state.intercept and (status := state.intercept(*request)):
             environ["wsgi.input"].read(int(environ.get("CONTENT_LENGTH") or 0))
-            respond(f"{status} Intercepted", [("Content-Type", "application/xml")])
+            status, code = status if isinstance(status, tuple) else (status, "Oops")
+            region = [("x-amz-bucket-region", "eu-west-1")] if status == 301 else []
+            respond(f"{status} Intercepted", [("Content-Type", "application/xml"), *region])
+            if request[0] == "HEAD":
+                return []
             # As real servers do, the answer repeats what the request gave away.
-            return [f"<Error><Code>Oops</Code><Message>{ACCESS_KEY}</Message></Error>".encode()]
+            return [f"<Error><Code>{code}</Code><Message>{ACCESS_KEY}</Message></Error>".encode()]
         with one_at_a_time:
             return list(application(environ, respond))
 

@@ -28,7 +28,14 @@ READ_SECONDS = 60
 
 _URL = re.compile(r"(?i:s3)://([A-Za-z0-9][A-Za-z0-9._-]*)(/[^?#]*)?")
 _PASSING_CODES = {"RequestTimeout", "ConditionalRequestConflict", "OperationAborted", "BadDigest"}
+_EXPIRED_CODES = {"ExpiredToken", "ExpiredTokenException", "InvalidToken", "TokenRefreshRequired"}
+_REGION_CODES = {
+    "AuthorizationHeaderMalformed",
+    "IllegalLocationConstraintException",
+    "InvalidRegion",
+}
 _CREDENTIALS = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE"
+_SETTINGS = "the endpoint, the region, the credentials and the storage options"
 
 _filesystems: dict[str, Any] = {}
 _filesystems_lock = threading.Lock()
@@ -69,9 +76,16 @@ class Bucket(Objects):
         self._store = FsspecStore(self._filesystem, path=self._path, allowed_exceptions=())
 
     def _call(
-        self, request: Callable[[], Awaitable[T]], *, expected: Sequence[str] = ()
+        self,
+        request: Callable[[], Awaitable[T]],
+        *,
+        expected: Sequence[str] = (),
+        writes: bool = False,
     ) -> T | None:
-        """The result of `request`, tried again after passing errors. None: no such object."""
+        """The result of `request`, tried again after passing errors.
+
+        None: the answer was an `expected` code or, unless the request `writes`, "no such object".
+        """
         pauses = iter(PAUSES if self._has_answered else FIRST_PAUSES)
         deadline = None if self._has_answered else time.monotonic() + FIRST_CONTACT_SECONDS
         while True:
@@ -79,8 +93,7 @@ class Bucket(Objects):
                 result = _wait(request(), None if deadline is None else deadline - time.monotonic())
             except Exception as error:
                 code, status = _answer(error)
-                missing = isinstance(error, FileNotFoundError) and code != "NoSuchBucket"
-                if missing or code in expected:
+                if code in expected or (not writes and _is_missing(error, code, status)):
                     self._has_answered = True
                     return None
                 pause = next(pauses, None) if _is_passing(error, code, status) else None
@@ -97,18 +110,36 @@ class Bucket(Objects):
         kind = type(error).__name__
         if code == "NoSuchBucket":
             return f"the bucket {self._bucket} does not exist; create it, or check the endpoint"
-        if "Credential" in kind or "Profile" in kind or "Token" in kind:
+        if code in _EXPIRED_CODES or (kind == "RuntimeError" and "still expired" in str(error)):
+            return (
+                "the credentials have expired or are invalid; renew them and run the command again"
+            )
+        if code in _REGION_CODES or 300 <= status < 400:
+            return (
+                f"the bucket {self._bucket} is in another region ({code}); set AWS_DEFAULT_REGION "
+                "to its region, and check the endpoint (AWS_ENDPOINT_URL)"
+            )
+        if code == "RequestTimeTooSkewed":
+            return "this machine's clock differs too much from the object store's; set it right"
+        if isinstance(error, OSError) and error.filename and not status:
+            return (
+                f"the credentials need {error.filename}, which cannot be used ({error.strerror}); "
+                "check credential_process and the files that the AWS settings name"
+            )
+        if any(word in kind for word in ("Credential", "Profile", "Token", "SSO")):
             return f"no usable credentials were found ({kind}); {_CREDENTIALS}"
         if status in (401, 403):
             return f"access was refused ({code}); check the credentials and their permissions"
         if status:
-            return f"the object store answered {status} {code}; run the command again later"
+            passing = _is_passing(error, code, status)
+            remedy = "run the command again later" if passing else f"check {_SETTINGS}"
+            return f"the object store answered {status} {code}; {remedy}"
         if _is_passing(error, code, status):
             return (
                 f"the object store cannot be reached ({kind}); "
                 "check the network and the endpoint (AWS_ENDPOINT_URL)"
             )
-        return f"the request failed ({kind}); check the endpoint, the region and storage options"
+        return f"the request failed ({kind}); check {_SETTINGS}"
 
     def get(self, key: str, limit: int) -> bytes | None:
         data = self.read(key, 0, limit + 1)
@@ -132,12 +163,14 @@ class Bucket(Objects):
     def put(self, key: str, pieces: Sequence[Any], *, overwrite: bool = True) -> None:
         data = b"".join(pieces)
         if overwrite:
-            self._call(lambda: self._store.set(key, self._prototype.buffer.from_bytes(data)))
+            buffer = self._prototype.buffer.from_bytes(data)
+            self._call(lambda: self._store.set(key, buffer), writes=True)
             return
         # FsspecStore.set_if_not_exists looks and then writes, which lets both racers through.
         self._call(
             lambda: self._filesystem._pipe_file(f"{self._path}/{key}", data, mode="create"),
             expected=("PreconditionFailed", "NotImplemented"),
+            writes=True,
         )
         if self.get(key, 0) is None:  # the store has no conditional writes
             self.put(key, [data])
@@ -150,7 +183,8 @@ class Bucket(Objects):
         return list(filter(None, (path.rpartition("/")[2] for path in found)))
 
     def delete(self, key: str) -> None:
-        self._call(lambda: self._store.delete(key))
+        # FsspecStore.delete takes any FileNotFoundError for success.
+        self._call(lambda: self._filesystem._rm_file(f"{self._path}/{key}"))
 
     def age(self, key: str) -> float:
         details = self._call(lambda: self._filesystem._info(f"{self._path}/{key}")) or {}
@@ -166,6 +200,13 @@ def _answer(error: BaseException) -> tuple[str, int]:
     code = str(response.get("Error", {}).get("Code", ""))
     status = int(response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0))
     return code if re.fullmatch(r"\w{1,60}", code) else "", status
+
+
+def _is_missing(error: Exception, code: str, status: int) -> bool:
+    """Whether the store lacks the object. An error with an errno is about a local file."""
+    if status:
+        return status == 404 and code != "NoSuchBucket"
+    return isinstance(error, FileNotFoundError) and error.errno is None
 
 
 def _is_passing(error: Exception, code: str, status: int) -> bool:

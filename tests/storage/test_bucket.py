@@ -174,3 +174,40 @@ def test_credentials_reach_no_cache_message_or_log(s3, url, caplog):
         texts += traceback.format_exception(caught.value)
     text = "".join(texts) + caplog.text
     assert (ACCESS_KEY in text, SECRET_KEY in text) == (False, False)
+
+
+def test_a_missing_credential_helper_is_not_a_missing_object(s3, url, monkeypatch, tmp_path):
+    (tmp_path / "config").write_text(f"[default]\ncredential_process = {tmp_path}/no-helper\n")
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    for action in (fill, open_cache, cache_exists, lambda url: locate(url).objects.delete("x")):
+        with pytest.raises(AsdpoolError, match=r"credentials need .*no-helper"):
+            action(url)
+
+
+@pytest.mark.parametrize("code", ["NoSuchKey", "NoSuchUpload", "Oops"])
+@pytest.mark.parametrize("name", ["header.json", "c.0.0.0"])
+def test_a_write_that_is_not_found_has_failed(s3, url, name, code):
+    s3.server.intercept = lambda method, path: method == "PUT" and name in path and (404, code)
+    with pytest.raises(AsdpoolError, match=f"answered 404 {code}; check the endpoint"):
+        fill(url)
+
+
+@pytest.mark.parametrize(
+    ("answer", "remedy"),
+    [
+        ((400, "ExpiredToken"), "expired or are invalid; renew"),
+        ((403, "ExpiredToken"), "expired or are invalid; renew"),
+        ((400, "TokenRefreshRequired"), "expired or are invalid; renew"),
+        ((301, "PermanentRedirect"), "another region"),
+        ((400, "AuthorizationHeaderMalformed"), "another region"),
+        ((400, "IllegalLocationConstraintException"), "another region"),
+        ((403, "RequestTimeTooSkewed"), "clock"),
+        ((400, "InvalidRequest"), "check the endpoint"),
+    ],
+)
+def test_what_waiting_cannot_mend_gets_its_own_remedy(s3, url, answer, remedy):
+    s3.server.intercept = lambda method, path: answer
+    with pytest.raises(AsdpoolError, match=remedy):
+        fill(url)
