@@ -1,11 +1,12 @@
 """Writing files whole or not at all, and never over somebody else's."""
 
+import errno
 import os
 import secrets
 import shutil
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from asdpool.common.errors import AsdpoolError
@@ -22,6 +23,7 @@ def replacing(path: Path) -> Iterator[Path]:
     """
     prefix = f".asdpool-{zlib.crc32(os.fsencode(path.name)):08x}"
     temporary = path.with_name(f"{prefix}-{secrets.token_hex(8)}.tmp")
+    refuse_loop(path.parent)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         for leftover in path.parent.glob(f"{prefix}-*.tmp"):
@@ -41,10 +43,14 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_file(path: Path, content: str | bytes) -> None:
-    """Replace `path` with `content`, atomically. Text is UTF-8, with its line ends as they are."""
+    """Replace `path` with `content`, atomically."""
     with replacing(path) as temporary:
-        data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
-        temporary.write_bytes(data)
+        temporary.write_bytes(as_bytes(content))
+
+
+def as_bytes(content: str | bytes) -> bytes:
+    """A file's content. Text is UTF-8, with its line ends as they are."""
+    return content.encode(errors="backslashreplace") if isinstance(content, str) else content
 
 
 def sync_folder(folder: Path) -> None:
@@ -57,8 +63,30 @@ def sync_folder(folder: Path) -> None:
             os.close(descriptor)
 
 
+def system_lock(path: Path, *, timeout: float) -> AbstractContextManager[object]:
+    """The system's lock on a file, which ends with its process and so is never stale.
+
+    Entering raises `TimeoutError` if another holds it, and `OSError` where there are no locks.
+    """
+    import filelock
+
+    return filelock.FileLock(path, timeout=timeout, thread_local=False, fallback_to_soft=False)
+
+
+def refuse_loop(path: StrPath) -> None:
+    """Refuse a path whose symbolic links lead in a circle."""
+    try:
+        os.stat(path)
+    except OSError as error:
+        if error.errno == errno.ELOOP:
+            raise AsdpoolError(
+                f"{path}: its symbolic links form a loop; mend the link or give another path"
+            ) from None
+
+
 def refuse_foreign(path: Path, kind: str, is_ours: Callable[[Path], bool]) -> None:
     """Refuse to go on if `path` exists and is not an earlier output of the same `kind`."""
+    refuse_loop(path)
     if os.path.lexists(path) and not (path.is_file() and is_ours(path)):
         raise AsdpoolError(
             f"{path} exists and is not {kind} from asdpool; move it or choose another name"

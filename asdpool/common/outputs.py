@@ -5,14 +5,28 @@ import io
 import json
 import os
 import re
+import shutil
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path, PurePosixPath
 
 from asdpool.common.errors import AsdpoolError
-from asdpool.common.files import StrPath, write_file
+from asdpool.common.files import (
+    StrPath,
+    as_bytes,
+    refuse_loop,
+    replacing,
+    sync_folder,
+    system_lock,
+    write_file,
+)
 
 _LEDGER = ".asdpool-outputs.json"
+_LOCK = ".asdpool-outputs.lock"
+_MARKER = "UNFINISHED-{job}.txt"
+_MARKER_TEXT = (
+    "asdpool was stopped while it wrote this folder, so files are missing. Run it again.\n"
+)
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 
@@ -26,6 +40,7 @@ class OutputFolder:
         self.path, self._job = Path(path), job
         if "://" in os.fspath(path):
             raise AsdpoolError(f"results go to a local folder, not to {path}")
+        refuse_loop(path)
         existing = next(filter(os.path.lexists, (self.path, *self.path.absolute().parents)))
         if not existing.is_dir():
             raise AsdpoolError(f"{existing} is not a folder; choose another place for the results")
@@ -34,26 +49,47 @@ class OutputFolder:
         self._refuse_foreign(expected, self._read_ledger())
 
     def write(self, files: Mapping[str, str | bytes]) -> None:
-        """Write the files, by relative name, and remove those left from this job's last run."""
-        ledger = self._read_ledger()
-        self._refuse_foreign(files, ledger)
-        stale = [name for name, job in ledger.items() if job == self._job and name not in files]
-        # Claimed before they are written, so that a killed run's files are still known as ours.
-        ledger |= dict.fromkeys(files, self._job)
-        self._write_ledger(ledger)
-        for name, content in files.items():
-            write_file(self.path / name, content)
-        for name in stale:
-            with suppress(FileNotFoundError):
-                (self.path / name).unlink()
-            del ledger[name]
-        if stale:
+        """Put the files, by relative name, in place of all those of this job's last run.
+
+        The folder never holds files of two runs. A failure leaves the old ones, or else some of
+        one run's together with a marker, which `check_finished` refuses.
+        """
+        with ExitStack() as lock:
+            with suppress(OSError):  # where there are no locks, runs that end together can mix
+                self.path.mkdir(parents=True, exist_ok=True)
+                lock.enter_context(system_lock(self.path / _LOCK, timeout=-1))
+            ledger = self._read_ledger()
+            self._refuse_foreign(files, ledger)
+            stale = [name for name, job in ledger.items() if job == self._job and name not in files]
+            # Claimed before they are written, so that a killed run's files are still known as ours.
+            ledger |= dict.fromkeys(files, self._job)
             self._write_ledger(ledger)
+            self._exchange(files, stale)
+            if stale:
+                self._write_ledger({name: ledger[name] for name in ledger.keys() - stale})
+
+    def _exchange(self, files: Mapping[str, str | bytes], stale: Sequence[str]) -> None:
+        marker = self.path / _MARKER.format(job=self._job)
+        with ExitStack() as renames:
+            for name, content in files.items():
+                temporary = renames.enter_context(replacing(self.path / name))
+                temporary.write_bytes(as_bytes(content))
+                with suppress(OSError):  # there may be no old file
+                    shutil.copymode(self.path / name, temporary)
+            write_file(marker, _MARKER_TEXT)
+            old = [self.path / name for name in (*files, *stale)]
+            for path in old:
+                path.unlink(missing_ok=True)
+            for folder in {path.parent for path in old}:
+                sync_folder(folder)
+        marker.unlink(missing_ok=True)
+        sync_folder(self.path)
 
     def _refuse_foreign(self, names: Iterable[str], ledger: Mapping[str, str]) -> None:
         for name in names:
             if not _stays_inside(name):
                 raise AsdpoolError(f"{name!r} would lie outside {self.path}")
+            refuse_loop((self.path / name).parent)
             if os.path.lexists(self.path / name) and name not in ledger:
                 raise AsdpoolError(
                     f"{self.path / name} exists and was not written by asdpool; move it or "
@@ -71,6 +107,15 @@ class OutputFolder:
 
     def _write_ledger(self, ledger: Mapping[str, str]) -> None:
         write_file(self.path / _LEDGER, json.dumps(ledger, indent=0, sort_keys=True))
+
+
+def check_finished(folder: Path, job: str) -> None:
+    """Refuse to read an output folder whose files `job` has not finished exchanging."""
+    if os.path.lexists(marker := folder / _MARKER.format(job=job)):
+        raise AsdpoolError(
+            f"{folder}: files are missing, as the run that wrote them did not finish (see "
+            f"{marker.name}); run that command again"
+        )
 
 
 def _stays_inside(name: str) -> bool:

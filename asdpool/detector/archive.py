@@ -51,7 +51,7 @@ def check_replaceable(path: Path) -> None:
 
 def write_archive(path: Path, archive: Archive) -> None:
     """Write the file atomically. The same detector always gives the same bytes."""
-    path = path.resolve()  # a link keeps pointing at the detector
+    path = Path(os.path.realpath(path))  # a link keeps pointing at the detector
     check_replaceable(path)
     references = archive.references
     header = {

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from asdpool.common.clips import section_name
 from asdpool.common.errors import AsdpoolError, warn
 from asdpool.common.files import StrPath
+from asdpool.common.outputs import check_finished
 from asdpool.common.text import read_text
 from asdpool.data.editions import EDITIONS, check_edition, with_parts, years
 from asdpool.data.walk import is_junk_folder
@@ -84,6 +85,9 @@ def _find_submission(folder: Path) -> Path:
         raise AsdpoolError(f"{folder}: is not a folder; give the one with the {SCORES}*.csv files")
     level = [folder]
     for _ in range(MAX_DEPTH + 1):
+        for candidate in level:
+            real = candidate.resolve()
+            check_finished(real.parent if real.name == "submission" else candidate, "score")
         found = [candidate for candidate in level if section_files(candidate, SCORES)]
         if len(found) > 1:
             raise AsdpoolError(f"{found[0]} and {found[1]} are both submissions; give one of them")

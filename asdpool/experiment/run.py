@@ -10,9 +10,11 @@ from asdpool.evaluation import load_truth
 from asdpool.experiment.results import Results, results_folder
 from asdpool.experiment.scoring import DECISION_RATE, score_cache
 from asdpool.extract.jobs import extract_frames
+from asdpool.extract.rivals import check_content
 from asdpool.pipeline.presets import choose_settings
 from asdpool.pipeline.settings import FIELDS
 from asdpool.score.calibration import check_false_alarm_rate
+from asdpool.storage import open_cache
 
 
 def run(
@@ -39,8 +41,18 @@ def run(
     load_truth(truth)
     if cache is None:
         cache = folder.path / (re.sub(r"[^\w-]+", "-", encoder)[-80:] + ".zarr")
-    if removed := extract_frames(data, cache, encoder=encoder, **options).removed:
-        warn(f"{removed} of the cache's clips are not in {data}, and no longer count in it")
-    return score_cache(
-        cache, out=out, preset=preset, truth=truth, false_alarm_rate=false_alarm_rate, **overrides
-    )
+    done = extract_frames(data, cache, encoder=encoder, **options)
+    if done.removed:
+        warn(f"{done.removed} of the cache's clips are not in {data}, and no longer count in it")
+    # An open cache is a snapshot, so what is checked here is what is scored.
+    with open_cache(cache, storage_options=options.get("storage_options")) as opened:
+        if done.digest:
+            check_content(opened, done.digest)
+        return score_cache(
+            opened,
+            out=out,
+            preset=preset,
+            truth=truth,
+            false_alarm_rate=false_alarm_rate,
+            **overrides,
+        )

@@ -23,6 +23,7 @@ class Survey:
     unchecked: dict[str, str] = field(default_factory=dict)  # stored, but the file is unreadable
     changed: list[str] = field(default_factory=list)  # stored, but from other content
     damaged: list[str] = field(default_factory=list)
+    fingerprints: dict[str, str] = field(default_factory=dict)  # of the stored clips' files
 
     def add(self, other: "Survey") -> None:
         self.steps |= other.steps
@@ -30,6 +31,7 @@ class Survey:
         self.unchecked |= other.unchecked
         self.changed += other.changed
         self.damaged += other.damaged
+        self.fingerprints |= other.fingerprints
 
 
 @dataclass
@@ -38,10 +40,12 @@ class Filled:
 
     skipped: dict[str, str] = field(default_factory=dict)
     notes: dict[str, str] = field(default_factory=dict)
+    fingerprints: dict[str, str] = field(default_factory=dict)  # of the committed clips
 
     def add(self, other: "Filled") -> None:
         self.skipped |= other.skipped
         self.notes |= other.notes
+        self.fingerprints |= other.fingerprints
 
 
 def survey(
@@ -63,7 +67,8 @@ def survey(
         for item in batch:
             try:
                 if item.path in stored:
-                    if source.fingerprint(item) != stored[item.path].fingerprint:
+                    found.fingerprints[item.path] = source.fingerprint(item)
+                    if found.fingerprints[item.path] != stored[item.path].fingerprint:
                         found.changed.append(item.path)
                     elif item.path in damaged:
                         found.damaged.append(item.path)
@@ -99,6 +104,7 @@ def fill(source: Source, writer: CacheWriter, items: Sequence[Item], advance: Ad
             return None
         if outcome.note:
             filled.notes[outcome.path] = outcome.note
+        filled.fingerprints[outcome.path] = outcome.encoded.fingerprint
         return outcome.encoded
 
     def parts() -> Iterator[list[Encoded]]:

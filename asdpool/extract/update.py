@@ -3,16 +3,18 @@
 import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from asdpool.common.clips import Entry
 from asdpool.common.cluster import run_tasks, worker_count
-from asdpool.common.errors import AsdpoolError, ClipError, warn
+from asdpool.common.errors import AsdpoolError, warn
 from asdpool.common.progress import progress
+from asdpool.extract.rivals import content_digest, refuse_mixture, same_data
+from asdpool.extract.sharding import find_outdated, stamp_shards
 from asdpool.extract.sources import Item, Source
 from asdpool.extract.tasks import Filled, Survey, fill, survey
 from asdpool.storage import CacheWriter, Provenance, cache_exists, open_writer
@@ -30,13 +32,17 @@ _MOST_CLIPS_PER_FILL, _MOST_CLIPS_PER_SURVEY = 256, 16_384
 
 @dataclass(frozen=True)
 class Extraction:
-    """What one run did to a cache, in clips. `skipped` gives the reason for each bad one."""
+    """What one run did to a cache, in clips. `skipped` gives the reason for each bad one.
+
+    `digest` identifies the clips, labels and recordings that the run left. A shard has none.
+    """
 
     extracted: int
     unchanged: int
     repaired: int
     removed: int
     skipped: Mapping[str, str]
+    digest: str = field(default="", repr=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -83,12 +89,14 @@ def update_cache(
     """
     shared = shard is not None or client is not None
     mine = [item for item in listing.items if shard is None or item.path in shard]
+    # Stamped before any is hashed: a file that changes meanwhile looks changed to the next job.
+    stamps = stamp_shards(listing.items, shard.count) if shard else []
     with ExitStack() as stack:
         # A new cache is made only once there is something to put in it. Else a refused run
         # would leave an empty cache that insists on the refused settings.
         writer = stack.enter_context(target.open(shared=shared)) if target.exists() else None
         if writer:
-            _refuse_other_data(source, writer, listing.items, target)
+            stack.enter_context(same_data(source, writer, listing.items))
             if relist and writer.edition and writer.edition != listing.edition:
                 listing = relist(writer.edition)
         spread = partial(_spread, source=source, target=target, client=client)
@@ -102,13 +110,14 @@ def update_cache(
                 path, reason = next(iter(found.unusable.items()))
                 raise AsdpoolError(f"no clip can be used, out of {len(mine)}; {path}: {reason}")
             writer = stack.enter_context(target.open(shared=shared))
+            stack.enter_context(same_data(source, writer, listing.items))
 
         entries = listing.entries
         removed = {entry.path for entry in writer.listed} - {entry.path for entry in entries}
         # Outdated frames stop counting first, so that an interrupted run never leaves them in use.
         if outdated := {**dict.fromkeys(found.changed), **found.unusable}:
             writer.drop(outdated)
-        writer.set_listing(entries, edition=listing.edition, shards=shard.count if shard else None)
+        _set_listing(source, writer, listing, stamps, found.fingerprints)
         filled = Filled(skipped=dict(found.unusable))
         for path, reason in found.unchecked.items():
             filled.skipped[path] = f"{reason}; its cached frames are kept, and still count"
@@ -116,13 +125,19 @@ def update_cache(
         for done in spread(fill, writer, due, "Extracting", _MOST_CLIPS_PER_FILL):
             filled.add(done)
 
+        # Other runs may have written meanwhile.
+        kept = {item.path for item in mine} - found.steps.keys() - found.unusable.keys()
+        seen = {
+            path: found.fingerprints.get(path) or writer.stored[path].fingerprint for path in kept
+        } | filled.fingerprints
+        writer.refresh()
+        if shard and writer.listing:  # a job that started later knows the data set better
+            listing = replace(listing, entries=writer.listed, edition=writer.edition)
+        _set_listing(source, writer, listing, stamps, {})
+        refuse_mixture(writer, seen)
+
     for path, note in sorted(filled.notes.items()):
         warn(f"{path}: {note}")
-    if shard and found.changed:
-        warn(
-            f"{len(found.changed)} clips of shard {shard} had changed; run every other shard "
-            "again too, since only its own job can tell that a clip's frames are outdated"
-        )
     extracted = found.steps.keys() - filled.skipped.keys()
     return Extraction(
         extracted=len(extracted),
@@ -130,6 +145,27 @@ def update_cache(
         repaired=len(extracted.intersection(found.damaged)),
         removed=len(removed),
         skipped=dict(sorted(filled.skipped.items())),
+        digest="" if shard else content_digest(entries, listing.edition, seen),
+    )
+
+
+def _set_listing(
+    source: Source,
+    writer: CacheWriter,
+    listing: Inventory,
+    stamps: Sequence[str],
+    known: Mapping[str, str],
+) -> None:
+    """List the data set. A job of an array, which has `stamps`, also names the outdated clips."""
+    expected = (
+        find_outdated(writer, listing.items, stamps, source.fingerprint, known) if stamps else {}
+    )
+    writer.set_listing(
+        listing.entries,
+        edition=listing.edition,
+        shards=len(stamps) or None,
+        stamps=stamps,
+        expected=expected,
     )
 
 
@@ -173,24 +209,6 @@ def _on_worker(
     own = replace(target, provenance=source.provenance())
     with own.open(shared=True) as writer:
         return task(source, writer, items, lambda steps: None)
-
-
-def _refuse_other_data(
-    source: Source, writer: CacheWriter, items: Sequence[Item], target: Destination
-) -> None:
-    """Data sets often share their file names, so a clip counts as shared by its content."""
-    if not writer.stored:
-        return
-    for item in items:
-        with suppress(ClipError):
-            stored = writer.stored.get(item.path)
-            if stored and source.fingerprint(item) == stored.fingerprint:
-                return
-    raise AsdpoolError(
-        f"the data shares no clip with the cache {target.location}, which holds "
-        f"{next(iter(writer.stored))} among {len(writer.stored)}; give the folder that the cache "
-        "was made from, or a new cache"
-    )
 
 
 def _check_space(target: Destination, steps: int) -> None:

@@ -11,8 +11,8 @@ def check_complete(cache: Cache) -> list[Note]:
     if due and cache.shards:
         shards = [str(shard) for shard in shards_of(due, cache.shards)]
         raise AsdpoolError(
-            f"{cache.location} lacks {len(due)} clips, of shard {some_of(shards, 8)}; let those "
-            "jobs finish or run them again"
+            f"{cache.location} lacks {len(due)} clips, of shard {some_of(shards, 8)}, which are "
+            "new or have changed; let those jobs finish or run them again"
         )
     if due:
         raise AsdpoolError(

@@ -18,6 +18,7 @@ from asdpool.storage.records import RECORD_NAME, TOKEN, Header, UnreadableError,
 
 HEADER_KEY = f"{LOG}/header.json"
 LOCK_KEY = f"{LOG}/lock"
+CLAIM_KEY = f"{LOG}/claim.json"
 TEMPORARY = re.compile(rf"{TOKEN}\.tmp")
 
 _BEFORE_HEADER = re.compile(rf"lock|\.filelock-.*|{TEMPORARY.pattern}")

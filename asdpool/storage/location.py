@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from asdpool.common.errors import AsdpoolError
-from asdpool.common.files import StrPath
+from asdpool.common.files import StrPath, refuse_loop
 from asdpool.storage.container import Container
 from asdpool.storage.objects import Folder
 from asdpool.storage.zarr_container import ZarrContainer
@@ -35,6 +35,7 @@ def locate(location: StrPath, storage_options: StorageOptions = None) -> Contain
         raise AsdpoolError(f"{text!r} is not a path; name the cache's folder or .h5 file")
     if re.match(r"s3:[/\\]", text):
         raise AsdpoolError("an s3:// URL loses a slash as a Path; pass it as a string")
+    refuse_loop(text)
     path = Path(os.path.realpath(text))
     if Path(text).name.lower().endswith(_HDF5_SUFFIXES):
         from asdpool.storage.hdf5_container import Hdf5Container

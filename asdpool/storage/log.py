@@ -82,10 +82,22 @@ class State:
         return {path: clip for path, clip in self.frames.items() if clip.record > self.horizon}
 
     @cached_property
+    def current_frames(self) -> Mapping[str, Stored]:
+        """The frames, less those that the listing knows to be of other content."""
+        expected = self.listing.expected if self.listing else {}
+        if not expected:
+            return self.frames
+        return {
+            path: clip
+            for path, clip in self.frames.items()
+            if expected.get(path, clip.fingerprint) == clip.fingerprint
+        }
+
+    @cached_property
     def listed_frames(self) -> tuple[Stored, ...]:
         """The frames of the listed clips, in the listing's order."""
         paths = self.listing.columns["path"] if self.listing else []
-        return tuple(filter(None, map(self.frames.get, paths)))
+        return tuple(filter(None, map(self.current_frames.get, paths)))
 
     @cached_property
     def clips(self) -> tuple[tuple[Clip, ...], tuple[Absent, ...]]:
@@ -94,9 +106,10 @@ class State:
         columns = self.listing.columns if self.listing else {}
         for row in zip(*columns.values(), strict=True):
             path, machine, section, split, domain, label, part = row
-            if (stored := self.frames.get(path)) is None:
+            if (stored := self.current_frames.get(path)) is None:
                 entry = Entry(**dict(zip(columns, row, strict=True)))
-                absent.append(Absent(entry, self.reasons.get(path)))
+                reason = None if path in self.frames else self.reasons.get(path)
+                absent.append(Absent(entry, reason))
                 continue
             clip = Clip(
                 path=path,

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, get_args
 
 import xxhash
@@ -64,12 +64,18 @@ class Header:
 
 @dataclass(frozen=True)
 class Listing:
-    """Which clips exist, and their labels. `columns` follow the fields of `Entry`."""
+    """Which clips exist, and their labels. `columns` follow the fields of `Entry`.
+
+    A job of an array adds `stamps`, one for each shard's files, and the fingerprints that are
+    `expected` of clips which it found changed. Frames with another fingerprint do not count.
+    """
 
     columns: dict[str, list[Any]]
     edition: int | None
     shards: int | None
     converting: bool
+    stamps: list[str] = field(default_factory=list)
+    expected: dict[str, str] = field(default_factory=dict)
 
     @staticmethod
     def columns_of(entries: Sequence[Entry]) -> dict[str, list[Any]]:
@@ -139,6 +145,8 @@ def encode_record(record: Record, name: str, header: Header) -> bytes:
     if isinstance(record, Listing):
         body |= {"edition": record.edition, "shards": record.shards}
         body |= {"converting": record.converting, "clips": record.columns}
+        if record.stamps or record.expected:
+            body |= {"stamps": record.stamps, "expected": record.expected}
     elif not isinstance(record, Lost):
         body["clips"] = vars(record)
     return _seal(body)
@@ -168,7 +176,10 @@ def decode_record(text: bytes, name: str, header: Header) -> Record:
         raise UnreadableError("its edition or shard count is not a whole number")
     if table.paths != sorted(table.paths):
         raise UnreadableError("its clips are out of order")
-    return Listing(columns, edition, shards, bool(body.get("converting")))
+    stamps, expected = body.get("stamps", []), body.get("expected", {})
+    if not (isinstance(stamps, list) and isinstance(expected, dict)):
+        raise UnreadableError("its stamps or expected fingerprints are malformed")
+    return Listing(columns, edition, shards, bool(body.get("converting")), stamps, expected)
 
 
 def _decode_commit(table: "_Table", frame_bytes: int) -> Commit:

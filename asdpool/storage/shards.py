@@ -29,7 +29,7 @@ class Shard:
         return cls(int(match[1]) % int(match[2]), int(match[2]))
 
     def __contains__(self, path: str) -> bool:
-        return _index(path, self.count) == self.index
+        return shard_index(path, self.count) == self.index
 
     def __str__(self) -> str:
         name = f"{self.index}/{self.count}"
@@ -38,8 +38,9 @@ class Shard:
 
 def shards_of(paths: Iterable[str], count: int) -> list[Shard]:
     """The shards that hold any of these paths."""
-    return [Shard(index, count) for index in sorted({_index(path, count) for path in paths})]
+    return [Shard(index, count) for index in sorted({shard_index(path, count) for path in paths})]
 
 
-def _index(path: str, count: int) -> int:
+def shard_index(path: str, count: int) -> int:
+    """Which of `count` shards holds this path."""
     return zlib.crc32(path.encode(errors="surrogatepass")) % count

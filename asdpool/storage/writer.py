@@ -1,6 +1,7 @@
 """Writing a cache: every change is a new record."""
 
 import errno
+import json
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -12,9 +13,9 @@ import numpy as np
 
 from asdpool.common.clips import Entry
 from asdpool.common.errors import AsdpoolError, ClipError, some_of
-from asdpool.common.files import StrPath
+from asdpool.common.files import StrPath, system_lock
 from asdpool.storage import upkeep
-from asdpool.storage.container import HEADER_KEY, LOCK_KEY, Container, spare_key
+from asdpool.storage.container import CLAIM_KEY, HEADER_KEY, LOCK_KEY, Container, spare_key
 from asdpool.storage.location import StorageOptions, locate
 from asdpool.storage.log import State, Stored, latest_clock, load_state
 from asdpool.storage.model import (
@@ -81,9 +82,30 @@ class CacheWriter:
                 upkeep.restore_missing(self._container, self._header, state, self._names)
         return state
 
+    def refresh(self) -> None:
+        """Take in what this writer and others have stored since it was opened."""
+        self._names, self._own_listing = self._container.names(), None
+        vars(self).pop("_state", None)
+
+    def claim(self, fingerprints: Mapping[str, str]) -> dict[str, str]:
+        """Name a few clips of the data that will fill an empty cache; return the first claim."""
+        objects = self._container.objects
+        objects.put(CLAIM_KEY, [json.dumps(fingerprints).encode()], overwrite=False)
+        try:
+            return dict(json.loads(objects.get(CLAIM_KEY, MAX_RECORD_BYTES) or b""))
+        except (ValueError, TypeError):  # withdrawn just now, or damaged
+            return {}
+
+    def withdraw_claim(self) -> None:
+        """Remove any run's claim, which means nothing once frames are stored."""
+        objects = self._container.objects
+        with suppress(AsdpoolError):
+            if objects.get(CLAIM_KEY, 0) is not None:
+                objects.delete(CLAIM_KEY)
+
     @property
     def stored(self) -> Mapping[str, Stored]:
-        """What had frames at opening, listed or not, by path. Each has a `fingerprint`."""
+        """What had frames at opening or `refresh`, listed or not. Each has a `fingerprint`."""
         return self._state.trusted_frames
 
     @property
@@ -129,12 +151,15 @@ class CacheWriter:
         edition: int | None,
         shards: int | None = None,
         converting: bool = False,
+        stamps: Sequence[str] = (),
+        expected: Mapping[str, str] | None = None,
     ) -> None:
         """Say which clips the whole data set has. Nothing is written if that is unchanged.
 
-        While `converting` is set, readers refuse the cache.
+        While `converting` is set, readers refuse the cache. For the last two, see `Listing`.
         """
-        listing = Listing(Listing.columns_of(entries), edition, shards, converting)
+        columns = Listing.columns_of(entries)
+        listing = Listing(columns, edition, shards, converting, list(stamps), dict(expected or {}))
         if self._shared:
             # This is called once a job, not once a task, so the upkeep that no task does is here.
             # Another job of the array may have written the same listing since this one began.
@@ -268,26 +293,19 @@ def _matching_header(container: Container, provenance: Provenance) -> Header | N
 
 
 def _take_lock(container: Container, folder: Folder, held: ExitStack) -> None:
-    """Take the system's lock, which ends with its process and so is never stale.
-
-    Zarr needs it only to tidy up at once. HDF5 is not written without it.
-    """
-    import filelock
-
-    lock = filelock.FileLock(folder.root / LOCK_KEY, timeout=0, thread_local=False)
+    """Zarr needs the lock only to tidy up at once. HDF5 is not written without it."""
     try:
-        lock.acquire()
-    except filelock.Timeout:
+        held.enter_context(system_lock(folder.root / LOCK_KEY, timeout=0))
+    except TimeoutError:
         if container.kind == "hdf5":
             raise AsdpoolError(
                 f"{container.location}: another process is writing to it, and an HDF5 cache takes "
                 "one writer at a time; wait for it to finish, or use a Zarr cache"
             ) from None
-    except (OSError, NotImplementedError) as error:
+    except OSError as error:
         read_only = getattr(error, "errno", None) in (errno.EACCES, errno.EPERM, errno.EROFS)
         if container.kind == "hdf5":
             cause = "is read-only" if read_only else "cannot be locked here; use a Zarr cache"
             folder.refusal = f"{container.location} {cause} ({error})"
     else:
-        held.callback(lock.release)
         folder.locked = True

@@ -1,5 +1,6 @@
 """Kills, full disks and rival writers, with real processes."""
 
+import errno
 import os
 import signal
 import time
@@ -262,3 +263,21 @@ def test_a_refused_writer_releases_the_lock(path):
     with pytest.raises(AsdpoolError, match="other settings"):
         open_writer(path, replace(PROVENANCE, layer=1))
     assert fill(path) == []
+
+
+@posix
+def test_a_file_system_without_locks_gets_no_marker_in_their_place(path, monkeypatch):
+    def no_locks(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr("fcntl.flock", no_locks)
+    if path.suffix == ".h5":
+        with pytest.raises(AsdpoolError, match="cannot be locked here; use a Zarr cache"):
+            fill(path)
+    else:
+        with open_writer(path, PROVENANCE):
+            fill(path, NAMES[:4])
+        assert all("-s" in name for name in records(path))  # nobody is taken to hold the lock
+    monkeypatch.undo()
+    fill(path)
+    assert_holds(path)

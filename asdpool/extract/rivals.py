@@ -1,0 +1,97 @@
+"""Keeping runs on different data from mixing their clips in one cache."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+
+from asdpool.common.clips import Entry
+from asdpool.common.errors import AsdpoolError, ClipError
+from asdpool.extract.sources import Item, Source
+from asdpool.storage import Cache, CacheWriter
+from asdpool.storage.records import Listing
+
+_CLAIMED_CLIPS = 16
+
+
+@contextmanager
+def same_data(source: Source, writer: CacheWriter, items: Sequence[Item]) -> Iterator[None]:
+    """Refuse data that shares no clip with the cache, or with a run that has just begun it.
+
+    Data sets often share their file names, so a clip counts as shared by its content.
+    """
+    if writer.stored:
+        _refuse_other_data(source, writer, items)
+        writer.withdraw_claim()  # of a killed run
+        yield
+        return
+    ours = {}
+    for item in items[:: max(1, -(-len(items) // _CLAIMED_CLIPS))]:
+        with suppress(ClipError):
+            ours[item.path] = source.fingerprint(item)
+    first = writer.claim(ours)
+    if first and first != ours and not _shares_a_clip(source, items, first):
+        raise AsdpoolError(
+            f"{writer.location}: another run has begun to fill this cache from other data; give "
+            "each data set its own cache, or delete this one if that run was killed"
+        )
+    try:
+        writer.refresh()  # a run that has ended left its frames, and no claim
+        _refuse_other_data(source, writer, items)
+        yield
+    finally:
+        writer.withdraw_claim()
+
+
+def _refuse_other_data(source: Source, writer: CacheWriter, items: Sequence[Item]) -> None:
+    held = {path: clip.fingerprint for path, clip in writer.stored.items()}
+    if held and not _shares_a_clip(source, items, held):
+        raise AsdpoolError(
+            f"the data shares no clip with the cache {writer.location}, which holds "
+            f"{next(iter(held))} among {len(held)}; give the folder that the cache was made from, "
+            "or a new cache"
+        )
+
+
+def _shares_a_clip(source: Source, items: Sequence[Item], held: Mapping[str, str]) -> bool:
+    for item in items:
+        with suppress(ClipError):
+            if item.path in held and source.fingerprint(item) == held[item.path]:
+                return True
+    return False
+
+
+def refuse_mixture(writer: CacheWriter, fingerprints: Mapping[str, str]) -> None:
+    """Fail if another run stored other content for these clips, and void it so none is scored."""
+    stored = writer.stored
+    foreign = [
+        path
+        for path, ours in fingerprints.items()
+        if path in stored and stored[path].fingerprint != ours
+    ]
+    if foreign:
+        writer.drop(dict.fromkeys(foreign))
+        raise _overtaken(writer.location)
+
+
+def content_digest(
+    entries: Iterable[Entry], edition: int | None, fingerprints: Mapping[str, str]
+) -> str:
+    """A hash of a data set: its clips, their labels, and the content of those that have frames."""
+    facts = [Listing.columns_of(list(entries)), edition, sorted(fingerprints.items())]
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
+
+
+def check_content(cache: Cache, digest: str) -> None:
+    """Refuse a cache that no longer holds what an extraction left in it."""
+    entries = [*cache.clips, *(absent.entry for absent in cache.absent)]
+    fingerprints = {clip.path: clip.fingerprint for clip in cache.clips}
+    if content_digest(entries, cache.edition, fingerprints) != digest:
+        raise _overtaken(cache.location)
+
+
+def _overtaken(location: str) -> AsdpoolError:
+    return AsdpoolError(
+        f"{location}: another run changed this cache at the same time; run the command again, "
+        "and give each data set its own cache"
+    )

@@ -1,0 +1,61 @@
+"""What one job of an array does about the other jobs' clips, in case those jobs never run.
+
+Hashing every file in every job would multiply the reading by the number of jobs. So the listing
+keeps a stamp of each shard's file sizes and dates, and only shards with a new stamp are hashed.
+"""
+
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+
+from asdpool.common.errors import ClipError
+from asdpool.common.threads import thread_map
+from asdpool.extract.sources import Item
+from asdpool.storage import CacheWriter
+from asdpool.storage.shards import shard_index
+
+
+def stamp_shards(items: Sequence[Item], count: int) -> list[str]:
+    """For each shard, a hash that changes when any of its files is written or replaced."""
+    facts: list[list[tuple[object, ...]]] = [[] for _ in range(count)]
+    for item in items:
+        with suppress(OSError):
+            status = item.file.stat()
+            # No program can set the time of the last change back, as it can the modification time.
+            dates = (status.st_mtime_ns, status.st_ctime_ns)
+            facts[shard_index(item.path, count)].append((item.path, status.st_size, *dates))
+    return [hashlib.sha256(ascii(shard).encode()).hexdigest()[:16] for shard in facts]
+
+
+def find_outdated(
+    writer: CacheWriter,
+    items: Sequence[Item],
+    stamps: Sequence[str],
+    fingerprint: Callable[[Item], str],
+    known: Mapping[str, str],
+) -> dict[str, str]:
+    """The present fingerprints of the clips whose stored frames came from other content.
+
+    They go into the listing. A drop would also void what the clip's own job stores meanwhile.
+    `known` holds the fingerprints that this job has just taken.
+    """
+    listing, stored, count = writer.listing, writer.stored, len(stamps)
+    before = listing.stamps if listing and len(listing.stamps) == count else [""] * count
+    expected = dict(listing.expected) if listing else {}
+
+    def present(item: Item) -> str | None:
+        with suppress(ClipError):  # its disk may only be away
+            return known.get(item.path) or fingerprint(item)
+        return None
+
+    moved = {index for index in range(count) if before[index] != stamps[index]}
+    suspects = [
+        item
+        for item in items
+        if (item.path in stored or item.path in expected)
+        and (item.path in known or shard_index(item.path, count) in moved)
+    ]
+    for item, now in zip(suspects, thread_map(present, suspects), strict=True):
+        if now and (item.path in expected or now != stored[item.path].fingerprint):
+            expected[item.path] = now
+    return expected
