@@ -96,6 +96,14 @@ def test_the_examples_read_a_new_and_repaired_cache(suffix, tmp_path, monkeypatc
     assert [row["path"] for row in run_examples(suffix)] == NAMES[1:]
 
 
+def test_the_examples_leave_out_what_a_shard_found_outdated(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    fill(path := tmp_path / "frames.zarr")
+    with open_writer(path, PROVENANCE) as writer:
+        writer.set_listing(entries(NAMES), edition=None, expected={NAMES[0]: "v2", NAMES[1]: "v1"})
+    assert [row["path"] for row in run_examples(".zarr")] == NAMES[1:]
+
+
 @pytest.mark.parametrize(("lengths", "rows"), [([50, 50, 50], 50), ([20_000, 20_001], 13_334)])
 def test_plain_zarr_sees_chunks(tmp_path, lengths, rows):
     clips = [np.random.default_rng(n).random((n, 2, 8), np.float32) for n in lengths]
