@@ -48,7 +48,8 @@ class _Gate:
         # Query i sees the offsets from -i on: the windows over them, from last to first.
         windows = by_offset.unfold(1, tokens, 1)[:, tokens - rows.stop : tokens - rows.start]
         gate: Tensor = u * (v * self.a - 1.0) + 2.0
-        return windows.flip(1) * gate
+        # `flip` may lay the keys out apart, and then CUDA silently goes without fused attention.
+        return windows.flip(1).contiguous() * gate
 
 
 class Beats(Network):

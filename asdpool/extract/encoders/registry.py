@@ -70,7 +70,17 @@ def _load_network(
 ) -> Encoder:
     for module in ("torch", library):
         import_extra(module, extra=extra, purpose=f"encoder {name}")
-    encoder: Encoder = pkgutil.resolve_name(f"{__package__}.{factory}")(name, options)
+    from asdpool.extract.encoders.runtime import is_out_of_memory
+
+    try:
+        encoder: Encoder = pkgutil.resolve_name(f"{__package__}.{factory}")(name, options)
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise AsdpoolError(
+            f"{name} ran out of memory while its weights were loaded ({brief(error)}); free some, "
+            "or choose another --device"
+        ) from None
     return encoder
 
 

@@ -24,6 +24,8 @@ from asdpool.extract.encoders.options import EncoderOptions
 T = TypeVar("T")
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+# cuBLAS, cuDNN and cuFFT allocate past torch, and end in ALLOC_FAILED or ALLOCATION_FAILED.
+_NO_MEMORY = "out of memory|can't allocate memory|not enough memory|_ALLOC(ATION)?_FAILED"
 _tf32_lock = threading.Lock()
 
 
@@ -120,6 +122,6 @@ def without_tf32() -> Iterator[None]:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Only CUDA has an error class for it; the CPU's and Apple's allocators say it in words."""
-    words = re.search("out of memory|can't allocate memory|not enough memory", str(error))
+    """Only torch's CUDA allocator has an error class for it. All others say it in words."""
+    words = re.search(_NO_MEMORY, str(error))
     return isinstance(error, MemoryError | torch.OutOfMemoryError) or words is not None

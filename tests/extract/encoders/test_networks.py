@@ -193,7 +193,17 @@ def test_overflow_is_an_error(load):
         load("beats").embed(noise(8000)[0] * 1e30, 16_000)
 
 
-@pytest.mark.parametrize("error", [torch.OutOfMemoryError(), RuntimeError("MPS out of memory")])
+NO_MEMORY = [
+    torch.OutOfMemoryError(),
+    RuntimeError("MPS out of memory"),
+    RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"),
+    RuntimeError("cuDNN error: CUDNN_STATUS_ALLOC_FAILED"),
+    RuntimeError("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED"),
+    RuntimeError("cuFFT error: CUFFT_ALLOC_FAILED"),
+]
+
+
+@pytest.mark.parametrize("error", NO_MEMORY)
 def test_a_batch_halves_when_memory_runs_out_and_stays_halved(load, monkeypatch, error):
     with use_threads(1):
         encoder, waves, sizes, room = load("dasheng"), noise(4000, clips=8), [], 3
@@ -212,6 +222,33 @@ def test_a_batch_halves_when_memory_runs_out_and_stays_halved(load, monkeypatch,
     room = 0
     with pytest.raises(ClipError, match="out of memory on cpu for one clip"):
         encoder.encode(waves)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_weights_that_do_not_fit_on_the_device_give_one_line(tiny, monkeypatch, name):
+    def move(*_):
+        raise error
+
+    monkeypatch.setattr(torch.Tensor, "to", move)
+    for error in NO_MEMORY:  # noqa: B007
+        assert refusal(name, weights=tiny[name]).startswith(f"{name} ran out of memory while")
+    error = RuntimeError("a bug")
+    with pytest.raises(RuntimeError, match="a bug"):
+        load_encoder(name, weights=tiny[name])
+
+
+@pytest.mark.parametrize("seconds", [3, 21])
+def test_the_mask_of_beats_suits_fused_attention(load, monkeypatch, seconds):
+    attend, strides = torch.nn.functional.scaled_dot_product_attention, set()
+
+    def watched(*tensors):
+        strides.update(tensor.stride(-1) for tensor in tensors)
+        return attend(*tensors)
+
+    monkeypatch.setattr(layers, "_CPU_ROWS", layers._GPU_ROWS)
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", watched)
+    load("beats").encode(noise(seconds * 16_000))
+    assert strides == {1}
 
 
 def test_the_cpu_allocator_running_out_is_recognised():
