@@ -67,7 +67,8 @@ truth = click.option(
     "--truth",
     multiple=True,
     metavar="[YEAR=]DIR",
-    help="Your copy of the year's DCASE evaluator, for the labels of evaluation clips.",
+    help="The labels of evaluation clips: your copy of the year's DCASE evaluator or, for 2020, "
+    "eval_data_list.csv from Zenodo record 3951620.",
 )
 edition = click.option(
     "--edition", type=int, metavar="YEAR", help="The DCASE edition, 2020 to 2026."

@@ -204,6 +204,6 @@ def _notes(
     if unlabelled:
         notes.append(
             f"no figure covers {some_of(unlabelled)}, whose test clips have no labels; for DCASE "
-            "evaluation data, give the evaluator's folder with --truth"
+            "evaluation data, give its ground truth with --truth"
         )
     return tuple(Note(text, "labels") for text in notes)

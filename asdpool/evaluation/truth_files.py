@@ -21,6 +21,10 @@ MAX_DEPTH = 2
 _PREFIX = "ground_truth_"
 _DATA, _DOMAIN, _ATTRIBUTES = (_PREFIX + kind for kind in ("data", "domain", "attributes"))
 _LIST_NAME = re.compile(r"eval_data_list.*\.csv", re.IGNORECASE)
+_WHERE = (
+    "eval_data_list.csv from zenodo.org/records/3951620 for DCASE 2020, or your copy of a later "
+    "year's evaluator, such as github.com/nttcslab/dcase2023_task2_evaluator"
+)
 
 
 class Fact(NamedTuple):
@@ -44,7 +48,7 @@ class TruthFiles:
 def read_truth(location: Path) -> list[TruthFiles]:
     """All ground truth at `location`. The baseline's repository holds that of several years."""
     if not os.path.exists(location):
-        raise AsdpoolError(f"{location}: no such folder; give an evaluator's folder as [YEAR=]DIR")
+        raise AsdpoolError(f"{location}: no such file or folder; give {_WHERE}")
     if not location.is_dir():
         if location.name.lower().startswith(_PREFIX):
             raise AsdpoolError(f"{location}: is only one section's file; give its folder")
@@ -56,8 +60,7 @@ def read_truth(location: Path) -> list[TruthFiles]:
         found = list(_search(location, MAX_DEPTH))
     if not found:
         raise AsdpoolError(
-            f"{location}: holds neither {_DATA}/ nor eval_data_list*.csv; give your copy of the "
-            "year's evaluator, such as github.com/nttcslab/dcase2023_task2_evaluator"
+            f"{location}: holds neither {_DATA}/ nor eval_data_list*.csv; give {_WHERE}"
         )
     return found
 
@@ -160,7 +163,7 @@ def _read_list(path: Path) -> TruthFiles:
                 f"{path}, line {line}: {cause}; compare it with the organisers' list"
             )
     if not facts:
-        raise AsdpoolError(f"{path}: names no clip; give an evaluator's folder or its list")
+        raise AsdpoolError(f"{path}: names no clip; give {_WHERE}")
     return TruthFiles(path, facts, True)
 
 

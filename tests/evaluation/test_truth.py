@@ -54,6 +54,17 @@ def test_the_list_of_2020(tmp_path):
         load_truth([write(tmp_path, {"eval_data_list.csv": text.replace(",1", ",0")})])
 
 
+def test_the_evaluator_of_2020_has_no_labels_and_the_error_says_where_they_are(tmp_path):
+    clone = write(tmp_path / "evaluator", {"evaluator.py": "", "teams/README.md": ""})
+    for place in (f"2020={clone}", clone / "eval_data_list.csv"):
+        with pytest.raises(AsdpoolError, match=r"eval_data_list\.csv from zenodo.*/3951620"):
+            load_truth(place)
+    write(clone, {"eval_data_list.csv": "fan\nid_01_00000000.wav,anomaly_id_01_00000007.wav,1\n"})
+    data = dataset_entries(["fan/test/id_01_00000000.wav"])
+    for place in (f"2020={clone}", clone / "eval_data_list.csv"):
+        assert facts(place, *data) == [("", "anomaly")]
+
+
 @pytest.mark.parametrize(
     ("files", "cause"),
     [
