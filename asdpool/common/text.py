@@ -9,6 +9,7 @@ from asdpool.common.files import StrPath
 MAX_TEXT_BYTES = 256 * 2**20
 
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_MISREAD = ("ï»¿", "ÿþ", "þÿ")  # the marks of files that say they are Unicode, and are not
 
 
 def read_text(path: StrPath) -> str:
@@ -22,8 +23,7 @@ def read_text(path: StrPath) -> str:
         raise AsdpoolError(f"{path}: cannot be read: {error.strerror or error}") from error
     if data.startswith(_WORKBOOKS):
         raise AsdpoolError(f"{path}: is a workbook or an archive, not text; save it as CSV UTF-8")
-    # "ï»¿" is the mark of a file that says it is UTF-8, and is not.
-    readings = [text for text in _readings(data) if "\0" not in text and text[:3] != "ï»¿"]
+    readings = [one for one in _readings(data) if "\0" not in one and not one.startswith(_MISREAD)]
     if not readings:
         raise AsdpoolError(f"{path}: is not text in a known encoding; save it as UTF-8")
     text = min(readings, key=lambda text: len(text.encode()))  # garbled letters take more bytes

@@ -1,17 +1,17 @@
 """A data set's listing, from a folder, a manifest or bare paths."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from asdpool.common.clips import Entry
-from asdpool.common.errors import AsdpoolError, some_of
+from asdpool.common.errors import AsdpoolError, some_of, warn
 from asdpool.common.files import StrPath
 from asdpool.data.drafts import read_paths
 from asdpool.data.editions import check_edition
 from asdpool.data.manifest import read_manifest
-from asdpool.data.names import AUDIO_SUFFIXES, names_a_clip, portable
+from asdpool.data.names import ARRAY_SUFFIXES, AUDIO_SUFFIXES, names_a_clip, portable
 from asdpool.data.sections import LAYOUTS, select_clips, settle
 from asdpool.data.walk import walk_relative
 
@@ -42,7 +42,7 @@ def find_dataset(
         if not files:
             raise AsdpoolError(f"{data}: holds no {some_of(list(suffixes))} files; check the path")
         root = Path(portable(os.path.abspath(location))).parts[1:]
-        drafts = select_clips(read_paths(list(files), root), str(data))
+        drafts = select_clips(read_paths(_each_array_once(files), root), str(data))
     elif not os.path.exists(location):
         raise AsdpoolError(f"{data}: no such folder or manifest; check the path")
     elif names_a_clip(location.name) and location.suffix.lower() not in (".csv", ".tsv", ".txt"):
@@ -60,6 +60,19 @@ def dataset_entries(
     if not files:
         raise AsdpoolError("a data set needs at least one clip")
     return settle(select_clips(read_paths(list(files)), "the listing"), edition)
+
+
+def _each_array_once(paths: Collection[str]) -> list[str]:
+    """Of ``x.npy`` and ``x.pt``, the one whose format comes first in `ARRAY_SUFFIXES`."""
+    kept = {os.path.splitext(path)[0] for path in paths if path.lower().endswith(".npy")}
+    copies = []
+    for suffix in ARRAY_SUFFIXES[1:]:
+        stems = {path: path[: -len(suffix)] for path in paths if path.lower().endswith(suffix)}
+        copies += [path for path, stem in stems.items() if stem in kept]
+        kept.update(stems.values())
+    if copies:
+        warn(f"leaving out arrays that are also there in another format: {some_of(copies)}")
+    return sorted({*paths}.difference(copies))
 
 
 def _by_portable_path(paths: Iterable[str]) -> dict[str, str]:

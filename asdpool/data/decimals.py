@@ -12,12 +12,17 @@ _GROUPED = {
     mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(?:\{other}\d{{3}})+(?:\{mark}\d*)?", re.ASCII)
     for mark, other in (".,", ",.")
 }
+NARROW_DIGITS = {ord(sign) + 0xFEE0: sign for sign in "0123456789+-.,%"}  # from the full-width ones
 _MARK_NAMES = {".": "point", ",": "comma"}
 
 
 def read_decimal(text: str, mark: str) -> float | None:
     """`text` as a finite number whose decimal mark is `mark`, or None if it is not one."""
     other = "," if mark == "." else "."
+    text = text.translate(NARROW_DIGITS)
+    if text.endswith("%"):
+        share = None if "%" in text[:-1] else read_decimal(text[:-1].rstrip(), mark)
+        return None if share is None else share / 100
     text = _SPACED_THOUSANDS.sub("", text.replace("\u2212", "-"))
     if other in text and not _GROUPED[mark].fullmatch(text):
         return None

@@ -8,6 +8,7 @@ from asdpool.common.clips import Domain, Label, Split
 from asdpool.data.editions import MACHINES
 from asdpool.data.folders import Folders, Place, place_folders
 from asdpool.data.names import DOMAIN_WORDS, Name, parse_name
+from asdpool.data.walk import check_nesting
 
 _SUPPLEMENTAL_NAME = re.compile(r"section_(\d\d)_(?:.*?(source|target))?", re.ASCII)
 
@@ -33,6 +34,8 @@ class Draft:
 
 def read_paths(paths: Sequence[str], root: Sequence[str] = ()) -> list[Draft]:
     """Read relative paths with forward slashes, below the folders named in `root`."""
+    for path in paths:
+        check_nesting(path)
     parents = [path.rpartition("/")[0] for path in paths]
     folders = {parent: tuple(parent.split("/")) if parent else () for parent in set(parents)}
     places = place_folders(folders.values(), root)

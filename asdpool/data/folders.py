@@ -7,11 +7,13 @@ folders that give a split, a label, a domain or a section, in any order.
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
+from itertools import takewhile
 from typing import NamedTuple
 
 from asdpool.common.clips import Domain, Label, Split
 from asdpool.data.editions import MACHINES
 from asdpool.data.names import DOMAIN_WORDS, LABEL_WORDS, SPLIT_WORDS, section_label
+from asdpool.data.words import stated_label
 
 Folders = tuple[str, ...]
 
@@ -44,12 +46,19 @@ def _roles(folder: str) -> Mapping[str, str]:
     return {"section": section_label(word)} if _SECTION_FOLDER.fullmatch(word) else {}
 
 
+def common_start(paths: Iterable[Sequence[str]]) -> Folders:
+    """The names that all these paths begin with. There may be none, as on two drives."""
+    levels = map(set, zip(*paths, strict=False))
+    return tuple(names.pop() for names in takewhile(lambda names: len(names) == 1, levels))
+
+
 def place_folders(folders: Iterable[Folders], root: Sequence[str] = ()) -> dict[Folders, Place]:
     """The place of each folder. `root` holds the names down to the one that they are relative to.
 
     The root counts because DATA may be one machine, one id, or one ``train`` folder.
     """
-    relative = set(folders)
+    plain = _with_plain_labels(set(folders))
+    relative = set(plain.values())
     # Above sorted clips, a root called "test" or "normal" is just somebody's name for the data.
     is_sorted = any(_roles(name).keys() - {"section"} for path in relative for name in path)
     start = len(root) - 1
@@ -57,7 +66,26 @@ def place_folders(folders: Iterable[Folders], root: Sequence[str] = ()) -> dict[
         start -= 1
     above = tuple(root[max(start, 0) :]) or ("",)
     tree = _Tree(above + path for path in relative)
-    return {path: tree.place(above + path) for path in relative}
+    return {path: tree.place(above + own) for path, own in plain.items()}
+
+
+def _with_plain_labels(folders: set[Folders]) -> dict[Folders, Folders]:
+    """Each path, with a pair like ``OK`` and ``NG`` renamed to ``normal`` and ``anomaly``.
+
+    Alone, or above other roles, such a name may be just somebody's name for the data.
+    """
+    found: dict[Folders, int] = {}
+    labels: dict[Folders, set[str]] = {}
+    for path in folders:
+        depth = next((depth for depth, name in enumerate(path) if stated_label(name)), None)
+        if depth is not None and not any(_roles(n).keys() - {"section"} for n in path[depth + 1 :]):
+            found[path] = depth
+            labels.setdefault(path[:depth], set()).add(stated_label(path[depth]))
+    return {path: path for path in folders} | {
+        path: (*path[:depth], stated_label(path[depth]), *path[depth + 1 :])
+        for path, depth in found.items()
+        if len(labels[path[:depth]]) > 1
+    }
 
 
 class _Tree:

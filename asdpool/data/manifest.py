@@ -1,11 +1,13 @@
 """A CSV table that lists the clips. Its cells override what folders and names say."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from asdpool.common.clips import Domain, Label, Split
 from asdpool.common.errors import AsdpoolError, some_of, warn
+from asdpool.data.decimals import NARROW_DIGITS
 from asdpool.data.drafts import Draft, read_paths
 from asdpool.data.names import (
     DOMAIN_CELLS,
@@ -18,6 +20,7 @@ from asdpool.data.names import (
     section_label,
 )
 from asdpool.data.sheets import FILE_COLUMN, Sheet, plain_word, read_table
+from asdpool.data.walk import MAX_NESTING
 
 _HEADINGS = {
     "machine": ("machine", "machinetype", "machinename"),
@@ -26,7 +29,10 @@ _HEADINGS = {
     "domain": ("domain",),
     "label": ("label", "class", "anomaly", "isanomaly"),
 }
-_EMPTY = ("", "-", "na", "n/a", "#n/a", "nan", "none", "null", "unknown")
+_MISSING = ("", "n/a", "#n/a", "#nv", "nan", "<na>", "none", "null")  # as programs write it
+_EMPTY = (*_MISSING, "-", "na", "unknown")
+_WHOLE_NUMBER = re.compile(r"(\d+)[.,]0+", re.ASCII)
+_SCIENTIFIC = re.compile(r"(\d)(?:[.,](\d+))?[eE]\+(\d\d)", re.ASCII)
 _SPLITS: dict[str, Split] = {**SPLIT_WORDS, **dict.fromkeys(_EMPTY, "")}
 _DOMAINS: dict[str, Domain] = {**DOMAIN_CELLS, **dict.fromkeys(_EMPTY, "")}
 _LABELS: dict[str, Label] = {**LABEL_CELLS, **dict.fromkeys(_EMPTY, "")}
@@ -38,8 +44,13 @@ _WORDS: dict[str, Mapping[str, str]] = {
 _ADD_HEADER = f"add a header with the names {FILE_COLUMN}, {', '.join(_HEADINGS)}, as they apply"
 
 
-def read_manifest(manifest: Path, suffixes: Sequence[str]) -> tuple[list[Draft], dict[str, str]]:
-    """The clips, and the file of each by its entry's path."""
+def read_manifest(
+    manifest: Path, suffixes: Sequence[str], *, needs_roles: bool = True
+) -> tuple[list[Draft], dict[str, str]]:
+    """The clips, and the file of each by its entry's path.
+
+    Without `needs_roles`, a bare list of files will do.
+    """
     table = read_table(manifest, names_a_clip, _HEADINGS)
     columns = table.columns or _columns_by_content(table)
     if table.other_headings and (absent := [name for name in _HEADINGS if name not in columns]):
@@ -62,8 +73,10 @@ def read_manifest(manifest: Path, suffixes: Sequence[str]) -> tuple[list[Draft],
         if path in lines:
             raise table.error(position, f"{path} is also on line {lines[path]}; list it once")
         draft.path, lines[path] = path, table.rows[position].line
-    _apply_machines(table, columns, drafts, portable(os.path.basename(root)))
+    _apply_machines(table, columns, drafts)
     _apply_roles(table, columns, drafts)
+    if needs_roles:
+        _check_roles(table, drafts, portable(os.path.basename(root)))
     return drafts, dict(zip(paths, files, strict=True))
 
 
@@ -88,7 +101,7 @@ def _columns_by_content(table: Sheet) -> dict[str, int]:
     for rank, (column, cells) in enumerate(unnamed):
         # A label is never written 00, as a section is.
         is_code = cells <= LABEL_CELLS.keys() and not {"00", "01"} & {*table.texts(column)}
-        is_number = all(section_label(cell).isdecimal() for cell in cells)
+        is_number = all(section_label(_whole(cell)).isdecimal() for cell in cells)
         if rank > 1 or (is_code and "label" not in columns) or (rank == 0 and is_number):
             raise table.error(0, f"cannot tell what column {column + 1} holds; {_ADD_HEADER}")
         columns[("machine", "section")[rank]] = column
@@ -125,10 +138,15 @@ def _find_files(
                 position, f"{text[:200]!r} is not a file that ends in {suffixes[0]} or the like"
             )
         path = os.path.normpath(os.path.join(home, os.path.expanduser(text)))
-        file = find(path) if path.count(os.sep) < 200 else None
-        if file is None:
+        if path.count(os.sep) > MAX_NESTING:
             raise table.error(
-                position, f"{text!r} does not exist; paths are absolute or relative to the manifest"
+                position,
+                f"the path is over {MAX_NESTING} folders deep, the limit; move the file up",
+            )
+        if (file := find(path)) is None:
+            raise table.error(
+                position,
+                f"{text[:300]!r} does not exist; paths are absolute or relative to the manifest",
             )
         files.append(file)
     return files
@@ -161,29 +179,47 @@ def _relative(files: Sequence[str], start: str) -> list[str]:
     return [portable(prefixes[folder] + name) for folder, name in map(os.path.split, files)]
 
 
-def _apply_machines(
-    table: Sheet, columns: Mapping[str, int], drafts: Sequence[Draft], root_name: str
-) -> None:
-    machines, sections = (
-        [portable(cell) for cell in table.texts(columns[kind])] if kind in columns else []
-        for kind in ("machine", "section")
-    )
+def _whole(cell: str) -> str:
+    """``7`` for the ``7.0`` that pandas writes once a column of numbers has a gap."""
+    return match[1] if (match := _WHOLE_NUMBER.fullmatch(cell)) else cell
+
+
+def _ids(table: Sheet, column: int | None, missing: Sequence[str]) -> list[str]:
+    """A column of names or numbers, as they were before a program took them for numbers."""
+    ids = []
+    for position, cell in enumerate([] if column is None else table.texts(column)):
+        cell = cell.translate(NARROW_DIGITS) if cell.isdecimal() else cell
+        if match := _SCIENTIFIC.fullmatch(cell):
+            digits, length = match[1] + (match[2] or ""), int(match[3]) + 1
+            if len(digits) < length:
+                raise table.error(
+                    position,
+                    f"{cell} is a rounded number, so machines may have lost their own ids; format "
+                    "the column as text, and enter them again",
+                )
+            cell = cell if digits[length:].strip("0") else digits[:length]
+        ids.append("" if cell.casefold() in missing else portable(_whole(cell)))
+    return ids
+
+
+def _id_key(name: str) -> str:
+    """The same for ids that differ in letter case, or in the zeros that spreadsheets drop."""
+    return name.lstrip("0") or "0" if name.isdecimal() else name.casefold()
+
+
+def _apply_machines(table: Sheet, columns: Mapping[str, int], drafts: Sequence[Draft]) -> None:
+    machines = _ids(table, columns.get("machine"), _MISSING)  # a plant may well be called NA
+    sections = _ids(table, columns.get("section"), (*_MISSING, "na"))
     by_folder = {draft.machine for draft in drafts} - {""}
-    spelling = {machine.casefold(): machine for machine in sorted(by_folder)}
+    spelling = {_id_key(machine): machine for machine in sorted(by_folder)}
     for draft, machine in zip(drafts, machines, strict=False):
         if machine:
             known = machine in by_folder
-            draft.machine = machine if known else spelling.setdefault(machine.casefold(), machine)
-    spelling = {}
-    for draft, section in zip(drafts, sections, strict=False):
+            draft.machine = machine if known else spelling.setdefault(_id_key(machine), machine)
+    spelling = {_id_key(one): one for one in sorted({draft.section for draft in drafts}) if one}
+    for draft, section in zip(drafts, map(section_label, sections), strict=False):
         if section:
-            draft.section = section_label(spelling.setdefault(section.casefold(), section))
-    named = {draft.machine for draft in drafts} - {""}
-    for position, draft in enumerate(drafts):
-        if not draft.machine:
-            if len(named) > 1:
-                raise table.error(position, f"nothing gives the machine of {draft.path}; add it")
-            draft.machine = min(named, default=root_name)
+            draft.section = spelling.setdefault(_id_key(section), section)
 
 
 def _apply_roles(table: Sheet, columns: Mapping[str, int], drafts: Sequence[Draft]) -> None:
@@ -200,6 +236,16 @@ def _apply_roles(table: Sheet, columns: Mapping[str, int], drafts: Sequence[Draf
         labels = table.choices(columns["label"], _LABELS, "normal, anomaly, 0 or 1")
         for draft, label in zip(drafts, labels, strict=True):
             draft.label = label or draft.label
+
+
+def _check_roles(table: Sheet, drafts: Sequence[Draft], root_name: str) -> None:
+    """Give every clip a machine, and refuse one that is neither reference nor test."""
+    named = {draft.machine for draft in drafts} - {""}
+    for position, draft in enumerate(drafts):
+        if not draft.machine:
+            if len(named) > 1:
+                raise table.error(position, f"nothing gives the machine of {draft.path}; add it")
+            draft.machine = min(named, default=root_name)
     trained = {(draft.machine, draft.section) for draft in drafts if draft.split == "train"}
     for position, draft in enumerate(drafts):
         if not draft.fits and (draft.machine, draft.section) not in trained:

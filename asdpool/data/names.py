@@ -13,7 +13,8 @@ AUDIO_SUFFIXES = (
     *(".m4a", ".m4b", ".mp4", ".aac", ".wma", ".amr", ".3gp", ".webm", ".mka", ".ac3"),
     *(".ape", ".wv", ".alac"),
 )
-_CLIP_SUFFIXES = frozenset({*AUDIO_SUFFIXES, ".npy"})
+ARRAY_SUFFIXES = (".npy", ".npz", ".pt", ".pth", ".safetensors")
+_CLIP_SUFFIXES = frozenset({*AUDIO_SUFFIXES, *ARRAY_SUFFIXES})
 
 LABEL_WORDS: dict[str, Label] = {
     "normal": "normal",
@@ -26,16 +27,18 @@ SPLIT_WORDS: dict[str, Split] = {
 }
 DOMAIN_WORDS: dict[str, Domain] = {"source": "source", "target": "target"}
 
-# Tables may also hold the evaluators' codes.
+# Tables may also hold the evaluators' codes, and what spreadsheets in other languages make of them.
+_FALSE = ("0", "false", "falsch", "faux", "falso", "onwaar", "fałsz", "ложь")
+_TRUE = ("1", "true", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar", "prawda", "истина")
 LABEL_CELLS: dict[str, Label] = {
     **LABEL_WORDS,
-    **dict.fromkeys(("0", "false"), "normal"),
-    **dict.fromkeys(("1", "true"), "anomaly"),
+    **dict.fromkeys((*_FALSE, "ok", "good", "healthy"), "normal"),
+    **dict.fromkeys((*_TRUE, "ng", "nok", "bad", "fault", "faulty", "defective"), "anomaly"),
 }
 DOMAIN_CELLS: dict[str, Domain] = {
     **DOMAIN_WORDS,
-    **dict.fromkeys(("0", "false"), "source"),
-    **dict.fromkeys(("1", "true"), "target"),
+    **dict.fromkeys(_FALSE, "source"),
+    **dict.fromkeys(_TRUE, "target"),
 }
 
 _ID_NAME = re.compile(r"(?:(?P<label>normal|anomaly)_)?id_(?P<section>\d\d)_\d+", re.ASCII)
@@ -45,6 +48,23 @@ _SECTION_NAME = re.compile(
     re.ASCII | re.DOTALL,
 )
 _LABEL_AND_NUMBER = re.compile(rf"({'|'.join(LABEL_WORDS)})[-_ (]*(?:\d.*)?", re.DOTALL)
+
+# What toolkits add to a clip's name when they save its array.
+_TAG = (
+    r"(?:emb(?:ed|edding)?s?|feat(?:ure)?s?|frames|(?:last_)?hidden(?:_states?)?|layer_?\d+|logmel"
+    r"|mel|fbank|beats|eat|dasheng|openl3|vggish|yamnet|panns|ast|clap|wav2vec2?|hubert|wavlm)"
+)
+_AROUND_A_CLIP = tuple(
+    re.compile(pattern, re.IGNORECASE | re.ASCII | re.DOTALL)
+    for pattern in (
+        rf"(.+?)(?:{'|'.join(map(re.escape, AUDIO_SUFFIXES))})[._-].+",
+        rf"(?:{_TAG}[._-])+((?:section|normal|anomaly|id)_.+)",
+        # These DCASE names end with their number. Labelled ones may go on, after an underscore.
+        r"((?:(?:normal_|anomaly_)?id_\d\d|section_\d\d(?:_(?:source|target)_test)?)_\d+)[._-][a-z].*",
+        r"(section_\d\d(?:_[a-z]+)+_\d+)[.-][a-z].*",
+        rf"(.+?)(?:[._-]{_TAG}){{1,4}}",
+    )
+)
 
 
 class Name(NamedTuple):
@@ -80,11 +100,15 @@ def parse_name(path: str) -> Name:
 
 
 def file_stem(path: str) -> str:
-    """The file's name without its audio and array extensions: ``a/x.wav.npy`` gives ``x``."""
+    """The clip's own name: ``x`` for ``a/x.wav``, ``x.wav.npy`` and ``x_embedding.pt``."""
     name = path.rpartition("/")[2]
+    is_array = name.lower().endswith(ARRAY_SUFFIXES) and len(name) < 256
     for _ in range(2):
         if name[name.rfind(".") :].lower() in _CLIP_SUFFIXES:
             name = name[: name.rfind(".")]
+    for pattern in _AROUND_A_CLIP if is_array else ():
+        if match := pattern.fullmatch(name):
+            name = match[1]
     return name
 
 

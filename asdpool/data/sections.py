@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Sequence
 
 from asdpool.common.clips import Entry, section_name
-from asdpool.common.errors import AsdpoolError, some_of, warn
+from asdpool.common.errors import AsdpoolError, Note, some_of, warn
 from asdpool.data.drafts import Draft
 from asdpool.data.editions import with_parts
+from asdpool.data.words import suggested_label
 
 LAYOUTS = (
     "put the clips in train/ and test/ or in normal/ and abnormal/ folders, or list them in a CSV "
@@ -40,6 +41,7 @@ def select_clips(drafts: Sequence[Draft], source: str) -> list[Draft]:
         warn(f"{source}: leaving out what fits no layout: {_listed(strays)}; {LAYOUTS}")
     _check_names(kept)
     _warn_of_merged_subfolders(kept)
+    _warn_of_faulty_references(kept)
     return kept
 
 
@@ -141,6 +143,20 @@ def _check_names(drafts: Sequence[Draft]) -> None:
             raise AsdpoolError(f"{first} and {draft.path} are the same DCASE clip; remove one")
     if relabelled:
         warn(f"the folder's label overrides the one in the name of {_listed(relabelled)}")
+
+
+def _warn_of_faulty_references(drafts: Sequence[Draft]) -> None:
+    """``train/engine2_broken`` is no label, so its clips are references."""
+    places = {
+        d.place for d in drafts if d.label == "normal" or (d.split == "train" and not d.label)
+    }
+    names = {name for place in places for name in place.subfolders}
+    if faulty := sorted(f"{name}/" for name in names if suggested_label(name) == "anomaly"):
+        text = (
+            f"{some_of(faulty)}: named like abnormal sound, but counted as normal; unless it is, "
+            "move it to an abnormal/ folder"
+        )
+        warn(Note(text, "labels"))
 
 
 def _warn_of_merged_subfolders(drafts: Sequence[Draft]) -> None:

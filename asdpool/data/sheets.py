@@ -6,20 +6,25 @@ and shows which delimiter is in use.
 
 import csv
 import io
+import os
 import re
+import unicodedata
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import StrPath
-from asdpool.common.text import read_text
+from asdpool.common.text import MAX_TEXT_BYTES, read_text
 from asdpool.data.decimals import read_decimal, read_decimals
 
 T = TypeVar("T")
 
 MAX_COLUMNS = 1000
+MAX_LINE_BYTES = 128 << 10
 FILE_COLUMN = "path"
 _FILE_HEADINGS = frozenset(
     {"path", "file", "filename", "filepath", "name", "audio", "audiofile", "audiopath"}
@@ -29,6 +34,14 @@ _DELIMITERS = "\t;,|"
 _NO_DELIMITER = "\x1f"
 _SAMPLED_ROWS = 200
 _KEPT_AS_TEXT = re.compile(r"""="(.*)"|'([=+\-@].*|\d+)""")
+
+# A number as Python prints it when it is still in its tensor, NumPy scalar or list.
+_PRINTED_NUMBER = re.compile(
+    r"(?:(?:tensor|array|np\.\w+)\()?\[* *([-+.\deE]+|True|False) *\]*(?:, *\w+=[^,]*)*\)?"
+)
+# A comment, the fence around a table that was pasted from Markdown, or a spreadsheet's last row.
+_ASIDE = re.compile(r"(?:#|```).*|(?:total|sum|mean|average):?", re.IGNORECASE | re.DOTALL)
+_INDEX_HEADING = re.compile(r"|index|level_0|unnamed: \d+(?:\.\d+)?", re.IGNORECASE)
 
 
 class SheetRow(NamedTuple):
@@ -91,6 +104,9 @@ def read_table(
         )
     header = next((row for row in reversed(rows[:start]) if _is_header(row.cells)), None)
     first = rows[start]
+    if header is None and start and _heads_indexed_files(rows[start - 1], first, is_file, headings):
+        header = rows[start - 1]
+        header.cells[0] = FILE_COLUMN
     # A first data row with a mistyped name must not pass for a title.
     while (
         start > 0 and rows[start - 1] is not header and (header or _is_like(rows[start - 1], first))
@@ -100,11 +116,13 @@ def read_table(
         row
         for row in rows[start:]
         if not (header and row.cells == header.cells)
-        and not (row.cells[0].startswith("#") and not any(map(is_file, row.cells)))
+        and not (_ASIDE.fullmatch(row.cells[0]) and not any(map(is_file, row.cells)))
     ]
     if header is None:
         margin = min(next(i for i, cell in enumerate(row.cells) if cell) for row in data)
         width = max(len(row.cells) for row in data)
+        if _starts_with_row_numbers(data, margin, width):
+            margin += 1
         return Sheet(path, _padded(data, margin, width), {}, (), delimiter)
     for row in data:
         if len(row.cells) > len(header.cells):
@@ -113,12 +131,17 @@ def read_table(
                 f"{len(header.cells)}; put quotes around a cell that holds {delimiter!r}"
             )
     columns = _find_columns(path, header, first, is_file, headings)
-    others = [cell for i, cell in enumerate(header.cells) if cell and i not in columns.values()]
+    others = [
+        cell
+        for position, cell in enumerate(header.cells)
+        if position not in columns.values() and not _INDEX_HEADING.fullmatch(cell)
+    ]
     return Sheet(path, _padded(data, 0, len(header.cells)), columns, others, delimiter)
 
 
 def read_rows(path: StrPath, is_file: Callable[[str], bool]) -> tuple[list[SheetRow], str]:
     """All rows that are not empty, titles and headers among them, and the delimiter."""
+    _check_lines(path)
     text = read_text(path)
     if declared := re.match(r'"?sep=([^\w"\n])"?.*', text, re.IGNORECASE):  # Excel's own hint
         delimiter, text = declared[1], text[declared.end() :]
@@ -143,8 +166,22 @@ def read_rows(path: StrPath, is_file: Callable[[str], bool]) -> tuple[list[Sheet
     return rows, delimiter
 
 
+def _check_lines(path: StrPath) -> None:
+    """Refuse an endless line before the file is in memory. `read_text` names any other fault."""
+    with suppress(OSError):
+        if MAX_LINE_BYTES < os.path.getsize(path) <= MAX_TEXT_BYTES:
+            with open(path, encoding="latin-1") as file:
+                for line in iter(partial(file.readline, MAX_LINE_BYTES + 1), ""):
+                    if len(line.rstrip("\n")) > MAX_LINE_BYTES:
+                        raise AsdpoolError(
+                            f"{path}: has a line of over {MAX_LINE_BYTES >> 10} KiB, which is the "
+                            "limit; give a table with one row for each clip"
+                        )
+
+
 def plain_word(cell: str) -> str:
     """A cell in lower case. A code formatted as a number, like ``1,00``, is ``1`` again."""
+    cell = unicodedata.normalize("NFKC", cell)  # East Asian keyboards type wide letters
     number = read_decimal(cell.replace(",", "."), ".")
     return str(int(number)) if number in (0, 1) else cell.casefold()
 
@@ -156,6 +193,9 @@ def _tidy(cells: list[str]) -> list[str]:
     for position, cell in enumerate(cells):
         if cell.startswith(("=", "'")) and (kept := _KEPT_AS_TEXT.fullmatch(cell)):
             cells[position] = kept[1] or kept[2] or cell
+        elif cell.endswith((")", "]")) and cell.startswith(("tensor(", "array(", "np.", "[")):
+            number = _PRINTED_NUMBER.fullmatch(cell) if len(cell) < 200 else None
+            cells[position] = number[1] if number else cell
     return cells
 
 
@@ -192,13 +232,39 @@ def _is_header(cells: Sequence[str]) -> bool:
     return any(_letters(cell) in _FILE_HEADINGS and "." not in cell for cell in cells)
 
 
+def _heads_indexed_files(
+    row: SheetRow,
+    data: SheetRow,
+    is_file: Callable[[str], bool],
+    headings: Mapping[str, Sequence[str]],
+) -> bool:
+    """Whether `row` is the header that pandas writes where the files are the table's index."""
+    known = {heading for accepted in headings.values() for heading in accepted}
+    return (
+        bool(_INDEX_HEADING.fullmatch(row.cells[0]))
+        and is_file(data.cells[0])
+        and not known.isdisjoint(map(_letters, row.cells))
+    )
+
+
+def _starts_with_row_numbers(rows: Sequence[SheetRow], margin: int, width: int) -> bool:
+    """Whether the first column is pandas' index, in any order, and two others are left."""
+    cells = {row.cells[margin] if margin < len(row.cells) else "" for row in rows}
+    return (
+        width - margin > 2
+        and len(cells) == len(rows) > 2
+        and all(re.fullmatch(r"0|[1-9][0-9]*", cell) for cell in cells)
+    )
+
+
 def _is_like(row: SheetRow, data: SheetRow) -> bool:
     """Whether `row`, although it names no known kind of file, is built like the data row below."""
     if len(row.cells) != len(data.cells) or row.cells[0].startswith("#"):
         return False
     if re.fullmatch(r"\S*[/\\]\S*\.\w{1,4}", row.cells[0][-300:]):
         return True
-    if row.cells[0].isdecimal():  # the header 0,1 that pandas writes
+    numbered = [cell for cell in row.cells if cell]
+    if numbered == [str(number) for number in range(len(numbered))]:  # pandas' own header
         return False
     return any(
         cell and (cell == below or any(read_decimal(cell, mark) is not None for mark in ".,"))

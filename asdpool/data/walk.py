@@ -9,6 +9,7 @@ from asdpool.common.errors import AsdpoolError, some_of, warn
 from asdpool.common.files import StrPath
 
 MAX_FILES = 10_000_000
+MAX_NESTING = 200  # folders within folders
 
 _JUNK_FOLDERS = {"__macosx", "@eadir", "$recycle.bin", "system volume information", "lost+found"}
 
@@ -19,6 +20,14 @@ def walk_files(folder: StrPath, suffixes: Iterable[str]) -> list[Path]:
     Links are followed. Hidden folders and what operating systems leave behind are ignored.
     """
     return [Path(folder, path) for path in walk_relative(folder, suffixes)]
+
+
+def check_nesting(path: str) -> None:
+    """Refuse a path with forward slashes that leads through too many folders."""
+    if path.count("/") > MAX_NESTING:
+        raise AsdpoolError(
+            f"{path[:100]}...: lies over {MAX_NESTING} folders deep, which is the limit; move it up"
+        )
 
 
 def is_junk_folder(name: str) -> bool:
@@ -44,6 +53,7 @@ def walk_relative(folder: StrPath, suffixes: Iterable[str]) -> list[str]:
                 repeated.append(prefix)
             continue
         seen.add(real)
+        check_nesting(prefix)
         for item in _scan(real, Path(folder, prefix)):
             path = prefix + item.name
             linked = item.is_symlink()

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from asdpool.common.errors import AsdpoolError, some_of
-from asdpool.data.names import AUDIO_SUFFIXES
+from asdpool.data.names import file_stem
 from asdpool.storage import Cache, Clip
 
 
@@ -35,9 +35,7 @@ def mismatch(ours: Sequence[Clip], theirs: Sequence[Clip]) -> str | None:
 
 def clip_stem(clip: Clip) -> str:
     """A clip's path without its extension, which an imported array shares with its recording."""
-    path = clip.path.removesuffix(".npy")
-    stem, _, extension = path.rpartition(".")
-    return stem if f".{extension.lower()}" in AUDIO_SUFFIXES else path
+    return "".join(clip.path.rpartition("/")[:2]) + file_stem(clip.path)
 
 
 def same_recording(one: Clip, other: Clip) -> bool:

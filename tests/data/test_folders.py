@@ -4,7 +4,7 @@ import unicodedata
 import pytest
 
 from asdpool.common.errors import AsdpoolError, AsdpoolWarning
-from asdpool.extract.layouts import AUDIO_SUFFIXES, find_dataset, walk_files
+from asdpool.extract.layouts import AUDIO_SUFFIXES, dataset_entries, find_dataset, walk_files
 
 pytestmark = pytest.mark.filterwarnings("error::asdpool.common.errors.AsdpoolWarning")
 needs_links = pytest.mark.skipif(os.name == "nt", reason="links need privileges on Windows")
@@ -36,6 +36,13 @@ def listing(folder):
             "fan/id_00/normal/a.wav": "fan,00,,normal",
         },
         {"dev/fan/normal/a.wav": "dev/fan,,,normal", "eval/fan/normal/a.wav": "eval/fan,,,normal"},
+        {"OK/a.wav": "plant,,,normal", "NG/a.wav": "plant,,,anomaly"},
+        {
+            "case1/NormalSound_IND/a.wav": "case1,,,normal",
+            "case1/AnomalousSound_IND/a.wav": "case1,,,anomaly",
+        },
+        {"test/good/a.wav": "plant,,test,normal", "test/faulty/a.wav": "plant,,test,anomaly"},
+        {"anomaly_data/train/a.wav": "anomaly_data,,train,normal", "ok/test/a.wav": "ok,,test,"},
         {"fan/normal/section_00_source_test_normal_0_a.wav": "fan,00,,normal"},
     ],
 )
@@ -54,6 +61,7 @@ def test_layouts(make, expected):
             {"normal/a.wav": "plant,,train,normal", "test/a.wav": "plant,,test,"},
             "are the references",
         ),
+        ({"train/engine2_broken/a.wav": "plant,,train,normal"}, "engine2_broken/: named like"),
         ({"abnormal/normal_1.wav": "plant,,,anomaly"}, "folder's label overrides"),
         (
             {
@@ -122,6 +130,13 @@ def test_a_link_cannot_make_references_of_test_clips(make):
 def test_what_is_no_data_set_is_refused(make, data, cause):
     with pytest.raises(AsdpoolError, match=cause):
         find_dataset(make("empty/notes.txt", "flat/a.wav") / data)
+
+
+def test_folders_may_not_be_nested_without_end(make):
+    with pytest.raises(AsdpoolError, match="over 200 folders deep"):
+        find_dataset(make("train/a.wav", "d/" * 201 + "b.wav"))
+    with pytest.raises(AsdpoolError, match="over 200 folders deep"):
+        dataset_entries(["train/" * 1500 + "a.wav"])
 
 
 def test_real_folders(shared):

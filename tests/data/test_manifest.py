@@ -41,6 +41,12 @@ def read(make):
         ROWS,
         "My clips\n\n" + (HEADER.upper() + ROWS).replace(",", ";").replace("/", "\\"),
         "./A/E\u0301.WAV,Mill,1,Train,0,0\nROOT/b/2.wav,MILL,id_01,TEST,1,1.0\n",
+        HEADER + "a/é.wav,Mill,1.0,train,0.0,False\nb/2.wav,Mill,1.0,test,1.0,True\n",
+        "a/é.wav;Mill;1,00;train;0;FALSCH\nb/2.wav;Mill;001;test;1;WAHR\n",
+        "a/é.wav,Mill,1.00E+00,train,source,OK\nb/2.wav,Mill,1,test,target,NG\n",
+        f"Unnamed: 0,{HEADER}" + "".join(f"{n},{row}\n" for n, row in enumerate(ROWS.split())),
+        HEADER.removeprefix("path") + ROWS.replace("normal", "0").replace("anomaly", "tensor(1)"),
+        HEADER + ROWS.replace("01", "\uff11").replace("test", "\uff54est"),
         "train,a/é.wav,normal,source,Mill,01\ntest,b/2.wav,abnormal,target,Mill,01\n",
     ],
 )
@@ -62,6 +68,13 @@ def test_folders_fill_what_the_manifest_leaves_out(read):
     assert [(e.machine, e.section) for e in entries] == [("fan", "00"), ("pump", "00")]
 
 
+def test_numbered_machines_and_gaps_are_read_as_before_pandas_saved_them(read):
+    text = "path,machine,section,label\na/é.wav,7.0,nan,0\nb/2.wav,007,<NA>,1\n"
+    assert [(e.machine, e.section) for e in read(text)] == [("7", "")] * 2
+    text = "path,section,label\nfan/id_00/4.wav,NaN,0\nfan/train/3.wav,0.0,0\n"
+    assert [(e.machine, e.section) for e in read(text)] == [("fan", "00")] * 2
+
+
 def test_doubts_are_said(read):
     with pytest.warns(AsdpoolWarning, match="ignoring the columns mashine"):
         read("path,mashine,label\na/é.wav,x,normal\n")
@@ -75,7 +88,9 @@ def test_doubts_are_said(read):
         (HEADER + ROWS + "c.wav,Mill,01,test", "line 4: 'c.wav' does not exist"),
         (HEADER + ROWS + "./b/2.wav,Mill,01,train", "line 4: b/2.wav is also on line 3"),
         (HEADER + ROWS + "notes.txt", "line 4: 'notes.txt' is not a file that ends in"),
-        (HEADER + ROWS.replace("anomaly", "bad"), "line 3: 'bad' is not normal"),
+        (HEADER + ROWS.replace("anomaly", "odd"), "line 3: 'odd' is not normal"),
+        (HEADER + ROWS.replace("Mill", "1.23457E+11"), "line 2: 1.23457E.11 is a rounded number"),
+        (HEADER + "d/" * 1500 + "a.wav", "line 2: the path is over 200 folders deep"),
         ("a/é.wav,0\nb/2.wav,1", "line 1: cannot tell what column 2 holds"),
         ("path\na/é.wav", "line 2: nothing says what a/é.wav is for"),
         (

@@ -40,12 +40,29 @@ def read(folder, content):
         "Results, second try\n\n,\nFile Name,SCORE\n\n" + PLAIN + ",,\n# the end\n",
         "Datei,Wert\n" + PLAIN,
         "0,1\n" + PLAIN,
+        ",score\n" + PLAIN,
+        f"```csv\n{PLAIN}Total,-1249.5\n```",
+        PLAIN.replace("5", "\uff15"),
+        "é.wav,50%\nb c.wav,np.float64(-1250.0)",
+        "é.wav,\"tensor([0.5000], device='cuda:0')\"\nb c.wav,[-1250.]",
         ";;\n;é.wav;0,5;\n;b c.wav;-1250;\n",
         ",score,note,path\n0,0.5,x;y,é.wav\n,score,note,path\n1,-1250,,b c.wav\n",
     ],
 )
 def test_a_table_reads_the_same_however_it_was_saved(tmp_path, content):
     assert read(tmp_path, content) == [("é.wav", 0.5), ("b c.wav", -1250)]
+
+
+@pytest.mark.parametrize("header", ["", ",0,1\n", "Unnamed: 0,path,score\n"])
+def test_the_index_that_pandas_writes_is_not_data(tmp_path, header):
+    table = read(tmp_path, header + "2,a.wav,1\n0,b.wav,2\n7,c.wav,3\n")
+    assert table == [("a.wav", 1), ("b.wav", 2), ("c.wav", 3)]
+
+
+def test_an_endless_line_is_refused_before_the_file_is_read(tmp_path, monkeypatch):
+    monkeypatch.setattr("asdpool.data.sheets.read_text", None)
+    with pytest.raises(AsdpoolError, match="line of over 128 KiB"):
+        read(tmp_path, PLAIN + "a," * 2**17)
 
 
 def test_delimiters_inside_names_stay_there(tmp_path):
