@@ -1,7 +1,7 @@
 """What a detector listens to: files, folders, manifests and arrays."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,13 +9,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from asdpool.common.clips import Entry
 from asdpool.common.errors import AsdpoolError, ClipError, warn
 from asdpool.common.files import StrPath
-from asdpool.data.dataset import find_dataset
-from asdpool.data.drafts import Draft, read_paths
 from asdpool.data.names import AUDIO_SUFFIXES
 from asdpool.data.walk import walk_files
+from asdpool.detector.labels import Argument, check_normal
 from asdpool.extract.audio import Recording, open_recording
 from asdpool.extract.waves import as_samples, check_rate
 
@@ -72,9 +70,12 @@ def list_inputs(
 
     def inputs() -> Iterator[Input]:
         count, warned = 0, sample_rate is not None
+        arguments: list[Argument] = []
         for audio in _each(audios):
             if isinstance(audio, str | os.PathLike):
-                found = [Input(str(file), file.absolute()) for file in _files(Path(audio), normal)]
+                argument = _opened_up(Path(audio))
+                arguments += [argument] if normal else []
+                found = [Input(str(file), file.absolute()) for file in argument.files]
             else:
                 if not (warned or _is_rated(audio)):
                     warn(f"the arrays are taken to be at {default_rate} Hz; pass their sample_rate")
@@ -85,6 +86,7 @@ def list_inputs(
             yield from found
         if not count:
             raise AsdpoolError("no recording was given")
+        check_normal(arguments)
 
     return inputs() if isinstance(audios, Iterator) else list(inputs())
 
@@ -108,25 +110,11 @@ def _each(audios: Audios) -> Iterable[Audio]:
     return audios  # type: ignore[return-value]
 
 
-def _files(path: Path, normal: bool) -> list[Path]:
-    clips: Sequence[Entry | Draft]
+def _opened_up(path: Path) -> Argument:
     if path.is_dir():
         if not (files := walk_files(path, AUDIO_SUFFIXES)):
             raise AsdpoolError(f"{path} holds no audio files")
-        own = Path(os.path.basename(os.path.abspath(path)))
-        names = [(own / file.relative_to(path)).as_posix() for file in files]
-        clips = read_paths(names) if normal else []
-    elif path.suffix.lower() in (".csv", ".tsv"):
-        dataset = find_dataset(path)
-        files, clips = [dataset.file(entry) for entry in dataset.entries], dataset.entries
-    else:
-        return [path]
-    has_train = any(clip.split == "train" for clip in clips)
-    for clip in clips if normal else []:
-        if clip.label == "anomaly" or (has_train and clip.split == "test" and not clip.label):
-            kind = "labelled abnormal" if clip.label else "for testing, which may be abnormal"
-            raise AsdpoolError(
-                f"{path} includes recordings {kind} ({clip.path}); give the normal ones alone, "
-                "such as a train/ or normal/ folder"
-            )
-    return files
+        return Argument(path, files)
+    if path.suffix.lower() in (".csv", ".tsv"):
+        return Argument.of_manifest(path)
+    return Argument(path, [path])
