@@ -49,14 +49,16 @@ def extract(data: str, cache: str, scheduler: str | None, **arguments: Any) -> N
 @click.argument("arrays")
 @_cache
 @click.option("--encoder", metavar="NAME", help="Where the arrays came from, for preset paper.")
+@click.option("--axes", metavar="NAMES", help="The axes in order, as in batch,time,dims.")
+@click.option("--key", metavar="NAME", help="The frames, in files that hold several arrays.")
 @options.dtype
 @options.edition
 @options.skip_bad
 def import_(arrays: str, cache: str, **arguments: Any) -> None:
-    """Fill a cache from your own .npy files.
+    """Fill a cache from your own .npy, .npz, .pt or .safetensors files.
 
     ARRAYS is a folder or manifest, laid out and named like the audio, with one array of
-    (time, dims) or (time, bands, channels) for each clip.
+    (time, dims) or (time, bands, channels) for each clip. Other shapes take --axes.
     """
     from asdpool.extract import import_arrays
 

@@ -1,32 +1,63 @@
-"""Users' own frame embeddings as a source: ``.npy`` files, or arrays in memory."""
+"""Users' own frame embeddings as a source: files of arrays, or arrays in memory."""
 
 import hashlib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from tokenize import TokenError
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
-from asdpool.common.errors import AsdpoolError, ClipError
+from asdpool.common.errors import AsdpoolError, ClipError, warn
 from asdpool.common.threads import map_ahead
+from asdpool.data.folders import common_start
+from asdpool.data.names import ARRAY_SUFFIXES
+from asdpool.data.walk import walk_files
+from asdpool.extract.array_files import LazyArray, arrays_in, arrays_of, choose_array, clips_in
+from asdpool.extract.axes import Axes, guess_axes
 from asdpool.extract.sources import FINGERPRINT_DIGITS, Item, Outcome, file_fingerprint
 from asdpool.storage import Encoded, Provenance
+from asdpool.storage.model import check_shape
 
-MAX_VALUES = 2**29  # of one clip: 2 GiB in float32
 _SHAPE_VOTERS = 25
+_ASDKIT_FILES = ("train_extract.npz", "test_extract.npz")
 
 
 @dataclass(frozen=True)
 class ArraySource:
-    """Arrays of (time, dims) or (time, bands, channels), from `memory` or else the items' files."""
+    """Arrays from `memory`, or else from the items' files. `key` chooses among a file's arrays."""
 
     recorded: Provenance
-    memory: Mapping[str, ArrayLike] | None = None
+    memory: Mapping[str, object] | None
+    key: str | None
+    axes: Axes
+
+    def fitted(self, items: Sequence[Item]) -> "ArraySource":
+        """With the axes and the frame of most of the arrays, so that an odd one sets nothing."""
+        shapes = []
+        stride = max(1, len(items) // _SHAPE_VOTERS)
+        for position in sorted(range(len(items)), key=lambda position: position % stride):
+            with suppress(ClipError):
+                shapes.append(self._find(items[position]).shape)
+            if len(shapes) == _SHAPE_VOTERS:
+                break
+        axes, notes = guess_axes(shapes) if shapes and not self.axes.names else (self.axes, [])
+        frames: Counter[tuple[int, ...]] = Counter()
+        for shape in shapes:
+            with suppress(ClipError):
+                frames[axes.frame_shape(shape)[1:]] += 1
+        try:
+            first = frames.most_common(1) or [(axes.frame_shape(self._find(items[0]).shape)[1:], 1)]
+            bands, channels = first[0][0]
+            settings = axes.recorded | ({"key": self.key} if self.key else {})
+            recorded = replace(self.recorded, bands=bands, channels=channels, settings=settings)
+        except AsdpoolError as error:
+            raise AsdpoolError(f"no array can be imported; {items[0].path}: {error}") from error
+        warn(*notes)
+        return replace(self, recorded=recorded, axes=axes)
 
     def provenance(self) -> Provenance:
         return self.recorded
@@ -34,60 +65,73 @@ class ArraySource:
     def fingerprint(self, item: Item) -> str:
         if self.memory is None:
             return file_fingerprint(item.file)
-        frames = _frames(item, self.memory)
+        frames = self._frames(item)
         digest = hashlib.sha256(f"{frames.dtype.str}{frames.shape}".encode())
         digest.update(np.ascontiguousarray(frames).data)
         return digest.hexdigest()[:FINGERPRINT_DIGITS]
 
     def expected_steps(self, item: Item) -> int:
-        return len(_frames(item, self.memory))
+        return self.axes.frame_shape(self._storable(item).shape)[0]
 
     def encode(self, items: Sequence[Item]) -> Iterator[Outcome]:
         return map_ahead(self._load, items, ahead=4, threads=2)
 
+    def _find(self, item: Item) -> LazyArray:
+        arrays = arrays_in(item.file) if self.memory is None else arrays_of(self.memory[item.path])
+        return choose_array(arrays, self.key)
+
+    def _storable(self, item: Item) -> LazyArray:
+        array = self._find(item)
+        check_shape(self.axes.frame_shape(array.shape), self.recorded)
+        return array
+
+    def _frames(self, item: Item) -> NDArray[Any]:
+        return self.axes.frames(self._storable(item).read())
+
     def _load(self, item: Item) -> Outcome:
         try:
-            fingerprint = self.fingerprint(item)
-            with np.errstate(over="ignore"):  # storing refuses what became infinite
-                frames = np.array(_frames(item, self.memory), np.float32, order="C")
+            fingerprint, frames = self.fingerprint(item), self._frames(item)
+            # A wider type stays as it is, so that storing can tell what rounding it would lose.
+            frames = np.array(frames, np.promote_types(frames.dtype, np.float32), order="C")
         except ClipError as error:
             return Outcome(item.path, None, str(error))
         return Outcome(item.path, Encoded(item.path, fingerprint, 0, 0, frames))
 
 
-def usual_shape(items: Sequence[Item], memory: Mapping[str, ArrayLike] | None) -> tuple[int, int]:
-    """The (bands, channels) of most of the first arrays, so that one odd array sets nothing."""
-    shapes: Counter[tuple[int, int]] = Counter()
-    for item in items:
-        with suppress(ClipError):
-            _, bands, channels = _frames(item, memory).shape
-            shapes[bands, channels] += 1
-        if shapes.total() == _SHAPE_VOTERS:
-            break
-    if not shapes:
+def bundled_clips(location: Path, key: str | None) -> dict[str, object] | None:
+    """The arrays by path, if `location` is one file of many clips, or a folder of ASDKit's."""
+    if location.is_dir():
+        files = walk_files(location, _ASDKIT_FILES) if _has_bundles(location) else []
+    else:
+        files = (
+            [location] if location.is_file() and location.suffix.lower() in ARRAY_SUFFIXES else []
+        )
+    clips: dict[str, object] = {}
+    for file in files:
         try:
-            _frames(items[0], memory)
+            own = {path.replace("\\", "/"): array for path, array in clips_in(file, key).items()}
         except ClipError as error:
-            raise AsdpoolError(f"no array can be imported; {items[0].path}: {error}") from error
-    return shapes.most_common(1)[0][0]
+            raise AsdpoolError(f"{file}: {error}") from error
+        if not own:
+            raise AsdpoolError(
+                f"{file}: does not name its clips; give a folder with a file for each clip, or "
+                "save the clips' paths in the file, as its keys or as an array called path"
+            )
+        if twice := own.keys() & clips.keys():
+            raise AsdpoolError(
+                f"{file}: another file holds {min(twice)} too; give one run's folder"
+            )
+        clips |= own
+    if not any(map(_is_absolute, clips)):
+        return clips or None
+    # Relative to the folder above the machines, as a data set's paths are.
+    root = common_start(path.split("/")[:-3] for path in clips)
+    return {"/".join(path.split("/")[len(root) :]): array for path, array in clips.items()}
 
 
-def _frames(item: Item, memory: Mapping[str, ArrayLike] | None) -> NDArray[Any]:
-    try:
-        array = _map_file(item.file) if memory is None else np.asarray(memory[item.path])
-    except (ValueError, OSError, OverflowError, SyntaxError, TokenError) as error:
-        raise ClipError(f"it is not a whole array of numbers ({error})") from error
-    if array.dtype.kind not in "fiu":
-        raise ClipError(f"it holds {array.dtype}, not real numbers")
-    if array.ndim not in (2, 3) or not array.size:
-        raise ClipError(f"its shape is {array.shape}, not (time, dims) or (time, bands, channels)")
-    if array.size > MAX_VALUES:
-        raise ClipError(f"it has {array.size} values, and the limit for one clip is {MAX_VALUES}")
-    return array if array.ndim == 3 else array[:, None, :]
+def _has_bundles(folder: Path) -> bool:
+    return any(any(folder.glob(f"{up}{name}")) for up in ("", "*/") for name in _ASDKIT_FILES)
 
 
-def _map_file(file: Path) -> NDArray[Any]:
-    """Mapping reads the header alone, checks the length, and cannot unpickle anything."""
-    if not file.is_file():
-        raise OSError("no such file")
-    return np.asarray(np.lib.format.open_memmap(file, mode="r"))
+def _is_absolute(path: str) -> bool:
+    return path.startswith(("/", "../")) or path[1:3] == ":/"

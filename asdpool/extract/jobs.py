@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 from numpy.typing import ArrayLike
 
@@ -12,8 +12,9 @@ from asdpool.common.cluster import run_tasks
 from asdpool.common.errors import AsdpoolError, warn
 from asdpool.common.files import StrPath
 from asdpool.data.dataset import dataset_entries, find_dataset
-from asdpool.data.names import AUDIO_SUFFIXES, portable
-from asdpool.extract.arrays import ArraySource, usual_shape
+from asdpool.data.names import ARRAY_SUFFIXES, AUDIO_SUFFIXES, portable
+from asdpool.extract.arrays import ArraySource, bundled_clips
+from asdpool.extract.axes import Axes
 from asdpool.extract.channels import parse_channel
 from asdpool.extract.encoders.options import EncoderOptions, options_among
 from asdpool.extract.encoders.registry import load_encoder
@@ -106,6 +107,8 @@ def import_arrays(
     cache: StrPath,
     *,
     encoder: str = "imported",
+    axes: str | None = None,
+    key: str | None = None,
     dtype: Dtype = "float32",
     edition: int | None = None,
     skip_bad: bool = False,
@@ -113,26 +116,38 @@ def import_arrays(
 ) -> Extraction:
     """Fill `cache` with frames made elsewhere, each (time, dims) or (time, bands, channels).
 
-    `arrays` is a folder or manifest of ``.npy`` files, laid out and named like the audio, or a
-    mapping from such relative paths to arrays. `encoder` records where they came from, which
-    preset ``paper`` goes by. The other arguments are those of `extract_frames`.
+    Parameters
+    ----------
+    arrays
+        A folder or manifest of ``.npy``, ``.npz``, ``.pt`` or ``.safetensors`` files, laid out and
+        named like the audio; one such file that holds every clip; or a mapping from relative paths
+        to arrays or tensors.
+    encoder
+        Records where they came from, which preset ``paper`` goes by.
+    axes
+        The arrays' axes in order, such as ``"batch,time,dims"`` or ``"dims,time"``.
+    key
+        The name of the frames, where a file holds several arrays.
+    cache, dtype, edition, skip_bad, storage_options
+        As for `extract_frames`.
     """
-    if isinstance(arrays, Mapping):
+    order = Axes() if axes is None else Axes.parse(axes)
+    held = arrays if isinstance(arrays, Mapping) else bundled_clips(Path(arrays), key)
+    if held is not None:
         memory = {
             portable(os.fspath(path).replace("\\", "/").removeprefix("./")): array
-            for path, array in arrays.items()
+            for path, array in held.items()
         }
         find = partial(_list_names, list(memory))
     else:
         memory = None
-        find = partial(_list_files, arrays, (".npy",))
+        find = partial(_list_files, cast(StrPath, arrays), ARRAY_SUFFIXES)
     listing = find(edition)
-    bands, channels = usual_shape(listing.items, memory)
     provenance = Provenance(
-        encoder=encoder, bands=bands, channels=channels, dtype=dtype, channel="", imported=True
+        encoder=encoder, bands=1, channels=1, dtype=dtype, channel="", imported=True
     )
-    source = ArraySource(provenance, memory)
-    target = Destination(Address.of(cache, storage_options), provenance)
+    source = ArraySource(provenance, memory, key, order).fitted(listing.items)
+    target = Destination(Address.of(cache, storage_options), source.provenance())
     done = update_cache(source, target, listing, relist=None if edition else find)
     return _account_for_bad_clips(done, skip_bad)
 

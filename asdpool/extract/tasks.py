@@ -9,6 +9,7 @@ from asdpool.common.progress import Advance
 from asdpool.common.threads import map_ahead, thread_map
 from asdpool.extract.sources import Item, Outcome, Source
 from asdpool.storage import PART_BYTES, CacheWriter, Encoded, check_storable
+from asdpool.storage.rounding import RoundingCheck
 
 _PART_SECONDS = 30.0  # a slow encoder commits at least this often, so that a kill loses little
 _SURVEY_BATCH = 64
@@ -41,11 +42,13 @@ class Filled:
     skipped: dict[str, str] = field(default_factory=dict)
     notes: dict[str, str] = field(default_factory=dict)
     fingerprints: dict[str, str] = field(default_factory=dict)  # of the committed clips
+    flushed: set[str] = field(default_factory=set)  # folders for which the type is too narrow
 
     def add(self, other: "Filled") -> None:
         self.skipped |= other.skipped
         self.notes |= other.notes
         self.fingerprints |= other.fingerprints
+        self.flushed |= other.flushed
 
 
 def survey(
@@ -92,6 +95,7 @@ def fill(source: Source, writer: CacheWriter, items: Sequence[Item], advance: Ad
     """Encode and commit the items. One part is written while the next is encoded."""
     filled = Filled()
     provenance = source.provenance()
+    rounding = RoundingCheck(provenance)
 
     def usable(outcome: Outcome) -> Encoded | None:
         if outcome.encoded is None:
@@ -102,6 +106,7 @@ def fill(source: Source, writer: CacheWriter, items: Sequence[Item], advance: Ad
         except ClipError as error:
             filled.skipped[outcome.path] = str(error)
             return None
+        rounding.add(outcome.encoded)
         if outcome.note:
             filled.notes[outcome.path] = outcome.note
         filled.fingerprints[outcome.path] = outcome.encoded.fingerprint
@@ -126,4 +131,5 @@ def fill(source: Source, writer: CacheWriter, items: Sequence[Item], advance: Ad
         pass
     if filled.skipped:
         writer.drop(filled.skipped)
+    filled.flushed = rounding.flushed()
     return filled

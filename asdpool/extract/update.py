@@ -19,6 +19,7 @@ from asdpool.extract.sources import Item, Source
 from asdpool.extract.tasks import Filled, Survey, fill, survey
 from asdpool.storage import CacheWriter, Provenance, cache_exists, open_writer
 from asdpool.storage.location import Address
+from asdpool.storage.rounding import rounding_notes
 from asdpool.storage.shards import Shard
 
 if TYPE_CHECKING:
@@ -138,6 +139,7 @@ def update_cache(
 
     for path, note in sorted(filled.notes.items()):
         warn(f"{path}: {note}")
+    warn(*rounding_notes(filled.flushed, target.provenance))
     extracted = found.steps.keys() - filled.skipped.keys()
     return Extraction(
         extracted=len(extracted),

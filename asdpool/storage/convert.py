@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Literal
 
-from asdpool.common.errors import AsdpoolError
+from asdpool.common.errors import AsdpoolError, warn
 from asdpool.common.files import StrPath
 from asdpool.common.progress import progress
 from asdpool.common.threads import map_ahead
@@ -13,6 +13,7 @@ from asdpool.storage.location import StorageOptions, locate
 from asdpool.storage.model import PART_BYTES, Encoded
 from asdpool.storage.reader import Cache, open_cache
 from asdpool.storage.records import Listing
+from asdpool.storage.rounding import RoundingCheck, rounding_notes
 from asdpool.storage.writer import CacheWriter, open_writer
 
 
@@ -54,13 +55,16 @@ def _copy(cache: Cache, writer: CacheWriter) -> None:
     if found == finished and not to_copy:
         return
     writer.set_listing(entries, edition=cache.edition, shards=cache.shards, converting=True)
+    rounding = RoundingCheck(writer.provenance)
     with progress("Converting", len(to_copy)) as advance:
         parts = _parts(cache, to_copy, writer.provenance.frame_bytes)
         for clips in map_ahead(lambda part: _read(cache, part), parts, ahead=1, threads=1):
             writer.commit(clips)
+            rounding.add(*clips)
             advance(len(clips))
     writer.drop({absent.entry.path: absent.reason for absent in cache.absent})
     writer.set_listing(entries, edition=cache.edition, shards=cache.shards)
+    warn(*rounding_notes(rounding.flushed(), writer.provenance))
 
 
 def _parts(cache: Cache, indices: list[int], frame_bytes: int) -> Iterator[list[int]]:

@@ -18,6 +18,7 @@ MAX_CLIP_BYTES = 1 << 30
 MAX_FRAME_VALUES = 1 << 20
 MAX_RECORD_BYTES = 1 << 30
 MAX_HEADER_BYTES = 32 << 10
+USUAL_BANDS = 16  # encoders have 1 or 8, so a longer second axis is more likely time
 
 Frames = NDArray[np.floating[Any]]  # (time, bands, channels)
 Plain = str | int | float | bool
@@ -135,22 +136,27 @@ class Damage:
     is_clip: bool = True
 
 
+def check_shape(shape: tuple[int, ...], provenance: Provenance) -> None:
+    """The part of `check_storable` that needs no values."""
+    if shape[1:] != (provenance.bands, provenance.channels):
+        raise ClipError(
+            f"its frames have shape {shape}, but the cache holds "
+            f"(time, {provenance.bands}, {provenance.channels})"
+        )
+    if shape[0] == 0:
+        raise ClipError("it has no frames")
+    if shape[0] * provenance.frame_bytes > MAX_CLIP_BYTES:
+        raise ClipError(
+            f"its {shape[0]} frames exceed the limit of {MAX_CLIP_BYTES >> 30} GiB a clip; "
+            "cut it into shorter clips"
+        )
+
+
 def check_storable(frames: Frames, provenance: Provenance) -> None:
     """Raise `ClipError` unless a cache of this provenance can hold `frames`."""
     if frames.dtype.kind not in "fiu":
         raise ClipError(f"its frames hold {frames.dtype} values, not real numbers")
-    if frames.shape[1:] != (provenance.bands, provenance.channels):
-        raise ClipError(
-            f"its frames have shape {frames.shape}, but the cache holds "
-            f"(time, {provenance.bands}, {provenance.channels})"
-        )
-    if len(frames) == 0:
-        raise ClipError("it has no frames")
-    if len(frames) * provenance.frame_bytes > MAX_CLIP_BYTES:
-        raise ClipError(
-            f"its {len(frames)} frames exceed the limit of {MAX_CLIP_BYTES >> 30} GiB a clip; "
-            "cut it into shorter clips"
-        )
+    check_shape(frames.shape, provenance)
     if not np.isfinite(frames).all():
         raise ClipError("its frames hold NaN or infinity")
     if not np.can_cast(frames.dtype, provenance.stored_dtype):

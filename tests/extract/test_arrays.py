@@ -1,0 +1,289 @@
+"""Arrays as other toolkits save them give the frames of plain ones."""
+
+import os
+import sys
+import zipfile
+
+import numpy as np
+import pytest
+
+from asdpool import AsdpoolError, AsdpoolWarning
+from asdpool.data.names import file_stem
+from asdpool.extract import import_arrays
+from asdpool.extract.encoders.logmel import LogMel
+from asdpool.storage import open_cache
+from tests.support import cli, dcase_names, frames_for, ok, seeded, write_sounds
+
+pytestmark = pytest.mark.filterwarnings("error::asdpool.AsdpoolWarning")
+
+NAMES = sorted(dcase_names(train=2, tests=1))
+PLAIN = frames_for(NAMES, shape=(20, 1, 8))
+FLAT = {name: frames[:, 0] for name, frames in PLAIN.items()}
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture
+def imported(tmp_path):
+    """Saves each clip with `save(file, frames)`, and runs `import` on the folder."""
+
+    def run(ending, save, *options, arrays=FLAT):
+        for name, frames in arrays.items():
+            file = tmp_path / "arrays" / (name.removesuffix(".wav") + ending)
+            file.parent.mkdir(parents=True, exist_ok=True)
+            save(file, frames)
+        return cli("import", tmp_path / "arrays", "--cache", tmp_path / "cache", *options)
+
+    return run
+
+
+def check_frames(folder, expected=PLAIN):
+    with open_cache(folder / "cache") as cache:
+        assert [file_stem(clip.path) for clip in cache.clips] == list(map(file_stem, expected))
+        for index, frames in enumerate(expected.values()):
+            np.testing.assert_array_equal(cache.frames(index), frames, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("ending", "save", "options"),
+    [
+        (".wav.embedding.npy", np.save, []),
+        (".npz", np.savez_compressed, []),
+        ("_openl3.npz", lambda f, x: np.savez(f, embedding=x, timestamps=np.arange(20.0)), []),
+        (".npz", lambda f, x: np.savez(f, last_hidden_state=x, extract_features=x + 1), []),
+        (".npz", lambda f, x: np.savez(f, a=x + 1, b=x), ["--key", "b"]),
+        (".npy", lambda f, x: np.save(f, x.astype(">f8")), []),
+        (".npy", lambda f, x: np.save(f, x[None]), ["--axes", "batch,time,dims"]),
+        (".npy", lambda f, x: np.save(f, x.T), ["--axes", "(channels, time)"]),
+        (".npy", lambda f, x: np.save(f, [[x + 1], [x]]), ["--axes", "-1,batch,time,dims"]),
+    ],
+)
+def test_numpy_files(imported, tmp_path, ending, save, options):
+    outcome = imported(ending, save, *options)
+    assert (outcome.status, outcome.err) == (0, "")
+    check_frames(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("wrap", "options"),
+    [
+        (lambda x: x.requires_grad_(), {}),
+        (lambda x: (x, None), {"_use_new_zipfile_serialization": False}),
+        (lambda x: {"last_hidden_state": x, "hidden_states": (x + 1, x + 2), "rate": 5}, {}),
+    ],
+)
+def test_torch_files(imported, tmp_path, torch, wrap, options):
+    outcome = imported(".pt", lambda f, x: torch.save(wrap(torch.tensor(x)), f, **options))
+    assert (outcome.status, outcome.err) == (0, "")
+    check_frames(tmp_path)
+
+
+def deflate(file):
+    with zipfile.ZipFile(file) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+
+
+def test_a_compressed_torch_file_is_not_mapped(imported, tmp_path, torch):
+    assert imported(".pth", lambda f, x: (torch.save(torch.tensor(x), f), deflate(f))).status == 0
+    check_frames(tmp_path)
+
+
+def test_bfloat16_in_files_and_in_memory(imported, tmp_path, torch):
+    from safetensors.torch import save_file
+
+    tensors = {name: torch.tensor(frames).bfloat16() for name, frames in PLAIN.items()}
+    expected = {name: tensor.float().numpy() for name, tensor in tensors.items()}
+    assert imported(".safetensors", lambda f, x: save_file({"x": x}, f), arrays=tensors).status == 0
+    check_frames(tmp_path, expected)
+    import_arrays(tensors, tmp_path / "memory/cache")
+    check_frames(tmp_path / "memory", expected)
+
+
+class Maker:
+    def __init__(self, folder):
+        self.folder = str(folder)
+
+    def __reduce__(self):
+        return os.mkdir, (self.folder,)
+
+
+def test_nothing_in_a_file_is_run(imported, tmp_path, torch):
+    maker = Maker(tmp_path / "made")
+    assert "could run code" in imported(".pt", lambda f, x: torch.save(maker, f)).error
+    assert "not real" in imported(".npz", lambda f, x: np.savez(f, np.array([maker]))).error
+    assert not (tmp_path / "made").exists()
+
+
+def test_without_torch_the_extra_is_named(imported, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    assert ".[torch]" in imported(".pt", lambda f, x: f.write_bytes(b"\x80\x02")).error
+
+
+def test_several_arrays_need_a_key_and_the_cache_remembers_it(imported):
+    def save(file, frames):
+        np.savez(file, a=frames, b=frames + 1)
+
+    assert "a (20, 8), b (20, 8); choose the frames with --key" in imported(".npz", save).error
+    assert "but no c" in imported(".npz", save, "--key", "c").error
+    assert imported(".npz", save, "--key", "a").status == 0
+    assert "key is 'a', not 'b'" in imported(".npz", save, "--key", "b").error
+
+
+@pytest.mark.parametrize(
+    ("shapes", "frame", "is_said"),
+    [
+        ([(1, 100, 16)], (100, 1, 16), True),
+        ([(1, 8, 16)], (1, 8, 16), True),
+        ([(1, 1, 100, 16)], (100, 1, 16), True),
+        ([(1, 62, 8, 16)], (62, 8, 16), True),
+        ([(13, 100, 16)], (13, 100, 16), True),
+        ([(2, 100, 16), (3, 100, 16), (4, 100, 16)], (2, 100, 16), True),
+        ([(128, 313)], (128, 1, 313), True),
+        ([(16,)], (1, 1, 16), True),
+        ([(16, 5), (16, 6), (16, 7)], (5, 1, 16), True),
+        ([(1, 16, 5), (1, 16, 6), (1, 16, 7)], (5, 1, 16), True),
+        ([(1, 5, 16), (1, 6, 16), (1, 7, 16)], (5, 1, 16), False),
+        ([(1, 8, 16), (2, 8, 16)], (1, 8, 16), False),
+        ([(1, 1, 16)], (1, 1, 16), False),
+        ([(1, 16)], (1, 1, 16), False),
+        ([(62, 8, 16)], (62, 8, 16), False),
+        ([(496, 768)], (496, 1, 768), False),
+    ],
+)
+def test_an_ambiguous_shape_is_said_with_its_reading(imported, tmp_path, shapes, frame, is_said):
+    arrays = {name: np.ones(shapes[n % len(shapes)], "f4") for n, name in enumerate(NAMES)}
+    outcome = imported(".npy", np.save, arrays=arrays)
+    assert (outcome.status, "ambiguous" in outcome.err) == (0, is_said)
+    assert open_cache(tmp_path / "cache").frames(0).shape == frame
+    if is_said:
+        axes = outcome.err.partition("confirm that with --axes ")[2].partition(", or")[0]
+        again = ok("import", tmp_path / "arrays", "--cache", tmp_path / "cache", "--axes", axes)
+        assert (again.err, again.out) == ("", f"0 clips extracted, {len(NAMES)} unchanged\n")
+
+
+def test_a_second_width_is_not_taken_for_time(imported):
+    wider = {name: np.ones((20, 9)) for name in NAMES[:2]}
+    assert "2 clips are bad" in imported(".npy", np.save, arrays=FLAT | wider).error
+
+
+@pytest.mark.parametrize(
+    ("axes", "cause"),
+    [("time,time,dims", "must name"), ("t,d", "must name"), ("batch,dims", "shape is (20, 8)")],
+)
+def test_wrong_axes_are_refused(imported, axes, cause):
+    assert cause in imported(".npy", np.save, "--axes", axes).error
+
+
+@pytest.mark.parametrize(
+    "form",
+    ["{}.pt", "{}.wav.npz", "{}.WAV_x.npy", "{}_emb.npy", "{}-beats_layer12.pt", "emb_{}.npy"],
+)
+@pytest.mark.parametrize(
+    "stem",
+    ["normal_id_00_0001", "section_00_0001", "section_00_source_test_normal_0001_ac_0.30", "id_1"],
+)
+def test_what_toolkits_add_to_a_name_is_not_part_of_it(form, stem):
+    assert file_stem(f"fan/{form.format(stem)}") == stem
+    assert file_stem("id_01_0001_mymodel.v2.npy") == "id_01_0001"
+    assert file_stem("a_features.wav") == "a_features"
+
+
+def test_a_clip_in_two_formats_counts_once(imported, tmp_path):
+    imported(".npy", np.save)
+    assert "another format" in imported(".npz", lambda f, x: np.savez(f, x + 1)).err
+    check_frames(tmp_path)
+
+
+def test_one_file_may_hold_every_clip(tmp_path):
+    np.savez(tmp_path / "all.npz", **FLAT)
+    import_arrays(tmp_path / "all.npz", tmp_path / "cache")
+    check_frames(tmp_path)
+    np.savez(tmp_path / "one.npz", FLAT[NAMES[0]])
+    with pytest.raises(AsdpoolError, match="does not name its clips"):
+        import_arrays(tmp_path / "one.npz", tmp_path / "other")
+
+
+def test_asdkits_files_of_pooled_vectors(tmp_path):
+    (tmp_path / "output/fan").mkdir(parents=True)
+    for split in ("train", "test"):
+        names = [name for name in NAMES if f"/{split}/" in name]
+        np.savez(
+            tmp_path / f"output/fan/{split}_extract.npz",
+            path=[f"/data/dcase2023/raw/{name}" for name in names],
+            embed=[FLAT[name][0] for name in names],
+            is_normal=np.ones(len(names)),
+        )
+    import_arrays(tmp_path / "output", tmp_path / "cache")
+    check_frames(tmp_path, {name: frames[:1] for name, frames in PLAIN.items()})
+    assert [clip.path for clip in open_cache(tmp_path / "cache").clips] == NAMES
+
+
+def header_only(stream, shape, descr="<f4"):
+    header = {"descr": descr, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(stream, header)
+
+
+@pytest.mark.parametrize(("steps", "descr"), [(2**25 + 1, "<f4"), (2**24 + 1, "<f8")])
+def test_an_oversized_npz_is_refused_by_its_header(imported, steps, descr):
+    def save(file, _):
+        with zipfile.ZipFile(file, "w") as archive, archive.open("x.npy", "w") as stream:
+            header_only(stream, (steps, 8), descr)
+
+    assert "limit of 1 GiB" in imported(".npz", save).error
+
+
+def test_oversized_tensors_are_refused_before_they_are_read(imported, torch, monkeypatch):
+    endless = torch.zeros(1, 8).expand(2**40, 8)
+    assert "limit of 1 GiB" in imported(".pt", lambda f, x: torch.save(endless, f)).error
+    monkeypatch.setattr("asdpool.extract.array_files.MAX_CLIP_BYTES", 2**14)
+    monkeypatch.setattr(torch, "load", None)
+    zeros = torch.zeros(2**10, 8)
+    assert "unpacks to" in imported(".pt", lambda f, x: (torch.save(zeros, f), deflate(f))).error
+
+
+@pytest.mark.parametrize(
+    ("dtype", "change"),
+    [
+        ("float16", lambda x: x * 1e-9),
+        ("float16", lambda x: x * 0.01 + 1000),
+        ("float16", lambda x: x[:1] * 0.01 + 1000),
+        ("float16", lambda x: x * 0.01 + 1000 + 50 * np.arange(20, dtype="f4")[:, None]),
+        ("float32", lambda x: x.astype("f8") + 1e9),
+    ],
+)
+def test_a_type_that_flushes_the_differences_is_said(tmp_path, dtype, change):
+    arrays = {name: change(frames) for name, frames in FLAT.items()}
+    with pytest.warns(AsdpoolWarning, match=f"{dtype} is too narrow for the frames in fan/test/"):
+        import_arrays(arrays, tmp_path / "cache", dtype=dtype)
+    if dtype == "float16":
+        import_arrays(arrays, tmp_path / "wide")
+        assert (
+            "too narrow" in ok("convert", tmp_path / "wide", tmp_path / "new", "--dtype", dtype).err
+        )
+
+
+def test_extract_says_it_too(tmp_path, monkeypatch):
+    data, encode = write_sounds(tmp_path / "data", NAMES), LogMel.encode
+    assert ok("extract", data, "--cache", tmp_path / "usual", "--dtype", "float16").err == ""
+    monkeypatch.setattr(LogMel, "encode", lambda *given: encode(*given) * 1e-10)
+    assert (
+        "too narrow" in ok("extract", data, "--cache", tmp_path / "new", "--dtype", "float16").err
+    )
+
+
+def test_a_type_that_is_wide_enough_is_not_said(tmp_path):
+    rectified = {name: np.maximum(seeded(name).normal(0, 1e-3, (20, 8)), 0) for name in NAMES}
+    assert import_arrays(rectified, tmp_path / "cache", dtype="float16").extracted == len(NAMES)
+
+
+@pytest.mark.parametrize(("dtype", "scale"), [("float16", 1e6), ("float32", 1e50)])
+def test_overflow_is_named(tmp_path, dtype, scale):
+    arrays = FLAT | {NAMES[0]: np.full((20, 8), scale)}
+    with pytest.raises(AsdpoolError, match=f"overflows {dtype}"):
+        import_arrays(arrays, tmp_path / "cache", dtype=dtype)
