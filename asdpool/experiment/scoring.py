@@ -11,6 +11,7 @@ from asdpool.experiment.decisions import decide
 from asdpool.experiment.matching import check_same_clips
 from asdpool.experiment.results import Results, results_folder
 from asdpool.experiment.sections import listing, plan_sections
+from asdpool.pipeline.notes import pooling_notes
 from asdpool.pipeline.presets import EncoderKey, choose_settings
 from asdpool.pipeline.recipes import Recipe
 from asdpool.pipeline.scoring import score_section
@@ -65,6 +66,7 @@ def score_cache(
         notes += labels.notes([listing(caches[0])]) if labels else []
         settings = choose([EncoderKey.of(one.provenance) for one in caches])
         recipe = Recipe.of(settings)
+        notes += pooling_notes(caches, recipe.poolers)
         scored = []
         steps = len(caches) * sum(len(section.entries) for section in sections)
         with progress("Scoring", steps) as advance:

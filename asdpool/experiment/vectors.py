@@ -13,7 +13,9 @@ from asdpool.common.errors import AsdpoolError, warn
 from asdpool.common.files import StrPath, refuse_foreign, replacing
 from asdpool.common.memory import default_limit, resident
 from asdpool.common.progress import progress
+from asdpool.pipeline.notes import pooling_notes
 from asdpool.pipeline.presets import EncoderKey, choose_settings
+from asdpool.pipeline.recipes import Pooler
 from asdpool.pool import expand_poolings, pool_many
 from asdpool.storage.completeness import check_complete
 from asdpool.storage.reader import CacheLike, open_caches
@@ -52,6 +54,8 @@ def pool_cache(
                 "more than is safely free; pool fewer settings at a time, or use sweep"
             )
         [settings] = choose([EncoderKey.of(frame)])
+        poolers = (Pooler(0, one, settings.preprocessing, False) for one in poolings)
+        warn(*pooling_notes([opened], poolers))
         paths = [clip.path for clip in opened.clips]
         with progress("Pooling", len(paths)) as advance:
             vectors = pool_many(

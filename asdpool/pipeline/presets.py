@@ -46,6 +46,11 @@ def encoder_family(encoder: str) -> str:
     return first if first in _PAPER_GAMMA else encoder
 
 
+def is_papers_encoder(encoder: str) -> bool:
+    """Whether the paper measured this encoder."""
+    return encoder_family(encoder) in _PAPER_GAMMA
+
+
 def choose_settings(preset: StrPath, overrides: Mapping[str, object]) -> Preset:
     """A preset, by name or from a ``best.json``, with single fields replaced.
 

@@ -10,6 +10,7 @@ from asdpool.common.files import StrPath
 from asdpool.common.memory import parse_size
 from asdpool.common.outputs import OutputFolder
 from asdpool.evaluation import Rule, ScoredSection, load_truth, summarise
+from asdpool.pipeline.notes import pooling_notes
 from asdpool.pipeline.presets import EncoderKey, choose_settings
 from asdpool.pipeline.recipes import Recipe
 from asdpool.search.dispatch import collect_scores
@@ -81,7 +82,6 @@ def sweep(
             raise AsdpoolError(
                 f"the sweep would have {size} rows, and the limit is {MAX_RESULTS}; narrow the grid"
             )
-        warn(*notes)
         plans, work = [], []
         for system in systems:
             own = list(dict.fromkeys([*points, *extra_points(system, points)]))
@@ -90,6 +90,11 @@ def sweep(
             recipes = [Recipe.of(one) for one in settings]
             plans.append((system, {point: row for row, point in enumerate(own)}, settings, recipes))
             work += [(job, recipes) for job in system.jobs]
+            # Not the baselines beside the grid, which the user did not ask for.
+            poolers = {one for recipe in recipes[: len(points)] for one in recipe.poolers}
+            for group in dict.fromkeys(job.caches for job in system.jobs):
+                notes += [note for note in pooling_notes(group, poolers) if note not in notes]
+        warn(*notes)
         done, computed = collect_scores(
             work, out=folder.path if folder else None, memory=limit, client=client
         )

@@ -1,0 +1,53 @@
+"""Notes on frames that the chosen pooling does not suit."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from asdpool.common.errors import Note
+from asdpool.pipeline.presets import is_papers_encoder
+from asdpool.pipeline.recipes import Pooler
+from asdpool.storage import Cache, DamagedCacheError
+from asdpool.storage.model import USUAL_BANDS
+
+_CLAMPING = ("gem", "rdp-gem")
+_SAMPLED_CLIPS, _SAMPLED_FRAMES = 8, 64
+_NEGATIVE_SHARE = 0.25  # midway between rectified and centred values
+
+
+def pooling_notes(caches: Sequence[Cache], poolers: Iterable[Pooler]) -> Iterator[Note]:
+    """What these poolers lose of the caches' frames. At most a few clips of each are read."""
+    clamped = {
+        one.source
+        for one in poolers
+        if one.pooling.operator in _CLAMPING and one.preprocessing.low == "none"
+    }
+    for source, cache in enumerate(caches):
+        made = cache.provenance
+        is_foreign = made.imported or made.encoder.startswith("hf:")
+        if made.bands > USUAL_BANDS and made.imported and all(c.n_frames == 1 for c in cache.clips):
+            text = (
+                f"each imported clip is one frame of {made.bands} bands, so no pooling has an "
+                "effect; if that axis is time, import into a new cache with --axes batch,time,dims"
+            )
+            yield Note(text, "axes")
+        # The paper's figures were measured with the clamp, so its encoders keep it in silence.
+        if source not in clamped or not is_foreign or is_papers_encoder(made.encoder):
+            continue
+        if (share := _negative_share(cache)) > _NEGATIVE_SHARE:
+            text = (
+                f"about {share:.0%} of the values in the {made.encoder} frames are negative, and "
+                "GeM pooling (gem, rdp-gem) clamps them to zero, which can hide faults; compare "
+                "--pool mean or --pool rdp, or shift the frames above zero"
+            )
+            yield Note(text, "clamp")
+
+
+def _negative_share(cache: Cache) -> float:
+    shares = []
+    for index in range(0, len(cache), max(1, -(-len(cache) // _SAMPLED_CLIPS))):
+        with suppress(DamagedCacheError):  # pooling names the clip, if it needs it
+            frames = cache.view([index])[0]
+            shares.append(np.mean(frames[:: -(-len(frames) // _SAMPLED_FRAMES)] < 0))
+    return float(np.mean(shares)) if shares else 0.0

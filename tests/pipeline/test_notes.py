@@ -1,0 +1,44 @@
+import json
+
+import numpy as np
+import pytest
+
+from asdpool.extract import import_arrays
+from tests.support import dcase_names, frames_for, ok
+
+CLAMP = "are negative, and GeM pooling"
+
+
+def cache_of(folder, shift=-0.5, **options):
+    arrays = {name: frames + shift for name, frames in frames_for(dcase_names()).items()}
+    import_arrays(arrays, folder / "cache", **options)
+    return folder / "cache"
+
+
+def test_every_command_that_clamps_centred_frames_says_so(tmp_path):
+    cache = cache_of(tmp_path)
+    assert CLAMP in ok("pool", cache, "--pool", "gem", "--out", tmp_path / "vectors.npz").err
+    for command in ("score", "sweep"):
+        assert CLAMP in ok(command, cache, "--pool", "rdp-gem", "--out", tmp_path / command).err
+        assert CLAMP in (tmp_path / command / "report.html").read_text("utf-8")
+    assert CLAMP in str(json.loads((tmp_path / "score/metrics.json").read_text())["notes"])
+
+
+@pytest.mark.parametrize(
+    ("made", "options"),
+    [
+        ({"shift": 0}, ["--pool", "gem"]),
+        ({"encoder": "BEATs_iter3"}, ["--pool", "gem"]),
+        ({}, ["--pool", "rdp"]),
+        ({}, ["--pool", "gem", "--preprocessing", "clamp"]),
+    ],
+)
+def test_no_note_where_the_clamp_is_harmless_or_meant(tmp_path, made, options):
+    assert ok("pool", cache_of(tmp_path, **made), *options, "--out", tmp_path / "out.npz").err == ""
+
+
+def test_a_cache_whose_time_became_its_bands_is_said(tmp_path):
+    arrays = {name: np.ones((1, 100, 4)) for name in dcase_names()}
+    import_arrays(arrays, tmp_path / "cache", axes="time,bands,dims")
+    outcome = ok("pool", tmp_path / "cache", "--pool", "mean", "--out", tmp_path / "out.npz")
+    assert "one frame of 100 bands" in outcome.err
