@@ -15,7 +15,8 @@ import click
 import asdpool
 from asdpool.cli import bench, caches, demo, detector, encoders, evaluate, scores
 from asdpool.cli.console import ProgressBars, print_note
-from asdpool.common.errors import AsdpoolError, AsdpoolWarning
+from asdpool.cli.options import dropped_options
+from asdpool.common.errors import AsdpoolError, AsdpoolWarning, warn
 from asdpool.common.progress import show_progress
 
 ERROR, INTERRUPTED = 2, 130
@@ -24,6 +25,14 @@ ERROR, INTERRUPTED = 2, 130
 class _InOrder(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, rest = super().resolve_command(ctx, args)
+        if command and not ctx.resilient_parsing:
+            warn(*dropped_options(command, rest))
+        return name, command, rest
 
 
 @click.group(

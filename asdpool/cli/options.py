@@ -1,10 +1,12 @@
 """Options that several commands share. Each is named as the library's argument is."""
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import click
 
+from asdpool.common.errors import Note, some_of
 from asdpool.common.settings import declared
 from asdpool.common.threads import use_threads
 from asdpool.extract.encoders.options import EncoderOptions
@@ -30,6 +32,35 @@ def together(*decorators: Decorator[Any]) -> Decorator[Any]:
 def given(options: dict[str, Any]) -> dict[str, Any]:
     """The options that the user gave, so that all defaults are the library's."""
     return {name: value for name, value in options.items() if value not in (None, ())}
+
+
+def dropped_options(command: click.Command, arguments: Sequence[str]) -> Iterator[Note]:
+    """A note for each option that keeps one value, but was given several."""
+    single = [one for one in command.params if isinstance(one, click.Option) and not one.multiple]
+    # The same command line, parsed as if every option kept all its values.
+    keeping = [copy.copy(one) for one in command.params]
+    for one in keeping:
+        one.multiple = isinstance(one, click.Option)
+    twin = click.Command(command.name, params=keeping)
+    parser = twin.make_parser(click.Context(twin, resilient_parsing=True))
+    values = parser.parse_args(list(arguments))[0]
+    for option in single:
+        *earlier, last = values.get(str(option.name), [None])
+        if dropped := list(dict.fromkeys(value for value in earlier if value != last)):
+            flag = option.opts[0]
+            kept, *lost = (
+                (option.opts if value else option.secondary_opts)[0]
+                if option.is_flag
+                else f"{flag} {value}"
+                for value in (last, *dropped)
+            )
+            text = (
+                f"{flag} is repeated, but {command.name} takes only one: {kept} is used, and "
+                f"{some_of(lost)} is dropped"
+            )
+            if option.name in FIELDS and command.name in ("run", "score"):
+                text += "; sweep compares several"
+            yield Note(text, "option")
 
 
 def setting(name: str, *, multiple: bool = False) -> Decorator[Any]:
