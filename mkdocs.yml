@@ -47,6 +47,8 @@ nav:
       - encoders.md
       - cache.md
       - cluster.md
+      - scorers.md
+      - ensembles.md
       - extending.md
       - reproducing.md
   - The method: [pooling.md, scoring.md, robust.md, calibration.md, readings.md]

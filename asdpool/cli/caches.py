@@ -167,6 +167,7 @@ def convert(cache: str, new_cache: str, **arguments: Any) -> None:
 @click.option("--out", required=True, metavar="FILE.npz", help="Gets paths and an array per SPEC.")
 @options.setting("preprocessing")
 @options.setting("band_weights")
+@options.plugin
 @options.threads
 def pool(cache: str, out: str, **arguments: Any) -> None:
     """Write each clip's pooled vectors."""

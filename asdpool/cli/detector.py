@@ -70,6 +70,7 @@ def fit(normal: tuple[str, ...], out: str, update: bool, skip_bad: bool, **argum
 @options.skip_bad
 @options.setting("weights")
 @options.setting("device")
+@options.plugin
 @options.threads
 def detect(
     detector: str,

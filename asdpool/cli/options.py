@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import click
 
 from asdpool.common.errors import Note, some_of
+from asdpool.common.plugins import load_plugin
 from asdpool.common.settings import declared
 from asdpool.common.threads import use_threads
 from asdpool.extract.encoders.options import EncoderOptions
@@ -78,6 +79,7 @@ def settings(default: str, *, multiple: bool = False) -> Decorator[Any]:
     return together(
         click.option("--preset", metavar="NAME", help=text),
         *(setting(name, multiple=multiple) for name in FIELDS),
+        plugin,
     )
 
 
@@ -85,6 +87,19 @@ def _use_threads(context: click.Context, _: click.Parameter, count: int | None) 
     context.with_resource(use_threads(count))
 
 
+def _load_plugins(context: click.Context, _: click.Parameter, files: tuple[str, ...]) -> None:
+    for file in files:
+        load_plugin(file)
+
+
+plugin = click.option(
+    "--plugin",
+    multiple=True,
+    metavar="FILE.py",
+    expose_value=False,
+    callback=_load_plugins,
+    help="Run this file, which registers operators, transforms or scorers. Repeatable.",
+)
 threads = click.option(
     "--threads",
     type=int,

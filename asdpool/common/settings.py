@@ -9,6 +9,7 @@ from numbers import Real
 from typing import Any
 
 from asdpool.common.errors import AsdpoolError
+from asdpool.common.specs import Spec
 
 _WORDS = {
     **dict.fromkeys(("yes", "true", "on"), True),
@@ -29,6 +30,11 @@ class Choice:
     def of(cls, *words: str) -> "Choice":
         return cls(f"one of {', '.join(words)}", words)
 
+    @classmethod
+    def whole(cls, least: int, *words: str) -> "Choice":
+        expected = " or ".join([f"a whole number of {least} or more", *words])
+        return cls(expected, words, lambda n: int(n) if n >= least and n % 1 == 0 else None)
+
     def checked(self, name: str, value: Any) -> Any:
         is_number = isinstance(value, Real) and not isinstance(value, bool)
         if is_number and (number := self.number(float(value))) is not None:
@@ -43,7 +49,7 @@ SWITCH = Choice("yes or no", (True, False))
 
 @dataclass(frozen=True)
 class Setting:
-    """`values` is a `Choice`, or a function that parses the setting's text."""
+    """`values` is a `Choice`, a kind of `Spec`, or a function that parses the setting's text."""
 
     metavar: str
     help: str
@@ -52,13 +58,21 @@ class Setting:
 
     def checked(self, name: str, value: object) -> Any:
         values = self.values
-        return values.checked(name, value) if isinstance(values, Choice) else values(str(value))
+        if isinstance(values, Choice):
+            return values.checked(name, value)
+        return str(self.spec.parse(str(value))) if self.spec else values(str(value))
+
+    @property
+    def spec(self) -> type[Spec] | None:
+        return (
+            self.values if isinstance(self.values, type) and issubclass(self.values, Spec) else None
+        )
 
     def parse(self, name: str, value: object) -> Any:
         """The checked value, from text or from a plain value."""
         text = str(value).strip()
         if not isinstance(self.values, Choice):
-            return self.values(text)
+            return self.checked(name, text)
         try:
             value = float(text)
         except ValueError:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import pkgutil
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -16,16 +17,18 @@ from asdpool.common.ranges import MAX_GRID, check_text, expand_numbers, format_n
 class Parameter:
     """A numeric parameter of an operator or scorer, with its default and inclusive bounds.
 
-    With `exclusive`, the minimum itself is not allowed.
+    With `exclusive`, the minimum itself is not allowed. A `whole` parameter is an int. One whose
+    default is None is passed on only where it is given.
     """
 
-    default: float
+    default: float | None
     minimum: float = -math.inf
     maximum: float = math.inf
     exclusive: bool = False
+    whole: bool = False
 
     def checked(self, name: str, value: object) -> float:
-        """`value` as a float, if it is allowed."""
+        """`value` as a number, if it is allowed."""
         try:
             number = float(value) if isinstance(value, Real) else math.nan
         except OverflowError:
@@ -36,9 +39,15 @@ class Parameter:
             bound = f"{'above' if self.exclusive else 'at least'} {self.minimum:g}"
         elif number > self.maximum:
             bound = f"at most {self.maximum:g}"
+        elif self.whole and number % 1:
+            bound = "a whole number"
         else:
-            return number + 0.0  # -0 is spelt 0
+            return int(number) if self.whole else number + 0.0  # -0 is spelt 0
         raise AsdpoolError(f"{name} must be {bound}, not {format_number(number)}")
+
+
+class UnknownMethodError(AsdpoolError):
+    """A name is not registered, perhaps only because its plug-in was not loaded."""
 
 
 class Method(NamedTuple):
@@ -71,7 +80,8 @@ class Registry:
             if not re.fullmatch(r"[a-z_][a-z0-9_]*", key):
                 raise AsdpoolError(f"{key!r} cannot name a parameter; use a lower-case identifier")
             declared[key] = given if isinstance(given, Parameter) else Parameter(given)
-            declared[key].checked(f"the default of {key}", declared[key].default)
+            if declared[key].default is not None:
+                declared[key].checked(f"the default of {key}", declared[key].default)
         self.added[name] = Method(declared, code)
 
     def __getitem__(self, name: str) -> Method:
@@ -88,7 +98,10 @@ class Registry:
             known = list(dict.fromkeys([*self.built_in, *self.added, *sorted(installed.names)]))
             close = get_close_matches(str(name), known, n=1)
             hint = f" (did you mean {close[0]}?)" if close else ""
-            raise AsdpoolError(f"there is no {kind} {name!r}{hint}; choose from {', '.join(known)}")
+            remedy = "join several in --members" if "+" in name else "load yours with --plugin"
+            raise UnknownMethodError(
+                f"there is no {kind} {name!r}{hint}; choose from {', '.join(known)}, or {remedy}"
+            )
         module = installed[name].value
         try:
             installed[name].load()
@@ -106,14 +119,14 @@ class Registry:
 class Spec:
     """A registered method with a value for each parameter. Omitted ones take their defaults."""
 
-    _registry: ClassVar[Registry]
+    registry: ClassVar[Registry]
     _noun: ClassVar[str]  # for messages
 
     operator: str
     _values: tuple[tuple[str, float], ...]
 
     def __init__(self, operator: str, parameters: Mapping[str, float] | None = None) -> None:
-        declared = self._registry[operator].parameters
+        declared = self.registry[operator].parameters
         given = dict(parameters or {})
         for name in given:
             if name not in declared:
@@ -122,6 +135,7 @@ class Spec:
         values = tuple(
             (name, parameter.checked(name, given.get(name, parameter.default)))
             for name, parameter in declared.items()
+            if name in given or parameter.default is not None
         )
         object.__setattr__(self, "operator", operator)
         object.__setattr__(self, "_values", values)
@@ -132,9 +146,15 @@ class Spec:
         return dict(self._values)
 
     @property
+    def code(self) -> Any:
+        """What was registered. Built-in code may be registered by its import path."""
+        code = self.registry[self.operator].code
+        return pkgutil.resolve_name(code) if isinstance(code, str) else code
+
+    @property
     def is_built_in(self) -> bool:
         """False for a user's own method, whose code may change between runs."""
-        return self.operator in self._registry.built_in
+        return self.operator in self.registry.built_in
 
     def __getitem__(self, name: str) -> float:
         return self.parameters[name]
@@ -170,7 +190,7 @@ class Spec:
                 for values in itertools.product(*axes.values())
             ]
         except AsdpoolError as error:
-            raise AsdpoolError(f"{cls._noun} {text!r}: {error}") from error.__cause__
+            raise type(error)(f"{cls._noun} {text!r}: {error}") from error.__cause__
 
 
 def _read_axes(example: Spec, assignments: str) -> dict[str, list[float]]:

@@ -15,7 +15,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from asdpool.common.errors import AsdpoolError
 
@@ -50,11 +50,11 @@ def use_threads(count: int | None) -> Iterator[None]:
 
 
 @lru_cache(maxsize=1)
-def _blas_libraries(_module_count: int) -> Any:
+def _libraries(_module_count: int) -> Any:
     """Scanning takes milliseconds, so it is repeated only after something new was imported."""
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController().select(user_api="blas")
+    return ThreadpoolController()
 
 
 class _SerialBlas:
@@ -63,22 +63,31 @@ class _SerialBlas:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._users = 0
-        self._limit: Any = None
+        self._limits: dict[
+            Any, Any
+        ] = {}  # one more each time that an import may have loaded a BLAS
 
     def __enter__(self) -> None:
         with self._lock:
-            if self._users == 0:
-                self._limit = _blas_libraries(len(sys.modules)).limit(limits=1)
+            if (libraries := _libraries(len(sys.modules))) not in self._limits:
+                self._limits[libraries] = libraries.select(user_api="blas").limit(limits=1)
             self._users += 1
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._users -= 1
-            if self._users == 0:
-                self._limit.restore_original_limits()
+            while self._limits and not self._users:
+                self._limits.popitem()[1].restore_original_limits()
 
 
 serial_blas = _SerialBlas()
+
+
+@contextmanager
+def serial_libraries() -> Iterator[None]:
+    """Hold BLAS and this thread's OpenMP to one thread, around a call into another library."""
+    with serial_blas, _libraries(len(sys.modules)).select(user_api="openmp").limit(limits=1):
+        yield
 
 
 def _executor(threads: int) -> ThreadPoolExecutor:
@@ -120,3 +129,18 @@ def map_ahead(
             yield pending.popleft().result()
     finally:
         executor.shutdown(cancel_futures=True)
+
+
+class lazy(Generic[R]):
+    """`cached_property` without Python 3.11's lock, which all objects of a class share.
+
+    Under that lock threads take turns, and a property that waits for other threads never ends.
+    """
+
+    def __init__(self, compute: Callable[[Any], R]) -> None:
+        self._compute, self.__doc__ = compute, compute.__doc__
+
+    def __get__(self, instance: Any, owner: type | None = None) -> R:
+        if instance is None:
+            return cast(R, self)
+        return cast(R, vars(instance).setdefault(self._compute.__name__, self._compute(instance)))

@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import refuse_foreign, replacing
+from asdpool.common.specs import UnknownMethodError
 from asdpool.detector.references import Reference
 from asdpool.detector.sketch import SKETCH_SIZE
 from asdpool.extract.encoders.base import EncoderInfo
@@ -42,6 +43,7 @@ class Archive:
     encoder: EncoderInfo
     settings: Settings
     references: Sequence[Reference]
+    threshold: float | None = None  # only to notice that a plug-in or a library has changed
 
 
 def check_replaceable(path: Path) -> None:
@@ -54,7 +56,7 @@ def write_archive(path: Path, archive: Archive) -> None:
     path = Path(os.path.realpath(path))  # a link keeps pointing at the detector
     check_replaceable(path)
     references = archive.references
-    header = {
+    header: dict[str, Any] = {
         "format": FORMAT,
         "version": format_version(archive.settings.to_json()),
         "arguments": archive.arguments,
@@ -72,6 +74,11 @@ def write_archive(path: Path, archive: Archive) -> None:
             for one in references
         ],
     }
+    shapes = [own.shape[1:] for own in references[0].vectors]
+    if header["version"] > 1 or set(shapes) != {(archive.encoder.bands, archive.encoder.channels)}:
+        finite = archive.threshold if np.isfinite(archive.threshold or 0) else None
+        targets = [one.target for one in references]
+        header |= {"version": 2, "shapes": shapes, "targets": targets, "threshold": finite}
     arrays: dict[str, NDArray[Any]] = {}
     arrays["spans"] = np.concatenate([one.spans for one in references]).astype("<f8")
     arrays["sketches"] = np.stack([one.sketch for one in references])
@@ -101,6 +108,8 @@ def read_archive(path: Path) -> Archive:
         raise AsdpoolError(
             f"{path} has format version {error}, and this asdpool reads up to {VERSION}; upgrade it"
         ) from None
+    except UnknownMethodError as error:
+        raise AsdpoolError(f"{path}: {error}") from None
     except _UNREADABLE as error:
         raise AsdpoolError(f"{path} is damaged ({error}); restore it or fit again") from error
 
@@ -118,11 +127,17 @@ def _decode(file: zipfile.ZipFile, path: Path) -> Archive:
     if min(counts) < 1:
         raise ValueError("a reference has no windows")
     spans = _read_array(file, "spans", "<f8", (sum(counts), 2))
-    shape = (sum(counts), encoder.bands, encoder.channels)
-    members = [_read_array(file, f"vectors-{n}", "<f4", shape) for n in range(len(settings.pool))]
+    shapes = header.get("shapes") or [(encoder.bands, encoder.channels)] * len(settings.pool)
+    members = [
+        _read_array(file, f"vectors-{n}", "<f4", (sum(counts), *shape))
+        for n, shape in enumerate(shapes)
+    ]
+    targets = header.get("targets") or [False] * len(counts)
     sketches = _read_array(file, "sketches", "i1", (len(counts), SKETCH_SIZE))
     references, start = [], 0
-    for one, count, sketch in zip(header["references"], counts, sketches, strict=True):
+    for one, count, sketch, target in zip(
+        header["references"], counts, sketches, targets, strict=True
+    ):
         rows = slice(start, start := start + count)
         references.append(
             Reference(
@@ -134,9 +149,11 @@ def _decode(file: zipfile.ZipFile, path: Path) -> Archive:
                 vouched=bool(one["vouched"]),
                 spans=spans[rows],
                 vectors=[member[rows] for member in members],
+                target=bool(target),
             )
         )
-    return Archive(dict(header["arguments"]), encoder, settings, references)
+    threshold = None if header.get("threshold") is None else float(header["threshold"])
+    return Archive(dict(header["arguments"]), encoder, settings, references, threshold)
 
 
 def _read_array(

@@ -13,7 +13,6 @@ from asdpool.detector.references import Finding, Reference
 from asdpool.detector.windows import Window
 from asdpool.extract.encoders.base import Encoder
 from asdpool.pipeline.recipes import Recipe
-from asdpool.pipeline.settings import Settings
 from asdpool.score import ReferenceModel, p_values, threshold
 from asdpool.score.audit import far_out
 from asdpool.score.calibration import supported_rate
@@ -26,9 +25,9 @@ class Calibrated:
     """
 
     def __init__(
-        self, references: Sequence[Reference], settings: Settings, rate: float, block: float | None
+        self, references: Sequence[Reference], recipe: Recipe, rate: float, block: float | None
     ) -> None:
-        self.references, self._settings = references, settings
+        self.references, self._recipe = references, recipe
         groups = held_out_groups([one.spans for one in references], rate, block)
         used = groups != UNUSED
         self._groups = groups[used]
@@ -40,7 +39,7 @@ class Calibrated:
         ]
         in_blocks = self._groups.max() >= len(references)
         self.unit = "blocks of time" if in_blocks else "recordings"
-        self._model = self._fit(settings.scoring.drop_isolated)
+        self._model = self._fit(recipe)
         self.held_out = self._model.calibration_scores()
         self.rate, shortfall = supported_rate(rate, len(self.held_out), self.unit)
         self.threshold = threshold(self.held_out, self.rate) if self.rate else np.inf
@@ -58,21 +57,24 @@ class Calibrated:
             )
             self.notes.append(Note(text, "rate"))
 
-    def _fit(self, drop_isolated: bool) -> ReferenceModel:
-        return ReferenceModel(
+    def _fit(self, recipe: Recipe) -> ReferenceModel:
+        return recipe.fit(
             self._members,
-            [
-                replace(one, drop_isolated=drop_isolated)
-                for one in Recipe.of([self._settings]).scorings
-            ],
             groups=self._groups,
             vouched=[owner.vouched for owner in self._owners],
+            targets=[owner.target for owner in self._owners],
         )
 
     def outliers(self) -> list[Finding]:
         """The references that lie far from all others, whether or not the settings drop them."""
-        dropped = self._settings.scoring.drop_isolated
-        isolated = (self._model if dropped else self._fit(True)).isolated
+        dropped = any(scoring.drop_isolated for scoring in self._recipe.scorings)
+        audited = tuple(
+            replace(member, scoring=replace(member.scoring, drop_isolated=True))
+            for member in self._recipe.members
+        )
+        isolated = (
+            self._model if dropped else self._fit(replace(self._recipe, members=audited))
+        ).isolated
         counts: dict[str, list[Reference]] = {}
         for row in isolated:
             counts.setdefault(self._owners[row].fingerprint, []).append(self._owners[row])
@@ -111,14 +113,16 @@ class Calibrated:
         found = self._model.explain(window.vectors)
         member, row = int(found.member[0]), int(found.nearest[0])
         band = int(found.evidence[0].argmax())
+        pooled, reference = window.vectors[member][0], self._members[member][row]
+        frames, known = window.frames, len(pooled) == encoder.info.bands
+        if known:
+            frames, pooled, reference = frames[:, band], pooled[band], reference[band]
+        preprocessing = self._recipe.poolers[member].preprocessing
         contributions = frame_contributions(
-            window.frames[:, band],
-            window.vectors[member][0, band],
-            self._members[member][row, band],
-            self._settings.preprocessing,
+            frames.reshape(len(frames), -1), pooled.ravel(), reference.ravel(), preprocessing
         )
         start, end = strongest_stretch(contributions, encoder.frame_spans(len(contributions)))
-        bands = encoder.band_spans() if encoder.info.bands > 1 else None
+        bands = encoder.band_spans() if known and encoder.info.bands > 1 else None
         return Reason(
             start=max(window.start, window.start + start),
             end=min(window.end, window.start + end),

@@ -1,5 +1,6 @@
 """The library's `fit` and `detect`."""
 
+import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
@@ -29,6 +30,7 @@ from asdpool.extract.encoders.options import EncoderOptions, options_among
 from asdpool.extract.encoders.registry import load_encoder
 from asdpool.pipeline.presets import EncoderKey, choose_settings
 from asdpool.pipeline.recipes import Recipe
+from asdpool.pipeline.settings import LATER_FIELDS
 from asdpool.score.calibration import check_false_alarm_rate
 
 
@@ -105,8 +107,8 @@ class Detector:
         options["weights"] = None if weights is None else os.path.abspath(weights)
         self._encoder_arguments = {"encoder": encoder, **options}
         info = self.encoder.info
-        key = EncoderKey(info.name, info.layer, self.windowing.channel, info.sample_rate)
-        [self._settings] = choose([key])
+        self._key = EncoderKey(info.name, info.layer, self.windowing.channel, info.sample_rate)
+        [self._settings] = choose([self._key])
         self.audit_: list[Finding] = []
 
     @property
@@ -182,8 +184,14 @@ class Detector:
         """One line on what the detector holds and promises."""
         fitted = self._fitted()
         windows = sum(len(one.spans) for one in fitted.references)
+        later = {
+            name: value for name, value in self._settings.to_json().items() if name in LATER_FIELDS
+        }
+        method = ", ".join(
+            f"{name} {value}" for name, value in ({"pooling": self._settings.spec} | later).items()
+        )
         return (
-            f"{self.encoder.info.name}, pooling {self._settings.spec}, {windows} windows of "
+            f"{self.encoder.info.name}, {method}, {windows} windows of "
             f"{len(fitted.references)} recordings; calibrated on {len(fitted.held_out)} "
             f"{fitted.unit} for a false-alarm rate of {fitted.rate:.3g} per {fitted.seconds:.3g} s"
         )
@@ -208,7 +216,7 @@ class Detector:
             "rule": self.rule,
             "block": self._block,
         }
-        archive = Archive(arguments, self.encoder.info, self._settings, references)
+        archive = Archive(arguments, self.encoder.info, self._settings, references, self.threshold_)
         write_archive(Path(path), archive)
 
     @classmethod
@@ -237,9 +245,24 @@ class Detector:
             detector._calibrate(archive.references)
         except (AsdpoolError, TypeError) as error:
             raise AsdpoolError(f"{path}: {error}") from error
+        if (
+            false_alarm_rate is None
+            and archive.threshold is not None
+            and not math.isclose(archive.threshold, detector.threshold_, rel_tol=1e-3, abs_tol=1e-3)
+        ):
+            text = (
+                f"{path}: its threshold was {archive.threshold:.4g} and is now "
+                f"{detector.threshold_:.4g}, since its scorer's code has changed; the false-alarm "
+                "rate holds, but scores do not compare with earlier ones"
+            )
+            warn(Note(text, "mismatch"))
         if false_alarm_rate is not None:
             warn(*detector._fitted().notes)
         return detector
+
+    @property
+    def _recipe(self) -> Recipe:
+        return Recipe.of([self._settings], [self._key])
 
     def _fitted(self) -> Calibrated:
         if self._calibrated is None:
@@ -247,12 +270,11 @@ class Detector:
         return self._calibrated
 
     def _calibrate(self, references: Sequence[Reference]) -> Calibrated:
-        self._calibrated = Calibrated(references, self._settings, self._rate, self._block)
+        self._calibrated = Calibrated(references, self._recipe, self._rate, self._block)
         return self._calibrated
 
     def _stream(self, inputs: Iterable[Input]) -> Iterator[tuple[Take, Iterator[Window]]]:
-        poolers = Recipe.of([self._settings]).poolers
-        return stream_takes(inputs, self.encoder, self.windowing, poolers)
+        return stream_takes(inputs, self.encoder, self.windowing, self._recipe.poolers)
 
     def _learn(
         self, normal: Audios, rate: int | None, skip_bad: bool, known: Sequence[Reference]
@@ -265,6 +287,9 @@ class Detector:
         unreadable = [one for one in findings if one.issue == "unreadable"]
         if unreadable and not skip_bad:
             raise AsdpoolError(some_of([f"{one.recording}: {one.detail}" for one in unreadable]))
+        if not known:
+            drawn = self._recipe.sampling.draw([one.target for one in references])
+            references = [references[number] for number in drawn]
         if (windows := sum(len(one.spans) for one in references)) < 2:
             why = f" ({some_of([str(one) for one in findings], 2)})" if findings else ""
             raise AsdpoolError(

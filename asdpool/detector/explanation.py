@@ -42,6 +42,8 @@ def frame_contributions(
     """
     # The mean of a single frame is that frame, after the pre-processing.
     prepared = pool_frames(frames[:, None], "mean", preprocessing=str(preprocessing))
+    if len(pooled) != prepared.shape[1]:  # a user's operator: take the least typical frames
+        return np.asarray(np.square(prepared - prepared.mean(axis=0), dtype=np.float64).sum(axis=1))
     residual = pooled.astype(np.float64) - reference
     beyond = np.maximum(0.0, residual * (prepared - reference))
     mean = prepared.mean(axis=0)

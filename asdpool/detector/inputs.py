@@ -49,6 +49,7 @@ class Input:
     name: str
     file: Path | None = None
     wave: tuple[Array, int] | None = None
+    target: bool = False  # of the target domain
 
     @contextmanager
     def open(self) -> Iterator[Recording | ArrayRecording]:
@@ -75,7 +76,10 @@ def list_inputs(
             if isinstance(audio, str | os.PathLike):
                 argument = _opened_up(Path(audio))
                 arguments += [argument] if normal else []
-                found = [Input(str(file), file.absolute()) for file in argument.files]
+                found = [
+                    Input(str(file), file.absolute(), target=target)
+                    for file, target in zip(argument.files, argument.targets(), strict=True)
+                ]
             else:
                 if not (warned or _is_rated(audio)):
                     warn(f"the arrays are taken to be at {default_rate} Hz; pass their sample_rate")

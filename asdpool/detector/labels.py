@@ -29,6 +29,11 @@ class Argument(NamedTuple):
         rows.sort(key=lambda row: row.path)
         return cls(path, [Path(files[row.path]) for row in rows], rows)
 
+    def targets(self) -> list[bool]:
+        """Whether each recording is of the target domain, by its row, its name or its folders."""
+        clips = self.rows or read_paths([file.as_posix().lstrip("/") for file in self.files])
+        return [clip.domain == "target" for clip in clips]
+
 
 def check_normal(arguments: Sequence[Argument]) -> None:
     """Refuse what is labelled abnormal. Warn of what only seems so, and of several machines."""

@@ -43,6 +43,7 @@ class Reference:
     vouched: bool
     spans: NDArray[np.float64]  # (windows, 2): start and end in seconds
     vectors: list[Vectors]  # for each fused pooling, (windows, bands, channels)
+    target: bool = False  # of the target domain
 
 
 def audit_references(
@@ -84,6 +85,7 @@ def audit_references(
                     sketch=sketch,
                     sample_rate=take.sample_rate,
                     vouched=vouched,
+                    target=take.source.target,
                     spans=np.array(spans),
                     vectors=[np.concatenate(member) for member in zip(*vectors, strict=True)],
                 )

@@ -32,8 +32,11 @@ class SectionResult:
         return self.fitted.get("alpha", math.nan)
 
 
-def decide(section: Section, scores: Scores, rate: float | None) -> SectionResult:
-    """The result at a false-alarm rate, or without decisions if that is None."""
+def decide(section: Section, scores: Scores, rate: float | None, *, drawn: bool) -> SectionResult:
+    """The result at a false-alarm rate, or without decisions if that is None.
+
+    `drawn` says that only a sample of the references was used.
+    """
     if scores.failure:
         raise AsdpoolError(f"{section.name}: {scores.failure}")
     chances, decisions, notes = None, None, list(scores.notes)
@@ -44,11 +47,12 @@ def decide(section: Section, scores: Scores, rate: float | None) -> SectionResul
         chances = section.merge([p_values(fold.held_out, fold.values) for fold in scores.folds])
         # The mean of equal p-values over the folds may round just above them.
         decisions = chances <= rate * (1 + 1e-12)
+    whole = section.train or sum(fold >= 0 for fold in section.held_in)
     return SectionResult(
         ScoredSection(section.machine, section.section, section.tests, scores.values, decisions),
         p_values=chances,
         fitted=scores.fitted,
-        references=section.train or sum(fold >= 0 for fold in section.held_in),
+        references=max(fold.references for fold in scores.folds) if drawn else whole,
         folds=len(section.folds) if section.held_in else None,
         fold_auc=_fold_auc(section, [fold.values for fold in scores.folds]),
         notes=[note.about(section.name) for note in notes],

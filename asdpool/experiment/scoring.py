@@ -14,6 +14,7 @@ from asdpool.experiment.sections import listing, plan_sections
 from asdpool.pipeline.notes import pooling_notes
 from asdpool.pipeline.presets import EncoderKey, choose_settings
 from asdpool.pipeline.recipes import Recipe
+from asdpool.pipeline.sampling import Sampling
 from asdpool.pipeline.scoring import score_section
 from asdpool.score.calibration import check_false_alarm_rate
 from asdpool.storage.reader import CacheLike, open_caches
@@ -64,9 +65,10 @@ def score_cache(
         check_same_clips(caches)
         sections, notes = plan_sections(caches[0], labels)
         notes += labels.notes([listing(caches[0])]) if labels else []
-        settings = choose([EncoderKey.of(one.provenance) for one in caches])
-        recipe = Recipe.of(settings)
+        keys = [EncoderKey.of(one.provenance) for one in caches]
+        recipe = Recipe.of(settings := choose(keys), keys)
         notes += pooling_notes(caches, recipe.poolers)
+        drawn = recipe.sampling != Sampling()
         scored = []
         steps = len(caches) * sum(len(section.entries) for section in sections)
         with progress("Scoring", steps) as advance:
@@ -78,7 +80,7 @@ def score_cache(
                     calibrate=false_alarm_rate is not None,
                     on_pooled=advance,
                 )
-                scored.append(decide(section, scores[recipe], false_alarm_rate))
+                scored.append(decide(section, scores[recipe], false_alarm_rate, drawn=drawn))
         metrics = summarise([result.scored for result in scored], caches[0].edition)
         results = Results(
             sections=scored,

@@ -16,7 +16,8 @@ from asdpool.common.progress import progress
 from asdpool.pipeline.notes import pooling_notes
 from asdpool.pipeline.presets import EncoderKey, choose_settings
 from asdpool.pipeline.recipes import Pooler
-from asdpool.pool import expand_poolings, pool_many
+from asdpool.pool import expand_poolings
+from asdpool.pool.engine import pool_each
 from asdpool.storage.completeness import check_complete
 from asdpool.storage.reader import CacheLike, open_caches
 
@@ -58,13 +59,9 @@ def pool_cache(
         warn(*pooling_notes([opened], poolers))
         paths = [clip.path for clip in opened.clips]
         with progress("Pooling", len(paths)) as advance:
-            vectors = pool_many(
-                opened.view(range(len(paths))),
-                poolings,
-                preprocessing=settings.preprocessing,
-                band_weights=settings.band_weights,
-                names=paths,
-                advance=advance,
+            clips = opened.view(range(len(paths)))
+            vectors = pool_each(
+                clips, poolings, settings.preprocessing, settings.band_weights, paths, advance
             )
     arrays = {"paths": np.array(paths), **dict(zip(map(str, poolings), vectors, strict=True))}
     if out is not None:

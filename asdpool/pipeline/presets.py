@@ -4,15 +4,15 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from asdpool.common.errors import AsdpoolError, warn
+from asdpool.common.errors import AsdpoolError, Note, warn
 from asdpool.common.files import StrPath
 from asdpool.common.text import read_text
-from asdpool.pipeline.settings import Settings, parse_fields
+from asdpool.pipeline.settings import Settings, format_members, parse_fields, parse_members
 from asdpool.pool import Preprocessing, parse_pooling, parse_preprocessing
 from asdpool.score import ROBUST, Scoring
 from asdpool.storage import Provenance
@@ -35,6 +35,13 @@ class EncoderKey(NamedTuple):
     @classmethod
     def of(cls, made: Provenance) -> "EncoderKey":
         return cls(made.encoder, made.layer, made.channel, made.sample_rate)
+
+    def __str__(self) -> str:
+        return f"encoder={self.name}" + ("" if self.layer is None else f" layer={self.layer}")
+
+    def is_chosen_by(self, member: Mapping[str, Any]) -> bool:
+        name, layer = member.get("encoder", self.name), member.get("layer", self.layer)
+        return bool(name.lower() == self.name.lower() and layer == self.layer)
 
 
 Preset = Callable[[Sequence[EncoderKey]], list[Settings]]  # one for each of the fused encoders
@@ -61,10 +68,41 @@ def choose_settings(preset: StrPath, overrides: Mapping[str, object]) -> Preset:
     best = None if named else _read_best(Path(preset))
 
     def resolve(encoders: Sequence[EncoderKey]) -> list[Settings]:
-        fields = {**(best.fields_for(encoders) if best else {}), **parsed}
-        return [(named or _paper)(key.name).replaced(fields) for key in encoders]
+        check_members(parsed.get("members", "none"), encoders)
+        chosen = best.fields_for(encoders) if best else [{}] * len(encoders)
+        settings = [
+            (named or _paper)(key.name).replaced({**own, **parsed})
+            for key, own in zip(encoders, chosen, strict=True)
+        ]
+        warn(*ignored_settings(parsed, settings))
+        return settings
 
     return resolve
+
+
+def check_members(members: str, sources: Sequence[EncoderKey]) -> None:
+    """Refuse a member that names an encoder or layer which is not there."""
+    for fields in parse_members(members):
+        if not any(source.is_chosen_by(fields) for source in sources):
+            raise AsdpoolError(
+                f"the member {format_members([fields])!r} matches none of the frames given, which "
+                f"are {', '.join(dict.fromkeys(map(str, sources)))}"
+            )
+
+
+def ignored_settings(given: Iterable[str], settings: Iterable[Settings]) -> list[Note]:
+    """A note for each of the `given` fields that no member's scorer uses."""
+    scorings = {
+        one.replaced(fields).scoring
+        for one in settings
+        for fields in parse_members(one.members) or [{}]
+    }
+    scorers = " or ".join(sorted({one.scorer for one in scorings}))
+    return [
+        Note(f"{name} is a setting of scorer knn, and changes nothing under {scorers}", "settings")
+        for name in given
+        if all(name in one.ignored for one in scorings)
+    ]
 
 
 def _preprocessing(encoder: str) -> Preprocessing:
@@ -91,7 +129,17 @@ class _Best:
     choices: Sequence[tuple[Sequence[EncoderKey], Mapping[str, Any]]]
     shared: Mapping[str, Any]
 
-    def fields_for(self, encoders: Sequence[EncoderKey]) -> Mapping[str, Any]:
+    def fields_for(self, encoders: Sequence[EncoderKey]) -> list[Mapping[str, Any]]:
+        """Each encoder's own choice, unless the sweep made one for exactly these fused."""
+        if len(encoders) > 1 and (fused := self._choice(encoders)) is not None:
+            return [fused] * len(encoders)
+        choices = [self._choice([key]) for key in encoders]
+        for key in (key for key, own in zip(encoders, choices, strict=True) if own is None):
+            text = f"has no single choice for {key.name}, so the one across encoders is used"
+            warn(Note(f"{self.path} {text}", "settings"))
+        return [self.shared if own is None else own for own in choices]
+
+    def _choice(self, encoders: Sequence[EncoderKey]) -> Mapping[str, Any] | None:
         # By name and layer, and where that leaves several, by channel and rate too.
         for depth in (2, len(EncoderKey._fields)):
             wanted = Counter(key[:depth] for key in encoders)
@@ -100,9 +148,7 @@ class _Best:
             ]
             if found and all(fields == found[0] for fields in found):
                 return found[0]
-        names = " + ".join(key.name for key in encoders)
-        warn(f"{self.path} has no single choice for {names}, so the one across encoders is used")
-        return self.shared
+        return None
 
 
 def _read_best(path: Path) -> _Best:

@@ -2,10 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from asdpool.pipeline.settings import Settings
+from asdpool.common.errors import AsdpoolError
+from asdpool.common.specs import Spec
+from asdpool.pipeline.presets import EncoderKey
+from asdpool.pipeline.sampling import Sampling
+from asdpool.pipeline.settings import Settings, parse_members
 from asdpool.pool import Pooling, Preprocessing
-from asdpool.score import Scoring
+from asdpool.score import ReferenceModel, Scoring
+from asdpool.score.pooled import Members
+from asdpool.score.settings import FusionRule
 
 
 @dataclass(frozen=True)
@@ -24,6 +31,7 @@ class Member:
 
     pooler: Pooler
     scoring: Scoring
+    weight: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -31,16 +39,21 @@ class Recipe:
     """The members whose scores are fused into one."""
 
     members: tuple[Member, ...]
+    fusion: FusionRule
+    sampling: Sampling
 
     @classmethod
-    def of(cls, settings: Sequence[Settings]) -> "Recipe":
-        """The recipe for one `Settings` per source."""
-        members = (
-            Member(Pooler(source, one.simplest(), own.preprocessing, own.band_weights), own.scoring)
-            for source, own in enumerate(settings)
-            for one in own.pool
-        )
-        return cls(tuple(members))
+    def of(cls, settings: Sequence[Settings], sources: Sequence[EncoderKey]) -> "Recipe":
+        """The recipe for one `Settings` per source. The first gives the fusion and the sampling."""
+        members = []
+        for source, base in enumerate(settings):
+            for fields in parse_members(base.members) or [{}]:
+                if sources[source].is_chosen_by(fields):
+                    members += _members(source, base.replaced(fields), fields.get("weight", 1.0))
+        if not members:
+            raise AsdpoolError(f"no member takes the frames of {sources[0]}")
+        fusion = settings[0].fusion if len(members) > 1 else "max"
+        return cls(tuple(members), fusion, settings[0].sampling.simplest())
 
     @property
     def poolers(self) -> tuple[Pooler, ...]:
@@ -49,3 +62,21 @@ class Recipe:
     @property
     def scorings(self) -> list[Scoring]:
         return [member.scoring for member in self.members]
+
+    @property
+    def own_code(self) -> list[Spec]:
+        """The operators, transforms and scorers that a user registered."""
+        specs = (spec for one in self.members for spec in (one.pooler.pooling, *one.scoring.specs))
+        return [spec for spec in specs if not spec.is_built_in]
+
+    def fit(self, vectors: Members, **references: Any) -> ReferenceModel:
+        """The model of each member's vectors. `references` says what is known about each row."""
+        weights = [member.weight for member in self.members]
+        return ReferenceModel(
+            vectors, self.scorings, fusion=self.fusion, weights=weights, **references
+        )
+
+
+def _members(source: int, own: Settings, weight: float) -> list[Member]:
+    poolers = (Pooler(source, p.simplest(), own.preprocessing, own.band_weights) for p in own.pool)
+    return [Member(pooler, own.scoring.simplest(), weight) for pooler in poolers]

@@ -2,16 +2,18 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache, partial
 
 import numpy as np
 
+from asdpool.common.clips import Entry
 from asdpool.common.errors import AsdpoolError, Note
 from asdpool.common.progress import Advance
 from asdpool.common.threads import thread_map
 from asdpool.pipeline.recipes import Pooler, Recipe
-from asdpool.pipeline.sections import Section
+from asdpool.pipeline.sampling import Sampling
+from asdpool.pipeline.sections import Fold, Section
 from asdpool.pipeline.vectors import Vectors, pool_sources
-from asdpool.score import ReferenceModel
 from asdpool.score.model import mean_values
 from asdpool.score.pooled import Pooled, as_pooled
 from asdpool.score.space import Floats
@@ -37,6 +39,7 @@ class FoldScores:
     fitted: Mapping[str, float]
     notes: Sequence[Note]
     centre: float
+    references: int
     held_out: Floats
 
 
@@ -78,26 +81,44 @@ def score_section(
 def _score_group(
     section: Section, vectors: list[Vectors], recipes: list[Recipe], calibrate: bool
 ) -> dict[Recipe, Scores]:
-    paths = np.array([entry.path for entry in section.entries], object)
     folds: dict[Recipe, list[FoldScores]] = {recipe: [] for recipe in recipes}
     failed = {}
     for fold in section.folds:
-        references = as_pooled([own[fold.references] for own in vectors], "reference")
         tests = as_pooled([own[fold.tests] for own in vectors], "test")
-        names = list(paths[fold.references])
-        for recipe in list(folds):
+        # Recipes that draw the same references follow each other, and share the work on them.
+        draw = lru_cache(1)(partial(_draw, section, fold, vectors))
+        for recipe in sorted(folds, key=lambda recipe: repr(recipe.sampling)):
             try:
-                model = ReferenceModel(references, recipe.scorings, names=names)
-                folds[recipe].append(_score_fold(model, tests, names, calibrate))
+                references, entries = draw(recipe.sampling)
+                scores = _score_fold(recipe, references, entries, tests, calibrate, section)
+                folds[recipe].append(scores)
             except AsdpoolError as error:
                 failed[recipe] = Scores(np.full(len(section.tests), np.nan), failure=str(error))
                 del folds[recipe]
     return failed | {recipe: _merge(section, own) for recipe, own in folds.items()}
 
 
+def _draw(
+    section: Section, fold: Fold, vectors: list[Vectors], sampling: Sampling
+) -> tuple[list[Pooled], list[Entry]]:
+    rows, numbers = fold.references, np.arange(len(section.entries))
+    if sampling != Sampling():
+        targets = [section.entries[row].domain == "target" for row in numbers[rows]]
+        rows = numbers[rows][sampling.draw(targets)]
+    entries = [section.entries[row] for row in numbers[rows]]
+    return as_pooled([own[rows] for own in vectors], "reference"), entries
+
+
 def _score_fold(
-    model: ReferenceModel, tests: list[Pooled], names: list[str], calibrate: bool
+    recipe: Recipe,
+    references: list[Pooled],
+    entries: list[Entry],
+    tests: list[Pooled],
+    calibrate: bool,
+    section: Section,
 ) -> FoldScores:
+    names = [entry.path for entry in entries]
+    model = recipe.fit(references, names=names, targets=[e.domain == "target" for e in entries])
     notes = list(model.notes)
     if dominant := model.dominant():
         text = (
@@ -105,8 +126,9 @@ def _score_fold(
             "fault; listen to it and remove it if it is bad, or use preset robust"
         )
         notes.append(Note(text, "dominant"))
+    centre = model.centre if section.held_in else 0.0
     held_out = model.calibration_scores() if calibrate else np.zeros(0)
-    return FoldScores(model.score(tests), model.values, notes, model.centre, held_out)
+    return FoldScores(model.score(tests), model.values, notes, centre, len(names), held_out)
 
 
 def _merge(section: Section, folds: list[FoldScores]) -> Scores:

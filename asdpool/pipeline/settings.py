@@ -11,7 +11,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from asdpool.common.errors import AsdpoolError
-from asdpool.common.settings import SWITCH, declared, setting
+from asdpool.common.ranges import check_text, format_number
+from asdpool.common.settings import SWITCH, Choice, Setting, declared, setting
+from asdpool.pipeline.sampling import Sampling
 from asdpool.pool import (
     Pooling,
     Preprocessing,
@@ -20,6 +22,7 @@ from asdpool.pool import (
     parse_preprocessing,
 )
 from asdpool.score import Scoring
+from asdpool.score.settings import FUSION, FusionRule
 
 MAX_GRID = 100_000
 MAX_FUSED = 16
@@ -48,6 +51,15 @@ class Settings:
     )
     band_weights: bool = setting(False, "yes|no", "Take RDP's weights in each band apart.", SWITCH)
     scoring: Scoring = field(default_factory=Scoring)
+    members: str = setting(
+        "none",
+        "LIST",
+        "An ensemble: each member's own settings, with ; between members, as in "
+        "'pool=max; pool=mean scorer=lof weight=2'. encoder= and layer= choose its frames.",
+        lambda text: format_members(parse_members(text)),
+    )
+    fusion: FusionRule = setting("max", "RULE", "How members are fused: max, mean or rms.", FUSION)
+    sampling: Sampling = field(default_factory=Sampling)
 
     @property
     def spec(self) -> str:
@@ -56,13 +68,19 @@ class Settings:
 
     def replaced(self, parsed: Mapping[str, Any]) -> "Settings":
         """These settings with some fields replaced by values from `parse_fields`."""
-        scoring = {name: value for name, value in parsed.items() if hasattr(Scoring, name)}
-        own = {name: value for name, value in parsed.items() if name not in scoring}
-        return replace(self, scoring=replace(self.scoring, **scoring), **own)
+        scoring, sampling, own = (
+            {name: value for name, value in parsed.items() if name in names} for names in _OWNERS
+        )
+        return replace(
+            self,
+            scoring=replace(self.scoring, **scoring),
+            sampling=replace(self.sampling, **sampling),
+            **own,
+        )
 
     def to_json(self) -> dict[str, Any]:
         """The fields by name, as `parse_fields` reads them. Later ones are omitted if default."""
-        values = vars(self) | vars(self.scoring)
+        values = vars(self) | vars(self.scoring) | vars(self.sampling)
         values |= {"pool": self.spec, "preprocessing": str(self.preprocessing)}
         return {
             name: values[name]
@@ -78,8 +96,55 @@ class Settings:
         return cls().replaced(parse_fields(stored))
 
 
-FIELDS = declared(Settings, Scoring)
-LATER_FIELDS = ("scorer",)  # not in format 1 of a detector or best.json
+_OWNERS = declared(Scoring), declared(Sampling), declared(Settings)
+_POOLING = ("pool", "preprocessing", "band_weights")
+#: All settings, in the order of their columns. A new one goes at the end.
+FIELDS = {name: _OWNERS[2][name] for name in _POOLING} | declared(Scoring, Settings, Sampling)
+LATER_FIELDS = tuple(FIELDS)[tuple(FIELDS).index("scorer") :]  # not in format 1 of any file
+SAMPLING_FIELDS = tuple(_OWNERS[1])
+_MEMBER_FIELDS = {
+    **{name: FIELDS[name] for name in (*_POOLING, *_OWNERS[0])},
+    "encoder": Setting("", "", str, None),
+    "layer": Setting("", "", Choice.whole(0), None),
+    "weight": Setting(
+        "", "", Choice("a number above 0", (), lambda w: w if 0 < w < math.inf else None), 1
+    ),
+}
+
+
+def parse_members(text: str) -> list[dict[str, Any]]:
+    """Each member's own fields, from ``pool=max; pool=mean scorer=lof weight=2``."""
+    check_text(text, "a list of members")
+    members: list[dict[str, Any]] = []
+    for piece in filter(str.strip, [] if text.lower() == "none" else text.split(";")):
+        members.append({})
+        # A name starts a field only after a space: in gem:p=2 and gamma=9, p=3 it is a parameter.
+        before, *pairs = re.split(r"(?<![\s:,])\s+([\w-]+)\s*=", f"> {piece.strip()}")
+        for key, value in zip(pairs[::2], pairs[1::2], strict=True):
+            name = key.lower().replace("-", "_")
+            if name not in _MEMBER_FIELDS or name in members[-1]:
+                raise AsdpoolError(
+                    f"a member cannot have {key!r} there; it takes each of "
+                    f"{', '.join(_MEMBER_FIELDS)} once, and ; starts the next member"
+                )
+            members[-1][name] = _MEMBER_FIELDS[name].parse(name, value)
+        if before != ">":
+            raise AsdpoolError(f"a member is NAME=VALUE ..., as in pool=max, not {piece.strip()!r}")
+    if len(members) > MAX_FUSED:
+        raise AsdpoolError(f"at most {MAX_FUSED} members can be listed, not {len(members)}")
+    return members
+
+
+def format_members(members: Iterable[Mapping[str, Any]]) -> str:
+    def text(name: str, value: Any) -> str:
+        if isinstance(value, float):
+            return format_number(value)
+        return format_spec(value) if name == "pool" else str(value)
+
+    fields = (
+        " ".join(f"{name}={text(name, value)}" for name, value in one.items()) for one in members
+    )
+    return "; ".join(fields) or "none"
 
 
 def format_version(*stored: Mapping[str, object]) -> int:

@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from asdpool.common.progress import Advance
 from asdpool.pipeline.recipes import Pooler
-from asdpool.pool import Preprocessing, pool_many
+from asdpool.pool import Preprocessing
+from asdpool.pool.engine import pool_each
 
 BLOCK_BYTES = 64 << 20
 
@@ -32,13 +33,12 @@ def pool_sources(
         blocks = [(slice(None), clips)] if len(groups) <= 1 else _blocks(clips, len(poolers))
         for rows, block in blocks:
             for number, ((preprocessing, band_weights), group) in enumerate(groups.items()):
-                pooled = pool_many(
-                    block,
+                poolings, counted = (
                     [pooler.pooling for pooler in group],
-                    preprocessing=preprocessing,
-                    band_weights=band_weights,
-                    names=names[rows],
-                    advance=None if number else advance,
+                    None if number else advance,
+                )
+                pooled = pool_each(
+                    block, poolings, preprocessing, band_weights, names[rows], counted
                 )
                 for pooler, piece in zip(group, pooled, strict=True):
                     if len(piece) == len(clips):

@@ -75,15 +75,52 @@ def pool_many(
     if isinstance(poolings, str | Pooling):
         raise AsdpoolError(f"poolings must be a list; for {poolings} alone, use pool_frames")
     settings = [parse_pooling(pooling) for pooling in poolings]
-    preprocessing = parse_preprocessing(preprocessing)
-    source = ClipReader(clips, names)
+    pooled = pool_each(
+        clips, settings, parse_preprocessing(preprocessing), band_weights, names, advance
+    )
+    if isinstance(pooled, list) and len({one.shape for one in pooled}) > 1:
+        raise AsdpoolError("these operators give vectors of different widths; pool them apart")
+    return np.asarray(pooled)
 
+
+def pool_each(
+    clips: ClipsLike,
+    poolings: Sequence[Pooling],
+    preprocessing: Preprocessing,
+    band_weights: bool,
+    names: Sequence[str] | None,
+    advance: Advance | None,
+) -> Floats | list[Floats]:
+    """As `pool_many`, but a list where users' operators take part, as their widths may differ."""
+    from asdpool.pool.batch import Batch
+    from asdpool.pool.custom import apply_operator, stack_vectors
     from asdpool.pool.plan import Plan
 
-    plan = Plan(settings, source, preprocessing, band_weights)
+    source = ClipReader(clips, names)
+    compiled = [pooling for pooling in poolings if pooling.is_built_in]
+    custom: dict[Pooling, dict[int, Floats]] = {p: {} for p in poolings if not p.is_built_in}
+    plan = Plan(compiled, source, preprocessing, band_weights)
+
+    def pool(first: int, run: Run, vectors: Floats) -> None:
+        plan.pool(first, run, vectors)
+        if custom:
+            batch = Batch(source, first, run, preprocessing)
+            batch.summarise()  # refuses NaN
+            for pooling, own in custom.items():
+                own.update({first + n: apply_operator(pooling, batch, n) for n in range(len(run))})
+
     in_memory = isinstance(clips, np.ndarray | list | tuple)
     run_bytes = SINGLE_PASS_RUN_BYTES if plan.single_pass and in_memory else RUN_BYTES
-    return _pool_runs(source, len(settings), plan.pool, run_bytes, advance)
+    vectors = _pool_runs(source, len(compiled), pool, run_bytes, advance)
+    if not custom:
+        return vectors
+    rows = iter(vectors)
+    return [
+        stack_vectors(p, [custom[p][n] for n in range(source.count)], source)
+        if p in custom
+        else next(rows)
+        for p in poolings
+    ]
 
 
 def weighted_gem(clips: ClipsLike, weights: ArrayLike | Sequence[ArrayLike], p: float) -> Floats:

@@ -36,7 +36,9 @@ def register_operator(
         Lower-case letters, digits, ``-`` and ``_``. Registering it again replaces the function.
     function
         ``function(frames, **parameters)`` gets one clip as a float32 ``(time, values)`` array of
-        its own, with the bands concatenated, and returns ``(values,)``. Threads call it at once.
+        its own, with the bands concatenated, and returns one row of numbers. Several rows of
+        ``values`` joined, such as a mean and a deviation, keep their bands; any other width is one
+        band. Threads call it at once.
     **parameters
         Each parameter's default, or a `Parameter` that gives its bounds too.
 

@@ -7,18 +7,15 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from asdpool.common.errors import AsdpoolError
 from asdpool.pool.batch import Batch, Deviations
 from asdpool.pool.inputs import ClipReader, Doubles, Floats, Run
 from asdpool.pool.kernels import gem, gwrp, rdp
 from asdpool.pool.kernels.fused import pool_alone
 from asdpool.pool.kernels.tiles import Output
-from asdpool.pool.operators import OPERATORS
 from asdpool.pool.preprocessing import Preprocessing
 from asdpool.pool.spec import Pooling
 
@@ -76,26 +73,6 @@ def _gem_near_zero(batch: Batch, group: Group, emphasis: Doubles, target: Output
             target.vectors[row, target.first + index, : len(vector)] = vector
 
 
-def _user_operator(batch: Batch, group: Group, emphasis: Doubles, target: Output) -> None:
-    batch.summarise()
-    for row, pooling in zip(target.rows, group.poolings, strict=True):
-        function = cast(Callable[..., Any], OPERATORS[pooling.operator].code)
-        for index in range(len(batch)):
-            frames = batch.frames(index).astype(np.float32)
-            try:
-                vector = np.asarray(function(frames, **pooling.parameters))
-            except Exception as error:
-                raise batch.error(index, f"operator {pooling} failed: {error!r}") from error
-            if vector.shape != frames.shape[1:] or vector.dtype.kind not in "fiub":
-                raise AsdpoolError(
-                    f"operator {pooling} gave {vector.dtype} of shape {vector.shape} for frames of "
-                    f"shape {frames.shape}; it must give one real number per column"
-                )
-            if not (np.abs(vector) <= np.finfo(np.float32).max).all():
-                raise batch.error(index, f"operator {pooling} gave NaN or infinity")
-            target.vectors[row, target.first + index, : len(vector)] = vector
-
-
 def _fused(batch: Batch, group: Group, target: Output) -> None:
     """A lone RDP or GeM setting: the same arithmetic as its method's, in one call."""
     gamma = None if group.deviations == "none" else group.gamma
@@ -126,7 +103,7 @@ def _route(pooling: Pooling) -> tuple[Method, Deviations]:
             gamma = pooling["gamma"]
             method = _rdp if pooling.operator == "rdp" else _gem_method(pooling["p"], gamma)
             return method, "float32" if gamma <= rdp.MAX_FLOAT32_GAMMA else "float64"
-    return methods.get(pooling.operator, _user_operator), "none"
+    return methods[pooling.operator], "none"
 
 
 def _group(method: Method, deviations: Deviations, rows: dict[Pooling, int]) -> Group:

@@ -18,7 +18,7 @@ class Pooling(Spec):
     ('rdp-gem:gamma=16,p=3', 3.0)
     """
 
-    _registry, _noun = OPERATORS, "pooling"
+    registry, _noun = OPERATORS, "pooling"
 
     @property
     def cache_key(self) -> str | None:

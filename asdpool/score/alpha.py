@@ -1,11 +1,10 @@
 """The two estimators of alpha, the weight of the density in the score."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from asdpool.common.threads import thread_map
 from asdpool.score.neighbours import Density
-from asdpool.score.space import SAMPLE, Floats, Ints, sample
+from asdpool.score.space import SAMPLE, Flags, Floats, Ints, sample
 
 LARGEST_VARMIN = 2.0
 APPROXIMATE_SAMPLE = 1024
@@ -72,9 +71,7 @@ def _own_score_lines(
     return row[lines], begins[lines], exact[lines], slopes[lines]
 
 
-def _envelopes(
-    row: Ints, highs: Floats, lows: Floats, slopes: Floats
-) -> tuple[Floats, NDArray[np.bool_]]:
+def _envelopes(row: Ints, highs: Floats, lows: Floats, slopes: Floats) -> tuple[Floats, Flags]:
     from asdpool.score import kernels
 
     starts = np.flatnonzero(np.diff(row, prepend=-1, append=-1))

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 
 from asdpool.score.band import Band
 from asdpool.score.member import MemberModel
@@ -14,7 +13,7 @@ from asdpool.score.pooled import Pooled
 from asdpool.score.scan import NOBODY, Ranking
 from asdpool.score.scorer import scorer_of
 from asdpool.score.settings import Scoring
-from asdpool.score.space import Floats, Ints, Space
+from asdpool.score.space import Flags, Floats, Ints, Space
 
 # Least ratios to the median distance. Normal recordings of small sets reach about 3.
 OUTLYING_RATIO, DOMINANT_RATIO, GROSS_RATIO = 1.5, 3.0, 5.0
@@ -42,17 +41,19 @@ def first_copies(spaces: list[Space]) -> Ints:
 class Isolation:
     """Masks of the references that lie far from every other recording, in any member."""
 
-    outlying: NDArray[np.bool_]
-    gross: NDArray[np.bool_]  # those of them that no normal variation explains
+    outlying: Flags
+    gross: Flags  # those of them that no normal variation explains
 
     @classmethod
-    def find(cls, members: list[tuple[Pooled, Scoring]], groups: Ints) -> "Isolation":
+    def find(
+        cls, members: list[tuple[Pooled, Scoring]], groups: Ints, targets: Flags
+    ) -> "Isolation":
         """Those beyond Tukey's fence, sparing the recordings of a rare way of running."""
         rows = np.flatnonzero(groups != NOBODY)
         recordings = len(np.unique(groups[rows]))
         outlying, gross = np.zeros((2, len(groups)), bool)
         for member, scoring in members if recordings >= FEWEST_TO_JUDGE else []:
-            logs = _remoteness(member.bands(scoring, groups), scoring, rows)
+            logs = _remoteness(member.bands(scoring, groups, targets), scoring, rows)
             far = _beyond_fence(logs, GROSS_RATIO)
             ratio = OUTLYING_RATIO if recordings in SENSITIVE_SIZES else GROSS_RATIO
             suspect = _beyond_fence(logs, ratio)
@@ -73,7 +74,7 @@ def _remoteness(bands: list[Band], scoring: Scoring, rows: Ints) -> Floats:
     return mean
 
 
-def _beyond_fence(logs: Floats, ratio: float) -> NDArray[np.bool_]:
+def _beyond_fence(logs: Floats, ratio: float) -> Flags:
     """Log distances more than 1.5 IQRs above the upper quartile.
 
     They must also be `ratio` times the median distance, since in many dimensions all distances
@@ -83,13 +84,13 @@ def _beyond_fence(logs: Floats, ratio: float) -> NDArray[np.bool_]:
     return logs > float(max(high + 1.5 * (high - low), median + math.log(ratio)))
 
 
-def far_out(scores: Floats) -> NDArray[np.bool_]:
+def far_out(scores: Floats) -> Flags:
     """Scores beyond Tukey's outer fence: more than 3 IQRs above the upper quartile."""
     low, high = np.quantile(scores, [0.25, 0.75])
     return scores > float(high + 3 * (high - low))
 
 
-def _alone(space: Space, rows: Ints, groups: Ints, crowd: int) -> NDArray[np.bool_]:
+def _alone(space: Space, rows: Ints, groups: Ints, crowd: int) -> Flags:
     """Whether each row's nearest neighbour has at least `crowd` recordings nearer than the row.
 
     If not, the two are companions away from the rest, as a rare way of running would be.
@@ -102,7 +103,7 @@ def _alone(space: Space, rows: Ints, groups: Ints, crowd: int) -> NDArray[np.boo
     around = search(rows=neighbours, barred=(groups[rows], groups[neighbours]), k=depth)
     nearer = around.distance < first.distance
     counts = [len(set(groups[index[n]])) for index, n in zip(around.index, nearer, strict=True)]
-    alone: NDArray[np.bool_] = (np.array(counts) >= crowd) | nearer[:, -1]
+    alone: Flags = (np.array(counts) >= crowd) | nearer[:, -1]
     return alone
 
 

@@ -1,13 +1,16 @@
 """The references as a scorer sees them: one band of them, or their whole vectors."""
 
-from functools import cached_property
 from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 
+from asdpool.common.threads import lazy
 from asdpool.score.neighbours import Density
 from asdpool.score.scan import NOBODY
-from asdpool.score.space import Ints, Space, Vectors, sample
+from asdpool.score.settings import Metric
+from asdpool.score.space import Flags, Ints, Points, Space, Vectors, sample
+from asdpool.score.span import Span
 
 BandModel = Matches = SimpleNamespace  # named in older pickles; see ReferenceModel.__setstate__
 
@@ -15,25 +18,46 @@ BandModel = Matches = SimpleNamespace  # named in older pickles; see ReferenceMo
 class Band:
     """The references in `space`. `groups` numbers each one's recording, or is NOBODY to omit it.
 
-    `whole` is the same band with fewer references left out, whose neighbours can be reused.
+    `targets` marks the references of the target domain. `whole` is the same band with fewer
+    references left out, whose neighbours can be reused.
     """
 
-    def __init__(self, space: Space, groups: Ints, whole: "Band | None" = None) -> None:
-        self.space, self.groups, self._whole = space, groups, whole
+    def __init__(
+        self, space: Space, groups: Ints, targets: Flags, whole: "Band | None" = None
+    ) -> None:
+        self.space, self.groups, self.targets, self._whole = space, groups, targets, whole
         self.kept = np.flatnonzero(groups != NOBODY)
         self._densities: dict[int, Density] = {}
+        self.transformed: dict[object, Any] = {}  # fitted transforms, which all scorers share
+
+    def only(self, mask: Flags) -> "Band":
+        """The band without the references where `mask` is false."""
+        return Band(self.space, np.where(mask, self.groups, NOBODY), self.targets, self)
+
+    def derived(self, vectors: Vectors, metric: Metric, parents: Ints) -> "Band":
+        """A band of other vectors, each with the recording and domain of its row in `parents`."""
+        space = Space(np.ascontiguousarray(vectors), metric, self.space.backend, self.space.spaces)
+        return Band(space, self.groups[parents], self.targets[parents])
+
+    def points(self, rows: Ints) -> Points:
+        """Some of the references, as if they were tests."""
+        return Points(self.space, self.space.references.exact[rows], "test")
+
+    @lazy
+    def span(self) -> Span:
+        return Span(self.vectors)
 
     @property
     def vectors(self) -> Vectors:
         """The references that count, (N, D). Under the cosine metric they have length 1."""
         return self.space.references.vectors[self.kept]
 
-    @cached_property
+    @lazy
     def own_rows(self) -> Ints:
         """The references whose own scores are taken: all, or a sample of a very large set."""
         return sample(self.kept)
 
-    @cached_property
+    @lazy
     def constant(self) -> bool:
         """Whether all references are identical here, as in digital silence."""
         return not np.ptp(self.space.copies[self.kept])

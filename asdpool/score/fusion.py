@@ -2,12 +2,25 @@
 
 import numpy as np
 
+from asdpool.score.settings import FusionRule
 from asdpool.score.space import Floats, Ints
 
 # The quartiles of ten scores rest on two of them, so the ranges around them are averaged.
 LOWER_LEVELS = np.linspace(0.1, 0.4, 7)
 LEVELS = np.concatenate([[0.5], LOWER_LEVELS, 1 - LOWER_LEVELS])
 NO_SPREAD = 1e-9
+
+
+def combine(z: Floats, rule: FusionRule, weights: Floats) -> Floats:
+    """One score from standardised ones, (members, M).
+
+    The root mean square is of ``max(z + 1, 0)``, so that a low score cannot count as a high one.
+    """
+    if rule == "max":
+        return np.asarray((z * weights[:, None] / weights.max()).max(axis=0))
+    if rule == "mean":
+        return np.asarray(np.average(z, 0, weights))
+    return np.asarray(np.sqrt(np.average(np.maximum(z + 1, 0) ** 2, 0, weights)))
 
 
 class Fusion:
@@ -18,12 +31,11 @@ class Fusion:
 
     def __init__(self, own: list[Floats]) -> None:
         self._own = np.array(own)  # (members, references)
-        self._scale = _scale(np.quantile(self._own, LEVELS, axis=1)[:, :, None])
+        self._median, self.spread = _scale(np.quantile(self._own, LEVELS, axis=1)[:, :, None])
 
     def standardise(self, scores: Floats) -> Floats:
         """`scores` is (members, M)."""
-        median, spread = self._scale
-        return (scores - median) / spread
+        return (scores - self._median) / self.spread
 
     def standardise_without(self, scores: Floats, groups: Ints, own_groups: Ints) -> Floats:
         """Standardise each column as if its group had no own scores, as a new recording has none.

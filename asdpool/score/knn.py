@@ -1,19 +1,19 @@
 """The paper's scorer: the nearest neighbour, with distances normalised by the local density."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from asdpool.common.errors import Note
+from asdpool.common.threads import lazy
 from asdpool.score.alpha import LARGEST_VARMIN, closed_form, varmin
 from asdpool.score.band import Band
 from asdpool.score.neighbours import nearest
 from asdpool.score.scan import Neighbours, Ranking
-from asdpool.score.scorer import EXACT_MATCH, Scorer
+from asdpool.score.scorer import Scorer
 from asdpool.score.settings import Scoring
-from asdpool.score.space import Floats, Ints, Points
+from asdpool.score.space import EXACT_MATCH, Floats, Ints, Points
 
 FEW_PAIRS = 1024  # up to here, measuring all pairs is quicker than a search
 
@@ -21,13 +21,17 @@ FEW_PAIRS = 1024  # up to here, measuring all pairs is quicker than a search
 class Knn(Scorer):
     """``score(X) = min over references Y of log D(X, Y) - alpha b(Y)``, with `b` Y's log radius."""
 
+    alpha: float
+
     def fit(self, references: Band) -> None:
         alpha, cap = self.scoring.alpha, self.scoring.density_cap
         self.space, self.density = references.space, references.density(self.scoring.k)
         log_radii = self.density.log_radii
         self._cap = np.inf if cap is None else np.quantile(log_radii[self.density.active], cap)
         self.log_radii = np.minimum(log_radii, self._cap)
-        if isinstance(alpha, str):
+        if self.like:
+            alpha = self.like.alpha  # another would shift all scores
+        elif isinstance(alpha, str):
             alpha = (varmin if alpha == "varmin" else closed_form)(self.density, self.log_radii)
         self.alpha = self.values["alpha"] = alpha
         self._ranking = self._rank_by(self.log_radii)
@@ -49,17 +53,17 @@ class Knn(Scorer):
         space = self.space
         return nearest(space, space.references, self._ranking, rows=rows, barred=(groups,))
 
-    @cached_property
+    @lazy
     def _own_matches(self) -> Neighbours:
         band = self.references
         return self._match_others(band.own_rows, band.groups[band.own_rows])
 
-    @cached_property
+    @lazy
     def own(self) -> Floats:
         """Each reference's score without its recording in the minimum. The radii stay the same."""
         return self._scores(self._own_matches)
 
-    @cached_property
+    @lazy
     def typical(self) -> float:
         """Exact matches are left out, since their scores lie far below all others."""
         scores = self.own[self._own_matches.distance[:, 0] > 0]

@@ -1,18 +1,20 @@
 """One member's score: that of its whole vectors, or an average of its bands' scores."""
 
 import math
-from collections.abc import Iterable
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import numpy as np
 
 from asdpool.common.errors import AsdpoolError
+from asdpool.common.threads import lazy
 from asdpool.score.band import Band
+from asdpool.score.fusion import Fusion, combine
 from asdpool.score.pooled import Pooled
-from asdpool.score.scorer import EXACT_MATCH, Scorer, scorer_of
+from asdpool.score.scorer import Scorer, scorer_of
 from asdpool.score.settings import Scoring
-from asdpool.score.space import Floats, Ints, Points
+from asdpool.score.space import EXACT_MATCH, Flags, Floats, Ints, Points
 
 Member = SimpleNamespace  # named in older pickles; see ReferenceModel.__setstate__
 
@@ -39,46 +41,81 @@ class _Constant:
 class MemberModel:
     """A scorer for each band. Scoring them apart follows BEAM (arXiv 2603.13749)."""
 
-    def __init__(self, references: Pooled, scoring: Scoring, groups: Ints) -> None:
+    def __init__(self, references: Pooled, scoring: Scoring, groups: Ints, targets: Flags) -> None:
         self.references, self.scoring = references, scoring
-        scorer, bands = scorer_of(scoring), references.bands(scoring, groups)
-        fits = [None if band.constant else scorer(band, scoring) for band in bands]
-        self.fits: list[Scorer] = [fit for fit in fits if fit is not None]
-        self._bands = [
-            _Constant(band, *scorer.borrowed_scale(self.fits)) if fit is None else fit
-            for fit, band in zip(fits, bands, strict=True)
-        ]
+        scorer, bands = scorer_of(scoring), references.bands(scoring, groups, targets)
+        with self._blamed():
+            fits = [None if band.constant else scorer(band, scoring) for band in bands]
+            self.fits: list[Scorer] = [fit for fit in fits if fit is not None]
+            self._bands = [
+                _Constant(band, *scorer.borrowed_scale(self.fits)) if fit is None else fit
+                for fit, band in zip(fits, bands, strict=True)
+            ]
 
-    def _band_scores(self, tests: Pooled) -> list[Floats]:
+    @contextmanager
+    def _blamed(self) -> Iterator[None]:
+        """Turn a failure in a user's or another library's code into an error that names it."""
+        try:
+            yield
+        except (AsdpoolError, MemoryError):
+            raise
+        except Exception as error:
+            steps = " with ".join(f"{s.registry.kind} {s}" for s in self.scoring.specs if s.code)
+            raise AsdpoolError(f"{steps} failed: {' '.join(repr(error).split())}") from error
+
+    def _by_band(self, count: int, score: Callable[[int], Floats]) -> Floats:
+        if not count:
+            return np.zeros((len(self._bands), 0))
+        with self._blamed():
+            scores = np.array([score(band) for band in range(len(self._bands))], np.float64)
+        if scores.shape[1:] != (count,) or not np.isfinite(scores).all():
+            raise AsdpoolError(f"scorer {self.scoring.scorer} must give one finite score per clip")
+        return scores
+
+    def _band_scores(self, tests: Pooled) -> Floats:
         points = tests.points(self.references, self.scoring)
-        return [band.score(own) for band, own in zip(self._bands, points, strict=True)]
+        return self._by_band(len(tests.vectors), lambda b: self._bands[b].score(points[b]))
 
     def evidence(self, tests: Pooled) -> Floats:
         """(M, bands): by how much each band's score exceeds its usual one."""
-        usual = np.array([band.typical for band in self._bands])
-        return np.asarray(np.stack(self._band_scores(tests), axis=1) - usual)
+        return self._excess(self._band_scores(tests)).T
 
     def score(self, tests: Pooled) -> Floats:
         return self._average(self._band_scores(tests))
 
-    @cached_property
+    @lazy
+    def _own_by_band(self) -> Floats:
+        return self._by_band(len(self.fits[0].references.own_rows), lambda b: self._bands[b].own)
+
+    @lazy
     def own(self) -> Floats:
-        return self._average(band.own for band in self._bands)
+        return self._average(self._own_by_band)
 
     def held_out(self, rows: Ints, groups: Ints) -> Floats:
-        return self._average(band.held_out(rows, groups) for band in self._bands)
+        scores = self._by_band(len(rows), lambda b: self._bands[b].held_out(rows, groups))
+        return self._average(scores)
 
-    def _average(self, scores: Iterable[Floats]) -> Floats:
+    @lazy
+    def _usual(self) -> Floats:
+        return self._by_band(1, lambda b: np.array([self._bands[b].typical]))
+
+    @lazy
+    def _spread(self) -> Floats:
+        return Fusion(list(self._own_by_band)).spread
+
+    def _excess(self, scores: Floats) -> Floats:
+        return (scores - self._usual) / (1 if self.fits[0].logarithmic else self._spread)
+
+    def _average(self, scores: Floats) -> Floats:
         """The log of the root mean square of the bands' distances, each over its usual one.
 
         A plain mean of the logs would divide a loud fault in one band among all of them, and let
-        an exact match in one band outweigh faults in all others.
+        an exact match in one band outweigh faults in all others. Scores that are no distances are
+        standardised, and then fused as members are by the rule ``rms``.
         """
-        by_band = np.array(list(scores), np.float64)
-        if by_band.ndim != 2 or not np.isfinite(by_band).all():
-            raise AsdpoolError(f"scorer {self.scoring.scorer} must give one finite score per clip")
-        if len(by_band) == 1:
-            return np.asarray(by_band[0])
-        usual = np.array([band.typical for band in self._bands])
-        log_mean = np.logaddexp.reduce(2 * (by_band - usual[:, None])) - math.log(len(usual))
-        return np.asarray(log_mean / 2 + usual.mean())
+        if len(scores) == 1:
+            return np.asarray(scores[0])
+        if not self.fits[0].logarithmic:
+            return combine(self._excess(scores), "rms", np.ones(len(scores)))
+        log_mean = np.logaddexp.reduce(2 * self._excess(scores)) - math.log(len(scores))
+        return np.asarray(log_mean / 2 + self._usual.mean())

@@ -3,23 +3,22 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from asdpool.common.errors import AsdpoolError, Note, some_of
-from asdpool.common.threads import serial_blas
+from asdpool.common.threads import lazy, serial_blas
 from asdpool.score.audit import Isolation, far_out, find_dominant, first_copies
-from asdpool.score.fusion import Fusion
+from asdpool.score.fusion import Fusion, combine
 from asdpool.score.member import MemberModel
 from asdpool.score.neighbours import nearest
 from asdpool.score.pooled import Members, Pooled, as_pooled
 from asdpool.score.scan import NOBODY, Ranking
 from asdpool.score.scorer import scorer_of
-from asdpool.score.settings import Scoring
-from asdpool.score.space import Floats, Ints, sample
+from asdpool.score.settings import FUSION, FusionRule, Scoring
+from asdpool.score.space import Flags, Floats, Ints, sample
 
 MAX_NEIGHBOURS = 1 << 26  # references x K, for one band: 2.5 GB of neighbour lists
 CALIBRATION_RECORDINGS = 10_000
@@ -57,7 +56,7 @@ class ReferenceModel:
     members
         One array (N, bands, channels) or (N, D) for each fused pooling or encoder. One member
         gives the plain log-space score. Several are each standardised by the references' own
-        scores, and the largest counts.
+        scores, and fused.
     scoring
         The settings: one for all members, or one for each.
     groups
@@ -66,6 +65,10 @@ class ReferenceModel:
         (N,): what `notes` call the references.
     vouched
         (N,): True for references that are known to be normal, which are never dropped.
+    targets
+        (N,): True for references of the target domain, which only the setting ``domains`` uses.
+    fusion, weights
+        How members are fused: ``"max"``, ``"mean"`` or ``"rms"``, with a positive weight for each.
 
     Attributes
     ----------
@@ -85,9 +88,19 @@ class ReferenceModel:
         groups: ArrayLike | None = None,
         names: Sequence[str] | None = None,
         vouched: ArrayLike = False,
+        targets: ArrayLike = False,
+        fusion: FusionRule = "max",
+        weights: ArrayLike = 1.0,
     ) -> None:
         pooled = as_pooled(members, "reference", copy=True)
         scorings = [scoring] * len(pooled) if isinstance(scoring, Scoring) else scoring
+        self._rule: FusionRule = FUSION.checked("fusion", fusion)
+        self._weights = np.asarray(weights, np.float64).ravel()
+        if len(scorings) != len(pooled) or len(self._weights) not in (1, len(pooled)):
+            raise AsdpoolError(f"give one scoring and one weight for each of {len(pooled)} members")
+        if not ((self._weights > 0) & np.isfinite(self._weights)).all():
+            raise AsdpoolError(f"the members' weights must be above 0, not {weights!r}")
+        self._weights = np.broadcast_to(self._weights, len(pooled))
         self.scoring, self._members = scorings[0], list(zip(pooled, scorings, strict=True))
         self._k = max(scorer_of(one).neighbours(one) for one in scorings)
         self.notes: list[Note] = []
@@ -98,11 +111,14 @@ class ReferenceModel:
             )
         self._recordings = _number_groups(groups, count)
         self._doubtful = np.broadcast_to(np.asarray(vouched, bool), count).copy()
+        self._targets: Flags = np.broadcast_to(np.asarray(targets, bool), count).copy()
         self.isolated = np.zeros(0, np.int64)
         with serial_blas:
             self._drop_copies()
             self._drop_isolated(names)
-            self._models = [MemberModel(*member, self._groups) for member in self._members]
+            self._models = [
+                MemberModel(*member, self._groups, self._targets) for member in self._members
+            ]
             self._fusion = Fusion([m.own for m in self._models]) if len(pooled) > 1 else None
         fits = [fit for model in self._models for fit in model.fits]
         self.values = mean_values([fit.values for fit in fits])
@@ -145,14 +161,14 @@ class ReferenceModel:
     def _drop_isolated(self, names: Sequence[str] | None) -> None:
         if not (judged := [member for member in self._members if member[1].drop_isolated]):
             return
-        isolation = Isolation.find(judged, self._groups)
+        isolation = Isolation.find(judged, self._groups, self._targets)
         dropped = np.flatnonzero(isolation.outlying & ~self._doubtful)
         groups = self._groups.copy()
         groups[dropped] = NOBODY
         if len(dropped) == 0 or _spare(groups, 1) < self._k:
             return
         for pooled, scoring in self._members:
-            if all(band.constant for band in pooled.bands(scoring, groups)):
+            if all(band.constant for band in pooled.bands(scoring, groups, self._targets)):
                 return
         self._groups = groups
         self._calibrating = self._calibrating & ~isolation.gross
@@ -175,7 +191,7 @@ class ReferenceModel:
         return tests
 
     def _standardised(self, tests: list[Pooled]) -> Floats:
-        """(members, M), of which the largest counts."""
+        """(members, M)."""
         scores = np.array(
             [model.score(own) for model, own in zip(self._models, tests, strict=True)]
         )
@@ -184,14 +200,17 @@ class ReferenceModel:
     def score(self, members: Members) -> Floats:
         """The anomaly scores (M,) of clips given like the references. Higher is more anomalous."""
         with serial_blas:
-            scores: Floats = self._standardised(self._tests(members)).max(axis=0)
-        return scores
+            return self._fused(self._standardised(self._tests(members)))
 
-    @cached_property
+    def _fused(self, scores: Floats) -> Floats:
+        return combine(scores, self._rule, self._weights) if self._fusion else np.asarray(scores[0])
+
+    @lazy
     def centre(self) -> float:
         """The median of the references' own scores."""
-        own = np.array([model.own for model in self._models])
-        return float(np.median((self._fusion.standardise(own) if self._fusion else own).max(0)))
+        with serial_blas:
+            own = np.array([model.own for model in self._models])
+        return float(np.median(self._fused(self._fusion.standardise(own) if self._fusion else own)))
 
     def held_out_scores(self) -> Floats:
         """Each reference's score (N,) as if its whole recording, and its copies, were new.
@@ -232,15 +251,16 @@ class ReferenceModel:
         if self._fusion:
             own = self._groups[sample(np.flatnonzero(self._groups != NOBODY))]
             scores = self._fusion.standardise_without(scores, recordings, own)
-        largest: Floats = scores.max(axis=0)
-        return largest
+        return self._fused(scores)
 
-    @cached_property
+    @lazy
     def _by_band(self) -> list[MemberModel]:
         return [
             model
             if model.scoring.bands == "each"
-            else MemberModel(model.references, replace(model.scoring, bands="each"), self._groups)
+            else MemberModel(
+                model.references, replace(model.scoring, bands="each"), self._groups, self._targets
+            )
             for model in self._models
         ]
 
@@ -248,7 +268,7 @@ class ReferenceModel:
         """The deciding member, the evidence in each band and the nearest reference of each clip."""
         with serial_blas:
             tests = self._tests(members)
-            deciding = self._standardised(tests).argmax(axis=0)
+            deciding = (self._standardised(tests) * self._weights[:, None]).argmax(axis=0)
             evidence = np.full(
                 (len(deciding), max(test.vectors.shape[1] for test in tests)), -np.inf
             )

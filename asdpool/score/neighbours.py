@@ -1,10 +1,8 @@
 """Nearest references through any backend, and the references' own density."""
 
-from functools import cached_property
-
 import numpy as np
 
-from asdpool.common.threads import even_slices, thread_map
+from asdpool.common.threads import even_slices, lazy, thread_map
 from asdpool.score.scan import NOBODY, Neighbours, Ranking, Search
 from asdpool.score.space import TASK_VALUES, Floats, Ints, Points, Space
 
@@ -44,6 +42,28 @@ def nearest(
     return search.found
 
 
+def log_mean(space: Space, distances: Floats) -> Floats:
+    """The log of each row's mean under the metric. Missing neighbours, at infinity, don't count."""
+    found = np.isfinite(distances)
+    with np.errstate(invalid="ignore"):
+        total = (np.where(found, distances, 0) ** space.power).sum(axis=1)
+        return space.log_distance((total / found.sum(axis=1)) ** (1 / space.power))
+
+
+def distinct(space: Space, groups: Ints) -> tuple[Ints, Ints]:
+    """The copy that stands for each reference, and the recording of each such copy, or NOBODY."""
+    kept = np.flatnonzero(groups != NOBODY)
+    _, first, inverse = np.unique(space.copies[kept], return_index=True, return_inverse=True)
+    original = np.full(len(groups), NOBODY)
+    original[kept] = kept[first][inverse]
+    owners = np.full(len(groups), NOBODY)
+    owners[kept[first]] = groups[kept[first]]
+    # A value that several recordings share, such as silence in a band, outlives any of them.
+    shared = original[kept[groups[kept] != groups[original[kept]]]]
+    owners[shared] = len(groups) + shared
+    return original, owners
+
+
 class Density:
     """The distinct references of a space, and how far each lies from those of other recordings.
 
@@ -58,15 +78,7 @@ class Density:
         self, space: Space, groups: Ints, k: int, earlier: "Density | None" = None
     ) -> None:
         self.space, self.groups, self.k = space, groups, k
-        kept = np.flatnonzero(groups != NOBODY)
-        _, first, inverse = np.unique(space.copies[kept], return_index=True, return_inverse=True)
-        self.original = np.full(len(groups), NOBODY)  # the copy that stands for each reference
-        self.original[kept] = kept[first][inverse]
-        self.owners = np.full(len(groups), NOBODY)
-        self.owners[kept[first]] = groups[kept[first]]
-        # A value that several recordings share, such as silence in a band, outlives any of them.
-        shared = self.original[kept[groups[kept] != groups[self.original[kept]]]]
-        self.owners[shared] = len(groups) + shared
+        self.original, self.owners = distinct(space, groups)
         self.active = np.flatnonzero(self.owners != NOBODY)
 
         # One more than K, so that holding out a neighbour rarely needs another search.
@@ -83,20 +95,13 @@ class Density:
         space, bars = self.space, (self.owners[rows], *barred)
         return nearest(space, space.references, Ranking(self.owners), rows=rows, barred=bars, k=k)
 
-    @cached_property
+    @lazy
     def log_radii(self) -> Floats:
         """``b(Y)``: the log of the mean distance from Y to its K nearest other references.
 
         NaN for a reference that takes no part, or has no neighbour.
         """
-        return self._log_mean(self.distance[:, : self.k])
-
-    def _log_mean(self, distances: Floats) -> Floats:
-        """A band with few distinct values may have fewer than K neighbours; those count."""
-        found = np.isfinite(distances)
-        with np.errstate(invalid="ignore"):
-            total = (np.where(found, distances, 0) ** self.space.power).sum(axis=1)
-            return self.space.log_distance((total / found.sum(axis=1)) ** (1 / self.space.power))
+        return log_mean(self.space, self.distance[:, : self.k])
 
     def without_neighbours(self, wanted: Ints) -> tuple[Ints, Ints, Floats]:
         """How radii grow when one of the `wanted` recordings is held out.
@@ -115,7 +120,7 @@ class Density:
             rest = np.sort(np.where(gone, np.inf, distance[chosen]), axis=1)[:, : self.k]
             short = gone.sum(axis=1) > 1
             rest[short] = self._search(rows[short], self.k, group[short]).distance
-            triples.append((group, rows, self._log_mean(rest)))
+            triples.append((group, rows, log_mean(self.space, rest)))
         groups, references, log_radii = map(np.concatenate, zip(*triples, strict=True))
         known = ~np.isnan(log_radii)
         return groups[known], references[known], log_radii[known]

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from asdpool.common.errors import AsdpoolError
 from asdpool.score.band import Band
 from asdpool.score.settings import Backend, Bands, Metric, Scoring
-from asdpool.score.space import Ints, Points, Space, Vectors
+from asdpool.score.space import Flags, Ints, Points, Space, Vectors
 
 MAX_VALUES = 1 << 20  # in one vector; the bound on float32's rounding holds up to here
 
@@ -25,20 +25,22 @@ class Pooled:
 
     def spaces(self, scoring: Scoring) -> list[Space]:
         """As references: one space for each part of the vectors that is scored apart."""
-        key = scoring.bands, scoring.metric, scoring.backend
+        # With a transform, the metric applies to what the transform gives.
+        metric = scoring.metric if scoring.transform == "none" else "euclidean"
+        key = scoring.bands, metric, scoring.backend
         if key not in self._spaces:
             parts = _arrange(self.vectors, scoring.bands)
             share = len(parts) * self._members
-            self._spaces[key] = [Space(p, scoring.metric, scoring.backend, share) for p in parts]
+            self._spaces[key] = [Space(p, metric, scoring.backend, share) for p in parts]
         return self._spaces[key]
 
-    def bands(self, scoring: Scoring, groups: Ints) -> list[Band]:
+    def bands(self, scoring: Scoring, groups: Ints, targets: Flags) -> list[Band]:
         """As references: those spaces, with the references that `groups` keeps."""
-        keys = [(space, groups.tobytes()) for space in self.spaces(scoring)]
+        keys = [(space, groups.tobytes() + targets.tobytes()) for space in self.spaces(scoring)]
         for key in keys:
             if key not in self._bands:
                 whole = next((b for b in self._bands.values() if b.space is key[0]), None)
-                self._bands[key] = Band(key[0], groups, whole)
+                self._bands[key] = Band(key[0], groups, targets, whole)
         return [self._bands[key] for key in keys]
 
     def points(self, references: "Pooled", scoring: Scoring) -> list[Points]:

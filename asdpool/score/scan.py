@@ -2,11 +2,11 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from asdpool.common.threads import lazy
 from asdpool.score.space import Floats, Ints, Points, Space
 
 NOBODY = -1
@@ -30,7 +30,7 @@ class Ranking:
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "index": None}
 
-    @cached_property
+    @lazy
     def weights(self) -> Floats:
         """Factors of the squared distances that give the same order: 1 or more.
 

@@ -1,22 +1,19 @@
 """What a scorer must do. Bands, fusion, the audit and calibration work with any that does it."""
 
-import math
-import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import cached_property
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
-from asdpool.common.errors import Note
-from asdpool.common.specs import Parameter
+from asdpool.common.errors import AsdpoolError, Note
+from asdpool.common.specs import Spec
+from asdpool.common.threads import lazy, thread_map
 from asdpool.score.band import Band
-from asdpool.score.scan import NOBODY
-from asdpool.score.settings import SCORERS, ScorerSpec, Scoring
+from asdpool.score.settings import Scoring, TransformSpec
 from asdpool.score.space import Floats, Ints, Points
 
-EXACT_MATCH = -60 * math.log(2)  # distance 0 counts as 2^-60 of a radius, so its log is finite
 FOLDS = 10
 
 
@@ -27,12 +24,20 @@ class Scorer(ABC):
     ----------
     values : dict
         Numbers that `fit` found, by name. Their means over the bands appear in the outputs.
+    logarithmic : bool
+        Whether a score is the log of a distance. If not, bands are standardised to be averaged.
+    like : Scorer or None
+        While holding references out: the fit to all of them, for what should stay as it was.
     """
 
-    def __init__(self, references: Band, scoring: Scoring) -> None:
-        self.references, self.scoring = references, scoring
+    logarithmic = True
+    _last_held_out = b"", np.zeros(0)
+
+    def __init__(self, references: Band, scoring: Scoring, like: Self | None = None) -> None:
+        self.references, self.scoring, self.like = references, scoring, like
         self.values: dict[str, float] = {}
-        self.fit(references, **ScorerSpec.parse(scoring.scorer).parameters)
+        self._notes: list[Note] = []
+        self.fit(references, **_first_step(scoring).parameters)
 
     @abstractmethod
     def fit(self, references: Band, *args: Any, **parameters: Any) -> None:
@@ -47,22 +52,34 @@ class Scorer(ABC):
 
         By default the recordings are dealt to ten folds, and each is scored by a fit without it.
         """
-        band, scores = self.references, np.empty(len(rows))
+        band, key = self.references, rows.tobytes() + groups.tobytes()
+        if key == self._last_held_out[0]:  # calibration often asks what `own` did
+            return self._last_held_out[1]
         recordings = np.unique(band.groups[band.kept])
         all_folds, folds = (np.searchsorted(recordings, g) % FOLDS for g in (band.groups, groups))
-        for fold in np.unique(folds):
-            rest = Band(band.space, np.where(all_folds == fold, NOBODY, band.groups), band)
-            tests = Points(band.space, band.space.references.vectors[rows[folds == fold]], "test")
-            scores[folds == fold] = type(self)(rest, self.scoring).score(tests)
+        scores = np.empty(len(rows))
+
+        def score_fold(fold: int) -> None:
+            rest = band.only(all_folds != fold)
+            # Nothing can be fitted to references that are all the same.
+            fit = self if rest.constant else type(self)(rest, self.scoring, self)
+            scores[folds == fold] = fit.score(band.points(rows[folds == fold]))
+
+        thread_map(score_fold, np.unique(folds))
+        self._last_held_out = key, scores
         return scores
 
-    @cached_property
+    def note(self, text: str) -> None:
+        """Tell the user something about this fit."""
+        self._notes.append(Note(text, "fit"))
+
+    @lazy
     def own(self) -> Floats:
         """The references' own scores, which put bands and members on one scale."""
         band = self.references
         return self.held_out(band.own_rows, band.groups[band.own_rows])
 
-    @cached_property
+    @lazy
     def typical(self) -> float:
         """The usual score of a normal clip."""
         return float(np.median(self.own))
@@ -86,18 +103,71 @@ class Scorer(ABC):
     @classmethod
     def notes(cls, fits: Sequence[Self]) -> list[Note]:
         """What the user should know about these fits, which are all of one setting."""
-        return []
+        return list(dict.fromkeys(note for fit in fits for note in fit._notes))
 
 
-def register_scorer(name: str, scorer: type[Scorer], /, **parameters: float | Parameter) -> None:
-    """Make a `Scorer` available under `name` for the setting ``scorer``.
+class Stage(Scorer):
+    """Prepares the references for the `inner` scorers. Holding out repeats the preparation."""
 
-    Each keyword declares a parameter of its `fit`, by a default or by a `Parameter` with bounds.
-    """
-    SCORERS.add(name, scorer, parameters)
+    inner: list[Scorer]
+
+    def fit_inner(self, *bands: Band) -> None:
+        scoring = _after_first_step(self.scoring)
+        likes = [*(self.like.inner if self.like else []), None, None]
+        scorer = scorer_of(scoring)
+        self.inner = [scorer(band, scoring, like) for band, like in zip(bands, likes, strict=False)]
+        self.values, self.logarithmic = self.inner[0].values, self.inner[0].logarithmic
+
+    @classmethod
+    def neighbours(cls, scoring: Scoring) -> int:
+        rest = _after_first_step(scoring)
+        return scorer_of(rest).neighbours(rest)
+
+    @classmethod
+    def notes(cls, fits: Sequence[Self]) -> list[Note]:
+        inner = [one for fit in fits for one in fit.inner]
+        return super().notes(fits) + type(inner[0]).notes(inner)
+
+
+def _first_step(scoring: Scoring) -> Spec:
+    return next(spec for spec in scoring.specs if spec.code)
+
+
+def _after_first_step(scoring: Scoring) -> Scoring:
+    name = "domains" if scoring.transform == Scoring.transform else "transform"
+    return replace(scoring, **{name: getattr(Scoring, name)})
 
 
 def scorer_of(scoring: Scoring) -> type[Scorer]:
-    code = SCORERS[scoring.scorer.partition(":")[0]].code
-    scorer: type[Scorer] = pkgutil.resolve_name(code) if isinstance(code, str) else code
+    """The class of the first step: the transform's, the domain method's, or the scorer itself."""
+    step = _first_step(scoring)
+    scorer: type[Scorer] = Transformed if isinstance(step, TransformSpec) else step.code
     return scorer
+
+
+class Transformed(Stage):
+    """Scores in the space of a transform that is fitted on the references alone."""
+
+    def fit(self, references: Band, **parameters: float) -> None:
+        key = self.scoring.transform, self.scoring.metric
+        if key not in references.transformed:
+            notes: list[str] = []
+            apply = _first_step(self.scoring).code(references, notes.append, **parameters)
+            rows = np.arange(len(references.groups))
+            band = references.derived(apply(references.space.references.vectors), key[1], rows)
+            if band.constant:
+                raise AsdpoolError(f"transform {key[0]} makes all references the same")
+            references.transformed[key] = apply, band, notes
+        self._apply, band, notes = references.transformed[key]
+        for text in notes:
+            self.note(text)
+        self.fit_inner(band)
+
+    def score(self, tests: Points) -> Floats:
+        [inner] = self.inner
+        vectors = np.ascontiguousarray(self._apply(tests.vectors))
+        return inner.score(inner.references.space.queries(vectors))
+
+    @property
+    def winners(self) -> Ints | None:
+        return self.inner[0].winners

@@ -1,26 +1,79 @@
 """The settings of the scoring stage, and the scorers that it can choose from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
 from asdpool.common.settings import SWITCH, Choice, declared, setting
-from asdpool.common.specs import Method, Registry, Spec
+from asdpool.common.specs import Method, Parameter, Registry, Spec
 
 AlphaRule = Literal["varmin", "closed-form"]
 Metric = Literal["euclidean", "cosine"]
 Bands = Literal["concat", "mean", "each"]
 Backend = Literal["auto", "dense", "faiss", "faiss-approx"]
+FusionRule = Literal["max", "mean", "rms"]
 
+FUSION = Choice.of(*get_args(FusionRule))
 MAX_ALPHA = 100
 
-# A built-in scorer is given by its import path, so that reading settings does not load NumPy.
-SCORERS = Registry("scorer", {"knn": Method({}, "asdpool.score.knn:Knn")})
+KNN_SETTINGS = ("alpha", "k", "density_cap")  # the other built-in scorers ignore these
+
+
+def _built_in(path: str, **parameters: Parameter) -> Method:
+    """Code is given by its import path, so that reading settings does not load NumPy."""
+    return Method(parameters, f"asdpool.score.{path}")
+
+
+def _count(default: int) -> Parameter:
+    return Parameter(default, minimum=1, whole=True)
+
+
+_SEED = Parameter(0, minimum=0, maximum=2**32 - 1, whole=True)
+SCORERS = Registry(
+    "scorer",
+    {
+        "knn": _built_in("knn:Knn"),
+        "mean-knn": _built_in("local:MeanKnn", k=_count(4)),
+        "lof": _built_in("local:Lof", k=_count(4)),
+        "mahalanobis": _built_in("linear:Mahalanobis", shrinkage=Parameter(None, 0, 1)),
+        "gmm": _built_in(
+            "mixtures:Gmm", components=_count(2), reg=Parameter(1e-6, 0, exclusive=True), seed=_SEED
+        ),
+        "kmeans": _built_in("mixtures:KMeans", clusters=_count(16), seed=_SEED),
+        "pca-residual": _built_in("linear:PcaResidual", components=_count(32)),
+    },
+)
+TRANSFORMS = Registry(
+    "transform",
+    {
+        "none": Method({}),
+        "standardise": _built_in("transforms:standardise"),
+        "pca": _built_in("transforms:pca", components=_count(32)),
+        "whiten": _built_in("transforms:whiten", components=_count(32)),
+    },
+)
+REMEDIES = Registry(
+    "domain method",
+    {
+        "pooled": Method({}),
+        "smote": _built_in(
+            "domains:Smote", ratio=Parameter(0.2, 0, 1, exclusive=True), k=_count(2), seed=_SEED
+        ),
+        "memmixup": _built_in("domains:MemMixup", weight=Parameter(0.9, 0, 1), k=_count(100)),
+        "apart": _built_in("domains:Apart"),
+    },
+)
 
 
 class ScorerSpec(Spec):
-    """A scorer with a value for each of its parameters."""
+    registry, _noun = SCORERS, "scorer"
 
-    _registry, _noun = SCORERS, "scorer"
+
+class TransformSpec(Spec):
+    registry, _noun = TRANSFORMS, "transform"
+
+
+class DomainsSpec(Spec):
+    registry, _noun = REMEDIES, "domains"
 
 
 @dataclass(frozen=True)
@@ -50,9 +103,7 @@ class Scoring:
         1,
         "K",
         "Neighbours over which a reference's density is taken.",
-        Choice(
-            "a whole number of 1 or more", (), lambda k: int(k) if k >= 1 and k % 1 == 0 else None
-        ),
+        Choice.whole(1),
     )
     metric: Metric = setting(
         "euclidean", "NAME", "euclidean or cosine.", Choice.of(*get_args(Metric))
@@ -81,13 +132,46 @@ class Scoring:
     scorer: str = setting(
         "knn",
         "SPEC",
-        "knn, the paper's, or one that you registered.",
-        lambda text: str(ScorerSpec.parse(text)),
+        "knn (the paper's), mean-knn:k=4, lof:k=4, mahalanobis, gmm:components=2, "
+        "kmeans:clusters=16 or pca-residual:components=32.",
+        ScorerSpec,
+    )
+    transform: str = setting(
+        "none",
+        "SPEC",
+        "none, standardise, pca:components=32 or whiten:components=32.",
+        TransformSpec,
+    )
+    domains: str = setting(
+        "pooled",
+        "SPEC",
+        "What to do about few target references: pooled (nothing), smote, memmixup or apart.",
+        DomainsSpec,
     )
 
     def __post_init__(self) -> None:
         for name, own in _SETTINGS.items():
             object.__setattr__(self, name, own.checked(name, getattr(self, name)))
+
+    @property
+    def specs(self) -> list[Spec]:
+        """The transform, the domain method and the scorer, in the order in which they apply."""
+        return [
+            TransformSpec.parse(self.transform),
+            DomainsSpec.parse(self.domains),
+            ScorerSpec.parse(self.scorer),
+        ]
+
+    @property
+    def ignored(self) -> tuple[str, ...]:
+        """The settings that make no difference under this scorer."""
+        name = self.scorer.partition(":")[0]
+        return KNN_SETTINGS if name != "knn" and name in SCORERS.built_in else ()
+
+    def simplest(self) -> "Scoring":
+        """The same scoring with the ignored settings at their defaults."""
+        defaults = {name: _SETTINGS[name].default for name in self.ignored}
+        return replace(self, **defaults) if defaults else self
 
 
 _SETTINGS = declared(Scoring)

@@ -1,19 +1,21 @@
 """Vectors made ready for a search, which shortlists in float32 and then measures in float64."""
 
 import math
-from functools import cached_property, lru_cache
+import sys
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from asdpool.common.errors import AsdpoolError
-from asdpool.common.threads import even_slices, thread_map
+from asdpool.common.threads import even_slices, lazy, thread_map
 from asdpool.score.settings import Backend, Metric
 
 Vectors = NDArray[np.floating[Any]]
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
+Flags = NDArray[np.bool_]
 
 MAX_MAGNITUDE = 1e250
 DENSE_REFERENCES = 8192  # above this, "auto" goes through FAISS
@@ -21,6 +23,7 @@ KEPT_PRODUCTS = DENSE_REFERENCES**2  # float32 products that one model may keep:
 TASK_VALUES = 1 << 20  # a thread is worth starting for about this many values
 TILE = 512
 SAMPLE = 4096
+EXACT_MATCH = -60 * math.log(2)  # distance 0 counts as 2^-60 of a radius, so its log is finite
 SHORT_VECTOR = 64  # below this, computing again is as quick as looking up
 
 
@@ -83,15 +86,26 @@ def _origin_and_scale(vectors: Vectors) -> tuple[Floats, float]:
     return origin, 2.0 ** min(-math.frexp(spread)[1], 1000)
 
 
+def _choose_backend(backend: Backend, count: int) -> Backend:
+    """On macOS, FAISS and torch each bring their own OpenMP, and the two crash in one process."""
+    on_mac = sys.platform == "darwin"
+    if backend == "auto":
+        return "dense" if on_mac or count <= DENSE_REFERENCES else "faiss"
+    if backend != "dense" and on_mac and "torch" in sys.modules:
+        raise AsdpoolError(
+            f"on macOS, backend {backend} crashes beside torch; use backend auto, or score a cache "
+            "in a process of its own"
+        )
+    return backend
+
+
 class Space:
     """The references of one band, or of whole vectors, and their common origin and scale."""
 
     def __init__(self, vectors: Vectors, metric: Metric, backend: Backend, spaces: int) -> None:
         """`vectors` is (N, D) and contiguous; `spaces` of this size share KEPT_PRODUCTS."""
-        self.metric = metric
-        self.backend = backend
-        if backend == "auto":
-            self.backend = "dense" if len(vectors) <= DENSE_REFERENCES else "faiss"
+        self.metric, self.width, self.spaces = metric, vectors.shape[1], spaces
+        self.backend = _choose_backend(backend, len(vectors))
         self.kept_products = KEPT_PRODUCTS // spaces if self.backend == "dense" else 0
         self.cells: Any = None  # the approximate search's inverted file
         self._resolution = 0.0
@@ -108,7 +122,7 @@ class Space:
         """Test vectors (M, D), contiguous, in this space."""
         if self.metric == "cosine":
             vectors = _directions(vectors, "test")
-        if self.references.vectors.dtype == np.float64:
+        if self.references.exact.dtype == np.float64:
             vectors = vectors.astype(np.float64, copy=False)
         return Points(self, vectors, "test")
 
@@ -123,7 +137,11 @@ class Space:
             logs: Floats = np.log(euclidean)
         return 2 * logs - math.log(2) if self.metric == "cosine" else logs
 
-    @cached_property
+    def log_or_floor(self, distances: Floats) -> Floats:
+        """The logs of distances in this space's units, with 0 replaced by a tiny distance."""
+        return np.log(np.maximum(distances, math.exp(EXACT_MATCH) / self.scale))
+
+    @lazy
     def copies(self) -> Ints:
         """A number for each reference, the same for those that are identical."""
         keys = self.references.keys
@@ -149,7 +167,7 @@ class Points:
     def __init__(self, space: Space, vectors: Vectors, role: str) -> None:
         from asdpool.score import kernels
 
-        self.vectors = vectors
+        self.exact, self._width = vectors, space.width
         self.centred: NDArray[np.float32] = np.empty(vectors.shape, np.float32)
         self.norms, self.keys = np.empty(len(vectors)), np.empty(len(vectors))
         self._products: NDArray[np.float32] | None = None
@@ -163,24 +181,29 @@ class Points:
         if np.isnan(self.norms).any():
             check_values(vectors, role)
 
+    @property
+    def vectors(self) -> Vectors:
+        """(M, D), as they were given. Under the cosine metric they are scaled to length 1."""
+        return self.exact[:, : self._width]
+
     def __len__(self) -> int:
-        return len(self.vectors)
+        return len(self.exact)
 
     def __getstate__(self) -> dict[str, Any]:
         state = {**vars(self), "_products": None}
         state.pop("_memo", None)
         return state
 
-    @cached_property
+    @lazy
     def _memo(self) -> Ints:
-        return np.zeros((len(self), 1 + self.vectors.shape[1] // SHORT_VECTOR, 2), np.int64)
+        return np.zeros((len(self), 1 + self.exact.shape[1] // SHORT_VECTOR, 2), np.int64)
 
     def distances(self, space: Space, rows: Ints, columns: Ints) -> Floats:
         """The exact Euclidean distance from each of `rows` to its reference in `columns`."""
         from asdpool.score import kernels
 
         out = np.empty(len(rows))
-        queries, references = _read_only(self.vectors), _read_only(space.references.vectors)
+        queries, references = _read_only(self.exact), _read_only(space.references.exact)
         kernels.measure(queries, references, rows, columns, self._memo, out)
         return out
 
@@ -189,10 +212,8 @@ class Points:
         width, size = space.references.centred.shape
         if size >= SHORT_VECTOR and len(self) * width <= space.kept_products:
             if self._products is None:
-                self._products = _multiply(self.centred, space.references.centred)
-            return even_slices(
-                count, 4 * TASK_VALUES // (width + 2 * size)
-            )  # scanning and measuring
+                self._products = multiply(self.centred, space.references.centred)
+            return even_slices(count, 4 * TASK_VALUES // (width + 2 * size))
         # Long vectors need many rows to keep BLAS busy; short ones, products that stay in cache.
         rows = max(min(size, TILE), SHORT_VECTOR, TASK_VALUES // 4 // width)
         return even_slices(count, min(rows, 16 * TASK_VALUES // width))
@@ -204,9 +225,9 @@ class Points:
         return self.centred[rows] @ space.references.centred.T, np.arange(len(rows))
 
 
-def _multiply(left: NDArray[np.float32], right: NDArray[np.float32]) -> NDArray[np.float32]:
+def multiply(left: NDArray[Any], right: NDArray[Any]) -> NDArray[Any]:
     """``left @ right.T`` in tiles, of which a symmetric product computes only half."""
-    out = np.empty((len(left), len(right)), np.float32)
+    out = np.empty((len(left), len(right)), left.dtype)
     symmetric = left is right
     tiles = []
     for columns in even_slices(len(right), TILE):

@@ -1,6 +1,6 @@
 """Getting every job's scores: from the store where they are done, else here or on the workers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +10,7 @@ from asdpool.common.cluster import run_tasks, worker_memory
 from asdpool.common.errors import AsdpoolError, warn
 from asdpool.common.memory import default_limit, resident
 from asdpool.common.progress import Advance, progress
+from asdpool.common.specs import Method, Spec
 from asdpool.pipeline.recipes import Recipe
 from asdpool.pipeline.scoring import Scores, score_section
 from asdpool.pipeline.sections import Section
@@ -35,6 +36,7 @@ class _Task:
     section: Section
     recipes: list[Recipe]
     memory: int | None
+    own_code: Mapping[Spec, Method]  # what the user registered here
 
 
 def collect_scores(
@@ -99,13 +101,16 @@ def _compute_on_workers(
         job = jobs[number]
         digests = tuple(cache.digest(job.section.positions) for cache in job.caches)
         addresses = tuple(cache.address for cache in job.caches)
-        tasks.append(_Task(number, addresses, digests, job.section, recipes, memory))
+        code = {spec: spec.registry[spec.operator] for one in recipes for spec in one.own_code}
+        tasks.append(_Task(number, addresses, digests, job.section, recipes, memory, code))
     for task, scores in run_tasks(client, _on_worker, tasks):
         advance(len(scores))
         yield task.number, scores
 
 
 def _on_worker(task: _Task) -> Done:
+    for spec, method in task.own_code.items():
+        spec.registry.added[spec.operator] = method
     limit, concurrent = worker_memory()
     room = (task.memory or min(limit or default_limit(), default_limit())) - resident()
     done: Done = {}

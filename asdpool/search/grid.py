@@ -12,9 +12,16 @@ from typing import Any
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import StrPath
 from asdpool.common.text import read_text
-from asdpool.pipeline.settings import FIELDS, MAX_GRID, expand_spec, format_spec, parse_field
+from asdpool.pipeline.settings import (
+    FIELDS,
+    MAX_GRID,
+    SAMPLING_FIELDS,
+    expand_spec,
+    format_spec,
+    parse_field,
+    parse_members,
+)
 from asdpool.pool import expand_numbers
-from asdpool.score.settings import ScorerSpec
 
 DEFAULT_POOL = (
     "mean",
@@ -48,6 +55,11 @@ class Point:
         return Point.of(self.fields | parsed)
 
     @property
+    def whole(self) -> "Point":
+        """This point with all the references."""
+        return Point(tuple(pair for pair in self.values if pair[0] not in SAMPLING_FIELDS))
+
+    @property
     def spec(self) -> str:
         return format_spec(self.fields["pool"])
 
@@ -61,7 +73,12 @@ def build_grid(file: StrPath | None, axes: Mapping[str, object]) -> list[Point]:
     """All combinations of the axes. Those given directly replace the file's."""
     values = {} if file is None else _read_file(Path(file))
     values |= {name: _axis(name, given) for name, given in axes.items() if given is not None}
-    values.setdefault("pool", _axis("pool", DEFAULT_POOL))
+    members = [
+        one for text in values.get("members", ["none"]) for one in parse_members(text) or [{}]
+    ]
+    values.setdefault(
+        "pool", _axis("pool", "mean" if all("pool" in m for m in members) else DEFAULT_POOL)
+    )
     if (size := math.prod(map(len, values.values()))) > MAX_GRID:
         raise AsdpoolError(
             f"the grid has {size} settings, and the limit is {MAX_GRID}; narrow its ranges"
@@ -86,8 +103,10 @@ def _axis(name: str, given: object) -> list[Any]:
 def _expand(name: str, text: str) -> list[Any]:
     if name == "pool":
         return expand_spec(text)
-    if name == "scorer":
-        return list(map(str, ScorerSpec.expand(text)))
+    if name == "members":
+        return [parse_field(name, text)]
+    if name in FIELDS and (spec := FIELDS[name].spec):
+        return list(map(str, spec.expand(text)))
     if name in _FRACTIONAL and re.fullmatch(r"\s*\d+,\d+\s*", text):
         raise AsdpoolError(
             f"{name} {text!r} could be one number or two; write a decimal point, or give each "

@@ -10,6 +10,8 @@ from asdpool.pipeline.presets import BEST_FORMAT, EncoderKey
 from asdpool.pipeline.settings import FIELDS, LATER_FIELDS, format_version
 from asdpool.report.tables import Table
 from asdpool.search.curves import heat_map, sensitivity_curves
+from asdpool.search.few import CAPTION, TITLE, draw_curves, draws_csv, reference_draws
+from asdpool.search.grid import Point
 from asdpool.search.study import Run, Study, is_held_out, mean_over, selecting_part
 from asdpool.search.tables import Tables
 
@@ -27,12 +29,19 @@ class SweepResults(list[dict[str, Any]]):
         How many distinct settings of a section were computed, not taken from an earlier sweep.
     """
 
-    def __init__(self, study: Study, runs: Sequence[Run], computed: int, notes: list[Note]) -> None:
+    def __init__(
+        self,
+        study: Study,
+        runs: Sequence[Run],
+        points: Sequence[Point],
+        computed: int,
+        notes: list[Note],
+    ) -> None:
         fits = (fit for run in runs for one in run.sections for fit in one.fitted)
         fitted = list(dict.fromkeys(name for fit in fits for name in fit))
-        super().__init__(row for run in runs for row in _rows(run, len(study.grid), fitted))
+        super().__init__(row for run in runs for row in _rows(run, points, fitted))
         self.best, self.computed, self.notes = _best(study), computed, notes
-        self._study, self._tables = study, Tables(study)
+        self._study, self._tables, self._points = study, Tables(study), points
 
     def selection(self) -> Table:
         """The chosen settings and their figures."""
@@ -62,6 +71,11 @@ class SweepResults(list[dict[str, Any]]):
                     for value, ratio in zip(one.values, one.ratios, strict=True)
                 ),
             )
+        more = []
+        if draws := reference_draws(study, self._points, self._tables):
+            files["references.csv"] = draws_csv(draws)
+            files["references.svg"] = curve = draw_curves(draws)
+            more.append((TITLE, CAPTION, curve))
         sections = {one.job.key for run in study.runs for one in run.sections}
         summary = (
             f"{len(study.grid)} settings, {len(study.encoders)} encoder(s), {len(sections)} "
@@ -69,7 +83,7 @@ class SweepResults(list[dict[str, Any]]):
         )
         heat_maps = [heat_map(study, run) for run in study.runs]
         shown = [self.selection(), *tables.values()]
-        files["report.html"] = sweep_page(summary, self.notes, shown, figure_1, heat_maps)
+        files["report.html"] = sweep_page(summary, self.notes, shown, figure_1, heat_maps, more)
         return files
 
 
@@ -77,8 +91,8 @@ def _figure(value: float | None) -> float | None:
     return float(value) if value is not None and math.isfinite(value) else None
 
 
-def _rows(run: Run, count: int, fitted: list[str]) -> list[dict[str, Any]]:
-    settings = [own[0].to_json() for own in run.settings[:count]]
+def _rows(run: Run, points: Sequence[Point], fitted: list[str]) -> list[dict[str, Any]]:
+    settings = {row: run.settings[row][0].to_json() for row in map(run.points.__getitem__, points)}
     rows = []
     for one in run.sections:
         job = one.job
@@ -90,7 +104,7 @@ def _rows(run: Run, count: int, fitted: list[str]) -> list[dict[str, Any]]:
             "machine": job.section.machine,
             "section": job.section.section,
         }
-        for row, fields in enumerate(settings):
+        for row, fields in settings.items():
             terms = dict.fromkeys(_TERMS)
             if one.terms is not None and not one.failed[row]:
                 terms |= zip(one.rule.terms, map(_figure, one.terms[row]), strict=True)

@@ -25,6 +25,7 @@ def sweep_page(
     tables: Sequence[Table],
     figure_1: bytes | None,
     heat_maps: Sequence[HeatMap],
+    more: Sequence[tuple[str, str, bytes]],
 ) -> str:
     """The tables, Figure 1 and a heat map for each encoder."""
     figures = [
@@ -37,6 +38,7 @@ def sweep_page(
         )
         for one in heat_maps
     ]
+    figures[:0] = [(title, caption, svg_url(plot)) for title, caption, plot in more]
     if figure_1:
         caption = (
             "Official score as a ratio to mean pooling: geometric means over the data sets, for "

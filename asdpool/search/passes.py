@@ -33,14 +33,16 @@ def plan_passes(
 def overhead(caches: Sequence[Cache], section: Section, recipes: Sequence[Recipe]) -> int:
     """The bytes needed beside a pass's vectors: each thread's clip, copies and distances."""
     fused = max(len(recipe.members) for recipe in recipes)
-    per_thread = 0
+    plain = {("none", "pooled", "knn")}
+    steps = {(s.transform, s.domains, s.scorer) for recipe in recipes for s in recipe.scorings}
+    copies, per_thread = 2 if steps == plain else 8, 0  # the others work on copies in float64
     for cache in caches:
         frame = cache.provenance
         longest = max(cache.clips[at].n_frames for at in section.positions)
         apart = any(one.bands == "each" for recipe in recipes for one in recipe.scorings)
         pairs = len(section.entries) * min(len(section.entries), DENSE_REFERENCES)
         matrices = 8 * pairs * (frame.bands if apart else 1)
-        scoring = fused * (2 * _vector_bytes(cache, section) + matrices)
+        scoring = fused * (copies * _vector_bytes(cache, section) + matrices)
         per_thread = max(per_thread, scoring + 3 * 4 * longest * frame.bands * frame.channels)
     variants = {(m.preprocessing, m.band_weights) for recipe in recipes for m in recipe.poolers}
     blocks = 2 * BLOCK_BYTES if len(variants) > 1 else 0

@@ -18,7 +18,6 @@ from asdpool.common.errors import Note
 from asdpool.common.files import write_file
 from asdpool.pipeline.recipes import Recipe
 from asdpool.pipeline.scoring import Scores
-from asdpool.score.settings import ScorerSpec
 from asdpool.search.plan import Job
 
 _FOLDER = ".asdpool-sweep"
@@ -32,7 +31,12 @@ class SectionStore:
     def __init__(self, out: Path, job: Job) -> None:
         section = job.section
         frames = [one.digest(section.positions) for one in job.caches]
-        identity = repr((code_digest(*_DECIDING_CODE), frames, section.train, section.held_in))
+        roles = (
+            section.train,
+            section.held_in,
+            [one.domain for one in section.entries[: section.train or None]],
+        )
+        identity = repr((code_digest(*_DECIDING_CODE), frames, roles))
         self._folder = out / _FOLDER / hashlib.sha256(identity.encode()).hexdigest()[:32]
         self._tests = len(section.tests)
 
@@ -66,11 +70,7 @@ class SectionStore:
 
 
 def _key(recipe: Recipe) -> str | None:
-    """None for a user's own operator or scorer, whose code may have changed since."""
-    for member in recipe.members:
-        if not (
-            member.pooler.pooling.is_built_in
-            and ScorerSpec.parse(member.scoring.scorer).is_built_in
-        ):
-            return None
+    """None for a user's own code, which may have changed since."""
+    if recipe.own_code:
+        return None
     return hashlib.sha256(repr(recipe).encode()).hexdigest()[:32]

@@ -11,10 +11,10 @@ from asdpool.common.memory import parse_size
 from asdpool.common.outputs import OutputFolder
 from asdpool.evaluation import Rule, ScoredSection, load_truth, summarise
 from asdpool.pipeline.notes import pooling_notes
-from asdpool.pipeline.presets import EncoderKey, choose_settings
+from asdpool.pipeline.presets import EncoderKey, check_members, choose_settings, ignored_settings
 from asdpool.pipeline.recipes import Recipe
 from asdpool.search.dispatch import collect_scores
-from asdpool.search.grid import build_grid
+from asdpool.search.grid import Point, build_grid
 from asdpool.search.outputs import SweepResults
 from asdpool.search.plan import System, plan_systems
 from asdpool.search.study import Run, Study, Swept, is_held_out
@@ -71,6 +71,8 @@ def sweep(
         One row for each cache, section and setting.
     """
     points, choose = build_grid(grid, axes), choose_settings(preset, {})
+    # Settings are chosen with all the references: a lucky draw must not pass for a good setting.
+    whole = list(dict.fromkeys(point.whole for point in points))
     limit = None if memory is None else parse_size(memory)
     expected = ["results.csv", "best.json", "report.html"]
     folder = None if out is None else OutputFolder(out, "sweep", expected)
@@ -82,16 +84,20 @@ def sweep(
             raise AsdpoolError(
                 f"the sweep would have {size} rows, and the limit is {MAX_RESULTS}; narrow the grid"
             )
+        sources = [EncoderKey.of(one) for system in systems for one in system.provenances]
+        for members in {point.fields.get("members", "none") for point in whole}:
+            check_members(members, sources)
         plans, work = [], []
         for system in systems:
-            own = list(dict.fromkeys([*points, *extra_points(system, points)]))
-            bases = choose([EncoderKey.of(one) for one in system.provenances])
+            own = list(dict.fromkeys([*whole, *points, *extra_points(system, whole)]))
+            bases = choose(keys := [EncoderKey.of(one) for one in system.provenances])
             settings = [[base.replaced(point.fields) for base in bases] for point in own]
-            recipes = [Recipe.of(one) for one in settings]
+            recipes = [Recipe.of(one, keys) for one in settings]
+            warn(*ignored_settings(points[0].fields, (one[0] for one in settings)))
             plans.append((system, {point: row for row, point in enumerate(own)}, settings, recipes))
             work += [(job, recipes) for job in system.jobs]
             # Not the baselines beside the grid, which the user did not ask for.
-            poolers = {one for recipe in recipes[: len(points)] for one in recipe.poolers}
+            poolers = {one for recipe in recipes[: len(whole)] for one in recipe.poolers}
             for group in dict.fromkeys(job.caches for job in system.jobs):
                 notes += [note for note in pooling_notes(group, poolers) if note not in notes]
         warn(*notes)
@@ -106,9 +112,9 @@ def sweep(
                 for job, own in zip(system.jobs, scores, strict=False)
             ]
             runs.append(Run(system, rows, settings, sections))
-        study = Study(points, [run for run in runs if run.units])
-        later = _study_notes(study)
-        results = SweepResults(study, runs, computed, notes + later)
+        study = Study(whole, [run for run in runs if run.units])
+        later = _study_notes(study, points)
+        results = SweepResults(study, runs, points, computed, notes + later)
         warn(*later)
         if folder:
             folder.write(results.files())
@@ -138,7 +144,7 @@ def _check_labels(systems: Sequence[System], notes: list[Note]) -> dict[Cache, R
     return rules
 
 
-def _study_notes(study: Study) -> list[Note]:
+def _study_notes(study: Study, points: Sequence[Point]) -> list[Note]:
     notes = []
     for run in study.runs:
         best, name = run.points[study.best([run])], run.system.name
@@ -147,7 +153,7 @@ def _study_notes(study: Study) -> list[Note]:
             notes += [
                 n.about(f"{where}, under the best setting for {name}") for n in one.notes[best]
             ]
-            if failures := [failure for failure in one.failures[: len(study.grid)] if failure]:
+            if failures := [text for point in points if (text := one.failures[run.points[point]])]:
                 text = f"{len(failures)} settings cannot be scored with {name} and have no figure"
                 notes.append(Note(f"{where}: {text}: {failures[0]}", "failure"))
     if unchecked := [run.system.name for run in study.runs if not is_held_out([run])]:

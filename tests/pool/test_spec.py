@@ -139,7 +139,7 @@ def test_a_users_operator():
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda frames: frames, "one real number per column"),
+        (lambda frames: frames, "one row of real numbers"),
         (lambda frames: frames[0] * np.nan, "clip 0: operator odd gave NaN"),
         (lambda frames: frames[99], "clip 0: operator odd failed: IndexError"),
     ],

@@ -3,6 +3,7 @@
 import pickle
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -157,3 +158,15 @@ def test_mismatched_inputs_are_refused():
         ReferenceModel([REFERENCES], ROBUST, groups=[0, 1])
     with pytest.raises(AsdpoolError, match="1 names for 50"):
         ReferenceModel([REFERENCES], ROBUST, names=["a"])
+
+
+def test_on_macos_faiss_is_never_loaded_beside_torch(monkeypatch):
+    monkeypatch.setattr("asdpool.score.space.DENSE_REFERENCES", 10)
+    expected = KnnScorer().fit(REFERENCES).anomaly_score(TESTS)
+    monkeypatch.setattr(
+        "asdpool.score.space.sys", SimpleNamespace(platform="darwin", modules=["torch"])
+    )
+    monkeypatch.setitem(sys.modules, "asdpool.score.faiss_search", None)
+    assert np.array_equal(KnnScorer().fit(REFERENCES).anomaly_score(TESTS), expected)
+    with pytest.raises(AsdpoolError, match="crashes beside torch"):
+        KnnScorer(backend="faiss").fit(REFERENCES)

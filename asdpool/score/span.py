@@ -1,0 +1,48 @@
+"""The principal axes of a set of references, from whichever matrix of products is smaller."""
+
+import numpy as np
+
+from asdpool.common.errors import AsdpoolError
+from asdpool.score.space import Floats, Vectors, multiply
+
+MAX_RANK = 8192
+
+
+class Span:
+    """The subspace that N vectors of D values span around their mean.
+
+    With D > N the covariance is singular and large, but its nonzero eigenvalues are those of the
+    N x N products between the vectors. `variances` are those eigenvalues, largest first.
+    """
+
+    def __init__(self, vectors: Vectors) -> None:
+        self.count, self.width = vectors.shape
+        if min(vectors.shape) > MAX_RANK:
+            raise AsdpoolError(
+                f"principal axes need at most {MAX_RANK} references or values, and there are "
+                f"{self.count} of {self.width}; use --bands each, or fewer references"
+            )
+        self._mean = vectors.mean(axis=0, dtype=np.float64)
+        centred = vectors - self._mean
+        self.square_norms: Floats = np.vecdot(centred, centred)
+        self._centred = centred if self.width > self.count else None
+        side = centred.T if self._centred is None else centred
+        values, axes = np.linalg.eigh(multiply(side, side))
+        rank = np.count_nonzero(values > values[-1] * len(values) * np.finfo(float).eps)
+        values, axes = values[::-1][:rank], axes[:, ::-1][:, :rank]
+        self.variances: Floats = values / self.count
+        self._axes = axes.copy() if self._centred is None else axes / np.sqrt(values)
+
+    @property
+    def rank(self) -> int:
+        return len(self.variances)
+
+    def project(self, vectors: Vectors, axes: int | None = None) -> tuple[Floats, Floats]:
+        """Coordinates on the first `axes` (default: all), and the squared length left over."""
+        centred = vectors - self._mean
+        products = centred if self._centred is None else multiply(centred, self._centred)
+        coordinates = products @ self._axes[:, :axes]
+        if coordinates.shape[1] == self.width:
+            return coordinates, np.zeros(len(vectors))
+        rest = np.vecdot(centred, centred) - np.vecdot(coordinates, coordinates)
+        return coordinates, np.maximum(rest, 0)
