@@ -32,7 +32,11 @@ _FILLER = (
 )
 _ONLY_LABEL = re.compile(rf"(?:{_FILLER} )*(?:({_PLAIN_FAULT})|{_FINE})(?: {_FILLER})*")
 # "Anomaly detection" is the subject of a project, and not the state of a machine.
-_SUBJECT = re.compile(r"\b(?:detect|diagnos|classif|monitor|predict|project|challenge)")
+_SUBJECT = re.compile(
+    rf"\b{_FAULT} ?(?:sounds? ?|audio ?)?"
+    r"(?:detect(?:ion|ors?)|diagnos|classif|monitor|prediction|project|challenge)\w*"
+)
+_TOYADMOS_FAULT = re.compile(r"_ab\d\d_")
 _MACHINE = re.compile(
     rf"\b(?:{'|'.join(sorted(MACHINES))}|machine|maschine|motor|engine|compressor|turbine|blower"
     r"|conveyor|mill|press|lathe|drill|saw|spindle|robot|generator|chiller|mixer|crusher|extruder"
@@ -43,31 +47,34 @@ _OCCASION = re.compile(
     r"|(?:(?:mon|tues|wednes|thurs|fri|satur|sun|to|yester)?day|mon|tue|wed|thu|fri|sat|sun|week"
     r"|month|year|shift|morning|afternoon|evening|night|spring|summer|autumn|winter|january|february"
     r"|march|april|may|june|july|august|september|october|november|december|batch|run|session|take"
-    r"|part|speed|rpm|load|idle|normal|healthy|good|ok)(?:[-_ ]?\d+)?)(?![a-z\d])",
+    r"|part|speed|rpm|load|idle|low|high|slow|fast"
+    r"|normal|healthy|good|ok)(?:[-_ ]?\d+)?)(?![a-z\d])",
     re.IGNORECASE,
 )
-_HASH = re.compile(r"[0-9a-fA-F]{8}[0-9a-fA-F-]*(?![a-zA-Z])")
+# Letters that are no words: those of a hash, and the "no" of "pump_no1".
+_NUMBER = re.compile(
+    r"[0-9a-f]{8}(?:-[0-9a-f]{4}){4}[0-9a-f]{8}|(?=\d*[a-f]+\d)[0-9a-f]{8,}(?![a-z])|no[-_. ]?\d",
+    re.IGNORECASE,
+)
 _CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 
 
 def _words(name: str) -> str:
     """The name's words in lower case, without accents or numbers, with a space between them."""
     plain = re.sub(r"[\u0300-\u036f]", "", unicodedata.normalize("NFD", name[:255]))
-    parted = _CAMEL_HUMP.sub(" ", _HASH.sub(" ", unicodedata.normalize("NFC", plain)))
+    parted = _CAMEL_HUMP.sub(" ", _NUMBER.sub(" ", unicodedata.normalize("NFC", plain)))
     return " ".join(re.findall(r"[^\W\d_]+", parted.casefold()))
 
 
 @lru_cache(maxsize=4096)
 def _label_in(words: str) -> Label:
-    if _SUBJECT.search(words):
-        return ""
-    words = _FINE_DENIED.sub("bad", _FAULT_DENIED.sub("good", words))
+    words = _FINE_DENIED.sub("bad", _FAULT_DENIED.sub("good", _SUBJECT.sub("", words)))
     return "anomaly" if _HAS_FAULT.search(words) else "normal" if _HAS_FINE.search(words) else ""
 
 
 def suggested_label(name: str) -> Label:
     """The label that any word of the name hints at. It is enough for a warning, and no more."""
-    return _label_in(_words(name))
+    return "anomaly" if _TOYADMOS_FAULT.search(name) else _label_in(_words(name))
 
 
 @lru_cache(maxsize=4096)

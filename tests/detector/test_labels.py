@@ -29,9 +29,10 @@ def said(tmp_path, monkeypatch):
 
 FAULTS = """AnomalousSound_CNT abnormal_dir ABNORMAL2 anomaly_carA engine2_broken pump-NG niO n.i.O.
 tubeleak bearingFault horizontal-misalignment imbalance outer_race not_ok non-normal damaged_prop
-Störung fehlerhaft défaut 異常音 故障1 비정상 аномалия"""
+Störung fehlerhaft défaut 異常音 故障1 비정상 аномалия pump_no1_fault detected_faults
+anomaly_detection_NG 20240501-bad 1101010001_ToyCar_case1_ab01_IND_ch1_0001.wav"""
 FINE = "NormalSound_IND engine1_good no_fault fault-free non_defective faultless false_alarms iO"
-NEITHER = "default anomaly-detection 7f3bad41-c2.wav running badminton cracker 2024-05-01 fan"
+NEITHER = "default AnomalousSoundDetection 7f3bad41-c2.wav running badminton cracker 2024-05-01 fan"
 
 
 @pytest.mark.parametrize(("names", "label"), [(FAULTS, "anomaly"), (FINE, "normal"), (NEITHER, "")])
