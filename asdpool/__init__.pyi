@@ -3,9 +3,11 @@ from .common.errors import AsdpoolWarning as AsdpoolWarning
 from .common.threads import use_threads as use_threads
 from .detector.detector import Detector as Detector
 from .evaluation import evaluate_submission as evaluate_submission
+from .evaluation import official_metrics as official_metrics
 from .experiment.run import run as run
 from .experiment.scoring import score_cache as score_cache
 from .experiment.vectors import pool_cache as pool_cache
+from .search.comparison import compare as compare
 from .search.sweeping import sweep as sweep
 
 __version__: str

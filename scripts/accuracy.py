@@ -11,11 +11,12 @@ from pathlib import Path
 import numpy as np
 
 import asdpool
-from asdpool.evaluation import combine_terms, section_terms
+from asdpool.evaluation.intervals import figure_interval, mean_interval, paired_difference
+from asdpool.evaluation.jackknife import ClipRanking, Unit
+from asdpool.evaluation.rules import Classes
 from asdpool.extract import extract_frames, import_arrays, load_encoder
 from asdpool.storage import open_cache
 
-RESAMPLES = 2000
 SETTINGS = {
     "mean pooling": {"pool": "mean"},
     "max pooling": {"pool": "max"},
@@ -24,37 +25,39 @@ SETTINGS = {
 }
 
 
-def official_draws(cache, **settings):
-    """The section's official score, then its resamples of clips within each domain and label."""
+def ranking(cache, **settings):
+    """The scores of the cache's one section."""
     results = asdpool.score_cache(cache, **settings)
     section, rule = results.sections[0].scored, results.metrics.rule
-    strata = np.array([entry.domain + entry.label for entry in section.entries])
-    rows, random = np.tile(np.arange(len(strata)), (1 + RESAMPLES, 1)), np.random.default_rng(0)
-    for stratum in np.unique(strata):
-        members = np.flatnonzero(strata == stratum)
-        rows[1:, members] = random.choice(members, (RESAMPLES, len(members)))
-    return combine_terms(rule, [section_terms(rule, section.entries, section.scores[rows])], [""])
+    classes = Classes(section.entries)
+    return [
+        ClipRanking("", "", "", rule, classes, section.scores, classes.terms(rule, section.scores))
+    ]
 
 
-def auc_draws(cache, **settings):
-    """The mean over ids of the AUC within folds, then its resamples of ids."""
-    areas = np.array([one.fold_auc for one in asdpool.score_cache(cache, **settings).sections])
-    draws = np.random.default_rng(0).choice(areas, (RESAMPLES, len(areas)))
-    return np.append(areas.mean(), draws.mean(axis=1))
+def fold_areas(cache, **settings):
+    """Each id's AUC within folds."""
+    return np.array([one.fold_auc for one in asdpool.score_cache(cache, **settings).sections])
 
 
-def with_interval(draws):
-    low, high = 100 * np.quantile(draws[1:], [0.025, 0.975])
-    return f"{100 * draws[0]:.1f} [{low:.1f}, {high:.1f}]"
+def with_interval(found):
+    return f"{100 * found.value:.1f} [{100 * found.low:.1f}, {100 * found.high:.1f}]"
 
 
 def compare_settings(encoder, valve, mimii):
-    draws = {
-        name: (official_draws(valve, **chosen), auc_draws(mimii, **chosen))
-        for name, chosen in SETTINGS.items()
+    rankings = {name: ranking(valve, **chosen) for name, chosen in SETTINGS.items()}
+    areas = {name: fold_areas(mimii, **chosen) for name, chosen in SETTINGS.items()}
+    rows = {
+        name: (figure_interval(rankings[name]), mean_interval(areas[name], Unit.SECTIONS))
+        for name in SETTINGS
     }
-    draws["robust less paper"] = np.subtract(draws["robust"], draws["paper"])
-    for name, pair in draws.items():
+    rows["robust less paper"] = (
+        paired_difference([rankings["robust"]], [rankings["paper"]]),
+        mean_interval(areas["robust"] - areas["paper"], Unit.SECTIONS),
+    )
+    bases = (one.cell().basis for one in rows["paper"])
+    print(f"| {encoder} | intervals over | {' | '.join(bases)} |")
+    for name, pair in rows.items():
         print(f"| {encoder} | {name} | {' | '.join(map(with_interval, pair))} |")
 
 

@@ -168,6 +168,12 @@ def convert(cache: str, new_cache: str, **arguments: Any) -> None:
 @options.setting("preprocessing")
 @options.setting("band_weights")
 @options.plugin
+@click.option(
+    "--labels",
+    is_flag=True,
+    help="Also write the arrays labels, machines, sections, splits, domains and parts.",
+)
+@options.truth
 @options.threads
 def pool(cache: str, out: str, **arguments: Any) -> None:
     """Write each clip's pooled vectors."""

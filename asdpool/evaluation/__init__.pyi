@@ -1,3 +1,4 @@
+from .arrays import official_metrics as official_metrics
 from .evaluate import evaluate_submission as evaluate_submission
 from .rules import Rule as Rule
 from .rules import combine_terms as combine_terms

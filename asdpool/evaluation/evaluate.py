@@ -7,8 +7,8 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from asdpool.common.clips import section_name
-from asdpool.common.errors import AsdpoolError, warn
+from asdpool.common.clips import Entry, section_name
+from asdpool.common.errors import AsdpoolError, Note, warn
 from asdpool.common.files import StrPath
 from asdpool.common.outputs import check_finished
 from asdpool.common.text import read_text
@@ -16,19 +16,28 @@ from asdpool.data.editions import EDITIONS, check_edition, with_parts, years
 from asdpool.data.walk import is_junk_folder
 from asdpool.evaluation.section_files import listed, section_files
 from asdpool.evaluation.submissions import SCORES, read_submission
-from asdpool.evaluation.summary import Metrics, summarise
-from asdpool.evaluation.truth import load_truth
+from asdpool.evaluation.summary import Metrics, ScoredSection, summarise
+from asdpool.evaluation.truth import Truth, load_truth
 
 MAX_DEPTH = 3
 """The evaluators keep a submission in ``teams/TEAM/SYSTEM``."""
 
 
-class _Run(NamedTuple):
+class RunRecord(NamedTuple):
     """What the ``metrics.json`` beside a submission of ours says that the run covered."""
 
     edition: int | None
     sections: int
     official_score: object
+
+
+class Submission(NamedTuple):
+    """A submission's sections, with what their names say of labels and parts."""
+
+    location: Path
+    sections: list[ScoredSection]
+    edition: int | None
+    run: RunRecord | None
 
 
 def evaluate_submission(
@@ -38,10 +47,30 @@ def evaluate_submission(
 
     Labels come from the rows' names or from `truth`, a list of ``[YEAR=]DIR``.
     """
+    location, sections, edition, run = load_submission(Path(folder), edition)
+    # A run on some of the machines is meant; in another submission, a missing file is a fault.
+    sections, notes = with_labels(sections, edition, load_truth(truth), complete=run is None)
+    if not any(entry.label for section in sections for entry in section.entries):
+        raise AsdpoolError(
+            f"{location}: the clips' names give no labels; give this edition's ground truth with "
+            "--truth"
+        )
+    metrics = summarise(sections, edition)
+    if run and not truth and run.official_score not in (None, metrics.official_score):
+        warn(
+            f"{location}: the official score differs from the one in metrics.json, which may rest "
+            "on labels or domains from a manifest or --truth; here only the names give them"
+        )
+    return replace(metrics, notes=(*notes, *metrics.notes))
+
+
+def load_submission(folder: Path, edition: int | None) -> Submission:
+    """The submission in or below `folder`."""
     check_edition(edition)
-    location = _find_submission(Path(folder))
+    location = find_submission(folder)
     sections, named_years = read_submission(location)
-    run = _run_beside(location)
+    is_ours = location.resolve().name == "submission"
+    run = read_run(location.resolve().parent) if is_ours else None
     if run and len(sections) < run.sections:
         raise AsdpoolError(
             f"{location}: has score files for {len(sections)} of the {run.sections} sections in "
@@ -60,27 +89,25 @@ def evaluate_submission(
     entries = [entry for section in sections for entry in section.entries]
     # Score files of 2021 say so in their names.
     entries, edition = with_parts(entries, edition, guess_2021=False)
-    # A run on some of the machines is meant; in another submission, a missing file is a fault.
-    labels = load_truth(truth)
-    notes = labels.notes([(entries, edition)])
-    entries = labels.label(entries, edition, complete=run is None)
-    if not any(entry.label for entry in entries):
-        raise AsdpoolError(
-            f"{location}: the clips' names give no labels; give this edition's ground truth with "
-            "--truth"
-        )
+    return Submission(location, _with_entries(sections, entries), edition, run)
+
+
+def with_labels(
+    sections: Sequence[ScoredSection], edition: int | None, truth: Truth, *, complete: bool
+) -> tuple[list[ScoredSection], list[Note]]:
+    """The sections as `Truth.label` leaves them, and the notes on the ground truth."""
+    entries = [entry for section in sections for entry in section.entries]
+    notes = truth.notes([(entries, edition)])
+    return _with_entries(sections, truth.label(entries, edition, complete=complete)), notes
+
+
+def _with_entries(sections: Sequence[ScoredSection], entries: list[Entry]) -> list[ScoredSection]:
     rest = iter(entries)
-    sections = [replace(s, entries=list(islice(rest, len(s.entries)))) for s in sections]
-    metrics = summarise(sections, edition)
-    if run and not truth and run.official_score not in (None, metrics.official_score):
-        warn(
-            f"{location}: the official score differs from the one in metrics.json, which may rest "
-            "on labels or domains from a manifest or --truth; here only the names give them"
-        )
-    return replace(metrics, notes=(*notes, *metrics.notes))
+    return [replace(one, entries=list(islice(rest, len(one.entries)))) for one in sections]
 
 
-def _find_submission(folder: Path) -> Path:
+def find_submission(folder: Path) -> Path:
+    """The folder with the score files, or `folder` itself if there is none."""
     if not folder.is_dir():
         raise AsdpoolError(f"{folder}: is not a folder; give the one with the {SCORES}*.csv files")
     level = [folder]
@@ -98,14 +125,17 @@ def _find_submission(folder: Path) -> Path:
     return folder
 
 
-def _run_beside(submission: Path) -> _Run | None:
-    path = submission.resolve().parent / "metrics.json"
-    if submission.resolve().name != "submission" or not path.is_file():
+def read_run(folder: Path) -> RunRecord | None:
+    """None unless `folder` is an output folder of ours."""
+    path = folder / "metrics.json"
+    if not path.is_file():
         return None
     try:
         metrics = json.loads(read_text(path))
         edition, sections = metrics["edition"], metrics["sections"]
         written = sum(section["clips"] > 0 for section in sections)
-        return _Run(edition if edition in EDITIONS else None, written, metrics["official_score"])
+        return RunRecord(
+            edition if edition in EDITIONS else None, written, metrics["official_score"]
+        )
     except (ValueError, KeyError, TypeError, RecursionError):  # another program's file
         return None

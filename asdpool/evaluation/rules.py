@@ -14,6 +14,8 @@ from asdpool.score.metrics import Floats, auc, harmonic_mean, pauc
 
 Mask = NDArray[np.bool_]
 
+AREAS = ("auc", "pauc", "auc_source", "auc_target", "pauc_source", "pauc_target")
+
 
 class Rule(StrEnum):
     """Which figures of a section count, and how they are averaged."""
@@ -37,8 +39,12 @@ class Rule(StrEnum):
     @property
     def headings(self) -> dict[str, str]:
         """What a table of sections calls each term, and the score that follows them."""
-        names = (*self.terms, "score")
-        return {name: name.replace("auc", "AUC").replace("_", " ") for name in names}
+        return {name: heading(name) for name in (*self.terms, "score")}
+
+
+def heading(name: str) -> str:
+    """What a table calls a figure such as "pauc_source"."""
+    return name.replace("auc", "AUC").replace("_", " ")
 
 
 def metric_rule(edition: int | None, entries: Iterable[Entry]) -> Rule:
@@ -69,16 +75,45 @@ class Classes:
         labelled = self.anomalous | self.normal
         return labelled & (self._target == (domain == "target")) if domain else labelled
 
-    def figure(self, rule: Rule, name: str, scores: Floats) -> Floats | None:
-        """A figure such as "pauc" or "auc_target", or None if its clips lack a class."""
+    def counted(self, rule: Rule, name: str) -> Mask | None:
+        """The clips behind a figure such as "pauc" or "auc_target"; None if they lack a class."""
         kind, _, domain = name.partition("_")
         chosen = self.of_domain(domain)
         if rule is Rule.ACROSS_DOMAINS and kind == "auc":
             chosen = chosen | self.anomalous
         labels = self.anomalous[chosen]
-        if labels.all() or not labels.any():
+        return chosen if labels.any() and not labels.all() else None
+
+    def figure(self, rule: Rule, name: str, scores: Floats) -> Floats | None:
+        """That figure, (...,), of scores (..., M)."""
+        if (chosen := self.counted(rule, name)) is None:
             return None
-        return (auc if kind == "auc" else pauc)(labels, scores[..., chosen])
+        area = auc if name.startswith("auc") else pauc
+        return area(self.anomalous[chosen], scores[..., chosen])
+
+    def figures(self, rule: Rule, scores: Floats) -> dict[str, Floats]:
+        """Every one of `AREAS` that the clips can give, whether the rule counts it or not."""
+        names = rule.terms if rule is Rule.MEAN else AREAS
+        found = {name: self.figure(rule, name, scores) for name in names}
+        return {name: figure for name, figure in found.items() if figure is not None}
+
+    def terms(self, rule: Rule, scores: Floats) -> Floats | None:
+        """See `section_terms`."""
+        terms = [self.figure(rule, name, scores) for name in rule.terms]
+        if all(term is None for term in terms):
+            return None
+        absent = np.full(scores.shape[:-1], np.nan)
+        return np.stack([absent if term is None else term for term in terms], axis=-1)
+
+    @property
+    def strata(self) -> list[Mask]:
+        """The labelled clips of each domain and label, whose numbers a data set's design fixes."""
+        masks = (
+            self.of_domain(domain) & label
+            for domain in ("source", "target")
+            for label in (self.normal, self.anomalous)
+        )
+        return [mask for mask in masks if mask.any()]
 
 
 def checked_scores(entries: Sequence[Entry], scores: ArrayLike) -> Floats:
@@ -99,12 +134,7 @@ def section_terms(rule: Rule, entries: Sequence[Entry], scores: ArrayLike) -> Fl
     Unlabelled clips do not count. A term is NaN where its domain lacks a class, and the result is
     None where every term would be.
     """
-    values, classes = checked_scores(entries, scores), Classes(entries)
-    terms = [classes.figure(rule, name, values) for name in rule.terms]
-    if all(term is None for term in terms):
-        return None
-    absent = np.full(values.shape[:-1], np.nan)
-    return np.stack([absent if term is None else term for term in terms], axis=-1)
+    return Classes(entries).terms(rule, checked_scores(entries, scores))
 
 
 def combine_terms(

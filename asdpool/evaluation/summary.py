@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+import asdpool
 from asdpool.common.clips import PART_NAMES, Entry, Part, section_name
 from asdpool.common.errors import AsdpoolError, Note, some_of
 from asdpool.evaluation.rules import Classes, Rule, checked_scores, combine_terms, metric_rule
+from asdpool.report.tables import Table, show
 from asdpool.score.metrics import precision_recall_f1
 
 
@@ -94,7 +96,35 @@ class Metrics:
             "parts": {part: asdict(figures) for part, figures in self.parts.items()},
             "sections": [asdict(section) for section in self.sections],
             "notes": list(self.notes),
+            "asdpool_version": asdpool.__version__,
         }
+
+    def _repr_html_(self) -> str:
+        terms = self.rule.headings
+        rows = [
+            [
+                *(
+                    one.machine or None,
+                    one.section or None,
+                    one.part.replace("unknown", "") or None,
+                ),
+                *(one.clips, *(getattr(one, term) for term in terms)),
+            ]
+            for one in self.sections
+        ]
+        parts = [
+            f"{PART_NAMES[part].capitalize()} part: {show(own.official_score)}."
+            for part, own in self.parts.items()
+            if len(self.parts) > 1
+        ]
+        title = f"Official score: {show(self.official_score)} %"
+        table = Table(
+            "No official score" if self.official_score is None else title,
+            ["machine", "section", "part", "clips", *terms.values()],
+            rows,
+            " ".join(["In per cent; 50 is chance.", *parts]),
+        )
+        return table.without_empty_columns().html(self.notes)
 
 
 def summarise(sections: Sequence[ScoredSection], edition: int | None) -> Metrics:
@@ -118,12 +148,9 @@ def summarise(sections: Sequence[ScoredSection], edition: int | None) -> Metrics
 
 def _section_metrics(rule: Rule, section: ScoredSection) -> SectionMetrics:
     classes, scores = Classes(section.entries), checked_scores(section.entries, section.scores)
-    figures: dict[str, float] = {}
+    figures = {name: float(figure) for name, figure in classes.figures(rule, scores).items()}
     for domain in ("",) if rule is Rule.MEAN else ("", "source", "target"):
         ending = f"_{domain}" if domain else ""
-        for name in (f"auc{ending}", f"pauc{ending}"):
-            if (figure := classes.figure(rule, name, scores)) is not None:
-                figures[name] = float(figure)
         chosen = classes.of_domain(domain)
         if section.decisions is not None and chosen.any():
             decisions = np.asarray(section.decisions)[chosen]

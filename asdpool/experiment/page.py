@@ -11,13 +11,13 @@ from asdpool.common.clips import section_name
 from asdpool.evaluation import Metrics, Rule, ScoredSection
 from asdpool.evaluation.rules import Classes
 from asdpool.experiment.decisions import SectionResult
+from asdpool.experiment.maps import MOST_PLOTS, ClipMap
 from asdpool.pipeline.settings import FIELDS
 from asdpool.report.page import render
 from asdpool.report.plots import BLUE, GREEN, GREY, ORANGE, PINK, canvas, encode, svg_url
 from asdpool.report.tables import Table, show
 from asdpool.score.metrics import roc_curve
 
-_MOST_PLOTS = 60
 _MOST_POINTS = 400  # of one row of the distribution plot
 _MOST_LISTED = 10
 _PARTS = {"dev": "Development part", "eval": "Evaluation part", "unknown": "Score"}
@@ -26,6 +26,17 @@ _RULES = {
     Rule.WITHIN_DOMAINS: "The score is the harmonic mean of each domain's AUC and pAUC.",
     Rule.ACROSS_DOMAINS: "The score is the harmonic mean of the two domains' AUC and the pAUC.",
 }
+# Colour, size and shape of each kind of clip on a map, from the bottom layer up.
+_MARKS = {
+    "reference": ("#b4b9c0", 7, "round"),
+    "unlabelled": (GREEN, 5, "round"),
+    "unlabelled, target": (GREEN, 5, "square"),
+    "normal": (BLUE, 5, "round"),
+    "normal, target": (BLUE, 5, "square"),
+    "anomaly": (ORANGE, 5, "round"),
+    "anomaly, target": (ORANGE, 5, "square"),
+    "reference, target": ("#1c2128", 6, "square"),
+}
 
 
 def scores_page(
@@ -33,8 +44,9 @@ def scores_page(
     metrics: Metrics,
     rows: list[dict[str, Any]],
     summary: Mapping[str, Any],
+    maps: Sequence[ClipMap],
 ) -> str:
-    """The per-section table, ROC curves and score distributions. `summary` is metrics.json."""
+    """The per-section table, ROC curves, scores and maps. `summary` is metrics.json."""
     settings, fitted = summary["settings"], sections[0].fitted
     terms = metrics.rule.headings
     table = Table(
@@ -63,7 +75,7 @@ def scores_page(
         ],
         "The p-value is the share of held-out references that score at least as high.",
     )
-    shown = [result.scored for result in sections[:_MOST_PLOTS]]
+    shown = [result.scored for result in sections[:MOST_PLOTS]]
     return render(
         "scores.html",
         headlines=[
@@ -75,12 +87,27 @@ def scores_page(
         tables=[one.without_empty_columns() for one in (table, suspects) if one.rows],
         plots=[(section_name(one.machine, one.section), _plot(one, metrics.rule)) for one in shown],
         unplotted=len(sections) - len(shown),
+        maps=[(one, _layers(one)) for one in maps],
+        key=[(kind, own) for kind, own in _MARKS.items() if any(kind in m.kinds for m in maps)],
         preset=settings["preset"],
         settings=[
             (own["encoder"], {name: own[name] for name in FIELDS if name in own})
             for own in (settings, *settings["fused_with"])
         ],
     )
+
+
+def _layers(chart: ClipMap) -> list[tuple[tuple[str, int, str], str]]:
+    """Each kind's mark and SVG path. A line of no length is a dot, at a tenth of a plot's bytes."""
+    low, high = chart.points.min(axis=0), chart.points.max(axis=0)
+    scale = 280 / max(float((high - low).max()), 1e-30)
+    places = (150 + (chart.points - (low + high) / 2) * scale).round().astype(int)
+    kinds = np.array(chart.kinds)
+    return [
+        (mark, "".join(f"M{x} {y}h0" for x, y in places[kinds == kind].tolist()))
+        for kind, mark in _MARKS.items()
+        if kind in chart.kinds
+    ]
 
 
 def _plot(section: ScoredSection, rule: Rule) -> str:

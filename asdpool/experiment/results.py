@@ -1,7 +1,7 @@
 """What scoring a cache gives, and the files that hold it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from asdpool.common.errors import Note
@@ -9,6 +9,7 @@ from asdpool.common.files import StrPath
 from asdpool.common.outputs import OutputFolder, format_csv, format_json
 from asdpool.evaluation import Metrics, submission_files
 from asdpool.experiment.decisions import SectionResult
+from asdpool.experiment.maps import ClipMap
 from asdpool.pipeline.settings import Settings
 from asdpool.storage import Provenance
 
@@ -25,9 +26,13 @@ class Results:
     false_alarm_rate: float | None
     skipped: Mapping[str, str]
     notes: Sequence[Note]
+    _maps: Sequence[ClipMap] = ()  # made only for a report
 
     def __repr__(self) -> str:
         return f"<Results of {len(self.sections)} sections: official_score={self.official_score}>"
+
+    def _repr_html_(self) -> str:
+        return replace(self.metrics, notes=tuple(self.notes))._repr_html_()
 
     @property
     def official_score(self) -> float | None:
@@ -82,7 +87,7 @@ class Results:
         return {
             "scores.csv": format_csv(list(rows[0]), (list(row.values()) for row in rows)),
             **{f"submission/{name}": text for name, text in submission.items()},
-            "report.html": scores_page(self.sections, self.metrics, rows, summary),
+            "report.html": scores_page(self.sections, self.metrics, rows, summary, self._maps),
             "metrics.json": format_json(summary),
         }
 

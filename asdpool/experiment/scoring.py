@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Sequence
+from functools import partial
 
 from asdpool.common.errors import warn
 from asdpool.common.files import StrPath
 from asdpool.common.progress import progress
 from asdpool.evaluation import load_truth, summarise
 from asdpool.experiment.decisions import decide
+from asdpool.experiment.maps import Atlas
 from asdpool.experiment.matching import check_same_clips
 from asdpool.experiment.results import Results, results_folder
 from asdpool.experiment.sections import listing, plan_sections
@@ -69,7 +71,7 @@ def score_cache(
         recipe = Recipe.of(settings := choose(keys), keys)
         notes += pooling_notes(caches, recipe.poolers)
         drawn = recipe.sampling != Sampling()
-        scored = []
+        scored, atlas = [], Atlas(wanted=folder is not None)
         steps = len(caches) * sum(len(section.entries) for section in sections)
         with progress("Scoring", steps) as advance:
             for section in sections:
@@ -79,6 +81,7 @@ def score_cache(
                     [recipe],
                     calibrate=false_alarm_rate is not None,
                     on_pooled=advance,
+                    on_vectors=partial(atlas.add, section),
                 )
                 scored.append(decide(section, scores[recipe], false_alarm_rate, drawn=drawn))
         metrics = summarise([result.scored for result in scored], caches[0].edition)
@@ -91,6 +94,7 @@ def score_cache(
             false_alarm_rate=false_alarm_rate,
             skipped={absent.entry.path: str(absent.reason) for absent in caches[0].absent},
             notes=[*notes, *(note for result in scored for note in result.notes), *metrics.notes],
+            _maps=atlas.maps,
         )
     warn(*results.notes)
     if folder:

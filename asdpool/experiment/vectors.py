@@ -9,10 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from asdpool.common.clips import Entry
 from asdpool.common.errors import AsdpoolError, warn
 from asdpool.common.files import StrPath, refuse_foreign, replacing
 from asdpool.common.memory import default_limit, resident
 from asdpool.common.progress import progress
+from asdpool.evaluation import load_truth
+from asdpool.experiment.sections import listing
 from asdpool.pipeline.notes import pooling_notes
 from asdpool.pipeline.presets import EncoderKey, choose_settings
 from asdpool.pipeline.recipes import Pooler
@@ -22,6 +25,26 @@ from asdpool.storage.completeness import check_complete
 from asdpool.storage.reader import CacheLike, open_caches
 
 _SIGNATURE = b"asdpool pooled vectors"
+_COLUMNS = ("labels", "machines", "sections", "splits", "domains", "parts")
+
+
+class PooledVectors(dict[str, NDArray[Any]]):
+    """``paths`` and an array for each SPEC, as keys. What else is known of the clips is attributes.
+
+    Attributes
+    ----------
+    labels, machines, sections, splits, domains, parts : ndarray of str, (clips,)
+        In the order of ``paths``, with the words of ``scores.csv``. ``""`` is not known.
+    """
+
+    def __init__(self, clips: Sequence[Entry], vectors: dict[str, NDArray[Any]]) -> None:
+        super().__init__(paths=np.array([clip.path for clip in clips]), **vectors)
+        self.labels = np.array([clip.label for clip in clips])
+        self.machines = np.array([clip.machine for clip in clips])
+        self.sections = np.array([clip.section for clip in clips])
+        self.splits = np.array([clip.split for clip in clips])
+        self.domains = np.array([clip.domain for clip in clips])
+        self.parts = np.array([clip.part for clip in clips])
 
 
 def pool_cache(
@@ -31,12 +54,17 @@ def pool_cache(
     out: StrPath | None = None,
     preprocessing: str | None = None,
     band_weights: bool | None = None,
-) -> dict[str, NDArray[Any]]:
+    truth: StrPath | Sequence[StrPath] = (),
+    labels: bool = False,
+) -> PooledVectors:
     """Pool every clip under every SPEC, in one pass over the cache.
 
     Returns ``paths`` and one float32 array (clips, bands, channels) for each SPEC, and writes them
     to `out` as an ``.npz`` file. A SPEC may hold ranges. As in scoring, EAT's frames get their
     pre-processing unless `preprocessing` says otherwise.
+
+    The result's attributes give the clips' labels and other columns; `truth`, as ``"[YEAR=]DIR"``,
+    labels the evaluation clips. With `labels`, the file holds those arrays too.
     """
     specs = [pool] if isinstance(pool, str) else pool
     poolings = list(dict.fromkeys(one for spec in specs for one in expand_poolings(spec)))
@@ -47,6 +75,9 @@ def pool_cache(
         refuse_foreign(Path(out), "a file of pooled vectors", _is_ours)
     with open_caches(cache) as (opened,):
         warn(*check_complete(opened))
+        known = load_truth(truth)
+        entries = known.label(*listing(opened))[: len(opened)]
+        warn(*known.notes([listing(opened)]))
         frame = opened.provenance
         needed = 4 * len(poolings) * len(opened) * frame.bands * frame.channels
         if needed > default_limit() - resident():
@@ -63,11 +94,12 @@ def pool_cache(
             vectors = pool_each(
                 clips, poolings, settings.preprocessing, settings.band_weights, paths, advance
             )
-    arrays = {"paths": np.array(paths), **dict(zip(map(str, poolings), vectors, strict=True))}
+    arrays = PooledVectors(entries, dict(zip(map(str, poolings), vectors, strict=True)))
+    columns = {name: getattr(arrays, name) for name in _COLUMNS if labels}
     if out is not None:
         with replacing(Path(out)) as temporary, zipfile.ZipFile(temporary, "w") as file:
             file.comment = _SIGNATURE
-            for name, array in arrays.items():
+            for name, array in (arrays | columns).items():
                 with file.open(f"{name}.npy", "w", force_zip64=True) as stream:
                     np.save(stream, array, allow_pickle=False)
     return arrays

@@ -1,6 +1,6 @@
 """Scoring one section under any number of recipes. `score` is a sweep of one."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 
@@ -59,15 +59,18 @@ def score_section(
     calibrate: bool = False,
     on_pooled: Advance | None = None,
     on_scored: Advance = lambda steps: None,
+    on_vectors: Callable[[Vectors], object] = lambda vectors: None,
 ) -> dict[Recipe, Scores]:
     """Every recipe's scores, from one pass over the frames. One that fails stops no other.
 
     `on_pooled` counts the clips that are read, and `on_scored` the recipes that are done.
+    `on_vectors` is shown the first member's vectors.
     """
     paths = [entry.path for entry in section.entries]
     views = [cache.view(section.positions) for cache in caches]
     poolers = (pooler for recipe in recipes for pooler in recipe.poolers)
     vectors = pool_sources(views, poolers, paths, on_pooled)
+    on_vectors(vectors[recipes[0].poolers[0]])
 
     def score_group(group: list[Recipe]) -> dict[Recipe, Scores]:
         scores = _score_group(section, [vectors[one] for one in group[0].poolers], group, calibrate)

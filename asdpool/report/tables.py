@@ -2,36 +2,31 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from asdpool.common.outputs import format_csv
+from asdpool.report.latex import format_latex
 
 
 @dataclass(frozen=True)
 class Change:
-    """A difference of two fractions with its 95% interval."""
+    """A difference of two fractions with its 95% interval, over so many `units`."""
 
     value: float
     low: float
     high: float
+    unit: str
+    units: int
+    is_rough: bool = False
+
+    @property
+    def basis(self) -> str:
+        """What the interval rests on, as in ``7 sections``."""
+        return f"{self.units} {self.unit}" + " (too few for an exact rate)" * self.is_rough
 
 
 Cell = str | int | float | Change | None  # a float is a fraction, shown in per cent
-
-_LATEX = {
-    **{letter: f"\\{letter}" for letter in "&%$#_{}"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "Δ": r"$\Delta$",
-    "[": "{[}",
-    "]": "{]}",
-    "*": "{*}",  # after a row's end these would be its options
-}
 
 
 def show(cell: Cell) -> str:
@@ -57,6 +52,12 @@ class Table:
         rows = [[row[n] for n in kept] for row in self.rows]
         return Table(self.title, [self.columns[n] for n in kept], rows, self.caption)
 
+    def arranged(self, headings: Mapping[str, str]) -> "Table":
+        """Those of these columns that the table has, in this order, each under a new heading."""
+        kept = {self.columns.index(k): new for k, new in headings.items() if k in self.columns}
+        rows = [[row[n] for n in kept] for row in self.rows]
+        return Table(self.title, list(kept.values()), rows, self.caption)
+
     @property
     def numeric(self) -> list[bool]:
         """Which columns are aligned on the right."""
@@ -70,19 +71,24 @@ class Table:
         return any(isinstance(row[column], kind) for row in self.rows)  # type: ignore[arg-type]
 
     def csv(self) -> str:
-        """Figures in per cent and unrounded, with each interval in two columns of its own."""
-        wide = [self._has(n, Change) for n in range(len(self.columns))]
-        header = [
-            name.replace("Δ", "change").removesuffix(" [95% CI]") + ending
-            for name, is_wide in zip(self.columns, wide, strict=True)
-            for ending in (("", " low", " high") if is_wide else ("",))
+        """Figures in per cent and unrounded.
+
+        An interval's ends stand beside its value, and its unit and their number after all else.
+        """
+        wide = [n for n in range(len(self.columns)) if self._has(n, Change)]
+        names = [
+            name.replace("Δ", "change").removesuffix(" [95% CI]") if n in wide else name
+            for n, name in enumerate(self.columns)
         ]
+        header = [
+            name + ending
+            for n, name in enumerate(names)
+            for ending in (("", " low", " high") if n in wide else ("",))
+        ]
+        header += [f"{names[n]} {field}" for n in wide for field in ("unit", "units")]
         rows = (
-            [
-                value
-                for cell, is_wide in zip(row, wide, strict=True)
-                for value in _plain(cell, is_wide)
-            ]
+            [value for n, cell in enumerate(row) for value in _plain(cell, n in wide)]
+            + [getattr(row[n], field, None) for n in wide for field in ("unit", "units")]
             for row in self.rows
         )
         return format_csv(header, rows)
@@ -96,20 +102,18 @@ class Table:
         return "\n".join([*lines, "", _markdown(self.caption), ""])
 
     def latex(self) -> str:
-        """A ``table`` that needs no package."""
-        header, *body = (
-            " & ".join(map(_latex, row)) + r" \\" for row in (self.columns, *self.texts)
-        )
-        alignment = "".join("r" if right else "l" for right in self.numeric)
+        """Floats that need no package, and fit the text of an ``article``."""
         title = re.sub(r"^Table [IV]+\. ", "", self.title)  # LaTeX numbers it
-        lines = [
-            *(r"\begin{table}", r"\centering", r"\footnotesize"),
-            rf"\caption{{{_latex(f'{title}. {self.caption}')}}}",
-            *(rf"\begin{{tabular}}{{{alignment}}}", r"\hline", header, r"\hline"),
-            *body,
-            *(r"\hline", r"\end{tabular}", r"\end{table}", ""),
-        ]
-        return "\n".join(lines)
+        return format_latex(title, self.caption, self.columns, self.texts, self.numeric)
+
+    def html(self, notes: Sequence[str] = ()) -> str:
+        """A piece of a notebook's page, with all text escaped."""
+        from asdpool.report.page import render  # Jinja is slow to import
+
+        return render("notebook.html", table=self, notes=notes)
+
+    def _repr_html_(self) -> str:
+        return self.html()
 
 
 def _plain(cell: Cell, wide: bool) -> list[str | int | float | None]:
@@ -124,8 +128,3 @@ def _plain(cell: Cell, wide: bool) -> list[str | int | float | None]:
 
 def _markdown(text: str) -> str:
     return re.sub(r"([\\`*_|<>&~$!]|\](?=[(\[]))", r"\\\1", " ".join(text.split()))
-
-
-def _latex(text: str) -> str:
-    printable = (letter if letter.isprintable() else " " for letter in text)
-    return "".join(_LATEX.get(letter, letter) for letter in printable)

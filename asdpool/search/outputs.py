@@ -6,6 +6,7 @@ from typing import Any
 
 from asdpool.common.errors import Note
 from asdpool.common.outputs import format_csv, format_json
+from asdpool.evaluation.rules import AREAS
 from asdpool.pipeline.presets import BEST_FORMAT, EncoderKey
 from asdpool.pipeline.settings import FIELDS, LATER_FIELDS, format_version
 from asdpool.report.tables import Table
@@ -13,9 +14,7 @@ from asdpool.search.curves import heat_map, sensitivity_curves
 from asdpool.search.few import CAPTION, TITLE, draw_curves, draws_csv, reference_draws
 from asdpool.search.grid import Point
 from asdpool.search.study import Run, Study, is_held_out, mean_over, selecting_part
-from asdpool.search.tables import Tables
-
-_TERMS = ("auc", "pauc", "auc_source", "auc_target", "pauc_source", "pauc_target")
+from asdpool.search.tables import Tables, for_reading
 
 
 class SweepResults(list[dict[str, Any]]):
@@ -47,6 +46,10 @@ class SweepResults(list[dict[str, Any]]):
         """The chosen settings and their figures."""
         return self._tables.selection()
 
+    def _repr_html_(self) -> str:
+        poolings = for_reading(self._tables.poolings()).without_empty_columns()
+        return self.selection().html(self.notes) + poolings.html()
+
     def files(self) -> dict[str, str | bytes]:
         """The output files, by their names."""
         from asdpool.search.page import draw_figure_1, sweep_page  # matplotlib is slow to import
@@ -58,8 +61,8 @@ class SweepResults(list[dict[str, Any]]):
         }
         for name, table in tables.items():
             files[f"tables/{name}.csv"] = table.csv()
-            files[f"tables/{name}.md"] = table.markdown()
-            files[f"tables/{name}.tex"] = table.latex()
+            files[f"tables/{name}.md"] = for_reading(table).markdown()
+            files[f"tables/{name}.tex"] = for_reading(table).latex()
         figure_1 = None
         if curves := sensitivity_curves(study):
             files["figure1.svg"] = figure_1 = draw_figure_1(curves)
@@ -82,7 +85,7 @@ class SweepResults(list[dict[str, Any]]):
             f"section(s) of {', '.join(sorted({key[0] for key in sections}))}."
         )
         heat_maps = [heat_map(study, run) for run in study.runs]
-        shown = [self.selection(), *tables.values()]
+        shown = [self.selection(), *map(for_reading, tables.values())]
         files["report.html"] = sweep_page(summary, self.notes, shown, figure_1, heat_maps, more)
         return files
 
@@ -104,10 +107,11 @@ def _rows(run: Run, points: Sequence[Point], fitted: list[str]) -> list[dict[str
             "machine": job.section.machine,
             "section": job.section.section,
         }
+        areas = one.classes.figures(one.rule, one.scores)
         for row, fields in settings.items():
-            terms = dict.fromkeys(_TERMS)
-            if one.terms is not None and not one.failed[row]:
-                terms |= zip(one.rule.terms, map(_figure, one.terms[row]), strict=True)
+            terms = dict.fromkeys(AREAS)
+            if not one.failed[row]:
+                terms |= {name: float(figures[row]) for name, figures in areas.items()}
             rows.append(
                 where
                 | {

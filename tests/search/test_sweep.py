@@ -3,6 +3,7 @@ import statistics
 
 import numpy as np
 import pytest
+from scipy import stats
 from sklearn.metrics import roc_auc_score
 
 import asdpool
@@ -170,11 +171,11 @@ def test_the_tables_follow_from_the_results(tmp_path):
         assert float(row["evaluation"]) == pytest.approx(held_out.mean())
         if row["setting"] != "mean":
             assert float(row["change"]) == pytest.approx((own - mean).mean())
-            draws = np.random.default_rng(1).choice(own - mean, (20_000, 6)).mean(axis=1)
             interval = [float(row["change low"]), float(row["change high"])]
-            assert interval == pytest.approx(
-                np.quantile(draws, [0.025, 0.975]), abs=0.5 * draws.std()
-            )
+            assert interval == pytest.approx(stats.ttest_rel(own, mean).confidence_interval())
+            assert (row["change unit"], row["change units"]) == ("data set parts", "6")
+            assert row["change held out low"] == row["change evaluation low"]
+        assert (row["held out"], row["held out by"]) == (row["evaluation"], "evaluation parts")
     specs = [f"rdp:gamma={gamma}" for gamma in (0, 4, 8)]
     rdp = read_csv(out / "tables/table3.csv")[2]
     assert rdp["beats"] == max(specs, key=lambda spec: figures("beats", spec, ["dev"]).mean())
@@ -197,8 +198,15 @@ def test_the_tables_follow_from_the_results(tmp_path):
             2 / (1 / float(row["dev."]) + 1 / float(row["eval."]))
         )
         assert "paper dev." not in row
-    assert "resamples of data set parts (clips for" in (out / "report.html").read_text()
-    assert len(list((out / "tables").iterdir())) == 15
+    assert (
+        "held out over 44 clips; average over 6 data set parts" in (out / "report.html").read_text()
+    )
+    for row in read_csv(out / "tables/table6.csv"):
+        assert row["setting"] == rows.best["encoders"][row["encoder"]]["settings"]["pool"]
+        year = years.index(int(row["data set"][5:]))
+        held_out = figures(row["encoder"], row["setting"], ["eval"])
+        assert float(row["eval."]) == pytest.approx(held_out[year])
+    assert len(list((out / "tables").iterdir())) == 21
 
 
 def test_published_values_appear_beside_a_whole_part(tmp_path):
@@ -210,7 +218,10 @@ def test_published_values_appear_beside_a_whole_part(tmp_path):
     asdpool.sweep(cache, out=tmp_path / "out", pool="max", alpha=0)
     [row] = read_csv(tmp_path / "out/tables/table5.csv")
     assert float(row["paper dev."]) == pytest.approx(65.7)
-    assert "resamples of sections" in (tmp_path / "out/tables/table2.md").read_text()
+    assert (
+        "held out over 7 sections; average over 7 sections"
+        in (tmp_path / "out/tables/table2.md").read_text()
+    )
 
 
 def test_a_section_with_one_class_is_named(tmp_path):

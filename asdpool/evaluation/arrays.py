@@ -1,0 +1,101 @@
+"""The official figures of plain arrays."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from asdpool.common.clips import PART_NAMES, Entry, by_section, section_name
+from asdpool.common.errors import AsdpoolError, warn
+from asdpool.data.names import DOMAIN_CELLS, LABEL_CELLS
+from asdpool.data.sheets import plain_word
+from asdpool.evaluation.summary import Metrics, ScoredSection, summarise
+
+_MISSING = ("", "nan", "none", "<na>")
+
+
+def official_metrics(
+    labels: ArrayLike,
+    scores: ArrayLike,
+    *,
+    domains: ArrayLike | None = None,
+    machines: ArrayLike | None = None,
+    sections: ArrayLike | None = None,
+    parts: ArrayLike | None = None,
+    edition: int | None = None,
+) -> Metrics:
+    """The official DCASE figures, from one value for each test clip in each array.
+
+    Parameters
+    ----------
+    labels
+        0 or ``"normal"``, 1 or ``"anomaly"``. A clip with ``""``, None or NaN does not count.
+    scores
+        Higher is more anomalous.
+    domains
+        0 or ``"source"``, 1 or ``"target"``.
+    machines, sections
+        Names or numbers. Without them, all clips are one section.
+    parts
+        ``"dev"``, ``"eval"`` or ``"unknown"``. Each part has a figure of its own.
+    edition
+        Chooses the metric. Without it, that is 2022's if there are domains, and else 2020's.
+
+    Examples
+    --------
+    >>> official_metrics([0, 0, 1, 1], [0.1, 0.4, 0.35, 0.8]).sections[0].auc
+    0.75
+    """
+    try:
+        values = np.asarray(scores, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise AsdpoolError(f"scores must be numbers: {error}") from error
+    if values.ndim != 1 or not len(values):
+        raise AsdpoolError(f"scores has shape {values.shape}; give one number for each test clip")
+    count = len(values)
+    columns = {
+        "label": _words(_texts("labels", labels, count), "labels", LABEL_CELLS, ""),
+        "domain": _words(_texts("domains", domains, count), "domains", DOMAIN_CELLS, ""),
+        "part": _words(
+            _texts("parts", parts, count), "parts", {p: p for p in PART_NAMES}, "unknown"
+        ),
+        "machine": _texts("machines", machines, count),
+        "section": _texts("sections", sections, count),
+    }
+    entries = [
+        Entry(path=f"clip {row}", split="test", **{k: own[row] for k, own in columns.items()})
+        for row in range(count)
+    ]
+    scored = []
+    for key, rows in by_section(entries).items():
+        if len({entries[row].part for row in rows}) > 1:
+            raise AsdpoolError(f"{section_name(*key)} is in two parts; give each its own section")
+        scored.append(ScoredSection(*key, [entries[row] for row in rows], values[rows]))
+    metrics = summarise(scored, edition)
+    if edition not in (None, 2020) and not any(columns["domain"]):
+        raise AsdpoolError(f"the metric of DCASE {edition} needs domains; give them")
+    if metrics.official_score is None:
+        raise AsdpoolError("no section has both normal and anomalous clips; check the labels")
+    warn(*metrics.notes)
+    return metrics
+
+
+def _texts(name: str, values: ArrayLike | None, count: int) -> list[Any]:
+    if values is None:
+        return [""] * count
+    array = np.asarray(values)
+    if array.shape != (count,):
+        raise AsdpoolError(f"{name} has shape {array.shape}; give one for each of {count} scores")
+    return [one.decode() if isinstance(one, bytes) else str(one) for one in array.tolist()]
+
+
+def _words(texts: list[str], name: str, words: Mapping[str, str], missing: str) -> list[Any]:
+    known = {**words, **dict.fromkeys(_MISSING, missing)}
+    meanings = {text: known.get(plain_word(text.strip())) for text in dict.fromkeys(texts)}
+    for text, meaning in meanings.items():
+        if meaning is None:
+            raise AsdpoolError(
+                f"{name} holds {text[:40]!r}; write {' or '.join(dict.fromkeys(words.values()))}"
+            )
+    return [meanings[text] for text in texts]

@@ -1,0 +1,167 @@
+"""95% intervals for official figures and for paired differences between them.
+
+The variance is the jackknife's: each unit is left out in turn, within its stratum. The interval is
+Student's, with Satterthwaite's degrees of freedom. Nothing is random, and leading axes of the
+scores are kept. scripts/intervals.py measures how often the intervals hold.
+"""
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from asdpool.evaluation.jackknife import (
+    ClipRanking,
+    Unit,
+    by_part,
+    figures_without_each,
+    part_figure,
+)
+from asdpool.evaluation.rules import Rule
+from asdpool.evaluation.student import critical_value, two_sided_p
+from asdpool.report.tables import Change
+from asdpool.score.metrics import Floats
+
+RATE = 0.05
+ENOUGH = 5  # parts or sections, for an interval over them to be of any use
+FEW_CLIPS = 20  # of the rarer class; below this a figure moves in steps too coarse for the rate
+_NO_SPREAD = 1e-12
+
+Rankings = Sequence[ClipRanking]  # all the sections of one system
+
+
+@dataclass(frozen=True)
+class Interval:
+    """A value with its 95% interval over so many `units`, and its two-sided p-value against 0."""
+
+    value: Floats
+    low: Floats
+    high: Floats
+    p_value: Floats
+    unit: Unit
+    units: int
+    is_rough: bool = False
+
+    def cell(self) -> Change:
+        """As a table shows it."""
+        bounds = float(self.value), float(self.low), float(self.high)
+        return Change(*bounds, self.unit.value, self.units, self.is_rough)
+
+
+def choose_unit(systems: Iterable[Rankings]) -> Unit:
+    """Parts if there are enough, else sections if each part has enough, else clips."""
+    sizes = {part: len(own) for system in systems for part, own in by_part(system).items()}
+    if len(sizes) >= ENOUGH:
+        return Unit.PARTS
+    return Unit.SECTIONS if min(sizes.values()) >= ENOUGH else Unit.CLIPS
+
+
+def mean_figure(systems: Sequence[Rankings]) -> Floats:
+    """The mean over the systems of each one's mean official figure over its parts."""
+    means = [np.mean([part_figure(own) for own in by_part(one).values()], 0) for one in systems]
+    return np.asarray(np.mean(means, axis=0))
+
+
+def paired_difference(
+    ours: Sequence[Rankings], theirs: Sequence[Rankings], unit: Unit | None = None
+) -> Interval:
+    """The `mean_figure` of `ours` less that of `theirs`, which rank the same clips."""
+    unit = unit or choose_unit(ours)
+    first, second = _shifts(ours, unit), _shifts(theirs, unit)
+    shifts = [first[stratum] - second[stratum] for stratum in first]
+    value, rarer = mean_figure(ours) - mean_figure(theirs), _rarer_class(ours)
+    interval = _student(value, shifts, unit, rarer)
+    if (interval.high - interval.low > 2 * _NO_SPREAD).all():
+        return interval
+    return _widened(interval, rarer, unless=_rank_alike(ours, theirs))
+
+
+def figure_interval(system: Rankings, unit: Unit | None = None) -> Interval:
+    """One system's figure. The interval is symmetric in log odds, as a figure near 1 is skewed."""
+    unit, rarer = unit or choose_unit([system]), _rarer_class([system])
+    plain = _student(mean_figure([system]), list(_shifts([system], unit).values()), unit, rarer)
+    value = np.clip(plain.value, _NO_SPREAD, 1 - _NO_SPREAD)
+    centre = np.log(value / (1 - value))
+    reach = (plain.value - plain.low) / (value * (1 - value))
+    low, high = ((1 + np.tanh((centre + side * reach) / 2)) / 2 for side in (-1, 1))
+    wide = _widened(replace(plain, low=low, high=high), rarer, unless=False)
+    return replace(wide, low=np.maximum(wide.low, 0))
+
+
+def mean_interval(values: ArrayLike, unit: Unit) -> Interval:
+    """The mean of one fraction, or of one difference of fractions, for each unit, (..., n)."""
+    own = np.asarray(values, dtype=np.float64)
+    return _student(own.mean(-1), [own / (1 - own.shape[-1])], unit, FEW_CLIPS)
+
+
+def _shifts(systems: Sequence[Rankings], unit: Unit) -> dict[Hashable, Floats]:
+    """By stratum, the `mean_figure` without each member, (..., n), but for a constant."""
+    shifts: dict[Hashable, Floats] = {}
+    names = sorted({one.part for system in systems for one in system}, key=repr)
+    for parts in map(by_part, systems):
+        if unit is Unit.PARTS:
+            figures = {part: part_figure(own) for part, own in parts.items()}
+            mean = np.mean(list(figures.values()), axis=0)
+            gaps = np.stack([mean - figures.get(part, mean) for part in names], axis=-1)
+            found: Iterable[tuple[Hashable, Floats]] = [(unit, gaps)]
+        else:
+            found = (pair for own in parts.values() for pair in figures_without_each(own, unit))
+        weight = 1 / (len(systems) * max(len(parts) - (unit is Unit.PARTS), 1))
+        for stratum, without in found:
+            shifts[stratum] = shifts.get(stratum, 0) + weight * without
+    return shifts
+
+
+def _student(value: Floats, shifts: Sequence[Floats], unit: Unit, rarer: int) -> Interval:
+    sizes = np.array([one.shape[-1] for one in shifts])
+    variances = np.stack([one.var(axis=-1) for one in shifts], axis=-1) * (sizes - 1)
+    variances = np.maximum(variances, _NO_SPREAD**4)
+    variance = variances.sum(-1)
+    freedom = variance**2 / (variances**2 / np.maximum(sizes - 1, 1)).sum(-1)
+    reach = critical_value(RATE, freedom) * np.sqrt(variance)
+    # Rounding alone must not make equal figures differ.
+    t = np.where(np.abs(value) > _NO_SPREAD, np.abs(value), 0) / np.sqrt(variance)
+    reach = np.where(reach > _NO_SPREAD, reach, 0)
+    return Interval(
+        *(value, np.maximum(value - reach, -1), np.minimum(value + reach, 1)),
+        *(two_sided_p(t, freedom), unit, int(sizes.sum())),
+        is_rough=unit is Unit.CLIPS and rarer < FEW_CLIPS,
+    )
+
+
+def _widened(interval: Interval, rarer: int, unless: bool | NDArray[np.bool_]) -> Interval:
+    """Where all units agree, as under two perfect systems, the spread is unseen and not absent.
+
+    What n clips never showed may still happen to 3 in n (the rule of three).
+    """
+    unseen = (interval.high - interval.low <= 2 * _NO_SPREAD) & np.logical_not(unless)
+    value, reach, freedom = interval.value, 3 / rarer, np.asarray(float(rarer))
+    t = np.abs(value) / reach * critical_value(RATE, freedom)
+    return replace(
+        interval,
+        low=np.where(unseen, np.maximum(value - reach, -1), interval.low),
+        high=np.where(unseen, np.minimum(value + reach, 1), interval.high),
+        p_value=np.where(unseen, two_sided_p(t, freedom), interval.p_value),
+    )
+
+
+def _rarer_class(systems: Sequence[Rankings]) -> int:
+    """The normal or the anomalous clips, whichever are fewer; in 2021, those of one domain."""
+    sections = {(one.part, one.machine, one.section): one for own in systems for one in own}
+    counts = [
+        np.array([one.classes.normal.sum(), one.classes.anomalous.sum()])
+        / (2 if one.rule is Rule.WITHIN_DOMAINS else 1)
+        for one in sections.values()
+    ]
+    return max(int(np.sum(counts, axis=0).min()), 1)
+
+
+def _rank_alike(ours: Sequence[Rankings], theirs: Sequence[Rankings]) -> NDArray[np.bool_]:
+    def orders(systems: Sequence[Rankings]) -> NDArray[np.intp]:
+        scores = [one.scores for s in systems for own in by_part(s).values() for one in own]
+        # Equal scores keep their order in both directions, which tells them from rising ones.
+        both = [np.argsort(sign * own, stable=True) for own in scores for sign in (1, -1)]
+        return np.concatenate(both, axis=-1)
+
+    return np.asarray((orders(ours) == orders(theirs)).all(axis=-1))

@@ -1,0 +1,167 @@
+"""Two systems' scores for the same clips, joined by the clips' names."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from asdpool.common.clips import PART_NAMES, Entry, Part, by_section, section_name
+from asdpool.common.errors import AsdpoolError, some_of
+from asdpool.common.outputs import check_finished
+from asdpool.data.names import (
+    DOMAIN_CELLS,
+    LABEL_CELLS,
+    file_stem,
+    names_a_clip,
+    parse_name,
+    portable,
+    section_label,
+)
+from asdpool.data.sheets import FILE_COLUMN, read_table
+from asdpool.evaluation.evaluate import find_submission, load_submission, read_run
+from asdpool.evaluation.section_files import section_files
+from asdpool.evaluation.submissions import SCORES
+from asdpool.evaluation.summary import ScoredSection
+
+_NEEDED = ("machine", "section", "domain", "label", "score")
+
+
+@dataclass(frozen=True)
+class Side:
+    """One system's scores. `is_run` says that they are ours, which may cover a few machines."""
+
+    name: str
+    sections: Sequence[ScoredSection]
+    edition: int | None
+    is_run: bool
+
+
+def read_side(path: Path, edition: int | None) -> Side:
+    """An output folder or its ``scores.csv``, which has the labels, or else a submission."""
+    if not path.exists():
+        raise AsdpoolError(f"{path}: does not exist; give an output folder or a submission")
+    file = path if path.is_file() else path / "scores.csv"
+    check_finished(file.parent, "score")
+    run = read_run(file.parent)
+    if not path.is_file() and not (
+        file.is_file() and (run or not section_files(find_submission(path), SCORES))
+    ):
+        submission = load_submission(path, edition)
+        return Side(str(path), submission.sections, submission.edition, bool(submission.run))
+    return Side(str(path), _read_scores(file), run.edition if run else None, True)
+
+
+def _read_scores(path: Path) -> list[ScoredSection]:
+    headings = {name: (name,) for name in (*_NEEDED, "part")}
+    table = read_table(path, lambda cell: names_a_clip(cell) or "/" in cell, headings)
+    if absent := [name for name in (FILE_COLUMN, *_NEEDED) if name not in table.columns]:
+        raise AsdpoolError(
+            f"{path}: has no column {some_of(absent, 6)}; give the scores.csv of run or score, "
+            "with its header, or a submission's folder"
+        )
+    at = table.columns
+    parts: dict[str, Part] = {"": "unknown", **{part: part for part in PART_NAMES}}
+    columns: dict[str, Sequence[Any]] = {
+        "path": [portable(text).replace("\\", "/") for text in table.texts(at[FILE_COLUMN])],
+        "machine": [portable(text) for text in table.texts(at["machine"])],
+        "section": [section_label(portable(text)) for text in table.texts(at["section"])],
+        "domain": table.choices(at["domain"], {**DOMAIN_CELLS, "": ""}, "source or target"),
+        "label": table.choices(at["label"], {**LABEL_CELLS, "": ""}, "normal or anomaly"),
+    }
+    if "part" in at:
+        columns["part"] = table.choices(at["part"], parts, "dev, eval or unknown")
+    entries = [
+        Entry(split="test", **dict(zip(columns, cells, strict=True)))
+        for cells in zip(*columns.values(), strict=True)
+    ]
+    scores = np.array(table.numbers(at["score"]))
+    return [
+        ScoredSection(*key, [entries[row] for row in rows], scores[rows])
+        for key, rows in by_section(entries).items()
+    ]
+
+
+def pair_sides(a: Side, b: Side) -> list[tuple[ScoredSection, ScoredSection]]:
+    """Each section under both. The two share their entries, which hold what either side knows."""
+    fold = all(len({_key(one, True) for one in s.sections}) == len(s.sections) for s in (a, b))
+    ours, theirs = ({_key(one, fold): one for one in side.sections} for side in (a, b))
+    for side, own, other in ((a, ours, theirs), (b, theirs, ours)):
+        if alone := [section_name(own[key].machine, key[1]) for key in own if key not in other]:
+            raise _different(a, b, f"only {side.name} has {some_of(alone)}")
+    return [_pair_section(a, b, ours[key], theirs[key]) for key in sorted(ours)]
+
+
+def _key(section: ScoredSection, fold_case: bool) -> tuple[str, str]:
+    return section.machine.casefold() if fold_case else section.machine, section.section
+
+
+def _different(a: Side, b: Side, cause: str) -> AsdpoolError:
+    return AsdpoolError(
+        f"{a.name} and {b.name} are not of the same clips: {cause}; score the same data with both"
+    )
+
+
+def _pair_section(
+    a: Side, b: Side, first: ScoredSection, second: ScoredSection
+) -> tuple[ScoredSection, ScoredSection]:
+    name = section_name(first.machine, first.section)
+    for side, section in ((a, first), (b, second)):
+        counts = Counter(entry.path for entry in section.entries)
+        if twice := sorted(path for path, count in counts.items() if count > 1):
+            raise AsdpoolError(f"{side.name}: lists {some_of(twice)} twice; list each clip once")
+    ours, theirs = _rows_by_name(first, second)
+    alone = [
+        f"only {side.name} has {some_of(paths)}"
+        for side, section, own, other in ((a, first, ours, theirs), (b, second, theirs, ours))
+        if (paths := sorted(section.entries[own[key]].path for key in own if key not in other))
+    ]
+    if alone:
+        raise _different(a, b, f"in {name}, {', and '.join(alone)}")
+    keys = sorted(ours)
+    pairs = [(first.entries[ours[key]], second.entries[theirs[key]]) for key in keys]
+    for one, other in pairs:
+        if any(x != y for x, y in zip(_steps(one), _steps(other), strict=False)):
+            raise _different(a, b, f"in {name}, one has {one.path} and the other {other.path}")
+    known: dict[str, list[Any]] = {}
+    for field, unknown in (("label", ""), ("domain", ""), ("part", "unknown")):
+        values = [(getattr(one, field), getattr(other, field)) for one, other in pairs]
+        if odd := [n for n, both in enumerate(values) if len({*both} - {unknown}) > 1]:
+            raise AsdpoolError(
+                f"{a.name} and {b.name} disagree on the {field} of "
+                f"{some_of([pairs[n][0].path for n in odd])} in {name} "
+                f"({' against '.join(values[odd[0]])}); correct one of them"
+            )
+        known[field] = [other if one == unknown else one for one, other in values]
+    entries = [
+        replace(one, **{field: values[n] for field, values in known.items()})
+        for n, (one, _) in enumerate(pairs)
+    ]
+    scores = first.scores[[ours[key] for key in keys]], second.scores[[theirs[key] for key in keys]]
+    one_side, other_side = (
+        ScoredSection(first.machine, first.section, entries, own) for own in scores
+    )
+    return one_side, other_side
+
+
+def _steps(entry: Entry) -> tuple[str, ...]:
+    """A clip's name without its extension, then its folders. A DCASE name needs no folders."""
+    name = parse_name(entry.path)
+    stem = name.stem if name.form else file_stem(entry.path)
+    return (stem, *(() if name.form else reversed(entry.path.split("/")[:-1])))
+
+
+def _rows_by_name(*sections: ScoredSection) -> list[dict[tuple[str, ...], int]]:
+    """Clips go by the shortest end of their path that tells them apart, on both sides.
+
+    A submission has bare names where it can, and a run's paths depend on the folder it was given.
+    """
+    both = [[_steps(entry) for entry in one.entries] for one in sections]
+    for depth in range(1, max(len(steps) for own in both for steps in own) + 1):
+        rows = [{steps[:depth]: row for row, steps in enumerate(own)} for own in both]
+        if list(map(len, rows)) == list(map(len, both)):
+            return rows
+    # Some names differ in their extension alone, or are DCASE names in several folders.
+    return [{(entry.path,): row for row, entry in enumerate(one.entries)} for one in sections]

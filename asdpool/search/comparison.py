@@ -1,0 +1,256 @@
+"""The library's `compare`: the paired difference between two systems."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+import asdpool
+from asdpool.common.clips import PART_NAMES, Part
+from asdpool.common.errors import AsdpoolError, Note, some_of, warn
+from asdpool.common.files import StrPath, write_file
+from asdpool.common.outputs import OutputFolder, format_json
+from asdpool.data.editions import check_edition
+from asdpool.evaluation import Rule, ScoredSection, load_truth, summarise
+from asdpool.evaluation.evaluate import with_labels
+from asdpool.evaluation.intervals import FEW_CLIPS, mean_figure, paired_difference
+from asdpool.evaluation.jackknife import ClipRanking
+from asdpool.evaluation.pairing import Side, pair_sides, read_side
+from asdpool.evaluation.rules import Classes
+from asdpool.report.page import check_replaceable
+from asdpool.report.tables import Cell, Change, Table, show
+
+if TYPE_CHECKING:
+    from asdpool.experiment.results import Results
+
+_FILES = [f"comparison.{kind}" for kind in ("html", "json", "csv", "md", "tex", "svg")]
+
+Pair = tuple[ClipRanking, ClipRanking]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Difference:
+    """The official figures `a` and `b`, and A less B, as fractions.
+
+    The 95% interval from `low` to `high` and the two-sided `p_value` rest on so many `units`,
+    which are sections or clips. `is_rough` says that those are too few for an exact rate.
+    """
+
+    difference: float
+    low: float
+    high: float
+    p_value: float
+    unit: str
+    units: int
+    a: float
+    b: float
+    is_rough: bool
+
+    @property
+    def change(self) -> Change:
+        return Change(self.difference, self.low, self.high, self.unit, self.units, self.is_rough)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Comparison(Difference):
+    """The difference in the official score, with that of each part and of each machine in it."""
+
+    names: tuple[str, str]
+    parts: Mapping[Part, Difference]
+    machines: Mapping[tuple[Part, str], Difference]
+    notes: Sequence[Note]
+
+    def __repr__(self) -> str:
+        return f"<Comparison: {self.summary()}>"
+
+    def _repr_html_(self) -> str:
+        return replace(self.table(), title=self.summary()).html(self.notes)
+
+    def summary(self) -> str:
+        """The result in one line."""
+        part = ", evaluation part" if len(self.parts) > 1 and "eval" in self.parts else ""
+        return (
+            f"A less B{part}: {show(self.change)} points "
+            f"(95% interval over {self.change.basis}), p {format_p(self.p_value, '= ')}"
+        )
+
+    def rows(self) -> list[tuple[Part, str | None, Difference]]:
+        """Each part's machines, and then the part itself, under None, if it has several."""
+        rows: list[tuple[Part, str | None, Difference]] = []
+        for part, whole in self.parts.items():
+            own = [(*key, one) for key, one in self.machines.items() if key[0] == part]
+            rows += [*own, (part, None, whole)] if len(own) > 1 else own
+        return rows
+
+    def table(self) -> Table:
+        """The differences by machine."""
+        rows: list[list[Cell]] = [
+            [
+                part.replace("unknown", "") or None,
+                "all machines" if machine is None else machine or "all clips",
+                *(one.a, one.b, one.change, format_p(one.p_value), one.change.basis),
+            ]
+            for part, machine, one in self.rows()
+        ]
+        columns = ["part", "machine", "A", "B", "Δ [95% CI]", "p-value", "over"]
+        caption = (
+            f"Official scores in per cent. A is {self.names[0]}, B is {self.names[1]}, and Δ is A "
+            "less B, with its paired jackknife interval. An interval over clips speaks of these "
+            "machines alone, and one over sections of others like them. The machines' p-values "
+            "are not adjusted for their number."
+        )
+        return Table("Differences by machine", columns, rows, caption).without_empty_columns()
+
+    def to_json(self) -> dict[str, Any]:
+        """What ``compare --json`` prints."""
+        return {
+            **{name: getattr(self, name) for name in Difference.__dataclass_fields__},
+            "names": list(self.names),
+            "parts": {part: asdict(one) for part, one in self.parts.items()},
+            "machines": [
+                {"part": part, "machine": machine, **asdict(one)}
+                for (part, machine), one in self.machines.items()
+            ],
+            "notes": list(self.notes),
+            "asdpool_version": asdpool.__version__,
+        }
+
+    def files(self) -> dict[str, str | bytes]:
+        """The output files, by their names."""
+        from asdpool.search.comparison_page import comparison_page  # matplotlib is slow to import
+
+        table = self.table()
+        page, plot = comparison_page(
+            self.names,
+            [
+                *(("A", f"{show(self.a)} %"), ("B", f"{show(self.b)} %")),
+                *(("A less B", show(self.change)), ("p-value", format_p(self.p_value))),
+            ],
+            self.summary(),
+            self.notes,
+            table,
+        )
+        texts = format_json(self.to_json()), table.csv(), table.markdown(), table.latex()
+        return dict(zip(_FILES, (page, *texts, plot), strict=True))
+
+
+def format_p(p_value: float, equals: str = "") -> str:
+    """A p-value as people read it. Far in the tail, its digits mean nothing."""
+    return "< 0.0001" if p_value < 1e-4 else f"{equals}{p_value:.4f}"
+
+
+def compare(
+    a: "StrPath | Results",
+    b: "StrPath | Results",
+    *,
+    truth: StrPath | Sequence[StrPath] = (),
+    edition: int | None = None,
+    out: StrPath | None = None,
+) -> Comparison:
+    """The official score of `a` less that of `b` on the same clips, with its interval and p-value.
+
+    Parameters
+    ----------
+    a, b
+        Each an output folder of `run` or `score`, a DCASE submission, or what `score_cache`
+        returned. Clips are paired by name, and one side's labels serve both.
+    truth
+        The evaluators' ground truth, each as ``"[YEAR=]DIR"``.
+    edition
+        The DCASE edition, where neither side says.
+    out
+        A folder for the page, the table and the plot, or an ``.html`` file for the page alone.
+
+    Examples
+    --------
+    >>> compare("ours", "teams/rival", truth="dcase2024_task2_evaluator").low  # doctest: +SKIP
+    """
+    check_edition(edition)
+    page = Path(out) if out is not None and Path(out).suffix.lower() == ".html" else None
+    folder = None if out is None or page else OutputFolder(out, "compare", _FILES)
+    if page:
+        check_replaceable(page)
+    comparison = _compare(_side(a, "A", edition), _side(b, "B", edition), truth, edition)
+    warn(*comparison.notes)
+    if page:
+        write_file(page, comparison.files()[_FILES[0]])
+    if folder:
+        folder.write(comparison.files())
+    return comparison
+
+
+def _side(given: "StrPath | Results", letter: str, edition: int | None) -> Side:
+    if isinstance(given, str | os.PathLike):
+        return read_side(Path(given), edition)
+    sections = [one.scored for one in given.sections]
+    name = f"{given.provenances[0].encoder} with {given.settings[0].spec} ({letter})"
+    return Side(name, sections, given.metrics.edition, is_run=True)
+
+
+def _compare(
+    a: Side, b: Side, truth: StrPath | Sequence[StrPath], edition: int | None
+) -> Comparison:
+    if len(editions := {a.edition, b.edition, edition} - {None}) > 1:
+        said = {a.name: a.edition, b.name: b.edition, "--edition": edition}
+        raise AsdpoolError(
+            f"the editions differ ({', '.join(f'{k}: {v}' for k, v in said.items() if v)}); "
+            "compare results on the same data"
+        )
+    edition = editions.pop() if editions else None
+    ours, theirs = zip(*pair_sides(a, b), strict=True)
+    labelled, notes = with_labels(
+        ours, edition, load_truth(truth), complete=not (a.is_run or b.is_run)
+    )
+    metrics = summarise(labelled, edition)
+    if metrics.official_score is None:
+        raise AsdpoolError(f"{a.name} and {b.name} have no score: {some_of(metrics.notes, 2)}")
+    parts: dict[Part, list[Pair]] = {part: [] for part in PART_NAMES}
+    machines: dict[tuple[Part, str], list[Pair]] = {}
+    for section, other in zip(labelled, theirs, strict=True):
+        if pair := _rankings(metrics.rule, section, other):
+            parts[section.entries[0].part].append(pair)
+            machines.setdefault((section.entries[0].part, section.machine), []).append(pair)
+    official = _difference(parts["eval"] or parts["dev"] + parts["unknown"])
+    if official.is_rough:
+        text = (
+            f"there are fewer than {FEW_CLIPS} normal or anomalous test clips, so the interval "
+            "and the p-value are rough"
+        )
+        notes.append(Note(text, "data"))
+    return Comparison(
+        **asdict(official),
+        names=(a.name, b.name),
+        parts={part: _difference(pairs) for part, pairs in parts.items() if pairs},
+        machines={key: _difference(pairs) for key, pairs in machines.items()},
+        notes=[*notes, *metrics.notes],
+    )
+
+
+def _rankings(rule: Rule, labelled: ScoredSection, other: ScoredSection) -> Pair | None:
+    classes, scores = Classes(labelled.entries), np.array([labelled.scores, other.scores], float)
+    if (terms := classes.terms(rule, scores)) is None:
+        return None
+    ours, theirs = (
+        ClipRanking("", labelled.machine, labelled.section, rule, classes, *own)
+        for own in zip(scores, terms, strict=True)
+    )
+    return ours, theirs
+
+
+def _difference(pairs: Sequence[Pair]) -> Difference:
+    ours, theirs = [[one for one, _ in pairs]], [[other for _, other in pairs]]
+    found = paired_difference(ours, theirs)
+    return Difference(
+        difference=float(found.value),
+        low=float(found.low),
+        high=float(found.high),
+        p_value=float(found.p_value),
+        unit=found.unit.value,
+        units=found.units,
+        a=float(mean_figure(ours)),
+        b=float(mean_figure(theirs)),
+        is_rough=found.is_rough,
+    )
