@@ -42,6 +42,7 @@ nav:
       - running.md
       - sweep.md
       - metrics.md
+      - statistics.md
       - data.md
       - extraction.md
       - encoders.md
