@@ -1,17 +1,18 @@
 """The commands that make and use a detector."""
 
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import click
 
 from asdpool.cli import options
-from asdpool.cli.console import print_json, print_note, print_result, print_table
+from asdpool.cli.console import print_json, print_note, print_result, print_table, printable
 from asdpool.common.errors import AsdpoolError
 
 _ALARM, _ERROR = 1, 2
-_UPDATABLE = ("weights", "device", "false_alarm_rate", "rule")
+_UPDATABLE = ("weights", "device", "false_alarm_rate", "rule", "csv_rate")
 
 _rule = click.option("--rule", metavar="M/N", help="An alarm needs M of N windows in a row.")
 
@@ -32,24 +33,24 @@ _rule = click.option("--rule", metavar="M/N", help="An alarm needs M of N window
 def fit(normal: tuple[str, ...], out: str, update: bool, skip_bad: bool, **arguments: Any) -> None:
     """Make a detector from normal recordings.
 
-    NORMAL is audio files of any length, folders of them, or CSV manifests.
+    NORMAL is audio files of any length or CSVs of samples, folders of them, or CSV manifests.
     """
     from asdpool import Detector
-    from asdpool.detector.archive import check_replaceable
+    from asdpool.detector.archive import ChangedError, check_replaceable
 
     chosen = options.given(arguments)
     check_replaceable(Path(out))
-    if not update:
-        detector = Detector(**chosen).fit(normal, skip_bad=True)
-    elif fixed := [name for name in chosen if name not in _UPDATABLE]:
+    if update and (fixed := [name for name in chosen if name not in _UPDATABLE]):
         option = fixed[0].replace("_", "-")
         raise AsdpoolError(f"--update keeps the detector's --{option}; fit anew to change it")
-    else:
-        detector, opened = Detector.load(out, **chosen), Path(out).read_bytes()
-        detector.update(normal, skip_bad=True)
-        if Path(out).read_bytes() != opened:
-            raise AsdpoolError(f"{out} was changed meanwhile by another process; update it again")
-    detector.save(out)
+    while True:
+        if update:
+            detector = Detector.load(out, **chosen).update(normal, skip_bad=True)
+        else:
+            detector = Detector(**chosen).fit(normal, skip_bad=True)
+        with suppress(ChangedError):  # another update was saved first, so add to that one
+            detector.save(out)
+            break
     print_result(f"{out}: {detector.describe()}")
     unreadable = [one for one in detector.audit_ if one.issue == "unreadable"]
     if unreadable and not skip_bad:
@@ -68,6 +69,7 @@ def fit(normal: tuple[str, ...], out: str, update: bool, skip_bad: bool, **argum
 @click.option("--false-alarm-rate", type=float, metavar="R", help="Instead of the detector's own.")
 @_rule
 @options.skip_bad
+@options.csv_rate
 @options.setting("weights")
 @options.setting("device")
 @options.plugin
@@ -104,14 +106,16 @@ def detect(
             print_note(f"{'warning' if skip_bad else 'error'}: {one.path}: {one.error}")
         if as_json:
             print_json(one.to_json(), one_line=True)
-    heard = [one for one in detections if not one.error]
+    heard = [one for one in detections if one.status != "error"]
     if as_csv:
-        sys.stdout.write(format_csv(CSV_COLUMNS, (r for one in detections for r in csv_rows(one))))
+        rows = (row for one in detections for row in csv_rows(one))
+        safe = ([printable(c) if isinstance(c, str) else c for c in row] for row in rows)
+        sys.stdout.write(format_csv(CSV_COLUMNS, safe))
     elif heard and not as_json:
         table = detections_table(detections)
         print_table(table.columns, table.texts)
     if report:
         loaded.write_report(detections, report)
-    if not heard or (len(heard) < len(detections) and not skip_bad):
+    if not heard or (any(one.error for one in detections) and not skip_bad):
         return _ERROR
     return _ALARM if any(one.alarm for one in detections) else 0

@@ -123,9 +123,12 @@ dtype = click.option(
     "--dtype", type=click.Choice(["float32", "float16"]), help="How the frames are stored."
 )
 skip_bad = click.option(
-    "--skip-bad", is_flag=True, help="Exit with status 0 although unusable clips were left out."
+    "--skip-bad", is_flag=True, help="Warn of unusable clips, instead of exiting with status 2."
 )
 scheduler = click.option("--scheduler", metavar="ADDRESS", help="Work on this Dask cluster.")
+csv_rate = click.option(
+    "--csv-rate", type=float, metavar="HZ", help="The rate of CSV samples that have no time column."
+)
 encoding = together(
     click.option("--encoder", metavar="NAME", help="See `asdpool encoders`.  [default: logmel]"),
     *map(setting, _ENCODER),
@@ -134,6 +137,7 @@ encoding = together(
         metavar="N|mix|cancel",
         help="cancel subtracts from channel 0 what channel 1 predicts.  [default: 0]",
     ),
+    csv_rate,
 )
 
 

@@ -12,6 +12,7 @@ from asdpool.data.drafts import read_paths
 from asdpool.data.editions import check_edition
 from asdpool.data.manifest import read_manifest
 from asdpool.data.names import ARRAY_SUFFIXES, AUDIO_SUFFIXES, names_a_clip, portable
+from asdpool.data.samples import holds_samples, walk_recordings
 from asdpool.data.sections import LAYOUTS, select_clips, settle
 from asdpool.data.walk import walk_relative
 
@@ -38,14 +39,16 @@ def find_dataset(
     suffixes = (suffixes,) if isinstance(suffixes, str) else tuple(suffixes)
     location = Path(data)
     if os.path.isdir(location):
-        files = _by_portable_path(walk_relative(location, suffixes))
+        audio = suffixes == AUDIO_SUFFIXES
+        found = walk_recordings(location) if audio else walk_relative(location, suffixes)
+        files = _by_portable_path(found)
         if not files:
             raise AsdpoolError(f"{data}: holds no {some_of(list(suffixes))} files; check the path")
         root = Path(portable(os.path.abspath(location))).parts[1:]
         drafts = select_clips(read_paths(_each_array_once(files), root), str(data))
     elif not os.path.exists(location):
         raise AsdpoolError(f"{data}: no such folder or manifest; check the path")
-    elif names_a_clip(location.name) and location.suffix.lower() not in (".csv", ".tsv", ".txt"):
+    elif names_a_clip(location.name) or holds_samples(location):
         raise AsdpoolError(f"{data}: is one clip, not a data set; {LAYOUTS}")
     else:
         drafts, files = read_manifest(location, suffixes)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from asdpool.common.clips import Domain, Label, Split
@@ -10,15 +10,19 @@ from asdpool.common.errors import AsdpoolError, some_of, warn
 from asdpool.data.decimals import NARROW_DIGITS
 from asdpool.data.drafts import Draft, read_paths
 from asdpool.data.names import (
+    AUDIO_SUFFIXES,
     DOMAIN_CELLS,
     DOMAIN_WORDS,
     LABEL_CELLS,
     LABEL_WORDS,
+    MORE_AUDIO_SUFFIXES,
     SPLIT_WORDS,
+    TABLE_SUFFIXES,
     names_a_clip,
     portable,
     section_label,
 )
+from asdpool.data.samples import lists_tables, names_a_table
 from asdpool.data.sheets import FILE_COLUMN, Sheet, plain_word, read_table
 from asdpool.data.walk import MAX_NESTING
 
@@ -51,8 +55,13 @@ def read_manifest(
 
     Without `needs_roles`, a bare list of files will do.
     """
-    table = read_table(manifest, names_a_clip, _HEADINGS)
-    columns = table.columns or _columns_by_content(table)
+    is_file: Callable[[str], bool] = names_a_clip
+    if tuple(suffixes) == AUDIO_SUFFIXES:
+        suffixes = (*suffixes, *MORE_AUDIO_SUFFIXES, ".csv", ".tsv")
+        if lists_tables(manifest):
+            suffixes, is_file = (*suffixes, *TABLE_SUFFIXES), names_a_table
+    table = read_table(manifest, is_file, _HEADINGS)
+    columns = table.columns or _columns_by_content(table, is_file)
     if table.other_headings and (absent := [name for name in _HEADINGS if name not in columns]):
         warn(
             f"{manifest}: ignoring the columns {some_of(list(table.other_headings), 6)}; rename "
@@ -80,7 +89,7 @@ def read_manifest(
     return drafts, dict(zip(paths, files, strict=True))
 
 
-def _columns_by_content(table: Sheet) -> dict[str, int]:
+def _columns_by_content(table: Sheet, is_file: Callable[[str], bool]) -> dict[str, int]:
     """Without a header, words identify their columns; the rest are the machine and the section."""
     columns: dict[str, int] = {}
     unnamed = []
@@ -89,7 +98,7 @@ def _columns_by_content(table: Sheet) -> dict[str, int]:
         kinds = [
             kind for kind, words in _WORDS.items() if cells & words.keys() and kind not in columns
         ]
-        if FILE_COLUMN not in columns and any(map(names_a_clip, cells)):
+        if FILE_COLUMN not in columns and any(map(is_file, cells)):
             columns[FILE_COLUMN] = column
         elif kinds:
             columns[kinds[0]] = column

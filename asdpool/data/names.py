@@ -6,15 +6,17 @@ from typing import Literal, NamedTuple
 
 from asdpool.common.clips import Domain, Label, Split
 
-# The formats in the last two rows cannot be decoded. Listing them lets the decoder name them.
+# These say which files of a folder are recordings. Their format is told by their content.
 AUDIO_SUFFIXES = (
     *(".wav", ".wave", ".bwf", ".rf64", ".w64", ".flac", ".aif", ".aiff", ".aifc", ".caf"),
     *(".au", ".snd", ".mp3", ".mp2", ".ogg", ".oga", ".opus"),
     *(".m4a", ".m4b", ".mp4", ".aac", ".wma", ".amr", ".3gp", ".webm", ".mka", ".ac3"),
     *(".ape", ".wv", ".alac"),
 )
+MORE_AUDIO_SUFFIXES = (".weba", ".3ga", ".3gpp", ".awb", ".spx")  # the tuple above is released
 ARRAY_SUFFIXES = (".npy", ".npz", ".pt", ".pth", ".safetensors")
-_CLIP_SUFFIXES = frozenset({*AUDIO_SUFFIXES, *ARRAY_SUFFIXES})
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt")  # of tables of samples, as of manifests
+_CLIP_SUFFIXES = frozenset({*AUDIO_SUFFIXES, *MORE_AUDIO_SUFFIXES, *ARRAY_SUFFIXES})
 
 LABEL_WORDS: dict[str, Label] = {
     "normal": "normal",
@@ -102,6 +104,7 @@ def parse_name(path: str) -> Name:
 def file_stem(path: str) -> str:
     """The clip's own name: ``x`` for ``a/x.wav``, ``x.wav.npy`` and ``x_embedding.pt``."""
     name = path.rpartition("/")[2]
+    name = name[: name.rfind(".")] if name.lower().endswith(TABLE_SUFFIXES) else name
     is_array = name.lower().endswith(ARRAY_SUFFIXES) and len(name) < 256
     for _ in range(2):
         if name[name.rfind(".") :].lower() in _CLIP_SUFFIXES:
@@ -116,6 +119,8 @@ def names_a_clip(text: str) -> bool:
     """Whether a table's cell is a clip's file name. DCASE names need no extension."""
     if text[text.rfind(".") :].lower() in _CLIP_SUFFIXES:
         return True
+    if text.lower().endswith(TABLE_SUFFIXES):  # a title may name a table
+        return False
     return not re.search(r"[\t;,|]", text) and bool(parse_name(text.replace("\\", "/")).form)
 
 

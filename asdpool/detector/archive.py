@@ -8,18 +8,18 @@ import json
 import math
 import os
 import zipfile
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from tokenize import TokenError
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from asdpool.common.errors import AsdpoolError
-from asdpool.common.files import refuse_foreign, replacing
+from asdpool.common.files import refuse_foreign, replacing, system_lock
 from asdpool.common.specs import UnknownMethodError
 from asdpool.detector.references import Reference
 from asdpool.detector.sketch import SKETCH_SIZE
@@ -35,6 +35,17 @@ _UNREADABLE = (
 )
 
 
+class ChangedError(AsdpoolError):
+    """An updated detector would replace a file that holds somebody else's update."""
+
+
+class Revision(NamedTuple):
+    """A detector's file, and the checksums of what it held when it was read or written."""
+
+    path: Path
+    checksums: list[int]
+
+
 @dataclass(frozen=True)
 class Archive:
     """All that a detector needs. `arguments` are its constructor's, but for the settings."""
@@ -44,6 +55,7 @@ class Archive:
     settings: Settings
     references: Sequence[Reference]
     threshold: float | None = None  # only to notice that a plug-in or a library has changed
+    revision: Revision | None = None
 
 
 def check_replaceable(path: Path) -> None:
@@ -51,8 +63,11 @@ def check_replaceable(path: Path) -> None:
     refuse_foreign(path, "a detector", _is_detector)
 
 
-def write_archive(path: Path, archive: Archive) -> None:
-    """Write the file atomically. The same detector always gives the same bytes."""
+def write_archive(path: Path, archive: Archive, base: Revision | None = None) -> Revision:
+    """Write the file atomically. The same detector always gives the same bytes.
+
+    If `base` is of this file, and the file has changed since, `ChangedError` is raised instead.
+    """
     path = Path(os.path.realpath(path))  # a link keeps pointing at the detector
     check_replaceable(path)
     references = archive.references
@@ -75,7 +90,8 @@ def write_archive(path: Path, archive: Archive) -> None:
         ],
     }
     shapes = [own.shape[1:] for own in references[0].vectors]
-    if header["version"] > 1 or set(shapes) != {(archive.encoder.bands, archive.encoder.channels)}:
+    later = header["version"] > 1 or "csv_rate" in archive.arguments
+    if later or set(shapes) != {(archive.encoder.bands, archive.encoder.channels)}:
         finite = archive.threshold if np.isfinite(archive.threshold or 0) else None
         targets = [one.target for one in references]
         header |= {"version": 2, "shapes": shapes, "targets": targets, "threshold": finite}
@@ -84,12 +100,32 @@ def write_archive(path: Path, archive: Archive) -> None:
     arrays["sketches"] = np.stack([one.sketch for one in references])
     for number, member in enumerate(zip(*(one.vectors for one in references), strict=True)):
         arrays[f"vectors-{number}"] = np.concatenate(member).astype("<f4")
-    with replacing(path) as temporary, zipfile.ZipFile(temporary, "w") as file:
+    with _turn(path, base), replacing(path) as temporary, zipfile.ZipFile(temporary, "w") as file:
         text = json.dumps(header, indent=1, allow_nan=False, default=np.generic.item)
         file.writestr(zipfile.ZipInfo(_HEADER), text)
         for name, array in arrays.items():
             with file.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as stream:
                 np.save(stream, array, allow_pickle=False)
+        return _revision(file, path)
+
+
+@contextmanager
+def _turn(path: Path, base: Revision | None) -> Iterator[None]:
+    """Keep other updates out from the check of `base` until the new file is in place."""
+    with ExitStack() as stack:
+        if base and base.path == path:
+            with suppress(OSError):  # without locks, only the check is left
+                stack.enter_context(system_lock(path.with_name(f".{path.name}.lock"), timeout=-1))
+            with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as file:
+                if _revision(file, path) != base:
+                    raise ChangedError(
+                        f"{path} was changed meanwhile by another process; load and update it again"
+                    )
+        yield
+
+
+def _revision(file: zipfile.ZipFile, path: Path) -> Revision:
+    return Revision(path.resolve(), [member.CRC for member in file.infolist()])
 
 
 def read_archive(path: Path) -> Archive:
@@ -153,7 +189,8 @@ def _decode(file: zipfile.ZipFile, path: Path) -> Archive:
             )
         )
     threshold = None if header.get("threshold") is None else float(header["threshold"])
-    return Archive(dict(header["arguments"]), encoder, settings, references, threshold)
+    revision = _revision(file, path)
+    return Archive(dict(header["arguments"]), encoder, settings, references, threshold, revision)
 
 
 def _read_array(

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from operator import length_hint
 from pathlib import Path
 from typing import Self
@@ -16,7 +16,7 @@ from asdpool.common.files import StrPath, write_file
 from asdpool.common.progress import progress
 from asdpool.common.threads import use_threads
 from asdpool.detector import notes
-from asdpool.detector.archive import Archive, read_archive, write_archive
+from asdpool.detector.archive import Archive, Revision, read_archive, write_archive
 from asdpool.detector.blocks import check_block
 from asdpool.detector.calibration import Calibrated
 from asdpool.detector.events import Detection
@@ -28,6 +28,7 @@ from asdpool.detector.windows import Take, Window, Windowing, stream_takes
 from asdpool.extract.channels import parse_channel
 from asdpool.extract.encoders.options import EncoderOptions, options_among
 from asdpool.extract.encoders.registry import load_encoder
+from asdpool.extract.waves import whole_rate
 from asdpool.pipeline.presets import EncoderKey, choose_settings
 from asdpool.pipeline.recipes import Recipe
 from asdpool.pipeline.settings import LATER_FIELDS
@@ -56,6 +57,8 @@ class Detector:
         Calibrate on blocks of this many seconds, not on whole recordings.
     channel
         A channel's number, ``"mix"`` or ``"cancel"``.
+    csv_rate
+        The sample rate of tables of samples that have no time column, in Hz.
     **overrides
         Single fields of the preset to replace, such as ``pool="max"``.
 
@@ -87,6 +90,7 @@ class Detector:
         rule: str = "1/1",
         block: float | None = None,
         channel: int | str = 0,
+        csv_rate: float | None = None,
         weights: StrPath | None = None,
         device: str = EncoderOptions.device,
         layer: int | None = None,
@@ -100,7 +104,9 @@ class Detector:
         choose = choose_settings(preset, overrides)
         self.windowing = Windowing(window, window if hop is None else hop, parse_channel(channel))
         check_block(block, window)
-        self._block = block
+        self._block, self._csv_rate = block, whole_rate(csv_rate)
+        self._stored: Revision | None = None  # the file that this was last read from or written to
+        self._updated = False  # since then
         with use_threads(1):  # a CPU's threads each take a window
             self.encoder = load_encoder(encoder, **options)
         del options["device"]  # chosen anew wherever the detector is loaded
@@ -146,7 +152,8 @@ class Detector:
     ) -> list[Detection]:
         """Each recording's score, p-value and status, with the times and reasons of its alarms.
 
-        A file that cannot be read is an error, or with `skip_bad` gets the status ``error``.
+        A file that cannot be read is an error, or with `skip_bad` gets the status ``error``. But
+        an alarm in what could be read of it stands, with the `error` beside it.
         """
         return list(self.iter_detect(recordings, sample_rate, skip_bad=skip_bad))
 
@@ -203,11 +210,20 @@ class Detector:
 
         check_replaceable(Path(path))
         channel, rate = self.windowing.channel, self.encoder.info.sample_rate
-        page = detections_page(detections, description=self.describe(), channel=channel, rate=rate)
+        page = detections_page(
+            detections,
+            description=self.describe(),
+            channel=channel,
+            rate=rate,
+            csv_rate=self._csv_rate,
+        )
         write_file(Path(path), page)
 
     def save(self, path: StrPath) -> None:
-        """Write the detector to exactly `path`, atomically."""
+        """Write the detector to exactly `path`, atomically.
+
+        After `update`, it is an error if another process has replaced the file since it was read.
+        """
         references = self._fitted().references
         arguments = {
             **self._encoder_arguments,
@@ -215,9 +231,11 @@ class Detector:
             "false_alarm_rate": self.false_alarm_rate,
             "rule": self.rule,
             "block": self._block,
+            **({"csv_rate": self._csv_rate} if self._csv_rate else {}),
         }
         archive = Archive(arguments, self.encoder.info, self._settings, references, self.threshold_)
-        write_archive(Path(path), archive)
+        self._stored = write_archive(Path(path), archive, self._stored if self._updated else None)
+        self._updated = False
 
     @classmethod
     def load(
@@ -228,10 +246,12 @@ class Detector:
         device: str = EncoderOptions.device,
         false_alarm_rate: float | None = None,
         rule: str | None = None,
+        csv_rate: float | None = None,
     ) -> Self:
         """Open a saved detector. `weights` says where its encoder's weights are now."""
         archive = read_archive(Path(path))
         given = {"weights": weights, "false_alarm_rate": false_alarm_rate, "rule": rule}
+        given["csv_rate"] = csv_rate
         arguments = {**archive.arguments, **{k: v for k, v in given.items() if v is not None}}
         try:
             detector = cls(device=device, **arguments)
@@ -241,7 +261,7 @@ class Detector:
                     f"it was fitted with other encoder {other[0]} ({ours[other[0]]}, not "
                     f"{found[other[0]]}); pass the same weights, or fit again"
                 )
-            detector._settings = archive.settings
+            detector._settings, detector._stored = archive.settings, archive.revision
             detector._calibrate(archive.references)
         except (AsdpoolError, TypeError) as error:
             raise AsdpoolError(f"{path}: {error}") from error
@@ -274,7 +294,9 @@ class Detector:
         return self._calibrated
 
     def _stream(self, inputs: Iterable[Input]) -> Iterator[tuple[Take, Iterator[Window]]]:
-        return stream_takes(inputs, self.encoder, self.windowing, self._recipe.poolers)
+        return stream_takes(
+            inputs, self.encoder, self.windowing, self._recipe.poolers, self._csv_rate
+        )
 
     def _learn(
         self, normal: Audios, rate: int | None, skip_bad: bool, known: Sequence[Reference]
@@ -297,8 +319,10 @@ class Detector:
                 f"windows of {self.windowing.window:g} s{why}; give more normal sound"
             )
         fitted = self._calibrate(references)
+        self._updated = bool(known)
         self.audit_ = findings + fitted.outliers()
         warn(*(Note(str(finding), finding.issue) for finding in self.audit_), *fitted.notes)
+        warn(*notes.slow_sensor(references, self.encoder.info.sample_rate))
         return self
 
     def _listen(
@@ -312,13 +336,16 @@ class Detector:
                 listener = Listener(fitted, rule, self.encoder if verdicts else None)
                 for window in windows:
                     listener.hear(window)
-                if take.error and not skip_bad:
-                    raise AsdpoolError(f"{name}: {take.error}")
-                if take.error:
+                heard = listener.finish(name, take.note) if listener.seconds else None
+                if heard and (not take.error or (verdicts and heard.alarm)):
+                    warn(*self._notes(take, listener.seconds, verdicts))
+                    if take.error and not skip_bad:
+                        warn(Note(take.error, "incomplete").about(name))
+                    yield replace(heard, error=take.error)
+                elif skip_bad:
                     yield Detection(name, "error", error=take.error)
                 else:
-                    warn(*self._notes(take, listener.seconds, verdicts))
-                    yield listener.finish(name, take.note)
+                    raise AsdpoolError(f"{name}: {take.error}")
                 advance(1)
 
     def _notes(self, take: Take, seconds: float, verdicts: bool) -> Iterator[Note]:

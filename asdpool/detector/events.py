@@ -20,7 +20,10 @@ class Event:
 
 @dataclass(frozen=True)
 class Detection:
-    """The verdict on one recording. Only an ``error`` has no score."""
+    """The verdict on one recording. Only the status ``error`` has no score.
+
+    A damaged recording in which something abnormal was heard has that status, and an `error` too.
+    """
 
     path: str
     status: Literal["normal", "alarm", "sensor-fault", "error"]

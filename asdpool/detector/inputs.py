@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 
 from asdpool.common.errors import AsdpoolError, ClipError, warn
 from asdpool.common.files import StrPath
-from asdpool.data.names import AUDIO_SUFFIXES
-from asdpool.data.walk import walk_files
+from asdpool.data.samples import is_manifest, walk_recordings
 from asdpool.detector.labels import Argument, check_normal
 from asdpool.extract.audio import Recording, open_recording
 from asdpool.extract.waves import as_samples, check_rate
@@ -34,7 +33,7 @@ class ArrayRecording:
         self._samples = samples[:, None] if samples.ndim == 1 else samples
         if self._samples.ndim != 2 or self._samples.shape[1] > _MAX_CHANNELS or not samples.size:
             raise ClipError(f"its shape is {samples.shape}, not (samples,) or (samples, channels)")
-        self.sample_rate = sample_rate
+        self.sample_rate, self.own_scale = sample_rate, samples.dtype.kind == "f"
         self.channels: int = self._samples.shape[1]
 
     def read(self, count: int) -> NDArray[np.float32]:
@@ -52,11 +51,11 @@ class Input:
     target: bool = False  # of the target domain
 
     @contextmanager
-    def open(self) -> Iterator[Recording | ArrayRecording]:
+    def open(self, csv_rate: int | None = None) -> Iterator[Recording | ArrayRecording]:
         if self.wave:
             yield ArrayRecording(*self.wave)
         else:
-            with open_recording(self.file or Path(self.name)) as recording:
+            with open_recording(self.file or Path(self.name), csv_rate) as recording:
                 yield recording
 
 
@@ -116,9 +115,9 @@ def _each(audios: Audios) -> Iterable[Audio]:
 
 def _opened_up(path: Path) -> Argument:
     if path.is_dir():
-        if not (files := walk_files(path, AUDIO_SUFFIXES)):
-            raise AsdpoolError(f"{path} holds no audio files")
+        if not (files := [path / name for name in walk_recordings(path)]):
+            raise AsdpoolError(f"{path} holds no audio files and no tables of samples")
         return Argument(path, files)
-    if path.suffix.lower() in (".csv", ".tsv"):
+    if path.suffix.lower() in (".csv", ".tsv") and is_manifest(path):
         return Argument.of_manifest(path)
     return Argument(path, [path])

@@ -65,4 +65,4 @@ def csv_rows(one: Detection) -> Iterator[list[str | float | None]]:
     for event in one.events:
         why = event.reason
         reason = [why.start, why.end, why.low_hz, why.high_hz, why.nearest] if why else [None] * 5
-        yield [*whole, event.kind, event.start, event.end, *reason, None]
+        yield [*whole, event.kind, event.start, event.end, *reason, one.error]

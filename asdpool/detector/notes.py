@@ -1,5 +1,6 @@
 """Ways in which a recording is unlike the references, so that the false-alarm rate may not hold."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from asdpool.common.errors import Note
@@ -7,15 +8,28 @@ from asdpool.detector.calibration import Calibrated
 from asdpool.detector.references import Reference
 
 _UNLIKE_LENGTH = 2.0
+_SLOW_RATE = 4000
+_CLOCK_DRIFT = 0.01  # by which the rates that one logger's time columns give may differ
 
 
 def other_bandwidth(
     rate: int, references: Sequence[Reference], encoder_rate: int
 ) -> Iterator[Note]:
     """Warn if no reference has this sample rate. Rates above the encoder's count as one."""
-    if min(rate, encoder_rate) not in {min(one.sample_rate, encoder_rate) for one in references}:
+    known = {min(one.sample_rate, encoder_rate) for one in references}
+    if not any(math.isclose(min(rate, encoder_rate), one, rel_tol=_CLOCK_DRIFT) for one in known):
         text = f"recordings at {rate} Hz have another bandwidth than the normal ones"
         yield Note(f"{text}, which alone can raise an alarm", "mismatch")
+
+
+def slow_sensor(references: Sequence[Reference], encoder_rate: int) -> Iterator[Note]:
+    """Warn if most bands lie above the sound, where they hold only the resampler's edges."""
+    if (rate := min(one.sample_rate for one in references)) < min(_SLOW_RATE, encoder_rate):
+        text = (
+            f"recordings at {rate} Hz leave most of the encoder's bands empty, so faults are "
+            "missed and false alarms raised more often; record at a higher rate if you can"
+        )
+        yield Note(text, "rate")
 
 
 def other_window(seconds: float, fitted: Calibrated) -> Iterator[Note]:

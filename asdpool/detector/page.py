@@ -2,9 +2,11 @@
 
 import io
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import soundfile
@@ -17,7 +19,7 @@ from asdpool.detector.events import Detection, Event
 from asdpool.detector.explanation import Reason
 from asdpool.detector.listing import describe_reason, detections_table, span
 from asdpool.extract.audio import open_recording
-from asdpool.extract.channels import select_channel
+from asdpool.extract.channels import check_channel, select_channel, used_channels
 from asdpool.extract.encoders import filterbanks
 from asdpool.extract.waves import resample
 from asdpool.report.page import data_url, render
@@ -38,12 +40,26 @@ class _Side:
     audio: str | None = None
 
 
+class _Place(NamedTuple):
+    file: Path | None
+    start: float
+    seconds: float
+
+
 def detections_page(
-    detections: Sequence[Detection], *, description: str, channel: str, rate: int
+    detections: Sequence[Detection],
+    *,
+    description: str,
+    channel: str,
+    rate: int,
+    csv_rate: int | None,
 ) -> str:
     """The page for these verdicts. `channel` and `rate` are how the detector heard the files."""
     alarms = [(one, event) for one in detections for event in one.events if event.reason]
     alarms.sort(key=lambda pair: -(pair[1].score or 0.0))
+    shown = [(one, event, event.reason) for one, event in alarms[:_MOST_ALARMS] if event.reason]
+    places = [place for one, _, reason in shown for place in _places(one, reason)]
+    waves = _excerpts(places, channel, rate, csv_rate)
     statuses = Counter(one.status for one in detections)
     return render(
         "detections.html",
@@ -53,26 +69,26 @@ def detections_page(
             for name in ("alarm", "sensor-fault", "error", "normal")
             if statuses[name] or name == "alarm"
         ],
-        alarms=[
-            _alarm(one, event, event.reason, channel, rate)
-            for one, event in alarms[:_MOST_ALARMS]
-            if event.reason
-        ],
+        alarms=[_alarm(one, event, reason, waves, rate) for one, event, reason in shown],
         unshown=max(0, len(alarms) - _MOST_ALARMS),
         table=detections_table(detections),
     )
 
 
-def _alarm(
-    detection: Detection, event: Event, reason: Reason, channel: str, rate: int
-) -> dict[str, object]:
+def _places(detection: Detection, reason: Reason) -> tuple[_Place, _Place]:
+    """The stretch around an alarm, and as much of the nearest normal recording."""
     seconds = min(reason.window_end - reason.window_start, _MOST_SECONDS)
     start = max(reason.window_start, min(reason.start - seconds / 2, reason.window_end - seconds))
-    places = [
-        ("This recording", Path(detection.path), start),
-        (f"Nearest normal recording: {reason.nearest}", reason.nearest_file, reason.nearest_start),
-    ]
-    waves = [_excerpt(file, at, seconds, channel, rate) for _, file, at in places]
+    own = _Place(Path(detection.path), start, seconds)
+    return own, _Place(reason.nearest_file, reason.nearest_start, seconds)
+
+
+def _alarm(
+    detection: Detection, event: Event, reason: Reason, excerpts: Mapping[_Place, Wave], rate: int
+) -> dict[str, object]:
+    places = _places(detection, reason)
+    captions = ["This recording", f"Nearest normal recording: {reason.nearest}"]
+    waves = [excerpts.get(place) for place in places]
     found = [wave for wave in waves if wave is not None]
     top = max((np.quantile(_mel_image(wave, rate), 0.999) for wave in found), default=0.0)
     peak = max((float(np.abs(wave).max()) for wave in found), default=0.0) or 1.0
@@ -81,10 +97,10 @@ def _alarm(
         if wave is None
         else _Side(
             caption,
-            _spectrogram(wave, rate, at, float(top), reason, mark_time=number == 0),
+            _spectrogram(wave, rate, place.start, float(top), reason, mark_time=number == 0),
             _playable(0.9 * wave / peak, rate),
         )
-        for number, ((caption, _, at), wave) in enumerate(zip(places, waves, strict=True))
+        for number, (caption, place, wave) in enumerate(zip(captions, places, waves, strict=True))
     ]
     return {
         "title": detection.path,
@@ -94,19 +110,28 @@ def _alarm(
     }
 
 
-def _excerpt(
-    file: Path | None, start: float, seconds: float, channel: str, rate: int
-) -> Wave | None:
-    if file is None:
-        return None
-    try:
-        with open_recording(file) as recording:
-            own = recording.sample_rate
-            recording.seek(round(start * own))
-            wave = select_channel(recording.read(round(seconds * own)), channel, own)
-    except ClipError:
-        return None
-    return resample(wave, own, rate) if len(wave) > own // 20 else None
+def _excerpts(
+    places: Sequence[_Place], channel: str, rate: int, csv_rate: int | None
+) -> dict[_Place, Wave]:
+    """The places that can still be read. Few formats seek exactly, so each file is read once."""
+    waves = {}
+    for file in {place.file for place in places if place.file}:
+        with suppress(ClipError), open_recording(file, csv_rate) as recording:
+            check_channel(channel, recording.channels)
+            used = used_channels(channel, recording.channels)
+            own, held, at = recording.sample_rate, recording.read(0), 0  # `held` starts at `at`
+            for place in sorted({place for place in places if place.file == file}):
+                start, count = round(place.start * own), round(place.seconds * own)
+                while at + len(held) < start + count and len(new := recording.read(count)):
+                    passed = min(len(held), start - at)
+                    held, at = np.concatenate([held[passed:], new]), at + passed
+                samples = held[start - at :][:count]
+                samples = samples[np.isfinite(samples[:, used]).all(axis=1)]
+                if len(samples) > own // 20:
+                    wave = select_channel(samples, channel, own)
+                    # An offset such as gravity would drown the sound, in the player too.
+                    waves[place] = resample(wave - wave.mean(), own, rate)
+    return waves
 
 
 def _mel_image(wave: Wave, rate: int) -> NDArray[np.float64]:

@@ -11,6 +11,7 @@ from asdpool.extract.encoders.options import EncoderOptions
 SKETCH_SIZE = 1024
 _SECONDS = 1.2
 _MELS = slice(24, 57)  # about 500 to 1800 Hz, which every codec keeps
+_LOWEST_RATE, _FAINT = 4000, 1e-4
 _FEWEST_SIGNS = 256
 _ALIKE = 0.6  # the share of signs that agree less the share that differ: 0 for strangers
 
@@ -29,6 +30,11 @@ def sketch(wave: NDArray[np.float32], rate: int) -> Sketch:
     this very second, which no other recording shares (after Haitsma and Kalker, ISMIR 2002).
     """
     signs = np.zeros(SKETCH_SIZE, np.int8)
+    # Signs from bands without sound would be the same for all recordings, so a slow sensor's
+    # wave is sped up, and one in a small unit is scaled.
+    rate = max(rate, _LOWEST_RATE)
+    if 0 < (spread := wave.std(dtype=np.float64)) < _FAINT:
+        wave = (wave / spread).astype(np.float32)
     if len(wave) / rate > 2 * _logmel().min_samples / DEFAULT_RATE:
         mels = _logmel().embed(wave[: round(_SECONDS * rate)], rate)
         steps = np.diff(np.diff(mels.reshape(len(mels), -1)[:, _MELS], axis=1), axis=0)

@@ -15,7 +15,7 @@ from asdpool.detector.inputs import ArrayRecording, Input
 from asdpool.detector.sensor import Fault, sensor_fault
 from asdpool.detector.sketch import Sketch, sketch
 from asdpool.extract.audio import Recording
-from asdpool.extract.channels import check_channel, select_channel
+from asdpool.extract.channels import check_channel, select_channel, used_channels
 from asdpool.extract.encoders.base import Encoder
 from asdpool.pipeline.recipes import Pooler
 from asdpool.pipeline.vectors import Vectors, pool_sources
@@ -58,7 +58,7 @@ class Window:
 
 @dataclass(eq=False)
 class Take:
-    """What is learnt about a recording while its windows are read. With an `error` it is void."""
+    """What is learnt about a recording while its windows are read. An `error` cuts it short."""
 
     source: Input
     fingerprint: str = ""  # of the samples, so the same in any lossless format
@@ -74,10 +74,15 @@ class Cut:
     start: int
     samples: NDArray[np.float32]
     rate: int
+    own_scale: bool
 
 
 def stream_takes(
-    inputs: Iterable[Input], encoder: Encoder, windowing: Windowing, poolers: Sequence[Pooler]
+    inputs: Iterable[Input],
+    encoder: Encoder,
+    windowing: Windowing,
+    poolers: Sequence[Pooler],
+    csv_rate: int | None = None,
 ) -> Iterator[tuple[Take, Iterator[Window]]]:
     """Each input with its windows. Read all of them before looking at the take, or going on.
 
@@ -88,8 +93,14 @@ def stream_takes(
         take, cut = item
         if cut is None:
             return take, None
+        samples = cut.samples
         try:
-            wave = select_channel(cut.samples, windowing.channel, cut.rate)
+            if not np.isfinite(samples).all():
+                used = samples[:, used_channels(windowing.channel, samples.shape[1])]
+                samples = samples[np.isfinite(used).all(axis=1)]
+                if 2 * len(samples) < len(cut.samples):
+                    return take, None
+            wave = select_channel(samples, windowing.channel, cut.rate)
             with serial_blas:
                 frames = encoder.embed(wave, cut.rate)
                 signs = None if cut.start else sketch(wave, cut.rate)
@@ -100,7 +111,7 @@ def stream_takes(
         return take, Window(
             start=cut.start / cut.rate,
             end=(cut.start + len(cut.samples)) / cut.rate,
-            fault=sensor_fault(cut.samples, windowing.channel),
+            fault=sensor_fault(samples, windowing.channel, cut.own_scale),
             frames=frames,
             vectors=[vectors[pooler] for pooler in poolers],
             sketch=signs,
@@ -109,26 +120,35 @@ def stream_takes(
     threads = min(thread_count(), 8) if encoder.parallel_calls else 1
     # Reading ahead in an iterator would hold back a verdict until the next recording arrives.
     for batch in [inputs] if isinstance(inputs, Sequence) else ([one] for one in inputs):
-        cuts = (cut for source in batch for cut in _cut_input(source, windowing))
+        cuts = (cut for source in batch for cut in _cut_input(source, windowing, csv_rate))
         analysed = map_ahead(analyse, cuts, ahead=threads, threads=threads)
         for take, items in groupby(analysed, key=lambda item: item[0]):
             yield take, (window for _, window in items if window)
 
 
-def _cut_input(source: Input, windowing: Windowing) -> Iterator[tuple[Take, Cut | None]]:
+def _cut_input(
+    source: Input, windowing: Windowing, csv_rate: int | None
+) -> Iterator[tuple[Take, Cut | None]]:
     take, digest = Take(source), hashlib.sha256()
     try:
-        with source.open() as recording:
+        with source.open(csv_rate) as recording:
             check_channel(windowing.channel, recording.channels)
+            take.sample_rate = recording.sample_rate
+            used = used_channels(windowing.channel, recording.channels)
             for cut in cut_windows(recording, windowing):
                 digest.update(cut.samples.data)
+                if not take.error and not (finite := np.isfinite(cut.samples)[:, used]).all():
+                    at = (cut.start + finite.all(axis=1).argmin()) / cut.rate
+                    take.error = f"the samples contain NaN or infinity, first at {at:.2f} s"
                 yield take, cut
     except ClipError as error:
         take.error = str(error)
         yield take, None
+    except MemoryError:
+        take.error = "it is too large for the free memory; cut it, or use shorter windows"
+        yield take, None
     else:
-        take.fingerprint = digest.hexdigest()[:32]
-        take.sample_rate, take.note = recording.sample_rate, recording.note
+        take.fingerprint, take.note = digest.hexdigest()[:32], recording.note
 
 
 def cut_windows(recording: Recording | ArrayRecording, windowing: Windowing) -> Iterator[Cut]:
@@ -139,7 +159,7 @@ def cut_windows(recording: Recording | ArrayRecording, windowing: Windowing) -> 
     rate = recording.sample_rate
     size, hop = round(windowing.window * rate), math.ceil(windowing.hop * rate)
     start, samples = 0, recording.read(size)
-    yield Cut(start, samples, rate)
+    yield Cut(start, samples, rate, recording.own_scale)
     while len(samples) == size and len(new := recording.read(min(hop, size))):
         start, samples = start + len(new), np.concatenate([samples[len(new) :], new])
-        yield Cut(start, samples, rate)
+        yield Cut(start, samples, rate, recording.own_scale)

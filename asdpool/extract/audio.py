@@ -1,147 +1,165 @@
-"""Decoding audio files, whole or in blocks."""
+"""Reading a recording from a file of any format, whole or in blocks."""
 
-import os
+import io
 import re
 import shlex
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing, contextmanager
+from itertools import chain, groupby
 from pathlib import Path
 
 import numpy as np
-import soundfile
-from numpy.typing import NDArray
+import soxr
 
-from asdpool.common.errors import ClipError
-from asdpool.extract.waves import as_samples, check_rate
+from asdpool.common.errors import ClipError, Note
+from asdpool.data.samples import holds_samples
+from asdpool.extract.decoders import Samples, Sound, decode
+from asdpool.extract.parts import split_parts
+from asdpool.extract.series import read_series
+from asdpool.extract.waves import check_rate
 
-MAX_VALUES = 2**30  # samples times channels that are ever decoded at once: 4 GiB
-_UNKNOWN_LENGTH = 2**62
-_MP4_SUFFIXES = (".m4a", ".mp4", ".aac", ".wma", ".webm", ".3gp", ".amr")
-# libsndfile quietly reads what a damaged file holds, and tells only its log.
-_CLAIMED_SIZE = re.compile(
-    r"^\s*(?:RIFF|RIFX|riff|Riff size|FORM|data|SSND) : (\d+) \(should be (\d+)\)", re.MULTILINE
-)
-_SIZE_SLACK = 16  # bytes; some writers miscount the header, or a pad byte
+MAX_VALUES = 2**30  # samples times channels that are ever held at once: 4 GiB
+_STRAY_BYTES = 8192  # a tag, or the header of a recording that never began
 
-
-class _Sequential(soundfile.SoundFile):  # type: ignore[misc]
-    """soundfile seeks after each read if it can, which garbles the next samples of an MP3."""
-
-    def seekable(self) -> bool:
-        return False
+_NO_SOUND = "it holds no sound that can be decoded"
+_CAUSES = {
+    rb"\s*(#EXTM3U|\[playlist\]|ffconcat|<\?xml|<MPD)": (
+        "it is a playlist or an XML file, not a recording; give the audio files themselves"
+    ),
+    rb"(?i)\s*<(!doctype|html)": "it is a web page, not a recording; download it again",
+    rb"version https://git-lfs": "it is a Git LFS pointer, not a recording; run git lfs pull",
+    rb"PK\x03\x04|\x1f\x8b|7z\xbc|Rar!": "it is an archive or workbook; unpack it or save as CSV",
+    rb"\x89PNG|\xff\xd8\xff|GIF8|%PDF": "it is a picture or a document, not a recording",
+    rb"\x93NUMPY": "it is a NumPy array, which has no sample rate; save it as WAV or CSV",
+    rb"....ftyp": f"{_NO_SOUND}: it has no sound track, or its recorder never wrote the index",
+    rb"RIF[FX]|riff|RF64|FORM|caff|fLaC|OggS|\x1a\x45\xdf\xa3": (
+        f"{_NO_SOUND}: it has no samples, or its header is damaged"
+    ),
+    rb"[^\0-\x08\x0e-\x1f]+\Z": "it cannot be decoded: it is text, but not a table of samples",
+}
 
 
 class Recording:
-    """An open audio file. Its errors give the cause alone, and the caller adds the name.
+    """Sound that is read from start to end. Errors give the cause, and the caller adds the name.
 
-    `note` is set once the last sample is read, if header and content disagree.
+    All of it comes at the rate and with the channels that it starts with. `seconds` is the length
+    that the header states, or 0. `note` is set once the last sample is read, if anything was amiss.
     """
 
-    def __init__(self, sound: soundfile.SoundFile, path: Path, descriptor: int) -> None:
-        self._sound, self._path, self._descriptor = sound, path, descriptor
-        self._position = 0
-        self.sample_rate: int = sound.samplerate
-        self.channels: int = sound.channels
-        self.length: int = sound.frames  # samples per channel
-        self.note: str | None = None
-        check_rate(self.sample_rate)
-        if not 0 < self.length < _UNKNOWN_LENGTH:
-            raise ClipError(
-                "its header gives no samples: it is empty, or its recorder never closed it; "
-                f"if it holds sound, {_conversion_advice(path)}"
-            )
+    def __init__(self, first: Sound, others: Iterable[Sound] = ()) -> None:
+        check_rate(first.rate)
+        self.sample_rate, self.channels = first.rate, first.channels
+        self.own_scale = first.own_scale
+        self.seconds = first.length / first.rate
+        self.note: Note | None = None
+        self._notes: list[str] = []
+        self._blocks = self._uniform(self._joined(chain([first], others)))
+        self._rest = np.zeros((0, self.channels), np.float32)
 
-    @property
-    def seconds(self) -> float:
-        """The duration according to the header."""
-        return self.length / self.sample_rate
-
-    def seek(self, position: int) -> None:
-        """Go on reading from this sample."""
-        try:
-            self._position = self._sound.seek(min(position, self.length))
-        except soundfile.SoundFileError as error:
-            raise ClipError(f"it is damaged or cut short ({_cause(error)})") from error
-
-    def read(self, count: int | None = None) -> NDArray[np.float32]:
+    def read(self, count: int | None = None) -> Samples:
         """The next `count` samples, or all the rest, as (time, channels). Fewer at the end."""
-        left = self.length - self._position
-        count = left if count is None else min(count, left)
-        if count * self.channels > MAX_VALUES:
-            raise ClipError(
-                f"{count} samples of {self.channels} channels are too many to decode at once "
-                f"(the limit is {MAX_VALUES} values); cut it into clips"
-            )
-        try:
-            samples = self._sound.read(count, dtype="float32", always_2d=True)
-        except soundfile.SoundFileError as error:
-            raise ClipError(
-                f"it is damaged or cut short ({_cause(error)}); {_conversion_advice(self._path)}"
-            ) from error
-        self._position += len(samples)
-        if not self._position and count:
-            raise ClipError(f"it decodes to no samples; {_conversion_advice(self._path)}")
-        if len(samples) < count or self._position == self.length:
-            self.note = self._mismatch()
-        return as_samples(samples)
+        pieces, held = [self._rest] if len(self._rest) else [], len(self._rest)
+        while (count is None or held < count) and (block := next(self._blocks, None)) is not None:
+            pieces.append(block)
+            held += len(block)
+            check_size(held * self.channels)
+        samples = pieces[0] if len(pieces) == 1 else np.concatenate([self._rest[:0], *pieces])
+        self._rest = samples[held if count is None else count :]
+        return samples[:count]
 
-    def _mismatch(self) -> str | None:
-        log = self._sound.extra_info
-        read = f"read as far as it goes ({self._position / self.sample_rate:.2f} s)"
-        sizes = _CLAIMED_SIZE.findall(log)
-        # The length of an MP3 is often an estimate, so a small shortfall means nothing.
-        shortfall = 0.02 * self.length if self._sound.format == "MP3" else 0
-        if (
-            self._position + shortfall < self.length
-            or "wasn't closed properly" in log
-            or any(int(claimed) > int(actual) + _SIZE_SLACK for claimed, actual in sizes)
-        ):
-            return f"its header does not match its data, as after a power cut; it was {read}"
-        size = os.fstat(self._descriptor).st_size
-        unread = size - os.lseek(self._descriptor, 0, os.SEEK_CUR)
-        if unread > max(4096, size / 20) and (
-            self._sound.format in ("MP3", "OGG") or "Exiting parser" in log or sizes
-        ):
-            raise ClipError(
-                f"its header covers only the first {self.seconds:.2f} s of it; "
-                f"{_conversion_advice(self._path)}"
-            )
-        return None
+    def close(self) -> None:
+        self._blocks.close()
+
+    def _joined(self, sounds: Iterable[Sound]) -> Iterator[tuple[Samples, int]]:
+        notes = []
+        try:
+            for sound in sounds:
+                with closing(sound.blocks):
+                    yield from sound.blocks
+                notes.append(sound.notes)
+        except OSError as error:
+            raise ClipError(f"it cannot be read: {error.strerror}") from error
+        if len(notes) > 1:
+            self._notes.append("it is several recordings joined end to end")
+        self._notes += chain(*notes)
+
+    def _uniform(self, blocks: Iterator[tuple[Samples, int]]) -> Generator[Samples, None, None]:
+        count = 0
+        for (rate, channels), run in groupby(blocks, lambda one: (one[1], one[0].shape[1])):
+            samples: Iterator[Samples] = (block for block, _ in run)
+            if (rate, channels) != (self.sample_rate, self.channels):
+                self._notes.append(f"it changes to {rate} Hz and {channels} channels")
+                samples = self._converted(samples, rate, channels)
+            for block in samples:
+                count += len(block)
+                yield block
+        if not count:
+            raise ClipError("it holds no samples")
+        if self._notes:
+            heard = f"all that decodes was read ({count / self.sample_rate:.2f} s)"
+            self.note = Note("; ".join([*dict.fromkeys(self._notes), heard]), "incomplete")
+
+    def _converted(self, blocks: Iterator[Samples], rate: int, channels: int) -> Iterator[Samples]:
+        check_rate(rate)
+        columns = np.arange(self.channels) % channels
+        stream = soxr.ResampleStream(rate, self.sample_rate, self.channels)
+        for block in blocks:
+            yield stream.resample_chunk(np.ascontiguousarray(block[:, columns]))
+        yield stream.resample_chunk(self._rest[:0], last=True)
+
+
+def check_size(values: int) -> None:
+    """Refuse to hold more than `MAX_VALUES` samples at once."""
+    if values > MAX_VALUES:
+        raise ClipError(
+            f"its samples are too many to decode at once (the limit is {MAX_VALUES} over all "
+            "channels); cut it into clips"
+        )
 
 
 @contextmanager
-def open_recording(path: Path) -> Iterator[Recording]:
-    """Open any format that libsndfile reads: WAV, RF64, FLAC, AIFF, MP3, Ogg and more."""
+def open_recording(path: Path, csv_rate: int | None = None) -> Iterator[Recording]:
+    """Open an audio file or a table of samples, which is at `csv_rate` if it has no times."""
     try:
         if path.exists() and not path.is_file():
             raise ClipError("it is not a regular file")
-        file = path.open("rb", buffering=0)
+        with path.open("rb", buffering=0) as file:
+            sounds = _sounds(file, path, csv_rate)
+            with closing(sounds), closing(Recording(next(sounds), sounds)) as recording:
+                yield recording
     except OSError as error:
         raise ClipError(f"it cannot be read: {error.strerror}") from error
-    with file:
-        if not (start := file.read(12)):
-            raise ClipError("the file is empty")
-        if start[4:8] == b"ftyp" or path.suffix.lower() in _MP4_SUFFIXES:
-            raise ClipError(f"M4A and its relatives cannot be decoded; {_conversion_advice(path)}")
-        file.seek(0)
-        try:
-            # libsndfile gets its own descriptor, which it closes even when it fails to open.
-            sound = _Sequential(os.dup(file.fileno()))
-        except soundfile.SoundFileError as error:
-            raise ClipError(
-                f"it cannot be decoded ({_cause(error)}); if it is audio, "
-                f"{_conversion_advice(path)}"
-            ) from error
-        with sound:
-            yield Recording(sound, path, file.fileno())
 
 
-def _cause(error: Exception) -> str:
-    return str(getattr(error, "error_string", error)).rstrip(".")
+def _sounds(file: io.FileIO, path: Path, csv_rate: int | None) -> Generator[Sound, None, None]:
+    """At least one sound, or the error that says why there is none."""
+    if not (head := file.read(512)):
+        raise ClipError("the file is empty")
+    if holds_samples(path, head):
+        yield read_series(path, csv_rate)
+        return
+    latest: Sound | None = None
+    notes: list[str] = []  # of parts that came before any sound
+    for part in split_parts(file):
+        if sound := decode(part):
+            sound.notes += filter(None, [*notes, part.note])
+            yield (latest := sound)
+        elif (size := part.end - part.start) > _STRAY_BYTES:
+            lost = f"{size} bytes from byte {part.start} on cannot be decoded"
+            (latest.notes if latest else notes).append(lost)
+        if part.failure:
+            raise part.failure
+    if latest is None:
+        raise ClipError(_cause(head, path))
 
 
-def _conversion_advice(path: Path) -> str:
-    is_wav = path.suffix.lower() == ".wav"
-    target = path.with_name(path.stem + ("-repaired.wav" if is_wav else ".wav"))
-    command = ["ffmpeg", *(["-ignore_length", "1"] if is_wav else []), "-i", str(path), str(target)]
-    return f"convert it with: {shlex.join(command)}"
+def _cause(head: bytes, path: Path) -> str:
+    for start, cause in _CAUSES.items():
+        if re.match(start, head, re.DOTALL):
+            return cause
+    source = path.absolute()
+    command = ["ffmpeg", "-f", "s16le", "-ar", "16000", "-ac", "1", "-i", str(source)]
+    return (
+        "it cannot be decoded: it has no known header, and so no sample rate; if it is raw 16-bit "
+        f"mono at 16 kHz, convert it with: {shlex.join([*command, f'{source}.wav'])}"
+    )

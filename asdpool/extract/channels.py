@@ -29,6 +29,11 @@ def check_channel(channel: str, available: int) -> None:
         )
 
 
+def used_channels(channel: str, available: int) -> list[int]:
+    """The channels that the choice `channel` listens to."""
+    return list({"mix": range(available), "cancel": range(2)}.get(channel) or [int(channel)])
+
+
 def select_channel(samples: NDArray[np.float32], channel: str, rate: int) -> NDArray[np.float32]:
     """The mono wave that `channel` names, from samples of shape (time, channels)."""
     check_channel(channel, samples.shape[1])

@@ -21,6 +21,7 @@ from asdpool.extract.encoders.registry import load_encoder
 from asdpool.extract.recordings import RecordingSource
 from asdpool.extract.sources import Item
 from asdpool.extract.update import Destination, Extraction, Inventory, update_cache
+from asdpool.extract.waves import whole_rate
 from asdpool.storage import Provenance, open_cache
 from asdpool.storage.leaks import label_leaks
 from asdpool.storage.location import Address
@@ -43,6 +44,7 @@ def extract_frames(
     precision: str = EncoderOptions.precision,
     sample_rate: int | None = None,
     channel: int | str = 0,
+    csv_rate: float | None = None,
     dtype: Dtype = "float32",
     edition: int | None = None,
     skip_bad: bool = False,
@@ -63,6 +65,8 @@ def extract_frames(
         As for `load_encoder`.
     channel
         A channel's number, ``"mix"``, or ``"cancel"`` for a near and a far microphone.
+    csv_rate
+        The sample rate of tables of samples that have no time column, in Hz.
     edition
         The DCASE year. The cache keeps it for later runs.
     skip_bad
@@ -79,7 +83,7 @@ def extract_frames(
     find = partial(_list_files, data, AUDIO_SUFFIXES)
     listing = find(edition)
     load = partial(load_encoder, encoder, **options_among(locals()))
-    source = RecordingSource(load, parse_channel(channel), dtype)
+    source = RecordingSource(load, parse_channel(channel), dtype, whole_rate(csv_rate))
     try:
         if client is None:
             provenance = source.provenance()

@@ -3,22 +3,28 @@
 import threading
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from asdpool.common.errors import ClipError
+from asdpool.common.memory import default_limit, resident
 from asdpool.common.threads import map_ahead, serial_blas, thread_count, use_threads
-from asdpool.extract.audio import Recording, open_recording
+from asdpool.extract.audio import Recording, check_size, open_recording
 from asdpool.extract.channels import check_channel, select_channel
 from asdpool.extract.encoders.base import Encoder
 from asdpool.extract.sources import Item, Outcome, file_fingerprint
+from asdpool.extract.waves import as_samples
 from asdpool.storage import Encoded, Provenance
 
 _WAITING_SAMPLES = 2**25  # decoded samples that may wait for others of their length: 128 MiB
 _MAX_DECODERS = 16
+_BLOCK_VALUES = 2**21
+_SMALL_BYTES = 2**26  # a clip that takes less is not worth asking how much memory is free
 
 _lock = threading.RLock()
 _loaded: dict[str, Encoder] = {}  # the latest job's encoder, kept between a worker's tasks
@@ -45,6 +51,7 @@ class RecordingSource:
     load: Callable[[], Encoder]
     channel: str
     dtype: Literal["float32", "float16"]
+    csv_rate: int | None = None
     job: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @property
@@ -73,7 +80,7 @@ class RecordingSource:
             channel=self.channel,
             sample_rate=info.sample_rate,
             frame_rate=info.frame_rate,
-            settings=dict(info.settings),
+            settings={**info.settings, **({"csv_rate": self.csv_rate} if self.csv_rate else {})},
         )
 
     def fingerprint(self, item: Item) -> str:
@@ -81,7 +88,7 @@ class RecordingSource:
 
     def expected_steps(self, item: Item) -> int:
         encoder = self.encoder
-        with open_recording(item.file) as recording:
+        with _within_memory(), open_recording(item.file, self.csv_rate) as recording:
             self._check_header(recording, encoder)
             return int(recording.seconds * encoder.info.frame_rate) + 1
 
@@ -113,17 +120,52 @@ class RecordingSource:
         check_channel(self.channel, recording.channels)
         encoder.check_duration(recording.seconds)
 
+    def _read(self, recording: Recording, encoder: Encoder) -> NDArray[np.float32]:
+        """The chosen channel. The others are dropped a block at a time, so they take no memory."""
+        rate, pieces, count = recording.sample_rate, [], 0
+        cancel = self.channel == "cancel"
+        # For each sample: the pieces, their join and its resampled copy, or the spectra to cancel.
+        each = 4 * (2 + encoder.info.sample_rate / rate) + 100 * cancel
+        room = cache(lambda: default_limit() - resident())
+
+        def check(samples: float) -> None:
+            check_size(round(samples) * (1 + cancel))
+            if samples * each > _SMALL_BYTES and samples * each > room():
+                raise MemoryError  # asking for it anyway would get the process killed
+
+        check(recording.seconds * rate)
+        while len(block := recording.read(max(1, _BLOCK_VALUES // recording.channels))):
+            count += len(block)
+            encoder.check_duration(count / rate)  # a header may state no length, or a wrong one
+            check(count)
+            pieces.append(
+                block[:, :2].copy() if cancel else select_channel(block, self.channel, rate)
+            )
+        whole = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+        return select_channel(as_samples(whole), self.channel, rate) if cancel else whole
+
     def _decode(self, item: Item, encoder: Encoder) -> _Wave | Outcome:
         try:
             # Hashed first: a file that changes meanwhile looks changed to the next run.
             fingerprint = self.fingerprint(item)
-            with open_recording(item.file) as recording:
+            with _within_memory(), open_recording(item.file, self.csv_rate) as recording:
                 self._check_header(recording, encoder)
                 rate = recording.sample_rate
-                wave = encoder.prepare(select_channel(recording.read(), self.channel, rate), rate)
+                wave = encoder.prepare(self._read(recording, encoder), rate)
         except ClipError as error:
             return Outcome(item.path, None, str(error))
         return _Wave(item.path, fingerprint, rate, recording.channels, recording.note, wave)
+
+
+@contextmanager
+def _within_memory() -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise ClipError(
+            "it is too large for the free memory; cut it into clips, or use fit and detect, "
+            "which stream"
+        ) from None
 
 
 def _equal_lengths(
@@ -146,7 +188,9 @@ def _equal_lengths(
 
 def _encode_batch(batch: list[_Wave], encoder: Encoder) -> list[Outcome]:
     try:
-        frames = encoder.encode(np.stack([wave.samples for wave in batch]))
+        with _within_memory():
+            waves = [wave.samples for wave in batch]
+            frames = encoder.encode(np.stack(waves) if len(waves) > 1 else waves[0][None])
     except ClipError as error:
         return [Outcome(wave.path, None, str(error)) for wave in batch]
     return [wave.outcome(clip) for wave, clip in zip(batch, frames, strict=True)]

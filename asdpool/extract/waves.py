@@ -19,6 +19,14 @@ def check_rate(sample_rate: object) -> None:
         )
 
 
+def whole_rate(csv_rate: float | None) -> int | None:
+    """The rate that was given for tables of samples, checked and in whole hertz."""
+    if csv_rate is None:
+        return None
+    check_rate(csv_rate)
+    return round(csv_rate)
+
+
 def as_samples(samples: ArrayLike) -> NDArray[np.float32]:
     """Finite float32 samples. 16- and 32-bit PCM is scaled to [-1, 1], as a decoder would."""
     array = np.asarray(samples)

@@ -129,7 +129,7 @@ def test_commands_import_only_what_they_need(tmp_path):
     import_arrays(frames_for(dcase_names()), tmp_path / "cache")
     imported = imports_of("score", tmp_path / "cache", "--out", tmp_path / "out")
     assert "numba" in imported
-    assert not imported & {"torch", "faiss", "sklearn", "zarr", "soundfile", "distributed"}
+    assert not imported & {"torch", "faiss", "sklearn", "zarr", "soundfile", "av", "distributed"}
 
 
 @pytest.mark.slow

@@ -206,7 +206,8 @@ def test_a_long_file_is_read_a_window_at_a_time(detector, tmp_path, monkeypatch)
     ],
 )
 def test_sensor_faults_are_never_normal(detector, wave, fault):
-    assert sensor_fault(wave.astype(np.float32)[:, None], "0") == fault
+    for own_scale in (False, True):
+        assert sensor_fault(wave.astype(np.float32)[:, None], "0", own_scale) == fault
     if fault:
         assert detector.detect(wave, RATE)[0].status == "sensor-fault"
         assert detector.predict(wave, RATE) == 1

@@ -1,118 +1,220 @@
+import io
+import re
+import shlex
+import shutil
 import struct
+import subprocess
 
+import av
 import numpy as np
 import pytest
+import soundfile
 
 from asdpool.common.errors import AsdpoolError, ClipError
-from asdpool.extract import audio
+from asdpool.extract import audio, extract_frames, recordings
 from asdpool.extract.audio import open_recording
 from asdpool.extract.channels import cancel_far, parse_channel, select_channel
-from tests.support import RATE, hum, write
+from asdpool.extract.encoders.logmel import LogMel
+from tests.support import RATE, hum, seeded, write
 
 WAVE = hum("audio", 2)
+LIST = b"LIST\x11\0\0\0INFOISFT\5\0\0\0tool\0\0"
+ID3 = b"ID3\3\0\0\0\0\1\0" + bytes(128)
 
 
-def decode(path):
-    with open_recording(path) as recording:
-        return recording.read(), recording.note
+@pytest.fixture
+def decode(tmp_path):
+    def read(content):
+        (tmp_path / "sound.wav").write_bytes(content)
+        with open_recording(tmp_path / "sound.wav") as recording:
+            return recording.read(), recording.note
+
+    return read
+
+
+def saved(kind, subtype=None, wave=WAVE, rate=RATE, **options):
+    soundfile.write(file := io.BytesIO(), wave, rate, subtype, format=kind, **options)
+    return file.getvalue()
+
+
+def muxed(kind, codec, rate=RATE, **options):
+    with av.open(file := io.BytesIO(), "w", kind, options=options) as container:
+        stream = container.add_stream(codec, rate, layout="mono")
+        frame = av.AudioFrame.from_ndarray(WAVE[None], "flt", "mono")
+        frame.sample_rate, frame.pts = rate, 0
+        container.mux([*stream.encode(frame), *stream.encode(None)])
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("kind", sorted({*soundfile.available_formats()} - {"RAW", "SD2"}))
+def test_every_format_of_libsndfile_keeps_its_samples(decode, kind):
+    noise = seeded(kind).uniform(-0.5, 0.5, (4001, 8))
+    cases = 0
+    for subtype in soundfile.available_subtypes(kind):
+        for channels in (1, 2, 8):
+            try:
+                content = saved(kind, subtype, noise[:, :channels])
+                expected = soundfile.read(io.BytesIO(content), dtype="float32", always_2d=True)[0]
+            except (soundfile.SoundFileError, ValueError):
+                continue
+            samples, note = decode(content)
+            np.testing.assert_allclose(samples, expected, rtol=0, atol=1e-5 * (kind == "MP3"))
+            assert note is None, subtype
+            cases += 1
+    assert cases
+
+
+@pytest.mark.parametrize("kind", ["WAV", "RF64", "WAVEX", "AIFF", "W64", "CAF", "AU", "FLAC"])
+def test_a_file_cut_short_is_read_as_far_as_it_goes(decode, kind):
+    samples, note = decode(saved(kind)[:30_000])
+    np.testing.assert_array_equal(samples[:, 0], WAVE[: len(samples)])
+    assert len(samples) > 12_000
+    assert "its header states" in note
+
+
+@pytest.mark.parametrize("kept", [0, 1000, 31_990])
+@pytest.mark.parametrize("kind", ["WAV", "RF64", "WAVEX", "AIFF", "W64", "CAF", "AU"])
+def test_sound_beyond_the_header_is_heard(decode, kind, kept):
+    stale, whole = (saved(kind, "PCM_24", wave) for wave in (WAVE[:kept], WAVE))
+    samples, note = decode(stale + whole[len(stale) :])
+    np.testing.assert_array_equal(samples[:, 0], WAVE)
+    assert "less sound than it holds" in note
+
+
+@pytest.mark.parametrize("tail", [b"", LIST])
+@pytest.mark.parametrize("size", [0, 8000, 0x7FFF0000, 2**31, 2**32 - 1])
+def test_the_placeholders_of_pipes(decode, size, tail):
+    content = saved("WAV")
+    samples, note = decode(content[:40] + struct.pack("<I", size) + content[44:] + tail)
+    np.testing.assert_array_equal(samples[:, 0], WAVE)
+    assert "its header states" in note
 
 
 @pytest.mark.parametrize(
-    ("name", "kind", "subtype"),
-    [
-        *(
-            ("a.wav", "WAV", subtype)
-            for subtype in ("PCM_16", "PCM_24", "PCM_32", "FLOAT", "DOUBLE")
-        ),
-        ("a.WAV", "RF64", "PCM_24"),
-        ("a.Wav", "WAVEX", "PCM_16"),
-        ("a.FLAC", "FLAC", "PCM_24"),
-        ("é [1] 音.aiff", "AIFF", "PCM_16"),
-    ],
+    "tail",
+    [LIST, LIST[:-1] + LIST, LIST[:15], b"mine\2\0\0\0ab", ID3, b"TAG" + b" " * 125, bytes(500)],
 )
-def test_lossless_formats_give_the_same_samples(tmp_path, name, kind, subtype):
-    samples, note = decode(write(tmp_path / name, WAVE, format=kind, subtype=subtype))
+def test_metadata_and_padding_are_not_sound(decode, tail):
+    samples, note = decode(saved("WAV") + tail)
     np.testing.assert_array_equal(samples[:, 0], WAVE)
     assert note is None
 
 
-@pytest.mark.parametrize("name", ["a.mp3", "a.ogg"])
-def test_lossy_formats_decode(tmp_path, name):
-    samples, note = decode(write(tmp_path / name, WAVE))
-    assert np.corrcoef(samples[: len(WAVE), 0], WAVE)[0, 1] > 0.9
+def test_a_flac_of_unknown_length(decode):
+    content = bytearray(saved("FLAC"))
+    content[22:42] = bytes(20)
+    samples, note = decode(content)
+    np.testing.assert_array_equal(samples[:, 0], WAVE)
     assert note is None
 
 
-@pytest.mark.parametrize("kind", ["WAV", "RF64", "WAVEX", "AIFF", "W64"])
-def test_a_file_cut_short_is_read_as_far_as_it_goes(tmp_path, kind):
-    path = write(tmp_path / "a.wav", WAVE, format=kind)
-    path.write_bytes(path.read_bytes()[:30_000])
-    samples, note = decode(path)
-    np.testing.assert_array_equal(samples[:, 0], WAVE[: len(samples)])
-    assert len(samples) > 14_900
-    assert "power cut" in note
-
-
-def with_sizes(path, riff, data):
-    content = bytearray(write(path, WAVE).read_bytes())
-    content[4:8], content[40:44] = struct.pack("<I", riff), struct.pack("<I", data)
-    path.write_bytes(content)
-    return path
-
-
 @pytest.mark.parametrize(
-    ("riff", "data", "length"), [(2**32 - 1, 2**32 - 1, 32_000), (8, 0, 32_000)]
-)
-def test_a_header_that_was_never_finished_gets_a_caveat(tmp_path, riff, data, length):
-    samples, note = decode(with_sizes(tmp_path / "a.wav", riff, data))
-    assert len(samples) == length
-    assert "its header" in note
-
-
-def test_sound_beyond_the_header_is_never_ignored(tmp_path):
-    chained = tmp_path / "chained.ogg"
-    chained.write_bytes(b"".join(write(tmp_path / "a.ogg", hum(n, 5)).read_bytes() for n in "ab"))
-    for path in (with_sizes(tmp_path / "a.wav", 8036, 8000), chained):
-        with pytest.raises(ClipError, match="covers only the first"):
-            decode(path)
-
-
-def test_blocks_of_an_mp3_join_up(tmp_path):
-    path = write(tmp_path / "a.mp3", hum("a", 5, rate=44_100), 44_100)
-    with open_recording(path) as recording:
-        blocks = [recording.read(22_050) for _ in range(11)]
-    np.testing.assert_array_equal(np.concatenate(blocks), decode(path)[0])
-
-
-def test_a_header_that_claims_nothing_is_refused(tmp_path):
-    with pytest.raises(ClipError, match=r"never closed it.*ffmpeg -ignore_length"):
-        decode(with_sizes(tmp_path / "a.wav", 36, 0))
-
-
-@pytest.mark.parametrize(
-    ("name", "content", "cause"),
+    "make",
     [
-        ("my memo.m4a", b"\0\0\0\x20ftypM4A " + bytes(99), r"ffmpeg -i '.*my memo\.m4a'"),
-        ("a.wav", b"\0\0\0\x20ftypM4A " + bytes(99), "M4A"),
-        ("a.wav", b"", "empty"),
-        ("a.wav", b"not audio at all" * 9, "cannot be decoded"),
+        *(lambda kind=kind: saved(kind) for kind in ("WAV", "AIFF", "FLAC", "OGG", "MP3")),
+        lambda: saved("OGG", "OPUS"),
+        lambda: ID3 + saved("MP3") + b"TAG" + b" " * 125,
+        lambda: muxed("webm", "libopus", 48_000, live="1"),
+        lambda: muxed("ipod", "aac"),
+        lambda: muxed("mp4", "aac", movflags="empty_moov+frag_keyframe"),
+        lambda: muxed("ipod", "alac"),
     ],
 )
-def test_undecodable_files_name_the_cause(tmp_path, name, content, cause):
-    (tmp_path / name).write_bytes(content)
+def test_compressed_files_alone_and_joined(decode, make):
+    content = make()
+    alone, note = decode(content)
+    assert note is None
+    assert len(WAVE) <= len(alone) < len(WAVE) + 2500
+    assert np.correlate(alone[:4000, 0], WAVE[:1900]).max() > 0.8 * np.sum(WAVE[:1900] ** 2)
+    joined, note = decode(content * 3)
+    np.testing.assert_array_equal(joined, np.tile(alone, (3, 1)))
+    assert "joined" in note
+
+
+def test_a_later_part_at_another_rate_keeps_its_duration(decode):
+    samples, note = decode(saved("OGG") + saved("OGG", wave=np.stack([WAVE] * 2, 1), rate=8000))
+    assert samples.shape == (6 * RATE, 1)
+    assert "changes to 8000 Hz" in note
+
+
+@pytest.mark.parametrize("kind", ["FLAC", "MP3", "OGG"])
+def test_sound_after_damage_is_heard(decode, kind):
+    wave = hum("long", 20)
+    content = bytearray(saved(kind, wave=wave))
+    content[len(content) // 2 : len(content) // 2 + 1500] = seeded(0).bytes(1500)
+    samples, note = decode(content)
+    assert 16 * RATE < len(samples) <= 20.2 * RATE
+    assert note
+
+
+def test_a_part_that_does_not_decode_hides_no_later_one(decode):
+    whole = saved("OGG")
+    samples, note = decode(whole + whole[:58] + seeded(0).bytes(10_000) + whole)
+    assert len(samples) == 2 * len(WAVE)
+    assert "10058 bytes" in note
+
+
+def test_blocks_join_up(decode, tmp_path):
+    whole, _ = decode(saved("MP3"))
+    with open_recording(tmp_path / "sound.wav") as recording:
+        np.testing.assert_array_equal(
+            np.concatenate([recording.read(999) for _ in range(40)]), whole
+        )
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "empty"),
+        (saved("WAV", wave=WAVE[:0]), "no samples"),
+        (muxed("ipod", "aac")[:3000], "never wrote the index"),
+        (b"not audio at all" * 9, "it is text"),
+        (b"<!DOCTYPE html><p>404", "web page"),
+        (b"ffconcat version 1.0\nfile other.wav\n", "playlist"),
+        (b"#EXTM3U\n#EXT-X-TARGETDURATION:2\n#EXTINF:2,\nother.wav\n#EXT-X-ENDLIST\n", "playlist"),
+        (saved("RAW", "PCM_16"), "no sample rate"),
+        (b"\xff\xff" + seeded(0).normal(0, 300, 200_000).astype("<i2").tobytes(), "no sample rate"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_what_is_not_sound_is_refused_by_cause(decode, tmp_path, monkeypatch, content, cause):
+    monkeypatch.chdir(write(tmp_path / "other.wav", WAVE).parent)
     with pytest.raises(ClipError, match=cause):
-        decode(tmp_path / name)
+        decode(content)
 
 
-def test_nan_is_refused(tmp_path):
-    with pytest.raises(ClipError, match="NaN"):
-        decode(write(tmp_path / "a.wav", np.append(WAVE, np.nan), subtype="FLOAT"))
+@pytest.mark.skipif(not shutil.which("ffmpeg"), reason="needs the ffmpeg command")
+def test_the_advised_command_works(decode, tmp_path):
+    with pytest.raises(ClipError) as caught:
+        decode(saved("RAW", "PCM_16"))
+    command = shlex.split(re.sub(r".*convert it with: ", "", str(caught.value)))
+    subprocess.run(command, check=True, capture_output=True)
+    np.testing.assert_array_equal(soundfile.read(command[-1])[0], WAVE)
 
 
-def test_the_size_is_checked_before_decoding(tmp_path, monkeypatch):
+def test_the_size_that_is_held_at_once_is_limited(decode, monkeypatch):
     monkeypatch.setattr(audio, "MAX_VALUES", 1000)
     with pytest.raises(ClipError, match="too many to decode"):
-        decode(write(tmp_path / "a.wav", WAVE))
+        decode(saved("WAV"))
+
+
+@pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")
+@pytest.mark.parametrize("foreseen", [True, False])
+def test_a_recording_too_large_for_the_memory_stops_no_other(tmp_path, monkeypatch, foreseen):
+    for name, seconds in (("a", 1), ("large", 5), ("z", 1)):
+        write(tmp_path / f"data/normal/{name}.wav", hum(name, seconds))
+    encode = LogMel.encode
+    if foreseen:
+        monkeypatch.setattr(recordings, "_SMALL_BYTES", 0)
+        monkeypatch.setattr(recordings, "resident", lambda: 0)
+        monkeypatch.setattr(recordings, "default_limit", lambda: 500_000)
+    else:
+        monkeypatch.setattr(
+            LogMel, "encode", lambda self, w: encode(self, w) if w.size == RATE else np.ones(2**58)
+        )
+    done = extract_frames(tmp_path / "data", tmp_path / "cache", skip_bad=True)
+    assert done.extracted == 2
+    assert "too large for the free memory" in done.skipped["normal/large.wav"]
 
 
 def test_channels():
