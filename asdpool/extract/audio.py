@@ -35,7 +35,9 @@ _CAUSES = {
     rb"RIF[FX]|riff|RF64|FORM|caff|fLaC|OggS|\x1a\x45\xdf\xa3": (
         f"{_NO_SOUND}: it has no samples, or its header is damaged"
     ),
-    rb"[^\0-\x08\x0e-\x1f]+\Z": "it cannot be decoded: it is text, but not a table of samples",
+    rb"(?!.*[\x7f-\xff]{12})(?=.*[ \n])[^\0-\x08\x0e-\x1f]+\Z": (
+        "it cannot be decoded: it is text, but not a table of samples"
+    ),
 }
 
 

@@ -27,7 +27,9 @@ def _words(heading: str) -> list[str]:
 
 
 def _named_unit(heading: str) -> float | None:
-    if re.search(r"/|s\^?-?[12\xb2]", heading) and not _TIME.fullmatch(_words(heading or "x")[0]):
+    if re.search(r"/|s\^?-?[12\xb2]", heading) and not any(
+        map(_TIME.fullmatch, _words(heading)[:1])
+    ):
         return None  # m/s is no time
     words = _words(heading)
     return next((_UNITS[one] for one in _UNITS for word in words if re.fullmatch(one, word)), None)

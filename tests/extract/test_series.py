@@ -48,6 +48,7 @@ TABLES = {
     "pandas": table(",x,y,time", lambda n: n / 800, "{n},{x},{y},{t}"),
     "titles": "Logger 7\nfile,run.wav\nrate,800\n\n" + PLAIN + "\nTotal,4000\n",
     "units": table("Time,x,y\nms,m/s2,m/s2", lambda n: n * 1.25),
+    "numbered": table("time,1/2,2/2", lambda n: n / 800),
     "rounded ms": table("millis,x,y", lambda n: round(n * 1.25)),
     "micros": table("t_us,x (m/s^2),y (m/s^2),ok", lambda n: n * 1250, "{t},{x},{y},yes"),
     "Unix ns": table("time,x,y", lambda n: 1_700_000_000 * 10**9 + n * 1_250_000),
