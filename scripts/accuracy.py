@@ -23,6 +23,12 @@ SETTINGS = {
     "paper": {},
     "robust": {"preset": "robust"},
 }
+BACK_ENDS = [
+    *(("scorer", name) for name in ("mean-knn", "lof", "mahalanobis", "gmm")),
+    *(("scorer", name) for name in ("kmeans:clusters=4", "pca-residual:components=4")),
+    *(("transform", name) for name in ("standardise", "pca:components=8", "whiten:components=8")),
+    *(("domains", name) for name in ("smote:ratio=1", "memmixup:k=10", "apart")),
+]
 
 
 def ranking(cache, **settings):
@@ -59,6 +65,20 @@ def compare_settings(encoder, valve, mimii):
     print(f"| {encoder} | intervals over | {' | '.join(bases)} |")
     for name, pair in rows.items():
         print(f"| {encoder} | {name} | {' | '.join(map(with_interval, pair))} |")
+
+
+def compare_back_ends(valve, mimii):
+    """Each under max pooling and under preset robust, with its difference from plain knn."""
+    for base in ({"pool": "max"}, {"preset": "robust"}):
+        plain = ranking(valve, **base), fold_areas(mimii, **base)
+        for name, value in [("scorer", "knn"), *BACK_ENDS]:
+            scores, areas = (
+                measure(cache, **base, **{name: value}, false_alarm_rate=None)
+                for measure, cache in ((ranking, valve), (fold_areas, mimii))
+            )
+            found = [figure_interval(scores), paired_difference([scores], [plain[0]])]
+            found += [mean_interval(own, Unit.SECTIONS) for own in (areas, areas - plain[1])]
+            print(f"| {base} | `--{name} {value}` | {' | '.join(map(with_interval, found))} |")
 
 
 def frames_of(path):
@@ -109,6 +129,7 @@ def main(valve, mimii, *encoders):
             for data, cache in zip((valve, mimii), caches, strict=True):
                 extract_frames(data, cache, encoder=encoder)
             compare_settings(encoder, *caches)
+        compare_back_ends(scratch / "valve0", scratch / "mimii0")
         add_bad_references(scratch / "valve0", scratch / "mimii0", scratch)
     detector = asdpool.Detector(false_alarm_rate=0.1).fit(sorted(valve.rglob("*_train_*")))
     normal, faults = (sorted(valve.rglob(f"*_test_{kind}_*")) for kind in ("normal", "anomaly"))

@@ -5,6 +5,7 @@ GROUPS = {
     "shapes": "pooling.other_shapes",
     "cache": "pooling.from_cache",
     "scoring": "scoring.dcase_size",
+    "scorers": "scorers.many_scorers",
     "startup": "startup.start_up",
     "sweep": "sweeps.whole_sweep",
     "scaling": "sweeps.many_sections",

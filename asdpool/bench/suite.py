@@ -64,14 +64,18 @@ def run_benchmark(
     out: StrPath | None = None,
     groups: Sequence[str] = DEFAULT_GROUPS,
     quick: bool = False,
+    sound: StrPath | None = None,
 ) -> Benchmark:
     """Measure asdpool, the baselines and the machine's limits in one run, with the same threads.
 
-    With `cache`, its largest section's frames replace the generated ones. `out` gets
+    With `cache`, its largest section's frames replace the generated ones. With `sound`, a
+    folder of recordings, frames that are made from those do. `out` gets
     ``bench.json`` and ``bench.svg``. Scratch data goes to the system's temporary folder.
     """
     if unknown := [name for name in groups if name not in GROUPS]:
         raise AsdpoolError(f"there is no group {unknown[0]!r}; there are {', '.join(GROUPS)}")
+    if cache and sound:
+        raise AsdpoolError("give a cache or a folder of sound, not both")
     folder = None if out is None else OutputFolder(out, "bench", ["bench.json", "bench.svg"])
     torch = import_extra("torch", extra="bench", purpose="The benchmark")
     import_extra("sklearn.metrics", extra="bench", purpose="The benchmark")
@@ -91,7 +95,9 @@ def run_benchmark(
         progress("Measuring", len(groups)) as advance,
     ):
         warnings.simplefilter("ignore", AsdpoolWarning)  # about the generated data's labels
-        workload = Workload(Path(scratch), None if cache is None else str(cache), quick)
+        workload = Workload(
+            Path(scratch), str(cache) if cache else None, quick, str(sound) if sound else None
+        )
         machine: dict[str, object] = {
             "processor": _processor(),
             "threads": thread_count(),

@@ -22,11 +22,13 @@ _runs = itertools.count()
 
 
 def _sweep(
-    workload: Workload, cache: Path, rounds: int, threads: int | None = None
+    workload: Workload, cache: Path, rounds: int, threads: int | None = None, *options: str
 ) -> tuple[Usage, Path]:
     """The fastest of some runs, each into a new folder so that nothing is resumed."""
     outs = [workload.scratch / f"sweep{next(_runs)}" for _ in range(rounds)]
-    runs = [workload.asdpool("sweep", cache, "--out", out, threads=threads) for out in outs]
+    runs = [
+        workload.asdpool("sweep", cache, "--out", out, *options, threads=threads) for out in outs
+    ]
     return min(runs, key=lambda usage: usage.seconds), outs[0]
 
 
@@ -41,13 +43,20 @@ def whole_sweep(workload: Workload) -> Iterator[Row]:
         if done % 18 == 0 and not workload.quick:
             ours.append(_sweep(workload, cache, 1)[0].seconds)
     work = f"sweep of 75 settings, {workload.describe(workload.section)}"
-    yield speedup(work, float(np.median(ours)), {"loop in memory": loop}, 12.0)
+    yield speedup(
+        work,
+        float(np.median(ours)),
+        {"loop in memory": loop},
+        14.0 if workload.is_generated else 12.0,
+    )
+    held = _sweep(workload, cache, 1, None, "--memory", "1T")[0].megabytes
+    yield cost("that sweep's peak memory", first.megabytes, "all in one pass", held, 0.5, "MB")
     pairs = [
         [_sweep(workload, cache, 1, threads)[0].seconds for threads in (1, 2)]
         for _ in range(workload.size(3, 1))
     ]
     one, two = map(float, np.median(pairs, axis=0))
-    yield speedup("that sweep on two threads", two, {"one thread": one}, 1.7)
+    yield speedup("that sweep on two threads", two, {"one thread": one}, 1.8)
 
 
 def _baseline_loop(workload: Workload, out: Path) -> Iterator[float]:

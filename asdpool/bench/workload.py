@@ -1,4 +1,4 @@
-"""What the benchmark runs on: generated frames of real shapes, or the user's own cache."""
+"""What the benchmark runs on: generated frames, frames of real sound, or a cache's."""
 
 import os
 from dataclasses import dataclass
@@ -10,9 +10,12 @@ from numpy.typing import NDArray
 
 from asdpool.bench.measure import Usage, python
 from asdpool.common.errors import AsdpoolError
-from asdpool.common.threads import thread_count
+from asdpool.common.threads import thread_count, thread_map
+from asdpool.data.names import AUDIO_SUFFIXES
+from asdpool.data.walk import walk_files
 from asdpool.experiment.sections import plan_sections
-from asdpool.extract import import_arrays
+from asdpool.extract import import_arrays, load_encoder
+from asdpool.extract.audio import open_recording
 from asdpool.storage import open_cache
 
 BEATS = (62, 8, 768)
@@ -32,6 +35,33 @@ def generate(count: int, shape: tuple[int, ...], seed: int = 0) -> Frames:
     clips *= random.uniform(0.2, 0.4, (count, shape[0], 1)).astype(np.float32)
     clips += (0.3 * directions[0] + 0.03 * centres)[:, None]
     return clips.reshape(count, *shape)
+
+
+def from_sound(folder: str, count: int) -> Frames:
+    """Frames of BEATs' shape from real recordings, for which no weights are needed.
+
+    Each clip mixes two recordings at random offsets and levels. Five of its `logmel` frames in a
+    row make one frame, which a fixed random matrix spreads to BEATs' width.
+    """
+    encoder, random = load_encoder(), np.random.default_rng(0)
+    waves = []
+    for file in walk_files(folder, AUDIO_SUFFIXES)[:count]:
+        with open_recording(file) as recording:
+            wave = recording.read(10 * recording.sample_rate)[:, 0]
+            waves.append(np.resize(encoder.prepare(wave, recording.sample_rate), 160_000))
+    if len(waves) < 2:
+        raise AsdpoolError(f"{folder}: the benchmark needs at least two recordings")
+
+    def mixture(seed: int) -> Frames:
+        own = np.random.default_rng(seed)
+        parts = (np.roll(waves[n], own.integers(160_000)) for n in own.integers(len(waves), size=2))
+        wave = np.sum([own.uniform(0.2, 1) * part for part in parts], axis=0)
+        return encoder.embed(wave, 16_000)[: 5 * BEATS[0]].reshape(BEATS[0], -1)
+
+    mels = np.stack(thread_map(mixture, range(count)))
+    mels = (mels - mels.mean()) / (mels.std() * mels.shape[2] ** 0.5)
+    spread = random.standard_normal((mels.shape[2], BEATS[1] * BEATS[2]), np.float32)
+    return np.asarray(mels @ spread).reshape(count, *BEATS)
 
 
 def section_names(machine: str, count: int, tests: int) -> list[str]:
@@ -63,9 +93,14 @@ class Workload:
     scratch: Path
     cache: str | None
     quick: bool
+    sound: str | None = None
 
     def size(self, full: int, small: int) -> int:
         return small if self.quick else full
+
+    @property
+    def is_generated(self) -> bool:
+        return self.cache is None and self.sound is None
 
     @property
     def rounds(self) -> int:
@@ -76,7 +111,7 @@ class Workload:
         """One DCASE section's worth of clips."""
         count = self.size(1200, 48)
         if self.cache is None:
-            return generate(count, BEATS)
+            return generate(count, BEATS) if self.sound is None else from_sound(self.sound, count)
         with open_cache(self.cache) as cache:
             sections, _ = plan_sections(cache, None)
             positions = max((one.positions for one in sections), key=len)[:count]

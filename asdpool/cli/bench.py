@@ -18,9 +18,15 @@ from asdpool.cli.console import print_result, print_table
 )
 @click.option("--all", "everything", is_flag=True, help="Every group, which needs 15 GB of disk.")
 @click.option("--quick", is_flag=True, help="Tiny sizes, whose ratios mean little.")
+@click.option("--sound", metavar="DIR", help="Make the frames from the recordings in this folder.")
 @options.threads
 def bench(
-    cache: str | None, out: str, only: tuple[str, ...], everything: bool, quick: bool
+    cache: str | None,
+    out: str,
+    only: tuple[str, ...],
+    everything: bool,
+    quick: bool,
+    sound: str | None,
 ) -> None:
     """Measure speed against NumPy, torch and scikit-learn.
 
@@ -30,6 +36,6 @@ def bench(
     from asdpool.bench import run_benchmark
 
     groups = list(GROUPS) if everything else only or DEFAULT_GROUPS
-    table = run_benchmark(cache, out=out, groups=groups, quick=quick).table()
+    table = run_benchmark(cache, out=out, groups=groups, quick=quick, sound=sound).table()
     print_table(table.columns, table.texts)
     print_result(table.caption)

@@ -1,23 +1,26 @@
 """Scoring one section under any number of recipes. `score` is a sweep of one."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import partial
 
 import numpy as np
 
 from asdpool.common.clips import Entry
 from asdpool.common.errors import AsdpoolError, Note
 from asdpool.common.progress import Advance
-from asdpool.common.threads import thread_map
-from asdpool.pipeline.recipes import Pooler, Recipe
+from asdpool.pipeline.chains import Group, along_chains, chains_of
+from asdpool.pipeline.recipes import Recipe
 from asdpool.pipeline.sampling import Sampling
 from asdpool.pipeline.sections import Fold, Section
 from asdpool.pipeline.vectors import Vectors, pool_sources
+from asdpool.score import bounds
 from asdpool.score.model import mean_values
-from asdpool.score.pooled import Pooled, as_pooled
+from asdpool.score.pooled import Anchors, Pooled, as_pooled
 from asdpool.score.space import Floats
 from asdpool.storage import Cache
+
+_Between = tuple[list[Anchors], list[Anchors], int]
 
 
 @dataclass(frozen=True)
@@ -43,14 +46,6 @@ class FoldScores:
     held_out: Floats
 
 
-def sharing_vectors(recipes: Iterable[Recipe]) -> list[list[Recipe]]:
-    """The recipes in groups that score the same vectors, and so can share their distances."""
-    groups: dict[tuple[Pooler, ...], list[Recipe]] = {}
-    for recipe in recipes:
-        groups.setdefault(recipe.poolers, []).append(recipe)
-    return list(groups.values())
-
-
 def score_section(
     caches: Sequence[Cache],
     section: Section,
@@ -60,45 +55,65 @@ def score_section(
     on_pooled: Advance | None = None,
     on_scored: Advance = lambda steps: None,
     on_vectors: Callable[[Vectors], object] = lambda vectors: None,
+    buffer: Vectors | None = None,
 ) -> dict[Recipe, Scores]:
     """Every recipe's scores, from one pass over the frames. One that fails stops no other.
 
     `on_pooled` counts the clips that are read, and `on_scored` the recipes that are done.
-    `on_vectors` is shown the first member's vectors.
+    `on_vectors` is shown the first member's vectors. All vectors are kept in the flat `buffer`, as
+    far as they fit, so that passes can reuse memory.
     """
     paths = [entry.path for entry in section.entries]
     views = [cache.view(section.positions) for cache in caches]
     poolers = (pooler for recipe in recipes for pooler in recipe.poolers)
-    vectors = pool_sources(views, poolers, paths, on_pooled)
+    vectors = pool_sources(views, poolers, paths, on_pooled, buffer)
     on_vectors(vectors[recipes[0].poolers[0]])
-
-    def score_group(group: list[Recipe]) -> dict[Recipe, Scores]:
-        scores = _score_group(section, [vectors[one] for one in group[0].poolers], group, calibrate)
-        on_scored(len(group))
-        return scores
-
-    groups = thread_map(score_group, sharing_vectors(recipes))
-    return {recipe: scores for group in groups for recipe, scores in group.items()}
-
-
-def _score_group(
-    section: Section, vectors: list[Vectors], recipes: list[Recipe], calibrate: bool
-) -> dict[Recipe, Scores]:
     folds: dict[Recipe, list[FoldScores]] = {recipe: [] for recipe in recipes}
-    failed = {}
-    for fold in section.folds:
-        tests = as_pooled([own[fold.tests] for own in vectors], "test")
-        # Recipes that draw the same references follow each other, and share the work on them.
-        draw = lru_cache(1)(partial(_draw, section, fold, vectors))
-        for recipe in sorted(folds, key=lambda recipe: repr(recipe.sampling)):
+    failures: dict[Recipe, str] = {}
+
+    def score_group(fold: Fold, group: Group, between: _Between | None) -> list[Anchors] | None:
+        own = [vectors[pooler] for pooler in group[0].poolers]
+        tests = as_pooled([one[fold.tests] for one in own], "test")
+        anchors = None
+        # Recipes that draw the same references share the work on them.
+        for sampling in dict.fromkeys(recipe.sampling for recipe in group):
+            due = [one for one in group if one.sampling == sampling and one not in failures]
             try:
-                references, entries = draw(recipe.sampling)
-                scores = _score_fold(recipe, references, entries, tests, calibrate, section)
-                folds[recipe].append(scores)
+                references, entries = _draw(section, fold, own, sampling)
             except AsdpoolError as error:
-                failed[recipe] = Scores(np.full(len(section.tests), np.nan), failure=str(error))
-                del folds[recipe]
-    return failed | {recipe: _merge(section, own) for recipe, own in folds.items()}
+                failures.update(dict.fromkeys(due, str(error)))
+                continue
+            chained = sampling == Sampling() and len(entries) >= bounds.FEWEST_REFERENCES
+            if chained and between:
+                for pooled, *around in zip(references + tests, *between[:2], strict=True):
+                    pooled.between = around[0], around[1], between[2]
+            for recipe in due:
+                try:
+                    folds[recipe].append(
+                        _score_fold(recipe, references, entries, tests, calibrate, section)
+                    )
+                except AsdpoolError as error:
+                    failures[recipe] = str(error)
+            if chained:
+                anchors = _anchors(references + tests)
+            tests = as_pooled([one.vectors for one in tests], "test")
+        on_scored(len(group) if fold is section.folds[-1] else 0)
+        return anchors
+
+    for fold in section.folds:
+        along_chains(chains_of(recipes), partial(score_group, fold))
+    missing = np.full(len(section.tests), np.nan)
+    return {
+        one: Scores(missing, failure=failures[one]) if one in failures else _merge(section, own)
+        for one, own in folds.items()
+    }
+
+
+def _anchors(members: list[Pooled]) -> list[Anchors] | None:
+    """None unless some products were taken, and no bounds stood in for others."""
+    found = [pooled.anchors() for pooled in members]
+    taken = any(one.products is not None for own in found for one in own.values())
+    return found if taken and not any(pooled.is_bounded for pooled in members) else None
 
 
 def _draw(

@@ -1,5 +1,6 @@
 """From frames to the pooled vectors of many members, reading each clip once."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -20,10 +21,19 @@ def pool_sources(
     poolers: Iterable[Pooler],
     names: Sequence[str],
     advance: Advance | None = None,
+    buffer: Vectors | None = None,
 ) -> dict[Pooler, Vectors]:
     """Every pooler's vectors, with each source's clips fetched once."""
     vectors: dict[Pooler, Vectors] = {}
     poolers = list(dict.fromkeys(poolers))
+
+    def empty(shape: tuple[int, ...]) -> Vectors:
+        nonlocal buffer
+        if buffer is None or buffer.size < math.prod(shape):
+            return np.empty(shape, np.float32)
+        taken, buffer = np.split(buffer, [math.prod(shape)])
+        return taken.reshape(shape)
+
     for source, clips in enumerate(sources):
         groups: dict[tuple[Preprocessing, bool], list[Pooler]] = {}
         for pooler in poolers:
@@ -38,14 +48,20 @@ def pool_sources(
                     None if number else advance,
                 )
                 pooled = pool_each(
-                    block, poolings, preprocessing, band_weights, names[rows], counted
+                    block,
+                    poolings,
+                    preprocessing,
+                    band_weights,
+                    names[rows],
+                    counted,
+                    empty if block is clips else None,
                 )
                 for pooler, piece in zip(group, pooled, strict=True):
                     if len(piece) == len(clips):
                         vectors[pooler] = piece
                         continue
                     if pooler not in vectors:
-                        vectors[pooler] = np.empty((len(clips), *piece.shape[1:]), np.float32)
+                        vectors[pooler] = empty((len(clips), *piece.shape[1:]))
                     vectors[pooler][rows] = piece
     return vectors
 

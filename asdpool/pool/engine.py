@@ -21,6 +21,8 @@ MIN_TASK_BYTES = 1 << 20
 MAX_TASK_BYTES = 64 << 20
 MIN_TASKS = 8  # for each thread, so that the threads finish together
 
+Empty = Callable[[tuple[int, ...]], Floats]  # gives the memory for the vectors
+
 
 def pool_frames(
     clips: ClipsLike,
@@ -90,6 +92,7 @@ def pool_each(
     band_weights: bool,
     names: Sequence[str] | None,
     advance: Advance | None,
+    empty: Empty | None = None,
 ) -> Floats | list[Floats]:
     """As `pool_many`, but a list where users' operators take part, as their widths may differ."""
     from asdpool.pool.batch import Batch
@@ -111,7 +114,7 @@ def pool_each(
 
     in_memory = isinstance(clips, np.ndarray | list | tuple)
     run_bytes = SINGLE_PASS_RUN_BYTES if plan.single_pass and in_memory else RUN_BYTES
-    vectors = _pool_runs(source, len(compiled), pool, run_bytes, advance)
+    vectors = _pool_runs(source, len(compiled), pool, run_bytes, advance, empty)
     if not custom:
         return vectors
     rows = iter(vectors)
@@ -173,10 +176,12 @@ def _pool_runs(
     pool: Callable[[int, Run, Floats], None],
     run_bytes: int,
     advance: Advance | None,
+    empty: Empty | None = None,
 ) -> Floats:
     """Have `pool` fill in the vectors, run by run, on the worker threads."""
     try:
-        vectors = np.empty((settings, source.count, source.width), np.float32)
+        shape = settings, source.count, source.width
+        vectors = empty(shape) if empty else np.empty(shape, np.float32)
     except MemoryError as error:
         raise AsdpoolError(
             f"the vectors of {settings} settings and {source.count} clips need "

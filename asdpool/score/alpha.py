@@ -52,15 +52,16 @@ def _own_score_lines(
     products, at = references.products(space, rows)
     pairs = np.empty(len(rows) * len(norms), np.int32)
     count = kernels.undominated(
-        products, at, norms[rows], norms, space.slack, widest_first, owners, owners[rows], pairs
+        *products, at, norms[rows], norms, space.slack, widest_first, owners, owners[rows], pairs
     )
     row, column = np.divmod(pairs[:count].astype(np.int64), len(norms))
 
     # Bounds first, so that only the lines that may reach an envelope are measured.
     total = norms[rows][row] + norms[column]
-    estimate, error = total - 2 * products[at[row], column], space.slack * total + kernels.UNDERFLOW
-    highs = space.log_distance(np.sqrt(np.fmin(estimate + error, np.inf)))
-    lows = space.log_distance(np.sqrt(np.fmax(estimate - error, 0)))
+    error = space.slack * total + kernels.UNDERFLOW
+    nearest, farthest = (total - 2 * own[at[row], column] for own in products)
+    highs = space.log_distance(np.sqrt(np.fmin(farthest + error, np.inf)))
+    lows = space.log_distance(np.sqrt(np.fmax(nearest - error, 0)))
     _, touches = _envelopes(row, highs, lows, log_radii[column])
     row, column = rows[row[touches]], column[touches]
 

@@ -113,12 +113,15 @@ def find_dominant(model: MemberModel) -> tuple[int, float] | None:
     A typical reference of a small set often decides too, and does no harm. A remote one decides
     only because its radius is wide, and so it also makes faults look normal.
     """
-    if not (decided := [fit.winners for fit in model.fits if fit.winners is not None]):
+    bands = [fit.references for fit in model.fits]
+    if model.fits[0].winners is None:
         return None
-    bands, winners = [fit.references for fit in model.fits], np.concatenate(decided)
     rows = bands[0].kept
     remote = rows[_beyond_fence(_remoteness(bands, model.scoring, rows), DOMINANT_RATIO)]
+    if len(remote) == 0:
+        return None
+    winners = np.concatenate([fit.winners() for fit in model.fits if fit.winners])
     shares = np.bincount(winners, minlength=rows[-1] + 1)[remote] / len(winners)
-    if len(remote) == 0 or shares.max() < DOMINANT_SHARE:
+    if shares.max() < DOMINANT_SHARE:
         return None
     return int(remote[shares.argmax()]), float(shares.max())

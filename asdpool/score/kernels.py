@@ -4,6 +4,9 @@ Float32 products only shortlist pairs: with n = |x|^2 + |y|^2, a squared distanc
 ``slack * n`` of ``n - 2 x.y``. Every distance that reaches a score comes from `measure`. A norm of
 NaN stands for "unknown", so comparisons are written to keep a pair where they meet one.
 
+Where only bounds on the products are known, `products` holds the upper ones and `least` the lower.
+Otherwise the two are the same array.
+
 The callers allocate all arrays, which keeps compilation short.
 """
 
@@ -84,6 +87,7 @@ def measure(
 @kernel()
 def shortlist(
     products: Array,
+    least: Array,
     at: Array,
     row_norms: Array,
     norms: Array,
@@ -123,7 +127,9 @@ def shortlist(
                     continue
                 out[count] = j
                 count += 1
-                high = ((norm + norms[j]) * (1 + slack) + UNDERFLOW - 2.0 * row[j]) * weights[j]
+                high = (
+                    (norm + norms[j]) * (1 + slack) + UNDERFLOW - 2.0 * least[at[i], j]
+                ) * weights[j]
                 if high < ceiling:
                     place = last
                     while place > 0 and ceilings[place - 1] > high:
@@ -175,6 +181,7 @@ def keep_best(
 @kernel()
 def undominated(
     products: Array,
+    least: Array,
     at: Array,
     row_norms: Array,
     norms: Array,
@@ -198,7 +205,7 @@ def undominated(
             if owners[j] != barred[i]:
                 out[count] = i * norms.shape[0] + j
                 count += 1
-                high = (norm + norms[j]) * (1 + slack) + UNDERFLOW - 2.0 * row[j]
+                high = (norm + norms[j]) * (1 + slack) + UNDERFLOW - 2.0 * least[at[i], j]
                 if high < ceiling:
                     ceiling = high
     return count

@@ -71,7 +71,6 @@ class Knn(Scorer):
             return (1 - self.alpha) * float(np.nanmedian(self.log_radii))
         return float(np.median(scores))
 
-    @property
     def winners(self) -> Ints:
         return self._own_matches.index[:, 0]
 

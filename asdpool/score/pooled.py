@@ -7,11 +7,23 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from asdpool.common.errors import AsdpoolError
+from asdpool.score import bounds
 from asdpool.score.band import Band
+from asdpool.score.bounds import Anchor, Between
 from asdpool.score.settings import Backend, Bands, Metric, Scoring
 from asdpool.score.space import Flags, Ints, Points, Space, Vectors
 
 MAX_VALUES = 1 << 20  # in one vector; the bound on float32's rounding holds up to here
+
+
+Arrangement = tuple[Bands, Metric, Backend]
+Anchors = dict[tuple[Arrangement, int], Anchor]  # by band
+
+
+def _arrangement(scoring: Scoring) -> Arrangement:
+    """With a transform, the metric applies only to what the transform gives."""
+    metric = scoring.metric if scoring.transform == "none" else "euclidean"
+    return scoring.bands, metric, scoring.backend
 
 
 class Pooled:
@@ -19,20 +31,41 @@ class Pooled:
 
     def __init__(self, vectors: Vectors, members: int) -> None:
         self.vectors, self._members = vectors, members
-        self._spaces: dict[tuple[Bands, Metric, Backend], list[Space]] = {}
+        self._spaces: dict[Arrangement, list[Space]] = {}
         self._bands: dict[tuple[Space, bytes], Band] = {}
         self._points: dict[Space, list[Points]] = {}
+        self._placed: dict[tuple[Arrangement, int], tuple[Points, Space]] = {}
+        #: The same clips under two neighbouring settings, and the number of settings between them.
+        self.between: tuple[Anchors, Anchors, int] = {}, {}, 0
 
     def spaces(self, scoring: Scoring) -> list[Space]:
         """As references: one space for each part of the vectors that is scored apart."""
-        # With a transform, the metric applies to what the transform gives.
-        metric = scoring.metric if scoring.transform == "none" else "euclidean"
-        key = scoring.bands, metric, scoring.backend
-        if key not in self._spaces:
+        if (key := _arrangement(scoring)) not in self._spaces:
             parts = _arrange(self.vectors, scoring.bands)
             share = len(parts) * self._members
-            self._spaces[key] = [Space(p, metric, scoring.backend, share) for p in parts]
+            self._spaces[key] = spaces = [Space(p, key[1], scoring.backend, share) for p in parts]
+            self._place(key, [space.references for space in spaces], spaces)
         return self._spaces[key]
+
+    def _place(self, key: Arrangement, points: list[Points], spaces: list[Space]) -> None:
+        first, second, stretch = self.between
+        for band, (own, space) in enumerate(zip(points, spaces, strict=True)):
+            self._placed[key, band] = own, space
+            if (
+                (key, band) in first
+                and (key, band) in second
+                and space.width >= bounds.FEWEST_VALUES
+            ):
+                own.shortcut = Between(first[key, band], second[key, band], stretch)
+
+    @property
+    def is_bounded(self) -> bool:
+        """Whether bounds stood in for any products."""
+        return any(points.is_bounded for points, _ in self._placed.values())
+
+    def anchors(self) -> Anchors:
+        """What other settings need of these vectors for `between`."""
+        return {key: Anchor.of(*placed) for key, placed in self._placed.items()}
 
     def bands(self, scoring: Scoring, groups: Ints, targets: Flags) -> list[Band]:
         """As references: those spaces, with the references that `groups` keeps."""
@@ -55,6 +88,7 @@ class Pooled:
         if spaces[0] not in self._points:
             parts = zip(spaces, _arrange(self.vectors, scoring.bands), strict=True)
             self._points[spaces[0]] = [space.queries(part) for space, part in parts]
+            self._place(_arrangement(scoring), self._points[spaces[0]], spaces)
         return self._points[spaces[0]]
 
 

@@ -80,13 +80,13 @@ class Search:
             columns = np.arange(len(references))
             products, at = self.points.products(self.space, rows)
         else:
-            products = self.points.centred[rows] @ references.centred[columns].T
+            products = (self.points.centred[rows] @ references.centred[columns].T,) * 2
             at = np.arange(len(rows))
         with np.errstate(over="ignore"):
             limits = np.exp(2 * (self.found.key[places, -1] + math.log(self.space.scale)) + 1e-9)
         pairs = np.empty(len(rows) * len(columns), np.int32)  # mostly never touched
         count = kernels.shortlist(
-            products,
+            *products,
             at,
             self.points.norms[rows],
             references.norms[columns],

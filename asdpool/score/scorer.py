@@ -1,7 +1,7 @@
 """What a scorer must do. Bands, fusion, the audit and calibration work with any that does it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -31,6 +31,8 @@ class Scorer(ABC):
     """
 
     logarithmic = True
+    #: Where single references decide the own scores: finds the one that decides each.
+    winners: Callable[[], Ints] | None = None
     _last_held_out = b"", np.zeros(0)
 
     def __init__(self, references: Band, scoring: Scoring, like: Self | None = None) -> None:
@@ -83,11 +85,6 @@ class Scorer(ABC):
     def typical(self) -> float:
         """The usual score of a normal clip."""
         return float(np.median(self.own))
-
-    @property
-    def winners(self) -> Ints | None:
-        """The reference that decides each own score, for a scorer in which single ones do."""
-        return None
 
     @classmethod
     def neighbours(cls, scoring: Scoring) -> int:
@@ -162,12 +159,9 @@ class Transformed(Stage):
         for text in notes:
             self.note(text)
         self.fit_inner(band)
+        self.winners = self.inner[0].winners
 
     def score(self, tests: Points) -> Floats:
         [inner] = self.inner
         vectors = np.ascontiguousarray(self._apply(tests.vectors))
         return inner.score(inner.references.space.queries(vectors))
-
-    @property
-    def winners(self) -> Ints | None:
-        return self.inner[0].winners

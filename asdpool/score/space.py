@@ -2,6 +2,7 @@
 
 import math
 import sys
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -15,6 +16,7 @@ from asdpool.score.settings import Backend, Metric
 Vectors = NDArray[np.floating[Any]]
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
+Products = tuple[NDArray[np.float32], NDArray[np.float32]]  # upper and lower bounds
 Flags = NDArray[np.bool_]
 
 MAX_MAGNITUDE = 1e250
@@ -60,7 +62,7 @@ def _directions(vectors: Vectors, role: str) -> Floats:
     return units
 
 
-def _read_only(vectors: Vectors) -> Vectors:
+def read_only(vectors: Vectors) -> Vectors:
     """Numba compiles for writable and read-only arrays apart, so it gets only one kind."""
     view = vectors.view()
     view.flags.writeable = False
@@ -164,14 +166,17 @@ class Space:
 class Points:
     """Vectors of a space, with what has been computed between them and its references."""
 
+    #: May give bounds on the products with the references, for less work than the products take.
+    shortcut: "Callable[[Points, Space], Products | None] | None" = None
+
     def __init__(self, space: Space, vectors: Vectors, role: str) -> None:
         from asdpool.score import kernels
 
         self.exact, self._width = vectors, space.width
         self.centred: NDArray[np.float32] = np.empty(vectors.shape, np.float32)
         self.norms, self.keys = np.empty(len(vectors)), np.empty(len(vectors))
-        self._products: NDArray[np.float32] | None = None
-        source, probe = _read_only(vectors), _probe(vectors.shape[1])
+        self._products: Products | None = None
+        source, probe = read_only(vectors), _probe(vectors.shape[1])
 
         def centre(block: slice) -> None:
             results = self.centred[block], self.norms[block], self.keys[block]
@@ -203,7 +208,7 @@ class Points:
         from asdpool.score import kernels
 
         out = np.empty(len(rows))
-        queries, references = _read_only(self.exact), _read_only(space.references.exact)
+        queries, references = read_only(self.exact), read_only(space.references.exact)
         kernels.measure(queries, references, rows, columns, self._memo, out)
         return out
 
@@ -212,17 +217,29 @@ class Points:
         width, size = space.references.centred.shape
         if size >= SHORT_VECTOR and len(self) * width <= space.kept_products:
             if self._products is None:
-                self._products = multiply(self.centred, space.references.centred)
+                self._products = self.shortcut(self, space) if self.shortcut else None
+            if self._products is None:
+                self._products = (multiply(self.centred, space.references.centred),) * 2
             return even_slices(count, 4 * TASK_VALUES // (width + 2 * size))
         # Long vectors need many rows to keep BLAS busy; short ones, products that stay in cache.
         rows = max(min(size, TILE), SHORT_VECTOR, TASK_VALUES // 4 // width)
         return even_slices(count, min(rows, 16 * TASK_VALUES // width))
 
-    def products(self, space: Space, rows: Ints) -> tuple[NDArray[np.float32], Ints]:
-        """A matrix of products with all references, and where `rows` stand in it."""
+    @property
+    def is_bounded(self) -> bool:
+        return self._products is not None and self.known_products is None
+
+    @property
+    def known_products(self) -> NDArray[np.float32] | None:
+        """The products with all references, if they have been computed and not just bounded."""
+        most, least = self._products or (None, None)
+        return most if most is least else None
+
+    def products(self, space: Space, rows: Ints) -> tuple[Products, Ints]:
+        """The products with all references, and where `rows` stand among them."""
         if self._products is not None:
             return self._products, rows
-        return self.centred[rows] @ space.references.centred.T, np.arange(len(rows))
+        return (self.centred[rows] @ space.references.centred.T,) * 2, np.arange(len(rows))
 
 
 def multiply(left: NDArray[Any], right: NDArray[Any]) -> NDArray[Any]:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from asdpool.common.cluster import run_tasks, worker_memory
 from asdpool.common.errors import AsdpoolError, warn
 from asdpool.common.memory import default_limit, resident
@@ -14,10 +16,10 @@ from asdpool.common.specs import Method, Spec
 from asdpool.pipeline.recipes import Recipe
 from asdpool.pipeline.scoring import Scores, score_section
 from asdpool.pipeline.sections import Section
-from asdpool.search.passes import overhead, plan_passes
+from asdpool.search.passes import overhead, pass_bytes, plan_passes
 from asdpool.search.plan import Job
 from asdpool.search.store import SectionStore
-from asdpool.storage import open_cache
+from asdpool.storage import Cache, open_cache
 from asdpool.storage.location import Address
 
 if TYPE_CHECKING:
@@ -83,10 +85,29 @@ def _compute_here(
             f"the sweep needs about {(least + held) / 1e6:.0f} MB even with one setting at a "
             f"time, above the limit of {(room + held) / 1e6:.0f} MB; raise --memory"
         )
+    sweep_section = _Sweeper(room, memory is None, advance)
     for number, recipes in due.items():
-        job = jobs[number]
-        for batch in plan_passes(job.caches, job.section, recipes, room):
-            yield number, score_section(job.caches, job.section, batch, on_scored=advance)
+        for scores in sweep_section(jobs[number].caches, jobs[number].section, recipes):
+            yield number, scores
+
+
+class _Sweeper:
+    """Scores sections pass by pass. All passes keep their vectors in the same memory."""
+
+    def __init__(self, room: int, frugal: bool, advance: Advance) -> None:
+        self._room, self._frugal, self._advance = room, frugal, advance
+        self._buffer = np.empty(0, np.float32)
+
+    def __call__(
+        self, caches: Sequence[Cache], section: Section, recipes: Sequence[Recipe]
+    ) -> Iterator[Done]:
+        passes = plan_passes(caches, section, recipes, self._room, frugal=self._frugal)
+        if (
+            size := max(pass_bytes(caches, section, one) for one in passes) // 4
+        ) > self._buffer.size:
+            self._buffer = np.empty(size, np.float32)
+        for one in passes:
+            yield score_section(caches, section, one, on_scored=self._advance, buffer=self._buffer)
 
 
 def _compute_on_workers(
@@ -126,6 +147,7 @@ def _on_worker(task: _Task) -> Done:
                     f"a Dask worker sees other frames in {cache.location} than the client does; "
                     "let its extraction finish, then sweep again"
                 )
-        for batch in plan_passes(caches, task.section, task.recipes, room // concurrent):
-            done |= score_section(caches, task.section, batch)
+        sweep_section = _Sweeper(room // concurrent, task.memory is None, lambda steps: None)
+        for scores in sweep_section(caches, task.section, task.recipes):
+            done |= scores
     return done

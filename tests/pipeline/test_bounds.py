@@ -1,0 +1,153 @@
+"""Bounds between neighbouring settings save products, and never change a score."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import asdpool
+from asdpool.extract import import_arrays
+from asdpool.pipeline.chains import along_chains
+from asdpool.pool import pool_frames
+from asdpool.score import ReferenceModel, Scoring, bounds, space
+from asdpool.score.pooled import as_pooled
+from asdpool.search import dispatch, passes
+from tests.score.plain import Plain, distances
+from tests.support import dcase_names, seeded
+
+pytestmark = pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")
+
+
+@pytest.fixture(autouse=True)
+def any_size(monkeypatch):
+    monkeypatch.setattr(bounds, "FEWEST_REFERENCES", 0)
+    monkeypatch.setattr(bounds, "FEWEST_VALUES", 0)
+
+
+def fitted(vectors, scoring, around=None):
+    """The model and scores of one setting's (references, tests), and what it leaves as anchors."""
+    pooled = [as_pooled([own], "any")[0] for own in np.split(vectors, [-8])]
+    for number, own in enumerate(pooled if around else []):
+        own.between = around[0][number], around[1][number], 0  # never declined
+    model = ReferenceModel(pooled[:1], scoring)
+    return model, model.score(pooled[1:]), pooled
+
+
+@settings(max_examples=60)
+@given(
+    seed=st.integers(0, 2**32),
+    bend=st.sampled_from([0, 1e-7, 1e-3, 0.1, 10]),
+    step=st.sampled_from([0, 1e-7, 0.05, 1, -1]),
+    tightness=st.sampled_from([1, 1e-5]),
+    offset=st.sampled_from([0, 1e4]),
+    scale=st.sampled_from([1, 1e-30, 1e30]),
+    scoring=st.builds(
+        Scoring,
+        st.sampled_from(["varmin", "closed-form", 0, 1.7]),
+        st.integers(1, 3),
+        st.sampled_from(["euclidean", "cosine"]),
+    ),
+)
+def test_bounds_hold_and_scores_equal_the_plain_ones(
+    seed, bend, step, tightness, offset, scale, scoring
+):
+    random = np.random.default_rng(seed)
+    noise = tightness * random.normal(size=(3, 48, 64))
+    start = random.normal(size=(3, 64))[random.integers(3, size=48)] + noise[0] + offset * tightness
+    start[1] = start[0]
+    first, middle, last = (
+        (scale * own).astype("f4")
+        for own in (
+            start,
+            start + step * noise[1] + bend * noise[2],
+            (1 + step) * start + 3 * step * noise[1],
+        )
+    )
+    around = [[own.anchors() for own in fitted(end, scoring)[2]] for end in (first, last)]
+    model, scores, pooled = fitted(middle, scoring, around)
+    for own in pooled:
+        [(points, where)] = own._placed.values()
+        assert points.is_bounded
+        exact = (distances(points.exact, where.references.exact) * where.scale) ** 2
+        total = points.norms[:, None] + where.references.norms
+        most, least = points._products
+        assert (total * (1 - where.slack) - 2 * most <= exact + 2.0**-100).all()
+        assert (total * (1 + where.slack) - 2 * least >= exact - 2.0**-100).all()
+    alone, expected, _ = fitted(middle, scoring)
+    assert np.array_equal(scores, expected)
+    assert np.array_equal(model.held_out_scores(), alone.held_out_scores())
+    if scoring.metric == "euclidean":  # under cosine, the plain formula itself loses the digits
+        plain = Plain(middle[:-8], scoring.k)
+        assert scores == pytest.approx(plain.score(middle[-8:], model.alpha), abs=1e-9)
+
+
+@pytest.fixture(scope="module")
+def frames(tmp_path_factory):
+    directions = seeded("directions").normal(size=(6, 2, 64))
+    arrays = {}
+    for name in dcase_names(train=150, tests=4):
+        random = seeded(name)
+        frames = np.tensordot(random.normal(size=6), directions, 1) + random.normal(
+            3, 0.5, (9, 2, 64)
+        )
+        arrays[name] = frames.astype("f4")
+    import_arrays(arrays, cache := tmp_path_factory.mktemp("bounds") / "cache")
+    return cache, arrays
+
+
+def swept(cache, monkeypatch, **axes):
+    """Every recipe's scores, and how many products between references they took."""
+    found, products = {}, []
+    score, multiply = dispatch.score_section, space.multiply
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            dispatch, "score_section", lambda *a, **k: found.update(own := score(*a, **k)) or own
+        )
+        patch.setattr(space, "multiply", lambda a, b: products.append(a is b) or multiply(a, b))
+        asdpool.sweep(cache, **axes)
+    return {recipe: scores.values.tolist() for recipe, scores in found.items()}, sum(products)
+
+
+def test_the_default_grid_takes_under_half_the_products_and_equals_the_plain_scores(
+    frames, monkeypatch
+):
+    cache, arrays = frames
+    scores, products = swept(cache, monkeypatch, alpha=1)
+    assert len(scores) == 71 > 2 * products
+    train, tests = (
+        [arrays[name] for name in sorted(arrays) if s in name] for s in ("/train/", "/test/")
+    )
+    for recipe, values in list(scores.items())[::3]:
+        references, new = (pool_frames(own, recipe.poolers[0].pooling) for own in (train, tests))
+        assert values == pytest.approx(Plain(references).score(new, 1), abs=1e-9)
+
+
+def test_scores_depend_on_neither_bounds_threads_passes_nor_order(frames, monkeypatch):
+    pool = ["rdp:gamma=1..5+max", "rdp-gem:gamma=1..5,p=2..3"]
+    axes = {"scorer": ["knn", "lof", "mean-knn"], "bands": ["concat", "each"]}
+    expected, products = swept(frames[0], monkeypatch, pool=pool, **axes)
+    with asdpool.use_threads(1):
+        assert swept(frames[0], monkeypatch, pool=pool[::-1], **axes)[0] == expected
+    monkeypatch.setattr(passes, "_SMALL_PASS_BYTES", 0)
+    monkeypatch.setattr(passes, "_SETTINGS_A_PASS", 2)
+    monkeypatch.setattr(bounds, "FEWEST_REFERENCES", 1000)
+    scores, more = swept(frames[0], monkeypatch, pool=pool, **axes)
+    assert scores == expected
+    assert products < more
+
+
+@pytest.mark.parametrize("length", [1, 2, 3, 12])
+@pytest.mark.parametrize("anchors", [range(12), (), (0, 11, 6, 3)])
+def test_each_group_is_scored_once_between_its_nearest_anchors(length, anchors):
+    calls = {}
+
+    def score(group, between):
+        assert group not in calls
+        calls[group] = between
+        return group if group in anchors else None
+
+    along_chains([list(range(length))], score)
+    assert sorted(calls) == list(range(length))
+    assert all(around[0] < group < around[1] for group, around in calls.items() if around)
+    if length == 12 and len(anchors) == 4:
+        assert [calls[group][:2] for group in (1, 4, 7, 10)] == [(0, 3), (3, 6), (6, 11), (6, 11)]
