@@ -41,6 +41,7 @@ nav:
       - detector.md
       - running.md
       - sweep.md
+      - layers.md
       - metrics.md
       - statistics.md
       - data.md

@@ -19,6 +19,7 @@ import subprocess
 import tomllib
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -28,6 +29,7 @@ from asdpool.extract import extract_frames
 from asdpool.pool.operators import OPERATORS
 from asdpool.score.settings import SCORERS
 from asdpool.storage import convert_cache
+from tests.layered import Stack
 from tests.release.surface import PACKAGES
 from tests.support import cli, dcase_names, frames_for, write_sounds
 
@@ -70,6 +72,9 @@ def samples(tmp_path_factory):
         np.save(root / "arrays" / name, frames)
     extract_frames(root / "data", root / "frames.zarr")
     convert_cache(root / "frames.zarr", root / "frames.h5")
+    with mock.patch("asdpool.extract.jobs.load_encoder", Stack):
+        extract_frames(root / "data", root / "layers.zarr", layer="all")
+    convert_cache(root / "layers.zarr", root / "layers.h5")
     return root
 
 

@@ -1,19 +1,28 @@
 """Stage 1: the encoders against the matrix-product rate, and how memory and time grow."""
 
 import io
+import itertools
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import soundfile
 import torch
 
-from asdpool.bench.encoders import clip_flops, standin_encoder
+from asdpool.bench.encoders import Size, clip_flops, standin_encoder, standin_tensors, write_standin
 from asdpool.bench.limits import product_rate
 from asdpool.bench.measure import Row, cost, race, speedup
 from asdpool.bench.workload import Workload, section_names
+from asdpool.common.layers import name_layers
+from asdpool.data.names import AUDIO_SUFFIXES
 from asdpool.extract import load_encoder
+from asdpool.extract.destination import Destination
+from asdpool.extract.jobs import list_files
+from asdpool.extract.recordings import RecordingSource
+from asdpool.extract.update import update_cache
+from asdpool.storage.location import Address
 
 _RATE = 16_000
 _TARGETS = {"beats": 0.65, "eat-base": 0.65, "eat-large": 0.65, "dasheng": 0.65, "openl3": None}
@@ -37,6 +46,30 @@ def encoders(workload: Workload) -> Iterator[Row]:
                 f"{name} on {device}, a clip of {seconds} s", taken / len(waves), limit, target
             )
             shutil.rmtree(workload.scratch / "weights")
+
+
+def layers(workload: Workload) -> Iterator[Row]:
+    """Whole extractions by a full-size BEATs, less the loading of its weights, which both share."""
+    folder = workload.scratch / "layers"
+    size = Size(128, 4) if workload.quick else Size.official("beats")
+    weights = write_standin("beats", folder, standin_tensors("beats", size))
+    clips, seconds = 12, workload.size(10, 1)
+    data = _recordings(folder / "data", clips, seconds * _RATE)
+    listing = list_files(data, AUDIO_SUFFIXES, None)
+    source = RecordingSource(partial(load_encoder, "beats", weights=weights), "0", "float32")
+    provenance, runs = source.provenance(), itertools.count()
+
+    def extract(chosen: Sequence[int]) -> None:
+        address = Address.of(folder / f"{next(runs)}.zarr", None)
+        update_cache(source, Destination(address, provenance, chosen), listing, relist=None)
+
+    four = [size.depth * quarter // 4 for quarter in (1, 2, 3, 4)]
+    contenders = {"four": partial(extract, four), "last": partial(extract, four[-1:])}
+    taken = race(contenders, workload.size(3, 1))
+    source.release()
+    work = f"extract, {clips} clips of {seconds} s with beats, {name_layers(four)}"
+    yield cost(work, taken["four"], "the last layer alone", taken["last"], 1.2)
+    shutil.rmtree(folder)
 
 
 def growth(workload: Workload) -> Iterator[Row]:

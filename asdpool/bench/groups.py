@@ -11,6 +11,7 @@ GROUPS = {
     "scaling": "sweeps.many_sections",
     "large": "scoring.large",
     "encoders": "extraction.encoders",
+    "layers": "extraction.layers",
     "growth": "extraction.growth",
 }
 DEFAULT_GROUPS = ("pooling", "shapes", "cache", "scoring", "startup", "sweep")

@@ -16,7 +16,7 @@ from asdpool.data.walk import walk_files
 from asdpool.experiment.sections import plan_sections
 from asdpool.extract import import_arrays, load_encoder
 from asdpool.extract.audio import open_recording
-from asdpool.storage import open_cache
+from asdpool.storage import cache_layers, open_cache
 
 BEATS = (62, 8, 768)
 _LATENT = 24
@@ -112,7 +112,7 @@ class Workload:
         count = self.size(1200, 48)
         if self.cache is None:
             return generate(count, BEATS) if self.sound is None else from_sound(self.sound, count)
-        with open_cache(self.cache) as cache:
+        with open_cache(self.cache, layer=max(cache_layers(self.cache), default=None)) as cache:
             sections, _ = plan_sections(cache, None)
             positions = max((one.positions for one in sections), key=len)[:count]
             if len(positions) < 24:

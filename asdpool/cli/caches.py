@@ -5,14 +5,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from asdpool.cli import options
-from asdpool.cli.console import print_result, print_table
-from asdpool.common.clips import by_section
+from asdpool.cli.console import print_result
+from asdpool.cli.info import show_cache
 from asdpool.common.cluster import connect
-from asdpool.common.errors import AsdpoolError, warn
 
 if TYPE_CHECKING:
     from asdpool.extract import Extraction
-    from asdpool.storage import Cache
 
 _cache = click.option(
     "--cache", required=True, metavar="PATH", help="HDF5 if it ends in .h5 or .hdf5, else Zarr."
@@ -22,7 +20,7 @@ _cache = click.option(
 @click.command()
 @click.argument("data")
 @_cache
-@options.encoding
+@options.encoding_layers
 @options.dtype
 @options.edition
 @options.skip_bad
@@ -77,81 +75,20 @@ def _print_extraction(done: "Extraction") -> None:
 @options.threads
 def info(cache: str, verify: bool) -> None:
     """Show what a cache holds and what made it."""
-    from asdpool.storage import open_cache
-    from asdpool.storage.completeness import check_complete
-
-    with open_cache(cache) as opened:
-        _print_info(opened)
-        if not verify:
-            return
-        damage = opened.verify()
-        for one in damage:
-            print_result(f"damaged: {one.path}: {one.reason}")
-        if damage:
-            raise AsdpoolError(
-                f"{opened.location}: {sum(one.is_clip for one in damage)} clips are damaged, the "
-                f"first being {damage[0].path}; extract or import again to repair them"
-                if damage[0].is_clip
-                else f"{opened.location}: {damage[0].path} is damaged, but no clip is lost; "
-                "extract or import again to repair it"
-            )
-        for absent in opened.absent:
-            if absent.reason is None:
-                print_result(f"missing: {absent.entry.path}")
-        check_complete(opened)
-        print_result(f"All {len(opened)} clips match their checksums.")
-
-
-def _print_info(cache: "Cache") -> None:
-    from asdpool.storage.completeness import check_complete
-
-    made, clips = cache.provenance, cache.clips
-    steps = [clip.n_frames for clip in clips] or [0]
-    time = f"{min(steps)}" + (f" to {max(steps)}" if max(steps) > min(steps) else "")
-    facts = {
-        "cache": f"{cache.location} ({cache.kind}, format version {cache.version})",
-        "encoder": made.encoder + (" (imported)" if made.imported else ""),
-        "weights": made.weights,
-        "layer": made.layer,
-        "channel": made.channel or None,
-        "sample rate": made.sample_rate and f"{made.sample_rate} Hz",
-        "settings": ", ".join(f"{name}={value}" for name, value in made.settings.items()) or None,
-        "edition": cache.edition,
-        "clips": len(clips),
-        "frames": f"({time}, {made.bands}, {made.channels}) {made.dtype}",
-        "size": f"{cache.stored_bytes / 1e6:,.1f} MB",
-    }
-    for name, value in facts.items():
-        if value is not None:
-            print_result(f"{name:12} {value}")
-    rows = []
-    for (machine, section), positions in by_section(clips).items():
-        own = [clips[position] for position in positions]
-        tests = [clip.label for clip in own if clip.split in ("test", "")]
-        counts = [sum(clip.split == "train" for clip in own)]
-        counts += [tests.count(label) for label in ("normal", "anomaly", "")]
-        rows.append([machine, section, own[0].part, *map(str, counts)])
-    print_result("")
-    print_table(["machine", "section", "part", "train", "normal", "anomalous", "unlabelled"], rows)
-    for absent in cache.absent:
-        if absent.reason:
-            print_result(f"skipped: {absent.entry.path}: {absent.reason}")
-    try:
-        check_complete(cache)
-    except AsdpoolError as error:
-        warn(str(error))
+    show_cache(cache, verify)
 
 
 @click.command()
 @click.argument("cache")
 @click.argument("new_cache")
 @options.dtype
+@options.layers("The layers to copy.  [default: all]")
 def convert(cache: str, new_cache: str, **arguments: Any) -> None:
     """Copy a cache to Zarr, HDF5 or S3, without its outdated frames."""
-    from asdpool.storage import convert_cache, open_cache
+    from asdpool.storage import cache_layers, convert_cache, open_cache
 
     convert_cache(cache, new_cache, **options.given(arguments))
-    with open_cache(new_cache) as copy:
+    with open_cache(new_cache, layer=min(cache_layers(new_cache), default=None)) as copy:
         print_result(f"{len(copy)} clips are in {copy.location}")
 
 
@@ -165,6 +102,7 @@ def convert(cache: str, new_cache: str, **arguments: Any) -> None:
     help="Repeatable. A value may be a range, as in rdp:gamma=0..20.",
 )
 @click.option("--out", required=True, metavar="FILE.npz", help="Gets paths and an array per SPEC.")
+@click.option("--layer", type=int, metavar="N", help="One of the cache's layers.")
 @options.setting("preprocessing")
 @options.setting("band_weights")
 @options.plugin

@@ -129,16 +129,31 @@ scheduler = click.option("--scheduler", metavar="ADDRESS", help="Work on this Da
 csv_rate = click.option(
     "--csv-rate", type=float, metavar="HZ", help="The rate of CSV samples that have no time column."
 )
-encoding = together(
-    click.option("--encoder", metavar="NAME", help="See `asdpool encoders`.  [default: logmel]"),
-    *map(setting, _ENCODER),
-    click.option(
-        "--channel",
-        metavar="N|mix|cancel",
-        help="cancel subtracts from channel 0 what channel 1 predicts.  [default: 0]",
-    ),
-    csv_rate,
-)
+
+
+def layers(text: str) -> Decorator[Any]:
+    """The option that chooses one layer or several."""
+    text = f"Repeatable; also a range such as 1..4, or all. {text}"
+    return click.option("--layer", multiple=True, metavar="N", help=text)
+
+
+def _encoding(layer: Decorator[Any]) -> Decorator[Any]:
+    return together(
+        click.option(
+            "--encoder", metavar="NAME", help="See `asdpool encoders`.  [default: logmel]"
+        ),
+        *(layer if name == "layer" else setting(name) for name in _ENCODER),
+        click.option(
+            "--channel",
+            metavar="N|mix|cancel",
+            help="cancel subtracts from channel 0 what channel 1 predicts.  [default: 0]",
+        ),
+        csv_rate,
+    )
+
+
+encoding = _encoding(setting("layer"))
+encoding_layers = _encoding(layers("A transformer's layers, which take one pass."))
 
 
 def false_alarm_rate(default: float) -> Decorator[Any]:

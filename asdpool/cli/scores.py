@@ -19,7 +19,7 @@ _scoring = options.together(options.settings("paper"), options.truth, options.fa
 @click.argument("data")
 @options.out_folder
 @click.option("--cache", metavar="PATH", help="The frame cache.  [default: DIR/<encoder>.zarr]")
-@options.encoding
+@options.encoding_layers
 @options.dtype
 @options.edition
 @options.skip_bad
@@ -39,6 +39,7 @@ def run(data: str, out: str, **arguments: Any) -> None:
 @click.command()
 @click.argument("caches", nargs=-1, required=True, metavar="CACHE...")
 @options.out_folder
+@options.layers("Several are fused.")
 @_scoring
 @options.threads
 def score(caches: tuple[str, ...], out: str, **arguments: Any) -> None:
@@ -61,6 +62,7 @@ def print_results(results: "Results", out: str) -> None:
 @click.argument("caches", nargs=-1, required=True, metavar="CACHE...")
 @options.out_folder
 @click.option("--grid", metavar="FILE.toml", help="Axes from a file; options replace them.")
+@options.layers("The layers to compare.  [default: all]")
 @options.settings("paper", multiple=True)
 @options.truth
 @click.option("--fuse", is_flag=True, help="Also score all the encoders fused.")

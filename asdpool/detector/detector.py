@@ -29,7 +29,7 @@ from asdpool.extract.channels import parse_channel
 from asdpool.extract.encoders.options import EncoderOptions, options_among
 from asdpool.extract.encoders.registry import load_encoder
 from asdpool.extract.waves import whole_rate
-from asdpool.pipeline.presets import EncoderKey, choose_settings
+from asdpool.pipeline.presets import EncoderKey, choose_settings, preferred_layers
 from asdpool.pipeline.recipes import Recipe
 from asdpool.pipeline.settings import LATER_FIELDS
 from asdpool.score.calibration import check_false_alarm_rate
@@ -102,6 +102,8 @@ class Detector:
         self._calibrated: Calibrated | None = None
         self.false_alarm_rate, self.rule = false_alarm_rate, str(AlarmRule.parse(rule))
         choose = choose_settings(preset, overrides)
+        if layer is None:
+            options["layer"] = max(preferred_layers(preset, overrides)(encoder), default=None)
         self.windowing = Windowing(window, window if hop is None else hop, parse_channel(channel))
         check_block(block, window)
         self._block, self._csv_rate = block, whole_rate(csv_rate)

@@ -1,20 +1,25 @@
 """The library's `run`: both stages, from recordings to results."""
 
+import os
 import re
 from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import Any
 
 from asdpool.common.errors import warn
 from asdpool.common.files import StrPath
+from asdpool.common.layers import parse_layers
 from asdpool.evaluation import load_truth
 from asdpool.experiment.results import Results, results_folder
 from asdpool.experiment.scoring import DECISION_RATE, score_cache
-from asdpool.extract.jobs import extract_frames
+from asdpool.extract.jobs import extract_frames, several_layers
 from asdpool.extract.rivals import check_content
-from asdpool.pipeline.presets import choose_settings
+from asdpool.pipeline.presets import choose_settings, preferred_layers
 from asdpool.pipeline.settings import FIELDS
 from asdpool.score.calibration import check_false_alarm_rate
 from asdpool.storage import open_cache
+from asdpool.storage.location import Address
+from asdpool.storage.reader import layer_not_chosen
 
 
 def run(
@@ -41,16 +46,26 @@ def run(
     load_truth(truth)
     if cache is None:
         cache = folder.path / (re.sub(r"[^\w-]+", "-", encoder)[-80:] + ".zarr")
-    done = extract_frames(data, cache, encoder=encoder, **options)
+    address = Address.of(cache, options.get("storage_options"))
+    layer = parse_layers(options.pop("layer", None)) or preferred_layers(preset, overrides)(encoder)
+    if not layer and (held := several_layers(address)):
+        raise layer_not_chosen(os.fspath(cache), held)
+    done = extract_frames(data, cache, encoder=encoder, layer=layer, **options)
     if done.removed:
         warn(f"{done.removed} of the cache's clips are not in {data}, and no longer count in it")
     # An open cache is a snapshot, so what is checked here is what is scored.
-    with open_cache(cache, storage_options=options.get("storage_options")) as opened:
-        if done.digest:
-            check_content(opened, done.digest)
+    with ExitStack() as stack:
+        opened = []
+        for one, digest in done.digests.items():
+            opened.append(
+                stack.enter_context(open_cache(cache, layer=one, storage_options=address.options))
+            )
+            if digest:
+                check_content(opened[-1], digest)
         return score_cache(
             opened,
             out=out,
+            layer="all",  # of those that are open
             preset=preset,
             truth=truth,
             false_alarm_rate=false_alarm_rate,

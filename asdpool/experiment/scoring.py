@@ -4,8 +4,9 @@ import os
 from collections.abc import Sequence
 from functools import partial
 
-from asdpool.common.errors import warn
+from asdpool.common.errors import Note, warn
 from asdpool.common.files import StrPath
+from asdpool.common.layers import LayerChoice, name_layers
 from asdpool.common.progress import progress
 from asdpool.evaluation import load_truth, summarise
 from asdpool.experiment.decisions import decide
@@ -14,12 +15,12 @@ from asdpool.experiment.matching import check_same_clips
 from asdpool.experiment.results import Results, results_folder
 from asdpool.experiment.sections import listing, plan_sections
 from asdpool.pipeline.notes import pooling_notes
-from asdpool.pipeline.presets import EncoderKey, choose_settings
+from asdpool.pipeline.presets import EncoderKey, choose_settings, preferred_layers
 from asdpool.pipeline.recipes import Recipe
 from asdpool.pipeline.sampling import Sampling
 from asdpool.pipeline.scoring import score_section
 from asdpool.score.calibration import check_false_alarm_rate
-from asdpool.storage.reader import CacheLike, open_caches
+from asdpool.storage.choosing import CacheLike, open_caches
 
 DECISION_RATE = 0.1  # the DCASE baselines also draw the line at the references' 90th percentile
 
@@ -28,6 +29,7 @@ def score_cache(
     cache: CacheLike | Sequence[CacheLike],
     *,
     out: StrPath | None = None,
+    layer: LayerChoice = None,
     preset: StrPath = "paper",
     truth: StrPath | Sequence[StrPath] = (),
     false_alarm_rate: float | None = DECISION_RATE,
@@ -41,6 +43,8 @@ def score_cache(
         A path or an open cache. Several, of the same recordings, are fused.
     out
         A folder for ``scores.csv``, ``metrics.json``, ``submission/`` and ``report.html``.
+    layer
+        One of the cache's layers, or several to fuse. By default the choice of a ``best.json``.
     preset
         ``"paper"``, ``"robust"``, or the path of a sweep's ``best.json``.
     truth
@@ -63,11 +67,18 @@ def score_cache(
         check_false_alarm_rate(false_alarm_rate)
     folder = None if out is None else results_folder(out)
     labels = load_truth(truth)
-    with open_caches(cache) as caches:
+    preferred = preferred_layers(preset, overrides)
+    with open_caches(cache, layer, preferred) as caches:
         check_same_clips(caches)
         sections, notes = plan_sections(caches[0], labels)
         notes += labels.notes([listing(caches[0])]) if labels else []
         keys = [EncoderKey.of(one.provenance) for one in caches]
+        for made in (one.provenance for one in caches if layer is None):
+            if (wanted := preferred(made.encoder)) and made.layer not in wanted:
+                text = (
+                    f"the settings are for {name_layers(wanted)}, but layer {made.layer} is scored"
+                )
+                notes.append(Note(text, "settings").about(made.encoder))
         recipe = Recipe.of(settings := choose(keys), keys)
         notes += pooling_notes(caches, recipe.poolers)
         drawn = recipe.sampling != Sampling()

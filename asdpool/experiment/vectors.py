@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from asdpool.common.clips import Entry
 from asdpool.common.errors import AsdpoolError, warn
 from asdpool.common.files import StrPath, refuse_foreign, replacing
+from asdpool.common.layers import LayerChoice
 from asdpool.common.memory import default_limit, resident
 from asdpool.common.progress import progress
 from asdpool.evaluation import load_truth
@@ -21,8 +22,8 @@ from asdpool.pipeline.presets import EncoderKey, choose_settings
 from asdpool.pipeline.recipes import Pooler
 from asdpool.pool import expand_poolings
 from asdpool.pool.engine import pool_each
+from asdpool.storage.choosing import CacheLike, open_caches
 from asdpool.storage.completeness import check_complete
-from asdpool.storage.reader import CacheLike, open_caches
 
 _SIGNATURE = b"asdpool pooled vectors"
 _COLUMNS = ("labels", "machines", "sections", "splits", "domains", "parts")
@@ -52,6 +53,7 @@ def pool_cache(
     pool: str | Sequence[str],
     *,
     out: StrPath | None = None,
+    layer: LayerChoice = None,
     preprocessing: str | None = None,
     band_weights: bool | None = None,
     truth: StrPath | Sequence[StrPath] = (),
@@ -61,7 +63,7 @@ def pool_cache(
 
     Returns ``paths`` and one float32 array (clips, bands, channels) for each SPEC, and writes them
     to `out` as an ``.npz`` file. A SPEC may hold ranges. As in scoring, EAT's frames get their
-    pre-processing unless `preprocessing` says otherwise.
+    pre-processing unless `preprocessing` says otherwise. `layer` is one of the cache's layers.
 
     The result's attributes give the clips' labels and other columns; `truth`, as ``"[YEAR=]DIR"``,
     labels the evaluation clips. With `labels`, the file holds those arrays too.
@@ -73,7 +75,11 @@ def pool_cache(
     )
     if out is not None:
         refuse_foreign(Path(out), "a file of pooled vectors", _is_ours)
-    with open_caches(cache) as (opened,):
+    with open_caches(cache, layer) as (opened, *others):
+        if others:
+            raise AsdpoolError(
+                "a file of vectors holds one layer; pool each into a file of its own"
+            )
         warn(*check_complete(opened))
         known = load_truth(truth)
         entries = known.label(*listing(opened))[: len(opened)]

@@ -18,7 +18,7 @@ from asdpool.data.names import ARRAY_SUFFIXES
 from asdpool.data.walk import walk_files
 from asdpool.extract.array_files import LazyArray, arrays_in, arrays_of, choose_array, clips_in
 from asdpool.extract.axes import Axes, guess_axes
-from asdpool.extract.sources import FINGERPRINT_DIGITS, Item, Outcome, file_fingerprint
+from asdpool.extract.sources import FINGERPRINT_DIGITS, Item, Layer, Outcome, file_fingerprint
 from asdpool.storage import Encoded, Provenance
 from asdpool.storage.model import check_shape
 
@@ -73,7 +73,7 @@ class ArraySource:
     def expected_steps(self, item: Item) -> int:
         return self.axes.frame_shape(self._storable(item).shape)[0]
 
-    def encode(self, items: Sequence[Item]) -> Iterator[Outcome]:
+    def encode(self, items: Sequence[Item], layers: Sequence[Layer]) -> Iterator[Outcome]:
         return map_ahead(self._load, items, ahead=4, threads=2)
 
     def _find(self, item: Item) -> LazyArray:

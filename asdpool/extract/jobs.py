@@ -11,18 +11,20 @@ from numpy.typing import ArrayLike
 from asdpool.common.cluster import run_tasks
 from asdpool.common.errors import AsdpoolError, warn
 from asdpool.common.files import StrPath
+from asdpool.common.layers import LayerChoice, parse_layers
 from asdpool.data.dataset import dataset_entries, find_dataset
 from asdpool.data.names import ARRAY_SUFFIXES, AUDIO_SUFFIXES, portable
 from asdpool.extract.arrays import ArraySource, bundled_clips
 from asdpool.extract.axes import Axes
 from asdpool.extract.channels import parse_channel
+from asdpool.extract.destination import Destination
 from asdpool.extract.encoders.options import EncoderOptions, options_among
 from asdpool.extract.encoders.registry import load_encoder
 from asdpool.extract.recordings import RecordingSource
 from asdpool.extract.sources import Item
-from asdpool.extract.update import Destination, Extraction, Inventory, update_cache
+from asdpool.extract.update import Extraction, Inventory, update_cache
 from asdpool.extract.waves import whole_rate
-from asdpool.storage import Provenance, open_cache
+from asdpool.storage import Provenance, cache_exists, cache_layers, open_cache
 from asdpool.storage.leaks import label_leaks
 from asdpool.storage.location import Address
 from asdpool.storage.shards import Shard
@@ -40,7 +42,7 @@ def extract_frames(
     encoder: str = "logmel",
     weights: StrPath | None = None,
     device: str = EncoderOptions.device,
-    layer: int | None = None,
+    layer: LayerChoice = None,
     precision: str = EncoderOptions.precision,
     sample_rate: int | None = None,
     channel: int | str = 0,
@@ -61,8 +63,12 @@ def extract_frames(
         A folder of recordings, or a CSV manifest.
     cache
         A path that ends in ``.h5`` or ``.hdf5`` for HDF5, any other path or ``s3://`` URL for Zarr.
-    encoder, weights, device, layer, precision, sample_rate
+    encoder, weights, device, precision, sample_rate
         As for `load_encoder`.
+    layer
+        A transformer's layer, or several, as in ``[2, 4]``, ``"1..4"`` or ``"all"``. They take one
+        pass, and are added to those in the cache. By default the last one, or all that a cache of
+        several layers holds.
     channel
         A channel's number, ``"mix"``, or ``"cancel"`` for a near and a far microphone.
     csv_rate
@@ -80,18 +86,26 @@ def extract_frames(
     """
     share = None if shard is None else Shard.parse(shard)
     address = Address.of(cache, storage_options)
-    find = partial(_list_files, data, AUDIO_SUFFIXES)
+    find = partial(list_files, data, AUDIO_SUFFIXES)
     listing = find(edition)
+    layers = parse_layers(layer) or several_layers(address)
+    layer = layers[-1] if layers and layers != "all" else None  # the deepest gives the others
     load = partial(load_encoder, encoder, **options_among(locals()))
-    source = RecordingSource(load, parse_channel(channel), dtype, whole_rate(csv_rate))
+    several = layers == "all" or len(layers) > 1
+    source = RecordingSource(load, parse_channel(channel), dtype, whole_rate(csv_rate), several)
     try:
         if client is None:
             provenance = source.provenance()
         else:  # this machine may have neither the weights nor a GPU
             [(_, provenance)] = run_tasks(client, RecordingSource.provenance, [source])
+        if layers == "all":
+            layers = tuple(range(1, (provenance.layer or 0) + 1))
+        elif len(layers) == 1:  # the encoder's word counts, should it ignore the option
+            layers = () if provenance.layer is None else (provenance.layer,)
+        target = Destination(address, provenance, layers)
         done = update_cache(
             source,
-            Destination(address, provenance),
+            target,
             listing,
             relist=None if edition else find,
             verify=verify,
@@ -101,9 +115,19 @@ def extract_frames(
     finally:
         source.release()
     if done.extracted and share is None:
-        with open_cache(address.location, storage_options=storage_options) as filled:
+        with open_cache(
+            address.location, layer=target.chosen[0], storage_options=storage_options
+        ) as filled:
             warn(*label_leaks(filled.clips))
     return _account_for_bad_clips(done, skip_bad)
+
+
+def several_layers(address: Address) -> tuple[int, ...]:
+    """The layers of the cache, if it exists and has more than one."""
+    if not cache_exists(address.location, storage_options=address.options):
+        return ()
+    held = cache_layers(address.location, storage_options=address.options)
+    return tuple(held) if len(held) > 1 else ()
 
 
 def import_arrays(
@@ -145,7 +169,7 @@ def import_arrays(
         find = partial(_list_names, list(memory))
     else:
         memory = None
-        find = partial(_list_files, cast(StrPath, arrays), ARRAY_SUFFIXES)
+        find = partial(list_files, cast(StrPath, arrays), ARRAY_SUFFIXES)
     listing = find(edition)
     provenance = Provenance(
         encoder=encoder, bands=1, channels=1, dtype=dtype, channel="", imported=True
@@ -156,7 +180,8 @@ def import_arrays(
     return _account_for_bad_clips(done, skip_bad)
 
 
-def _list_files(data: StrPath, suffixes: Sequence[str], edition: int | None) -> Inventory:
+def list_files(data: StrPath, suffixes: Sequence[str], edition: int | None) -> Inventory:
+    """The clips of a folder or manifest."""
     dataset = find_dataset(data, edition=edition, suffixes=suffixes)
     items = [Item(entry.path, dataset.file(entry).absolute()) for entry in dataset.entries]
     return Inventory(dataset.entries, items, dataset.edition)

@@ -6,18 +6,18 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Literal
+from typing import Literal, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from asdpool.common.errors import ClipError
+from asdpool.common.errors import AsdpoolError, ClipError
 from asdpool.common.memory import default_limit, resident
 from asdpool.common.threads import map_ahead, serial_blas, thread_count, use_threads
 from asdpool.extract.audio import Recording, check_size, open_recording
 from asdpool.extract.channels import check_channel, select_channel
 from asdpool.extract.encoders.base import Encoder
-from asdpool.extract.sources import Item, Outcome, file_fingerprint
+from asdpool.extract.sources import Item, Layer, Outcome, file_fingerprint
 from asdpool.extract.waves import as_samples
 from asdpool.storage import Encoded, Provenance
 
@@ -39,9 +39,10 @@ class _Wave:
     note: str | None
     samples: NDArray[np.float32]
 
-    def outcome(self, frames: NDArray[np.float32]) -> Outcome:
+    def outcome(self, layers: Iterable[NDArray[np.float32]]) -> Outcome:
+        frames, *further = layers
         encoded = Encoded(self.path, self.fingerprint, self.sample_rate, self.channels, frames)
-        return Outcome(self.path, encoded, self.note)
+        return Outcome(self.path, encoded, self.note, further)
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class RecordingSource:
     channel: str
     dtype: Literal["float32", "float16"]
     csv_rate: int | None = None
+    several_layers: bool = False
     job: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @property
@@ -70,6 +72,9 @@ class RecordingSource:
 
     def provenance(self) -> Provenance:
         info = self.encoder.info
+        if self.several_layers and type(self.encoder).encode_layers is Encoder.encode_layers:
+            own = "no layers to choose" if info.layer is None else "one layer at a time"
+            raise AsdpoolError(f"{info.name} gives {own}")
         return Provenance(
             encoder=info.name,
             bands=info.bands,
@@ -92,14 +97,16 @@ class RecordingSource:
             self._check_header(recording, encoder)
             return int(recording.seconds * encoder.info.frame_rate) + 1
 
-    def encode(self, items: Sequence[Item]) -> Iterator[Outcome]:
+    def encode(self, items: Sequence[Item], layers: Sequence[Layer]) -> Iterator[Outcome]:
         encoder = self.encoder
         threads = thread_count()
         if encoder.parallel_calls:
 
             def decode_and_encode(item: Item) -> Outcome:
                 wave = self._decode(item, encoder)
-                return wave if isinstance(wave, Outcome) else _encode_batch([wave], encoder)[0]
+                if isinstance(wave, Outcome):
+                    return wave
+                return _encode_batch([wave], encoder, layers)[0]
 
             with serial_blas:
                 yield from map_ahead(decode_and_encode, items, ahead=2 * threads, threads=threads)
@@ -113,7 +120,7 @@ class RecordingSource:
                 yield batch
                 continue
             with _lock:  # a worker may run several tasks at once, but has one device
-                outcomes = _encode_batch(batch, encoder)
+                outcomes = _encode_batch(batch, encoder, layers)
             yield from outcomes
 
     def _check_header(self, recording: Recording, encoder: Encoder) -> None:
@@ -186,11 +193,16 @@ def _equal_lengths(
     yield from waiting.values()
 
 
-def _encode_batch(batch: list[_Wave], encoder: Encoder) -> list[Outcome]:
+def _encode_batch(batch: list[_Wave], encoder: Encoder, layers: Sequence[Layer]) -> list[Outcome]:
+    frames: Iterable[Iterable[NDArray[np.float32]]]  # each clip's layers
     try:
         with _within_memory():
-            waves = [wave.samples for wave in batch]
-            frames = encoder.encode(np.stack(waves) if len(waves) > 1 else waves[0][None])
+            samples = [wave.samples for wave in batch]
+            waves = np.stack(samples) if len(samples) > 1 else samples[0][None]
+            if list(layers) == [encoder.info.layer]:
+                frames = [[clip] for clip in encoder.encode(waves)]
+            else:
+                frames = encoder.encode_layers(waves, cast(Sequence[int], layers))
     except ClipError as error:
         return [Outcome(wave.path, None, str(error)) for wave in batch]
     return [wave.outcome(clip) for wave, clip in zip(batch, frames, strict=True)]

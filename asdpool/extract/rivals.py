@@ -61,17 +61,20 @@ def _shares_a_clip(source: Source, items: Sequence[Item], held: Mapping[str, str
     return False
 
 
-def refuse_mixture(writer: CacheWriter, fingerprints: Mapping[str, str]) -> None:
-    """Fail if another run stored other content for these clips, and void it so none is scored."""
-    stored = writer.stored
-    foreign = [
-        path
-        for path, ours in fingerprints.items()
-        if path in stored and stored[path].fingerprint != ours
-    ]
-    if foreign:
+def refuse_mixture(layers: Iterable[tuple[CacheWriter, Mapping[str, str]]]) -> None:
+    """Fail if another run stored clips with other fingerprints, and void them so none is scored."""
+    mixed = []
+    for writer, fingerprints in layers:
+        stored = writer.stored
+        foreign = [
+            path
+            for path, ours in fingerprints.items()
+            if path in stored and stored[path].fingerprint != ours
+        ]
         writer.drop(dict.fromkeys(foreign))
-        raise _overtaken(writer.location)
+        mixed += [writer.location] if foreign else []
+    if mixed:
+        raise _overtaken(mixed[0])
 
 
 def content_digest(

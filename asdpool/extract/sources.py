@@ -8,8 +8,11 @@ from typing import Protocol
 
 from asdpool.common.errors import ClipError
 from asdpool.storage import Encoded, Provenance
+from asdpool.storage.model import Frames
 
 FINGERPRINT_DIGITS = 32
+
+Layer = int | None  # None where the frames come from no layer
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,11 +25,15 @@ class Item:
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    """A clip's frames, or none. `note` is the reason for none, or else a note."""
+    """A clip's frames, or none. `note` is the reason for none, or else a note.
+
+    Of several layers, `encoded` has the first one's frames and `further` the others'.
+    """
 
     path: str
     encoded: Encoded | None
     note: str | None = None
+    further: Sequence[Frames] = ()
 
 
 class Source(Protocol):
@@ -41,7 +48,7 @@ class Source(Protocol):
     def expected_steps(self, item: Item) -> int:
         """About how many frames the item gives, from its header. Raises `ClipError` if bad."""
 
-    def encode(self, items: Sequence[Item]) -> Iterator[Outcome]:
+    def encode(self, items: Sequence[Item], layers: Sequence[Layer]) -> Iterator[Outcome]:
         """One outcome for each item, in any order, made in bounded memory."""
 
 

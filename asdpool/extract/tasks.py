@@ -1,23 +1,31 @@
-"""The two tasks of filling a cache, which run unchanged here or on a Dask worker."""
+"""The two tasks of filling a cache, which run unchanged here or on a Dask worker.
+
+Both take a writer for each layer, and report on each. An encoder without layers has one, None.
+"""
 
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
 
 from asdpool.common.errors import ClipError
 from asdpool.common.progress import Advance
 from asdpool.common.threads import map_ahead, thread_map
-from asdpool.extract.sources import Item, Outcome, Source
-from asdpool.storage import PART_BYTES, CacheWriter, Encoded, check_storable
+from asdpool.extract.sources import Item, Layer, Outcome, Source
+from asdpool.storage import PART_BYTES, CacheWriter, Encoded, Provenance, check_storable
 from asdpool.storage.rounding import RoundingCheck
 
 _PART_SECONDS = 30.0  # a slow encoder commits at least this often, so that a kill loses little
+_FULL_PARTS = 4  # more layers than this share the memory of so many parts
 _SURVEY_BATCH = 64
+
+Writers = Mapping[Layer, CacheWriter]
 
 
 @dataclass
 class Survey:
-    """What the cache lacks of some items."""
+    """What one layer lacks of some items."""
 
     steps: dict[str, int] = field(default_factory=dict)  # frames expected of each clip to encode
     unusable: dict[str, str] = field(default_factory=dict)  # the reason for each
@@ -37,7 +45,7 @@ class Survey:
 
 @dataclass
 class Filled:
-    """What became of the items that were to be encoded."""
+    """What became of the items that were to be encoded for one layer."""
 
     skipped: dict[str, str] = field(default_factory=dict)
     notes: dict[str, str] = field(default_factory=dict)
@@ -53,83 +61,109 @@ class Filled:
 
 def survey(
     source: Source,
-    writer: CacheWriter | None,
+    writers: Writers,
     items: Sequence[Item],
     advance: Advance,
     *,
+    chosen: Sequence[Layer],
     verify: bool,
-) -> Survey:
-    """Find the new, changed and damaged items. No audio is decoded and nothing is written."""
-    stored = writer.stored if writer else {}
-    paths = [item.path for item in items if item.path in stored]
-    damaged = writer.damaged(paths) if writer and verify else set()
+) -> dict[Layer, Survey]:
+    """Find the new, changed and damaged items. No audio is decoded and nothing is written.
 
-    def survey_batch(start: int) -> Survey:
-        found = Survey()
+    Of a layer that is not `chosen`, only the changed items are found, and no frames are read.
+    """
+    stored = {
+        layer: writers[layer].stored if layer in writers else {} for layer in (*writers, *chosen)
+    }
+    damaged = {
+        layer: writers[layer].damaged(item.path for item in items)
+        for layer in chosen
+        if verify and layer in writers
+    }
+
+    def survey_batch(start: int) -> dict[Layer, Survey]:
+        surveys = {layer: Survey() for layer in stored}
         batch = items[start : start + _SURVEY_BATCH]
+        fingerprint, expected_steps = cache(source.fingerprint), cache(source.expected_steps)
         for item in batch:
-            try:
-                if item.path in stored:
-                    found.fingerprints[item.path] = source.fingerprint(item)
-                    if found.fingerprints[item.path] != stored[item.path].fingerprint:
-                        found.changed.append(item.path)
-                    elif item.path in damaged:
-                        found.damaged.append(item.path)
-                    else:
-                        continue
-                found.steps[item.path] = source.expected_steps(item)
-            except ClipError as error:
-                # Its disk may only be away, which is no reason to lose its frames.
-                intact = item.path in stored and item.path not in (*found.changed, *found.damaged)
-                (found.unchecked if intact else found.unusable)[item.path] = str(error)
+            for layer, found in surveys.items():
+                path, clip = item.path, stored[layer].get(item.path)
+                try:
+                    if clip:
+                        found.fingerprints[path] = fingerprint(item)
+                        if found.fingerprints[path] != clip.fingerprint:
+                            found.changed.append(path)
+                        elif path in damaged.get(layer, ()):
+                            found.damaged.append(path)
+                        else:
+                            continue
+                    if layer in chosen:
+                        found.steps[path] = expected_steps(item)
+                except ClipError as error:
+                    # Its disk may only be away, which is no reason to lose its frames.
+                    intact = clip and path not in (*found.changed, *found.damaged)
+                    (found.unchecked if intact else found.unusable)[path] = str(error)
         advance(len(batch))
-        return found
+        return surveys
 
-    whole = Survey()
-    for found in thread_map(survey_batch, range(0, len(items), _SURVEY_BATCH)):
-        whole.add(found)
+    whole = {layer: Survey() for layer in stored}
+    for surveys in thread_map(survey_batch, range(0, len(items), _SURVEY_BATCH)):
+        for layer, found in surveys.items():
+            whole[layer].add(found)
     return whole
 
 
-def fill(source: Source, writer: CacheWriter, items: Sequence[Item], advance: Advance) -> Filled:
-    """Encode and commit the items. One part is written while the next is encoded."""
-    filled = Filled()
+def fill(
+    source: Source, writers: Writers, items: Sequence[Item], advance: Advance
+) -> dict[Layer, Filled]:
+    """Encode the items for all the writers in one pass. Parts are written while more is encoded."""
+    filled = {layer: Filled() for layer in writers}
     provenance = source.provenance()
-    rounding = RoundingCheck(provenance)
+    rounding = {layer: RoundingCheck(provenance) for layer in writers}
+    part_bytes = PART_BYTES * min(len(writers), _FULL_PARTS)
 
-    def usable(outcome: Outcome) -> Encoded | None:
-        if outcome.encoded is None:
-            filled.skipped[outcome.path] = str(outcome.note)
-            return None
-        try:
-            check_storable(outcome.encoded.frames, provenance)
-        except ClipError as error:
-            filled.skipped[outcome.path] = str(error)
-            return None
-        rounding.add(outcome.encoded)
-        if outcome.note:
-            filled.notes[outcome.path] = outcome.note
-        filled.fingerprints[outcome.path] = outcome.encoded.fingerprint
-        return outcome.encoded
-
-    def parts() -> Iterator[list[Encoded]]:
-        part: list[Encoded] = []
+    def parts() -> Iterator[dict[Layer, list[Encoded]]]:
+        part: dict[Layer, list[Encoded]] = defaultdict(list)
         size, started = 0, time.monotonic()
-        for outcome in source.encode(items):
+        for outcome in source.encode(items, list(writers)):
             advance(1)
-            if (encoded := usable(outcome)) is None:
-                continue
-            part.append(encoded)
-            size += encoded.frames.nbytes
-            if size >= PART_BYTES or time.monotonic() - started > _PART_SECONDS:
+            for position, layer in enumerate(writers):
+                if encoded := _usable(outcome, position, provenance, filled[layer]):
+                    rounding[layer].add(encoded)
+                    part[layer].append(encoded)
+                    size += encoded.frames.nbytes
+            if size >= part_bytes or (part and time.monotonic() - started > _PART_SECONDS):
                 yield part
-                part, size, started = [], 0, time.monotonic()
+                part, size, started = defaultdict(list), 0, time.monotonic()
         if part:
             yield part
 
-    for _ in map_ahead(writer.commit, parts(), ahead=1, threads=1):
+    def commit(part: Mapping[Layer, list[Encoded]]) -> None:
+        for layer, clips in part.items():
+            writers[layer].commit(clips)
+
+    for _ in map_ahead(commit, parts(), ahead=1, threads=1):
         pass
-    if filled.skipped:
-        writer.drop(filled.skipped)
-    filled.flushed = rounding.flushed()
+    for layer, writer in writers.items():
+        writer.drop(filled[layer].skipped)
+        filled[layer].flushed = rounding[layer].flushed()
     return filled
+
+
+def _usable(
+    outcome: Outcome, position: int, provenance: Provenance, filled: Filled
+) -> Encoded | None:
+    """The clip's frames of one layer, if they can be stored. `filled` records the answer."""
+    if outcome.encoded is None:
+        filled.skipped[outcome.path] = str(outcome.note)
+        return None
+    frames = (outcome.encoded.frames, *outcome.further)[position]
+    try:
+        check_storable(frames, provenance)
+    except ClipError as error:
+        filled.skipped[outcome.path] = str(error)
+        return None
+    if outcome.note:
+        filled.notes[outcome.path] = outcome.note
+    filled.fingerprints[outcome.path] = outcome.encoded.fingerprint
+    return replace(outcome.encoded, frames=frames)

@@ -1,33 +1,28 @@
 """Bringing a cache up to date with a data set, doing only what is missing."""
 
-import os
-import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from functools import cache, partial
+from typing import TYPE_CHECKING
 
 from asdpool.common.clips import Entry
-from asdpool.common.cluster import run_tasks, worker_count
-from asdpool.common.errors import AsdpoolError, warn
-from asdpool.common.progress import progress
+from asdpool.common.errors import AsdpoolError, Note, warn
+from asdpool.common.layers import name_layers
+from asdpool.extract.destination import Destination, spread
 from asdpool.extract.rivals import content_digest, refuse_mixture, same_data
 from asdpool.extract.sharding import find_outdated, stamp_shards
-from asdpool.extract.sources import Item, Source
-from asdpool.extract.tasks import Filled, Survey, fill, survey
-from asdpool.storage import CacheWriter, Provenance, cache_exists, open_writer
-from asdpool.storage.location import Address
+from asdpool.extract.sources import Item, Layer, Source
+from asdpool.extract.tasks import Filled, Survey, Writers, fill, survey
+from asdpool.storage import CacheWriter
+from asdpool.storage.opening import LayerWriters
 from asdpool.storage.rounding import rounding_notes
 from asdpool.storage.shards import Shard
 
 if TYPE_CHECKING:
     from distributed import Client
 
-R = TypeVar("R")
-
-_TASKS_PER_WORKER = 4
 _MOST_CLIPS_PER_FILL, _MOST_CLIPS_PER_SURVEY = 256, 16_384
 
 
@@ -35,7 +30,8 @@ _MOST_CLIPS_PER_FILL, _MOST_CLIPS_PER_SURVEY = 256, 16_384
 class Extraction:
     """What one run did to a cache, in clips. `skipped` gives the reason for each bad one.
 
-    `digest` identifies the clips, labels and recordings that the run left. A shard has none.
+    `digests` identifies, by layer, the clips, labels and recordings that the run left. For a
+    shard they are empty texts.
     """
 
     extracted: int
@@ -43,7 +39,7 @@ class Extraction:
     repaired: int
     removed: int
     skipped: Mapping[str, str]
-    digest: str = field(default="", repr=False, compare=False)
+    digests: Mapping[Layer, str] = field(default_factory=dict, repr=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -53,25 +49,6 @@ class Inventory:
     entries: Sequence[Entry]
     items: Sequence[Item]
     edition: int | None
-
-
-@dataclass(frozen=True)
-class Destination:
-    """The cache to fill, in a form that can be sent to workers."""
-
-    address: Address
-    provenance: Provenance
-
-    @property
-    def location(self) -> str:
-        return self.address.location
-
-    def open(self, *, shared: bool) -> CacheWriter:
-        options = self.address.options
-        return open_writer(self.location, self.provenance, shared=shared, storage_options=options)
-
-    def exists(self) -> bool:
-        return cache_exists(self.location, storage_options=self.address.options)
 
 
 def update_cache(
@@ -84,84 +61,135 @@ def update_cache(
     shard: Shard | None = None,
     client: "Client | None" = None,
 ) -> Extraction:
-    """Make the cache hold the listed clips. Under `shard`, list all but encode only its share.
+    """Make the chosen layers hold the listed clips. Under `shard`, encode only its share.
 
-    `relist` lists the data again under the edition that the cache records.
+    The cache's other layers get the same listing, and lose their outdated frames. `relist` lists
+    the data again under the edition that the cache records.
     """
-    shared = shard is not None or client is not None
+    shared, chosen = shard is not None or client is not None, target.chosen
     mine = [item for item in listing.items if shard is None or item.path in shard]
     # Stamped before any is hashed: a file that changes meanwhile looks changed to the next job.
     stamps = stamp_shards(listing.items, shard.count) if shard else []
+    run = partial(spread, source=source, target=target, client=client)
     with ExitStack() as stack:
-        # A new cache is made only once there is something to put in it. Else a refused run
-        # would leave an empty cache that insists on the refused settings.
-        writer = stack.enter_context(target.open(shared=shared)) if target.exists() else None
-        if writer:
-            stack.enter_context(same_data(source, writer, listing.items))
-            if relist and writer.edition and writer.edition != listing.edition:
-                listing = relist(writer.edition)
-        spread = partial(_spread, source=source, target=target, client=client)
-        found = Survey()
-        look = partial(survey, verify=verify)
-        for piece in spread(look, writer, mine, "Checking clips", _MOST_CLIPS_PER_SURVEY):
-            found.add(piece)
-        _check_space(target, sum(found.steps.values()))
-        if not writer:
-            if mine and not found.steps and shard is None:
-                path, reason = next(iter(found.unusable.items()))
+
+        def open_target() -> tuple[LayerWriters, CacheWriter]:
+            layers = stack.enter_context(target.open(shared=shared))
+            fullest = max(map(layers.__getitem__, layers.held()), key=lambda one: len(one.stored))
+            stack.enter_context(same_data(source, fullest, listing.items))
+            return layers, fullest
+
+        # A new cache or layer is made only once there is something to put in it. Else a refused
+        # run would leave an empty one, which insists on the refused settings.
+        layers, fullest = open_target() if target.exists() else (None, None)
+        if fullest and relist and fullest.edition and fullest.edition != listing.edition:
+            listing = relist(fullest.edition)
+        writers = {layer: layers[layer] for layer in layers.held()} if layers else {}
+        found: dict[Layer, Survey] = defaultdict(Survey)
+        look = partial(survey, chosen=chosen, verify=verify)
+        for surveys in run(look, writers, mine, "Checking clips", _MOST_CLIPS_PER_SURVEY):
+            for layer, piece in surveys.items():
+                found[layer].add(piece)
+        target.check_space(sum(sum(found[layer].steps.values()) for layer in chosen))
+        if layers is None:
+            if mine and not found[chosen[0]].steps and shard is None:
+                path, reason = next(iter(found[chosen[0]].unusable.items()))
                 raise AsdpoolError(f"no clip can be used, out of {len(mine)}; {path}: {reason}")
-            writer = stack.enter_context(target.open(shared=shared))
-            stack.enter_context(same_data(source, writer, listing.items))
+            layers, _ = open_target()
+        writers = {layer: layers[layer] for layer in (*chosen, *writers)}
 
-        entries = listing.entries
-        removed = {entry.path for entry in writer.listed} - {entry.path for entry in entries}
-        # Outdated frames stop counting first, so that an interrupted run never leaves them in use.
-        if outdated := {**dict.fromkeys(found.changed), **found.unusable}:
-            writer.drop(outdated)
-        _set_listing(source, writer, listing, stamps, found.fingerprints)
-        filled = Filled(skipped=dict(found.unusable))
-        for path, reason in found.unchecked.items():
-            filled.skipped[path] = f"{reason}; its cached frames are kept, and still count"
-        due = [item for item in mine if item.path in found.steps]
-        for done in spread(fill, writer, due, "Extracting", _MOST_CLIPS_PER_FILL):
-            filled.add(done)
-
-        # Other runs may have written meanwhile.
-        kept = {item.path for item in mine} - found.steps.keys() - found.unusable.keys()
+        paths = {entry.path for entry in listing.entries}
+        before = {layer: {one.path for one in writers[layer].listed} for layer in writers}
+        _void_outdated(source, writers, listing, stamps, found)
+        filled: dict[Layer, Filled] = defaultdict(Filled)
+        for lacking, due in _by_lacking_layers(mine, chosen, found).items():
+            own = {layer: writers[layer] for layer in lacking}
+            for done in run(fill, own, due, "Extracting", _MOST_CLIPS_PER_FILL):
+                for layer, part in done.items():
+                    filled[layer].add(part)
         seen = {
-            path: found.fingerprints.get(path) or writer.stored[path].fingerprint for path in kept
-        } | filled.fingerprints
-        writer.refresh()
-        if shard and writer.listing:  # a job that started later knows the data set better
-            listing = replace(listing, entries=writer.listed, edition=writer.edition)
-        _set_listing(source, writer, listing, stamps, {})
-        refuse_mixture(writer, seen)
+            layer: _fingerprints(writers[layer], found[layer], filled[layer]) for layer in writers
+        }
+        _settle(source, writers, listing, stamps, seen)
 
-    for path, note in sorted(filled.notes.items()):
-        warn(f"{path}: {note}")
-    warn(*rounding_notes(filled.flushed, target.provenance))
-    extracted = found.steps.keys() - filled.skipped.keys()
-    return Extraction(
-        extracted=len(extracted),
-        unchanged=len(mine) - len(extracted) - len(filled.skipped),
-        repaired=len(extracted.intersection(found.damaged)),
-        removed=len(removed),
-        skipped=dict(sorted(filled.skipped.items())),
-        digest="" if shard else content_digest(entries, listing.edition, seen),
+    flushed = {folder for layer in chosen for folder in filled[layer].flushed}
+    warn(*rounding_notes(flushed, target.provenance))
+    others = [layer for layer in writers if layer not in chosen]
+    if behind := [one for one in others if found[one].changed or paths - before[one]]:
+        text = (
+            f"clips are now missing from {name_layers(behind)}; extract without --layer adds them"
+        )
+        warn(Note(text, "data").about(target.location))
+    return replace(
+        _summary(len(mine), [(found[layer], filled[layer]) for layer in chosen]),
+        removed=len(set().union(*before.values()) - paths),
+        digests={
+            layer: "" if shard else content_digest(listing.entries, listing.edition, seen[layer])
+            for layer in chosen
+        },
     )
+
+
+def _void_outdated(
+    source: Source,
+    writers: Writers,
+    listing: Inventory,
+    stamps: Sequence[str],
+    found: Mapping[Layer, Survey],
+) -> None:
+    """This comes before any encoding, so that an interrupted run never leaves old frames in use."""
+    for layer, writer in writers.items():
+        writer.drop({**dict.fromkeys(found[layer].changed), **found[layer].unusable})
+    fingerprint = cache(source.fingerprint)
+    for layer, writer in writers.items():
+        _set_listing(writer, listing, stamps, fingerprint, found[layer].fingerprints)
+
+
+def _by_lacking_layers(
+    items: Sequence[Item], chosen: Sequence[Layer], found: Mapping[Layer, Survey]
+) -> dict[tuple[Layer, ...], list[Item]]:
+    groups = defaultdict(list)
+    for item in items:
+        if lacking := tuple(layer for layer in chosen if item.path in found[layer].steps):
+            groups[lacking].append(item)
+    return groups
+
+
+def _fingerprints(writer: CacheWriter, found: Survey, filled: Filled) -> dict[str, str]:
+    """Of the clips that this run kept or stored."""
+    void = {*found.changed, *found.damaged}
+    kept = {path: one for path, one in found.fingerprints.items() if path not in void}
+    stored = writer.stored
+    unread = {path: stored[path].fingerprint for path in found.unchecked if path in stored}
+    return kept | unread | filled.fingerprints
+
+
+def _settle(
+    source: Source,
+    writers: Writers,
+    listing: Inventory,
+    stamps: Sequence[str],
+    seen: Mapping[Layer, Mapping[str, str]],
+) -> None:
+    """Check what other runs wrote meanwhile against what this one has `seen`."""
+    fingerprint = cache(source.fingerprint)
+    for writer in writers.values():
+        writer.refresh()
+        if stamps and writer.listing:  # a job that started later knows the data set better
+            listing = replace(listing, entries=writer.listed, edition=writer.edition)
+        _set_listing(writer, listing, stamps, fingerprint, {})
+    refuse_mixture((writer, seen[layer]) for layer, writer in writers.items())
 
 
 def _set_listing(
-    source: Source,
     writer: CacheWriter,
     listing: Inventory,
     stamps: Sequence[str],
+    fingerprint: Callable[[Item], str],
     known: Mapping[str, str],
 ) -> None:
     """List the data set. A job of an array, which has `stamps`, also names the outdated clips."""
-    expected = (
-        find_outdated(writer, listing.items, stamps, source.fingerprint, known) if stamps else {}
-    )
+    expected = find_outdated(writer, listing.items, stamps, fingerprint, known) if stamps else {}
     writer.set_listing(
         listing.entries,
         edition=listing.edition,
@@ -171,58 +199,22 @@ def _set_listing(
     )
 
 
-def _spread(
-    task: Callable[..., R],
-    writer: CacheWriter | None,
-    items: Sequence[Item],
-    description: str,
-    most: int,
-    *,
-    source: Source,
-    target: Destination,
-    client: "Client | None",
-) -> Iterator[R]:
-    """Run `task` on all items here, or on batches of at most `most` on the workers."""
-    if not items:
-        return
-    with progress(description, len(items)) as advance:
-        if client is None:
-            yield task(source, writer, items, advance)
-            return
-        size = min(most, -(-len(items) // (_TASKS_PER_WORKER * max(1, worker_count(client)))))
-        batches = [items[start : start + size] for start in range(0, len(items), size)]
-        remote = partial(_on_worker, task, source, target if writer else None)
-        for batch, result in run_tasks(client, remote, batches):
-            advance(len(batch))
-            yield result
-
-
-def _on_worker(
-    task: Callable[..., R], source: Source, target: Destination | None, items: Sequence[Item]
-) -> R:
-    if target is None:
-        return task(source, None, items, lambda steps: None)
-    if not target.exists():
-        raise AsdpoolError(
-            f"a Dask worker cannot see the cache {target.location}; put it on storage that all "
-            "machines share, under the same name"
-        )
-    # Its own provenance, so that a worker with other weights is refused.
-    own = replace(target, provenance=source.provenance())
-    with own.open(shared=True) as writer:
-        return task(source, writer, items, lambda steps: None)
-
-
-def _check_space(target: Destination, steps: int) -> None:
-    if "://" in target.location:
-        return
-    frame = target.provenance
-    needed = steps * frame.frame_bytes
-    path = Path(target.location)
-    free = shutil.disk_usage(next(filter(os.path.exists, (path, *path.parents)))).free
-    if needed > free:
-        smaller = ", or use --dtype float16 for half the size" if frame.dtype == "float32" else ""
-        raise AsdpoolError(
-            f"{target.location}: the frames need about {needed / 1e9:.3g} GB, but only "
-            f"{free / 1e9:.3g} GB are free; make room, choose another disk{smaller}"
-        )
+def _summary(clips: int, layers: Sequence[tuple[Survey, Filled]]) -> Extraction:
+    """Give the layers' notes, and count each clip once."""
+    found, filled = Survey(), Filled()
+    for own_found, own_filled in layers:
+        found.add(own_found)
+        filled.add(own_filled)
+    skipped = found.unusable | filled.skipped
+    for path, reason in found.unchecked.items():
+        skipped[path] = f"{reason}; its cached frames are kept, and still count"
+    for path, note in sorted(filled.notes.items()):
+        warn(f"{path}: {note}")
+    extracted = found.steps.keys() - skipped.keys()
+    return Extraction(
+        extracted=len(extracted),
+        unchanged=clips - len(extracted) - len(skipped),
+        repaired=len(extracted.intersection(found.damaged)),
+        removed=0,
+        skipped=dict(sorted(skipped.items())),
+    )

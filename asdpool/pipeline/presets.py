@@ -1,6 +1,7 @@
 """Named settings, and those that a sweep selected."""
 
 import json
+import operator
 import os
 import re
 from collections import Counter
@@ -80,6 +81,24 @@ def choose_settings(preset: StrPath, overrides: Mapping[str, object]) -> Preset:
     return resolve
 
 
+def preferred_layers(
+    preset: StrPath, overrides: Mapping[str, object]
+) -> Callable[[str], tuple[int, ...]]:
+    """By encoder, the layers that the members name, or else the one that a sweep chose."""
+    members = parse_members(parse_fields(overrides).get("members", "none"))
+    swept = {} if os.fspath(preset) in _NAMED else _read_best(Path(preset)).layers
+
+    def layers(encoder: str) -> tuple[int, ...]:
+        named = {
+            one["layer"]
+            for one in members
+            if "layer" in one and EncoderKey(encoder, one["layer"]).is_chosen_by(one)
+        }
+        return tuple(sorted(named)) or ((swept[encoder],) if encoder in swept else ())
+
+    return layers
+
+
 def check_members(members: str, sources: Sequence[EncoderKey]) -> None:
     """Refuse a member that names an encoder or layer which is not there."""
     for fields in parse_members(members):
@@ -128,6 +147,7 @@ class _Best:
     path: Path
     choices: Sequence[tuple[Sequence[EncoderKey], Mapping[str, Any]]]
     shared: Mapping[str, Any]
+    layers: Mapping[str, int]
 
     def fields_for(self, encoders: Sequence[EncoderKey]) -> list[Mapping[str, Any]]:
         """Each encoder's own choice, unless the sweep made one for exactly these fused."""
@@ -170,7 +190,8 @@ def _read_best(path: Path) -> _Best:
             )
             for choice in best["encoders"].values()
         ]
-        return _Best(path, choices, parse_fields(best["settings"]))
+        layers = {name: operator.index(layer) for name, layer in best.get("layers", {}).items()}
+        return _Best(path, choices, parse_fields(best["settings"]), layers)
     except AsdpoolError as error:
         raise AsdpoolError(f"{path}: {error}") from error
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:

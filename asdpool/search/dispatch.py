@@ -19,8 +19,9 @@ from asdpool.pipeline.sections import Section
 from asdpool.search.passes import overhead, pass_bytes, plan_passes
 from asdpool.search.plan import Job
 from asdpool.search.store import SectionStore
-from asdpool.storage import Cache, open_cache
+from asdpool.storage import Cache
 from asdpool.storage.location import Address
+from asdpool.storage.reader import reopen
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -136,15 +137,12 @@ def _on_worker(task: _Task) -> Done:
     room = (task.memory or min(limit or default_limit(), default_limit())) - resident()
     done: Done = {}
     with ExitStack() as stack:
-        caches = [
-            stack.enter_context(open_cache(one.location, storage_options=one.options))
-            for one in task.caches
-        ]
+        caches = [stack.enter_context(reopen(one)) for one in task.caches]
         for cache, digest in zip(caches, task.digests, strict=True):
             rows = task.section.positions
             if max(rows) >= len(cache) or cache.digest(rows) != digest:
                 raise AsdpoolError(
-                    f"a Dask worker sees other frames in {cache.location} than the client does; "
+                    f"a Dask worker sees other frames in {cache.name} than the client does; "
                     "let its extraction finish, then sweep again"
                 )
         sweep_section = _Sweeper(room // concurrent, task.memory is None, lambda steps: None)

@@ -65,20 +65,29 @@ class CrossValidation:
     def _held_out(self, runs: Sequence[Run], choice: Choice) -> list[list[ClipRanking]] | None:
         if not all(run in self._halves for run in runs):
             return None
-        halves = [[self._halves[run][half] for run in runs] for half in (0, 1)]
-        first, second = (
-            _rankings(scored, points, None) if (points := choice(choosing)) else None
-            for choosing, scored in (halves, halves[::-1])
-        )
+
+        def other_half(half: int) -> list[list[ClipRanking]] | None:
+            pairs = [self._at_best_layer(run, half) for run in runs]
+            points = choice([pair[half] for pair in pairs])
+            return _rankings([pair[1 - half] for pair in pairs], points, None) if points else None
+
+        first, second = other_half(0), other_half(1)
         if not first or not second:
             return None
         pairs = zip(first, second, strict=True)
         return [[*own, *(replace(one, fold=1) for one in other)] for own, other in pairs]
 
+    def _at_best_layer(self, run: Run, half: int) -> list[Run]:
+        """Both halves of the run, at the layer that one half chooses."""
+        layers = self._study.layers.get(run, [run])
+        pairs = {pair[half]: pair for one in layers if (pair := self._halves.get(one))}
+        return pairs[self._study.best_run(list(pairs))]
+
     @cached_property
     def _halves(self) -> dict[Run, list[Run]]:
         """Those runs that can be divided. A section or clip is in the same half of all."""
-        scored = {run: list(chain(*run.units.values())) for run in self._study.runs}
+        runs = chain(self._study.runs, *self._study.layers.values())
+        scored = {run: list(chain(*run.units.values())) for run in runs}
         keys = sorted({(one.unit, one.job.key) for own in scored.values() for one in own})
         half_of = {key: number % 2 for number, (_, key) in enumerate(keys)}
         halves = {}

@@ -11,6 +11,7 @@ from typing import Any
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import StrPath
+from asdpool.common.layers import parse_layers
 from asdpool.common.text import read_text
 from asdpool.pipeline.settings import (
     FIELDS,
@@ -69,10 +70,20 @@ class Point:
         return "+".join(pooling.operator for pooling in self.fields["pool"])
 
 
-def build_grid(file: StrPath | None, axes: Mapping[str, object]) -> list[Point]:
-    """All combinations of the axes. Those given directly replace the file's."""
+def read_axes(file: StrPath | None, axes: Mapping[str, object]) -> dict[str, list[Any]]:
+    """Each axis's values. Those given directly replace the file's."""
     values = {} if file is None else _read_file(Path(file))
-    values |= {name: _axis(name, given) for name, given in axes.items() if given is not None}
+    return values | {name: _axis(name, given) for name, given in axes.items() if given is not None}
+
+
+def build_grid(file: StrPath | None, axes: Mapping[str, object]) -> list[Point]:
+    """The points of a file's axes and of those given directly."""
+    return combine_axes(read_axes(file, axes))
+
+
+def combine_axes(axes: Mapping[str, list[Any]]) -> list[Point]:
+    """All combinations of the axes but the layer, which chooses frames and is no setting."""
+    values = {name: own for name, own in axes.items() if name != "layer"}
     members = [
         one for text in values.get("members", ["none"]) for one in parse_members(text) or [{}]
     ]
@@ -103,6 +114,9 @@ def _axis(name: str, given: object) -> list[Any]:
 def _expand(name: str, text: str) -> list[Any]:
     if name == "pool":
         return expand_spec(text)
+    if name == "layer":
+        layers = parse_layers(text)
+        return ["all"] if layers == "all" else list(layers)
     if name == "members":
         return [parse_field(name, text)]
     if name in FIELDS and (spec := FIELDS[name].spec):
@@ -141,7 +155,7 @@ def _read_file(path: Path) -> dict[str, list[Any]]:
         except AsdpoolError as error:
             raise AsdpoolError(f"{path}{_line_of(key, text)}: {error}") from error
     if not axes:
-        raise AsdpoolError(f"{path} names no axis; there are {', '.join(FIELDS)}")
+        raise AsdpoolError(f"{path} names no axis; there are {', '.join(FIELDS)}, layer")
     return axes
 
 

@@ -7,9 +7,10 @@ from typing import Any
 from asdpool.common.errors import Note
 from asdpool.common.outputs import format_csv, format_json
 from asdpool.evaluation.rules import AREAS
-from asdpool.pipeline.presets import BEST_FORMAT, EncoderKey
+from asdpool.pipeline.presets import BEST_FORMAT, BEST_VERSION, EncoderKey
 from asdpool.pipeline.settings import FIELDS, LATER_FIELDS, format_version
 from asdpool.report.tables import Table
+from asdpool.search import layers
 from asdpool.search.curves import heat_map, sensitivity_curves
 from asdpool.search.few import CAPTION, TITLE, draw_curves, draws_csv, reference_draws
 from asdpool.search.grid import Point
@@ -75,6 +76,10 @@ class SweepResults(list[dict[str, Any]]):
                 ),
             )
         more = []
+        if scores := layers.layer_scores(study, self._tables):
+            files["layers.csv"] = layers.layers_csv(scores)
+            files["layers.svg"] = curve = layers.draw_layers(scores)
+            more.append((layers.TITLE, layers.CAPTION, curve))
         if draws := reference_draws(study, self._points, self._tables):
             files["references.csv"] = draws_csv(draws)
             files["references.svg"] = curve = draw_curves(draws)
@@ -96,6 +101,8 @@ def _figure(value: float | None) -> float | None:
 
 def _rows(run: Run, points: Sequence[Point], fitted: list[str]) -> list[dict[str, Any]]:
     settings = {row: run.settings[row][0].to_json() for row in map(run.points.__getitem__, points)}
+    numbers = [one.layer for one in run.system.provenances]
+    layer = numbers[0] if len(numbers) == 1 else " + ".join(str(n).lower() for n in numbers)
     rows = []
     for one in run.sections:
         job = one.job
@@ -122,6 +129,7 @@ def _rows(run: Run, points: Sequence[Point], fitted: list[str]) -> list[dict[str
                 | {"score": _figure(one.figures[row]), **terms}
                 | {f"fitted_{name}": _figure(one.fitted[row].get(name)) for name in fitted}
                 | {name: fields.get(name, FIELDS[name].default) for name in LATER_FIELDS}
+                | {"layer": layer}
             )
     return rows
 
@@ -151,7 +159,11 @@ def _best(study: Study) -> dict[str, Any]:
             "encoders": [EncoderKey.of(one)._asdict() for one in run.system.provenances],
             **choice([run]),
         }
-        for run in study.runs
+        for best in study.runs
+        for run in study.layers.get(best, [best])
+        if run is best or study.choose([run])
     }
     version = format_version(*(one["settings"] for one in (shared, *encoders.values())))
+    if chosen := layers.chosen_layers(study):
+        version, shared["layers"] = BEST_VERSION, chosen
     return {"format": BEST_FORMAT, "version": version, **shared, "encoders": encoders}

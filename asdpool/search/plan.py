@@ -46,11 +46,15 @@ class Job:
 
 @dataclass
 class System:
-    """An encoder with its extraction settings, over all the data sets given for it."""
+    """An encoder with its extraction settings, over all the data sets given for it.
+
+    `stack` is the name that it shares with the encoder's other layers, if it is a layer.
+    """
 
     name: str
     provenances: tuple[Provenance, ...]
     jobs: list[Job] = field(default_factory=list)
+    stack: str | None = None
 
 
 def plan_systems(
@@ -63,7 +67,9 @@ def plan_systems(
     notes = truth.notes(map(listing, caches))
     for cache, dataset, provenance in zip(caches, datasets, provenances, strict=True):
         name = _system_name(provenance, provenances)
-        system = systems.setdefault(name, System(name, (cache.provenance,)))
+        unlayered = [replace(one, layer=None) for one in (provenance, *provenances)]
+        stack = None if provenance.layer is None else _system_name(unlayered[0], unlayered[1:])
+        system = systems.setdefault(name, System(name, (cache.provenance,), stack=stack))
         sections, own = plan_sections(cache, truth)
         system.jobs += [Job(dataset, (cache,), section) for section in sections]
         notes += [note.about(dataset) for note in own]

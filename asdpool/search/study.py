@@ -1,7 +1,7 @@
 """A sweep's official figures, and the choice among settings that they lead to."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -115,10 +115,14 @@ class Run:
 
 @dataclass(frozen=True)
 class Study:
-    """The runs of all systems that have figures, over one grid."""
+    """The runs of all systems that have figures, over one grid.
+
+    Where the layer is an axis, `runs` has only an encoder's best layer, and `layers` all of them.
+    """
 
     grid: Sequence[Point]
     runs: Sequence[Run]
+    layers: Mapping[Run, Sequence[Run]] = field(default_factory=dict)
 
     @cached_property
     def families(self) -> list[str]:
@@ -164,6 +168,18 @@ class Study:
         for row, point in enumerate(self.grid):
             rows.setdefault(point.values[1:], []).append(row)
         return rows
+
+    def best_run(self, runs: Sequence[Run]) -> Run:
+        """The run whose own best point is best, among those that have the most sections."""
+
+        def merit(run: Run) -> tuple[int, float]:
+            if (point := self.choose([run])) is None or not run.has(part):
+                return 0, 0.0
+            sections = sum(len(own) for unit, own in run.units.items() if unit[1] == part)
+            return sections, float(run.average(part)[run.points[point]])
+
+        part = selecting_part(runs)
+        return max(runs, key=merit)
 
     def best(self, runs: Sequence[Run]) -> Point:
         """The best point in any family."""

@@ -14,13 +14,14 @@ from asdpool.pipeline.notes import pooling_notes
 from asdpool.pipeline.presets import EncoderKey, check_members, choose_settings, ignored_settings
 from asdpool.pipeline.recipes import Recipe
 from asdpool.search.dispatch import collect_scores
-from asdpool.search.grid import Point, build_grid
+from asdpool.search.grid import Point, combine_axes, read_axes
+from asdpool.search.layers import choose_layers
 from asdpool.search.outputs import SweepResults
 from asdpool.search.plan import System, plan_systems
 from asdpool.search.study import Run, Study, Swept, is_held_out
 from asdpool.search.tables import SAME_DATA, extra_points
 from asdpool.storage import Cache
-from asdpool.storage.reader import CacheLike, open_caches
+from asdpool.storage.choosing import CacheLike, open_caches
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -63,21 +64,23 @@ def sweep(
         A Dask client, whose workers read the caches and take a section each.
     **axes
         A value, a range or a list for any setting, such as ``pool=["max", "rdp:gamma=0..20"]`` or
-        ``alpha="0..1:0.25"``. Without `pool`, the paper's 75 poolings are tried.
+        ``alpha="0..1:0.25"``. Without `pool`, the paper's 75 poolings are tried. Without
+        `layer`, all the caches' layers are.
 
     Returns
     -------
     SweepResults
         One row for each cache, section and setting.
     """
-    points, choose = build_grid(grid, axes), choose_settings(preset, {})
+    values = read_axes(grid, axes)
+    points, choose = combine_axes(values), choose_settings(preset, {})
     # Settings are chosen with all the references: a lucky draw must not pass for a good setting.
     whole = list(dict.fromkeys(point.whole for point in points))
     limit = None if memory is None else parse_size(memory)
     expected = ["results.csv", "best.json", "report.html"]
     folder = None if out is None else OutputFolder(out, "sweep", expected)
     labels = load_truth(truth)
-    with open_caches(caches) as opened:
+    with open_caches(caches, values.get("layer"), lambda encoder: "all") as opened:
         systems, notes = plan_systems(opened, labels, fuse=fuse)
         rules = _check_labels(systems, notes)
         if (size := len(points) * sum(len(system.jobs) for system in systems)) > MAX_RESULTS:
@@ -112,7 +115,7 @@ def sweep(
                 for job, own in zip(system.jobs, scores, strict=False)
             ]
             runs.append(Run(system, rows, settings, sections))
-        study = Study(whole, [run for run in runs if run.units])
+        study = choose_layers(whole, [run for run in runs if run.units], asked="layer" in values)
         later = _study_notes(study, points)
         results = SweepResults(study, runs, points, computed, notes + later)
         warn(*later)

@@ -62,7 +62,7 @@ class Bucket(Objects):
         self._bucket = match[1]
         self._path = "/".join([self._bucket, *steps])
         self.url = f"s3://{self._path}"
-        self._has_answered = False
+        self._has_answered, self._options = False, options
         try:
             self._filesystem = _filesystem(options)
         except (TypeError, AttributeError):
@@ -174,6 +174,11 @@ class Bucket(Objects):
         )
         if self.get(key, 0) is None:  # the store has no conditional writes
             self.put(key, [data])
+
+    def below(self, prefix: str) -> "Bucket":
+        inner = Bucket(f"{self.url}/{prefix}", self._options)
+        inner._has_answered = self._has_answered
+        return inner
 
     def names(self, prefix: str) -> list[str]:
         # FsspecStore.list_dir mangles the names that begin as the store's path does.

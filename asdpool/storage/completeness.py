@@ -11,12 +11,12 @@ def check_complete(cache: Cache) -> list[Note]:
     if due and cache.shards:
         shards = [str(shard) for shard in shards_of(due, cache.shards)]
         raise AsdpoolError(
-            f"{cache.location} lacks {len(due)} clips, of shard {some_of(shards, 8)}, which are "
+            f"{cache.name} lacks {len(due)} clips, of shard {some_of(shards, 8)}, which are "
             "new or have changed; let those jobs finish or run them again"
         )
     if due:
         raise AsdpoolError(
-            f"{cache.location} lacks {len(due)} clips ({some_of(due, 1)}): its extraction is "
+            f"{cache.name} lacks {len(due)} clips ({some_of(due, 1)}): its extraction is "
             "unfinished; run extract or import again, which does only what is missing"
         )
     if not (skipped := [absent.entry.path for absent in cache.absent]):

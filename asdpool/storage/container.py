@@ -2,6 +2,7 @@
 
 Everything but the frames is stored twice: natively, where plain zarr or h5py finds it, and as a
 spare JSON file under ``log/``. A record counts from the moment its native copy is in place.
+Each layer after the first is a whole cache of the same kind under ``layers/``.
 """
 
 import re
@@ -19,9 +20,11 @@ from asdpool.storage.records import RECORD_NAME, TOKEN, Header, UnreadableError,
 HEADER_KEY = f"{LOG}/header.json"
 LOCK_KEY = f"{LOG}/lock"
 CLAIM_KEY = f"{LOG}/claim.json"
+LAYERS = "layers"
 TEMPORARY = re.compile(rf"{TOKEN}\.tmp")
 
 _BEFORE_HEADER = re.compile(rf"lock|\.filelock-.*|{TEMPORARY.pattern}")
+_LAYER_NAME = re.compile(r"(0|[1-9][0-9]{0,2})(\.h5(\.parts)?)?")
 _LITTER = {".DS_Store", "Thumbs.db", "lost+found"}  # what an empty folder gathers unasked
 
 
@@ -64,6 +67,12 @@ def record_names(files: Iterable[str], suffix: str = "") -> frozenset[str]:
     """The well-formed record names among `files`. Nothing else is ever opened."""
     stems = (file.removesuffix(suffix) for file in files if file.endswith(suffix))
     return frozenset(filter(RECORD_NAME.fullmatch, stems))
+
+
+def layer_numbers(names: Iterable[object]) -> list[int]:
+    """The layers that these names stand for, in ascending order."""
+    found = (_LAYER_NAME.fullmatch(str(name)) for name in names)
+    return sorted({int(match[1]) for match in found if match})
 
 
 class Container(ABC):
@@ -109,6 +118,24 @@ class Container(ABC):
     @abstractmethod
     def write_native(self, piece: Piece, frames: Frames | None) -> None:
         """Store a record and its frames. A commit without frames reads as NaN."""
+
+    @abstractmethod
+    def announced_layers(self) -> list[int]:
+        """The added layers that the root names."""
+
+    @abstractmethod
+    def layer(self, number: int) -> "Container":
+        """The place of an added layer."""
+
+    def added_layers(self, header: Header) -> list[int]:
+        """The layers beside the header's own. One that is named but missing still counts."""
+        if (own := header.provenance.layer) is None:
+            return []
+        found = layer_numbers([*self.objects.names(LAYERS), *self.announced_layers()])
+        return [number for number in found if number != own]
+
+    def layer_location(self, number: int | None) -> str:
+        return f"{self.location} (layer {number})"
 
     def announce(self, name: str) -> None:  # noqa: B027
         """Called once both copies of a new record are in place."""

@@ -1,20 +1,24 @@
 """Copying a cache to another kind, place or type."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Literal
 
+from asdpool.common.clips import Entry
 from asdpool.common.errors import AsdpoolError, warn
 from asdpool.common.files import StrPath
+from asdpool.common.layers import LayerChoice, name_layers, parse_layers
 from asdpool.common.progress import progress
 from asdpool.common.threads import map_ahead
-from asdpool.storage.location import StorageOptions, locate
+from asdpool.storage.location import Address, StorageOptions, locate
 from asdpool.storage.model import PART_BYTES, Encoded
-from asdpool.storage.reader import Cache, open_cache
+from asdpool.storage.opening import LayerWriters
+from asdpool.storage.reader import Cache, cache_layers, open_cache
 from asdpool.storage.records import Listing
 from asdpool.storage.rounding import RoundingCheck, rounding_notes
-from asdpool.storage.writer import CacheWriter, open_writer
+from asdpool.storage.writer import CacheWriter
 
 
 def convert_cache(
@@ -22,37 +26,71 @@ def convert_cache(
     target: StrPath,
     *,
     dtype: Literal["float32", "float16"] | None = None,
+    layer: LayerChoice = None,
     storage_options: StorageOptions = None,
 ) -> None:
     """Copy `source` to the new cache `target`, without the frames of changed or removed clips.
 
     Readers refuse `target` until the copy is whole. After an interruption the same call goes on
-    where it stopped. `dtype` is the type to store, by default the source's.
+    where it stopped. `dtype` is the type to store, by default the source's. `layer` chooses
+    some of its layers, by default all.
     """
-    with open_cache(source, storage_options=storage_options) as cache:
-        place = locate(target, storage_options).location
-        if os.path.realpath(place) == os.path.realpath(cache.location):
+    chosen = parse_layers(layer)
+    held = cache_layers(source, storage_options=storage_options)
+    layers: Sequence[int | None] = (chosen if chosen != "all" else ()) or held or [None]
+    place = locate(target, storage_options).location
+    with ExitStack() as stack:
+        caches = {
+            one: stack.enter_context(open_cache(source, layer=one, storage_options=storage_options))
+            for one in layers
+        }
+        first = caches[layers[0]]
+        if os.path.realpath(place) == os.path.realpath(first.location):
             raise AsdpoolError(f"{place}: a cache cannot be converted into itself; name a new one")
-        provenance = replace(cache.provenance, dtype=dtype or cache.provenance.dtype)
-        with open_writer(target, provenance, storage_options=storage_options) as writer:
-            _copy(cache, writer)
+        provenance = replace(first.provenance, dtype=dtype or first.provenance.dtype)
+        address = Address(os.fspath(target), storage_options)
+        writers = stack.enter_context(
+            LayerWriters(address, provenance, shared=False, any_layer=len(layers) > 1)
+        )
+        if others := [one for one in writers.held() if one not in caches]:
+            raise AsdpoolError(
+                f"{place} is another cache, with {name_layers(others)}; name a new one"
+            )
+        # What is there is checked before a layer is added, and all are added before any is whole.
+        order = dict.fromkeys([*writers.held(), *layers])
+        copied = {one: _already_copied(caches[one], writers[one]) for one in order}
+        for one, kept in copied.items():
+            _copy(caches[one], writers[one], kept)
 
 
-def _copy(cache: Cache, writer: CacheWriter) -> None:
-    entries = [*cache.clips, *(absent.entry for absent in cache.absent)]
-    finished = Listing(Listing.columns_of(entries), cache.edition, cache.shards, False)
+def _entries(cache: Cache) -> list[Entry]:
+    return [*cache.clips, *(absent.entry for absent in cache.absent)]
+
+
+def _is_finished(cache: Cache, writer: CacheWriter) -> bool:
+    columns = Listing.columns_of(_entries(cache))
+    return writer.listing == Listing(columns, cache.edition, cache.shards, False)
+
+
+def _already_copied(cache: Cache, writer: CacheWriter) -> set[str]:
+    """The clips that the target has. One that is no copy of `cache` is refused."""
     stored, found = writer.stored, writer.listing
     copies = {(copy.path, copy.fingerprint, copy.n_frames) for copy in stored.values()}
     kept = {one.path for one in cache.clips if (one.path, one.fingerprint, one.n_frames) in copies}
-    outdated = [entry.path for entry in entries if entry.path in stored and entry.path not in kept]
-    if found and not found.converting and (found != finished or outdated):
+    outdated = any(one.path in stored and one.path not in kept for one in _entries(cache))
+    if found and not found.converting and (outdated or not _is_finished(cache, writer)):
         raise AsdpoolError(
             f"{writer.location} is another cache, with other clips than {cache.location}; "
             "name a new one"
         )
+    return kept
+
+
+def _copy(cache: Cache, writer: CacheWriter, kept: set[str]) -> None:
+    entries = _entries(cache)
     kept -= writer.damaged(kept)
     to_copy = [index for index, clip in enumerate(cache.clips) if clip.path not in kept]
-    if found == finished and not to_copy:
+    if _is_finished(cache, writer) and not to_copy:
         return
     writer.set_listing(entries, edition=cache.edition, shards=cache.shards, converting=True)
     rounding = RoundingCheck(writer.provenance)

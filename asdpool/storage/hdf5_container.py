@@ -15,15 +15,17 @@ import numpy as np
 from asdpool.common.errors import AsdpoolError
 from asdpool.storage.container import (
     HEADER_KEY,
+    LAYERS,
     Container,
     ForeignError,
     Names,
     Piece,
+    layer_numbers,
     record_names,
 )
 from asdpool.storage.model import MAX_RECORD_BYTES, Frames
 from asdpool.storage.objects import LOG, Folder
-from asdpool.storage.records import FORMAT, VERSION, Header, check_version
+from asdpool.storage.records import FORMAT, LAYERED_VERSION, VERSION, Header, check_version
 
 MAX_INDEX_BYTES = 256 << 20
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
@@ -54,6 +56,8 @@ class Hdf5Container(Container):
         try:
             with h5py.File(io.BytesIO(content), "r") as index:
                 name, version, text = (_attribute(index, key) for key in _ROOT_ATTRIBUTES)
+                if version == LAYERED_VERSION and index.id.links.exists(LAYERS.encode()):
+                    version = VERSION
         except _MALFORMED:
             # Only what could be the remains of an index may be replaced by one.
             wreck = _SIGNATURE.startswith(content[:8].rstrip(b"\0")) or FORMAT.encode() in content
@@ -89,11 +93,11 @@ class Hdf5Container(Container):
         blocked = any(os.path.lexists(path) and not path.is_dir() for path in folders)
         return not blocked and not os.path.lexists(self._index) and super().is_vacant()
 
-    def _links(self, content: bytes | None) -> dict[str, bytes] | None:
-        """The file that each link of an index names; None if the index cannot be read."""
+    def _links(self, content: bytes | None, group: str = "parts") -> dict[str, bytes] | None:
+        """The file that each link of a group names; None if the index cannot be read."""
         try:
             with h5py.File(io.BytesIO(content or b""), "r") as index:
-                parts = _member(index, "parts", h5py.Group)
+                parts = _member(index, group, h5py.Group)
                 return {name: parts.id.links.get_val(name.encode())[0] for name in parts}
         except (*_MALFORMED, AttributeError):
             return None
@@ -104,21 +108,39 @@ class Hdf5Container(Container):
     def structure_damage(self, header: Header) -> list[str]:
         intact = self.native_header() == header.text
         readable = self._links(self._index_bytes()) is not None
-        return [] if intact and readable else [self.root_key]
+        whole = self.announced_layers() == self.added_layers(header)
+        return [] if intact and readable and whole else [self.root_key]
+
+    def announced_layers(self) -> list[int]:
+        return layer_numbers(self._links(self._index_bytes(), LAYERS) or ())
+
+    def layer(self, number: int) -> "Hdf5Container":
+        return Hdf5Container(self.layer_location(number), self._folder / LAYERS / f"{number}.h5")
 
     def prepare(self, header: Header) -> None:
         content, names = self._index_bytes(), self.names()
         # A link whose part is gone stays: it may be the last sign that a record was lost.
         wanted = sorted(names.begun | names.spare | names.indexed)
         links = {name: os.fsencode(self._link_target(name)) for name in wanted}
-        if content and self.native_header() == header.text and self._links(content) == links:
+        layers = {
+            str(number): os.fsencode(f"{self._folder.name}/{LAYERS}/{number}.h5")
+            for number in self.added_layers(header)
+        }
+        found = self._links(content), self._links(content, LAYERS) or {}
+        if content and self.native_header() == header.text and found == (links, layers):
             self._image = io.BytesIO(content)
             return
         self._image = io.BytesIO()
         with h5py.File(self._image, "w", libver=_LIBVER) as index:
-            values = (np.bytes_(FORMAT), VERSION, np.bytes_(header.text))
+            values = (
+                np.bytes_(FORMAT),
+                LAYERED_VERSION if layers else VERSION,
+                np.bytes_(header.text),
+            )
             index.attrs.update(zip(_ROOT_ATTRIBUTES, values, strict=True))
             index.create_group("parts")
+            for number, target in layers.items():
+                index[f"{LAYERS}/{number}"] = h5py.ExternalLink(os.fsdecode(target), "/")
         self._add_links(wanted)
 
     def announce(self, name: str) -> None:

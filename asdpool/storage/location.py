@@ -50,8 +50,9 @@ class Address:
 
     location: str
     options: StorageOptions = field(repr=False)
+    layer: int | None = None
 
     @classmethod
-    def of(cls, location: StrPath, options: StorageOptions) -> "Address":
+    def of(cls, location: StrPath, options: StorageOptions, layer: int | None = None) -> "Address":
         text = os.fspath(location)
-        return cls(text if "://" in text else os.path.abspath(text), options)
+        return cls(text if "://" in text else os.path.abspath(text), options, layer)

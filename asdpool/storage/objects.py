@@ -65,6 +65,10 @@ class Objects(ABC):
     def age(self, key: str) -> float:
         """Seconds since the object was written; 0 if it is missing."""
 
+    @abstractmethod
+    def below(self, prefix: str) -> "Objects":
+        """The objects under `prefix`."""
+
     def release(self) -> None:  # noqa: B027
         """Close what `read` keeps open. Later reads open it anew."""
 
@@ -164,6 +168,9 @@ class Folder(Objects):
             finally:
                 with suppress(OSError):
                     temporary.unlink()
+
+    def below(self, prefix: str) -> "Folder":
+        return Folder(self.root / prefix)
 
     def make_log(self) -> None:
         with self._changing(LOG) as path:

@@ -2,9 +2,8 @@
 
 import hashlib
 import json
-import os
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -12,11 +11,12 @@ from numpy.typing import NDArray
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import StrPath
+from asdpool.common.layers import name_layers
 from asdpool.storage.container import Container, ForeignError
 from asdpool.storage.location import Address, StorageOptions, locate
 from asdpool.storage.log import State, Stored, load_state
-from asdpool.storage.model import Absent, Clip, Damage, DamagedCacheError, Frames
-from asdpool.storage.records import MAX_CLOCK, VERSION, Header
+from asdpool.storage.model import Absent, Clip, Damage, DamagedCacheError, Frames, Provenance
+from asdpool.storage.records import LAYERED_VERSION, MAX_CLOCK, VERSION, Header
 from asdpool.storage.upkeep import damaged_copies, damaged_structure
 from asdpool.storage.views import FrameReader, View, find_faults
 
@@ -30,6 +30,8 @@ class Cache:
     ----------
     location : str
         The path or URL, which never holds credentials.
+    name : str
+        The location for messages: with the layer, if the cache has several.
     kind : "zarr" or "hdf5"
     version : int
         The version of the format.
@@ -58,7 +60,7 @@ class Cache:
             raise AsdpoolError(
                 f"{container.location} is an unfinished conversion; run the same convert again"
             )
-        self.location = container.location
+        self.location = self.name = container.location
         self.kind = container.kind
         self.version = VERSION
         self.provenance = header.provenance
@@ -84,7 +86,7 @@ class Cache:
         return len(self._state.listed_frames)
 
     def __repr__(self) -> str:
-        return f"<Cache {self.location!r}: {len(self)} clips of {self.provenance.encoder}>"
+        return f"<Cache {self.name!r}: {len(self)} clips of {self.provenance.encoder}>"
 
     @property
     def clips(self) -> Sequence[Clip]:
@@ -135,13 +137,17 @@ class Cache:
         return damage + [Damage(file, reason, is_clip=False) for file in files]
 
 
-def open_cache(location: StrPath, *, storage_options: StorageOptions = None) -> Cache:
-    """Open a cache for reading.
+def open_cache(
+    location: StrPath, *, layer: int | None = None, storage_options: StorageOptions = None
+) -> Cache:
+    """Open a cache, or one layer of it, for reading.
 
     Parameters
     ----------
     location
         A path ending in ``.h5`` or ``.hdf5`` is HDF5. Any other path, or an ``s3://`` URL, is Zarr.
+    layer
+        One of `cache_layers`. It is needed where there are several, and no other is read.
     storage_options
         For a URL, the keyword arguments of ``s3fs.S3FileSystem``.
 
@@ -154,7 +160,66 @@ def open_cache(location: StrPath, *, storage_options: StorageOptions = None) -> 
     ('pump', (5, 1, 3))
     """
     container = locate(location, storage_options)
+    place, header = container.location, _existing_header(container)
+    added, held = container.added_layers(header), _held_layers(container, header)
+    if layer is None and added:
+        raise layer_not_chosen(place, held)
+    if layer is not None and layer not in held:
+        raise no_such_layer(place, layer, held)
+    if layer in added:
+        container, wanted = container.layer(layer), replace(header.provenance, layer=layer)
+        header = _existing_header(container, layer)
+        if differences := header.provenance.differences(wanted):
+            raise DamagedCacheError(
+                f"{container.location} belongs to another cache: its {differences[0]}; put the "
+                "right one back, or delete it and extract again"
+            )
+    elif added:
+        container.location = container.layer_location(layer)
+    cache = Cache(container, header, load_state(container, header, container.names()))
+    cache.location, cache.version = place, LAYERED_VERSION if added else VERSION
+    cache.address = Address.of(location, storage_options, header.provenance.layer)
+    return cache
+
+
+def reopen(address: Address) -> Cache:
+    """Open the cache, and the layer, that another process has open."""
+    return open_cache(address.location, layer=address.layer, storage_options=address.options)
+
+
+def cache_layers(location: StrPath, *, storage_options: StorageOptions = None) -> list[int]:
+    """The layers that a cache holds, in ascending order; none if its encoder has no layers."""
+    return peek(location, storage_options)[1]
+
+
+def peek(location: StrPath, storage_options: StorageOptions = None) -> tuple[Provenance, list[int]]:
+    """The provenance of a cache's first layer, and all its layers. No record is read."""
+    container = locate(location, storage_options)
+    header = _existing_header(container)
+    return header.provenance, _held_layers(container, header)
+
+
+def _held_layers(container: Container, header: Header) -> list[int]:
+    own = header.provenance.layer
+    return [] if own is None else sorted([own, *container.added_layers(header)])
+
+
+def layer_not_chosen(location: str, held: Sequence[int]) -> AsdpoolError:
+    return AsdpoolError(f"{location} holds {name_layers(held)}; choose with --layer")
+
+
+def no_such_layer(location: str, layer: int, held: Sequence[int]) -> AsdpoolError:
+    if not held:
+        return AsdpoolError(f"{location}: its frames come from no layer; leave --layer out")
+    return AsdpoolError(
+        f"{location} holds {name_layers(held)}, not {layer}; add it with extract --layer {layer}"
+    )
+
+
+def _existing_header(container: Container, added: int | None = None) -> Header:
     header = container.read_header()
+    if header is None and added is not None:
+        raise DamagedCacheError(f"{container.location} is missing; extract again to restore it")
     if header is None:
         cause = "there is no cache here" if container.is_vacant() else "it is not an asdpool cache"
         raise AsdpoolError(f"{container.location}: {cause}; make one with asdpool extract")
@@ -163,9 +228,7 @@ def open_cache(location: StrPath, *, storage_options: StorageOptions = None) -> 
             f"{container.location} is missing, but its parts are there; "
             "run the command that made it again, which rebuilds it"
         )
-    cache = Cache(container, header, load_state(container, header, container.names()))
-    cache.address = Address.of(location, storage_options)
-    return cache
+    return header
 
 
 def cache_exists(location: StrPath, *, storage_options: StorageOptions = None) -> bool:
@@ -175,18 +238,3 @@ def cache_exists(location: StrPath, *, storage_options: StorageOptions = None) -
         return container.read_header() is not None
     except ForeignError:
         return False
-
-
-CacheLike = StrPath | Cache
-
-
-@contextmanager
-def open_caches(caches: CacheLike | Sequence[CacheLike]) -> Iterator[list[Cache]]:
-    """Open those of the caches that are paths, and close only those afterwards."""
-    given = [caches] if isinstance(caches, str | os.PathLike | Cache) else list(caches)
-    if not given:
-        raise AsdpoolError("no cache was given")
-    with ExitStack() as stack:
-        yield [
-            one if isinstance(one, Cache) else stack.enter_context(open_cache(one)) for one in given
-        ]

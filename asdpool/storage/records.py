@@ -14,6 +14,7 @@ from asdpool.storage.model import MAX_CLIP_BYTES, MAX_PART_BYTES, Provenance
 
 FORMAT = "asdpool-cache"
 VERSION = 1
+LAYERED_VERSION = 2  # of a root that has added layers; each layer is of version 1
 
 # A logical clock, then a token: x from the holder of the lock or s from any other writer, and a
 # random number. Only names of this form ever become file names.
@@ -134,8 +135,8 @@ def decode_header(text: bytes, location: str) -> Header:
 def check_version(version: object, location: str) -> None:
     if isinstance(version, int) and version > VERSION:
         raise AsdpoolError(
-            f"{location} has cache format version {version}, which is newer than the version "
-            f"{VERSION} that this asdpool knows; upgrade asdpool"
+            f"{location} has cache format version {version}, which is newer than this asdpool "
+            "can read; upgrade asdpool"
         )
 
 

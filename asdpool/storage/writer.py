@@ -1,33 +1,26 @@
 """Writing a cache: every change is a new record."""
 
-import errno
 import json
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from asdpool.common.clips import Entry
-from asdpool.common.errors import AsdpoolError, ClipError, some_of
-from asdpool.common.files import StrPath, system_lock
+from asdpool.common.errors import AsdpoolError, ClipError
 from asdpool.storage import upkeep
-from asdpool.storage.container import CLAIM_KEY, HEADER_KEY, LOCK_KEY, Container, spare_key
-from asdpool.storage.location import StorageOptions, locate
+from asdpool.storage.container import CLAIM_KEY, Container, spare_key
 from asdpool.storage.log import State, Stored, latest_clock, load_state
 from asdpool.storage.model import (
-    MAX_HEADER_BYTES,
     MAX_PART_BYTES,
     MAX_RECORD_BYTES,
     Encoded,
     Frames,
-    Provenance,
     check_storable,
 )
-from asdpool.storage.objects import Folder
 from asdpool.storage.records import (
     MAX_CLOCK,
     Commit,
@@ -38,14 +31,13 @@ from asdpool.storage.records import (
     UnreadableError,
     checksum,
     decode_record,
-    encode_header,
     encode_record,
 )
 from asdpool.storage.views import FrameReader, find_faults
 
 
 class CacheWriter:
-    """Adds to a cache; `open_writer` makes one. What a method wrote is durable when it returns.
+    """Adds to one layer of a cache; `open_writer` makes one. A write is durable when it returns.
 
     The log is read only when `stored`, `listed`, `edition`, `damaged` or `set_listing` needs it,
     so a writer that only commits is cheap to open.
@@ -81,6 +73,11 @@ class CacheWriter:
             with self._appending, suppress(AsdpoolError):  # a read-only cache is still of use
                 upkeep.restore_missing(self._container, self._header, state, self._names)
         return state
+
+    def announce_layers(self) -> None:
+        """Name the layers that have been added in the root."""
+        with self._appending:
+            self._container.prepare(self._header)
 
     def refresh(self) -> None:
         """Take in what this writer and others have stored since it was opened."""
@@ -233,79 +230,3 @@ class CacheWriter:
             container.objects.put(spare_key(name), [text])
             container.announce(name)
             self._clock = clock
-
-
-def open_writer(
-    location: StrPath,
-    provenance: Provenance,
-    *,
-    shared: bool = False,
-    storage_options: StorageOptions = None,
-) -> CacheWriter:
-    """Create a cache, or open one of the same provenance to add to it.
-
-    A `shared` writer is one of several that fill a Zarr cache at once. It takes no lock.
-    `location` and `storage_options` are as for `open_cache`.
-    """
-    container = locate(location, storage_options)
-    if shared and container.kind == "hdf5":
-        raise AsdpoolError(
-            f"{container.location}: an HDF5 cache takes one writer at a time; "
-            "fill a Zarr cache, and convert it afterwards"
-        )
-    wanted = encode_header(replace(provenance))  # checked again, in case its settings changed
-    if len(wanted.text) > MAX_HEADER_BYTES:
-        raise AsdpoolError(
-            f"{container.location}: the encoder's settings exceed {MAX_HEADER_BYTES} bytes"
-        )
-    # In this order: a racing creator's header is in place before anything else that it writes.
-    header = _matching_header(container, provenance)
-    if header is None and not container.is_vacant():
-        header = _matching_header(container, provenance)
-        if header is None:
-            raise container.foreign()
-    with ExitStack() as lock:
-        if isinstance(container.objects, Folder):
-            container.objects.make_log()
-            if not shared:
-                _take_lock(container, container.objects, lock)
-        if header is None:
-            container.objects.put(HEADER_KEY, [wanted.text], overwrite=False)
-            header = _matching_header(container, provenance) or wanted
-        if not (isinstance(container.objects, Folder) and container.objects.refusal):
-            if container.objects.get(HEADER_KEY, MAX_HEADER_BYTES) != header.text:
-                container.objects.put(HEADER_KEY, [header.text])
-            container.prepare(header)
-            if not shared:
-                upkeep.tidy(container)
-        return CacheWriter(container, header, lock, shared)
-
-
-def _matching_header(container: Container, provenance: Provenance) -> Header | None:
-    header = container.read_header()
-    if header and (differences := header.provenance.differences(provenance)):
-        also = f" and {container.location}.parts" if container.kind == "hdf5" else ""
-        raise AsdpoolError(
-            f"{container.location} was made with other settings: its {some_of(differences, 6)}; "
-            f"use those settings or another cache, or delete it{also}"
-        )
-    return header
-
-
-def _take_lock(container: Container, folder: Folder, held: ExitStack) -> None:
-    """Zarr needs the lock only to tidy up at once. HDF5 is not written without it."""
-    try:
-        held.enter_context(system_lock(folder.root / LOCK_KEY, timeout=0))
-    except TimeoutError:
-        if container.kind == "hdf5":
-            raise AsdpoolError(
-                f"{container.location}: another process is writing to it, and an HDF5 cache takes "
-                "one writer at a time; wait for it to finish, or use a Zarr cache"
-            ) from None
-    except OSError as error:
-        read_only = getattr(error, "errno", None) in (errno.EACCES, errno.EPERM, errno.EROFS)
-        if container.kind == "hdf5":
-            cause = "is read-only" if read_only else "cannot be locked here; use a Zarr cache"
-            folder.refusal = f"{container.location} {cause} ({error})"
-    else:
-        folder.locked = True

@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from asdpool.storage.container import Container, Names, Piece, record_names
+from asdpool.storage.container import LAYERS, Container, Names, Piece, layer_numbers, record_names
 from asdpool.storage.model import MAX_RECORD_BYTES, Frames
 from asdpool.storage.objects import LOG, Folder
-from asdpool.storage.records import FORMAT, VERSION, Header, check_version
+from asdpool.storage.records import FORMAT, LAYERED_VERSION, VERSION, Header, check_version
 
 CHUNK_BYTES = 1 << 20
 _METADATA_BYTES = 2 * MAX_RECORD_BYTES + 4096  # escaping at most doubles a record
+_ROOT_ATTEMPTS = 8
 _RAW = {"name": "bytes", "configuration": {"endian": "little"}}
 
 
@@ -98,8 +99,9 @@ class ZarrContainer(Container):
             return None
         if attributes.get("format") != FORMAT:
             return b""
-        check_version(attributes.get("version"), self.location)
-        if attributes.get("version") != VERSION:
+        version = attributes.get("version")
+        if version != VERSION and not (version == LAYERED_VERSION and LAYERS in attributes):
+            check_version(version, self.location)
             return b""
         return str(attributes.get("header")).encode(errors="replace")
 
@@ -112,25 +114,43 @@ class ZarrContainer(Container):
 
     def _structure(self, header: Header) -> dict[str, bytes]:
         """The metadata files that are not as they should be, with their right content."""
+        layers = self.added_layers(header)
+        nodes = _FIXED_NODES | ({f"{LAYERS}/zarr.json": _group()} if layers else {})
         wrong = {
-            key: text
-            for key, text in _FIXED_NODES.items()
-            if self.objects.get(key, len(text)) != text
+            key: text for key, text in nodes.items() if self.objects.get(key, len(text)) != text
         }
+        ours: dict[str, Any] = {
+            "format": FORMAT,
+            "version": VERSION,
+            "header": header.text.decode(),
+        }
+        if layers:
+            ours |= {"version": LAYERED_VERSION, LAYERS: layers}
         # Users may add attributes to the root, or consolidate the metadata there.
         root = self.objects.get(self.root_key, _METADATA_BYTES) or b""
         if self.native_header() != header.text or not _is_group(root):
-            wrong[self.root_key] = _group(
-                format=FORMAT, version=VERSION, header=header.text.decode()
-            )
+            wrong[self.root_key] = _group(**ours)
+        elif (found := json.loads(root)["attributes"]) != found | ours:
+            wrong[self.root_key] = _group(**found | ours)
         return wrong
 
     def structure_damage(self, header: Header) -> list[str]:
         return list(self._structure(header))
 
     def prepare(self, header: Header) -> None:
-        for key, text in self._structure(header).items():
-            self.objects.put(key, [text])
+        # Jobs that add layers at once overwrite each other's root, so each looks again afterwards.
+        for _ in range(_ROOT_ATTEMPTS):
+            if not (wrong := self._structure(header)):
+                return
+            for key, text in wrong.items():
+                self.objects.put(key, [text])
+
+    def announced_layers(self) -> list[int]:
+        listed = (self._attributes(self.root_key) or {}).get(LAYERS)
+        return layer_numbers(listed if isinstance(listed, list) else ())
+
+    def layer(self, number: int) -> "ZarrContainer":
+        return ZarrContainer(self.layer_location(number), self.objects.below(f"{LAYERS}/{number}"))
 
     def names(self) -> Names:
         return Names(record_names(self.objects.names("parts")), self.spare_names(), frozenset())
@@ -172,5 +192,5 @@ class ZarrContainer(Container):
 
 def _is_group(text: bytes) -> bool:
     """Whether metadata that is known to be a JSON object describes a Zarr v3 group."""
-    metadata = json.loads(text)
+    metadata = json.loads(text or b"{}")
     return (metadata.get("zarr_format"), metadata.get("node_type")) == (3, "group")

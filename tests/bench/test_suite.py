@@ -38,6 +38,10 @@ def test_every_group_runs(tmp_path):
     assert groups_measured(tmp_path) == list(GROUPS)
 
 
+def test_the_layers_row_runs_by_itself(tmp_path):
+    assert "layers 1, 2, 3, 4" in ok("bench", "--only=layers", "--quick", "--out", tmp_path).out
+
+
 def test_a_contender_with_another_answer_stops_it(cache, tmp_path, monkeypatch):
     monkeypatch.setitem(pooling.BASELINES, "NumPy", lambda clips, _: clips[:, 0])
     assert "differ" in cli("bench", cache, "--quick", "--only=pooling", "--out", tmp_path).error

@@ -173,3 +173,21 @@ def test_an_unreachable_scheduler(local, tmp_path, monkeypatch):
         address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
         outcome = cli("sweep", local / "logmel.zarr", "--out", tmp_path, "--scheduler", address)
     assert f"no Dask scheduler answers at {address}" in outcome.error
+
+
+@pytest.mark.slow
+def test_workers_fill_add_and_sweep_layers(client, local, tmp_path):
+    from tests.extract.encoders.tiny import write_tiny
+
+    client.wait_for_workers(2, timeout=120)
+    data, encoder = (
+        local / "data/fan",
+        {"encoder": "dasheng", "weights": write_tiny("dasheng", tmp_path)},
+    )
+    extract_frames(data, here := tmp_path / "here", layer="0..2", **encoder)
+    for layer in ([1, 2], 0):
+        extract_frames(data, there := tmp_path / "there", layer=layer, client=client, **encoder)
+    for layer in range(3):
+        ours, theirs = (open_cache(cache, layer=layer) for cache in (here, there))
+        assert ours.digest(range(len(ours))) == theirs.digest(range(len(theirs)))
+    assert sweep(there, pool="max", client=client) == sweep(there, pool="max")

@@ -11,7 +11,7 @@ import xxhash
 import zarr
 
 from asdpool.storage import Absent, Encoded, Provenance, convert_cache, open_cache, open_writer
-from tests.storage import version1
+from tests.storage import version1, version2
 from tests.storage.support import (
     NAMES,
     PROVENANCE,
@@ -27,13 +27,17 @@ from tests.storage.support import (
     spare_file,
 )
 
-FIXTURES_SHA256 = "deff2ae50d95fc5af8039315d334611725d977110300cb536a197e186563c321"
+FIXTURES_SHA256 = {
+    version1.FIXTURES: "deff2ae50d95fc5af8039315d334611725d977110300cb536a197e186563c321",
+    version2.FIXTURES: "78044ba8b76d7ef4c4436aaa3a604accabacb797cc635be6d36ce4b8d55fb4f4",
+}
 
 
-def test_the_fixtures_are_byte_for_byte_as_released():
-    files = snapshot(version1.FIXTURES).items()
+@pytest.mark.parametrize("folder", FIXTURES_SHA256, ids=["1", "2"])
+def test_the_fixtures_are_byte_for_byte_as_released(folder):
+    files = snapshot(folder).items()
     contents = sorted(content for file, (content, _) in files if not file.name.startswith("."))
-    assert hashlib.sha256(b"".join(contents)).hexdigest() == FIXTURES_SHA256
+    assert hashlib.sha256(b"".join(contents)).hexdigest() == FIXTURES_SHA256[folder]
 
 
 @pytest.mark.parametrize("dtype", version1.CACHES)

@@ -1,14 +1,14 @@
 """The interface between an encoder and the rest of asdpool."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from textwrap import shorten
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from asdpool.common.errors import ClipError
+from asdpool.common.errors import AsdpoolError, ClipError
 from asdpool.extract.waves import as_wave, resample
 
 
@@ -47,6 +47,12 @@ class Encoder(ABC):
     @abstractmethod
     def encode(self, waves: NDArray[np.float32]) -> NDArray[np.float32]:
         """Prepared waves of one length, (clips, samples), to (clips, time, bands, channels)."""
+
+    def encode_layers(
+        self, waves: NDArray[np.float32], layers: Sequence[int]
+    ) -> NDArray[np.float32]:
+        """As `encode`, for any layers up to its own: (clips, layers, time, bands, channels)."""
+        raise AsdpoolError(f"{self.info.name} cannot give several layers in one pass")
 
     def batch_size(self, samples: int) -> int:
         """How many waves of this length `encode` is best given at once."""

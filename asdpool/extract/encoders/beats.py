@@ -1,5 +1,6 @@
 """BEATs (Chen et al., 2023): a transformer on spectrogram patches, with a gated position bias."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,8 +14,8 @@ from asdpool.extract.encoders.catalog import BUILT_IN
 from asdpool.extract.encoders.checkpoint import HEAD_WIDTH, Checkpoint
 from asdpool.extract.encoders.frontends import KaldiFilterBank
 from asdpool.extract.encoders.layers import Block, BlockNames, LayerReader, Linear, patches
-from asdpool.extract.encoders.network import Network
 from asdpool.extract.encoders.options import EncoderOptions
+from asdpool.extract.encoders.transformer import Transformer, run_blocks
 
 _MELS, _PATCH, _BANDS = 128, 16, 8
 _MEAN, _DEVIATION = 15.41663, 6.55582
@@ -52,7 +53,7 @@ class _Gate:
         return windows.flip(1).contiguous() * gate
 
 
-class Beats(Network):
+class Beats(Transformer):
     """Loads ``BEATs_iter3.pt`` and the makers' other BEATs models."""
 
     span = min_samples = KaldiFilterBank.samples(_PATCH)
@@ -108,15 +109,14 @@ class Beats(Network):
         """The normalised filter bank, (clips, frames, mels)."""
         return (self._filter_bank(waves * 32768.0) - _MEAN) / (2 * _DEVIATION)
 
-    def forward(self, waves: Tensor) -> Tensor:
+    def forward_layers(self, waves: Tensor, layers: Sequence[int]) -> Tensor:
         x = self._embed(patches(self.front_end(waves), _PATCH, _PATCH))
         x = self._widen(self._embed_norm(x)).float()
         x = self._norm(x + self._positions(x))
         buckets = relative_buckets(x.shape[1], len(self._table), self._max_distance)
         by_offset = self._table[torch.from_numpy(buckets).to(x.device)].T.contiguous()
-        for block, gate in self._blocks:
-            x = block(x, partial(gate, by_offset))
-        return torch.unflatten(x, 1, (-1, _BANDS))
+        blocks = [partial(block, bias=partial(gate, by_offset)) for block, gate in self._blocks]
+        return torch.unflatten(torch.stack(run_blocks(x, blocks, layers), 1), 2, (-1, _BANDS))
 
     def _positions(self, x: Tensor) -> Tensor:
         """A grouped convolution along the flattened tokens."""

@@ -1,5 +1,8 @@
 """Dasheng (Dinkel et al., 2024): a pre-norm transformer with one token for every four frames."""
 
+from collections.abc import Sequence
+
+import torch
 from torch import Tensor
 
 from asdpool.extract.encoders import filterbanks
@@ -13,14 +16,14 @@ from asdpool.extract.encoders.layers import (
     patches,
     read_batch_norm,
 )
-from asdpool.extract.encoders.network import Network
 from asdpool.extract.encoders.options import EncoderOptions
+from asdpool.extract.encoders.transformer import Transformer, run_blocks
 
 _FFT, _HOP, _MELS, _PATCH_FRAMES = 512, 160, 64, 4
 _RANGE_DB = 120.0
 
 
-class Dasheng(Network):
+class Dasheng(Transformer):
     """Loads ``dasheng_base.pt`` and the makers' Hugging Face safetensors, with equal results."""
 
     min_samples = (_PATCH_FRAMES - 1) * _HOP
@@ -49,20 +52,19 @@ class Dasheng(Network):
         blocks = read.vit_blocks(f"{stem}blocks.", width, pre_norm=True)
         self._blocks = blocks[: self.chosen_layer(len(blocks))]
         self._norm = read.norm(f"{stem}norm", width)
-        self._to_the_end = len(self._blocks) == len(blocks)
+        self._depth = len(blocks)
         self.describe(1, width, checkpoint.hash, len(self._blocks), last_chunk="short")
 
     def front_end(self, waves: Tensor) -> Tensor:
         """Mel levels in dB, floored by each clip's own peak: (clips, frames, mels)."""
         return decibels(self._stft.centred(waves) @ self._filters, _RANGE_DB)
 
-    def forward(self, waves: Tensor) -> Tensor:
+    def forward_layers(self, waves: Tensor, layers: Sequence[int]) -> Tensor:
+        def chunk(x: Tensor) -> Tensor:
+            outputs = run_blocks(x + self._positions[: x.shape[1]], self._blocks, layers)
+            pairs = zip(layers, outputs, strict=True)
+            return torch.stack([self._norm(y) if n == self._depth else y for n, y in pairs], 1)
+
         image = self.front_end(waves) * self._scale + self._shift
         x = self._embed(patches(image, _PATCH_FRAMES, _MELS))
-        return self.runtime.join(self._chunk, x.split(len(self._positions), 1), 1)[:, :, None]
-
-    def _chunk(self, x: Tensor) -> Tensor:
-        x = x + self._positions[: x.shape[1]]
-        for block in self._blocks:
-            x = block(x)
-        return self._norm(x) if self._to_the_end else x
+        return self.runtime.join(chunk, x.split(len(self._positions), 1), 2)[:, :, :, None]

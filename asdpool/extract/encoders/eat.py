@@ -1,5 +1,7 @@
 """EAT (Chen et al., 2024): a post-norm vision transformer over spectrogram patches."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -10,15 +12,15 @@ from asdpool.extract.encoders.catalog import BUILT_IN
 from asdpool.extract.encoders.checkpoint import Checkpoint
 from asdpool.extract.encoders.frontends import KaldiFilterBank
 from asdpool.extract.encoders.layers import LayerReader, patches
-from asdpool.extract.encoders.network import Network
 from asdpool.extract.encoders.options import EncoderOptions
+from asdpool.extract.encoders.transformer import Transformer, run_blocks
 
 _MELS, _PATCH, _BANDS = 128, 16, 8
 _MEAN, _DEVIATION = -4.268, 4.569
 _FAIRSEQ = "modality_encoders.IMAGE."
 
 
-class Eat(Network):
+class Eat(Transformer):
     """Loads the makers' Hugging Face safetensors, and fairseq files that hold plain data only."""
 
     span = KaldiFilterBank.samples(_PATCH)
@@ -51,15 +53,17 @@ class Eat(Network):
 
     def tokens(self, image: Tensor) -> Tensor:
         """The class token and then the patches' tokens, (clips, 1 + time * bands, channels)."""
+        return self._layers(image, [self.last_layer])[0]
+
+    def _layers(self, image: Tensor, layers: Sequence[int]) -> list[Tensor]:
         x = self._embed(patches(image, _PATCH, _PATCH))
         x = x + self._positions[:, : x.shape[1]]
         x = self._norm(torch.cat([self._class_token.expand(len(x), -1, -1), x], 1))
-        for block in self._blocks:
-            x = block(x)
-        return x
+        return run_blocks(x, self._blocks, layers)
 
-    def forward(self, waves: Tensor) -> Tensor:
-        return torch.unflatten(self.tokens(self.front_end(waves))[:, 1:], 1, (-1, _BANDS))
+    def forward_layers(self, waves: Tensor, layers: Sequence[int]) -> Tensor:
+        tokens = [x[:, 1:] for x in self._layers(self.front_end(waves), layers)]
+        return torch.unflatten(torch.stack(tokens, 1), 2, (-1, _BANDS))
 
     def band_spans(self) -> NDArray[np.float64]:
         return self._filter_bank.band_spans(_PATCH, _PATCH)

@@ -1,7 +1,11 @@
 """Audio encoders from Transformers: ``hf:<model id or folder>``."""
 
 import math
+import threading
 from abc import abstractmethod
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,14 +21,34 @@ from asdpool.extract.encoders.base import Encoder
 from asdpool.extract.encoders.checkpoint import WeightsHash
 from asdpool.extract.encoders.frontends import KaldiFilterBank, Stft, decibels
 from asdpool.extract.encoders.hf_files import Pretrained, is_used, read_pretrained
-from asdpool.extract.encoders.network import Network
 from asdpool.extract.encoders.options import EncoderOptions
 from asdpool.extract.encoders.runtime import Runtime
+from asdpool.extract.encoders.transformer import Transformer
 
 _WAVE_CHUNK_SECONDS = 30  # models on the raw wave have no window, but were trained on less
 
 
-class _Chunked(Network):
+class _DeepEnoughError(Exception):
+    """Ends a model's pass once it has given the deepest layer that is wanted."""
+
+
+class _Taps(threading.local):
+    """Keeps what enters some blocks of a model, apart for each of the threads that share it.
+
+    Transformers' own ``output_hidden_states`` keeps every layer, and cannot stop early.
+    """
+
+    wanted: Sequence[int] = ()
+    kept: dict[int, Tensor]
+
+    def keep(self, layer: int, _: object, inputs: tuple[Tensor, ...]) -> None:
+        if layer in self.wanted:
+            self.kept[layer] = inputs[0]
+            if layer == max(self.wanted):
+                raise _DeepEnoughError
+
+
+class _Chunked(Transformer):
     """A model that sees at most `_window` time steps at once.
 
     A longer clip is cut into near-equal chunks, so that no step is left with little context.
@@ -48,7 +72,9 @@ class _Chunked(Network):
             del blocks[layer:]
             if final_norm:
                 model.set_submodule(final_norm, torch.nn.Identity())
-        self._model = model.to(self.runtime.device)
+        self._model, self._taps = model.to(self.runtime.device), _Taps()
+        for number, block in enumerate(blocks):
+            block.register_forward_pre_hook(partial(self._taps.keep, number))
         recorded: Any = {"model_type": self._model_type, **settings, "chunk_steps": self._window}
         self.describe(bands, model.config.hidden_size, self._hash, layer, **recorded)
 
@@ -59,28 +85,34 @@ class _Chunked(Network):
                 "16000 Hz are supported"
             )
 
-    def _hidden(self, inputs: Tensor) -> Tensor:
+    def _hidden(self, inputs: Tensor, layers: Sequence[int]) -> Tensor:
+        """The model's tokens, (clips, layers, tokens, channels)."""
         device, dtype = self.runtime.device.type, self.runtime.dtype
-        with torch.autocast(device, dtype, enabled=dtype != torch.float32):
-            hidden: Tensor = self._model(inputs, return_dict=True).last_hidden_state
-        return hidden.float()
+        kept: dict[int, Tensor] = {}
+        self._taps.wanted, self._taps.kept = layers, kept
+        with (
+            torch.autocast(device, dtype, enabled=dtype != torch.float32),
+            suppress(_DeepEnoughError),
+        ):
+            kept[self.last_layer] = self._model(inputs, return_dict=True).last_hidden_state
+        return torch.stack([kept[layer].float() for layer in layers], 1)
 
     def _steps(self, samples: int) -> int:
         return (samples - self.span) // self.hop + 1
 
     @abstractmethod
-    def _chunk(self, waves: Tensor) -> Tensor:
-        """One chunk's frames, followed by those of any padding."""
+    def _chunk(self, waves: Tensor, layers: Sequence[int]) -> Tensor:
+        """One chunk's frames of each layer, followed by those of any padding."""
 
-    def forward(self, waves: Tensor) -> Tensor:
+    def forward_layers(self, waves: Tensor, layers: Sequence[int]) -> Tensor:
         count = self._steps(waves.shape[1])
 
         def embed(steps: slice) -> Tensor:
             end = None if steps.stop == count else (steps.stop - 1) * self.hop + self.span
-            frames = self._chunk(waves[:, steps.start * self.hop : end])
-            return frames[:, : steps.stop - steps.start]
+            frames = self._chunk(waves[:, steps.start * self.hop : end], layers)
+            return frames[:, :, : steps.stop - steps.start]
 
-        return self.runtime.join(embed, even_slices(count, self._window), 1)
+        return self.runtime.join(embed, even_slices(count, self._window), 2)
 
 
 class WaveModel(_Chunked):
@@ -101,11 +133,11 @@ class WaveModel(_Chunked):
         final_norm = "encoder.layer_norm" if stable else None
         self._adopt(model, model.encoder.layers, final_norm, normalise=self._normalise)
 
-    def _chunk(self, waves: Tensor) -> Tensor:
+    def _chunk(self, waves: Tensor, layers: Sequence[int]) -> Tensor:
         if self._normalise:
             variance, mean = torch.var_mean(waves, 1, correction=0, keepdim=True)
             waves = (waves - mean) / (variance + 1e-7).sqrt()
-        return self._hidden(waves)[:, :, None]
+        return self._hidden(waves, layers)[:, :, :, None]
 
 
 class Ast(_Chunked):
@@ -128,12 +160,13 @@ class Ast(_Chunked):
         bands = len(self.band_spans())
         self._adopt(model, blocks, "layernorm", bands, mean=self._mean, scale=self._scale)
 
-    def _chunk(self, waves: Tensor) -> Tensor:
+    def _chunk(self, waves: Tensor, layers: Sequence[int]) -> Tensor:
         # Frames past the model's length belong to no whole patch.
         image = self._filter_bank(waves)[:, : self._config.max_length]
         image = functional.pad(image, (0, 0, 0, self._config.max_length - image.shape[1]))
-        tokens = self._hidden((image - self._mean) / self._scale)[:, 2:]  # past two class tokens
-        return torch.unflatten(tokens, 1, (self.info.bands, self._window)).transpose(1, 2)
+        tokens = self._hidden((image - self._mean) / self._scale, layers)
+        patches = tokens[:, :, 2:]  # past two class tokens
+        return torch.unflatten(patches, 2, (self.info.bands, self._window)).transpose(2, 3)
 
     def band_spans(self) -> NDArray[np.float64]:
         return self._filter_bank.band_spans(self._config.patch_size, self._config.frequency_stride)
@@ -160,10 +193,10 @@ class Whisper(_Chunked):
     def _steps(self, samples: int) -> int:
         return -(-samples // self.hop)
 
-    def _chunk(self, waves: Tensor) -> Tensor:
+    def _chunk(self, waves: Tensor, layers: Sequence[int]) -> Tensor:
         padded = functional.pad(waves, (0, self._window * self.hop - waves.shape[1]))
         levels = decibels(self._stft.centred(padded)[:, :-1] @ self._filters, 80.0)
-        return self._hidden(levels.transpose(1, 2) / 40.0 + 1.0)[:, :, None]
+        return self._hidden(levels.transpose(1, 2) / 40.0 + 1.0, layers)[:, :, :, None]
 
 
 _FAMILIES: dict[str, type[WaveModel | Ast | Whisper]] = {

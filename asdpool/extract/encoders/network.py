@@ -1,7 +1,7 @@
 """What all neural encoders share: options, batches, and the way to and from the device."""
 
 from abc import abstractmethod
-from numbers import Integral
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -45,16 +45,6 @@ class Network(Encoder):
     def forward(self, waves: Tensor) -> Tensor:
         """(clips, samples) on the device to (clips, time, bands, channels)."""
 
-    def chosen_layer(self, depth: int) -> int:
-        """How many of the model's `depth` blocks are to run."""
-        layer = depth if self.options.layer is None else self.options.layer
-        if not isinstance(layer, Integral) or not 0 <= layer <= depth:
-            raise AsdpoolError(
-                f"{self.name} has no layer {layer!r}; choose 1 to {depth}, or 0 for the input of "
-                "the first block"
-            )
-        return int(layer)
-
     def describe(
         self,
         bands: int,
@@ -81,12 +71,18 @@ class Network(Encoder):
         return size - size % threads if self.runtime.on_cpu and size > threads else size
 
     def encode(self, waves: NDArray[np.float32]) -> NDArray[np.float32]:
+        return self.in_batches(waves, self.forward)
+
+    def in_batches(
+        self, waves: NDArray[np.float32], forward: Callable[[Tensor], Tensor]
+    ) -> NDArray[np.float32]:
+        """`forward` of all waves, in batches that fit the device's memory."""
         clips, samples = waves.shape
         parts, done = [], 0
         while done < clips:
             batch = waves[done : done + self.batch_size(samples)]
             try:
-                parts.append(self._run(batch))
+                parts.append(self._run(batch, forward))
                 done += len(batch)
             except (RuntimeError, MemoryError) as error:
                 if not is_out_of_memory(error):
@@ -99,12 +95,14 @@ class Network(Encoder):
                 self._batch_samples = len(batch) // 2 * samples
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
-    def _run(self, waves: NDArray[np.float32]) -> NDArray[np.float32]:
+    def _run(
+        self, waves: NDArray[np.float32], forward: Callable[[Tensor], Tensor]
+    ) -> NDArray[np.float32]:
         runtime = self.runtime
         if runtime.on_cpu:
             with use_threads(runtime.threads), serial_torch():
                 frames = runtime.join(
-                    lambda wave: self.forward(runtime.table(wave[None])).float(), waves, 0
+                    lambda wave: forward(runtime.table(wave[None])).float(), waves, 0
                 )
                 return frames.contiguous().numpy()
         staged = torch.empty(
@@ -112,7 +110,7 @@ class Network(Encoder):
         )
         staged.numpy()[:] = waves
         with without_tf32(), torch.inference_mode():
-            frames = self.forward(staged.to(runtime.device, non_blocking=staged.is_pinned()))
+            frames = forward(staged.to(runtime.device, non_blocking=staged.is_pinned()))
             return frames.float().contiguous().cpu().numpy()
 
     def frame_spans(self, count: int) -> NDArray[np.float64]:

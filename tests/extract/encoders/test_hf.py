@@ -201,3 +201,13 @@ def test_published_models(repo, shape):
     extractor = transformers.AutoFeatureExtractor.from_pretrained(repo)
     expected = reference(model.encoder if "whisper" in repo else model, extractor, wave)
     np.testing.assert_allclose(frames, expected[: shape[0]], rtol=0, atol=2e-3)
+
+
+@pytest.mark.parametrize("family", MODELS)
+def test_several_layers_equal_each_alone(saved, family):
+    name, waves = f"hf:{saved[family][0]}", noise(40_000, clips=3)
+    with use_threads(2):
+        encoder = load_encoder(name)
+        alone = np.stack([load_encoder(name, layer=n).encode(waves) for n in range(3)], 1)
+        np.testing.assert_array_equal(encoder.encode_layers(waves, [0, 1, 2]), alone)
+        np.testing.assert_array_equal(encoder.encode_layers(waves, [1]), alone[:, 1:2])

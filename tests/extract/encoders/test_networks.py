@@ -209,11 +209,11 @@ def test_a_batch_halves_when_memory_runs_out_and_stays_halved(load, monkeypatch,
         encoder, waves, sizes, room = load("dasheng"), noise(4000, clips=8), [], 3
     expected, run = encoder.encode(waves), encoder._run
 
-    def limited(batch):
+    def limited(batch, forward):
         sizes.append(len(batch))
         if len(batch) > room:
             raise error
-        return run(batch)
+        return run(batch, forward)
 
     monkeypatch.setattr(encoder, "_run", limited)
     np.testing.assert_array_equal(encoder.encode(waves), expected)
@@ -303,3 +303,16 @@ def test_linear_layers_agree_with_and_without_packed_weights(load, monkeypatch):
     usual = load("dasheng").encode(waves)
     monkeypatch.setattr(layers, "_can_pack", lambda: False)
     np.testing.assert_allclose(load("dasheng").encode(waves), usual, rtol=0, atol=2e-5)
+
+
+@pytest.mark.parametrize("name", ["beats", "eat-base", "dasheng"])
+def test_several_layers_equal_each_alone_and_no_block_runs_twice(load, name, monkeypatch):
+    waves, encoder = long_waves(name, 2), load(name)
+    together = encoder.encode_layers(waves, [0, 1, DEPTH])
+    for layer in range(DEPTH + 1):
+        np.testing.assert_array_equal(together[:, layer], load(name, layer=layer).encode(waves))
+    ran, call = [], layers.Block.__call__
+    monkeypatch.setattr(layers.Block, "__call__", lambda *a, **k: ran.append(1) or call(*a, **k))
+    for chosen in ([0, 1, DEPTH], [1]):
+        encoder.encode_layers(noise(8000), chosen)
+    assert len(ran) == DEPTH + 1

@@ -1,0 +1,97 @@
+"""What ``asdpool info`` prints of a cache."""
+
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
+
+from asdpool.cli.console import print_result, print_table
+from asdpool.common.clips import by_section
+from asdpool.common.errors import AsdpoolError, warn
+
+if TYPE_CHECKING:
+    from asdpool.storage import Cache
+
+
+def show_cache(location: str, verify: bool) -> None:
+    """Describe the cache, and check each of its layers. One bad layer does not hide the others."""
+    from asdpool.storage import cache_layers, open_cache
+    from asdpool.storage.completeness import check_complete
+
+    layers = cache_layers(location)
+    each: list[int | None] = [*layers] if layers else [None]
+    with ExitStack() as stack:
+        caches, faults = [], []
+        for layer in each:
+            try:
+                caches.append(stack.enter_context(open_cache(location, layer=layer)))
+            except AsdpoolError as error:
+                faults.append(str(error))
+        if not caches:
+            raise AsdpoolError(faults[0])
+        _describe(caches, layers)
+        for cache in caches:
+            try:
+                if verify:
+                    _verify(cache, f"layer {cache.provenance.layer}: " if layers[1:] else "")
+                check_complete(cache)
+            except AsdpoolError as error:
+                faults.append(str(error))
+        if verify and faults:
+            warn(*faults[1:])
+            raise AsdpoolError(faults[0])
+        warn(*faults)
+        if verify:
+            where = f" in all {len(layers)} layers" if layers[1:] else ""
+            print_result(f"All {len(caches[0])} clips match their checksums{where}.")
+
+
+def _verify(cache: "Cache", prefix: str) -> None:
+    damage = cache.verify()
+    for one in damage:
+        print_result(f"damaged: {prefix}{one.path}: {one.reason}")
+    if damage:
+        raise AsdpoolError(
+            f"{cache.name}: {sum(one.is_clip for one in damage)} clips are damaged, the "
+            f"first being {damage[0].path}; extract or import again to repair them"
+            if damage[0].is_clip
+            else f"{cache.name}: {damage[0].path} is damaged, but no clip is lost; "
+            "extract or import again to repair it"
+        )
+    for absent in cache.absent:
+        if absent.reason is None:
+            print_result(f"missing: {prefix}{absent.entry.path}")
+
+
+def _describe(caches: "list[Cache]", layers: list[int]) -> None:
+    cache = max(caches, key=len)
+    made, clips = cache.provenance, cache.clips
+    steps = [clip.n_frames for clip in clips] or [0]
+    time = f"{min(steps)}" + (f" to {max(steps)}" if max(steps) > min(steps) else "")
+    facts = {
+        "cache": f"{cache.location} ({cache.kind}, format version {cache.version})",
+        "encoder": made.encoder + (" (imported)" if made.imported else ""),
+        "weights": made.weights,
+        "layers" if layers[1:] else "layer": ", ".join(map(str, layers)) or None,
+        "channel": made.channel or None,
+        "sample rate": made.sample_rate and f"{made.sample_rate} Hz",
+        "settings": ", ".join(f"{name}={value}" for name, value in made.settings.items()) or None,
+        "edition": cache.edition,
+        "clips": len(clips),
+        "frames": f"({time}, {made.bands}, {made.channels}) {made.dtype}",
+        "size": f"{sum(one.stored_bytes for one in caches) / 1e6:,.1f} MB",
+    }
+    for name, value in facts.items():
+        if value is not None:
+            print_result(f"{name:12} {value}")
+    rows = []
+    for (machine, section), positions in by_section(clips).items():
+        own = [clips[position] for position in positions]
+        tests = [clip.label for clip in own if clip.split in ("test", "")]
+        counts = [sum(clip.split == "train" for clip in own)]
+        counts += [tests.count(label) for label in ("normal", "anomaly", "")]
+        rows.append([machine, section, own[0].part, *map(str, counts)])
+    print_result("")
+    print_table(["machine", "section", "part", "train", "normal", "anomalous", "unlabelled"], rows)
+    skipped = ((absent.entry.path, absent.reason) for one in caches for absent in one.absent)
+    for path, reason in dict.fromkeys(skipped):
+        if reason:
+            print_result(f"skipped: {path}: {reason}")

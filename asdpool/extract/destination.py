@@ -1,0 +1,120 @@
+"""The cache that an extraction fills, and how its tasks reach it from here or from workers."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from asdpool.common.cluster import run_tasks, worker_count
+from asdpool.common.errors import AsdpoolError, Note, warn
+from asdpool.common.layers import name_layers
+from asdpool.common.progress import progress
+from asdpool.extract.sources import Item, Layer, Source
+from asdpool.extract.tasks import Writers
+from asdpool.storage import Provenance, cache_exists
+from asdpool.storage.location import Address
+from asdpool.storage.opening import LayerWriters
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+R = TypeVar("R")
+
+_TASKS_PER_WORKER = 4
+
+
+@dataclass(frozen=True)
+class Destination:
+    """The cache to fill, in a form that can be sent to workers.
+
+    `layers` may be added to a cache of other layers. Without any, the cache must be of the
+    provenance's own layer.
+    """
+
+    address: Address
+    provenance: Provenance
+    layers: Sequence[int] = ()
+
+    @property
+    def location(self) -> str:
+        return self.address.location
+
+    @property
+    def chosen(self) -> Sequence[Layer]:
+        return self.layers or [self.provenance.layer]
+
+    def open(self, *, shared: bool) -> LayerWriters:
+        first = replace(self.provenance, layer=self.chosen[0])
+        return LayerWriters(self.address, first, shared=shared, any_layer=bool(self.layers))
+
+    def exists(self) -> bool:
+        return cache_exists(self.location, storage_options=self.address.options)
+
+    def check_space(self, steps: int) -> None:
+        """Refuse so many frames if they cannot fit. For several layers, say what they will take."""
+        needed = steps * self.provenance.frame_bytes
+        estimate = f"about {needed / 1e9:.3g} GB"
+        if "://" not in self.location:
+            path = Path(self.location)
+            free = shutil.disk_usage(next(filter(os.path.exists, (path, *path.parents)))).free
+            if needed > free:
+                remedies = ["make room", "choose another disk"]
+                remedies += ["choose fewer layers"] * (len(self.layers) > 1)
+                if self.provenance.dtype == "float32":
+                    remedies.append("or use --dtype float16 for half the size")
+                raise AsdpoolError(
+                    f"{self.location}: the frames need {estimate}, but only {free / 1e9:.3g} GB "
+                    f"are free; {', '.join(remedies)}"
+                )
+            estimate += f" of the {free / 1e9:,.1f} GB that are free"
+        if needed and len(self.layers) > 1:
+            text = f"the new frames of {name_layers(self.layers)} will take {estimate}"
+            warn(Note(text, "disk").about(self.location))
+
+
+def spread(
+    task: Callable[..., R],
+    writers: Writers,
+    items: Sequence[Item],
+    description: str,
+    most: int,
+    *,
+    source: Source,
+    target: Destination,
+    client: "Client | None",
+) -> Iterator[R]:
+    """Run `task` on all items here, or on batches of at most `most` on the workers."""
+    if not items:
+        return
+    with progress(description, len(items)) as advance:
+        if client is None:
+            yield task(source, writers, items, advance)
+            return
+        size = min(most, -(-len(items) // (_TASKS_PER_WORKER * max(1, worker_count(client)))))
+        batches = [items[start : start + size] for start in range(0, len(items), size)]
+        remote = partial(_on_worker, task, source, target, list(writers))
+        for batch, result in run_tasks(client, remote, batches):
+            advance(len(batch))
+            yield result
+
+
+def _on_worker(
+    task: Callable[..., R],
+    source: Source,
+    target: Destination,
+    layers: Sequence[Layer],
+    items: Sequence[Item],
+) -> R:
+    if not layers:
+        return task(source, {}, items, lambda steps: None)
+    if not target.exists():
+        raise AsdpoolError(
+            f"a Dask worker cannot see the cache {target.location}; put it on storage that all "
+            "machines share, under the same name"
+        )
+    # Its own provenance, so that a worker with other weights is refused.
+    with replace(target, provenance=source.provenance()).open(shared=True) as cache:
+        return task(source, {layer: cache[layer] for layer in layers}, items, lambda steps: None)

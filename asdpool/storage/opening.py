@@ -1,0 +1,135 @@
+"""Opening a cache for writing: creating it, locking it, and adding layers to it."""
+
+import errno
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Self
+
+from asdpool.common.errors import AsdpoolError, some_of
+from asdpool.common.files import StrPath, system_lock
+from asdpool.storage import upkeep
+from asdpool.storage.container import HEADER_KEY, LOCK_KEY, Container
+from asdpool.storage.location import Address, StorageOptions, locate
+from asdpool.storage.model import MAX_HEADER_BYTES, Provenance
+from asdpool.storage.objects import Folder
+from asdpool.storage.records import Header, encode_header
+from asdpool.storage.writer import CacheWriter
+
+
+def open_writer(
+    location: StrPath,
+    provenance: Provenance,
+    *,
+    shared: bool = False,
+    storage_options: StorageOptions = None,
+) -> CacheWriter:
+    """Create a cache, or open one of the same provenance to add to it.
+
+    A `shared` writer is one of several that fill a Zarr cache at once. It takes no lock.
+    `location` and `storage_options` are as for `open_cache`.
+    """
+    return _open(locate(location, storage_options), provenance, shared)[0]
+
+
+class LayerWriters:
+    """The writers of a cache's layers, by number. Asking for a layer that it lacks adds that.
+
+    A new cache starts with the layer of `provenance`. An existing one must have the same
+    provenance, but with `any_layer` it may have started with another layer.
+    """
+
+    def __init__(
+        self, address: Address, provenance: Provenance, *, shared: bool, any_layer: bool
+    ) -> None:
+        self._container, self._shared = locate(address.location, address.options), shared
+        self._root, self._header = _open(self._container, provenance, shared, any_layer)
+        self._writers = {self._root.provenance.layer: self._root}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for writer in self._writers.values():
+            writer.close()
+
+    def held(self) -> list[int | None]:
+        """The cache's layers, its first one first. That is None if its encoder has none."""
+        return [self._root.provenance.layer, *self._container.added_layers(self._header)]
+
+    def __getitem__(self, layer: int | None) -> CacheWriter:
+        if layer is not None and layer not in self._writers:
+            provenance = replace(self._root.provenance, layer=layer)
+            self._writers[layer], _ = _open(self._container.layer(layer), provenance, self._shared)
+            if layer not in self._container.announced_layers():
+                self._root.announce_layers()
+        return self._writers[layer]
+
+
+def _open(
+    container: Container, provenance: Provenance, shared: bool, any_layer: bool = False
+) -> tuple[CacheWriter, Header]:
+    if shared and container.kind == "hdf5":
+        raise AsdpoolError(
+            f"{container.location}: an HDF5 cache takes one writer at a time; "
+            "fill a Zarr cache, and convert it afterwards"
+        )
+    wanted = encode_header(replace(provenance))  # checked again, in case its settings changed
+    if len(wanted.text) > MAX_HEADER_BYTES:
+        raise AsdpoolError(
+            f"{container.location}: the encoder's settings exceed {MAX_HEADER_BYTES} bytes"
+        )
+    # In this order: a racing creator's header is in place before anything else that it writes.
+    header = _matching_header(container, provenance, any_layer)
+    if header is None and not container.is_vacant():
+        header = _matching_header(container, provenance, any_layer)
+        if header is None:
+            raise container.foreign()
+    with ExitStack() as lock:
+        if isinstance(container.objects, Folder):
+            container.objects.make_log()
+            if not shared:
+                _take_lock(container, container.objects, lock)
+        if header is None:
+            container.objects.put(HEADER_KEY, [wanted.text], overwrite=False)
+            header = _matching_header(container, provenance, any_layer) or wanted
+        if not (isinstance(container.objects, Folder) and container.objects.refusal):
+            if container.objects.get(HEADER_KEY, MAX_HEADER_BYTES) != header.text:
+                container.objects.put(HEADER_KEY, [header.text])
+            container.prepare(header)
+            if not shared:
+                upkeep.tidy(container)
+        return CacheWriter(container, header, lock, shared), header
+
+
+def _matching_header(
+    container: Container, provenance: Provenance, any_layer: bool
+) -> Header | None:
+    header = container.read_header()
+    if header and any_layer and header.provenance.layer is not None:
+        provenance = replace(provenance, layer=header.provenance.layer)
+    if header and (differences := header.provenance.differences(provenance)):
+        also = f" and {container.location}.parts" if container.kind == "hdf5" else ""
+        raise AsdpoolError(
+            f"{container.location} was made with other settings: its {some_of(differences, 6)}; "
+            f"use those settings or another cache, or delete it{also}"
+        )
+    return header
+
+
+def _take_lock(container: Container, folder: Folder, held: ExitStack) -> None:
+    """Zarr needs the lock only to tidy up at once. HDF5 is not written without it."""
+    try:
+        held.enter_context(system_lock(folder.root / LOCK_KEY, timeout=0))
+    except TimeoutError:
+        if container.kind == "hdf5":
+            raise AsdpoolError(
+                f"{container.location}: another process is writing to it, and an HDF5 cache takes "
+                "one writer at a time; wait for it to finish, or use a Zarr cache"
+            ) from None
+    except OSError as error:
+        read_only = getattr(error, "errno", None) in (errno.EACCES, errno.EPERM, errno.EROFS)
+        if container.kind == "hdf5":
+            cause = "is read-only" if read_only else "cannot be locked here; use a Zarr cache"
+            folder.refusal = f"{container.location} {cause} ({error})"
+    else:
+        folder.locked = True
