@@ -1,21 +1,30 @@
 """Normal windows, fitted and calibrated by holding out whole recordings."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import compress
 
 import numpy as np
 
 from asdpool.common.errors import Note
 from asdpool.detector.blocks import UNUSED, held_out_groups
-from asdpool.detector.explanation import Reason, frame_contributions, strongest_stretch
 from asdpool.detector.references import Finding, Reference
 from asdpool.detector.windows import Window
-from asdpool.extract.encoders.base import Encoder
-from asdpool.pipeline.recipes import Recipe
+from asdpool.pipeline.recipes import Pooler, Recipe
 from asdpool.score import ReferenceModel, p_values, threshold
 from asdpool.score.audit import far_out
 from asdpool.score.calibration import supported_rate
+
+
+@dataclass(frozen=True)
+class Match:
+    """The member and band that decided a score, and the nearest normal window, by its number."""
+
+    member: int
+    band: int
+    pooler: Pooler
+    reference: Reference
+    window: int
 
 
 class Calibrated:
@@ -108,29 +117,14 @@ class Calibrated:
     def p_value(self, score: float) -> float:
         return float(p_values(self.held_out, score))
 
-    def explain(self, window: Window, encoder: Encoder) -> Reason:
-        """When in the window, and in which band, it departs from the nearest normal window."""
+    def match(self, window: Window) -> Match:
+        """What decided a window's score."""
         found = self._model.explain(window.vectors)
         member, row = int(found.member[0]), int(found.nearest[0])
-        band = int(found.evidence[0].argmax())
-        pooled, reference = window.vectors[member][0], self._members[member][row]
-        frames, known = window.frames, len(pooled) == encoder.info.bands
-        if known:
-            frames, pooled, reference = frames[:, band], pooled[band], reference[band]
-        preprocessing = self._recipe.poolers[member].preprocessing
-        contributions = frame_contributions(
-            frames.reshape(len(frames), -1), pooled.ravel(), reference.ravel(), preprocessing
-        )
-        start, end = strongest_stretch(contributions, encoder.frame_spans(len(contributions)))
-        bands = encoder.band_spans() if known and encoder.info.bands > 1 else None
-        return Reason(
-            start=max(window.start, window.start + start),
-            end=min(window.end, window.start + end),
-            low_hz=None if bands is None else float(bands[band, 0]),
-            high_hz=None if bands is None else float(bands[band, 1]),
-            window_start=window.start,
-            window_end=window.end,
-            nearest=self._owners[row].name,
-            nearest_start=float(self._spans[row, 0]),
-            nearest_file=self._owners[row].file,
+        return Match(
+            member=member,
+            band=int(found.evidence[0].argmax()),
+            pooler=self._recipe.poolers[member],
+            reference=self._owners[row],
+            window=int(self._owners[row].spans[:, 0].searchsorted(self._spans[row, 0])),
         )

@@ -1,9 +1,23 @@
 """What `detect` returns for a recording."""
 
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any, Literal
 
-from asdpool.detector.explanation import Reason
+
+@dataclass(frozen=True)
+class Reason:
+    """Where to listen. Times are seconds from the start of the recording that they are about."""
+
+    start: float
+    end: float
+    low_hz: float | None  # None for an encoder without frequency bands
+    high_hz: float | None
+    window_start: float
+    window_end: float
+    nearest: str  # the normal recording most like this window
+    nearest_start: float
+    nearest_file: Path | None
 
 
 @dataclass(frozen=True)

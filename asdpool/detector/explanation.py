@@ -1,30 +1,45 @@
 """Why a window is abnormal: when, in which band, and compared with what."""
 
-from dataclasses import dataclass
-from pathlib import Path
-
 import numpy as np
 from numpy.typing import NDArray
 
+from asdpool.detector.calibration import Calibrated
+from asdpool.detector.events import Reason
+from asdpool.detector.windows import Window
+from asdpool.extract.encoders.base import Encoder
 from asdpool.pool import Preprocessing, pool_frames
 
 _BRIDGED_SECONDS = 0.3
 _CLICK_DEVIATIONS = 4.0  # the largest of some hundred frames of steady noise lies near 3
 
 
-@dataclass(frozen=True)
-class Reason:
-    """Where to listen. Times are seconds from the start of the recording that they are about."""
-
-    start: float
-    end: float
-    low_hz: float | None  # None for an encoder without frequency bands
-    high_hz: float | None
-    window_start: float
-    window_end: float
-    nearest: str  # the normal recording most like this window
-    nearest_start: float
-    nearest_file: Path | None
+def explain(window: Window, fitted: Calibrated, encoder: Encoder) -> Reason:
+    """When in the window, and in which band, it departs from the nearest normal window."""
+    match = fitted.match(window)
+    nearest, band = match.reference, match.band
+    pooled, reference = window.vectors[match.member][0], nearest.vectors[match.member][match.window]
+    frames, known = window.frames, len(pooled) == encoder.info.bands
+    if known:
+        frames, pooled, reference = frames[:, band], pooled[band], reference[band]
+    contributions = frame_contributions(
+        frames.reshape(len(frames), -1),
+        pooled.ravel(),
+        reference.ravel(),
+        match.pooler.preprocessing,
+    )
+    start, end = strongest_stretch(contributions, encoder.frame_spans(len(contributions)))
+    bands = encoder.band_spans() if known and encoder.info.bands > 1 else None
+    return Reason(
+        start=max(window.start, window.start + start),
+        end=min(window.end, window.start + end),
+        low_hz=None if bands is None else float(bands[band, 0]),
+        high_hz=None if bands is None else float(bands[band, 1]),
+        window_start=window.start,
+        window_end=window.end,
+        nearest=nearest.name,
+        nearest_start=float(nearest.spans[match.window, 0]),
+        nearest_file=nearest.file,
+    )
 
 
 def frame_contributions(

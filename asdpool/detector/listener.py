@@ -2,6 +2,7 @@
 
 from asdpool.detector.calibration import Calibrated
 from asdpool.detector.events import Detection, Event
+from asdpool.detector.explanation import explain
 from asdpool.detector.rule import ROUNDING, AlarmRule, Heard, Levels
 from asdpool.detector.windows import Window
 from asdpool.extract.encoders.base import Encoder
@@ -27,7 +28,7 @@ class Listener:
             self._faulty.add(heard)
             return self._mark([heard])
         if self._encoder and heard.score > self._fitted.threshold:
-            heard.reason = self._fitted.explain(window, self._encoder)
+            heard.reason = explain(window, self._fitted, self._encoder)
         return self._mark(self._sound.add(heard))
 
     def _mark(self, windows: list[Heard]) -> list[Heard]:

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from asdpool.detector.events import Detection
-from asdpool.detector.explanation import Reason
+from asdpool.detector.events import Detection, Reason
 from asdpool.report.tables import Cell, Table
 
 CSV_COLUMNS = (

@@ -15,8 +15,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from asdpool.common.errors import ClipError
-from asdpool.detector.events import Detection, Event
-from asdpool.detector.explanation import Reason
+from asdpool.detector.events import Detection, Event, Reason
 from asdpool.detector.listing import describe_reason, detections_table, span
 from asdpool.extract.audio import open_recording
 from asdpool.extract.channels import check_channel, select_channel, used_channels

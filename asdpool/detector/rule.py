@@ -5,7 +5,7 @@ from collections import deque
 from dataclasses import dataclass
 
 from asdpool.common.errors import AsdpoolError
-from asdpool.detector.explanation import Reason
+from asdpool.detector.events import Reason
 from asdpool.detector.sensor import Fault
 
 MAX_RULE = 1000
