@@ -16,7 +16,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 def kernel(**options: Any) -> Callable[[F], F]:
     """Compile a serial, GIL-free kernel, cached on disk wherever a folder can be written."""
-    options = {"nogil": True, "error_model": "numpy", **options}
+    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, **options}
 
     def compile_lazily(function: F) -> F:
         # Numba watches a kernel's own file only, and would miss a change to what it calls. But it

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from asdpool.common.jit import kernel
 from asdpool.pool.inputs import Floats
 from asdpool.pool.kernels.gem import running_factors, weighted_power
 from asdpool.pool.kernels.lanes import (
@@ -36,16 +35,22 @@ def _add_term(
     return multiply_add(weighted_power(x * load(inverses, column, LANES), p), weight, sums)
 
 
-@kernel()
+@building_block
 def sum_by_rows(
-    clip: Clips, weights: Floats, inverses: Floats | None, p: int, equal: bool, sums: Floats
+    clips: Clips,
+    clip: int,
+    weights: Floats,
+    inverses: Floats | None,
+    p: int,
+    equal: bool,
+    sums: Floats,
 ) -> None:
-    """The first clip's weighted sum of frames or, given `inverses` of the tops, of their powers.
+    """A clip's weighted sum of frames or, given `inverses` of the tops, of their powers.
 
     `equal` stands for weights of 1, and so for the powers of `gem_by_products`.
     """
-    width = clip.width
-    frames, following, length = open_clip(clip, 0)
+    width = clips.width
+    frames, following, length = open_clip(clips, clip)
     partial = np.empty(width, np.float32)
     for column in range(0, width, LANES):
         store(partial, column, splat(0.0, LANES))
