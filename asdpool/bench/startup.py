@@ -6,6 +6,8 @@ from asdpool.bench.measure import Row, cost, python
 from asdpool.bench.workload import Workload, generate, write_sections
 
 _VALVE_CLIPS, _VALVE_TESTS, _LOGMEL = 115, 80, (311, 8, 16)
+# In imports of NumPy: version 0.1.0's warm score, and half of its first.
+_WARM, _COLD = 11.5, 45.0
 
 
 def start_up(workload: Workload) -> Iterator[Row]:
@@ -21,10 +23,10 @@ def start_up(workload: Workload) -> Iterator[Row]:
     bare, shown, scored = (min(run.seconds for run in runs) for runs in zip(*rounds, strict=True))
     yield cost("asdpool --help", shown, "import numpy", bare, 3.0)
     work = f"asdpool score, {workload.describe(clips)}"
-    yield cost(work, scored, "import numpy", bare, 20.0)
+    yield cost(work, scored, "import numpy", bare, _WARM)
     if not workload.quick:
         cold = workload.asdpool(*score, NUMBA_CACHE_DIR=str(workload.scratch / "numba")).seconds
-        yield Row("that score's first run, which compiles", cold, "warm", scored, cold / scored)
+        yield cost("that score's first run, which compiles", cold, "import numpy", bare, _COLD)
         sweep = ("sweep", cache, "--out")
         fresh = str(workload.scratch / "numba-sweep")
         cold, warm = (

@@ -16,6 +16,7 @@ import asdpool
 from asdpool.cli import bench, caches, compare, demo, detector, encoders, evaluate, scores
 from asdpool.cli.console import ProgressBars, print_note
 from asdpool.cli.options import dropped_options
+from asdpool.cli.startup import own_process
 from asdpool.common.errors import AsdpoolError, AsdpoolWarning, warn
 from asdpool.common.progress import show_progress
 
@@ -96,6 +97,7 @@ def main() -> NoReturn:
     logging.getLogger("matplotlib").setLevel(logging.ERROR)
     # Imports make many lasting objects, and collecting among them takes a fifth of a short run.
     gc.set_threshold(100_000)
+    own_process()
     status = execute()
     gc.freeze()
     sys.exit(status)

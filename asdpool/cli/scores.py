@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+import asdpool
 from asdpool.cli import options
 from asdpool.cli.console import print_result, print_table
 from asdpool.cli.evaluate import print_metrics
+from asdpool.cli.startup import drawing_aside
 
 if TYPE_CHECKING:
     from asdpool.experiment.results import Results
@@ -31,9 +33,9 @@ def run(data: str, out: str, **arguments: Any) -> None:
     DATA is a folder in a DCASE, MIMII, train/ + test/ or normal/ + abnormal/ layout, or a CSV
     manifest.
     """
-    from asdpool import run
-
-    print_results(run(data, out, **options.given(arguments)), out)
+    with drawing_aside("asdpool.experiment.page"):
+        results = asdpool.run(data, out, **options.given(arguments))
+    print_results(results, out)
 
 
 @click.command()
@@ -47,9 +49,9 @@ def score(caches: tuple[str, ...], out: str, **arguments: Any) -> None:
 
     Several caches of the same recordings are fused into one score.
     """
-    from asdpool import score_cache
-
-    print_results(score_cache(caches, out=out, **options.given(arguments)), out)
+    with drawing_aside("asdpool.experiment.page"):
+        results = asdpool.score_cache(caches, out=out, **options.given(arguments))
+    print_results(results, out)
 
 
 def print_results(results: "Results", out: str) -> None:
@@ -75,11 +77,10 @@ def sweep(caches: tuple[str, ...], out: str, scheduler: str | None, **arguments:
     Each setting is an axis: repeat its option, or give a range such as --pool rdp:gamma=0..20 or
     --alpha 0..1:0.25. Without --pool, the paper's 75 poolings are tried.
     """
-    from asdpool import sweep
     from asdpool.common.cluster import connect
 
-    with connect(scheduler) as client:
-        results = sweep(caches, out=out, client=client, **options.given(arguments))
+    with drawing_aside("asdpool.search.page"), connect(scheduler) as client:
+        results = asdpool.sweep(caches, out=out, client=client, **options.given(arguments))
     selection = results.selection()
     print_table(selection.columns, selection.texts)
     print_result(f"{len(results)} results; {results.computed} newly computed, with the baselines")

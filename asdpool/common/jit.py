@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import event
 
+from asdpool.common import hooks
 from asdpool.common.code import code_digest
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -21,7 +23,7 @@ def kernel(**options: Any) -> Callable[[F], F]:
     def compile_lazily(function: F) -> F:
         # Numba watches a kernel's own file only, and would miss a change to what it calls. But it
         # names its files after the function, so with this name it never opens those of other code.
-        digest = code_digest(function.__module__.split(".")[1], "common/jit.py")[:16]
+        digest = code_digest(_stage(function), "common/jit.py")[:16]
         function.__qualname__ += f"_{digest}"
         try:
             compiled = numba.njit(cache=True, **options)(function)
@@ -34,12 +36,30 @@ def kernel(**options: Any) -> Callable[[F], F]:
     return compile_lazily
 
 
+def _stage(function: Callable[..., Any]) -> str:
+    return function.__module__.split(".")[1]
+
+
+class _CompileListener(event.Listener):  # type: ignore[misc]
+    def on_start(self, started: Any) -> None:
+        function = started.data["dispatcher"].py_func
+        if str(function.__module__).startswith("asdpool."):
+            hooks.kernel_hooks.compiling(_stage(function))
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileListener())
+
+
 def _compile(compiled: Any, numbas: Callable[[Any], Any], digest: str, signature: Any) -> Any:
     """Numba's `compile`, which by itself stops at a damaged file, and again at a full disk."""
     folder = Path(compiled.stats.cache_path)
     for _ in range(2):
         try:
-            numbas(signature)
+            with hooks.kernel_hooks.loading(_stage(compiled.py_func)):
+                numbas(signature)
             break
         except (OSError, EOFError, pickle.UnpicklingError):
             _delete(folder.glob(f"*.{compiled.__qualname__}-*"))

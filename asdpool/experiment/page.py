@@ -1,12 +1,12 @@
 """The report of `run` and `score`."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
+from asdpool.common.aside import aside
 from asdpool.common.clips import section_name
 from asdpool.evaluation import Metrics, Rule, ScoredSection
 from asdpool.evaluation.rules import Classes
@@ -17,6 +17,9 @@ from asdpool.report.page import render
 from asdpool.report.plots import BLUE, GREEN, GREY, ORANGE, PINK, canvas, encode, svg_url
 from asdpool.report.tables import Table, show
 from asdpool.score.metrics import roc_curve
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _MOST_POINTS = 400  # of one row of the distribution plot
 _MOST_LISTED = 10
@@ -47,6 +50,8 @@ def scores_page(
     maps: Sequence[ClipMap],
 ) -> str:
     """The per-section table, ROC curves, scores and maps. `summary` is metrics.json."""
+    shown = [result.scored for result in sections[:MOST_PLOTS]]
+    plots = [(one, aside(_plot, one, metrics.rule)) for one in shown]
     settings, fitted = summary["settings"], sections[0].fitted
     terms = metrics.rule.headings
     table = Table(
@@ -75,7 +80,6 @@ def scores_page(
         ],
         "The p-value is the share of held-out references that score at least as high.",
     )
-    shown = [result.scored for result in sections[:MOST_PLOTS]]
     return render(
         "scores.html",
         headlines=[
@@ -85,7 +89,7 @@ def scores_page(
         ],
         notes=summary["notes"],
         tables=[one.without_empty_columns() for one in (table, suspects) if one.rows],
-        plots=[(section_name(one.machine, one.section), _plot(one, metrics.rule)) for one in shown],
+        plots=((section_name(one.machine, one.section), plot()) for one, plot in plots),
         unplotted=len(sections) - len(shown),
         maps=[(one, _layers(one)) for one in maps],
         key=[(kind, own) for kind, own in _MARKS.items() if any(kind in m.kinds for m in maps)],
@@ -121,7 +125,7 @@ def _plot(section: ScoredSection, rule: Rule) -> str:
 
 
 def _draw_roc(
-    axes: Axes, section: ScoredSection, classes: Classes, domains: list[str], rule: Rule
+    axes: "Axes", section: ScoredSection, classes: Classes, domains: list[str], rule: Rule
 ) -> None:
     axes.axvspan(0, 0.1, color="#eef0f3", linewidth=0)
     axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.8, linestyle=":")
@@ -141,7 +145,7 @@ def _draw_roc(
         axes.legend(loc="lower right")
 
 
-def _draw_scores(axes: Axes, section: ScoredSection, domains: list[str]) -> None:
+def _draw_scores(axes: "Axes", section: ScoredSection, domains: list[str]) -> None:
     names: list[str] = []
     jitter = np.random.default_rng(0)
     for domain in domains:

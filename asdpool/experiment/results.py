@@ -79,7 +79,7 @@ class Results:
 
     def files(self) -> dict[str, str]:
         """The output files, by their names."""
-        from asdpool.experiment.page import scores_page  # matplotlib is slow to import
+        from asdpool.experiment.page import scores_page  # Jinja is slow to import
 
         rows, summary = self.rows(), self.to_json()
         scored = [result.scored for result in self.sections]

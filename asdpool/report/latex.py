@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from functools import cache
 from itertools import groupby
 
 # Widths count digits. An article's line holds 81 in \footnotesize and 86 in \scriptsize.
@@ -123,6 +124,7 @@ def _width(text: str) -> float:
     return sum(map(_letter_width, text))
 
 
+@cache
 def _letter_width(letter: str) -> float:
     if _plain(letter) is None:
         return 8.5
@@ -150,6 +152,7 @@ def _cell(lines: Sequence[str], align: str) -> str:
     return rf"\begin{{tabular}}[t]{{@{{}}{align}@{{}}}}" + r"\\".join(texts) + r"\end{tabular}"
 
 
+@cache
 def _plain(letter: str) -> str | None:
     """A letter as every TeX can set it, or None."""
     if not letter.isprintable():

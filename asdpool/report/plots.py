@@ -1,15 +1,20 @@
-"""One look for all plots, drawn without a display and without touching the user's settings."""
+"""One look for all plots, drawn without a display and without touching the user's settings.
 
+matplotlib is slow to import, and a process whose plots are drawn `aside` never needs it. So it is
+imported only where something is drawn.
+"""
+
+import importlib
 import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
-
-import matplotlib
-from matplotlib.figure import Figure
+from typing import TYPE_CHECKING, Any
 
 from asdpool.report.page import data_url
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 # Okabe and Ito's colours, which readers with colour blindness can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#56b4e9", "#e69f00", "#000000")
@@ -34,21 +39,32 @@ _STYLE: Any = {
 
 
 @contextmanager
-def canvas(width: float, height: float) -> Iterator[Figure]:
+def canvas(width: float, height: float) -> Iterator["Figure"]:
     """A figure, in inches, to draw and to save inside the block.
 
     Callers set margins themselves, as automatic layout doubles the time of a plot.
     """
+    import matplotlib
+    from matplotlib.figure import Figure
+
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         yield Figure((width, height))
 
 
-def encode(figure: Figure, kind: str = "svg") -> bytes:
+def encode(figure: "Figure", kind: str = "svg") -> bytes:
     """The figure as the content of an SVG or PNG file."""
     buffer = io.BytesIO()
     figure.savefig(buffer, format=kind, dpi=120, metadata={"Date": None} if kind == "svg" else {})
     return buffer.getvalue()
+
+
+def rehearse(module: str) -> None:
+    """Import `module` and draw a plot for nobody, so that the next plots are quick."""
+    importlib.import_module(module)
+    with canvas(1, 1) as figure:
+        figure.add_axes((0, 0, 1, 1), xticks=[0], yticks=[])
+        encode(figure)
 
 
 def svg_url(content: bytes) -> str:

@@ -120,7 +120,7 @@ class Comparison(Difference):
 
     def files(self) -> dict[str, str | bytes]:
         """The output files, by their names."""
-        from asdpool.search.comparison_page import comparison_page  # matplotlib is slow to import
+        from asdpool.search.comparison_page import comparison_page
 
         table = self.table()
         page, plot = comparison_page(

@@ -27,7 +27,8 @@ class HeatMap:
 
     encoder: str
     machines: list[str]
-    points: list[Point]
+    specs: list[str]
+    families: list[str]
     figures: Floats
 
 
@@ -90,4 +91,5 @@ def heat_map(study: Study, run: Run) -> HeatMap:
     machines = dict(sorted(machines.items()))
     figures = np.array([official(sections) for sections in machines.values()])
     rows = [run.points[point] for point in points]
-    return HeatMap(run.system.name, list(machines), points, figures[:, rows])
+    specs, families = [point.spec for point in points], [point.family for point in points]
+    return HeatMap(run.system.name, list(machines), specs, families, figures[:, rows])

@@ -7,6 +7,7 @@ import numpy as np
 
 from asdpool.common.outputs import format_csv
 from asdpool.pipeline.sampling import Sampling
+from asdpool.report.plots import COLOURS, canvas, encode, label
 from asdpool.search.grid import Point
 from asdpool.search.study import Run, Study, selecting_part
 from asdpool.search.tables import Tables
@@ -64,8 +65,6 @@ def draws_csv(draws: Sequence[Draws]) -> str:
 
 def draw_curves(draws: Sequence[Draws]) -> bytes:
     """A panel for each count that varies, with a line for each of the best settings."""
-    from asdpool.report.plots import COLOURS, canvas, encode, label  # matplotlib is slow to import
-
     panels = [name for name in _COUNTS if any(getattr(one, name) != "all" for one in draws)]
     with canvas(10.6, 3.4 * len(panels)) as figure:
         for row, name in enumerate(reversed(panels)):

@@ -10,6 +10,7 @@ import numpy as np
 
 from asdpool.common.clips import PART_NAMES, Part
 from asdpool.common.outputs import format_csv
+from asdpool.report.plots import COLOURS, canvas, encode, label
 from asdpool.search.grid import Point
 from asdpool.search.study import Run, Study
 from asdpool.search.tables import Tables
@@ -88,8 +89,6 @@ def layers_csv(scores: Sequence[LayerScore]) -> str:
 
 def draw_layers(scores: Sequence[LayerScore]) -> bytes:
     """A colour for each encoder, and a line for each kind of part."""
-    from asdpool.report.plots import COLOURS, canvas, encode, label  # matplotlib is slow to import
-
     lines: dict[tuple[str, Part], list[LayerScore]] = {}
     for one in scores:
         lines.setdefault((one.encoder, one.part), []).append(one)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from asdpool.common.aside import aside
 from asdpool.common.errors import Note
 from asdpool.common.outputs import format_csv, format_json
 from asdpool.evaluation.rules import AREAS
@@ -14,6 +15,7 @@ from asdpool.search import layers
 from asdpool.search.curves import heat_map, sensitivity_curves
 from asdpool.search.few import CAPTION, TITLE, draw_curves, draws_csv, reference_draws
 from asdpool.search.grid import Point
+from asdpool.search.page import draw_figure_1, draw_heat_map, sweep_page
 from asdpool.search.study import Run, Study, is_held_out, mean_over, selecting_part
 from asdpool.search.tables import Tables, for_reading
 
@@ -53,9 +55,18 @@ class SweepResults(list[dict[str, Any]]):
 
     def files(self) -> dict[str, str | bytes]:
         """The output files, by their names."""
-        from asdpool.search.page import draw_figure_1, sweep_page  # matplotlib is slow to import
-
-        study, tables = self._study, self._tables.paper()
+        study = self._study
+        curves = sensitivity_curves(study)
+        scores = layers.layer_scores(study, self._tables)
+        draws = reference_draws(study, self._points, self._tables)
+        # The plots are drawn while the tables are made.
+        plots = {"figure1.svg": aside(draw_figure_1, curves)} if curves else {}
+        plots |= {"layers.svg": aside(layers.draw_layers, scores)} if scores else {}
+        plots |= {"references.svg": aside(draw_curves, draws)} if draws else {}
+        heat_maps = [
+            (run.system.name, aside(draw_heat_map, heat_map(study, run))) for run in study.runs
+        ]
+        tables = self._tables.paper()
         files: dict[str, str | bytes] = {
             "results.csv": format_csv(list(self[0]), (list(row.values()) for row in self)),
             "best.json": format_json(self.best),
@@ -65,8 +76,8 @@ class SweepResults(list[dict[str, Any]]):
             files[f"tables/{name}.md"] = for_reading(table).markdown()
             files[f"tables/{name}.tex"] = for_reading(table).latex()
         figure_1 = None
-        if curves := sensitivity_curves(study):
-            files["figure1.svg"] = figure_1 = draw_figure_1(curves)
+        if curves:
+            files["figure1.svg"] = figure_1 = plots["figure1.svg"]()
             files["figure1.csv"] = format_csv(
                 ["encoder", "part", "pooling", "parameter", "value", "ratio"],
                 (
@@ -76,22 +87,22 @@ class SweepResults(list[dict[str, Any]]):
                 ),
             )
         more = []
-        if scores := layers.layer_scores(study, self._tables):
+        if scores:
             files["layers.csv"] = layers.layers_csv(scores)
-            files["layers.svg"] = curve = layers.draw_layers(scores)
+            files["layers.svg"] = curve = plots["layers.svg"]()
             more.append((layers.TITLE, layers.CAPTION, curve))
-        if draws := reference_draws(study, self._points, self._tables):
+        if draws:
             files["references.csv"] = draws_csv(draws)
-            files["references.svg"] = curve = draw_curves(draws)
+            files["references.svg"] = curve = plots["references.svg"]()
             more.append((TITLE, CAPTION, curve))
         sections = {one.job.key for run in study.runs for one in run.sections}
         summary = (
             f"{len(study.grid)} settings, {len(study.encoders)} encoder(s), {len(sections)} "
             f"section(s) of {', '.join(sorted({key[0] for key in sections}))}."
         )
-        heat_maps = [heat_map(study, run) for run in study.runs]
         shown = [self.selection(), *map(for_reading, tables.values())]
-        files["report.html"] = sweep_page(summary, self.notes, shown, figure_1, heat_maps, more)
+        drawn = [(encoder, plot()) for encoder, plot in heat_maps]
+        files["report.html"] = sweep_page(summary, self.notes, shown, figure_1, drawn, more)
         return files
 
 

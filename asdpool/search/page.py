@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
-from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
 
 from asdpool.common.clips import PART_NAMES
 from asdpool.report.page import render
@@ -24,19 +22,19 @@ def sweep_page(
     notes: Sequence[str],
     tables: Sequence[Table],
     figure_1: bytes | None,
-    heat_maps: Sequence[HeatMap],
+    heat_maps: Sequence[tuple[str, bytes]],
     more: Sequence[tuple[str, str, bytes]],
 ) -> str:
     """The tables, Figure 1 and a heat map for each encoder."""
     figures = [
         (
-            f"Machines by setting: {one.encoder}",
+            f"Machines by setting: {encoder}",
             "Colour is the machine's official score less its mean over these settings, in points; "
             "the number after its name is that mean. A dot marks its best setting, which is chosen "
             "with its own labels and so is no fair result.",
-            svg_url(_draw_heat_map(one)),
+            svg_url(plot),
         )
-        for one in heat_maps
+        for encoder, plot in heat_maps
     ]
     figures[:0] = [(title, caption, svg_url(plot)) for title, caption, plot in more]
     if figure_1:
@@ -52,6 +50,9 @@ def sweep_page(
 
 def draw_figure_1(curves: Sequence[Curve]) -> bytes:
     """One panel for each hyperparameter, one colour for each encoder."""
+    from matplotlib.lines import Line2D
+    from matplotlib.ticker import MaxNLocator
+
     panels = list(dict.fromkeys((curve.family, curve.parameter) for curve in curves))
     encoders = list(dict.fromkeys(curve.encoder for curve in curves))
     colours = {name: COLOURS[number % len(COLOURS)] for number, name in enumerate(encoders)}
@@ -80,7 +81,8 @@ def draw_figure_1(curves: Sequence[Curve]) -> bytes:
         return encode(figure)
 
 
-def _draw_heat_map(heat: HeatMap) -> bytes:
+def draw_heat_map(heat: HeatMap) -> bytes:
+    """Each machine's gain over its own mean, under each setting."""
     figures = np.ma.masked_invalid(100 * heat.figures[:_MOST_ROWS])
     means = figures.mean(axis=1).filled(np.nan)
     gains = figures - means[:, None]
@@ -101,7 +103,7 @@ def _draw_heat_map(heat: HeatMap) -> bytes:
         ]
         axes.set_yticks(range(len(names)), names, fontsize=8)
         # Each family's ends and middle are named, which keeps the plot quick and legible.
-        families = [point.family for point in heat.points]
+        families = heat.families
         starts = [n for n, family in enumerate(families) if not n or family != families[n - 1]]
         ticks = sorted(
             {
@@ -110,7 +112,7 @@ def _draw_heat_map(heat: HeatMap) -> bytes:
                 for tick in (start, (start + stop - 1) // 2, stop - 1)
             }
         )[:_MOST_TICKS]
-        specs = [heat.points[tick].spec for tick in ticks]
+        specs = [heat.specs[tick] for tick in ticks]
         axes.set_xticks(ticks, [label(spec, 24) for spec in specs], rotation=90, fontsize=7)
         for start in starts[1:_MOST_TICKS]:
             axes.axvline(start - 0.5, color="black", linewidth=0.5)

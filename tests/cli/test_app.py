@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import asdpool
+from asdpool.cli.startup import COMPILING
 from asdpool.extract import import_arrays
 from tests.support import (
     cli,
@@ -121,14 +122,15 @@ def test_names_stay_text(tmp_path):
 def imports_of(*arguments):
     command = [sys.executable, "-X", "importtime", "-m", "asdpool", *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
-    return set(re.findall(r"\| +(\w+)$", done.stderr, re.MULTILINE))
+    return set(re.findall(r"\| +([\w.]+)$", done.stderr, re.MULTILINE))
 
 
 def test_commands_import_only_what_they_need(tmp_path):
     assert not imports_of("--help") & {"numpy", "rich"}
     import_arrays(frames_for(dcase_names()), tmp_path / "cache")
-    imported = imports_of("score", tmp_path / "cache", "--out", tmp_path / "out")
+    imported = imports_of("score", tmp_path / "cache", "--out", tmp_path / "out", "--threads=2")
     assert "numba" in imported
+    assert not imported & {"matplotlib", "scipy.linalg.blas"}
     assert not imported & {"torch", "faiss", "sklearn", "zarr", "soundfile", "av", "distributed"}
 
 
@@ -147,5 +149,5 @@ def test_an_install_without_any_writable_folder_runs(data, tmp_path):
     environment["HOME"] = os.devnull
     arguments = ("run", data, "--out", tmp_path / "out", "--pool", "max", "--alpha", 0)
     outcome = process(*arguments, cwd=install.parent, env=environment)
-    assert (outcome.status, outcome.err) == (0, "")
+    assert (outcome.status, outcome.err) == (0, f"{COMPILING}\n")
     assert len(scores_in(tmp_path / "out")) == 12
