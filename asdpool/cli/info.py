@@ -61,11 +61,16 @@ def _verify(cache: "Cache", prefix: str) -> None:
             print_result(f"missing: {prefix}{absent.entry.path}")
 
 
+def _shape(cache: "Cache") -> str:
+    steps = [clip.n_frames for clip in cache.clips] or [0]
+    time = f"{min(steps)}" + (f" to {max(steps)}" if max(steps) > min(steps) else "")
+    return f"({time}, {cache.provenance.bands}, {cache.provenance.channels})"
+
+
 def _describe(caches: "list[Cache]", layers: list[int]) -> None:
     cache = max(caches, key=len)
     made, clips = cache.provenance, cache.clips
-    steps = [clip.n_frames for clip in clips] or [0]
-    time = f"{min(steps)}" + (f" to {max(steps)}" if max(steps) > min(steps) else "")
+    shapes = ", ".join(map(_shape, caches if made.has_views else [cache]))
     facts = {
         "cache": f"{cache.location} ({cache.kind}, format version {cache.version})",
         "encoder": made.encoder + (" (imported)" if made.imported else ""),
@@ -76,7 +81,7 @@ def _describe(caches: "list[Cache]", layers: list[int]) -> None:
         "settings": ", ".join(f"{name}={value}" for name, value in made.settings.items()) or None,
         "edition": cache.edition,
         "clips": len(clips),
-        "frames": f"({time}, {made.bands}, {made.channels}) {made.dtype}",
+        "frames": f"{shapes} {made.dtype}",
         "size": f"{sum(one.stored_bytes for one in caches) / 1e6:,.1f} MB",
     }
     for name, value in facts.items():

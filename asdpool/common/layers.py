@@ -1,4 +1,4 @@
-"""Reading a choice of transformer layers."""
+"""Reading a choice of layers."""
 
 from collections.abc import Iterable
 from typing import Literal
@@ -7,9 +7,17 @@ from asdpool.common.errors import AsdpoolError
 from asdpool.common.ranges import expand_numbers
 
 MAX_LAYER = 999
+MEL, FINE, FAST, MODULATION = 1, 2, 3, 4
+#: The layers of the encoder ``spectra``.
+VIEWS = {MEL: "mel", FINE: "fine", FAST: "fast", MODULATION: "modulation"}
 
 LayerChoice = int | str | Iterable[int | str] | None
 Layers = tuple[int, ...] | Literal["all"]
+
+
+def views_of(encoder: str) -> tuple[int, ...]:
+    """The layers that this encoder gives together unless some are chosen. Most have none."""
+    return tuple(VIEWS) if encoder == "spectra" else ()
 
 
 def parse_layers(choice: LayerChoice) -> Layers:

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -47,15 +47,20 @@ class Destination:
         return self.layers or [self.provenance.layer]
 
     def open(self, *, shared: bool) -> LayerWriters:
-        first = replace(self.provenance, layer=self.chosen[0])
+        first = self.provenance.at_layer(self.chosen[0])
         return LayerWriters(self.address, first, shared=shared, any_layer=bool(self.layers))
 
     def exists(self) -> bool:
         return cache_exists(self.location, storage_options=self.address.options)
 
-    def check_space(self, steps: int) -> None:
+    def check_space(self, steps: Mapping[Layer, int]) -> None:
         """Refuse so many frames if they cannot fit. For several layers, say what they will take."""
-        needed = steps * self.provenance.frame_bytes
+        needed = 0.0
+        for layer, count in steps.items():  # counted at the frame rate of the provenance's layer
+            own = self.provenance.at_layer(layer)
+            needed += (
+                count * own.frame_bytes * (own.frame_rate or 1) / (self.provenance.frame_rate or 1)
+            )
         estimate = f"about {needed / 1e9:.3g} GB"
         if "://" not in self.location:
             path = Path(self.location)
@@ -70,7 +75,7 @@ class Destination:
                     f"are free; {', '.join(remedies)}"
                 )
             estimate += f" of the {free / 1e9:,.1f} GB that are free"
-        if needed and len(self.layers) > 1:
+        if needed and len(self.layers) > 1 and not self.provenance.has_views:
             text = f"the new frames of {name_layers(self.layers)} will take {estimate}"
             warn(Note(text, "disk").about(self.location))
 

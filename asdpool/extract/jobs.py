@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from asdpool.common.cluster import run_tasks
 from asdpool.common.errors import AsdpoolError, warn
 from asdpool.common.files import StrPath
-from asdpool.common.layers import LayerChoice, parse_layers
+from asdpool.common.layers import LayerChoice, parse_layers, views_of
 from asdpool.data.dataset import dataset_entries, find_dataset
 from asdpool.data.names import ARRAY_SUFFIXES, AUDIO_SUFFIXES, portable
 from asdpool.extract.arrays import ArraySource, bundled_clips
@@ -67,8 +67,8 @@ def extract_frames(
         As for `load_encoder`.
     layer
         A transformer's layer, or several, as in ``[2, 4]``, ``"1..4"`` or ``"all"``. They take one
-        pass, and are added to those in the cache. By default the last one, or all that a cache of
-        several layers holds.
+        pass, and are added to those in the cache. By default all that a cache of several layers
+        holds, or else the last one, or all four of ``spectra``.
     channel
         A channel's number, ``"mix"``, or ``"cancel"`` for a near and a far microphone.
     csv_rate
@@ -89,7 +89,10 @@ def extract_frames(
     find = partial(list_files, data, AUDIO_SUFFIXES)
     listing = find(edition)
     layers = parse_layers(layer) or several_layers(address)
-    layer = layers[-1] if layers and layers != "all" else None  # the deepest gives the others
+    if (views := views_of(encoder)) and layers in ((), "all"):
+        layers = views
+    # The deepest layer gives the others, and any view does.
+    layer = layers[0 if views else -1] if layers and layers != "all" else None
     load = partial(load_encoder, encoder, **options_among(locals()))
     several = layers == "all" or len(layers) > 1
     source = RecordingSource(load, parse_channel(channel), dtype, whole_rate(csv_rate), several)

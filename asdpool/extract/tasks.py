@@ -119,6 +119,7 @@ def fill(
     """Encode the items for all the writers in one pass. Parts are written while more is encoded."""
     filled = {layer: Filled() for layer in writers}
     provenance = source.provenance()
+    made = {layer: provenance.at_layer(layer) for layer in writers}
     rounding = {layer: RoundingCheck(provenance) for layer in writers}
     part_bytes = PART_BYTES * min(len(writers), _FULL_PARTS)
 
@@ -128,7 +129,7 @@ def fill(
         for outcome in source.encode(items, list(writers)):
             advance(1)
             for position, layer in enumerate(writers):
-                if encoded := _usable(outcome, position, provenance, filled[layer]):
+                if encoded := _usable(outcome, position, made[layer], filled[layer]):
                     rounding[layer].add(encoded)
                     part[layer].append(encoded)
                     size += encoded.frames.nbytes

@@ -90,7 +90,7 @@ def update_cache(
         for surveys in run(look, writers, mine, "Checking clips", _MOST_CLIPS_PER_SURVEY):
             for layer, piece in surveys.items():
                 found[layer].add(piece)
-        target.check_space(sum(sum(found[layer].steps.values()) for layer in chosen))
+        target.check_space({layer: sum(found[layer].steps.values()) for layer in chosen})
         if layers is None:
             if mine and not found[chosen[0]].steps and shard is None:
                 path, reason = next(iter(found[chosen[0]].unusable.items()))

@@ -6,12 +6,13 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from asdpool.common.errors import AsdpoolError, Note, warn
 from asdpool.common.files import StrPath
+from asdpool.common.layers import FAST, FINE, MEL, MODULATION, views_of
 from asdpool.common.text import read_text
 from asdpool.pipeline.settings import Settings, format_members, parse_fields, parse_members
 from asdpool.pool import Preprocessing, parse_pooling, parse_preprocessing
@@ -23,6 +24,8 @@ BEST_FORMAT, BEST_VERSION = "asdpool-best", 2
 # Table III of the paper, row RDP + GeM.
 _PAPER_GAMMA = {"openl3": 8, "beats": 16, "eat": 1, "dasheng": 20}
 _SHARED_GAMMA = 9
+# The members of preset robust for spectra: each view under the pooling that it was made for.
+_VIEW_POOLINGS = {MEL: ["mean", "max"], FINE: ["mean"], FAST: ["max"], MODULATION: ["mean"]}
 
 
 class EncoderKey(NamedTuple):
@@ -72,7 +75,7 @@ def choose_settings(preset: StrPath, overrides: Mapping[str, object]) -> Preset:
         check_members(parsed.get("members", "none"), encoders)
         chosen = best.fields_for(encoders) if best else [{}] * len(encoders)
         settings = [
-            (named or _paper)(key.name).replaced({**own, **parsed})
+            (named or _paper)(key).replaced({**own, **parsed})
             for key, own in zip(encoders, chosen, strict=True)
         ]
         warn(*ignored_settings(parsed, settings))
@@ -84,7 +87,7 @@ def choose_settings(preset: StrPath, overrides: Mapping[str, object]) -> Preset:
 def preferred_layers(
     preset: StrPath, overrides: Mapping[str, object]
 ) -> Callable[[str], tuple[int, ...]]:
-    """By encoder, the layers that the members name, or else the one that a sweep chose."""
+    """By encoder, the layers that the members name, the one that a sweep chose, or its views."""
     members = parse_members(parse_fields(overrides).get("members", "none"))
     swept = {} if os.fspath(preset) in _NAMED else _read_best(Path(preset)).layers
 
@@ -94,7 +97,9 @@ def preferred_layers(
             for one in members
             if "layer" in one and EncoderKey(encoder, one["layer"]).is_chosen_by(one)
         }
-        return tuple(sorted(named)) or ((swept[encoder],) if encoder in swept else ())
+        return tuple(sorted(named)) or (
+            (swept[encoder],) if encoder in swept else views_of(encoder)
+        )
 
     return layers
 
@@ -128,15 +133,21 @@ def _preprocessing(encoder: str) -> Preprocessing:
     return parse_preprocessing("clamp+tanh" if encoder_family(encoder) == "eat" else "none")
 
 
-def _paper(encoder: str) -> Settings:
-    gamma = _PAPER_GAMMA.get(encoder_family(encoder), _SHARED_GAMMA)
+def _paper(key: EncoderKey) -> Settings:
+    gamma = _PAPER_GAMMA.get(encoder_family(key.name), _SHARED_GAMMA)
     pooling = parse_pooling(f"rdp-gem:gamma={gamma},p=3")
-    return Settings((pooling,), _preprocessing(encoder), False, Scoring())
+    return Settings((pooling,), _preprocessing(key.name), False, Scoring())
 
 
-def _robust(encoder: str) -> Settings:
+def _robust(key: EncoderKey) -> Settings:
+    if key.layer is not None and key.layer in views_of(key.name):
+        # The values of a view differ widely in how much they vary, and five members make the
+        # largest of them a noisy score.
+        scoring = replace(ROBUST, transform="standardise")
+        members = tuple(map(parse_pooling, _VIEW_POOLINGS[key.layer]))
+        return Settings(members, _preprocessing(key.name), False, scoring, fusion="rms")
     poolings = (parse_pooling("mean"), parse_pooling("max"))
-    return Settings(poolings, _preprocessing(encoder), False, ROBUST)
+    return Settings(poolings, _preprocessing(key.name), False, ROBUST)
 
 
 _NAMED = {"paper": _paper, "robust": _robust}

@@ -67,7 +67,7 @@ def plan_systems(
     notes = truth.notes(map(listing, caches))
     for cache, dataset, provenance in zip(caches, datasets, provenances, strict=True):
         name = _system_name(provenance, provenances)
-        unlayered = [replace(one, layer=None) for one in (provenance, *provenances)]
+        unlayered = [one.at_layer(None) for one in (provenance, *provenances)]
         stack = None if provenance.layer is None else _system_name(unlayered[0], unlayered[1:])
         system = systems.setdefault(name, System(name, (cache.provenance,), stack=stack))
         sections, own = plan_sections(cache, truth)
@@ -93,7 +93,12 @@ def _unify_dtypes(caches: Sequence[Cache], datasets: Sequence[str]) -> list[Prov
 
 def _system_name(own: Provenance, everyone: Sequence[Provenance]) -> str:
     """The encoder's name, with whatever sets this cache apart from others of that encoder."""
-    namesakes = [other for other in everyone if other.encoder == own.encoder]
+    # A view's shape follows from its number, and so sets nothing apart.
+    own, *namesakes = (
+        replace(one.at_layer(None), layer=one.layer)
+        for one in (own, *everyone)
+        if one.encoder == own.encoder
+    )
     marks = ["imported"] if own.imported and not all(one.imported for one in namesakes) else []
     for name in _TELLING_FIELDS:
         values = [getattr(other, name) for other in namesakes if other.imported == own.imported]

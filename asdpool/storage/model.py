@@ -1,8 +1,8 @@
 """What goes into a cache and what comes out, and the limits on both."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -23,6 +23,7 @@ USUAL_BANDS = 16  # encoders have 1 or 8, so a longer second axis is more likely
 Frames = NDArray[np.floating[Any]]  # (time, bands, channels)
 Plain = str | int | float | bool
 
+_LAYER_SHAPES = "layer_shapes"
 _STORED_DTYPES: dict[str, np.dtype[Any]] = {"float32": np.dtype("<f4"), "float16": np.dtype("<f2")}
 
 
@@ -75,6 +76,24 @@ class Provenance:
     def frame_bytes(self) -> int:
         return self.bands * self.channels * _STORED_DTYPES[self.dtype].itemsize
 
+    @property
+    def has_views(self) -> bool:
+        """Whether the layers differ in shape, as `layer_shapes` records."""
+        return _LAYER_SHAPES in self.settings
+
+    def at_layer(self, layer: int | None) -> "Provenance":
+        """The provenance of another layer. For None, what all the layers have in common."""
+        if not self.has_views:
+            return replace(self, layer=layer)
+        try:
+            shapes = dict(enumerate(str(self.settings[_LAYER_SHAPES]).split(), 1))
+            channels, frame_rate = shapes[1 if layer is None else layer].split("@")
+            return replace(self, layer=layer, channels=int(channels), frame_rate=float(frame_rate))
+        except (KeyError, ValueError):
+            raise AsdpoolError(
+                f"{self.encoder} has no layer {layer}; choose 1 to {len(shapes)}"
+            ) from None
+
     def differences(self, wanted: "Provenance") -> list[str]:
         """Each setting in which `wanted` differs, as in ``layer is 3, not 4``."""
         names = [each.name for each in fields(self) if each.name != "settings"]
@@ -84,6 +103,11 @@ class Provenance:
             for name in sorted({*self.settings, *wanted.settings})
         ]
         return [f"{name} is {old!r}, not {new!r}" for name, old, new in pairs if old != new]
+
+
+def layer_shapes(shapes: Sequence[tuple[int, float]]) -> dict[str, Plain]:
+    """The setting that records the channels and the frame rate of each layer, from 1 on."""
+    return {_LAYER_SHAPES: " ".join(f"{channels}@{rate!r}" for channels, rate in shapes)}
 
 
 _FIELD_TYPES: dict[str, Any] = {each.name: each.type for each in fields(Provenance)}

@@ -58,7 +58,7 @@ class LayerWriters:
 
     def __getitem__(self, layer: int | None) -> CacheWriter:
         if layer is not None and layer not in self._writers:
-            provenance = replace(self._root.provenance, layer=layer)
+            provenance = self._root.provenance.at_layer(layer)
             self._writers[layer], _ = _open(self._container.layer(layer), provenance, self._shared)
             if layer not in self._container.announced_layers():
                 self._root.announce_layers()
@@ -106,7 +106,8 @@ def _matching_header(
 ) -> Header | None:
     header = container.read_header()
     if header and any_layer and header.provenance.layer is not None:
-        provenance = replace(provenance, layer=header.provenance.layer)
+        own, layer = header.provenance.encoder == provenance.encoder, header.provenance.layer
+        provenance = provenance.at_layer(layer) if own else replace(provenance, layer=layer)
     if header and (differences := header.provenance.differences(provenance)):
         also = f" and {container.location}.parts" if container.kind == "hdf5" else ""
         raise AsdpoolError(

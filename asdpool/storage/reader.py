@@ -3,7 +3,6 @@
 import hashlib
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -167,7 +166,7 @@ def open_cache(
     if layer is not None and layer not in held:
         raise no_such_layer(place, layer, held)
     if layer in added:
-        container, wanted = container.layer(layer), replace(header.provenance, layer=layer)
+        container, wanted = container.layer(layer), header.provenance.at_layer(layer)
         header = _existing_header(container, layer)
         if differences := header.provenance.differences(wanted):
             raise DamagedCacheError(

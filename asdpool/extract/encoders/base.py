@@ -1,9 +1,10 @@
 """The interface between an encoder and the rest of asdpool."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from textwrap import shorten
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -50,8 +51,8 @@ class Encoder(ABC):
 
     def encode_layers(
         self, waves: NDArray[np.float32], layers: Sequence[int]
-    ) -> NDArray[np.float32]:
-        """As `encode`, for any layers up to its own: (clips, layers, time, bands, channels)."""
+    ) -> Iterable[Iterable[NDArray[np.float32]]]:
+        """As `encode`, for any layers up to its own: for each clip, the frames of each layer."""
         raise AsdpoolError(f"{self.info.name} cannot give several layers in one pass")
 
     def batch_size(self, samples: int) -> int:
@@ -64,6 +65,10 @@ class Encoder(ABC):
 
     def band_spans(self) -> NDArray[np.float64] | None:
         """Lowest and highest frequency of each band in Hz, shape (bands, 2), if that is known."""
+        return None
+
+    def value_spans(self, layer: int | None) -> NDArray[np.float64] | None:
+        """As `band_spans`, for each value of a layer's frames: (bands, channels, 2)."""
         return None
 
     def check_duration(self, seconds: float) -> None:
@@ -89,8 +94,17 @@ class Encoder(ABC):
 
     def embed(self, wave: ArrayLike, sample_rate: int) -> NDArray[np.float32]:
         """The frames of one mono wave in [-1, 1], at any rate: float32 (time, bands, channels)."""
-        frames: NDArray[np.float32] = self.encode(self.prepare(wave, sample_rate)[None])[0]
-        if not np.isfinite(frames).all():
+        return self.frames_of(self.prepare(wave, sample_rate), [self.info.layer])[0]
+
+    def frames_of(
+        self, prepared: NDArray[np.float32], layers: Sequence[int | None]
+    ) -> list[NDArray[np.float32]]:
+        """The checked frames of one prepared wave, in each of the layers."""
+        if list(layers) == [self.info.layer]:
+            frames = [self.encode(prepared[None])[0]]
+        else:
+            [[*frames]] = self.encode_layers(prepared[None], cast(Sequence[int], layers))
+        if not all(np.isfinite(own).all() for own in frames):
             raise ClipError(
                 f"{self.info.name} overflowed; scale the wave to [-1, 1], and avoid precision fp16"
             )

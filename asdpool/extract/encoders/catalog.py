@@ -34,6 +34,7 @@ class BuiltIn:
     layers: int | None = None
     licence: str
     weights: WeightSource | None = None
+    further_values: float = 0.0  # per second, in the layers that are extracted beside the first
 
     @property
     def frame_rate(self) -> float:
@@ -43,7 +44,7 @@ class BuiltIn:
     @property
     def bytes_per_hour(self) -> float:
         """The size of the float32 frames of an hour of audio."""
-        return 3600 * self.frame_rate * self.bands * self.channels * 4
+        return 3600 * (self.frame_rate * self.bands * self.channels + self.further_values) * 4
 
 
 def _on_hub(repo: str, *other_files: str) -> WeightSource:
@@ -80,6 +81,17 @@ _ENCODERS = (
         bands=8,
         channels=16,
         licence="MIT",
+    ),
+    BuiltIn(
+        name="spectra",
+        factory="spectra:Spectra",
+        sample_rate=16_000,
+        hop=512,
+        bands=8,
+        channels=16,
+        layers=4,
+        licence="MIT",
+        further_values=8 * (256 / 10 + 4 * 250 + 14 / 10),
     ),
     BuiltIn(
         name="beats",

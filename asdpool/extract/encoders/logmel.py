@@ -17,6 +17,11 @@ _FLOOR, _OFFSET_DB = 1e-10, 100.0
 _FRAMES_PER_BLOCK = 64  # keeps the spectra in the processor's cache, and long clips small
 
 
+def decibels(power: NDArray[np.float64]) -> NDArray[np.float64]:
+    """``10 log10(power + 1e-10) + 100``."""
+    return 10.0 * np.log10(power + _FLOOR) + _OFFSET_DB
+
+
 class LogMel(Encoder):
     """``10 log10(mel power + 1e-10) + 100`` of 64 ms Hann windows every 32 ms, as 8 bands of 16.
 
@@ -56,11 +61,14 @@ class LogMel(Encoder):
                 block = slice(start, start + _FRAMES_PER_BLOCK)
                 spectra = np.fft.rfft(windows[clip, block] * self._window)
                 power = (spectra.real**2 + spectra.imag**2) @ self._filters
-                frames[clip, block] = 10.0 * np.log10(power + _FLOOR) + _OFFSET_DB
+                frames[clip, block] = decibels(power)
         return frames.reshape(clips, count, BANDS, MELS // BANDS)
 
     def frame_spans(self, count: int) -> NDArray[np.float64]:
         return np.asarray((np.arange(count)[:, None] + [0.0, 2.0]) / self.info.frame_rate)
+
+    def value_spans(self, layer: int | None) -> NDArray[np.float64]:
+        return filterbanks.band_spans(self._corners, 1, 1).reshape(BANDS, -1, 2)
 
     def band_spans(self) -> NDArray[np.float64]:
         return filterbanks.band_spans(self._corners, MELS // BANDS, MELS // BANDS)

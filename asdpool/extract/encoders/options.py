@@ -16,7 +16,9 @@ class EncoderOptions:
     device: str = setting("auto", "D", "auto, cpu, cuda[:N] or mps.", str)
     layer: int | None = setting(None, "N", "The transformer block to stop after.", int)
     precision: str = setting("fp32", "P", "fp32, bf16 or fp16.", str)
-    sample_rate: int | None = setting(None, "HZ", "The rate logmel runs at, 16000 by default.", int)
+    sample_rate: int | None = setting(
+        None, "HZ", "The rate that logmel or spectra runs at, 16000 by default.", int
+    )
 
 
 def options_among(arguments: Mapping[str, Any]) -> dict[str, Any]:

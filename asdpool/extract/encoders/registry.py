@@ -9,6 +9,7 @@ from asdpool.extract.encoders.base import Encoder, brief
 from asdpool.extract.encoders.catalog import BUILT_IN
 from asdpool.extract.encoders.logmel import LogMel
 from asdpool.extract.encoders.options import EncoderOptions, options_among
+from asdpool.extract.encoders.spectra import Spectra
 
 ENTRY_POINT_GROUP = "asdpool.encoders"
 HF_PREFIX = "hf:"
@@ -28,18 +29,19 @@ def load_encoder(
     Parameters
     ----------
     name
-        ``logmel``, ``beats``, ``eat-large``, ``eat-base``, ``dasheng``, ``openl3``,
+        ``logmel``, ``spectra``, ``beats``, ``eat-large``, ``eat-base``, ``dasheng``, ``openl3``,
         ``hf:<model id or folder>``, or a name that another package has registered.
     weights
         A file or a folder. By default the official weights, downloaded once where that is possible.
     device
         ``auto``, ``cpu``, ``cuda``, ``cuda:N`` or ``mps``.
     layer
-        Stop a transformer after this many blocks. By default all of them run.
+        Stop a transformer after this many blocks. By default all of them run. For ``spectra``,
+        the view that `embed` gives: 1 (mel, the default), 2 (fine), 3 (fast) or 4 (modulation).
     precision
         ``fp32``, ``bf16`` or ``fp16``, for a network's products. Frames are always float32.
     sample_rate
-        The rate that ``logmel`` runs at. A network has only the rate that it was trained at.
+        The rate that ``logmel`` or ``spectra`` runs at. A network has only its own.
 
     Examples
     --------
@@ -49,6 +51,8 @@ def load_encoder(
     options = EncoderOptions(**options_among(locals()))
     if name == "logmel":
         return LogMel(options)
+    if name == "spectra":
+        return Spectra(options)
     if name.startswith(HF_PREFIX):
         return _load_network("hf:load_model", name, options, "hf", "transformers")
     if name in BUILT_IN:
