@@ -16,7 +16,9 @@ from asdpool.bench.limits import product_rate
 from asdpool.bench.measure import Row, cost, race, speedup
 from asdpool.bench.workload import Workload, section_names
 from asdpool.common.layers import name_layers
+from asdpool.common.threads import use_threads
 from asdpool.data.names import AUDIO_SUFFIXES
+from asdpool.detector.detector import Detector
 from asdpool.extract import load_encoder
 from asdpool.extract.destination import Destination
 from asdpool.extract.jobs import list_files
@@ -46,6 +48,21 @@ def encoders(workload: Workload) -> Iterator[Row]:
                 f"{name} on {device}, a clip of {seconds} s", taken / len(waves), limit, target
             )
             shutil.rmtree(workload.scratch / "weights")
+
+
+def spectra(workload: Workload) -> Iterator[Row]:
+    """A fitted detector on one thread, from files to verdicts."""
+    folder, clips = workload.scratch / "spectra", workload.size(30, 5)
+    folder.mkdir()
+    files = [folder / f"{number}.wav" for number in range(2 * clips)]
+    for file, wave in zip(files, _noise((len(files), 10 * _RATE)), strict=True):
+        soundfile.write(file, wave, _RATE)
+    with use_threads(1):
+        detector = Detector("spectra", false_alarm_rate=0.2).fit(files[:clips])
+        taken = race({"detect": partial(detector.detect, files[clips:])}, workload.size(3, 1))
+    work = f"detect with spectra on one thread, {clips} clips of 10 s"
+    yield speedup(work, taken["detect"], {"their duration": 10.0 * clips}, 100.0)
+    shutil.rmtree(folder)
 
 
 def layers(workload: Workload) -> Iterator[Row]:

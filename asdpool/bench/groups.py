@@ -12,6 +12,7 @@ GROUPS = {
     "large": "scoring.large",
     "encoders": "extraction.encoders",
     "layers": "extraction.layers",
+    "spectra": "extraction.spectra",
     "growth": "extraction.growth",
 }
 DEFAULT_GROUPS = ("pooling", "shapes", "cache", "scoring", "startup", "sweep")

@@ -20,7 +20,7 @@ _cache = click.option(
 @click.command()
 @click.argument("data")
 @_cache
-@options.encoding_layers
+@options.encoding
 @options.dtype
 @options.edition
 @options.skip_bad

@@ -137,23 +137,17 @@ def layers(text: str) -> Decorator[Any]:
     return click.option("--layer", multiple=True, metavar="N", help=text)
 
 
-def _encoding(layer: Decorator[Any]) -> Decorator[Any]:
-    return together(
-        click.option(
-            "--encoder", metavar="NAME", help="See `asdpool encoders`.  [default: logmel]"
-        ),
-        *(layer if name == "layer" else setting(name) for name in _ENCODER),
-        click.option(
-            "--channel",
-            metavar="N|mix|cancel",
-            help="cancel subtracts from channel 0 what channel 1 predicts.  [default: 0]",
-        ),
-        csv_rate,
-    )
-
-
-encoding = _encoding(setting("layer"))
-encoding_layers = _encoding(layers("A transformer's layers, which take one pass."))
+_layers = layers("A transformer's layers or the views of spectra, which take one pass.")
+encoding = together(
+    click.option("--encoder", metavar="NAME", help="See `asdpool encoders`.  [default: logmel]"),
+    *(_layers if name == "layer" else setting(name) for name in _ENCODER),
+    click.option(
+        "--channel",
+        metavar="N|mix|cancel",
+        help="cancel subtracts from channel 0 what channel 1 predicts.  [default: 0]",
+    ),
+    csv_rate,
+)
 
 
 def false_alarm_rate(default: float) -> Decorator[Any]:

@@ -21,7 +21,7 @@ _scoring = options.together(options.settings("paper"), options.truth, options.fa
 @click.argument("data")
 @options.out_folder
 @click.option("--cache", metavar="PATH", help="The frame cache.  [default: DIR/<encoder>.zarr]")
-@options.encoding_layers
+@options.encoding
 @options.dtype
 @options.edition
 @options.skip_bad

@@ -20,6 +20,11 @@ def views_of(encoder: str) -> tuple[int, ...]:
     return tuple(VIEWS) if encoder == "spectra" else ()
 
 
+def layer_to_load(encoder: str, layers: Layers) -> int | None:
+    """The layer from which the encoder gives all of these: the deepest, or any of its views."""
+    return layers[0 if views_of(encoder) else -1] if layers and layers != "all" else None
+
+
 def parse_layers(choice: LayerChoice) -> Layers:
     """The chosen layers in ascending order, or ``"all"``. Empty: there is no choice.
 

@@ -56,6 +56,7 @@ class Archive:
     references: Sequence[Reference]
     threshold: float | None = None  # only to notice that a plug-in or a library has changed
     revision: Revision | None = None
+    fused: Sequence[Settings] = ()  # of each layer after the first
 
 
 def check_replaceable(path: Path) -> None:
@@ -91,7 +92,9 @@ def write_archive(path: Path, archive: Archive, base: Revision | None = None) ->
     }
     shapes = [own.shape[1:] for own in references[0].vectors]
     later = header["version"] > 1 or "csv_rate" in archive.arguments
-    if later or set(shapes) != {(archive.encoder.bands, archive.encoder.channels)}:
+    if archive.fused:
+        header["fused_with"] = [one.to_json() for one in archive.fused]
+    if later or archive.fused or set(shapes) != {(archive.encoder.bands, archive.encoder.channels)}:
         finite = archive.threshold if np.isfinite(archive.threshold or 0) else None
         targets = [one.target for one in references]
         header |= {"version": 2, "shapes": shapes, "targets": targets, "threshold": finite}
@@ -190,7 +193,11 @@ def _decode(file: zipfile.ZipFile, path: Path) -> Archive:
         )
     threshold = None if header.get("threshold") is None else float(header["threshold"])
     revision = _revision(file, path)
-    return Archive(dict(header["arguments"]), encoder, settings, references, threshold, revision)
+    arguments, fused = dict(header["arguments"]), header.get("fused_with", [])
+    if fused and len(fused) + 1 != len(arguments["layer"]):
+        raise ValueError("it does not have settings for each layer")
+    further = list(map(Settings.from_json, fused))
+    return Archive(arguments, encoder, settings, references, threshold, revision, further)
 
 
 def _read_array(

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from asdpool.common.errors import AsdpoolError, Note, some_of, warn
 from asdpool.common.files import StrPath, write_file
+from asdpool.common.layers import LayerChoice, layer_to_load, name_layers, parse_layers
 from asdpool.common.progress import progress
-from asdpool.common.threads import use_threads
 from asdpool.detector import notes
 from asdpool.detector.archive import Archive, Revision, read_archive, write_archive
 from asdpool.detector.blocks import check_block
@@ -24,12 +24,12 @@ from asdpool.detector.inputs import Audios, Input, list_inputs
 from asdpool.detector.listener import Listener
 from asdpool.detector.references import Finding, Reference, audit_references
 from asdpool.detector.rule import AlarmRule
+from asdpool.detector.sources import Ears
 from asdpool.detector.windows import Take, Window, Windowing, stream_takes
 from asdpool.extract.channels import parse_channel
 from asdpool.extract.encoders.options import EncoderOptions, options_among
-from asdpool.extract.encoders.registry import load_encoder
 from asdpool.extract.waves import whole_rate
-from asdpool.pipeline.presets import EncoderKey, choose_settings, preferred_layers
+from asdpool.pipeline.presets import choose_settings, preferred_layers
 from asdpool.pipeline.recipes import Recipe
 from asdpool.pipeline.settings import LATER_FIELDS
 from asdpool.score.calibration import check_false_alarm_rate
@@ -44,7 +44,8 @@ class Detector:
     Parameters
     ----------
     encoder, weights, device, layer, precision, sample_rate
-        As for `asdpool.extract.load_encoder`. `sample_rate` is the rate that ``logmel`` runs at.
+        As for `asdpool.extract.load_encoder`. Several layers, such as ``[2, 4]``, are fused, as
+        those of ``spectra`` are by default.
     preset
         ``"robust"``, ``"paper"``, or the path of a sweep's ``best.json``.
     false_alarm_rate
@@ -93,7 +94,7 @@ class Detector:
         csv_rate: float | None = None,
         weights: StrPath | None = None,
         device: str = EncoderOptions.device,
-        layer: int | None = None,
+        layer: LayerChoice = None,
         precision: str = EncoderOptions.precision,
         sample_rate: int | None = None,
         **overrides: object,
@@ -102,21 +103,20 @@ class Detector:
         self._calibrated: Calibrated | None = None
         self.false_alarm_rate, self.rule = false_alarm_rate, str(AlarmRule.parse(rule))
         choose = choose_settings(preset, overrides)
-        if layer is None:
-            options["layer"] = max(preferred_layers(preset, overrides)(encoder), default=None)
+        layers = parse_layers(layer) or preferred_layers(preset, overrides)(encoder)
         self.windowing = Windowing(window, window if hop is None else hop, parse_channel(channel))
         check_block(block, window)
         self._block, self._csv_rate = block, whole_rate(csv_rate)
         self._stored: Revision | None = None  # the file that this was last read from or written to
         self._updated = False  # since then
-        with use_threads(1):  # a CPU's threads each take a window
-            self.encoder = load_encoder(encoder, **options)
+        self._ears = Ears.load(encoder, layers, options)
+        self.encoder, several = self._ears.encoder, len(self._ears.layers) > 1
+        options["layer"] = list(self._ears.layers) if several else layer_to_load(encoder, layers)
         del options["device"]  # chosen anew wherever the detector is loaded
         options["weights"] = None if weights is None else os.path.abspath(weights)
         self._encoder_arguments = {"encoder": encoder, **options}
-        info = self.encoder.info
-        self._key = EncoderKey(info.name, info.layer, self.windowing.channel, info.sample_rate)
-        [self._settings] = choose([self._key])
+        self._keys = self._ears.keys(self.windowing.channel)
+        self._settings, *self._fused = choose(self._keys)  # the first layer's, and the others'
         self.audit_: list[Finding] = []
 
     @property
@@ -196,9 +196,9 @@ class Detector:
         later = {
             name: value for name, value in self._settings.to_json().items() if name in LATER_FIELDS
         }
-        method = ", ".join(
-            f"{name} {value}" for name, value in ({"pooling": self._settings.spec} | later).items()
-        )
+        poolings = " / ".join(one.spec for one in (self._settings, *self._fused))
+        parts = [f"{name} {value}" for name, value in ({"pooling": poolings} | later).items()]
+        method = ", ".join([name_layers(self._ears.layers)] * bool(self._fused) + parts)
         return (
             f"{self.encoder.info.name}, {method}, {windows} windows of "
             f"{len(fitted.references)} recordings; calibrated on {len(fitted.held_out)} "
@@ -236,6 +236,7 @@ class Detector:
             **({"csv_rate": self._csv_rate} if self._csv_rate else {}),
         }
         archive = Archive(arguments, self.encoder.info, self._settings, references, self.threshold_)
+        archive = replace(archive, fused=self._fused)
         self._stored = write_archive(Path(path), archive, self._stored if self._updated else None)
         self._updated = False
 
@@ -263,7 +264,8 @@ class Detector:
                     f"it was fitted with other encoder {other[0]} ({ours[other[0]]}, not "
                     f"{found[other[0]]}); pass the same weights, or fit again"
                 )
-            detector._settings, detector._stored = archive.settings, archive.revision
+            detector._settings, detector._fused = archive.settings, list(archive.fused)
+            detector._stored = archive.revision
             detector._calibrate(archive.references)
         except (AsdpoolError, TypeError) as error:
             raise AsdpoolError(f"{path}: {error}") from error
@@ -284,7 +286,7 @@ class Detector:
 
     @property
     def _recipe(self) -> Recipe:
-        return Recipe.of([self._settings], [self._key])
+        return Recipe.of([self._settings, *self._fused], self._keys)
 
     def _fitted(self) -> Calibrated:
         if self._calibrated is None:
@@ -297,7 +299,7 @@ class Detector:
 
     def _stream(self, inputs: Iterable[Input]) -> Iterator[tuple[Take, Iterator[Window]]]:
         return stream_takes(
-            inputs, self.encoder, self.windowing, self._recipe.poolers, self._csv_rate
+            inputs, self._ears, self.windowing, self._recipe.poolers, self._csv_rate
         )
 
     def _learn(

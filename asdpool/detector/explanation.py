@@ -17,7 +17,8 @@ def explain(window: Window, fitted: Calibrated, encoder: Encoder) -> Reason:
     """When in the window, and in which band, it departs from the nearest normal window."""
     match = fitted.match(window)
     nearest, band = match.reference, match.band
-    pooled, reference = window.vectors[match.member][0], nearest.vectors[match.member][match.window]
+    member = 0 if match.pooler.source else match.member  # the frames are the first layer's
+    pooled, reference = window.vectors[member][0], nearest.vectors[member][match.window]
     frames, known = window.frames, len(pooled) == encoder.info.bands
     if known:
         frames, pooled, reference = frames[:, band], pooled[band], reference[band]

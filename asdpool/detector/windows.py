@@ -14,9 +14,9 @@ from asdpool.common.threads import map_ahead, serial_blas, thread_count
 from asdpool.detector.inputs import ArrayRecording, Input
 from asdpool.detector.sensor import Fault, sensor_fault
 from asdpool.detector.sketch import Sketch, sketch
+from asdpool.detector.sources import Ears
 from asdpool.extract.audio import Recording
 from asdpool.extract.channels import check_channel, select_channel, used_channels
-from asdpool.extract.encoders.base import Encoder
 from asdpool.pipeline.recipes import Pooler
 from asdpool.pipeline.vectors import Vectors, pool_sources
 
@@ -51,7 +51,7 @@ class Window:
     start: float
     end: float
     fault: Fault | None
-    frames: NDArray[np.float32]
+    frames: NDArray[np.float32]  # of the first layer
     vectors: list[Vectors]
     sketch: Sketch | None  # of a recording's first window
 
@@ -79,7 +79,7 @@ class Cut:
 
 def stream_takes(
     inputs: Iterable[Input],
-    encoder: Encoder,
+    ears: Ears,
     windowing: Windowing,
     poolers: Sequence[Pooler],
     csv_rate: int | None = None,
@@ -88,6 +88,7 @@ def stream_takes(
 
     Decoding overlaps with encoding, across inputs too if they are given as a list.
     """
+    encoder = ears.encoder
 
     def analyse(item: tuple[Take, Cut | None]) -> tuple[Take, Window | None]:
         take, cut = item
@@ -102,17 +103,17 @@ def stream_takes(
                     return take, None
             wave = select_channel(samples, windowing.channel, cut.rate)
             with serial_blas:
-                frames = encoder.embed(wave, cut.rate)
+                frames = encoder.frames_of(encoder.prepare(wave, cut.rate), ears.layers)
                 signs = None if cut.start else sketch(wave, cut.rate)
         except ClipError as error:
             take.error = str(error)
             return take, None
-        vectors = pool_sources([[frames]], poolers, ["a window"])
+        vectors = pool_sources([[own] for own in frames], poolers, ["a window"])
         return take, Window(
             start=cut.start / cut.rate,
             end=(cut.start + len(cut.samples)) / cut.rate,
             fault=sensor_fault(samples, windowing.channel, cut.own_scale),
-            frames=frames,
+            frames=frames[0],
             vectors=[vectors[pooler] for pooler in poolers],
             sketch=signs,
         )

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from asdpool.common.cluster import run_tasks
 from asdpool.common.errors import AsdpoolError, warn
 from asdpool.common.files import StrPath
-from asdpool.common.layers import LayerChoice, parse_layers, views_of
+from asdpool.common.layers import LayerChoice, layer_to_load, parse_layers, views_of
 from asdpool.data.dataset import dataset_entries, find_dataset
 from asdpool.data.names import ARRAY_SUFFIXES, AUDIO_SUFFIXES, portable
 from asdpool.extract.arrays import ArraySource, bundled_clips
@@ -89,10 +89,8 @@ def extract_frames(
     find = partial(list_files, data, AUDIO_SUFFIXES)
     listing = find(edition)
     layers = parse_layers(layer) or several_layers(address)
-    if (views := views_of(encoder)) and layers in ((), "all"):
-        layers = views
-    # The deepest layer gives the others, and any view does.
-    layer = layers[0 if views else -1] if layers and layers != "all" else None
+    layers = (views_of(encoder) if layers in ((), "all") else ()) or layers
+    layer = layer_to_load(encoder, layers)
     load = partial(load_encoder, encoder, **options_among(locals()))
     several = layers == "all" or len(layers) > 1
     source = RecordingSource(load, parse_channel(channel), dtype, whole_rate(csv_rate), several)

@@ -11,7 +11,7 @@ from typing import Literal, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from asdpool.common.errors import AsdpoolError, ClipError
+from asdpool.common.errors import ClipError
 from asdpool.common.memory import default_limit, resident
 from asdpool.common.threads import map_ahead, serial_blas, thread_count, use_threads
 from asdpool.extract.audio import Recording, check_size, open_recording
@@ -72,9 +72,8 @@ class RecordingSource:
 
     def provenance(self) -> Provenance:
         info = self.encoder.info
-        if self.several_layers and type(self.encoder).encode_layers is Encoder.encode_layers:
-            own = "no layers to choose" if info.layer is None else "one layer at a time"
-            raise AsdpoolError(f"{info.name} gives {own}")
+        if self.several_layers:
+            self.encoder.check_several_layers()
         return Provenance(
             encoder=info.name,
             bands=info.bands,

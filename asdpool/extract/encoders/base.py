@@ -55,6 +55,12 @@ class Encoder(ABC):
         """As `encode`, for any layers up to its own: for each clip, the frames of each layer."""
         raise AsdpoolError(f"{self.info.name} cannot give several layers in one pass")
 
+    def check_several_layers(self) -> None:
+        """Refuse, before any work, if this encoder has no `encode_layers`."""
+        if type(self).encode_layers is Encoder.encode_layers:
+            own = "no layers to choose" if self.info.layer is None else "one layer at a time"
+            raise AsdpoolError(f"{self.info.name} gives {own}")
+
     def batch_size(self, samples: int) -> int:
         """How many waves of this length `encode` is best given at once."""
         return 1

@@ -1,0 +1,27 @@
+"""A detector that listens through several layers."""
+
+import numpy as np
+import pytest
+
+from asdpool import Detector
+from tests.layered import stack  # noqa: F401
+from tests.support import cli, dcase_names, ok, scores_in, write_sounds
+
+
+@pytest.mark.usefixtures("stack")
+@pytest.mark.parametrize(
+    "choice",
+    [["--layer=2", "--layer=4"], ["--layer=all"], ["--members=layer=1 pool=max; layer=2"]],
+)
+def test_fit_fuses_layers_as_score_does(tmp_path, choice):
+    data = write_sounds(tmp_path / "data", dcase_names(tests=1), seconds=0.1)
+    ok("run", data, "--out", tmp_path / "out", "--preset=robust", *choice)
+    assert "layers " in ok("fit", data / "fan/train", "--out", tmp_path / "a.asd", *choice).out
+    scores = scores_in(tmp_path / "out")
+    heard = Detector.load(tmp_path / "a.asd").detect([data / path for path in scores])
+    np.testing.assert_allclose([one.score for one in heard], list(scores.values()), rtol=1e-5)
+    assert all(one.alarm for one in heard if "anomaly" in one.path)
+
+
+def test_an_encoder_without_layers_refuses_several(tmp_path):
+    assert "layers" in cli("fit", tmp_path, "--out", tmp_path / "a.asd", "--layer=1..2").error
