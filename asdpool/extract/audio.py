@@ -35,6 +35,7 @@ _CAUSES = {
     rb"RIF[FX]|riff|RF64|FORM|caff|fLaC|OggS|\x1a\x45\xdf\xa3": (
         f"{_NO_SOUND}: it has no samples, or its header is damaged"
     ),
+    rb"[-+.,;\deE \t\"]{256,}\Z": "its numbers stand in long rows; save them as columns",
     rb"(?!.*[\x7f-\xff]{12})(?=.*[ \n])[^\0-\x08\x0e-\x1f]+\Z": (
         "it cannot be decoded: it is text, but not a table of samples"
     ),

@@ -3,24 +3,33 @@
 import re
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from asdpool.common.errors import AsdpoolError, ClipError
+from asdpool.common.errors import AsdpoolError, ClipError, some_of
 from asdpool.common.text import read_text
 from asdpool.data.decimals import read_decimal, read_decimals
-from asdpool.data.samples import CLOCK, SampleLayout, sample_layout, split_lines
+from asdpool.data.samples import CLOCK, HEAD_CHARACTERS, SampleLayout, sample_layout, split_lines
 from asdpool.extract.decoders import Samples, Sound
-from asdpool.extract.timing import Column, is_time_heading, time_unit, timing
+from asdpool.extract.timing import Column, is_time_column, time_unit, timing
 from asdpool.extract.waves import MIN_RATE
 
 _BLOCK_CHARACTERS = 1 << 20
 _SETTLING_CELLS = 200
 _MOST_BAD_SHARE = 0.05
 _SAME_RATE = 0.01
+_MOST_TURNS = 12
 _NO_CHANNEL = re.compile(r"(?:.*[ _])?(?:id|label|class|index|date)|unnamed: \d+", re.IGNORECASE)
+_SOURCE = re.compile(r"(?:sensor|channel|ch|axis|device|node)(?:[ _]?(?:id|no))?|id", re.IGNORECASE)
+# What loggers write beside the samples, with or without a unit. Alone, it is the signal after all.
+_ASIDE = re.compile(
+    r"(?:rpm|temp(?:eratur[ae]?)?|humidity|batt(?:ery)?|rssi|status|flags?|seq(?:uence)?|counter"
+    r"|packet|device|node|year|month|day|hours?)(?:[ _]?(?:no|nr|num|number|[ckf]|[(\[].*))?",
+    re.IGNORECASE,
+)
 
 
 def read_series(path: Path, csv_rate: int | None) -> Sound:
@@ -31,19 +40,21 @@ def read_series(path: Path, csv_rate: int | None) -> Sound:
         raise ClipError(str(error).removeprefix(f"{path}: ")) from error
     if not (layout := sample_layout(text)):
         raise ClipError("it is text, but not a table of samples; save it as CSV UTF-8")
+    _refuse_turns(text, layout)
     used = [at for at, kind in enumerate(layout.kinds) if kind != "text"]
     table, notes = _read_rows(text, layout, used)
     times: list[tuple[Column, float | None]] = []  # each with the seconds in its unit
-    channels = []
+    channels: list[Column] = []
+    aside: list[Column] = []
     for at, column in zip(used, table, strict=True):
         heading, clock = layout.headings[at], layout.kinds[at] == "clock"
         if clock:
             times.append((np.unwrap(column, period=12 * 3600), 1.0))
-        elif is_time_heading(heading) or _counts_up(column):
+        elif is_time_column(heading, column) or _counts_up(column):
             times.append((column, time_unit(heading, column)))
         elif not _NO_CHANNEL.fullmatch(heading):
-            channels.append(column)
-    if not channels:
+            (aside if _ASIDE.fullmatch(heading) else channels).append(column)
+    if not (channels := channels or aside):
         raise ClipError("it has no column of samples, only times and counters")
     with np.errstate(over="ignore"):
         samples = np.stack(channels, axis=1, dtype=np.float32)
@@ -58,6 +69,27 @@ def read_series(path: Path, csv_rate: int | None) -> Sound:
         yield samples, rate
 
     return Sound(rate, len(channels), len(samples), True, blocks(), notes)
+
+
+def _refuse_turns(text: str, layout: SampleLayout) -> None:
+    """Refuse a table with a row for each axis or sensor in turn, which would read as one wave."""
+    lines = text[:HEAD_CHARACTERS].split("\n")[layout.first_line : -1][:_SETTLING_CELLS]
+    rows = [row for row in split_lines(lines, layout.delimiter) if len(row) >= len(layout.kinds)]
+    for at, column in enumerate(zip(*rows, strict=False)):
+        cells = [cell.strip() for cell in column]
+        names = list(dict.fromkeys(cells))
+        if not (all(names) and 1 < len(names) <= min(_MOST_TURNS, len(cells) // 4)):
+            continue
+        if any(_is_number(name) or CLOCK.search(name) for name in names):
+            heading = "".join(layout.headings[at : at + 1])
+            turns = bool(_SOURCE.fullmatch(heading)) and cells[len(names) :] == cells[: -len(names)]
+        else:
+            turns = 4 * sum(one != other for one, other in pairwise(cells)) > len(cells)
+        if turns:
+            raise ClipError(
+                f"its rows take turns between {some_of([name[:20] for name in names])} (column "
+                f"{at + 1}); give each of these a column or a file of its own"
+            )
 
 
 def _choose_rate(seconds: Column | None, timed: bool, given: int | None, notes: list[str]) -> int:

@@ -5,7 +5,7 @@ import re
 import numpy as np
 from numpy.typing import NDArray
 
-from asdpool.extract.waves import MIN_RATE
+from asdpool.extract.waves import MAX_RATE, MIN_RATE
 
 Column = NDArray[np.float64]
 
@@ -18,6 +18,7 @@ _UNITS = {
 }
 _TIME = re.compile(r"t|ts|time|timestamp|datetime|elapsed|epoch|zeit|temps|tiempo|tempo|tijd")
 _UNIX_SECONDS = (9e8, 4e9)  # from 1998 to 2096
+_SERIAL_DAYS = (3e4, 8e5)  # how spreadsheets and MATLAB count dates
 _STEADY_SHARE = 0.95
 _JUMP = 4  # times the clock's own coarsest steps
 
@@ -35,29 +36,34 @@ def _named_unit(heading: str) -> float | None:
     return next((_UNITS[one] for one in _UNITS for word in words if re.fullmatch(one, word)), None)
 
 
-def is_time_heading(heading: str) -> bool:
-    """Whether a column with this heading is a clock, such as ``Time (s)`` or ``millis``."""
+def is_time_column(heading: str, column: Column) -> bool:
+    """Whether the column is headed as a clock is, such as ``Time (s)`` or ``millis``."""
     words = _words(heading)
     if len(words) == 1 and not re.search(r"\d", heading) and _named_unit(heading):
-        return True
+        # "s" may be a signal and "min" a minimum, which fall about as often as they rise.
+        steps = np.diff(column)
+        fewer, more = sorted([np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)])
+        return bool(2 * fewer <= more)
     # A capital T alone may be a temperature, and "time signal" is the vibration.
     times = [word for word in words if _TIME.fullmatch(word) and word != "t"]
     return bool(times) and (len(times) == len(words) or _named_unit(heading) is not None)
 
 
 def time_unit(heading: str, column: Column) -> float | None:
-    """The seconds in one unit of the column: by its heading, as Unix time, or as plain seconds."""
+    """The seconds in one unit of the column: by its heading, as a date, or as plain seconds."""
     if unit := _named_unit(heading):
         return unit
     for unit in (1.0, 1e-3, 1e-6, 1e-9):
         # A count of microseconds since a logger started can be as large as Unix seconds are.
         if _UNIX_SECONDS[0] < column[0] * unit < _UNIX_SECONDS[1] and _is_fast(column * unit):
             return unit
+    if _SERIAL_DAYS[0] < column[0] < _SERIAL_DAYS[1] and _is_fast(column, MAX_RATE * 2):
+        return 24 * 3600.0
     return 1.0 if _is_fast(column) else None
 
 
-def _is_fast(seconds: Column) -> bool:
-    return (timing(seconds)[0] or timing(seconds[::-1])[0] or 0) > 0.99 * MIN_RATE
+def _is_fast(seconds: Column, rate: float = MIN_RATE) -> bool:
+    return (timing(seconds)[0] or timing(seconds[::-1])[0] or 0) > 0.99 * rate
 
 
 def timing(seconds: Column) -> tuple[float | None, str | None]:

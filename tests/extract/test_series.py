@@ -57,6 +57,12 @@ TABLES = {
     "whole seconds": table("time,x,y", stamp("%d.%m.%Y %H:%M:%S")),
     "batches": table("time,x,y", lambda n: n // 32 * 0.04),
     "jitter": table("time,x,y", jittery),
+    "spreadsheet dates": table("Date,x,y", lambda n: f"{45352.5 + n / 800 / 86400:.10f}"),
+    "named like units": table("t,s,min", lambda n: n / 800),
+    "asides": table(
+        "time,RPM,Temp (C),hour,x,y", lambda n: f"{n / 800},{900 + n % 7},21.5,9", "{t},{x},{y}"
+    ),
+    "a label that changes once": table("time,state,x,y", lambda n: f"{n / 800},{'ab'[n > 50]}"),
     "newest first": table("time,x,y", lambda n: n / 800, rows=ROWS[::-1]),
 }
 
@@ -86,6 +92,26 @@ def test_a_gap_is_noted_and_does_not_change_the_rate(read, time):
     _, rate, note = read(table("time,x,y", lambda n: time(n) + 3 * (n >= 800)))
     assert rate == 800
     assert "jump by 3 s in all, most at 1.00 s" in note
+
+
+def test_an_aside_alone_is_the_signal(read):
+    samples, _, _ = read(table("time,rpm", lambda n: n / 800, "{t},{x}"))
+    np.testing.assert_array_equal(samples, VALUES[:, :1].astype(np.float32))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (table("time,axis,g", lambda n: f"{n // 3 / 800},{'xyz'[n % 3]}", "{t},{x}"), "x, y, z"),
+        (table("", lambda n: n / 800, "{t},{x},ACC\n{t},{y},GYR"), "between ACC, GYR"),
+        (table("time,sensor_id,g", lambda n: f"{n // 2 / 800},{n % 2}", "{t},{x}"), "between 0, 1"),
+        (",".join(map(str, VALUES[:, 0])), "save them as columns"),
+    ],
+    ids=["axes", "last column", "ids", "one row"],
+)
+def test_a_table_that_is_not_a_row_for_each_moment_is_refused(read, text, cause):
+    with pytest.raises(ClipError, match=cause):
+        read(text, 800)
 
 
 def test_a_garbled_first_row_is_no_heading(read):
