@@ -5,6 +5,7 @@ past a header's length. libsndfile decodes WAV and its relatives, for which it t
 time, and Ogg, since FFmpeg gives Opus at 48 kHz only, which would change stored results.
 """
 
+import math
 import os
 import re
 from collections.abc import Generator, Iterator
@@ -25,7 +26,7 @@ Samples = NDArray[np.float32]  # (time, channels)
 
 _BLOCK_VALUES = 1 << 20
 # These need no header, so FFmpeg also sees them in data that is nothing of the kind.
-_BARE = ("mp3", "aac", "ac3", "eac3", "loas")
+_BARE = ("mp3", "aac", "ac3", "eac3", "loas", "mpeg")
 # Only formats that hold their own sound and rate: no playlists, and no raw samples.
 _CONTAINERS = "wav,w64,aiff,caf,au,sox,flac,ogg,mov,matroska,asf,amr,wv,ape,tta,avi,flv,mpegts"
 _OPTIONS = {"format_whitelist": ",".join([_CONTAINERS, *_BARE]), "protocol_whitelist": "none"}
@@ -141,6 +142,7 @@ def _ffmpeg(part: Part) -> Sound | None:
 
     def blocks() -> Generator[tuple[Samples, int], None, None]:
         seconds, failed, damage = 0.0, False, []
+        ahead = math.inf  # seconds by which the time stamps lead the sound so far
         with container:
             for frame in chain(start, frames):
                 if frame is None:
@@ -148,6 +150,9 @@ def _ffmpeg(part: Part) -> Sound | None:
                     continue
                 if failed:  # what fails after the last sound is a tag, or shows in the length
                     damage.append(seconds)
+                if frame.time is not None:  # a container passes over its own damage in silence
+                    before, ahead = ahead, frame.time - seconds
+                    damage += [seconds] if ahead - before > _CODEC_PADDING else []
                 seconds, failed = seconds + frame.samples / frame.sample_rate, False
                 yield _as_floats(frame), frame.sample_rate
         if damage:

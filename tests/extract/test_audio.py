@@ -40,6 +40,7 @@ def saved(kind, subtype=None, wave=WAVE, rate=RATE, **options):
 def muxed(kind, codec, rate=RATE, **options):
     with av.open(file := io.BytesIO(), "w", kind, options=options) as container:
         stream = container.add_stream(codec, rate, layout="mono")
+        stream.bit_rate = stream.bit_rate or 64_000
         frame = av.AudioFrame.from_ndarray(WAVE[None], "flt", "mono")
         frame.sample_rate, frame.pts = rate, 0
         container.mux([*stream.encode(frame), *stream.encode(None)])
@@ -145,6 +146,22 @@ def test_sound_after_damage_is_heard(decode, kind):
     samples, note = decode(content)
     assert 16 * RATE < len(samples) <= 20.2 * RATE
     assert note
+
+
+def test_a_stretch_that_the_container_skips_is_noted(decode):
+    content = bytearray(muxed("webm", "libopus", 48_000, live="1", cluster_time_limit="300"))
+    whole, _ = decode(content)
+    content[len(content) // 3 : len(content) // 2] = bytes(len(content) // 2 - len(content) // 3)
+    samples, note = decode(content)
+    assert 0.4 * len(whole) < len(samples) < 0.8 * len(whole)
+    assert "sound is missing" in note
+
+
+@pytest.mark.parametrize(("kind", "codec"), [("mpeg", "mp2"), ("mpegts", "aac"), ("asf", "wmav2")])
+def test_the_containers_of_cameras_and_dictaphones(decode, kind, codec):
+    samples, note = decode(muxed(kind, codec))
+    assert abs(len(samples) - len(WAVE)) < 2500
+    assert note is None
 
 
 def test_a_part_that_does_not_decode_hides_no_later_one(decode):
