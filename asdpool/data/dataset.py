@@ -11,7 +11,7 @@ from asdpool.common.files import StrPath
 from asdpool.data.drafts import read_paths
 from asdpool.data.editions import check_edition
 from asdpool.data.manifest import read_manifest
-from asdpool.data.names import ARRAY_SUFFIXES, AUDIO_SUFFIXES, names_a_clip, portable
+from asdpool.data.names import ARRAY_SUFFIXES, AUDIO_SUFFIXES, file_stem, names_a_clip, portable
 from asdpool.data.samples import holds_samples, walk_recordings
 from asdpool.data.sections import LAYOUTS, select_clips, settle
 from asdpool.data.walk import walk_relative
@@ -75,7 +75,21 @@ def _each_array_once(paths: Collection[str]) -> list[str]:
         kept.update(stems.values())
     if copies:
         warn(f"leaving out arrays that are also there in another format: {some_of(copies)}")
-    return sorted({*paths}.difference(copies))
+    once = sorted({*paths}.difference(copies))
+    _note_twins(path for path in once if path.lower().endswith(ARRAY_SUFFIXES))
+    return once
+
+
+def _note_twins(arrays: Iterable[str]) -> None:
+    """Warn of arrays like ``x_layer6.npy`` and ``x_layer12.npy``, which come from one recording."""
+    first: dict[tuple[str, str], str] = {}
+    for path in arrays:
+        if (twin := first.setdefault((path.rpartition("/")[0], file_stem(path)), path)) != path:
+            warn(
+                f"{twin} and {path} seem to be of one recording, but count as two clips; unless "
+                "they are two, give each kind of array a folder or a manifest of its own"
+            )
+            return
 
 
 def _by_portable_path(paths: Iterable[str]) -> dict[str, str]:

@@ -12,6 +12,7 @@ from asdpool.storage import Cache, CacheWriter
 from asdpool.storage.records import Listing
 
 _CLAIMED_CLIPS = 16
+_CLAIMED_BYTES = 1 << 28  # a larger file takes seconds to hash, and may then be refused
 
 
 @contextmanager
@@ -26,7 +27,7 @@ def same_data(source: Source, writer: CacheWriter, items: Sequence[Item]) -> Ite
         yield
         return
     ours = {}
-    for item in items[:: max(1, -(-len(items) // _CLAIMED_CLIPS))]:
+    for item in _claimed(items):
         with suppress(ClipError):
             ours[item.path] = source.fingerprint(item)
     first = writer.claim(ours)
@@ -41,6 +42,18 @@ def same_data(source: Source, writer: CacheWriter, items: Sequence[Item]) -> Ite
         yield
     finally:
         writer.withdraw_claim()
+
+
+def _claimed(items: Sequence[Item]) -> list[Item]:
+    """A few items from all over the data. A large file is among them only if all are large."""
+
+    def size(item: Item) -> int:
+        with suppress(OSError):  # an array in memory has no file
+            return item.file.stat().st_size
+        return 0
+
+    spread = items[:: max(1, -(-len(items) // _CLAIMED_CLIPS))]
+    return [item for item in spread if size(item) <= _CLAIMED_BYTES] or sorted(spread, key=size)[:1]
 
 
 def _refuse_other_data(source: Source, writer: CacheWriter, items: Sequence[Item]) -> None:

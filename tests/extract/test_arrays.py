@@ -200,6 +200,27 @@ def test_a_clip_in_two_formats_counts_once(imported, tmp_path):
     check_frames(tmp_path)
 
 
+def test_two_arrays_of_one_recording_are_not_two_clips_in_silence(imported):
+    arrays = {f"m/normal/{n}": frames for n, frames in enumerate(FLAT.values())}
+    assert "one recording" not in imported("_layer6.npy", np.save, arrays=arrays).err
+    said = imported("_layer12.npy", np.save, arrays=arrays).err
+    assert "0_layer12.npy and m/normal/0_layer6.npy seem to be of one recording" in said
+
+
+def test_an_oversized_file_is_refused_without_being_hashed(imported, tmp_path, monkeypatch):
+    def save(file, frames):
+        np.save(file, frames)
+        np.lib.format.open_memmap(tmp_path / "arrays/m/normal/big.npy", "w+", "f4", (2**25 + 1, 8))
+
+    hashed = []
+    monkeypatch.setattr(
+        "asdpool.extract.arrays.file_fingerprint", lambda f: hashed.append(f) or "0"
+    )
+    small = {"m/normal/small": FLAT[NAMES[0]]}
+    assert "limit of 1 GiB" in imported(".npy", save, arrays=small).error
+    assert {file.name for file in hashed} == {"small.npy"}
+
+
 def test_one_file_may_hold_every_clip(tmp_path):
     np.savez(tmp_path / "all.npz", **FLAT)
     import_arrays(tmp_path / "all.npz", tmp_path / "cache")
