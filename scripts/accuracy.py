@@ -68,17 +68,22 @@ def compare_settings(encoder, valve, mimii):
 
 
 def compare_back_ends(valve, mimii):
-    """Each under max pooling and under preset robust, with its difference from plain knn."""
-    for base in ({"pool": "max"}, {"preset": "robust"}):
-        plain = ranking(valve, **base), fold_areas(mimii, **base)
-        for name, value in [("scorer", "knn"), *BACK_ENDS]:
-            scores, areas = (
-                measure(cache, **base, **{name: value}, false_alarm_rate=None)
-                for measure, cache in ((ranking, valve), (fold_areas, mimii))
-            )
-            found = [figure_interval(scores), paired_difference([scores], [plain[0]])]
-            found += [mean_interval(own, Unit.SECTIONS) for own in (areas, areas - plain[1])]
-            print(f"| {base} | `--{name} {value}` | {' | '.join(map(with_interval, found))} |")
+    """Each with its difference from plain knn: under max pooling, and the valve under robust."""
+    plain = None
+    for name, value in [("scorer", "knn"), *BACK_ENDS]:
+        chosen = {name: value, "false_alarm_rate": None}
+        rankings = [
+            ranking(valve, **SETTINGS[base], **chosen) for base in ("max pooling", "robust")
+        ]
+        areas = fold_areas(mimii, pool="max", **chosen)
+        plain = plain or (rankings, areas)
+        pooled, robust = (
+            [figure_interval(own), paired_difference([own], [other])]
+            for own, other in zip(rankings, plain[0], strict=True)
+        )
+        folded = [mean_interval(own, Unit.SECTIONS) for own in (areas, areas - plain[1])]
+        cells = map(with_interval, pooled + folded + robust)
+        print(f"| `--{name} {value}` | {' | '.join(cells)} |")
 
 
 def frames_of(path):

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from asdpool.common.threads import thread_map
-from asdpool.pipeline.recipes import Pooler, Recipe
+from asdpool.pipeline.recipes import Recipe
 from asdpool.pool import Pooling
 
 A = TypeVar("A")
@@ -15,18 +15,22 @@ Chain = list[Group]  # groups that differ in one parameter of a pooling, by its 
 
 def chains_of(recipes: Iterable[Recipe]) -> list[Chain]:
     """All recipes, in chains along whichever parameter takes the most values in each family."""
-    families: dict[tuple[Pooler, ...], dict[tuple[float, ...], Group]] = {}
+    families: dict[object, dict[tuple[float, ...], Group]] = {}
     for recipe in recipes:
         poolers = recipe.poolers
-        family = tuple(replace(one, pooling=Pooling(one.pooling.operator)) for one in poolers)
+        # The names count too, since an operator's parameters may be optional.
+        family = tuple(
+            (replace(one, pooling=Pooling(one.pooling.operator)), *one.pooling.parameters)
+            for one in poolers
+        )
         values = tuple(value for one in poolers for value in one.pooling.parameters.values())
         families.setdefault(family, {}).setdefault(values, []).append(recipe)
     chains: dict[object, Chain] = {}
-    for family, groups in families.items():
+    for kind, groups in families.items():
         counts = [len(set(column)) for column in zip(*groups, strict=False)]
         along = counts.index(max(counts)) if counts else 0
         for values in sorted(groups):
-            chains.setdefault((family, values[:along], values[along + 1 :]), []).append(
+            chains.setdefault((kind, values[:along], values[along + 1 :]), []).append(
                 groups[values]
             )
     return list(chains.values())

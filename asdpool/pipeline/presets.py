@@ -5,8 +5,9 @@ import operator
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from asdpool.common.errors import AsdpoolError, Note, warn
 from asdpool.common.files import StrPath
 from asdpool.common.layers import FAST, FINE, MEL, MODULATION, views_of
 from asdpool.common.text import read_text
+from asdpool.pipeline.sampling import Sampling
 from asdpool.pipeline.settings import Settings, format_members, parse_fields, parse_members
 from asdpool.pool import Preprocessing, parse_pooling, parse_preprocessing
 from asdpool.score import ROBUST, Scoring
@@ -78,7 +80,14 @@ def choose_settings(preset: StrPath, overrides: Mapping[str, object]) -> Preset:
             (named or _paper)(key).replaced({**own, **parsed})
             for key, own in zip(encoders, chosen, strict=True)
         ]
-        warn(*ignored_settings(parsed, settings))
+        warn(*ignored_settings(parsed, [settings]))
+        for members in dict.fromkeys(one.members for one in settings):
+            for fields in _unmatched(members, encoders):
+                text = (
+                    f"the member {format_members([fields])!r} of {preset} is left out, since its "
+                    "frames are not given; add its cache or its --layer"
+                )
+                warn(Note(text, "settings"))
         return settings
 
     return resolve
@@ -106,27 +115,35 @@ def preferred_layers(
 
 def check_members(members: str, sources: Sequence[EncoderKey]) -> None:
     """Refuse a member that names an encoder or layer which is not there."""
-    for fields in parse_members(members):
-        if not any(source.is_chosen_by(fields) for source in sources):
-            raise AsdpoolError(
-                f"the member {format_members([fields])!r} matches none of the frames given, which "
-                f"are {', '.join(dict.fromkeys(map(str, sources)))}"
-            )
+    if unmatched := _unmatched(members, sources):
+        raise AsdpoolError(
+            f"the member {format_members(unmatched[:1])!r} matches none of the frames given, which "
+            f"are {', '.join(dict.fromkeys(map(str, sources)))}"
+        )
 
 
-def ignored_settings(given: Iterable[str], settings: Iterable[Settings]) -> list[Note]:
-    """A note for each of the `given` fields that no member's scorer uses."""
-    scorings = {
-        one.replaced(fields).scoring
-        for one in settings
-        for fields in parse_members(one.members) or [{}]
-    }
-    scorers = " or ".join(sorted({one.scorer for one in scorings}))
-    return [
-        Note(f"{name} is a setting of scorer knn, and changes nothing under {scorers}", "settings")
-        for name in given
-        if all(name in one.ignored for one in scorings)
-    ]
+def _unmatched(members: str, sources: Sequence[EncoderKey]) -> list[dict[str, Any]]:
+    return [m for m in parse_members(members) if not any(one.is_chosen_by(m) for one in sources)]
+
+
+def ignored_settings(given: Iterable[str], systems: Sequence[Sequence[Settings]]) -> Iterator[Note]:
+    """A note for each of the `given` fields that changes nothing in any of the `systems`."""
+    settings = [one for system in systems for one in system]
+    listed = [(one, fields) for one in settings for fields in parse_members(one.members) or [{}]]
+    members = [one.replaced(fields) for one, fields in listed]
+    for name in given:
+        if all(name in fields for _, fields in listed):
+            text = "changes nothing, since every member has its own; change --members instead"
+        elif all(name in one.scoring.ignored for one in members):
+            scorers = " or ".join(sorted({one.scoring.scorer for one in members}))
+            text = f"is a setting of scorer knn, and changes nothing under {scorers}"
+        elif name == "seed" and all(one.sampling.simplest() == Sampling() for one in settings):
+            text = "changes nothing without --references; a scorer has its own, as in kmeans:seed=1"
+        elif name == "fusion" and sum(len(one.pool) for one in members) == len(systems):
+            text = "changes nothing with one member; give --members or, in a sweep, --fuse"
+        else:
+            continue
+        yield Note(f"{name} {text}", "settings")
 
 
 def _preprocessing(encoder: str) -> Preprocessing:
@@ -156,26 +173,28 @@ _NAMED = {"paper": _paper, "robust": _robust}
 @dataclass(frozen=True)
 class _Best:
     path: Path
-    choices: Sequence[tuple[Sequence[EncoderKey], Mapping[str, Any]]]
+    choices: Sequence[Sequence[tuple[EncoderKey, Mapping[str, Any]]]]
     shared: Mapping[str, Any]
     layers: Mapping[str, int]
 
     def fields_for(self, encoders: Sequence[EncoderKey]) -> list[Mapping[str, Any]]:
         """Each encoder's own choice, unless the sweep made one for exactly these fused."""
         if len(encoders) > 1 and (fused := self._choice(encoders)) is not None:
-            return [fused] * len(encoders)
+            return fused
         choices = [self._choice([key]) for key in encoders]
         for key in (key for key, own in zip(encoders, choices, strict=True) if own is None):
             text = f"has no single choice for {key.name}, so the one across encoders is used"
             warn(Note(f"{self.path} {text}", "settings"))
-        return [self.shared if own is None else own for own in choices]
+        return [self.shared if own is None else own[0] for own in choices]
 
-    def _choice(self, encoders: Sequence[EncoderKey]) -> Mapping[str, Any] | None:
+    def _choice(self, encoders: Sequence[EncoderKey]) -> list[Mapping[str, Any]] | None:
         # By name and layer, and where that leaves several, by channel and rate too.
         for depth in (2, len(EncoderKey._fields)):
             wanted = Counter(key[:depth] for key in encoders)
             found = [
-                fields for own, fields in self.choices if Counter(k[:depth] for k in own) == wanted
+                [max(own, key=lambda p: list(map(operator.eq, p[0], key)))[1] for key in encoders]
+                for own in self.choices
+                if Counter(key[:depth] for key, _ in own) == wanted
             ]
             if found and all(fields == found[0] for fields in found):
                 return found[0]
@@ -195,12 +214,15 @@ def _read_best(path: Path) -> _Best:
         if best["version"] > BEST_VERSION:
             raise AsdpoolError("it comes from a newer asdpool; upgrade to use it")
         choices = [
-            (
-                list(Counter(EncoderKey(**key) for key in choice["encoders"]).elements()),
-                parse_fields(choice["settings"]),
-            )
+            [
+                (EncoderKey(**key), parse_fields(choice["settings"] | own))
+                for key, own in zip(
+                    choice["encoders"], choice.get("own") or repeat({}), strict=False
+                )
+            ]
             for choice in best["encoders"].values()
         ]
+        hash(tuple(key for choice in choices for key, _ in choice))  # refuses lists in a key
         layers = {name: operator.index(layer) for name, layer in best.get("layers", {}).items()}
         return _Best(path, choices, parse_fields(best["settings"]), layers)
     except AsdpoolError as error:

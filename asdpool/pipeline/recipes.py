@@ -43,14 +43,20 @@ class Recipe:
     sampling: Sampling
 
     @classmethod
-    def of(cls, settings: Sequence[Settings], sources: Sequence[EncoderKey]) -> "Recipe":
+    def of(
+        cls,
+        settings: Sequence[Settings],
+        sources: Sequence[EncoderKey],
+        *,
+        allow_empty: bool = False,
+    ) -> "Recipe":
         """The recipe for one `Settings` per source. The first gives the fusion and the sampling."""
         members = []
         for source, base in enumerate(settings):
             for fields in parse_members(base.members) or [{}]:
                 if sources[source].is_chosen_by(fields):
                     members += _members(source, base.replaced(fields), fields.get("weight", 1.0))
-        if not members:
+        if not members and not allow_empty:
             raise AsdpoolError(f"no member takes the frames of {sources[0]}")
         fusion = settings[0].fusion if len(members) > 1 else "max"
         return cls(tuple(members), fusion, settings[0].sampling.simplest())

@@ -7,6 +7,7 @@ import numpy as np
 from asdpool.common.threads import serial_libraries
 from asdpool.score.band import Band
 from asdpool.score.scorer import Scorer
+from asdpool.score.settings import ScorerSpec
 from asdpool.score.space import Floats, Points
 
 
@@ -49,6 +50,13 @@ class Gmm(_Mixture):
         self._model = GaussianMixture(count, reg_covar=reg, random_state=seed)
         with serial_libraries():
             self._model.fit(references.span.project(references.vectors)[0])
+        is_singular = self._model.weights_.min() * references.span.count < references.span.width
+        if is_singular and reg == ScorerSpec("gmm")["reg"]:
+            self.note(
+                f"a component of gmm has fewer references than its {references.span.width} values, "
+                "which can hide faults; raise reg, transform by pca with fewer components, or use "
+                "mahalanobis"
+            )
 
     def score(self, tests: Points) -> Floats:
         span = self.references.span

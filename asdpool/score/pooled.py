@@ -51,10 +51,10 @@ class Pooled:
         first, second, stretch = self.between
         for band, (own, space) in enumerate(zip(points, spaces, strict=True)):
             self._placed[key, band] = own, space
-            if (
-                (key, band) in first
-                and (key, band) in second
-                and space.width >= bounds.FEWEST_VALUES
+            # A user's operator may change the width along with a parameter.
+            if space.width >= bounds.FEWEST_VALUES and all(
+                (key, band) in side and side[key, band].vectors.shape == own.exact.shape
+                for side in (first, second)
             ):
                 own.shortcut = Between(first[key, band], second[key, band], stretch)
 

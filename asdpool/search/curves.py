@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from asdpool.common.clips import Part
+from asdpool.report.plots import label
 from asdpool.search.grid import Point
 from asdpool.search.study import Floats, Run, Study, Swept, official
 
@@ -83,13 +84,17 @@ def heat_map(study: Study, run: Run) -> HeatMap:
     """Every pooling of the grid, with the other axes as at the run's best point."""
     rest = study.best([run]).values[1:]
     points = [point for point in study.grid if point.values[1:] == rest]
-    machines: dict[str, list[Swept]] = {}
-    for (dataset, part), sections in run.units.items():
+    machines: dict[tuple[str, Part, str], list[Swept]] = {}
+    for unit, sections in run.units.items():
         for one in sections:
-            name = f"{dataset} {part}".removesuffix(" unknown")
-            machines.setdefault(f"{name}: {one.job.section.machine or 'all'}", []).append(one)
-    machines = dict(sorted(machines.items()))
+            machines.setdefault((*unit, one.job.section.machine), []).append(one)
+    machines, names = dict(sorted(machines.items())), []
+    several = len({dataset for dataset, _ in run.units}) > 1
+    for dataset, part, machine in machines:
+        # Room is short, so a row says only what sets it apart.
+        where = [label(dataset, 12)] * several + [part] * (len(run.units) > 1 and part != "unknown")
+        names.append(f"{' '.join(where)}: {machine or 'all'}".removeprefix(": "))
     figures = np.array([official(sections) for sections in machines.values()])
     rows = [run.points[point] for point in points]
     specs, families = [point.spec for point in points], [point.family for point in points]
-    return HeatMap(run.system.name, list(machines), specs, families, figures[:, rows])
+    return HeatMap(run.system.name, names, specs, families, figures[:, rows])

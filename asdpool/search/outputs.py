@@ -149,13 +149,16 @@ def _best(study: Study) -> dict[str, Any]:
     def choice(runs: Sequence[Run]) -> dict[str, Any]:
         point = study.best(runs)
         points, part = [point] * len(runs), selecting_part(runs)
-        first, *others = (own.to_json() for run in runs for own in run.settings[run.points[point]])
+        each = [own.to_json() for run in runs for own in run.settings[run.points[point]]]
+        common = {
+            name: value
+            for name, value in each[0].items()
+            if all(other.get(name) == value for other in each)
+        }
+        own = [{name: one[name] for name in one if name not in common} for one in each]
         return {
-            "settings": {
-                name: value
-                for name, value in first.items()
-                if all(other.get(name) == value for other in others)
-            },
+            "settings": common,
+            **({"own": own} if len(runs) == 1 and any(own) else {}),  # of fused encoders
             "selected_on": part,
             "selected_on_same_data": not is_held_out(runs),
             "selection_score": _figure(mean_over(runs, points, part)),

@@ -1,23 +1,27 @@
 """The library's `sweep`."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from asdpool.common.errors import AsdpoolError, Note, some_of, warn
 from asdpool.common.files import StrPath
+from asdpool.common.layers import Layers
 from asdpool.common.memory import parse_size
 from asdpool.common.outputs import OutputFolder
 from asdpool.evaluation import Rule, ScoredSection, load_truth, summarise
 from asdpool.pipeline.notes import pooling_notes
 from asdpool.pipeline.presets import EncoderKey, check_members, choose_settings, ignored_settings
 from asdpool.pipeline.recipes import Recipe
+from asdpool.pipeline.scoring import Scores
+from asdpool.pipeline.settings import parse_members
 from asdpool.search.dispatch import collect_scores
 from asdpool.search.grid import Point, combine_axes, read_axes
 from asdpool.search.layers import choose_layers
 from asdpool.search.outputs import SweepResults
-from asdpool.search.plan import System, plan_systems
+from asdpool.search.plan import Job, System, plan_systems
 from asdpool.search.study import Run, Study, Swept, is_held_out
 from asdpool.search.tables import SAME_DATA, extra_points
 from asdpool.storage import Cache
@@ -57,7 +61,8 @@ def sweep(
     truth
         The evaluators' ground truth, each as ``"[YEAR=]DIR"``.
     fuse
-        Also score all the encoders fused, as one more system.
+        Also score all the encoders fused, as one more system. Members that name different
+        encoders or layers imply it.
     memory
         The most that the process may hold, in bytes or as ``"8G"``. With `client`, each worker.
     client
@@ -80,29 +85,37 @@ def sweep(
     expected = ["results.csv", "best.json", "report.html"]
     folder = None if out is None else OutputFolder(out, "sweep", expected)
     labels = load_truth(truth)
-    with open_caches(caches, values.get("layer"), lambda encoder: "all") as opened:
+    with open_caches(caches, values.get("layer"), partial(_named_layers, values)) as opened:
+        keys = [EncoderKey.of(cache.provenance) for cache in opened]
+        for members in values.get("members", ()):
+            check_members(members, keys)
+            # Members that take different frames meet only in the fused system.
+            fuse |= (
+                len(
+                    {tuple(key.is_chosen_by(one) for key in keys) for one in parse_members(members)}
+                )
+                > 1
+            )
         systems, notes = plan_systems(opened, labels, fuse=fuse)
         rules = _check_labels(systems, notes)
         if (size := len(points) * sum(len(system.jobs) for system in systems)) > MAX_RESULTS:
             raise AsdpoolError(
                 f"the sweep would have {size} rows, and the limit is {MAX_RESULTS}; narrow the grid"
             )
-        sources = [EncoderKey.of(one) for system in systems for one in system.provenances]
-        for members in {point.fields.get("members", "none") for point in whole}:
-            check_members(members, sources)
         plans, work = [], []
         for system in systems:
             own = list(dict.fromkeys([*whole, *points, *extra_points(system, whole)]))
             bases = choose(keys := [EncoderKey.of(one) for one in system.provenances])
             settings = [[base.replaced(point.fields) for base in bases] for point in own]
-            recipes = [Recipe.of(one, keys) for one in settings]
-            warn(*ignored_settings(points[0].fields, (one[0] for one in settings)))
+            recipes = [Recipe.of(one, keys, allow_empty=True) for one in settings]
             plans.append((system, {point: row for row, point in enumerate(own)}, settings, recipes))
-            work += [(job, recipes) for job in system.jobs]
+            work += [(job, [one for one in recipes if one.members]) for job in system.jobs]
             # Not the baselines beside the grid, which the user did not ask for.
             poolers = {one for recipe in recipes[: len(whole)] for one in recipe.poolers}
             for group in dict.fromkeys(job.caches for job in system.jobs):
                 notes += [note for note in pooling_notes(group, poolers) if note not in notes]
+        asked = [settings[rows[point]] for _, rows, settings, _ in plans for point in points]
+        notes += ignored_settings([name for name in values if name != "layer"], asked)
         warn(*notes)
         done, computed = collect_scores(
             work, out=folder.path if folder else None, memory=limit, client=client
@@ -111,7 +124,9 @@ def sweep(
         runs = []
         for system, rows, settings, recipes in plans:
             sections = [
-                Swept(job, rules[job.caches[0]], [own[recipe] for recipe in recipes])
+                Swept(
+                    job, rules[job.caches[0]], [own.get(one) or _unscored(job) for one in recipes]
+                )
                 for job, own in zip(system.jobs, scores, strict=False)
             ]
             runs.append(Run(system, rows, settings, sections))
@@ -122,6 +137,17 @@ def sweep(
         if folder:
             folder.write(results.files())
     return results
+
+
+def _named_layers(values: Mapping[str, list[Any]], encoder: str) -> Layers:
+    """The layers that the members of every ensemble name, or else all."""
+    members = [m for text in values.get("members", ["none"]) for m in parse_members(text) or [{}]]
+    own = [one for one in members if EncoderKey(encoder, one.get("layer")).is_chosen_by(one)]
+    return tuple(one["layer"] for one in own) if own and all("layer" in m for m in own) else "all"
+
+
+def _unscored(job: Job) -> Scores:
+    return Scores(np.full(len(job.section.tests), np.nan), failure="no member takes these frames")
 
 
 def _check_labels(systems: Sequence[System], notes: list[Note]) -> dict[Cache, Rule]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from asdpool.common.clips import PART_NAMES
 from asdpool.pipeline.presets import encoder_family
+from asdpool.pipeline.settings import parse_members
 from asdpool.report.tables import Cell, Change, Table
 from asdpool.score.metrics import harmonic_mean
 from asdpool.search.gains import Choice, CrossValidation, gain
@@ -56,8 +57,10 @@ def _ablation(system: System, grid: Sequence[Point]) -> list[list[Point]]:
     is_eat = any(encoder_family(one.encoder) == "eat" for one in system.provenances)
     swept = [str(point.fields.get("preprocessing", "none")) for point in grid]
     variants = dict.fromkeys([*(_ABLATION if is_eat else ["none"]), *swept])
+    # A member's own pooling would replace the one that the row names.
+    first = grid[0].replaced(members="none") if "members" in grid[0].fields else grid[0]
     return [
-        [grid[0].replaced(pool=pool, preprocessing=variant) for variant in variants]
+        [first.replaced(pool=pool, preprocessing=variant) for variant in variants]
         for pool in ("mean", "max")
     ]
 
@@ -80,9 +83,13 @@ class Tables:
         ]
 
     def describe(self, point: Point) -> str:
-        """A point by its SPEC and by the other axes that the grid varies."""
-        rest = [f"{name}={str(point.fields[name]).lower()}" for name in self._varying]
-        return "; ".join([point.spec, *rest])
+        """A point by its SPEC, its members, and the other axes that the grid varies."""
+        fields = point.fields
+        texts = {name: f"{name}={str(fields[name]).lower()}" for name in self._varying}
+        if members := parse_members(fields.get("members", "none")):
+            texts["members"] = f"members=({fields['members']})"
+        is_pooled = not members or not all("pool" in one for one in members)
+        return "; ".join([point.spec] * is_pooled + list(texts.values()))
 
     def selection(self) -> Table:
         """Each encoder's best setting, and the best across encoders."""
@@ -104,7 +111,7 @@ class Tables:
                     None if is_held_out(runs) else self._crossed.gain(runs, choice, choice)[0],
                 ]
             )
-        columns = ["encoder", "setting", "selected on", "score there", "evaluation", "caveat"]
+        columns = ["encoder", "setting", "selected on", "score there", "evaluation", "note"]
         columns += ["cross-validated"]
         caption = (
             "Official scores in per cent. The score on the data that chose the setting is "

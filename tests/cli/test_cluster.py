@@ -12,13 +12,28 @@ import pytest
 
 from asdpool import sweep
 from asdpool.extract import extract_frames
+from asdpool.pool.operators import OPERATORS
+from asdpool.score.settings import SCORERS, TRANSFORMS
 from asdpool.storage import convert_cache, open_cache
+from tests.pipeline.test_plugins import OWN, PLUGIN
 from tests.s3 import ACCESS_KEY, SECRET_KEY, s3, s3_server  # noqa: F401
 from tests.support import COMMAND, cli, dcase_names, ok, read_csv, scores_in, write_sounds
 
 pytestmark = pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")
 
 GRID = ("--pool", "mean", "--pool", "gem:p=2..3", "--alpha", "varmin,0")
+SUBCLASS = """
+from asdpool.score import Scorer
+
+class ToMean(Scorer):
+    def fit(self, references):
+        self.mean = references.vectors.mean(axis=0)
+
+    def score(self, tests):
+        return np.log(np.linalg.norm(tests.vectors - self.mean, axis=1))
+
+register_scorer("to-mean", ToMean)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -191,3 +206,16 @@ def test_workers_fill_add_and_sweep_layers(client, local, tmp_path):
         ours, theirs = (open_cache(cache, layer=layer) for cache in (here, there))
         assert ours.digest(range(len(ours))) == theirs.digest(range(len(theirs)))
     assert sweep(there, pool="max", client=client) == sweep(there, pool="max")
+
+
+@pytest.mark.slow
+def test_workers_get_a_plugins_code(local, client, tmp_path, monkeypatch):
+    for registry in (OPERATORS, SCORERS, TRANSFORMS):
+        monkeypatch.setattr(registry, "added", {})
+    (plugin := tmp_path / "my.py").write_text(PLUGIN + SUBCLASS)
+    grid = ("sweep", local / "logmel.zarr", "--plugin", plugin, *OWN, "--scorer", "to-mean")
+    ok(*grid, "--out", tmp_path / "here")
+    ok(*grid, "--out", tmp_path / "there", "--scheduler", client.scheduler.address)
+    here, there = (read_csv(tmp_path / name / "results.csv") for name in ("here", "there"))
+    assert here == there
+    assert all(row["score"] for row in there)

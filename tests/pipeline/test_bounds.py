@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 import asdpool
 from asdpool.extract import import_arrays
 from asdpool.pipeline.chains import along_chains
-from asdpool.pool import pool_frames
+from asdpool.pool import Parameter, pool_frames, register_operator
+from asdpool.pool.operators import OPERATORS
 from asdpool.score import ReferenceModel, Scoring, bounds, space
 from asdpool.score.pooled import as_pooled
 from asdpool.search import dispatch, passes
@@ -151,3 +152,20 @@ def test_each_group_is_scored_once_between_its_nearest_anchors(length, anchors):
     assert all(around[0] < group < around[1] for group, around in calls.items() if around)
     if length == 12 and len(anchors) == 4:
         assert [calls[group][:2] for group in (1, 4, 7, 10)] == [(0, 3), (3, 6), (6, 11), (6, 11)]
+
+
+def test_an_operators_parameters_may_change_its_width_or_be_left_out(frames, monkeypatch):
+    monkeypatch.setattr(OPERATORS, "added", {})
+    register_operator("first", lambda clip, n: clip[:n].ravel(), n=Parameter(1, whole=True))
+    register_operator(
+        "frame",
+        lambda clip, early=0, late=0: clip[int(early - late)],
+        early=Parameter(None),
+        late=Parameter(None),
+    )
+    rows = asdpool.sweep(frames[0], pool="first:n=1..3")
+    assert None not in [row["score"] for row in rows]
+    pools = ["first:n=1", "first:n=2", "first:n=3", "frame:early=1", "frame:late=1"]
+    together = swept(frames[0], monkeypatch, pool=pools)[0]
+    for pool in pools:
+        assert swept(frames[0], monkeypatch, pool=pool)[0].items() <= together.items()

@@ -1,6 +1,7 @@
 """Ensembles, few references and the later settings, under score, sweep, best.json and fit."""
 
 import json
+import warnings
 
 import numpy as np
 import pytest
@@ -145,6 +146,48 @@ def test_knns_settings_under_another_scorer_get_a_note_and_cost_nothing(caches, 
     outcome = ok("sweep", caches[0], "--out", tmp_path / "a", *options, "--k", "4")
     assert "k is a setting of scorer knn" in outcome.err
     assert "2 results; 2 newly computed" in outcome.out  # the other is max, for Table I
+
+
+@pytest.mark.parametrize("command", ["score", "sweep"])
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"seed": 1}, "seed changes nothing without --references"),
+        ({"seed": 1, "references": 8}, None),
+        ({"fusion": "rms"}, "fusion changes nothing with one member"),
+        ({"fusion": "rms", "members": "k=1; k=2"}, None),
+        ({"members": "pool=max; pool=gem"}, "pool changes nothing, since every member"),
+    ],
+)
+def test_a_setting_that_changes_nothing_gets_a_note(caches, command, options, cause):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        (asdpool.sweep if command == "sweep" else asdpool.score_cache)(
+            caches[0], pool="max", **options
+        )
+    said = {str(one.message) for one in caught if "changes nothing" in str(one.message)}
+    assert [text[: len(cause or "")] for text in said] == [cause] * bool(cause)
+
+
+def test_table_1_shows_the_poolings_that_it_names_and_not_the_members(caches):
+    plain, fused = (
+        asdpool.sweep(caches[0], pool="max", members=members).files()["tables/table1.csv"]
+        for members in ("none", "pool=gem; pool=rdp")
+    )
+    assert plain == fused
+
+
+def test_best_json_keeps_what_differs_between_fused_encoders(caches, tmp_path):
+    best = asdpool.sweep(caches, pool="max").best
+    best["encoders"]["b"]["settings"] |= {"scorer": "lof:k=2", "bands": "each"}
+    (mine := tmp_path / "mine.json").write_text(json.dumps(best))
+    best = asdpool.sweep(caches, preset=mine, pool="mean", fuse=True).best
+    expected = scores_of(asdpool.score_cache(caches, preset=mine, pool="mean"))
+    mine.write_text(json.dumps(best))
+    for order in (caches, caches[::-1]):
+        results = asdpool.score_cache(order, preset=mine)
+        assert scores_of(results) == expected
+        assert results.official_score == best["encoders"]["a + b"]["selection_score"]
 
 
 def test_draws_are_nested_seeded_and_have_the_targets_asked_for():

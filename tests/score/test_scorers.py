@@ -82,6 +82,12 @@ def test_held_out_scores_are_those_of_a_fit_without_the_recording(scorer):
     assert found == pytest.approx(np.concatenate(plain), 1e-6, 1e-8)
 
 
+def test_gmm_says_when_a_covariance_is_singular():
+    assert "fewer references than its 90 values" in fitted(sample(30, 90), scorer="gmm").notes[0]
+    assert not fitted(sample(30, 90), scorer="gmm:reg=0.1").notes
+    assert not fitted(sample(80, 12), scorer="gmm").notes
+
+
 def test_the_cosine_metric():
     x, y = sample(40, 8) - 52, sample(9, 8, 1) - 52
     lof = LocalOutlierFactor(4, novelty=True, metric="cosine").fit(x.astype(float))

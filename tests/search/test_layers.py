@@ -103,6 +103,22 @@ def test_the_axis_comes_from_an_option_or_a_file(home, tmp_path):
     assert [row["layer"] for row in rows] == [2, 3, "2 + 3"]
 
 
+def test_ensembles_across_layers_are_an_axis(home, tmp_path):
+    ensembles = ["layer=1 pool=max; layer=3 pool=mean", "layer=1 pool=max; layer=2 pool=mean"]
+    rows = sweep(home / "all", members=ensembles)
+    assert [row["score"] for row in rows if row["layer"] == "1 + 2 + 3"] == [
+        score_cache(home / "all", members=one).official_score for one in ensembles
+    ]
+    assert [row["score"] is None for row in rows if row["layer"] == 3] == [False, True]
+    assert rows.selection().rows[-1][1] == f"members=({ensembles[1]})"
+    (best := tmp_path / "best.json").write_text(json.dumps(rows.best))
+    assert scores(home / "all", preset=best, layer="1..3") == scores(
+        home / "all", members=ensembles[1]
+    )
+    outcome = ok("score", home / "all", "--preset", best, "--out", tmp_path / "out")
+    assert "'layer=1 pool=max' of" in outcome.err
+
+
 def test_caches_of_one_layer_stay_encoders_of_their_own(home):
     caches = [home / "1", home / "2"]
     best = sweep(caches, pool=POOLS).best

@@ -6,6 +6,7 @@ import pytest
 import asdpool
 from asdpool.evaluation.rules import AREAS
 from asdpool.extract import import_arrays
+from asdpool.search.curves import heat_map
 from tests.support import dcase_names, frames_for, read_csv
 
 pytestmark = pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")
@@ -91,3 +92,18 @@ def test_terms_and_machines_equal_those_of_score(tmp_path, edition):
     mean = np.mean if edition == 2020 else statistics.harmonic_mean
     name, column = ("auc", "AUC") if edition == 2020 else ("auc_target", "AUC target")
     assert float(machine[column]) == pytest.approx(100 * mean([row[name] for row in own]))
+
+
+@pytest.mark.parametrize(
+    ("data_sets", "expected"),
+    [
+        (["synthetic_"], ["synthetic_fan", "synthetic_pump"]),
+        (["a_", "b_"], [f"{s}_fan +1 dev: {s}_{m}" for s in "ab" for m in ("fan", "pump")]),
+    ],
+)
+def test_the_heat_maps_rows_say_only_what_sets_them_apart(tmp_path, data_sets, expected):
+    for start in data_sets:
+        names = [name for one in ("fan", "pump") for name in dcase_names(start + one)]
+        import_arrays(frames_for(names), tmp_path / start)
+    study = asdpool.sweep([tmp_path / one for one in data_sets], pool="max")._study
+    assert heat_map(study, study.runs[0]).machines == expected
