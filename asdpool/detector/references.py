@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asdpool.common.progress import Advance
-from asdpool.detector.sketch import SKETCH_SIZE, Sketch, are_alike
+from asdpool.detector.sketch import SKETCH_SIZE, Sketch, Sketches
 from asdpool.detector.windows import Take, Window
 from asdpool.pipeline.vectors import Vectors
 
@@ -54,7 +54,7 @@ def audit_references(
     vouched: bool,
 ) -> tuple[list[Reference], list[Finding]]:
     """The `known` references followed by the new ones that are sound, and what was found."""
-    kept = {reference.fingerprint: reference for reference in known}
+    kept = _Kept(known)
     findings: list[Finding] = []
     for take, windows in stream:
         spans, vectors, faults = [], [], []
@@ -67,7 +67,7 @@ def audit_references(
                 spans.append((window.start, window.end))
                 vectors.append(window.vectors)
         name = take.source.name
-        twin = kept.get(take.fingerprint) or _near_copy(kept.values(), sketch, spans)
+        twin = kept.twin(take.fingerprint, sketch, spans)
         if take.error:
             findings.append(Finding(name, "unreadable", take.error, "left out"))
         elif twin and (twin.vouched or not vouched):
@@ -77,8 +77,7 @@ def audit_references(
         else:
             findings += _window_findings(take, faults, len(spans))
             if spans:
-                kept.pop(twin.fingerprint if twin else "", None)
-                kept[take.fingerprint] = Reference(
+                reference = Reference(
                     name=name,
                     file=take.source.file,
                     fingerprint=take.fingerprint,
@@ -89,18 +88,39 @@ def audit_references(
                     spans=np.array(spans),
                     vectors=[np.concatenate(member) for member in zip(*vectors, strict=True)],
                 )
+                kept.add(reference, replacing=twin)
         advance(1)
-    return list(kept.values()), findings
+    return list(kept.references.values()), findings
 
 
-def _near_copy(
-    references: Iterable[Reference], sketch: Sketch, spans: Sequence[tuple[float, float]]
-) -> Reference | None:
-    """Held out, a copy would find its twin, and make the threshold far too low."""
-    for one in references if spans else []:
-        if abs(one.spans[-1, 1] - spans[-1][1]) < _CODEC_PADDING and are_alike(one.sketch, sketch):
-            return one
-    return None
+class _Kept:
+    """The references so far, by their fingerprints, and the search for a copy among them."""
+
+    def __init__(self, known: Iterable[Reference]) -> None:
+        self.references: dict[str, Reference] = {}
+        self._sketches = Sketches()
+        self._sketched: list[Reference] = []  # those that were replaced too
+        for reference in known:
+            self.add(reference)
+
+    def add(self, reference: Reference, *, replacing: Reference | None = None) -> None:
+        if replacing:
+            del self.references[replacing.fingerprint]
+        self.references[reference.fingerprint] = reference
+        self._sketches.add(reference.sketch)
+        self._sketched.append(reference)
+
+    def twin(
+        self, fingerprint: str, sketch: Sketch, spans: Sequence[tuple[float, float]]
+    ) -> Reference | None:
+        """Held out, a copy would find its twin, and make the threshold far too low."""
+        if fingerprint in self.references or not spans:
+            return self.references.get(fingerprint)
+        for one in map(self._sketched.__getitem__, self._sketches.alike(sketch)):
+            as_long = abs(one.spans[-1, 1] - spans[-1][1]) < _CODEC_PADDING
+            if as_long and self.references.get(one.fingerprint) is one:
+                return one
+        return None
 
 
 def _window_findings(take: Take, faults: Sequence[Issue], sound: int) -> list[Finding]:

@@ -43,8 +43,31 @@ def sketch(wave: NDArray[np.float32], rate: int) -> Sketch:
     return signs
 
 
-def are_alike(one: Sketch, other: Sketch) -> bool:
-    """Whether two sketches are of the same sound."""
-    products = one * other
-    known = np.count_nonzero(products)
-    return bool(known >= _FEWEST_SIGNS and products.sum() > _ALIKE * known)
+class Sketches:
+    """Many sketches as bits, so that a new one is compared with all of them at once."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._bits = np.empty((2, SKETCH_SIZE // 64, 64), np.uint64)  # a column for each sketch
+
+    def add(self, one: Sketch) -> None:
+        if self._count == self._bits.shape[2]:
+            self._bits = np.concatenate([self._bits, self._bits], axis=2)
+        self._bits[:, :, self._count] = _packed(one)
+        self._count += 1
+
+    def alike(self, other: Sketch) -> list[int]:
+        """Which of them are of the same sound as `other`, in the order in which they were added."""
+        has_sign, rises = self._bits[:, :, : self._count]
+        other_has_sign, other_rises = _packed(other)[:, :, None]
+        both = has_sign & other_has_sign
+        known, differing = (
+            np.bitwise_count(bits).sum(axis=0, dtype=np.int16)
+            for bits in (both, (rises ^ other_rises) & both)
+        )
+        is_alike = (known >= _FEWEST_SIGNS) & (known - 2 * differing > _ALIKE * known)
+        return [int(number) for number in np.flatnonzero(is_alike)]
+
+
+def _packed(one: Sketch) -> NDArray[np.uint64]:
+    return np.packbits([one != 0, one > 0], axis=1).view(np.uint64)

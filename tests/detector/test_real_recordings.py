@@ -1,11 +1,9 @@
-from itertools import combinations
-
 import numpy as np
 import pytest
 import soundfile
 
 from asdpool import Detector
-from asdpool.detector.sketch import are_alike, sketch
+from asdpool.detector.sketch import Sketches, sketch
 from asdpool.extract.waves import resample
 from tests.support import RATE, write
 
@@ -85,5 +83,8 @@ def test_copies_in_another_form_count_once(valve, tmp_path, name):
 
 def test_no_two_real_recordings_pass_as_copies(shared):
     files = [*shared.glob("audio/dcase2023/*/*/*.wav"), *shared.glob("audio/mimii/*/*/*/*.flac")]
-    sketches = [sketch(*soundfile.read(file, 2 * RATE, dtype="float32")) for file in files]
-    assert not any(are_alike(*pair) for pair in combinations(sketches, 2))
+    earlier = Sketches()
+    for file in files:
+        own = sketch(*soundfile.read(file, 2 * RATE, dtype="float32"))
+        assert not earlier.alike(own), file
+        earlier.add(own)

@@ -1,0 +1,29 @@
+import numpy as np
+
+from asdpool.detector.sketch import SKETCH_SIZE, Sketches
+
+
+def are_alike(one, other):
+    products = one * other
+    known = np.count_nonzero(products)
+    return known >= 256 and products.sum() > 0.6 * known
+
+
+def test_bits_find_the_copies_that_comparing_each_pair_finds():
+    """Variants of one sketch, on both sides of both limits and exactly on them."""
+    random = np.random.default_rng(0)
+    original = random.choice(np.array([-1, 1], np.int8), SKETCH_SIZE)
+    variants = [original, 0 * original, -original]
+    for known in (255, 256, 260, 500, 1000, SKETCH_SIZE):
+        for flipped in (0, known // 10, known // 5 - 1, known // 5, known // 5 + 1, known // 2):
+            for places in (np.arange(SKETCH_SIZE), *random.random((3, SKETCH_SIZE)).argsort()):
+                variants.append(variant := original.copy())
+                variant[places[known:]] = 0
+                variant[places[:flipped]] *= -1
+    sketches, found = Sketches(), 0
+    for count, one in enumerate(variants):
+        expected = [number for number in range(count) if are_alike(variants[number], one)]
+        assert sketches.alike(one) == expected
+        sketches.add(one)
+        found += len(expected)
+    assert 500 < found < 5000
