@@ -1,11 +1,9 @@
 """Stage 1: the encoders against the matrix-product rate, and how memory and time grow."""
 
-import io
 import itertools
 import shutil
 from collections.abc import Iterator, Sequence
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import soundfile
@@ -14,7 +12,7 @@ import torch
 from asdpool.bench.encoders import Size, clip_flops, standin_encoder, standin_tensors, write_standin
 from asdpool.bench.limits import product_rate
 from asdpool.bench.measure import Row, cost, race, speedup
-from asdpool.bench.workload import Workload, section_names
+from asdpool.bench.workload import RATE, Workload, noise, write_recordings
 from asdpool.common.layers import name_layers
 from asdpool.common.threads import use_threads
 from asdpool.data.names import AUDIO_SUFFIXES
@@ -26,7 +24,6 @@ from asdpool.extract.recordings import RecordingSource
 from asdpool.extract.update import update_cache
 from asdpool.storage.location import Address
 
-_RATE = 16_000
 _TARGETS = {"beats": 0.65, "eat-base": 0.65, "eat-large": 0.65, "dasheng": 0.65, "openl3": None}
 
 
@@ -37,7 +34,7 @@ def encoders(workload: Workload) -> Iterator[Row]:
         for name in ["dasheng"] if workload.quick else _TARGETS:
             encoder = standin_encoder(name, workload.scratch / "weights", device)
             samples = seconds * encoder.info.sample_rate
-            waves = _noise((encoder.batch_size(samples), samples))
+            waves = noise((encoder.batch_size(samples), samples))
             encoder.encode(waves[:, : samples // 4])
             rounds = workload.size(1 if name == "openl3" else 3, 1)
             taken = race({name: lambda: encoder.encode(waves)}, rounds)[name]  # noqa: B023
@@ -55,8 +52,8 @@ def spectra(workload: Workload) -> Iterator[Row]:
     folder, clips = workload.scratch / "spectra", workload.size(30, 5)
     folder.mkdir()
     files = [folder / f"{number}.wav" for number in range(2 * clips)]
-    for file, wave in zip(files, _noise((len(files), 10 * _RATE)), strict=True):
-        soundfile.write(file, wave, _RATE)
+    for file, wave in zip(files, noise((len(files), 10 * RATE)), strict=True):
+        soundfile.write(file, wave, RATE)
     with use_threads(1):
         detector = Detector("spectra", false_alarm_rate=0.2).fit(files[:clips])
         taken = race({"detect": partial(detector.detect, files[clips:])}, workload.size(3, 1))
@@ -71,7 +68,7 @@ def layers(workload: Workload) -> Iterator[Row]:
     size = Size(128, 4) if workload.quick else Size.official("beats")
     weights = write_standin("beats", folder, standin_tensors("beats", size))
     clips, seconds = 12, workload.size(10, 1)
-    data = _recordings(folder / "data", clips, seconds * _RATE)
+    data = write_recordings(folder / "data", clips, seconds * RATE)
     listing = list_files(data, AUDIO_SUFFIXES, None)
     source = RecordingSource(partial(load_encoder, "beats", weights=weights), "0", "float32")
     provenance, runs = source.provenance(), itertools.count()
@@ -95,7 +92,10 @@ def growth(workload: Workload) -> Iterator[Row]:
     few, many = workload.size(1200, 24), workload.size(4800, 48)
     small, big = (
         workload.asdpool(
-            "extract", _recordings(folder / f"{n}", n, 10 * _RATE), "--cache", folder / f"{n}.zarr"
+            "extract",
+            write_recordings(folder / f"{n}", n, 10 * RATE),
+            "--cache",
+            folder / f"{n}.zarr",
         )
         for n in (few, many)
     )
@@ -104,35 +104,13 @@ def growth(workload: Workload) -> Iterator[Row]:
     yield cost(f"{work}: peak memory", big.megabytes, f"{few} clips", small.megabytes, 1.2, "MB")
 
     normal, detector, minutes = folder / "normal.wav", folder / "a.asd", workload.size(60, 2)
-    soundfile.write(normal, _noise((200 * _RATE,)), _RATE)
+    soundfile.write(normal, noise((200 * RATE,)), RATE)
     workload.asdpool("fit", normal, "--out", detector)
     peaks = []
     for length in (1, minutes):
-        soundfile.write(folder / "new.wav", np.tile(_noise((60 * _RATE,)), length), _RATE)
+        soundfile.write(folder / "new.wav", np.tile(noise((60 * RATE,)), length), RATE)
         peaks.append(workload.asdpool("detect", detector, folder / "new.wav").megabytes)
     yield cost(
         f"detect, {minutes} minutes: peak memory", peaks[1], "one minute", peaks[0], 1.1, "MB"
     )
-
-    counts, times = (workload.size(20_000, 24), workload.size(200_000, 240)), []
-    for count in counts:
-        data = _recordings(folder / f"tiny{count}", count, load_encoder().min_samples)
-        command = ("extract", data, "--cache", folder / f"tiny{count}.zarr")
-        times.append([workload.asdpool(*command).seconds for _ in range(2)][-1])
-    work = f"extract with nothing left to do, {counts[1]} clips"
-    yield cost(work, times[1], f"{counts[0]} clips", times[0], 11.0)
     shutil.rmtree(folder)
-
-
-def _noise(shape: tuple[int, ...]) -> np.typing.NDArray[np.float32]:
-    return 0.05 * np.random.default_rng(0).standard_normal(shape, np.float32)
-
-
-def _recordings(folder: Path, count: int, samples: int) -> Path:
-    buffer = io.BytesIO()
-    soundfile.write(buffer, _noise((samples,)), _RATE, format="WAV")
-    for split in ("train", "test"):
-        (folder / "machine" / split).mkdir(parents=True)
-    for name in section_names("machine", count, count // 6):
-        (folder / name).write_bytes(buffer.getvalue())
-    return folder

@@ -14,5 +14,7 @@ GROUPS = {
     "layers": "extraction.layers",
     "spectra": "extraction.spectra",
     "growth": "extraction.growth",
+    "unchanged": "files.nothing_to_extract",
+    "fit": "files.fit",
 }
 DEFAULT_GROUPS = ("pooling", "shapes", "cache", "scoring", "startup", "sweep")

@@ -1,11 +1,13 @@
 """What the benchmark runs on: generated frames, frames of real sound, or a cache's."""
 
+import io
 import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+import soundfile
 from numpy.typing import NDArray
 
 from asdpool.bench.measure import Usage, python
@@ -19,6 +21,7 @@ from asdpool.extract.audio import open_recording
 from asdpool.storage import cache_layers, open_cache
 
 BEATS = (62, 8, 768)
+RATE = 16_000
 _LATENT = 24
 
 Frames = NDArray[np.float32]
@@ -84,6 +87,21 @@ def write_sections(path: Path, clips: Clips, sections: int = 1, tests: int | Non
         arrays |= dict(zip(names, clips, strict=True))
     import_arrays(arrays, path)
     return path
+
+
+def noise(shape: tuple[int, ...], seed: int = 0) -> Frames:
+    return 0.05 * np.random.default_rng(seed).standard_normal(shape, np.float32)
+
+
+def write_recordings(folder: Path, count: int, samples: int) -> Path:
+    """A DCASE folder in which every clip is the same noise."""
+    buffer = io.BytesIO()
+    soundfile.write(buffer, noise((samples,)), RATE, format="WAV")
+    for split in ("train", "test"):
+        (folder / "machine" / split).mkdir(parents=True)
+    for name in section_names("machine", count, count // 6):
+        (folder / name).write_bytes(buffer.getvalue())
+    return folder
 
 
 @dataclass

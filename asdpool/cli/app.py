@@ -96,7 +96,7 @@ def main() -> NoReturn:
     # It logs its fall-back to a temporary folder where there is no home folder, which is no fault.
     logging.getLogger("matplotlib").setLevel(logging.ERROR)
     # Imports make many lasting objects, and collecting among them takes a fifth of a short run.
-    gc.set_threshold(100_000)
+    gc.set_threshold(100_000, 50)
     own_process()
     status = execute()
     gc.freeze()

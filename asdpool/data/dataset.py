@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 
 from asdpool.common.clips import Entry
@@ -30,6 +31,14 @@ class Dataset:
         """Where the clip lies. The disk may spell its path in another way than the entry does."""
         return self._root / self._files[entry.path]
 
+    def file_names(self) -> list[str]:
+        """Each entry's `file` as text, which is many times quicker to make."""
+        folder = os.path.join(self._root, "")
+        names = (self._files[entry.path] for entry in self.entries)
+        # Only a manifest gives absolute names, and then for every clip.
+        is_listed = any(map(os.path.isabs, islice(self._files.values(), 1)))
+        return list(names) if is_listed else [folder + name for name in names]
+
 
 def find_dataset(
     data: StrPath, *, edition: int | None = None, suffixes: Sequence[str] = AUDIO_SUFFIXES
@@ -45,7 +54,9 @@ def find_dataset(
         if not files:
             raise AsdpoolError(f"{data}: holds no {some_of(list(suffixes))} files; check the path")
         root = Path(portable(os.path.abspath(location))).parts[1:]
-        drafts = select_clips(read_paths(_each_array_once(files), root), str(data))
+        drafts = select_clips(
+            read_paths(sorted(files) if audio else _each_array_once(files), root), str(data)
+        )
     elif not os.path.exists(location):
         raise AsdpoolError(f"{data}: no such folder or manifest; check the path")
     elif names_a_clip(location.name) or holds_samples(location):

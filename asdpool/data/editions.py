@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache
+from typing import Protocol
 
 from asdpool.common.clips import Entry, Part, section_name
 from asdpool.common.errors import AsdpoolError, some_of, warn
@@ -44,6 +45,21 @@ WRONG_2022_LIST = (
     "the baseline's list and the attribute tables of 2022 give wrong labels and domains for ToyCar "
     "and ToyTrain; use ground_truth_data and ground_truth_domain of Kota-Dohi/dcase2022_evaluator"
 )
+
+
+class Placed(Protocol):
+    """What is read here of an entry, and so also of one in the making."""
+
+    @property
+    def path(self) -> str: ...
+    @property
+    def machine(self) -> str: ...
+    @property
+    def section(self) -> str: ...
+    @property
+    def split(self) -> str: ...
+    @property
+    def domain(self) -> str: ...
 
 
 def machine_key(machine: str) -> str:
@@ -91,8 +107,24 @@ def with_parts(
 
     Without `guess_2021`, names that later editions could have too are not read as that year's.
     """
+    parts, edition = find_parts(entries, _dcase_named(entries), edition, guess_2021=guess_2021)
+    placed = [
+        entry if part == entry.part else replace(entry, part=part)
+        for entry in entries
+        for part in (parts.get((entry.machine, entry.section), "unknown"),)
+    ]
+    return placed, edition
+
+
+def find_parts(
+    entries: Sequence[Placed],
+    named: Sequence[tuple[Placed, Name]],
+    edition: int | None,
+    *,
+    guess_2021: bool = True,
+) -> tuple[dict[tuple[str, str], Part], int | None]:
+    """`with_parts`, by machine and section. `named` holds the entries that have DCASE names."""
     check_edition(edition)
-    named = _dcase_named(entries)
     possible = _possible(named, edition, guess_2021=guess_2021 or edition is not None)
     if edition is None and len(possible) > 1 and 2021 in possible and _looks_like_2021(named):
         warn("test clips named without attributes are read as DCASE 2021; else give --edition")
@@ -115,19 +147,14 @@ def with_parts(
     ]
     if doubtful and 2022 in possible:
         warn(f"{some_of(doubtful)}: evaluation clips have labelled names, but {WRONG_2022_LIST}")
-    placed = [
-        entry if part == entry.part else replace(entry, part=part)
-        for entry in entries
-        for part in (parts.get((entry.machine, entry.section), "unknown"),)
-    ]
-    return placed, min(possible) if len(possible) == 1 else None
+    return parts, min(possible) if len(possible) == 1 else None
 
 
 def _dcase_named(entries: Iterable[Entry]) -> list[tuple[Entry, Name]]:
     return [(entry, name) for entry in entries if (name := parse_name(entry.path)).form]
 
 
-def _form_editions(entry: Entry, name: Name) -> frozenset[int]:
+def _form_editions(entry: Placed, name: Name) -> frozenset[int]:
     """The editions that name a clip in this way."""
     if name.form == "id":
         return EDITIONS - _SINCE_2021
@@ -142,7 +169,7 @@ def _form_editions(entry: Entry, name: Name) -> frozenset[int]:
 
 
 def _possible(
-    named: Sequence[tuple[Entry, Name]], edition: int | None, *, guess_2021: bool = True
+    named: Sequence[tuple[Placed, Name]], edition: int | None, *, guess_2021: bool = True
 ) -> frozenset[int]:
     witnesses: dict[frozenset[int], str] = {}
     for entry, name in named:
@@ -170,7 +197,7 @@ def _possible(
     return possible if edition is None else frozenset({edition})
 
 
-def _looks_like_2021(named: Sequence[tuple[Entry, Name]]) -> bool:
+def _looks_like_2021(named: Sequence[tuple[Placed, Name]]) -> bool:
     """Only 2021 has no attributes in its test names, but generated data often has none either."""
     tests = [name for entry, name in named if entry.split == "test"]
     return (

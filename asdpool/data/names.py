@@ -85,14 +85,15 @@ def parse_name(path: str) -> Name:
     """Read the last part of a path with forward slashes. The stem comes back case-folded."""
     stem = file_stem(path).casefold()
     if match := _SECTION_NAME.fullmatch(stem):
+        section, domain, split, label, attributes = match.groups()
         return Name(
             stem,
             "section",
-            match["section"],
-            SPLIT_WORDS[match["split"] or "test"],
-            DOMAIN_WORDS.get(match["domain"], ""),
-            LABEL_WORDS.get(match["label"], ""),
-            bool(match["attributes"]),
+            section,
+            SPLIT_WORDS[split or "test"],
+            DOMAIN_WORDS.get(domain, ""),
+            LABEL_WORDS.get(label, ""),
+            bool(attributes),
         )
     if match := _ID_NAME.fullmatch(stem):
         label = LABEL_WORDS.get(match["label"], "")
@@ -104,6 +105,9 @@ def parse_name(path: str) -> Name:
 def file_stem(path: str) -> str:
     """The clip's own name: ``x`` for ``a/x.wav``, ``x.wav.npy`` and ``x_embedding.pt``."""
     name = path.rpartition("/")[2]
+    stem, dot, suffix = name.partition(".")
+    if (dot + suffix).lower() in AUDIO_SUFFIXES:  # nearly every name, and all below would agree
+        return stem
     name = name[: name.rfind(".")] if name.lower().endswith(TABLE_SUFFIXES) else name
     is_array = name.lower().endswith(ARRAY_SUFFIXES) and len(name) < 256
     for _ in range(2):

@@ -183,7 +183,7 @@ def walk_recordings(folder: StrPath) -> list[str]:
                 f"{folder}: only its audio files are read, not tables such as {unread[0]}; if "
                 "those are recordings, give them a folder or a manifest of their own"
             )
-        return [file for file in files if not names_a_table(file)]
+        return [file for file in files if not names_a_table(file)] if tables else files
     kept = {file for file in tables if holds_samples(Path(folder, file))}
     if kept and (others := [file for file in tables if file not in kept]):
         # An empty table is a logger's failure, which must not pass as if all were well.

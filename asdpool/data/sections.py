@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from asdpool.common.clips import Entry, section_name
 from asdpool.common.errors import AsdpoolError, Note, some_of, warn
 from asdpool.data.drafts import Draft
-from asdpool.data.editions import with_parts
+from asdpool.data.editions import find_parts
 from asdpool.data.words import suggested_label
 
 LAYOUTS = (
@@ -60,6 +60,9 @@ def settle(drafts: Sequence[Draft], edition: int | None) -> tuple[tuple[Entry, .
             f"{some_of(promoted)}: there are test clips but no train clips, so the normal clips "
             "outside the test split are the references"
         )
+    drafts = sorted(drafts, key=lambda draft: draft.path)
+    named = [(draft, draft.name) for draft in drafts if draft.name.form]
+    parts, edition = find_parts(drafts, named, edition)
     entries = [
         Entry(
             path=draft.path,
@@ -68,10 +71,10 @@ def settle(drafts: Sequence[Draft], edition: int | None) -> tuple[tuple[Entry, .
             split=draft.split,
             domain=draft.domain,
             label="normal" if draft.split == "train" else draft.label,
+            part=parts.get((draft.machine, draft.section), "unknown"),
         )
-        for draft in sorted(drafts, key=lambda draft: draft.path)
+        for draft in drafts
     ]
-    entries, edition = with_parts(entries, edition)
     return tuple(entries), edition
 
 

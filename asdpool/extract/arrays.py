@@ -64,7 +64,7 @@ class ArraySource:
 
     def fingerprint(self, item: Item) -> str:
         if self.memory is None:
-            return file_fingerprint(item.file)
+            return file_fingerprint(item.file_name)
         frames = self._frames(item)
         digest = hashlib.sha256(f"{frames.dtype.str}{frames.shape}".encode())
         digest.update(np.ascontiguousarray(frames).data)

@@ -184,13 +184,13 @@ def import_arrays(
 def list_files(data: StrPath, suffixes: Sequence[str], edition: int | None) -> Inventory:
     """The clips of a folder or manifest."""
     dataset = find_dataset(data, edition=edition, suffixes=suffixes)
-    items = [Item(entry.path, dataset.file(entry).absolute()) for entry in dataset.entries]
+    items = list(map(Item, (entry.path for entry in dataset.entries), dataset.file_names()))
     return Inventory(dataset.entries, items, dataset.edition)
 
 
 def _list_names(paths: list[str], edition: int | None) -> Inventory:
     entries, edition = dataset_entries(paths, edition=edition)
-    return Inventory(entries, [Item(entry.path, Path(entry.path)) for entry in entries], edition)
+    return Inventory(entries, [Item(entry.path, entry.path) for entry in entries], edition)
 
 
 def _account_for_bad_clips(done: Extraction, skip_bad: bool) -> Extraction:

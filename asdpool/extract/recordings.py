@@ -88,7 +88,7 @@ class RecordingSource:
         )
 
     def fingerprint(self, item: Item) -> str:
-        return file_fingerprint(item.file)
+        return file_fingerprint(item.file_name)
 
     def expected_steps(self, item: Item) -> int:
         encoder = self.encoder

@@ -1,7 +1,6 @@
 """Keeping runs on different data from mixing their clips in one cache."""
 
 import hashlib
-import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
@@ -94,8 +93,14 @@ def content_digest(
     entries: Iterable[Entry], edition: int | None, fingerprints: Mapping[str, str]
 ) -> str:
     """A hash of a data set: its clips, their labels, and the content of those that have frames."""
-    facts = [Listing.columns_of(list(entries)), edition, sorted(fingerprints.items())]
-    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
+    paths, digest = sorted(fingerprints), hashlib.sha256(str(edition).encode())
+    for column in (
+        *Listing.columns_of(list(entries)).values(),
+        paths,
+        map(fingerprints.__getitem__, paths),
+    ):
+        digest.update(hashlib.sha256("\0".join(column).encode(errors="surrogatepass")).digest())
+    return digest.hexdigest()
 
 
 def check_content(cache: Cache, digest: str) -> None:

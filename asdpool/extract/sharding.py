@@ -5,6 +5,7 @@ keeps a stamp of each shard's file sizes and dates, and only shards with a new s
 """
 
 import hashlib
+import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
@@ -20,7 +21,7 @@ def stamp_shards(items: Sequence[Item], count: int) -> list[str]:
     facts: list[list[tuple[object, ...]]] = [[] for _ in range(count)]
     for item in items:
         with suppress(OSError):
-            status = item.file.stat()
+            status = os.stat(item.file_name)
             # No program can set the time of the last change back, as it can the modification time.
             dates = (status.st_mtime_ns, status.st_ctime_ns)
             facts[shard_index(item.path, count)].append((item.path, status.st_size, *dates))

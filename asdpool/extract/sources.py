@@ -1,26 +1,33 @@
 """What a cache is filled from. Recordings and ready-made arrays both come through this."""
 
 import hashlib
+import os
+import stat
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from asdpool.common.errors import ClipError
 from asdpool.storage import Encoded, Provenance
 from asdpool.storage.model import Frames
 
 FINGERPRINT_DIGITS = 32
+_READ_BYTES = 1 << 18
+_READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 Layer = int | None  # None where the frames come from no layer
 
 
-@dataclass(frozen=True, slots=True)
-class Item:
+class Item(NamedTuple):
     """A clip's path in the data set, and the file that holds it."""
 
     path: str
-    file: Path
+    file_name: str
+
+    @property
+    def file(self) -> Path:
+        return Path(self.file_name)
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,15 +59,21 @@ class Source(Protocol):
         """One outcome for each item, in any order, made in bounded memory."""
 
 
-def file_fingerprint(file: Path) -> str:
+def file_fingerprint(file: str) -> str:
     """The leading 128 bits of the SHA-256 of a file's bytes.
 
     Sizes and dates are never trusted instead: copies change them, and edits can keep them.
     """
     try:
-        if file.exists() and not file.is_file():
+        if not stat.S_ISREG(os.stat(file).st_mode):
             raise ClipError("it is not a regular file")
-        with file.open("rb", buffering=0) as stream:
-            return hashlib.file_digest(stream, "sha256").hexdigest()[:FINGERPRINT_DIGITS]
+        # For a small file, a file object and `hashlib.file_digest` cost more than the hash.
+        digest, descriptor = hashlib.sha256(), os.open(file, _READ_FLAGS)
+        try:
+            while block := os.read(descriptor, _READ_BYTES):
+                digest.update(block)
+        finally:
+            os.close(descriptor)
+        return digest.hexdigest()[:FINGERPRINT_DIGITS]
     except OSError as error:
         raise ClipError(f"it cannot be read: {error.strerror}") from error

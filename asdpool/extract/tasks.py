@@ -5,9 +5,10 @@ Both take a writer for each layer, and report on each. An encoder without layers
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
+from typing import TypeVar
 
 from asdpool.common.errors import ClipError
 from asdpool.common.progress import Advance
@@ -18,8 +19,10 @@ from asdpool.storage.rounding import RoundingCheck
 
 _PART_SECONDS = 30.0  # a slow encoder commits at least this often, so that a kill loses little
 _FULL_PARTS = 4  # more layers than this share the memory of so many parts
-_SURVEY_BATCH = 64
+_SURVEY_BATCH, _TRIAL_ITEMS, _STRETCH = 64, 8, 8192
+_WORTH_A_THREAD = 100e-6  # seconds for an item; below it, threads mostly wait for the GIL
 
+R = TypeVar("R")
 Writers = Mapping[Layer, CacheWriter]
 
 
@@ -81,9 +84,8 @@ def survey(
         if verify and layer in writers
     }
 
-    def survey_batch(start: int) -> dict[Layer, Survey]:
+    def survey_batch(batch: Sequence[Item]) -> dict[Layer, Survey]:
         surveys = {layer: Survey() for layer in stored}
-        batch = items[start : start + _SURVEY_BATCH]
         fingerprint, expected_steps = cache(source.fingerprint), cache(source.expected_steps)
         for item in batch:
             for layer, found in surveys.items():
@@ -107,10 +109,22 @@ def survey(
         return surveys
 
     whole = {layer: Survey() for layer in stored}
-    for surveys in thread_map(survey_batch, range(0, len(items), _SURVEY_BATCH)):
+    for surveys in _in_batches(survey_batch, items):
         for layer, found in surveys.items():
             whole[layer].add(found)
     return whole
+
+
+def _in_batches(look: Callable[[Sequence[Item]], R], items: Sequence[Item]) -> Iterator[R]:
+    """On threads, but for stretches whose first files prove to be tiny and at hand."""
+    for first in range(0, len(items), _STRETCH):
+        stretch, started = items[first : first + _STRETCH], time.perf_counter()
+        trial = look(stretch[:_TRIAL_ITEMS])
+        is_quick = time.perf_counter() - started < _TRIAL_ITEMS * _WORTH_A_THREAD
+        yield trial
+        starts = range(_TRIAL_ITEMS, len(stretch), _SURVEY_BATCH)
+        batches = (stretch[start : start + _SURVEY_BATCH] for start in starts)
+        yield from map(look, batches) if is_quick else thread_map(look, batches)
 
 
 def fill(

@@ -99,7 +99,7 @@ def update_cache(
         writers = {layer: layers[layer] for layer in (*chosen, *writers)}
 
         paths = {entry.path for entry in listing.entries}
-        before = {layer: {one.path for one in writers[layer].listed} for layer in writers}
+        before = {layer: set(writers[layer].listed_paths) for layer in writers}
         _void_outdated(source, writers, listing, stamps, found)
         filled: dict[Layer, Filled] = defaultdict(Filled)
         for lacking, due in _by_lacking_layers(mine, chosen, found).items():

@@ -58,11 +58,13 @@ class State:
     listing_name: str = ""
     frames: dict[str, Stored] = field(default_factory=dict)
     reasons: dict[str, str | None] = field(default_factory=dict)
+    lengths: dict[str, list[int]] = field(default_factory=dict)  # of each part's clips
     committed_frames: int = 0
 
     def apply(self, name: str, record: Record) -> None:
         if isinstance(record, Commit):
             self.frames.update(zip(record.path, stored_clips(name, record), strict=True))
+            self.lengths[name] = record.n_frames
             self.committed_frames += sum(record.n_frames)
         elif isinstance(record, Drop):
             self.reasons.update(zip(record.path, record.reason, strict=True))

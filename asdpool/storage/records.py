@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, field
+from operator import attrgetter
 from typing import Any, get_args
 
 import xxhash
@@ -80,8 +81,8 @@ class Listing:
 
     @staticmethod
     def columns_of(entries: Sequence[Entry]) -> dict[str, list[Any]]:
-        ordered = sorted(entries, key=lambda entry: entry.path)
-        return {name: [getattr(entry, name) for entry in ordered] for name in _ENTRY_COLUMNS}
+        ordered = sorted(entries, key=attrgetter("path"))
+        return {name: list(map(attrgetter(name), ordered)) for name in _ENTRY_COLUMNS}
 
     def entries(self) -> list[Entry]:
         rows = zip(*self.columns.values(), strict=True)

@@ -33,7 +33,7 @@ def damaged_copies(
 
     def check(name: str) -> list[tuple[str, str]]:
         text = state.texts[name]
-        piece = piece_of(decode_record(text, name, header), name, text, header)
+        piece = Piece(name, text, header.provenance, state.lengths.get(name, []))
         keys = [] if container.is_intact(piece) else [container.native_key(name)]
         if container.objects.get(spare_key(name), len(text)) not in (text, None):
             keys.append(spare_key(name))

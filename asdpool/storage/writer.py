@@ -116,6 +116,11 @@ class CacheWriter:
         return listing.entries() if listing else []
 
     @property
+    def listed_paths(self) -> Sequence[str]:
+        listing = self._own_listing or self._state.listing
+        return listing.columns["path"] if listing else []
+
+    @property
     def edition(self) -> int | None:
         listing = self._own_listing or self._state.listing
         return listing.edition if listing else None

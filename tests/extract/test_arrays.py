@@ -218,7 +218,7 @@ def test_an_oversized_file_is_refused_without_being_hashed(imported, tmp_path, m
     )
     small = {"m/normal/small": FLAT[NAMES[0]]}
     assert "limit of 1 GiB" in imported(".npy", save, arrays=small).error
-    assert {file.name for file in hashed} == {"small.npy"}
+    assert set(hashed) == {str(tmp_path / "arrays/m/normal/small.npy")}
 
 
 def test_one_file_may_hold_every_clip(tmp_path):

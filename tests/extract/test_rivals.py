@@ -157,7 +157,7 @@ def test_a_shard_reads_no_other_shards_files_while_they_stay_the_same(data, cach
     monkeypatch.setattr(recordings, "file_fingerprint", lambda f: read.add(f) or fingerprint(f))
     extract_frames(data, cache, shard="0/2")
     # The first clip shows that this is the cache's data set.
-    assert read == {data / name for name in (NAMES[0], *SHARDS[0])}
+    assert read == {str(data / name) for name in (NAMES[0], *SHARDS[0])}
     assert records(cache) == written
 
 
