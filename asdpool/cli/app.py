@@ -17,7 +17,7 @@ from asdpool.cli import bench, caches, compare, demo, detector, encoders, evalua
 from asdpool.cli.console import ProgressBars, print_note
 from asdpool.cli.options import dropped_options
 from asdpool.cli.startup import own_process
-from asdpool.common.errors import AsdpoolError, AsdpoolWarning, warn
+from asdpool.common.errors import AsdpoolError, AsdpoolWarning, Note, warn
 from asdpool.common.progress import show_progress
 
 ERROR, INTERRUPTED = 2, 130
@@ -56,17 +56,19 @@ def app() -> None:
 def execute(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
     said: set[str] = set()
+    notes: list[Note] = []  # for a command that puts them in its results too
 
     def show(message: Warning | str, *_: object, **__: object) -> None:
         if (text := str(message)) not in said:
             said.add(text)
+            notes.append(Note(text, getattr(message, "kind", "input")))
             print_note(f"warning: {text}")
 
     with warnings.catch_warnings(), show_progress(ProgressBars() if sys.stderr.isatty() else None):
         warnings.simplefilter("always", AsdpoolWarning)
         warnings.showwarning = show
         try:
-            return int(app.main(arguments, "asdpool", standalone_mode=False) or 0)
+            return int(app.main(arguments, "asdpool", standalone_mode=False, obj=notes) or 0)
         except click.exceptions.NoArgsIsHelpError as error:
             error.show()
         except click.ClickException as error:

@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +10,10 @@ import click
 
 from asdpool.cli import options
 from asdpool.cli.console import print_json, print_note, print_result, print_table, printable
-from asdpool.common.errors import AsdpoolError
+from asdpool.common.errors import AsdpoolError, Note
 
 _ALARM, _ERROR = 1, 2
-_UPDATABLE = ("weights", "device", "false_alarm_rate", "rule", "csv_rate")
+_UPDATABLE = ("weights", "device", "false_alarm_rate", "rule", "csv_rate", "name")
 
 _rule = click.option("--rule", metavar="M/N", help="An alarm needs M of N windows in a row.")
 
@@ -22,6 +23,7 @@ _rule = click.option("--rule", metavar="M/N", help="An alarm needs M of N window
 @click.option("--out", required=True, metavar="DETECTOR", help="The file to write.")
 @options.false_alarm_rate(0.05)
 @click.option("--update", is_flag=True, help="Add the recordings to the detector at --out.")
+@click.option("--name", help="The machine's name, for the page.  [default: the file's]")
 @click.option("--window", type=float, metavar="S", help="Seconds in a window.  [default: 10]")
 @click.option("--hop", type=float, metavar="S", help="Seconds between windows.  [default: one]")
 @_rule
@@ -90,7 +92,8 @@ def detect(
     """
     from asdpool import Detector
     from asdpool.common.outputs import format_csv
-    from asdpool.detector.listing import CSV_COLUMNS, csv_rows, detections_table
+    from asdpool.detector.events import Detection
+    from asdpool.detector.listing import CSV_COLUMNS, detections_table, rows_of
 
     if as_json and as_csv:
         raise click.UsageError("Choose --json or --csv, not both.")
@@ -99,20 +102,25 @@ def detect(
 
         check_replaceable(Path(report))
     loaded = Detector.load(detector, **options.given(arguments))
-    detections = []
-    for one in loaded.iter_detect(audio, skip_bad=True):
-        detections.append(one)
+    detections: list[Detection] = []
+    said: list[Note] = click.get_current_context().obj
+    general: list[Note] = []
+    for found in loaded.iter_detect(audio, skip_bad=True):
+        # What else stderr has been told is about the run, and so about every recording.
+        general += [note for note in said if note not in found.notes]
+        said.clear()
+        detections.append(one := replace(found, notes=(*found.notes, *general)))
         if one.error:
             print_note(f"{'warning' if skip_bad else 'error'}: {one.path}: {one.error}")
         if as_json:
             print_json(one.to_json(), one_line=True)
     heard = [one for one in detections if one.status != "error"]
+    rows = (row for one in detections for row in rows_of(one))
     if as_csv:
-        rows = (row for one in detections for row in csv_rows(one))
         safe = ([printable(c) if isinstance(c, str) else c for c in row] for row in rows)
         sys.stdout.write(format_csv(CSV_COLUMNS, safe))
-    elif heard and not as_json:
-        table = detections_table(detections)
+    elif not as_json:
+        table = detections_table(rows)
         print_table(table.columns, table.texts)
     if report:
         loaded.write_report(detections, report)

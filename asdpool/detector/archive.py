@@ -23,6 +23,7 @@ from asdpool.common.files import refuse_foreign, replacing, system_lock
 from asdpool.common.specs import UnknownMethodError
 from asdpool.detector.references import Reference
 from asdpool.detector.sketch import SKETCH_SIZE
+from asdpool.detector.summary import SUMMARY_SIZE
 from asdpool.extract.encoders.base import EncoderInfo
 from asdpool.pipeline.settings import Settings, format_version
 
@@ -92,6 +93,9 @@ def write_archive(path: Path, archive: Archive, base: Revision | None = None) ->
     }
     shapes = [own.shape[1:] for own in references[0].vectors]
     later = header["version"] > 1 or "csv_rate" in archive.arguments
+    summaries = [one.summaries for one in references if one.summaries is not None]
+    summarised = len(summaries) == len(references)  # not after an update of format 1
+    later = later or summarised or "name" in archive.arguments
     if archive.fused:
         header["fused_with"] = [one.to_json() for one in archive.fused]
     if later or archive.fused or set(shapes) != {(archive.encoder.bands, archive.encoder.channels)}:
@@ -101,6 +105,9 @@ def write_archive(path: Path, archive: Archive, base: Revision | None = None) ->
     arrays: dict[str, NDArray[Any]] = {}
     arrays["spans"] = np.concatenate([one.spans for one in references]).astype("<f8")
     arrays["sketches"] = np.stack([one.sketch for one in references])
+    if summarised:
+        header["summaries"] = SUMMARY_SIZE
+        arrays["summaries"] = np.concatenate(summaries).astype("<f2")
     for number, member in enumerate(zip(*(one.vectors for one in references), strict=True)):
         arrays[f"vectors-{number}"] = np.concatenate(member).astype("<f4")
     with _turn(path, base), replacing(path) as temporary, zipfile.ZipFile(temporary, "w") as file:
@@ -173,6 +180,9 @@ def _decode(file: zipfile.ZipFile, path: Path) -> Archive:
     ]
     targets = header.get("targets") or [False] * len(counts)
     sketches = _read_array(file, "sketches", "i1", (len(counts), SKETCH_SIZE))
+    summaries = None
+    if "summaries" in header:
+        summaries = _read_array(file, "summaries", "<f2", (sum(counts), SUMMARY_SIZE))
     references, start = [], 0
     for one, count, sketch, target in zip(
         header["references"], counts, sketches, targets, strict=True
@@ -187,6 +197,7 @@ def _decode(file: zipfile.ZipFile, path: Path) -> Archive:
                 sample_rate=int(one["sample_rate"]),
                 vouched=bool(one["vouched"]),
                 spans=spans[rows],
+                summaries=None if summaries is None else summaries[rows],
                 vectors=[member[rows] for member in members],
                 target=bool(target),
             )

@@ -20,6 +20,7 @@ from asdpool.detector.archive import Archive, Revision, read_archive, write_arch
 from asdpool.detector.blocks import check_block
 from asdpool.detector.calibration import Calibrated
 from asdpool.detector.events import Detection
+from asdpool.detector.explanation import Explainer
 from asdpool.detector.inputs import Audios, Input, list_inputs
 from asdpool.detector.listener import Listener
 from asdpool.detector.references import Finding, Reference, audit_references
@@ -60,6 +61,8 @@ class Detector:
         A channel's number, ``"mix"`` or ``"cancel"``.
     csv_rate
         The sample rate of tables of samples that have no time column, in Hz.
+    name
+        The machine's name, for the page. By default it is that of the detector's file.
     **overrides
         Single fields of the preset to replace, such as ``pool="max"``.
 
@@ -97,6 +100,7 @@ class Detector:
         layer: LayerChoice = None,
         precision: str = EncoderOptions.precision,
         sample_rate: int | None = None,
+        name: str | None = None,
         **overrides: object,
     ) -> None:
         options = options_among(locals())
@@ -109,6 +113,7 @@ class Detector:
         self._block, self._csv_rate = block, whole_rate(csv_rate)
         self._stored: Revision | None = None  # the file that this was last read from or written to
         self._updated = False  # since then
+        self._name = None if name is None else str(name).strip()
         self._ears = Ears.load(encoder, layers, options)
         self.encoder, several = self._ears.encoder, len(self._ears.layers) > 1
         options["layer"] = list(self._ears.layers) if several else layer_to_load(encoder, layers)
@@ -118,6 +123,11 @@ class Detector:
         self._keys = self._ears.keys(self.windowing.channel)
         self._settings, *self._fused = choose(self._keys)  # the first layer's, and the others'
         self.audit_: list[Finding] = []
+
+    @property
+    def name(self) -> str | None:
+        """The machine's name: the one given, or else that of the detector's file."""
+        return self._name or (self._stored.path.stem if self._stored else None)
 
     @property
     def false_alarm_rate(self) -> float:
@@ -175,7 +185,7 @@ class Detector:
     ) -> NDArray[np.float64]:
         """One score for each recording. Higher is more anomalous."""
         heard = self._listen(recordings, sample_rate, False, verdicts=False)
-        return np.array([one.score for one in heard], np.float64)
+        return np.array([one.anomaly_score for one in heard], np.float64)
 
     def predict(self, recordings: Audios, sample_rate: int | None = None) -> NDArray[np.int64]:
         """1 for each recording that raises an alarm or shows a sensor fault, else 0."""
@@ -214,6 +224,9 @@ class Detector:
         channel, rate = self.windowing.channel, self.encoder.info.sample_rate
         page = detections_page(
             detections,
+            name=self.name,
+            notes=self._fitted().notes,
+            threshold=self.threshold_,
             description=self.describe(),
             channel=channel,
             rate=rate,
@@ -234,6 +247,7 @@ class Detector:
             "rule": self.rule,
             "block": self._block,
             **({"csv_rate": self._csv_rate} if self._csv_rate else {}),
+            **({"name": self._name} if self._name else {}),
         }
         archive = Archive(arguments, self.encoder.info, self._settings, references, self.threshold_)
         archive = replace(archive, fused=self._fused)
@@ -250,11 +264,12 @@ class Detector:
         false_alarm_rate: float | None = None,
         rule: str | None = None,
         csv_rate: float | None = None,
+        name: str | None = None,
     ) -> Self:
         """Open a saved detector. `weights` says where its encoder's weights are now."""
         archive = read_archive(Path(path))
         given = {"weights": weights, "false_alarm_rate": false_alarm_rate, "rule": rule}
-        given["csv_rate"] = csv_rate
+        given |= {"csv_rate": csv_rate, "name": name}
         arguments = {**archive.arguments, **{k: v for k, v in given.items() if v is not None}}
         try:
             detector = cls(device=device, **arguments)
@@ -333,21 +348,23 @@ class Detector:
         self, recordings: Audios, rate: int | None, skip_bad: bool, *, verdicts: bool
     ) -> Iterator[Detection]:
         fitted, rule = self._fitted(), AlarmRule.parse(self.rule)
+        explainer = Explainer(fitted, self.encoder) if verdicts else None
         inputs = list_inputs(recordings, rate, default_rate=self.encoder.info.sample_rate)
         with progress("Listening", length_hint(inputs) or None) as advance:
             for take, windows in self._stream(inputs):
                 name = take.source.name
-                listener = Listener(fitted, rule, self.encoder if verdicts else None)
+                listener = Listener(fitted, rule, explainer)
                 for window in windows:
                     listener.hear(window)
                 heard = listener.finish(name, take.note) if listener.seconds else None
                 if heard and (not take.error or (verdicts and heard.alarm)):
-                    warn(*self._notes(take, listener.seconds, verdicts))
+                    found = list(self._notes(take, listener.seconds, verdicts))
                     if take.error and not skip_bad:
-                        warn(Note(take.error, "incomplete").about(name))
-                    yield replace(heard, error=take.error)
+                        found.append(Note(take.error, "incomplete").about(name))
+                    warn(*found)
+                    yield replace(heard, error=take.error, notes=(*heard.notes, *found))
                 elif skip_bad:
-                    yield Detection(name, "error", error=take.error)
+                    yield Detection(name, "error", error=take.error, threshold=self.threshold_)
                 else:
                     raise AsdpoolError(f"{name}: {take.error}")
                 advance(1)

@@ -1,13 +1,21 @@
 """What `detect` returns for a recording."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
+
+from asdpool.common.errors import Note
+from asdpool.detector.timeline import Stretch
+
+_SENSOR = {
+    "silent": "no sound arrives; check the microphone and its cable",
+    "clipped": "too loud for the recorder: a violent fault, or too much gain",
+}
 
 
 @dataclass(frozen=True)
 class Reason:
-    """Where to listen. Times are seconds from the start of the recording that they are about."""
+    """What happened, and where to listen. Times are seconds into the recording they are about."""
 
     start: float
     end: float
@@ -18,6 +26,12 @@ class Reason:
     nearest: str  # the normal recording most like this window
     nearest_start: float
     nearest_file: Path | None
+    kind: str = "other"  # or "bang", "tone", "louder-tone", "level", "range" or "peaks"
+    text: str = ""  # the same in words
+    db: float | None = None  # above normal; for a bang, above the window's background
+    hz: float | None = None  # of a tone
+    seconds: float | None = None  # None for what lasts throughout the window
+    count: int = 1  # of bangs or tones; the other fields are of the strongest
 
 
 @dataclass(frozen=True)
@@ -31,10 +45,15 @@ class Event:
     p_value: float | None = None
     reason: Reason | None = None
 
+    @property
+    def text(self) -> str | None:
+        """What happened, in words."""
+        return self.reason.text if self.reason else _SENSOR.get(self.kind)
+
 
 @dataclass(frozen=True)
 class Detection:
-    """The verdict on one recording. Only the status ``error`` has no score.
+    """The verdict on one recording. It has a `score` where that decides the status.
 
     A damaged recording in which something abnormal was heard has that status, and an `error` too.
     """
@@ -47,6 +66,11 @@ class Detection:
     events: tuple[Event, ...] = ()
     warning: str | None = None
     error: str | None = None
+    threshold: float | None = None
+    notes: tuple[Note, ...] = ()
+    timeline: tuple[Stretch, ...] = field(default=(), repr=False)
+    #: What `Detector.anomaly_score` gives: a number for a sensor fault too.
+    anomaly_score: float | None = field(default=None, repr=False)
 
     @property
     def alarm(self) -> bool:
@@ -55,8 +79,11 @@ class Detection:
 
     def to_json(self) -> dict[str, Any]:
         """One line of ``detect --json``."""
-        record = asdict(self)
-        for event in record["events"]:
+        record = asdict(replace(self, timeline=()))
+        del record["timeline"], record["anomaly_score"]
+        record["notes"] = [{"kind": note.kind, "text": str(note)} for note in self.notes]
+        for event, source in zip(record["events"], self.events, strict=True):
+            event["text"] = source.text
             if event["reason"]:
                 del event["reason"]["nearest_file"]
         return {"path": self.path, "status": self.status, "alarm": self.alarm} | record

@@ -1,46 +1,113 @@
-"""Why a window is abnormal: when, in which band, and compared with what."""
+"""Why a window is abnormal: what changed, when, in which band, and compared with what."""
+
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from asdpool.detector.calibration import Calibrated
+from asdpool.detector.changes import find_changes
 from asdpool.detector.events import Reason
+from asdpool.detector.summary import Sound, mel_summaries
 from asdpool.detector.windows import Window
+from asdpool.detector.wording import Change, unnamed
 from asdpool.extract.encoders.base import Encoder
+from asdpool.extract.encoders.logmel import LogMel
 from asdpool.pool import Preprocessing, pool_frames
 
 _BRIDGED_SECONDS = 0.3
 _CLICK_DEVIATIONS = 4.0  # the largest of some hundred frames of steady noise lies near 3
+_PASSBAND = 0.9  # of half the rate: what a resampler leaves alone
 
 
-def explain(window: Window, fitted: Calibrated, encoder: Encoder) -> Reason:
-    """When in the window, and in which band, it departs from the nearest normal window."""
-    match = fitted.match(window)
-    nearest, band = match.reference, match.band
-    member = 0 if match.pooler.source else match.member  # the frames are the first layer's
-    pooled, reference = window.vectors[member][0], nearest.vectors[member][match.window]
-    frames, known = window.frames, len(pooled) == encoder.info.bands
-    if known:
-        frames, pooled, reference = frames[:, band], pooled[band], reference[band]
-    contributions = frame_contributions(
-        frames.reshape(len(frames), -1),
-        pooled.ravel(),
-        reference.ravel(),
-        match.pooler.preprocessing,
-    )
-    start, end = strongest_stretch(contributions, encoder.frame_spans(len(contributions)))
-    bands = encoder.band_spans() if known and encoder.info.bands > 1 else None
-    return Reason(
-        start=max(window.start, window.start + start),
-        end=min(window.end, window.start + end),
-        low_hz=None if bands is None else float(bands[band, 0]),
-        high_hz=None if bands is None else float(bands[band, 1]),
-        window_start=window.start,
-        window_end=window.end,
-        nearest=nearest.name,
-        nearest_start=float(nearest.spans[match.window, 0]),
-        nearest_file=nearest.file,
-    )
+class Explainer:
+    """Gives the reasons of one detector."""
+
+    def __init__(self, fitted: Calibrated, encoder: Encoder) -> None:
+        self._fitted, self._encoder = fitted, encoder
+        self._rates = {one.sample_rate for one in fitted.references}
+        self._summarised = all(one.summaries is not None for one in fitted.references)
+
+    def explain(self, window: Window) -> Reason:
+        """Without summaries, the time and the band stay those that the vectors point to."""
+        reason, in_decibels = self._locate(window)
+        changes = self._changes(window, reason) if self._summarised or in_decibels else []
+        if not changes:
+            return reason
+        change = changes[0]
+        if self._summarised:
+            start, end = (min(window.end, window.start + at) for at in (change.start, change.end))
+            end = window.end if change.seconds is None else end
+            low, high = max(0.0, change.low_hz), change.high_hz
+            reason = replace(reason, start=start, end=end, low_hz=low, high_hz=high)
+        return replace(
+            reason,
+            kind=change.kind,
+            text="; also ".join(map(str, changes)),
+            db=change.db,
+            hz=change.hz,
+            seconds=change.seconds,
+            count=change.count,
+        )
+
+    @cached_property
+    def _normal(self) -> NDArray[np.float16]:
+        return np.concatenate(
+            [
+                mel_summaries(one.vectors)
+                if one.summaries is None or not self._summarised
+                else one.summaries
+                for one in self._fitted.references
+            ]
+        )
+
+    def _changes(self, window: Window, located: Reason) -> list[Change]:
+        rate, rates = self._encoder.info.sample_rate, self._rates | {window.rate}
+        if self._summarised:
+            sound = window.sound()
+            summary = sound.summary()
+        else:
+            sound, [summary] = Sound.of_mels(window.frames, rate), mel_summaries(window.vectors)
+        top_hz = min(rate, *rates) / 2 * (_PASSBAND if len(rates) > 1 else 1)
+        focus = (located.low_hz or 0.0, located.high_hz or np.inf)
+        return find_changes(sound, summary, self._normal, top_hz=top_hz, focus=focus)
+
+    def _locate(self, window: Window) -> tuple[Reason, bool]:
+        """Where the deciding vector departs from the nearest one, and whether it is in decibels."""
+        encoder, match = self._encoder, self._fitted.match(window)
+        nearest, band = match.reference, match.band
+        member = 0 if match.pooler.source else match.member  # the frames are the first layer's
+        pooled, reference = window.vectors[member][0], nearest.vectors[member][match.window]
+        frames, known = window.frames, len(pooled) == encoder.info.bands
+        in_decibels = (
+            isinstance(encoder, LogMel)
+            and match.pooler.preprocessing.high == "none"
+            and all(one.shape[1:] == frames.shape[1:] for one in window.vectors)
+        )
+        if known:
+            frames, pooled, reference = frames[:, band], pooled[band], reference[band]
+        contributions = frame_contributions(
+            frames.reshape(len(frames), -1),
+            pooled.ravel(),
+            reference.ravel(),
+            match.pooler.preprocessing,
+        )
+        start, end = strongest_stretch(contributions, encoder.frame_spans(len(contributions)))
+        bands = encoder.band_spans() if known and encoder.info.bands > 1 else None
+        low, high = (None, None) if bands is None else map(float, bands[band])
+        return Reason(
+            start=max(window.start, window.start + start),
+            end=min(window.end, window.start + end),
+            low_hz=low,
+            high_hz=high,
+            window_start=window.start,
+            window_end=window.end,
+            nearest=nearest.name,
+            nearest_start=float(nearest.spans[match.window, 0]),
+            nearest_file=nearest.file,
+            text=unnamed(low, high),
+        ), in_decibels
 
 
 def frame_contributions(

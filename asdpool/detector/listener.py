@@ -2,33 +2,38 @@
 
 from asdpool.detector.calibration import Calibrated
 from asdpool.detector.events import Detection, Event
-from asdpool.detector.explanation import explain
+from asdpool.detector.explanation import Explainer
 from asdpool.detector.rule import ROUNDING, AlarmRule, Heard, Levels
+from asdpool.detector.timeline import Stretch, Timeline
 from asdpool.detector.windows import Window
-from asdpool.extract.encoders.base import Encoder
 
 
 class Listener:
     """Follows one recording. Its memory grows only with the abnormal windows.
 
-    With an `encoder`, each abnormal window gets the reason for its score.
+    With an `explainer`, each abnormal window gets the reason for its score.
     """
 
-    def __init__(self, fitted: Calibrated, rule: AlarmRule, encoder: Encoder | None) -> None:
-        self._fitted, self._rule, self._encoder = fitted, rule, encoder
+    def __init__(self, fitted: Calibrated, rule: AlarmRule, explainer: Explainer | None) -> None:
+        self._fitted, self._rule, self._explainer = fitted, rule, explainer
         self._sound, self._faulty = Levels(rule), Levels(rule)
         self._abnormal: set[Heard] = set()
+        self._timeline, self._clipped = Timeline(), float("-inf")
         self.seconds = 0.0
 
     def hear(self, window: Window) -> list[Heard]:
         """The windows that are abnormal as of this one: part of an alarm, or a sensor fault."""
         heard = Heard(window.start, window.end, self._fitted.score(window), window.fault)
         self.seconds = window.end
+        score = None if window.fault else heard.score
+        self._timeline.add(Stretch(window.start, window.end, score, window.fault))
+        if window.fault == "clipped":
+            self._clipped = max(self._clipped, heard.score)
         if window.fault:
             self._faulty.add(heard)
             return self._mark([heard])
-        if self._encoder and heard.score > self._fitted.threshold:
-            heard.reason = explain(window, self._fitted, self._encoder)
+        if self._explainer and heard.score > self._fitted.threshold:
+            heard.reason = self._explainer.explain(window)
         return self._mark(self._sound.add(heard))
 
     def _mark(self, windows: list[Heard]) -> list[Heard]:
@@ -41,17 +46,24 @@ class Listener:
         return new
 
     def finish(self, name: str, note: str | None = None) -> Detection:
-        """The verdict. Its score is the highest level, of sound windows if there are any."""
+        """The verdict. Its score is the highest level, of sound windows if there are any.
+
+        A sensor fault shows no score: that of the rest would pass for the whole recording's.
+        """
         self._mark(self._sound.finish())
         self._faulty.finish()
         score = (self._sound if self._sound.highest > float("-inf") else self._faulty).highest
         events = tuple(map(self._event, self._runs()))
         alarm = any(event.kind == "alarm" for event in events)
+        failed = bool(events) and not alarm
         return Detection(
             path=name,
-            status="alarm" if alarm else "sensor-fault" if events else "normal",
-            score=score,
-            p_value=self._fitted.p_value(score),
+            status="alarm" if alarm else "sensor-fault" if failed else "normal",
+            score=None if failed else score,
+            p_value=None if failed else self._fitted.p_value(score),
+            threshold=float(self._fitted.threshold),
+            timeline=tuple(self._timeline.stretches),
+            anomaly_score=max(score, self._clipped) if failed else score,
             seconds=self.seconds,
             events=events,
             warning=note,

@@ -1,14 +1,79 @@
-"""Verdicts as rows, for people and for spreadsheets."""
+"""Verdicts as rows. The table, the CSV and the page are all made from these."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, get_args
 
-from asdpool.detector.events import Detection, Reason
+from asdpool.detector.events import Detection, Event
+from asdpool.detector.sensor import Fault
 from asdpool.report.tables import Cell, Table
 
-CSV_COLUMNS = (
-    *("path", "status", "alarm", "score", "p_value", "event", "start", "end"),
-    *("listen_start", "listen_end", "low_hz", "high_hz", "nearest", "error"),
-)
+
+class Row(NamedTuple):
+    """One event, or a recording without any. The first five fields describe the recording."""
+
+    path: str
+    status: str
+    alarm: int
+    score: float | None
+    p_value: float | None
+    event: str | None = None
+    start: float | None = None
+    end: float | None = None
+    listen_start: float | None = None
+    listen_end: float | None = None
+    low_hz: float | None = None
+    high_hz: float | None = None
+    nearest: str | None = None
+    error: str | None = None
+    threshold: float | None = None
+    event_score: float | None = None
+    event_p_value: float | None = None
+    reason: str | None = None
+    reason_kind: str | None = None
+    reason_db: float | None = None
+    reason_hz: float | None = None
+    reason_seconds: float | None = None
+    reason_count: int | None = None
+    notes: str | None = None
+
+
+CSV_COLUMNS = Row._fields
+
+
+def rows_of(one: Detection) -> Iterator[Row]:
+    """One row for each event, or one if there is none."""
+    whole = Row(one.path, one.status, int(one.alarm), one.score, one.p_value)._replace(
+        error=one.error, threshold=one.threshold, notes=" | ".join(one.notes) or None
+    )
+    if not one.events:
+        yield whole
+    for event in one.events:
+        yield _with_event(whole, event)
+
+
+def _with_event(whole: Row, event: Event) -> Row:
+    row = whole._replace(
+        event=event.kind,
+        start=event.start,
+        end=event.end,
+        event_score=event.score,
+        event_p_value=event.p_value,
+        reason=event.text,
+    )
+    if not (why := event.reason):
+        return row
+    return row._replace(
+        listen_start=why.start,
+        listen_end=why.end,
+        low_hz=why.low_hz,
+        high_hz=why.high_hz,
+        nearest=why.nearest,
+        reason_kind=why.kind,
+        reason_db=why.db,
+        reason_hz=why.hz,
+        reason_seconds=why.seconds,
+        reason_count=why.count,
+    )
 
 
 def span(start: float, end: float) -> str:
@@ -23,45 +88,39 @@ def _clock(seconds: float) -> str:
     return f"{minutes // 60}:{minutes % 60:02d}:{tenths / 10:04.1f}"
 
 
-def describe_reason(reason: Reason) -> str:
-    """When and in which band to listen."""
-    band = "" if reason.low_hz is None else f", {reason.low_hz:.0f}-{reason.high_hz:.0f} Hz"
-    return span(reason.start, reason.end) + band
+def cells(row: Row) -> dict[str, Cell]:
+    """A row as people read it. Beside an event stand that event's own status and figures."""
+    status, score, p_value, during, listen = row.status, row.score, row.p_value, None, None
+    if row.start is not None and row.end is not None:
+        status = f"sensor-fault: {row.event}" if row.event in get_args(Fault) else str(row.event)
+        score, p_value, during = row.event_score, row.event_p_value, span(row.start, row.end)
+    if row.listen_start is not None and row.listen_end is not None:
+        band = "" if row.low_hz is None else f", {row.low_hz:.0f}-{row.high_hz:.0f} Hz"
+        listen = span(row.listen_start, row.listen_end) + band
+    return {
+        "recording": row.path,
+        "status": status,
+        "score": _figure(score),
+        "p-value": _figure(p_value),
+        "during": during,
+        "listen at": listen,
+        "nearest normal": row.nearest,
+        "threshold": _figure(row.threshold),
+        "what happened": row.reason,
+        "error": row.error,
+    }
 
 
-def detections_table(detections: Sequence[Detection]) -> Table:
-    """One row for each event, and one for each recording that has none."""
-    rows: list[list[Cell]] = []
-    for one in detections:
-        if not one.events:
-            rows.append([one.path, one.status, *_figures(one.score, one.p_value), None, None, None])
-        for event in one.events:
-            reason = event.reason
-            rows.append(
-                [
-                    one.path,
-                    event.kind if event.kind == "alarm" else f"sensor-fault: {event.kind}",
-                    *_figures(event.score, event.p_value),
-                    span(event.start, event.end),
-                    describe_reason(reason) if reason else None,
-                    reason.nearest if reason else None,
-                ]
-            )
-    columns = ["recording", "status", "score", "p-value", "during", "listen at", "nearest normal"]
-    caption = "The p-value is about the share of normal recordings that score at least as high."
-    return Table("Recordings", columns, rows, caption).without_empty_columns()
+def detections_table(rows: Iterable[Row]) -> Table:
+    """The rows for people, without the columns that none of them fills."""
+    columns = list(cells(Row("", "", 0, None, None)))
+    caption = (
+        "A score above the threshold is an alarm. The p-value is about the share of normal "
+        "recordings that score at least as high."
+    )
+    body = [list(cells(row).values()) for row in rows]
+    return Table("Recordings", columns, body, caption).without_empty_columns()
 
 
-def _figures(score: float | None, p_value: float | None) -> list[Cell]:
-    return [None, None] if score is None else [f"{score:.3f}", f"{p_value:.3f}"]
-
-
-def csv_rows(one: Detection) -> Iterator[list[str | float | None]]:
-    """The rows of `CSV_COLUMNS`. The first five describe the whole recording."""
-    whole: list[str | float | None] = [one.path, one.status, int(one.alarm), one.score, one.p_value]
-    if not one.events:
-        yield [*whole, *[None] * 8, one.error]
-    for event in one.events:
-        why = event.reason
-        reason = [why.start, why.end, why.low_hz, why.high_hz, why.nearest] if why else [None] * 5
-        yield [*whole, event.kind, event.start, event.end, *reason, one.error]
+def _figure(value: float | None) -> str | None:
+    return None if value is None else f"{value:.3f}"

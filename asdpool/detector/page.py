@@ -1,35 +1,28 @@
-"""The report of `detect`: each alarm beside its nearest normal recording, to see and to hear."""
+"""The report of `detect`: a timeline, and each alarm beside its nearest normal recording."""
 
-import io
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from html import escape
 from pathlib import Path
-from typing import NamedTuple
+from typing import TypeVar
 
 import numpy as np
-import soundfile
-from matplotlib.patches import Rectangle
-from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
 
-from asdpool.common.errors import ClipError
-from asdpool.detector.events import Detection, Event, Reason
-from asdpool.detector.listing import describe_reason, detections_table, span
-from asdpool.extract.audio import open_recording
-from asdpool.extract.channels import check_channel, select_channel, used_channels
-from asdpool.extract.encoders import filterbanks
-from asdpool.extract.waves import resample
-from asdpool.report.page import data_url, render
-from asdpool.report.plots import canvas, encode
+from asdpool.common.errors import some_of
+from asdpool.detector.chart import timeline_picture
+from asdpool.detector.events import Detection, Reason
+from asdpool.detector.excerpts import Place, Wave, mel_image, playable, read_excerpts, spectrogram
+from asdpool.detector.listing import Row, cells, detections_table, rows_of
+from asdpool.report.page import render
+from asdpool.report.plots import label
 
-_MOST_ALARMS = 20  # each takes about a megabyte
-_MOST_SECONDS = 30.0
-_MELS, _RANGE_DB = 128, 60.0
-_MARK = "#00e5ff"
+_MOST_ALARMS, _MOST_SECONDS = 20, 10.0
+# In bytes of the page. With the timeline they keep it under 4 MB.
+_ALARMS_SIZE, _ROWS_SIZE, _NOTES_SIZE = 2_800_000, 600_000, 100_000
+_CELL_MARKUP = 12
 
-Wave = NDArray[np.float32]
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -39,137 +32,113 @@ class _Side:
     audio: str | None = None
 
 
-class _Place(NamedTuple):
-    file: Path | None
-    start: float
-    seconds: float
-
-
 def detections_page(
     detections: Sequence[Detection],
     *,
+    name: str | None,
     description: str,
+    notes: Sequence[str],
+    threshold: float,
     channel: str,
     rate: int,
     csv_rate: int | None,
 ) -> str:
     """The page for these verdicts. `channel` and `rate` are how the detector heard the files."""
-    alarms = [(one, event) for one in detections for event in one.events if event.reason]
-    alarms.sort(key=lambda pair: -(pair[1].score or 0.0))
-    shown = [(one, event, event.reason) for one, event in alarms[:_MOST_ALARMS] if event.reason]
-    places = [place for one, _, reason in shown for place in _places(one, reason)]
-    waves = _excerpts(places, channel, rate, csv_rate)
+    alarms = [
+        (row, event.reason)
+        for one in detections
+        for row, event in zip(rows_of(one), one.events, strict=False)
+        if event.reason
+    ]
+    alarms.sort(key=lambda pair: -(pair[0].event_score or 0.0))
+    strongest = alarms[:_MOST_ALARMS]
+    places = [place for row, reason in strongest for place in _places(row, reason)]
+    waves = read_excerpts(places, channel, rate, csv_rate)
+    shown = list(_within(_ALARMS_SIZE, (_alarm(*pair, waves, rate) for pair in strongest)))
+    rows = [row for one in detections for row in rows_of(one)]
+    listed, said = _listed(rows), _notes(detections, notes)
+    kept = list(_within(_NOTES_SIZE, said))
+    if len(kept) < len(said):
+        kept.append(f"and {len(said) - len(kept)} more notes, which --csv and --json give")
     statuses = Counter(one.status for one in detections)
+    order = dict.fromkeys(["alarm", "sensor-fault", "error", *statuses])
     return render(
         "detections.html",
+        name=name and label(name, 200),
         detector=description,
-        counts=[
-            (name, statuses[name])
-            for name in ("alarm", "sensor-fault", "error", "normal")
-            if statuses[name] or name == "alarm"
-        ],
-        alarms=[_alarm(one, event, reason, waves, rate) for one, event, reason in shown],
-        unshown=max(0, len(alarms) - _MOST_ALARMS),
-        table=detections_table(detections),
+        threshold=f"{threshold:.3f}",
+        counts=[(one, statuses[one]) for one in order if statuses[one] or one == "alarm"],
+        notes=kept,
+        timeline=timeline_picture(detections, threshold),
+        alarms=shown,
+        unshown=len(alarms) - len(shown),
+        table=detections_table(listed),
+        unlisted=len(rows) - len(listed),
     )
 
 
-def _places(detection: Detection, reason: Reason) -> tuple[_Place, _Place]:
+def _within(size: int, items: Iterable[Item]) -> Iterator[Item]:
+    """The first items, as many as take `size` bytes on the page."""
+    for item in items:
+        size -= len(escape(str(item)).encode(errors="replace"))
+        if size < 0:
+            return
+        yield item
+
+
+def _listed(rows: Sequence[Row]) -> list[Row]:
+    """The rows that fit, in their order. Normal ones are the first to go, then weak alarms."""
+
+    def rank(number: int) -> tuple[bool, float]:
+        row = rows[number]
+        score = row.event_score if row.event else row.score
+        return not (row.alarm or row.error), -np.inf if score is None else -score
+
+    ranked = sorted(range(len(rows)), key=rank)
+    texts = ((" " * _CELL_MARKUP).join(map(str, cells(rows[n]).values())) for n in ranked)
+    return [rows[n] for n in sorted(ranked[: sum(1 for _ in _within(_ROWS_SIZE, texts))])]
+
+
+def _notes(detections: Sequence[Detection], general: Sequence[str]) -> list[str]:
+    """Each note once, with the recordings that it is about unless that is all or it names them."""
+    about: dict[str, list[str]] = {}
+    for one in detections:
+        for note in one.notes:
+            about.setdefault(note, []).append(one.path)
+    particular = [
+        note
+        if len(paths) == len(detections) or note.startswith(paths[0]) or note in general
+        else f"{note} ({some_of(paths)})"
+        for note, paths in about.items()
+    ]
+    return list(dict.fromkeys([*general, *particular]))
+
+
+def _places(row: Row, reason: Reason) -> tuple[Place, Place]:
     """The stretch around an alarm, and as much of the nearest normal recording."""
     seconds = min(reason.window_end - reason.window_start, _MOST_SECONDS)
     start = max(reason.window_start, min(reason.start - seconds / 2, reason.window_end - seconds))
-    own = _Place(Path(detection.path), start, seconds)
-    return own, _Place(reason.nearest_file, reason.nearest_start, seconds)
+    own = Place(Path(row.path), start, seconds)
+    return own, Place(reason.nearest_file, reason.nearest_start, seconds)
 
 
 def _alarm(
-    detection: Detection, event: Event, reason: Reason, excerpts: Mapping[_Place, Wave], rate: int
+    row: Row, reason: Reason, excerpts: Mapping[Place, Wave], rate: int
 ) -> dict[str, object]:
-    places = _places(detection, reason)
+    places = _places(row, reason)
     captions = ["This recording", f"Nearest normal recording: {reason.nearest}"]
     waves = [excerpts.get(place) for place in places]
     found = [wave for wave in waves if wave is not None]
-    top = max((np.quantile(_mel_image(wave, rate), 0.999) for wave in found), default=0.0)
+    top = max((np.quantile(mel_image(wave, rate), 0.999) for wave in found), default=0.0)
     peak = max((float(np.abs(wave).max()) for wave in found), default=0.0) or 1.0
     sides = [
         _Side(f"{caption} (its file is not available, so it cannot be shown)")
         if wave is None
         else _Side(
             caption,
-            _spectrogram(wave, rate, place.start, float(top), reason, mark_time=number == 0),
-            _playable(0.9 * wave / peak, rate),
+            spectrogram(wave, rate, place.start, float(top), reason, mark_time=number == 0),
+            playable(0.9 * wave / peak, rate),
         )
         for number, (caption, place, wave) in enumerate(zip(captions, places, waves, strict=True))
     ]
-    return {
-        "title": detection.path,
-        "summary": f"Alarm at {span(event.start, event.end)}, score {event.score:.2f}, p-value "
-        f"{event.p_value:.3g}. Listen at {describe_reason(reason)}.",
-        "sides": sides,
-    }
-
-
-def _excerpts(
-    places: Sequence[_Place], channel: str, rate: int, csv_rate: int | None
-) -> dict[_Place, Wave]:
-    """The places that can still be read. Few formats seek exactly, so each file is read once."""
-    waves = {}
-    for file in {place.file for place in places if place.file}:
-        with suppress(ClipError), open_recording(file, csv_rate) as recording:
-            check_channel(channel, recording.channels)
-            used = used_channels(channel, recording.channels)
-            own, held, at = recording.sample_rate, recording.read(0), 0  # `held` starts at `at`
-            for place in sorted({place for place in places if place.file == file}):
-                start, count = round(place.start * own), round(place.seconds * own)
-                while at + len(held) < start + count and len(new := recording.read(count)):
-                    passed = min(len(held), start - at)
-                    held, at = np.concatenate([held[passed:], new]), at + passed
-                samples = held[start - at :][:count]
-                samples = samples[np.isfinite(samples[:, used]).all(axis=1)]
-                if len(samples) > own // 20:
-                    wave = select_channel(samples, channel, own)
-                    # An offset such as gravity would drown the sound, in the player too.
-                    waves[place] = resample(wave - wave.mean(), own, rate)
-    return waves
-
-
-def _mel_image(wave: Wave, rate: int) -> NDArray[np.float64]:
-    """Decibels of (mels, time), with a finer hop than the encoders' so that clicks show."""
-    size = 2 * round(0.024 * rate)
-    frames = sliding_window_view(np.pad(wave, size // 2), size)[:: size // 4]
-    power = np.abs(np.fft.rfft(frames * filterbanks.periodic_hann(size))) ** 2
-    return np.asarray(10 * np.log10(power @ filterbanks.htk_filters(_MELS, size, rate) + 1e-10).T)
-
-
-def _spectrogram(
-    wave: Wave, rate: int, start: float, top: float, reason: Reason, *, mark_time: bool
-) -> str:
-    end, ceiling = start + len(wave) / rate, float(filterbanks.htk_mel(rate / 2))
-    with canvas(5.2, 2.8) as figure:
-        axes = figure.add_axes((0.125, 0.16, 0.85, 0.81))
-        axes.imshow(
-            _mel_image(wave, rate),
-            extent=(start, end, 0, ceiling),
-            origin="lower",
-            aspect="auto",
-            cmap="magma",
-            vmin=top - _RANGE_DB,
-            vmax=top,
-        )
-        low, high = filterbanks.htk_mel([reason.low_hz or 0.0, reason.high_hz or rate / 2])
-        for edge in (low, high):
-            axes.axhline(edge, color=_MARK, linewidth=0.7, linestyle=":")
-        if mark_time:
-            margin = (end - start) / 100  # so that the frame does not hide a click
-            corner, width = (reason.start - margin, low), reason.end - reason.start + 2 * margin
-            axes.add_patch(Rectangle(corner, width, high - low, fill=False, color=_MARK, lw=1.5))
-        ticks = [hertz for hertz in (0, *(250 * 2**n for n in range(10))) if hertz <= rate / 2]
-        axes.set_yticks(filterbanks.htk_mel(ticks), [str(hertz) for hertz in ticks])
-        axes.set(xlabel="seconds", ylabel="Hz", xlim=(start, end), ylim=(0, ceiling))
-        return data_url(encode(figure, "png"), "image/png")
-
-
-def _playable(wave: Wave, rate: int) -> str:
-    buffer, playback = io.BytesIO(), min(rate, 48_000)
-    soundfile.write(buffer, resample(wave, rate, playback), playback, "PCM_16", format="WAV")
-    return data_url(buffer.getvalue(), "audio/wav")
+    return {"cells": cells(row), "sides": sides}

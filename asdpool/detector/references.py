@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from asdpool.common.progress import Advance
 from asdpool.detector.sketch import SKETCH_SIZE, Sketch, Sketches
+from asdpool.detector.summary import Summary
 from asdpool.detector.windows import Take, Window
 from asdpool.pipeline.vectors import Vectors
 
@@ -44,6 +45,7 @@ class Reference:
     spans: NDArray[np.float64]  # (windows, 2): start and end in seconds
     vectors: list[Vectors]  # for each fused pooling, (windows, bands, channels)
     target: bool = False  # of the target domain
+    summaries: Summary | None = None  # a row for each window; format 1 has none
 
 
 def audit_references(
@@ -57,7 +59,7 @@ def audit_references(
     kept = _Kept(known)
     findings: list[Finding] = []
     for take, windows in stream:
-        spans, vectors, faults = [], [], []
+        spans, vectors, faults, summaries = [], [], [], []
         sketch = np.zeros(SKETCH_SIZE, np.int8)
         for window in windows:
             sketch = sketch if window.sketch is None else window.sketch
@@ -66,6 +68,7 @@ def audit_references(
             else:
                 spans.append((window.start, window.end))
                 vectors.append(window.vectors)
+                summaries.append(window.sound().summary())
         name = take.source.name
         twin = kept.twin(take.fingerprint, sketch, spans)
         if take.error:
@@ -86,6 +89,7 @@ def audit_references(
                     vouched=vouched,
                     target=take.source.target,
                     spans=np.array(spans),
+                    summaries=np.stack(summaries),
                     vectors=[np.concatenate(member) for member in zip(*vectors, strict=True)],
                 )
                 kept.add(reference, replacing=twin)

@@ -15,6 +15,7 @@ from asdpool.detector.inputs import ArrayRecording, Input
 from asdpool.detector.sensor import Fault, sensor_fault
 from asdpool.detector.sketch import Sketch, sketch
 from asdpool.detector.sources import Ears
+from asdpool.detector.summary import Sound
 from asdpool.extract.audio import Recording
 from asdpool.extract.channels import check_channel, select_channel, used_channels
 from asdpool.pipeline.recipes import Pooler
@@ -54,6 +55,13 @@ class Window:
     frames: NDArray[np.float32]  # of the first layer
     vectors: list[Vectors]
     sketch: Sketch | None  # of a recording's first window
+    wave: NDArray[np.float32]
+    rate: int  # the recording's
+    encoder_rate: int
+
+    def sound(self) -> Sound:
+        """What a reason is made from. Only references and abnormal windows need it."""
+        return Sound.of(self.wave, self.rate, self.encoder_rate)
 
 
 @dataclass(eq=False)
@@ -116,6 +124,9 @@ def stream_takes(
             frames=frames[0],
             vectors=[vectors[pooler] for pooler in poolers],
             sketch=signs,
+            wave=wave,
+            rate=cut.rate,
+            encoder_rate=encoder.info.sample_rate,
         )
 
     threads = min(thread_count(), 8) if encoder.parallel_calls else 1

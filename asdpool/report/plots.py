@@ -53,9 +53,9 @@ def canvas(width: float, height: float) -> Iterator["Figure"]:
 
 
 def encode(figure: "Figure", kind: str = "svg") -> bytes:
-    """The figure as the content of an SVG or PNG file."""
+    """The figure as the content of an SVG, PNG or JPEG file."""
     buffer = io.BytesIO()
-    figure.savefig(buffer, format=kind, dpi=120, metadata={"Date": None} if kind == "svg" else {})
+    figure.savefig(buffer, format=kind, dpi=120, metadata={"Date": None} if kind == "svg" else None)
     return buffer.getvalue()
 
 

@@ -248,7 +248,7 @@ def test_the_commands_and_their_exit_status(folder, tmp_path):
         1 / 21,
     )
     page = report.read_text()
-    assert page.count("<audio") == page.count("data:image/png") == 2
+    assert page.count("<audio") == page.count("data:image/jpeg") == 2
     assert "&lt;b&gt;[red]bad.wav" in page
     assert "<b>[red]bad.wav" in cli("detect", saved, bad).out
     outcome = cli("detect", saved, tmp_path / "absent.wav", bad, "--csv")

@@ -1,0 +1,43 @@
+"""Every window's score, in bounded memory."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+MOST_STRETCHES = 1000
+
+
+class Stretch(NamedTuple):
+    """One window, or several in a row, with the highest score among those that have one."""
+
+    start: float
+    end: float
+    score: float | None
+    fault: str | None = None  # why some of it has no score
+
+
+class Timeline:
+    """Keeps each window until there are too many, and then joins neighbours. No peak is lost."""
+
+    def __init__(self, stretches: Iterable[Stretch] = ()) -> None:
+        self.stretches: list[Stretch] = []
+        self._width, self._count = 1, 0
+        for one in stretches:
+            self.add(one)
+
+    def add(self, new: Stretch) -> None:
+        held = self.stretches
+        if self._count % self._width:
+            held[-1] = _joined(held[-1], new)
+        else:
+            if len(held) == MOST_STRETCHES:
+                held[:] = map(_joined, held[::2], held[1::2])
+                self._width *= 2
+            held.append(new)
+        self._count += 1
+
+
+def _joined(first: Stretch, second: Stretch) -> Stretch:
+    score = max((one.score for one in (first, second) if one.score is not None), default=None)
+    faults = [one.fault for one in (first, second) if one.fault]
+    fault = min(faults, key=lambda fault: fault == "off", default=None)
+    return Stretch(first.start, second.end, score, fault)

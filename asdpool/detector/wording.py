@@ -1,0 +1,61 @@
+"""A change in the sound, and how it is said."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Change:
+    """One way in which a window differs from normal. Times are seconds into the window."""
+
+    kind: str
+    size: float  # only to choose among changes
+    start: float
+    end: float
+    low_hz: float
+    high_hz: float
+    db: float
+    seconds: float | None = None  # None if it lasts throughout
+    hz: float | None = None
+    count: int = 1
+    everywhere: bool = False  # in all bands
+
+    def __str__(self) -> str:
+        amount, up = f"{abs(self.db):.0f} dB", self.db > 0
+        where = "in all bands" if self.everywhere else f"at {band(self.low_hz, self.high_hz)}"
+        length = _length(self.seconds) if self.seconds else ""
+        lasting, several = length and f", for {length}", self.count > 1
+        if self.kind == "level":
+            return f"everything {amount} {'louder' if up else 'quieter'}"
+        if self.kind == "bang":
+            what = f"{self.count} bangs, the loudest" if several else "a bang"
+            return f"{what} of {length}, {where}, {amount} above the background"
+        if self.hz is not None:
+            one = "a new tone" if self.kind == "tone" else "a louder tone"
+            what = f"{self.count} new or louder tones, the clearest" if several else one
+            return f"{what} at {pitch(self.hz)}, {amount} above normal{lasting}"
+        if self.kind == "peaks":
+            return f"peaks {amount} {'louder' if up else 'weaker'} {where}"
+        return f"{amount} {'more' if up else 'less'} sound {where}{lasting}"
+
+
+def unnamed(low_hz: float | None, high_hz: float | None) -> str:
+    """The words for an alarm in which no plain change was found."""
+    where = "" if low_hz is None or high_hz is None else f", mostly at {band(low_hz, high_hz)}"
+    return f"an unusual sound{where}"
+
+
+def pitch(hertz: float) -> str:
+    return f"{hertz:.0f} Hz" if hertz < 995 else f"{hertz / 1000:.1f} kHz"
+
+
+def band(low_hz: float, high_hz: float) -> str:
+    low, high = (pitch(float(_figures(hertz, 2 + (hertz > 1e4)))) for hertz in (low_hz, high_hz))
+    return f"{low.removesuffix(high[high.index(' ') :])}-{high}" if low_hz else f"0-{high}"
+
+
+def _figures(value: float, count: int) -> str:
+    return f"{float(f'{value:.{count}g}'):g}"
+
+
+def _length(seconds: float) -> str:
+    return f"{_figures(seconds, 1 + (seconds > 1))} s"

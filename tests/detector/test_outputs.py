@@ -1,0 +1,140 @@
+"""The table, the JSON, the CSV and the page say the same."""
+
+import base64
+import csv
+import html
+import io
+import json
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import soundfile
+
+from asdpool import Detector
+from asdpool.common.errors import Note
+from asdpool.detector.timeline import MOST_STRETCHES, Stretch, Timeline
+from tests.support import RATE, cli, hum, ok, seeded, write
+
+pytestmark = pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")
+
+NORMAL = [hum(n) for n in range(19)]
+USUAL, FAULTY = NORMAL[0] * np.float32(0.999), hum("bad", faulty=True)
+VIOLENT = np.concatenate([USUAL, np.clip(30 * FAULTY, -1, 1)])
+SOUNDS = {
+    "normal": USUAL,
+    "alarm": FAULTY,
+    "dead": np.zeros(RATE),
+    "violent": VIOLENT,
+    "mixed": np.concatenate([FAULTY, USUAL, 0 * USUAL]),
+}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("outputs")
+    for number, wave in enumerate(NORMAL):
+        write(folder / f"normal/{number:02d}.wav", wave)
+    ok("fit", folder / "normal", "--out", folder / "pump 7.asd", "--window", 1)
+    return folder
+
+
+def page_rows(page):
+    header, *rows = (
+        [html.unescape(cell) for cell in re.findall(r"<t[hd](?: [^>]*)?>(.*?)</t[hd]>", row)]
+        for row in re.findall(r"<tr>(.*?)</tr>", page)
+    )
+    return [dict(zip(header, row, strict=True)) for row in rows]
+
+
+def test_every_status_and_note_is_the_same_in_all_outputs(folder):
+    files = [write(folder / f"{name}.wav", wave) for name, wave in SOUNDS.items()]
+    files += [write(folder / "slow.wav", FAULTY[::2], 8000), folder / "absent.wav"]
+    command = ("detect", folder / "pump 7.asd", *files, "--false-alarm-rate", 0.01)
+    table = cli(*command, "--report", folder / "page.html")
+    page = (folder / "page.html").read_text()
+    records = [json.loads(line) for line in cli(*command, "--json").out.splitlines()]
+    rows = list(csv.DictReader(io.StringIO(cli(*command, "--csv").out)))
+    assert [one["status"] for one in records] == [
+        *("normal", "alarm", "sensor-fault", "sensor-fault", "alarm", "alarm", "error")
+    ]
+    assert [one["score"] is None for one in records] == [0, 0, 1, 1, 0, 0, 1]
+
+    header, _, *lines = (re.split(r"\s{3,}", line.strip()) for line in table.out.splitlines())
+    shown = page_rows(page)
+    assert [dict(zip(header, line, strict=True)) for line in lines] == shown
+    events = [(one, event) for one in records for event in one["events"] or [None]]
+    for (one, event), row, cells in zip(events, rows, shown, strict=True):
+        for key in ("path", "status", "score", "p_value", "threshold", "error"):
+            assert row[key] == ("" if one[key] is None else str(one[key]))
+        score = (event or one)["score"]
+        assert cells["score"] == ("-" if score is None else f"{score:.3f}")
+        assert cells["threshold"] == f"{one['threshold']:.3f}"
+        assert cells["error"] == (one["error"] or "-")
+        assert cells["what happened"] == (row["reason"] or "-") == (event["text"] if event else "-")
+        assert row["notes"] == " | ".join(note["text"] for note in one["notes"])
+
+    warned = re.findall(r"^warning: (.*)", table.err, re.MULTILINE)
+    assert set(warned) == {note["text"] for one in records for note in one["notes"]}
+    assert all(note in html.unescape(page) for note in warned)
+    kinds = [{note["kind"] for note in one["notes"]} for one in records]
+    assert (kinds[0], kinds[5], kinds[6]) == ({"rate"}, {"rate", "mismatch"}, {"rate"})
+
+
+def test_a_clipped_fault_never_scores_as_healthy(folder):
+    detector = Detector.load(folder / "pump 7.asd")
+    violent, dead = detector.anomaly_score([VIOLENT, np.zeros(RATE)], RATE)
+    assert violent > detector.threshold_
+    assert np.isfinite([violent, dead]).all()
+
+
+def test_the_page_names_the_machine(folder, tmp_path):
+    def title(detector):
+        cli("detect", detector, folder / "normal/00.wav", "--report", tmp_path / "a.html")
+        return re.search("<h1>(.*)</h1>", (tmp_path / "a.html").read_text())[1]
+
+    assert title(folder / "pump 7.asd") == "Alarms: pump 7"
+    saved = tmp_path / "d.asd"
+    ok("fit", folder / "normal", "--out", saved, "--name", "Kühler <3>")
+    ok("fit", write(tmp_path / "more.wav", hum("more")), "--out", saved, "--update")
+    assert title(saved) == "Alarms: Kühler &lt;3&gt;"
+
+
+@pytest.mark.parametrize("count", [1, 1000, 1001, 2000, 8641])
+def test_a_timeline_is_bounded_and_loses_no_peak_or_fault(count):
+    scores = seeded(count).random(count)
+    kept = Timeline(
+        Stretch(at, at + 1, score, "silent" if at == count // 3 else None)
+        for at, score in enumerate(scores)
+    ).stretches
+    assert min(count, MOST_STRETCHES / 2) <= len(kept) <= MOST_STRETCHES
+    assert [one.start for one in kept] + [count] == [0] + [one.end for one in kept]
+    for one in kept:
+        assert one.score == scores[one.start : one.end].max()
+        assert bool(one.fault) == (one.start <= count // 3 < one.end)
+
+
+@pytest.mark.slow
+def test_the_page_can_be_mailed_however_much_there_is_to_show(tmp_path):
+    rate = 48_000
+    for name in ("a", "b", "c", "loud"):
+        write(tmp_path / f"{name}.wav", hum(name, 12, rate=rate) * (1 + (name == "loud")), rate)
+    detector = Detector(window=12, sample_rate=rate).fit(sorted(tmp_path.glob("[abc].wav")))
+    [alarm] = detector.detect(tmp_path / "loud.wav")
+    quiet = replace(alarm, status="normal", events=(), score=0.0)
+    others = [
+        replace(quiet, path=f"{n}&{'<' * 100}", notes=(Note(f"{n}: {'long ' * 40}"),))
+        for n in range(9000)
+    ]
+    detector.write_report([*others, *[alarm] * 300], tmp_path / "a.html")
+    page = (tmp_path / "a.html").read_text()
+    assert len(page.encode()) < 4_000_000
+    assert [row["status"] for row in page_rows(page)].count("alarm") == 300
+    assert "more rows" in page
+    assert "more notes" in page
+    sounds = re.findall(r"data:audio/mpeg;base64,([^\"]*)", page)
+    assert len(sounds) >= 10
+    assert soundfile.info(io.BytesIO(base64.b64decode(sounds[0]))).duration == pytest.approx(
+        10, 0.02
+    )

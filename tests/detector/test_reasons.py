@@ -1,0 +1,202 @@
+"""A known change is added to normal sound, and the reason must name it."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import soundfile
+
+from asdpool import Detector
+from asdpool.detector.wording import Change
+from asdpool.extract.waves import resample
+from tests.support import RATE, hum, seeded
+
+pytestmark = pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")
+
+
+def fan(name, seconds=2.0):
+    return hum(name, seconds) / 4
+
+
+def clicker(name, seconds=2.0):
+    """Dull noise, with four ringing clicks at random times."""
+    random, count = seeded(name), round(seconds * RATE)
+    wave = np.convolve(random.normal(0, 0.002, count), 0.8 ** np.arange(30), "same")
+    for at in random.integers(0, count - 400, 4):
+        ring = np.exp(-np.arange(400) / 60) * random.normal(0, 0.02, 400)
+        wave[at : at + 400] += ring
+    return wave
+
+
+def with_tone(wave, hertz, db, start=0.0, end=np.inf):
+    """With a sine that lifts its place in a spectrum of 2048 Hann-weighted samples by `db`."""
+    time, near = np.arange(len(wave)) / RATE, np.fft.rfftfreq(len(wave), 1 / RATE) - hertz
+    floor = np.mean(np.abs(np.fft.rfft(wave)[np.abs(near) < 40]) ** 2) / len(wave)
+    size = np.sqrt(floor * (10 ** (db / 10) - 1) * 6 / 2048)
+    return wave + size * np.sin(2 * np.pi * hertz * time) * ((start <= time) & (time < end))
+
+
+def with_noise(wave, db, start=0.0, end=np.inf, low=0, high=RATE / 2):
+    """With noise of the wave's own colour, `db` above it, in a stretch of time and frequency."""
+    time, hertz = np.arange(len(wave)) / RATE, np.fft.rfftfreq(len(wave), 1 / RATE)
+    colour = np.sqrt(np.convolve(np.abs(np.fft.rfft(wave)) ** 2, np.full(401, 1 / 401), "same"))
+    phases = np.exp(2j * np.pi * seeded("noise").random(len(hertz)))
+    noise = np.fft.irfft(colour * phases * ((low <= hertz) & (hertz <= high)), len(wave))
+    return wave + 10 ** (db / 20) * noise * ((start <= time) & (time < end))
+
+
+def reason_for(detector, wave, rate=RATE):
+    [heard] = detector.detect(wave, rate)
+    assert heard.status == "alarm"
+    return heard.events[0].reason
+
+
+@pytest.fixture(scope="module", params=[fan, clicker])
+def machine(request):
+    return Detector().fit([request.param(n) for n in range(19)], RATE), request.param("new")
+
+
+@pytest.mark.parametrize("db", [-10, -3, 3, 6])
+def test_gain(machine, db):
+    detector, wave = machine
+    reason = reason_for(detector, wave * 10 ** (db / 20))
+    assert reason.text == f"everything {abs(db)} dB {'louder' if db > 0 else 'quieter'}"
+    assert (reason.kind, reason.db) == ("level", pytest.approx(db, abs=0.3))
+
+
+@pytest.mark.parametrize(("hertz", "db"), [(437, 20), (2100, 14), (2100, 40), (6300, 25)])
+def test_a_new_tone(machine, hertz, db):
+    detector, wave = machine
+    reason = reason_for(detector, with_tone(wave, hertz, db))
+    assert reason.text.startswith("a new tone at ")
+    assert (reason.hz, reason.db) == (pytest.approx(hertz, abs=4), pytest.approx(db, abs=3))
+    assert (reason.start, reason.end, reason.seconds) == (0, 2, None)
+
+
+@pytest.mark.parametrize("seconds", [0.15, 0.6])
+def test_a_squeak_is_a_tone_and_no_bang(machine, seconds):
+    detector, wave = machine
+    reason = reason_for(detector, with_tone(wave, 3000, 45, 0.7, 0.7 + seconds))
+    assert (reason.kind, reason.hz) == ("tone", pytest.approx(3000, abs=20))
+    assert (reason.start, reason.seconds) == pytest.approx((0.7, seconds), abs=0.04)
+
+
+@pytest.mark.parametrize(("seconds", "db"), [(0.05, 25), (0.2, 20), (0.5, 25)])
+def test_a_bang(machine, seconds, db):
+    detector, wave = machine
+    reason = reason_for(detector, with_noise(wave, db, 1.0, 1.0 + seconds))
+    assert reason.text.startswith("a bang of 0.")
+    assert "in all bands" in reason.text
+    assert (reason.start, reason.seconds) == pytest.approx((1.0, seconds), abs=0.03)
+
+
+def test_knocks_are_counted_and_a_thud_has_its_bands(machine):
+    detector, wave = machine
+    thud = with_noise(wave, 25, 0.5, 0.7, high=900) - wave
+    reason = reason_for(detector, wave + thud + np.roll(thud, RATE))
+    assert (reason.kind, reason.count, reason.low_hz) == ("bang", 2, 0)
+    assert 800 < reason.high_hz < 2000
+
+
+def test_more_or_less_sound_in_a_range(machine):
+    detector, wave = machine
+    hiss = reason_for(detector, with_noise(wave, 10, low=2000, high=4000))
+    assert (hiss.kind, hiss.db) == ("range", pytest.approx(10, abs=3))
+    assert (hiss.low_hz, hiss.high_hz) == pytest.approx((2000, 4000), rel=0.2)
+    spectrum = np.fft.rfft(wave)
+    spectrum[len(spectrum) // 2 :] /= 4
+    muffled = reason_for(detector, np.fft.irfft(spectrum))
+    assert muffled.text == "12 dB less sound at 3.9-8.0 kHz"
+
+
+def test_a_known_tone_that_grows_is_not_new_and_a_second_change_is_named():
+    detector = Detector().fit([with_tone(fan(n), 1000, 15) for n in range(19)], RATE)
+    assert reason_for(detector, with_tone(fan("a"), 1000, 35)).text.startswith(
+        "a louder tone at 1.0 kHz"
+    )
+    both = reason_for(detector, 2 * with_tone(with_tone(fan("a"), 1000, 15), 5000, 30)).text
+    assert "everything 6 dB louder" in both
+    assert "a new tone at 5.0 kHz" in both
+
+
+def test_reasons_survive_saving_and_another_sample_rate(machine, tmp_path):
+    detector, wave = machine
+    detector.save(tmp_path / "d")
+    faster = resample(2 * wave.astype(np.float32), RATE, 44_100)
+    assert reason_for(Detector.load(tmp_path / "d"), faster, 44_100).text == (
+        "everything 6 dB louder"
+    )
+
+
+def test_a_detector_without_summaries_goes_by_its_vectors(tmp_path):
+    detector, wave = Detector().fit([fan(n) for n in range(19)], RATE), fan("new")
+    detector._calibrate([replace(one, summaries=None) for one in detector._fitted().references])
+    detector.update(fan("one more"), RATE).save(tmp_path / "d")
+    assert b'"version": 1' in (tmp_path / "d").read_bytes()
+    old = Detector.load(tmp_path / "d")
+    assert reason_for(old, wave * 10 ** (3 / 20)).text == "everything 3 dB louder"
+    tone = reason_for(old, with_tone(wave, 2100, 25))
+    assert (tone.kind, tone.hz) == ("tone", pytest.approx(2100, rel=0.02))
+    bang = reason_for(old, with_noise(wave, 20, 1.0, 1.2))
+    assert (bang.kind, bang.seconds) == ("bang", pytest.approx(0.2, abs=0.06))
+
+
+@pytest.mark.parametrize(("rate", "seconds"), [(200, 2), (1000, 2), (16_000, 0.1), (96_000, 0.3)])
+def test_slow_sensors_short_windows_and_high_rates(rate, seconds):
+    waves = [seeded(n).normal(0, 1e-3, round(rate * seconds)) for n in range(20)]
+    detector = Detector(sample_rate=max(rate, RATE)).fit(waves[1:], rate)
+    reason = reason_for(detector, 10 * waves[0], rate)
+    assert (reason.kind, reason.db) == ("level", pytest.approx(20, abs=1.5))
+
+
+def test_the_words():
+    tone = Change("tone", 1, 0, 1, 2090, 2110, 14.2, hz=2100)
+    assert str(tone) == "a new tone at 2.1 kHz, 14 dB above normal"
+    assert str(replace(tone, hz=440, seconds=2.54)).endswith(
+        "440 Hz, 14 dB above normal, for 2.5 s"
+    )
+    bang = Change("bang", 1, 0, 1, 437, 1844, 20, 0.208)
+    assert str(bang) == "a bang of 0.2 s, at 440 Hz-1.8 kHz, 20 dB above the background"
+
+
+REAL = {
+    "valve": ("dcase2023/valve/train/*", slice(None, None, 6)),
+    "propeller": ("propeller/train/**/*.flac", slice(3, None, 7)),
+    **{
+        name: (f"mimii/{name}/id_02/normal/*", slice(7, None)) for name in ("fan", "pump", "slider")
+    },
+}
+# Each change, its kind, and whether the fields are right.
+ADDED = {
+    "louder": (lambda wave: wave * 2, "level", lambda one: abs(one.db - 6) < 2),
+    "quieter": (lambda wave: wave / 3.16, "level", lambda one: abs(one.db + 10) < 2),
+    "low tone": (lambda wave: with_tone(wave, 700, 45), "tone", lambda one: abs(one.hz - 700) < 8),
+    "tone": (lambda wave: with_tone(wave, 2100, 40), "tone", lambda one: abs(one.db - 40) < 6),
+    "knock": (
+        lambda wave: with_noise(wave, 25, 1, 1.05),
+        "bang",
+        lambda one: abs(one.seconds - 0.05) < 0.03,
+    ),
+    "slam": (
+        lambda wave: with_noise(wave, 20, 1, 1.2),
+        "bang",
+        lambda one: abs(one.seconds - 0.2) < 0.05,
+    ),
+}
+
+
+@pytest.mark.slow
+def test_changes_added_to_real_recordings(shared):
+    """Real clips hold changes of their own, which are sometimes the larger ones."""
+    right = {name: [] for name in ADDED}
+    for pattern, held_out in REAL.values():
+        files = sorted((shared / "audio").glob(pattern))
+        tests = files[held_out]
+        detector = Detector(false_alarm_rate=0.125).fit([one for one in files if one not in tests])
+        waves = [soundfile.read(file)[0] for file in tests]
+        for wave, alarm in zip(waves, detector.predict(waves, RATE), strict=True):
+            for name, (add, kind, fits) in () if alarm else ADDED.items():
+                for event in detector.detect(add(wave), RATE)[0].events:
+                    if why := event.reason:
+                        right[name].append(why.kind == kind and fits(why))
+    assert all(len(found) >= 8 and np.mean(found) >= 0.75 for found in right.values()), right
