@@ -39,6 +39,7 @@ nav:
   - Tutorials: [tutorial-alarms.md, tutorial-research.md]
   - Guides:
       - detector.md
+      - reasons.md
       - running.md
       - sweep.md
       - layers.md
