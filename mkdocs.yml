@@ -40,6 +40,7 @@ nav:
   - Guides:
       - detector.md
       - reasons.md
+      - harmless.md
       - running.md
       - sweep.md
       - layers.md

@@ -28,6 +28,10 @@ _rule = click.option("--rule", metavar="M/N", help="An alarm needs M of N window
 @click.option("--hop", type=float, metavar="S", help="Seconds between windows.  [default: one]")
 @_rule
 @click.option("--block", type=float, metavar="S", help="Calibrate on blocks of this many seconds.")
+@click.option("--off", multiple=True, metavar="PATH", help="Recordings of the stopped machine.")
+@click.option(
+    "--ignore-gain", is_flag=True, default=None, help="Remove the level, and report it apart."
+)
 @options.skip_bad
 @options.encoding
 @options.settings("robust")
@@ -41,15 +45,16 @@ def fit(normal: tuple[str, ...], out: str, update: bool, skip_bad: bool, **argum
     from asdpool.detector.archive import ChangedError, check_replaceable
 
     chosen = options.given(arguments)
+    off = chosen.pop("off", None)
     check_replaceable(Path(out))
     if update and (fixed := [name for name in chosen if name not in _UPDATABLE]):
         option = fixed[0].replace("_", "-")
         raise AsdpoolError(f"--update keeps the detector's --{option}; fit anew to change it")
     while True:
         if update:
-            detector = Detector.load(out, **chosen).update(normal, skip_bad=True)
+            detector = Detector.load(out, **chosen).update(normal, skip_bad=True, off=off)
         else:
-            detector = Detector(**chosen).fit(normal, skip_bad=True)
+            detector = Detector(**chosen).fit(normal, skip_bad=True, off=off)
         with suppress(ChangedError):  # another update was saved first, so add to that one
             detector.save(out)
             break

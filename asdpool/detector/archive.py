@@ -10,7 +10,7 @@ import os
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any, NamedTuple
@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import refuse_foreign, replacing, system_lock
 from asdpool.common.specs import UnknownMethodError
+from asdpool.detector.loudness import PROFILE_SIZE, Profile, no_profiles
 from asdpool.detector.references import Reference
 from asdpool.detector.sketch import SKETCH_SIZE
 from asdpool.detector.summary import SUMMARY_SIZE
@@ -30,6 +31,8 @@ from asdpool.pipeline.settings import Settings, format_version
 FORMAT, VERSION = "asdpool-detector", 2
 _HEADER = "asdpool-detector.json"
 _NAME_OFFSET = 30  # of the first member's name in a ZIP file
+# Format 1 does not say which references were lossy, but their names mostly do.
+_LOSSY = (".mp3", ".ogg", ".oga", ".opus", ".m4a", ".mp4", ".aac", ".webm", ".wma", ".amr")
 _UNREADABLE = (
     *(zipfile.BadZipFile, EOFError, RuntimeError, SyntaxError, TokenError),
     *(ValueError, TypeError, LookupError, AttributeError, ArithmeticError, OSError),
@@ -58,6 +61,7 @@ class Archive:
     threshold: float | None = None  # only to notice that a plug-in or a library has changed
     revision: Revision | None = None
     fused: Sequence[Settings] = ()  # of each layer after the first
+    off: Profile = field(default_factory=no_profiles)  # of windows with the machine off
 
 
 def check_replaceable(path: Path) -> None:
@@ -87,6 +91,7 @@ def write_archive(path: Path, archive: Archive, base: Revision | None = None) ->
                 "sample_rate": one.sample_rate,
                 "vouched": one.vouched,
                 "windows": len(one.spans),
+                **({} if one.profiles is None else {"lossy": one.lossy}),
             }
             for one in references
         ],
@@ -108,6 +113,10 @@ def write_archive(path: Path, archive: Archive, base: Revision | None = None) ->
     if summarised:
         header["summaries"] = SUMMARY_SIZE
         arrays["summaries"] = np.concatenate(summaries).astype("<f2")
+    profiles = [one.profiles for one in references if one.profiles is not None]
+    if len(profiles) == len(references):
+        header["off_windows"] = len(archive.off)
+        arrays["profiles"] = np.concatenate([*profiles, archive.off]).astype("<f4")
     for number, member in enumerate(zip(*(one.vectors for one in references), strict=True)):
         arrays[f"vectors-{number}"] = np.concatenate(member).astype("<f4")
     with _turn(path, base), replacing(path) as temporary, zipfile.ZipFile(temporary, "w") as file:
@@ -183,6 +192,10 @@ def _decode(file: zipfile.ZipFile, path: Path) -> Archive:
     summaries = None
     if "summaries" in header:
         summaries = _read_array(file, "summaries", "<f2", (sum(counts), SUMMARY_SIZE))
+    profiles, off = None, no_profiles()
+    if "off_windows" in header:
+        shape = (sum(counts) + max(0, header["off_windows"]), PROFILE_SIZE)
+        profiles, off = np.split(_read_array(file, "profiles", "<f4", shape), [sum(counts)])
     references, start = [], 0
     for one, count, sketch, target in zip(
         header["references"], counts, sketches, targets, strict=True
@@ -197,6 +210,8 @@ def _decode(file: zipfile.ZipFile, path: Path) -> Archive:
                 sample_rate=int(one["sample_rate"]),
                 vouched=bool(one["vouched"]),
                 spans=spans[rows],
+                lossy=bool(one.get("lossy", str(one["name"]).lower().endswith(_LOSSY))),
+                profiles=None if profiles is None else profiles[rows],
                 summaries=None if summaries is None else summaries[rows],
                 vectors=[member[rows] for member in members],
                 target=bool(target),
@@ -208,7 +223,7 @@ def _decode(file: zipfile.ZipFile, path: Path) -> Archive:
     if fused and len(fused) + 1 != len(arguments["layer"]):
         raise ValueError("it does not have settings for each layer")
     further = list(map(Settings.from_json, fused))
-    return Archive(arguments, encoder, settings, references, threshold, revision, further)
+    return Archive(arguments, encoder, settings, references, threshold, revision, further, off)
 
 
 def _read_array(

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
+from functools import lru_cache, partial
 from operator import length_hint
 from pathlib import Path
 from typing import Self
@@ -17,15 +18,18 @@ from asdpool.common.layers import LayerChoice, layer_to_load, name_layers, parse
 from asdpool.common.progress import progress
 from asdpool.detector import notes
 from asdpool.detector.archive import Archive, Revision, read_archive, write_archive
+from asdpool.detector.bandwidth import Calibrations
 from asdpool.detector.blocks import check_block
 from asdpool.detector.calibration import Calibrated
 from asdpool.detector.events import Detection
 from asdpool.detector.explanation import Explainer
 from asdpool.detector.inputs import Audios, Input, list_inputs
 from asdpool.detector.listener import Listener
+from asdpool.detector.loudness import no_profiles
 from asdpool.detector.references import Finding, Reference, audit_references
 from asdpool.detector.rule import AlarmRule
 from asdpool.detector.sources import Ears
+from asdpool.detector.stops import Stops, hear_off, usual_level
 from asdpool.detector.windows import Take, Window, Windowing, stream_takes
 from asdpool.extract.channels import parse_channel
 from asdpool.extract.encoders.options import EncoderOptions, options_among
@@ -61,6 +65,9 @@ class Detector:
         A channel's number, ``"mix"`` or ``"cancel"``.
     csv_rate
         The sample rate of tables of samples that have no time column, in Hz.
+    ignore_gain
+        Bring every window to one level first, and report that level apart. Faults that are only
+        louder or quieter then go unheard.
     name
         The machine's name, for the page. By default it is that of the detector's file.
     **overrides
@@ -100,6 +107,7 @@ class Detector:
         layer: LayerChoice = None,
         precision: str = EncoderOptions.precision,
         sample_rate: int | None = None,
+        ignore_gain: bool = False,
         name: str | None = None,
         **overrides: object,
     ) -> None:
@@ -114,7 +122,8 @@ class Detector:
         self._stored: Revision | None = None  # the file that this was last read from or written to
         self._updated = False  # since then
         self._name = None if name is None else str(name).strip()
-        self._ears = Ears.load(encoder, layers, options)
+        self._ears = replace(Ears.load(encoder, layers, options), ignore_gain=bool(ignore_gain))
+        self._off = no_profiles()
         self.encoder, several = self._ears.encoder, len(self._ears.layers) > 1
         options["layer"] = list(self._ears.layers) if several else layer_to_load(encoder, layers)
         del options["device"]  # chosen anew wherever the detector is loaded
@@ -142,22 +151,33 @@ class Detector:
             warn(*self._calibrate(self._calibrated.references).notes)
 
     def fit(
-        self, normal: Audios, sample_rate: int | None = None, *, skip_bad: bool = False
+        self,
+        normal: Audios,
+        sample_rate: int | None = None,
+        *,
+        skip_bad: bool = False,
+        off: Audios | None = None,
     ) -> Self:
         """Audit the normal recordings and calibrate on them. `sample_rate` is that of arrays.
 
-        A file that cannot be read is an error, or with `skip_bad` a finding of the audit.
+        A file that cannot be read is an error, or with `skip_bad` a finding of the audit. `off` is
+        recordings of the stopped machine; what sounds like them gets the status ``off``.
         """
-        return self._learn(normal, sample_rate, skip_bad, known=[])
+        return self._learn(normal, sample_rate, skip_bad, known=[], off=off)
 
     def update(
-        self, normal: Audios, sample_rate: int | None = None, *, skip_bad: bool = False
+        self,
+        normal: Audios,
+        sample_rate: int | None = None,
+        *,
+        skip_bad: bool = False,
+        off: Audios | None = None,
     ) -> Self:
         """Add recordings, such as a false alarm, without encoding the old ones again.
 
         They are taken to be normal on your word, so none is dropped as an outlier.
         """
-        return self._learn(normal, sample_rate, skip_bad, known=self._fitted().references)
+        return self._learn(normal, sample_rate, skip_bad, known=self._fitted().references, off=off)
 
     def detect(
         self, recordings: Audios, sample_rate: int | None = None, *, skip_bad: bool = False
@@ -246,11 +266,12 @@ class Detector:
             "false_alarm_rate": self.false_alarm_rate,
             "rule": self.rule,
             "block": self._block,
+            **({"ignore_gain": True} if self._ears.ignore_gain else {}),
             **({"csv_rate": self._csv_rate} if self._csv_rate else {}),
             **({"name": self._name} if self._name else {}),
         }
         archive = Archive(arguments, self.encoder.info, self._settings, references, self.threshold_)
-        archive = replace(archive, fused=self._fused)
+        archive = replace(archive, fused=self._fused, off=self._off)
         self._stored = write_archive(Path(path), archive, self._stored if self._updated else None)
         self._updated = False
 
@@ -280,7 +301,7 @@ class Detector:
                     f"{found[other[0]]}); pass the same weights, or fit again"
                 )
             detector._settings, detector._fused = archive.settings, list(archive.fused)
-            detector._stored = archive.revision
+            detector._stored, detector._off = archive.revision, archive.off
             detector._calibrate(archive.references)
         except (AsdpoolError, TypeError) as error:
             raise AsdpoolError(f"{path}: {error}") from error
@@ -309,7 +330,8 @@ class Detector:
         return self._calibrated
 
     def _calibrate(self, references: Sequence[Reference]) -> Calibrated:
-        self._calibrated = Calibrated(references, self._recipe, self._rate, self._block)
+        self._by_rate = Calibrations(self._ears, references, self._recipe, self._rate, self._block)
+        self._calibrated = self._by_rate.own
         return self._calibrated
 
     def _stream(self, inputs: Iterable[Input]) -> Iterator[tuple[Take, Iterator[Window]]]:
@@ -318,7 +340,12 @@ class Detector:
         )
 
     def _learn(
-        self, normal: Audios, rate: int | None, skip_bad: bool, known: Sequence[Reference]
+        self,
+        normal: Audios,
+        rate: int | None,
+        skip_bad: bool,
+        known: Sequence[Reference],
+        off: Audios | None,
     ) -> Self:
         inputs = list_inputs(normal, rate, default_rate=self.encoder.info.sample_rate, normal=True)
         with progress("Listening", length_hint(inputs) or None) as advance:
@@ -328,6 +355,11 @@ class Detector:
         unreadable = [one for one in findings if one.issue == "unreadable"]
         if unreadable and not skip_bad:
             raise AsdpoolError(some_of([f"{one.recording}: {one.detail}" for one in unreadable]))
+        stopped = [self._off if known else no_profiles()]
+        if off is not None:
+            inputs = list_inputs(off, rate, default_rate=self.encoder.info.sample_rate)
+            heard, references = hear_off(self._stream(inputs), references)
+            stopped += heard
         if not known:
             drawn = self._recipe.sampling.draw([one.target for one in references])
             references = [references[number] for number in drawn]
@@ -338,30 +370,36 @@ class Detector:
                 f"windows of {self.windowing.window:g} s{why}; give more normal sound"
             )
         fitted = self._calibrate(references)
-        self._updated = bool(known)
+        self._updated, self._off = bool(known), np.concatenate(stopped)
         self.audit_ = findings + fitted.outliers()
         warn(*(Note(str(finding), finding.issue) for finding in self.audit_), *fitted.notes)
         warn(*notes.slow_sensor(references, self.encoder.info.sample_rate))
+        warn(*notes.mixed_references(fitted, self.encoder.info.sample_rate))
         return self
 
     def _listen(
         self, recordings: Audios, rate: int | None, skip_bad: bool, *, verdicts: bool
     ) -> Iterator[Detection]:
-        fitted, rule = self._fitted(), AlarmRule.parse(self.rule)
-        explainer = Explainer(fitted, self.encoder) if verdicts else None
+        references, rule = self._fitted().references, AlarmRule.parse(self.rule)
+        by_rate, stops = self._by_rate, Stops.of(references, self._off, self._ears.ignore_gain)
+        usual = usual_level(references) if self._ears.ignore_gain else None
+        explainer = lru_cache(2)(partial(Explainer, encoder=self.encoder))
         inputs = list_inputs(recordings, rate, default_rate=self.encoder.info.sample_rate)
         with progress("Listening", length_hint(inputs) or None) as advance:
             for take, windows in self._stream(inputs):
                 name = take.source.name
-                listener = Listener(fitted, rule, explainer)
-                for window in windows:
+                fitted = by_rate.at(take.sample_rate) if take.sample_rate else by_rate.own
+                listener = Listener(fitted, rule, explainer(fitted) if verdicts else None)
+                for window in stops.mark(windows) if stops else windows:
                     listener.hear(window)
                 heard = listener.finish(name, take.note) if listener.seconds else None
                 if heard and (not take.error or (verdicts and heard.alarm)):
                     found = list(self._notes(take, listener.seconds, verdicts))
                     if take.error and not skip_bad:
                         found.append(Note(take.error, "incomplete").about(name))
-                    warn(*found)
+                    warn(*heard.notes, *found)
+                    if usual is not None and listener.level is not None:
+                        heard = replace(heard, level_db=listener.level - usual)
                     yield replace(heard, error=take.error, notes=(*heard.notes, *found))
                 elif skip_bad:
                     yield Detection(name, "error", error=take.error, threshold=self.threshold_)
@@ -373,7 +411,8 @@ class Detector:
         fitted, rate = self._fitted(), self.encoder.info.sample_rate
         if take.note:
             yield Note(take.note, "incomplete").about(take.source.name)
-        yield from notes.other_bandwidth(take.sample_rate, fitted.references, rate)
+        yield from notes.other_bandwidth(take.sample_rate, self._by_rate.at(take.sample_rate), rate)
+        yield from notes.other_codec(take, fitted.references)
         yield from notes.other_window(min(seconds, self.windowing.window), fitted)
         if verdicts and self.rule == "1/1":
             yield from notes.more_chances(seconds, fitted)

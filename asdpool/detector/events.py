@@ -7,9 +7,11 @@ from typing import Any, Literal
 from asdpool.common.errors import Note
 from asdpool.detector.timeline import Stretch
 
-_SENSOR = {
+_UNSCORED = {
     "silent": "no sound arrives; check the microphone and its cable",
     "clipped": "too loud for the recorder: a violent fault, or too much gain",
+    "off": "the machine is not running",
+    "start-stop": "the machine starts or stops, which is not judged",
 }
 
 
@@ -36,9 +38,9 @@ class Reason:
 
 @dataclass(frozen=True)
 class Event:
-    """A stretch of abnormal sound or of a sensor fault, in seconds from the recording's start."""
+    """A stretch of abnormal sound, a sensor fault or a standstill, in seconds from the start."""
 
-    kind: Literal["alarm", "silent", "clipped"]
+    kind: Literal["alarm", "silent", "clipped", "off", "start-stop"]
     start: float
     end: float
     score: float | None = None
@@ -48,7 +50,7 @@ class Event:
     @property
     def text(self) -> str | None:
         """What happened, in words."""
-        return self.reason.text if self.reason else _SENSOR.get(self.kind)
+        return self.reason.text if self.reason else _UNSCORED.get(self.kind)
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ class Detection:
     """
 
     path: str
-    status: Literal["normal", "alarm", "sensor-fault", "error"]
+    status: Literal["normal", "alarm", "sensor-fault", "off", "error"]
     score: float | None = None
     p_value: float | None = None
     seconds: float | None = None
@@ -68,6 +70,7 @@ class Detection:
     error: str | None = None
     threshold: float | None = None
     notes: tuple[Note, ...] = ()
+    level_db: float | None = None  # above the references' median, where the gain is ignored
     timeline: tuple[Stretch, ...] = field(default=(), repr=False)
     #: What `Detector.anomaly_score` gives: a number for a sensor fault too.
     anomaly_score: float | None = field(default=None, repr=False)

@@ -26,7 +26,7 @@ _MAX_CHANNELS = 64
 class ArrayRecording:
     """Samples in memory, read as a `Recording` is."""
 
-    note = None
+    note, lossy = None, False
 
     def __init__(self, samples: Array, sample_rate: int) -> None:
         check_rate(sample_rate)

@@ -1,9 +1,13 @@
 """The detector's core: it takes one window at a time, and says what changed."""
 
+import math
+from statistics import median
+
 from asdpool.detector.calibration import Calibrated
 from asdpool.detector.events import Detection, Event
 from asdpool.detector.explanation import Explainer
 from asdpool.detector.rule import ROUNDING, AlarmRule, Heard, Levels
+from asdpool.detector.stops import Pauses
 from asdpool.detector.timeline import Stretch, Timeline
 from asdpool.detector.windows import Window
 
@@ -19,12 +23,25 @@ class Listener:
         self._sound, self._faulty = Levels(rule), Levels(rule)
         self._abnormal: set[Heard] = set()
         self._timeline, self._clipped = Timeline(), float("-inf")
+        self._pauses = Pauses()
+        self._power, self._judged = 0.0, 0
         self.seconds = 0.0
+
+    @property
+    def level(self) -> float | None:
+        """Of the windows that were judged, in dB."""
+        return 10 * math.log10(self._power / self._judged) if self._judged else None
 
     def hear(self, window: Window) -> list[Heard]:
         """The windows that are abnormal as of this one: part of an alarm, or a sensor fault."""
         heard = Heard(window.start, window.end, self._fitted.score(window), window.fault)
         self.seconds = window.end
+        # What sounds normal is no standstill, unless it matches a recording of one.
+        stop = window.stop if self._fitted.rate else None
+        if stop and (heard.score > self._fitted.threshold or (stop.known and stop.kind == "off")):
+            self._pauses.add(window.start, window.end, stop)
+            self._timeline.add(Stretch(window.start, window.end, None, "off"))
+            return []
         score = None if window.fault else heard.score
         self._timeline.add(Stretch(window.start, window.end, score, window.fault))
         if window.fault == "clipped":
@@ -32,6 +49,8 @@ class Listener:
         if window.fault:
             self._faulty.add(heard)
             return self._mark([heard])
+        self._power += 10 ** (window.loudness.level / 10)
+        self._judged += 1
         if self._explainer and heard.score > self._fitted.threshold:
             heard.reason = self._explainer.explain(window)
         return self._mark(self._sound.add(heard))
@@ -49,6 +68,7 @@ class Listener:
         """The verdict. Its score is the highest level, of sound windows if there are any.
 
         A sensor fault shows no score: that of the rest would pass for the whole recording's.
+        Nor does a machine that is off, which ranks as a typical normal recording.
         """
         self._mark(self._sound.finish())
         self._faulty.finish()
@@ -56,16 +76,19 @@ class Listener:
         events = tuple(map(self._event, self._runs()))
         alarm = any(event.kind == "alarm" for event in events)
         failed = bool(events) and not alarm
+        if off := not (events or self._judged):
+            score = float(median(self._fitted.held_out))
         return Detection(
             path=name,
-            status="alarm" if alarm else "sensor-fault" if failed else "normal",
-            score=None if failed else score,
-            p_value=None if failed else self._fitted.p_value(score),
+            status="alarm" if alarm else "sensor-fault" if failed else "off" if off else "normal",
+            score=None if failed or off else score,
+            p_value=None if failed or off else self._fitted.p_value(score),
+            notes=tuple(one.about(name) for one in self._pauses.notes()),
             threshold=float(self._fitted.threshold),
             timeline=tuple(self._timeline.stretches),
             anomaly_score=max(score, self._clipped) if failed else score,
             seconds=self.seconds,
-            events=events,
+            events=tuple(sorted([*events, *self._pauses.events], key=lambda one: one.start)),
             warning=note,
         )
 

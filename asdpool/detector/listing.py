@@ -35,17 +35,21 @@ class Row(NamedTuple):
     reason_seconds: float | None = None
     reason_count: int | None = None
     notes: str | None = None
+    level_db: float | None = None
 
 
 CSV_COLUMNS = Row._fields
 
 
 def rows_of(one: Detection) -> Iterator[Row]:
-    """One row for each event, or one if there is none."""
+    """One row for each event, and one for a recording that is normal or has none."""
     whole = Row(one.path, one.status, int(one.alarm), one.score, one.p_value)._replace(
-        error=one.error, threshold=one.threshold, notes=" | ".join(one.notes) or None
+        error=one.error,
+        threshold=one.threshold,
+        notes=" | ".join(one.notes) or None,
+        level_db=one.level_db,
     )
-    if not one.events:
+    if not one.events or one.status == "normal":  # a standstill must not hide that the rest ran
         yield whole
     for event in one.events:
         yield _with_event(whole, event)
@@ -107,6 +111,7 @@ def cells(row: Row) -> dict[str, Cell]:
         "nearest normal": row.nearest,
         "threshold": _figure(row.threshold),
         "what happened": row.reason,
+        "level": None if row.level_db is None else f"{row.level_db:+.1f} dB",
         "error": row.error,
     }
 

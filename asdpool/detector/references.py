@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asdpool.common.progress import Advance
+from asdpool.detector.loudness import Profile
 from asdpool.detector.sketch import SKETCH_SIZE, Sketch, Sketches
 from asdpool.detector.summary import Summary
 from asdpool.detector.windows import Take, Window
@@ -45,6 +46,8 @@ class Reference:
     spans: NDArray[np.float64]  # (windows, 2): start and end in seconds
     vectors: list[Vectors]  # for each fused pooling, (windows, bands, channels)
     target: bool = False  # of the target domain
+    lossy: bool = False
+    profiles: Profile | None = None  # each window's loudness; format 1 has none
     summaries: Summary | None = None  # a row for each window; format 1 has none
 
 
@@ -60,6 +63,7 @@ def audit_references(
     findings: list[Finding] = []
     for take, windows in stream:
         spans, vectors, faults, summaries = [], [], [], []
+        profiles = []
         sketch = np.zeros(SKETCH_SIZE, np.int8)
         for window in windows:
             sketch = sketch if window.sketch is None else window.sketch
@@ -68,6 +72,7 @@ def audit_references(
             else:
                 spans.append((window.start, window.end))
                 vectors.append(window.vectors)
+                profiles.append(window.loudness.profile())
                 summaries.append(window.sound().summary())
         name = take.source.name
         twin = kept.twin(take.fingerprint, sketch, spans)
@@ -89,6 +94,8 @@ def audit_references(
                     vouched=vouched,
                     target=take.source.target,
                     spans=np.array(spans),
+                    lossy=take.lossy,
+                    profiles=np.stack(profiles),
                     summaries=np.stack(summaries),
                     vectors=[np.concatenate(member) for member in zip(*vectors, strict=True)],
                 )

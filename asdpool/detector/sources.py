@@ -17,6 +17,7 @@ class Ears:
 
     encoder: Encoder
     layers: tuple[int | None, ...]
+    ignore_gain: bool = False  # each window is first brought to one level
 
     @classmethod
     def load(cls, name: str, layers: Layers, options: Mapping[str, Any]) -> "Ears":

@@ -58,7 +58,7 @@ class Sound:
     def of(cls, wave: NDArray[np.float32], own_rate: int, rate: int) -> Self:
         """What an encoder that runs at `rate` can hear of a wave."""
         wave = resample(wave - wave.mean(), own_rate, rate)
-        half = round(FRAME_SECONDS * rate / 2)
+        half = max(round(FRAME_SECONDS * rate / 2), BANDS)  # a bin for each band, at any rate
         corners = filterbanks.htk_corners(BANDS - 1, 0.0, rate / 2)
         edges = np.maximum(np.round(corners / (rate / 2) * half), np.arange(BANDS + 1)).astype(int)
         bands = np.add.reduceat(power_frames(wave, 2 * half), edges[:-1], axis=1) / np.diff(edges)

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from asdpool.common.errors import AsdpoolError, ClipError
 from asdpool.common.threads import map_ahead, serial_blas, thread_count
 from asdpool.detector.inputs import ArrayRecording, Input
+from asdpool.detector.loudness import Loudness
 from asdpool.detector.sensor import Fault, sensor_fault
 from asdpool.detector.sketch import Sketch, sketch
 from asdpool.detector.sources import Ears
@@ -46,6 +48,16 @@ class Windowing:
 
 
 @dataclass(frozen=True)
+class Stop:
+    """Why the machine is taken not to run throughout a window."""
+
+    kind: Literal["off", "start-stop"]
+    below: float  # the quietest running sound, in dB
+    known: bool  # from recordings of the stopped machine, not just from the level
+    sure: bool  # that this is no machine that has only become quieter
+
+
+@dataclass(frozen=True)
 class Window:
     """One stretch of a recording, with one row of vectors for each fused pooling."""
 
@@ -58,6 +70,8 @@ class Window:
     wave: NDArray[np.float32]
     rate: int  # the recording's
     encoder_rate: int
+    loudness: Loudness  # as recorded, even where the gain is ignored
+    stop: Stop | None = None
 
     def sound(self) -> Sound:
         """What a reason is made from. Only references and abnormal windows need it."""
@@ -71,6 +85,7 @@ class Take:
     source: Input
     fingerprint: str = ""  # of the samples, so the same in any lossless format
     sample_rate: int = 0
+    lossy: bool = False
     note: str | None = None
     error: str | None = None
 
@@ -111,8 +126,12 @@ def stream_takes(
                     return take, None
             wave = select_channel(samples, windowing.channel, cut.rate)
             with serial_blas:
-                frames = encoder.frames_of(encoder.prepare(wave, cut.rate), ears.layers)
+                prepared = encoder.prepare(wave, cut.rate)
                 signs = None if cut.start else sketch(wave, cut.rate)
+                loudness = Loudness.of(prepared, encoder.info.sample_rate)
+                if ears.ignore_gain:
+                    wave, prepared = loudness.levelled(wave), loudness.levelled(prepared)
+                frames = encoder.frames_of(prepared, ears.layers)
         except ClipError as error:
             take.error = str(error)
             return take, None
@@ -125,6 +144,7 @@ def stream_takes(
             vectors=[vectors[pooler] for pooler in poolers],
             sketch=signs,
             wave=wave,
+            loudness=loudness,
             rate=cut.rate,
             encoder_rate=encoder.info.sample_rate,
         )
@@ -145,7 +165,7 @@ def _cut_input(
     try:
         with source.open(csv_rate) as recording:
             check_channel(windowing.channel, recording.channels)
-            take.sample_rate = recording.sample_rate
+            take.sample_rate, take.lossy = recording.sample_rate, recording.lossy
             used = used_channels(windowing.channel, recording.channels)
             for cut in cut_windows(recording, windowing):
                 digest.update(cut.samples.data)

@@ -52,7 +52,7 @@ class Recording:
     def __init__(self, first: Sound, others: Iterable[Sound] = ()) -> None:
         check_rate(first.rate)
         self.sample_rate, self.channels = first.rate, first.channels
-        self.own_scale = first.own_scale
+        self.own_scale, self.lossy = first.own_scale, first.lossy
         self.seconds = first.length / first.rate
         self.note: Note | None = None
         self._notes: list[str] = []

@@ -51,6 +51,7 @@ class Sound:
     own_scale: bool
     blocks: Generator[tuple[Samples, int], None, None]
     notes: list[str] = field(default_factory=list)
+    lossy: bool = False
 
 
 def decode(part: Part) -> Sound | None:
@@ -97,7 +98,8 @@ def _libsndfile(part: Part) -> Sound | None:
             yield from _after(_ffmpeg(part), count / file.samplerate)
 
     own_scale = file.subtype in ("FLOAT", "DOUBLE")
-    return Sound(file.samplerate, file.channels, length, own_scale, blocks(), notes)
+    lossy = not own_scale and not file.subtype.startswith(("PCM", "DPCM", "ALAC", "DWVW"))
+    return Sound(file.samplerate, file.channels, length, own_scale, blocks(), notes, lossy)
 
 
 def _ogg_is_closed(part: Part) -> bool:
@@ -163,7 +165,9 @@ def _ffmpeg(part: Part) -> Sound | None:
             notes.append("its end is damaged or cut short")
 
     own_scale = codec.lossless and first.format.name.startswith(("flt", "dbl"))
-    return Sound(rate, first.layout.nb_channels, length, own_scale, blocks(), notes)
+    return Sound(
+        rate, first.layout.nb_channels, length, own_scale, blocks(), notes, not codec.lossless
+    )
 
 
 def _frames(

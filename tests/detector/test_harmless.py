@@ -1,0 +1,198 @@
+"""Another rate, codec or gain, and a machine that stops, must not look like faults."""
+
+import json
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.signal
+import soxr
+
+from asdpool import AsdpoolError, AsdpoolWarning, Detector
+from tests.support import RATE, cli, hum, ok, seeded, write
+
+pytestmark = pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")
+STORED = Path(__file__).with_name("version1.asd")
+RESAMPLERS = {
+    "ideal": lambda wave, rate: scipy.signal.resample(wave, len(wave) * rate // RATE),
+    "soxr": lambda wave, rate: soxr.resample(wave, RATE, rate),
+    "polyphase": lambda wave, rate: scipy.signal.resample_poly(wave, rate, RATE),
+}
+
+
+def hums(name, count, seconds=2.0, **options):
+    return [hum(f"{name}{n}", seconds, **options) for n in range(count)]
+
+
+def at(rate, waves, resampler="soxr"):
+    return [(wave if rate == RATE else RESAMPLERS[resampler](wave, rate), rate) for wave in waves]
+
+
+def fitted(references=None, off=None, **options):
+    references = references or at(RATE, hums("normal", 19))
+    return Detector(false_alarm_rate=0.1, **options).fit(references, RATE, off=off)
+
+
+def room(name, seconds=2.0, level=0.001):
+    return seeded(name).normal(0, level, round(seconds * RATE)).astype(np.float32)
+
+
+def kinds(detection):
+    return [note.kind for note in detection.notes]
+
+
+@pytest.fixture(scope="module")
+def detector():
+    return fitted()
+
+
+@pytest.mark.parametrize("resampler", RESAMPLERS)
+@pytest.mark.parametrize(
+    ("known", "new"),
+    [([16_000], 48_000), ([16_000], 44_100), ([48_000], 16_000), ([44_100], 48_000)]
+    + [([16_000] * 9 + [48_000], rate) for rate in (16_000, 44_100)],
+)
+def test_another_rate_raises_no_more_alarms_and_hides_no_fault(known, new, resampler):
+    normal = hums("normal", 19, 1.0)
+    references = [at(known[n % len(known)], [one], resampler)[0] for n, one in enumerate(normal)]
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", AsdpoolWarning)
+        detector = fitted(references)
+        heard = detector.detect(at(new, hums("new", 12, 1.0), resampler))
+    assert sum(one.alarm for one in heard) <= 3
+    for one in heard:
+        assert one.threshold == detector.threshold_
+        assert one.alarm == (one.score > one.threshold) == (one.p_value <= 0.1)
+    assert detector.predict(at(new, hums("bad", 2, 1.0, faulty=True), resampler)).all()
+
+
+def test_spectra_does_not_mind_another_rate_either():
+    detector = fitted(encoder="spectra")
+    assert detector.predict(at(48_000, hums("new", 10))).sum() <= 2
+    assert detector.predict(at(48_000, hums("bad", 2, faulty=True))).all()
+
+
+def test_the_highest_frequencies_are_heard_at_the_references_own_rate(detector):
+    whistle = hum("a", 2) + 0.02 * np.sin(2 * np.pi * 7700 / RATE * np.arange(2 * RATE))
+    assert detector.predict([whistle], RATE).all()
+
+
+def test_a_slower_recording_is_compared_on_what_it_holds_and_says_so(detector):
+    heard = detector.detect(at(8000, hums("new", 10)))
+    assert sum(one.alarm for one in heard) <= 2
+    assert "below 3400 Hz" in heard[0].notes[0]
+    with pytest.warns(AsdpoolWarning, match="array 18: it is at 8000 Hz.*below 3400 Hz"):
+        fitted(at(RATE, hums("normal", 18)) + at(8000, hums("slow", 1)))
+
+
+def test_a_stored_detector_warns_of_another_rate_and_knows_no_off():
+    stored = Detector.load(STORED)
+    high, quiet = stored.detect([*at(48_000, hums("new", 1)), (room("a"), RATE)])
+    assert any("48000 Hz" in note for note in high.notes)
+    assert quiet.status == "alarm"
+    with pytest.raises(AsdpoolError, match="fit anew"):
+        stored.update(hums("new", 1), RATE, off=[room("a")])
+
+
+@pytest.mark.parametrize("suffix", ["mp3", "ogg", "flac"])
+def test_lossy_and_lossless_files_are_told_apart_both_ways(tmp_path, suffix):
+    for known, new in [("wav", suffix), (suffix, "wav")]:
+        files = [write(tmp_path / f"{n}.{known}", hum(n)) for n in range(3)]
+        Detector().fit(files).save(tmp_path / "a.asd")
+        tests = [write(tmp_path / f"new.{one}", hum("new")) for one in (new, known)]
+        heard = Detector.load(tmp_path / "a.asd").detect(tests)
+        assert [any("lossy" in n for n in one.notes) for one in heard] == [suffix != "flac", False]
+
+
+@pytest.mark.parametrize("encoder", ["logmel", "spectra"])
+def test_ignoring_the_gain_keeps_the_score_and_reports_the_level(encoder, tmp_path):
+    fitted(encoder=encoder, ignore_gain=True).save(tmp_path / "a.asd")
+    detector, gains = Detector.load(tmp_path / "a.asd"), [0, 3, -6, -30]
+    for faulty in (False, True):
+        heard = detector.detect([hum("a", 2, faulty=faulty) * 10 ** (g / 20) for g in gains], RATE)
+        np.testing.assert_allclose([one.score for one in heard], heard[0].score, atol=1e-3)
+        np.testing.assert_allclose([one.level_db for one in heard], np.add(gains, faulty), atol=0.3)
+        assert {one.status for one in heard} == {"alarm" if faulty else "normal"}
+    stopped, dead = detector.detect([room("a"), np.zeros(2 * RATE)], RATE)
+    assert (stopped.status, dead.status) == ("off", "sensor-fault")
+
+
+@pytest.mark.parametrize("off", [None, [room("off", 6)]])
+def test_a_quieter_machine_is_never_off_in_silence_and_a_dead_microphone_never_at_all(off):
+    detector = fitted(off=off)
+    for gain in range(-3, -51, -3):
+        [one] = detector.detect([hum("a", 2) * 10 ** (gain / 20)], RATE)
+        assert one.status == "alarm" or (
+            gain <= -15 and one.status == "off" and "off" in kinds(one)
+        )
+    stopped, dead = detector.detect([room("new"), np.zeros(2 * RATE)], RATE)
+    assert (stopped.status, stopped.alarm, stopped.score) == ("off", False, None)
+    assert kinds(stopped) == ([] if off else ["off"])
+    assert (dead.status, dead.alarm) == ("sensor-fault", True)
+    assert detector.anomaly_score([room("new")], RATE)[0] < detector.threshold_
+
+
+def test_in_a_noisy_hall_off_needs_recordings_and_covers_no_fault(detector):
+    hall = room("new", level=0.02)  # the hum's own background, 11 dB below it
+    whistle = hall + 0.02 * np.sin(np.arange(len(hall)))
+    assert detector.detect([hall], RATE)[0].status == "alarm"
+    heard = fitted(off=[room("off", 6, 0.02)]).detect([hall, whistle, hum("a", 2)], RATE)
+    assert [one.status for one in heard] == ["off", "alarm", "normal"]
+
+
+def shift(name, faulty=False, stop=7.0, start=13.0, seconds=24.0):
+    """A machine that runs down within a second until `stop`, and up again from `start`."""
+    time = np.arange(round(seconds * RATE)) / RATE
+    running = np.clip(np.maximum(stop - time, time - start), 0, 1)
+    return hum(name, seconds, faulty=faulty) * running + room("hall", seconds)
+
+
+@pytest.mark.parametrize("off", [None, [room("off", 6)]])
+@pytest.mark.parametrize("stop", [6.2, 6.6, 7.0, 7.5, 7.9, 8.3])
+def test_starts_and_stops_raise_no_alarm_but_faults_between_them_do(off, stop):
+    detector = Detector(window=2, false_alarm_rate=0.02)
+    detector.fit(hums("normal", 49), RATE, off=off)
+    good, bad = detector.detect([shift("b", one, stop, stop + 6) for one in (False, True)], RATE)
+    assert not [one for one in good.events if one.kind == "alarm" and 4 < one.start < 16]
+    assert {"off", "start-stop"} <= {one.kind for one in good.events}
+    assert [one.kind for one in bad.events][:: len(bad.events) - 1] == ["alarm", "alarm"]
+
+
+def test_a_stop_as_the_recording_ends_is_no_alarm_but_a_missed_stroke_or_a_faded_fault_is():
+    detector = fitted(at(RATE, hums("normal", 19, 6)))
+    stopping, faded = shift("a", stop=5.8, seconds=6), shift("a", True, -1, 0, seconds=6)
+    gap = hum("a", 6)
+    gap[40_000:60_000] /= 100
+    faded[2000:RATE] = hum("a", 6, faulty=True)[2000:RATE]
+    heard = detector.detect([stopping, stopping[::-1], gap, faded], RATE)
+    assert [one.status for one in heard] == ["off", "off", "alarm", "alarm"]
+
+
+def test_a_machine_that_stops_with_a_bang_raises_an_alarm():
+    wave = shift("a", stop=1.0, seconds=2.0) / 10
+    wave[8000:12_000] += room("bang", 0.25, 0.15)
+    detector = fitted(at(RATE, [one / 10 for one in hums("normal", 19)]))
+    assert detector.detect([wave], RATE)[0].status == "alarm"
+
+
+def test_from_the_command_line(tmp_path):
+    for number, wave in enumerate(hums("normal", 19)):
+        write(tmp_path / f"normal/{number}.wav", wave)
+    off, out = write(tmp_path / "normal/idle.wav", room("off", 4, 0.02)), tmp_path / "a.asd"
+    done = ok("fit", tmp_path / "normal", "--out", out, "--off", off, "--ignore-gain")
+    assert "of 19 recordings" in done.out
+    ok("fit", write(tmp_path / "more.wav", hum("more", 2)), "--out", out, "--update")
+    files = [
+        write(tmp_path / "a.wav", room("a", 2, 0.02)),
+        write(tmp_path / "b.wav", 2 * hum("a", 2)),
+    ]
+    stopped, louder = map(json.loads, ok("detect", out, *files, "--json").out.splitlines())
+    assert (stopped["status"], stopped["alarm"], louder["status"]) == ("off", False, "normal")
+    assert louder["level_db"] == pytest.approx(6, abs=0.2)
+    table = ok("detect", out, *files, "--report", tmp_path / "a.html").out
+    assert "+6.0 dB" in table
+    assert "not running" in table
+    assert "--ignore-gain" in cli("fit", off, "--out", out, "--update", "--ignore-gain").error
+    loud = ok("fit", tmp_path / "normal", "--out", out, "--off", tmp_path / "more.wav")
+    assert "check that the machine was off" in loud.err
