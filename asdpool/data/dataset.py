@@ -1,6 +1,7 @@
 """A data set's listing, from a folder, a manifest or bare paths."""
 
 import os
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
@@ -86,9 +87,28 @@ def _each_array_once(paths: Collection[str]) -> list[str]:
         kept.update(stems.values())
     if copies:
         warn(f"leaving out arrays that are also there in another format: {some_of(copies)}")
-    once = sorted({*paths}.difference(copies))
+    if strays := _beside_npy_files(sorted({*paths}.difference(copies))):
+        warn(
+            f"leaving out files that seem to be no clips, beside .npy files: {some_of(strays)}; "
+            "list them in a manifest if they are"
+        )
+    once = sorted({*paths}.difference(copies, strays))
     _note_twins(path for path in once if path.lower().endswith(ARRAY_SUFFIXES))
     return once
+
+
+def _beside_npy_files(paths: Sequence[str]) -> list[str]:
+    """Other formats' files above all ``.npy`` files, without a number, or named after one."""
+    stems = {path[:-4] for path in paths if path.lower().endswith(".npy")}
+    depth = min((stem.count("/") for stem in stems), default=0)
+    return [
+        path
+        for path in paths
+        if stems and path.lower().endswith(ARRAY_SUFFIXES[1:])
+        if path.count("/") < depth
+        or not re.search(r"\d", path.rpartition("/")[2])
+        or any(path[: mark.start()] in stems for mark in re.finditer(r"[._-]", path))
+    ]
 
 
 def _note_twins(arrays: Iterable[str]) -> None:

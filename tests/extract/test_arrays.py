@@ -200,6 +200,16 @@ def test_a_clip_in_two_formats_counts_once(imported, tmp_path):
     check_frames(tmp_path)
 
 
+@pytest.mark.parametrize("stray", ["{top}/stats_2024.npz", "{near}/stats.npz", "{clip}_meta.npz"])
+def test_other_files_beside_npy_clips_are_left_out(imported, tmp_path, stray):
+    imported(".npy", np.save)
+    clip = next(tmp_path.glob("**/*_*.npy"))
+    top = tmp_path / clip.relative_to(tmp_path).parts[0]
+    np.savez(stray.format(top=top, near=clip.parent, clip=clip.with_suffix("")), a=1, b=2)
+    assert "seem to be no clips" in imported(".npy", np.save).err
+    check_frames(tmp_path)
+
+
 def test_two_arrays_of_one_recording_are_not_two_clips_in_silence(imported):
     arrays = {f"m/normal/{n}": frames for n, frames in enumerate(FLAT.values())}
     assert "one recording" not in imported("_layer6.npy", np.save, arrays=arrays).err
