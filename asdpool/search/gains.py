@@ -32,6 +32,13 @@ def _rankings(
     return [own for own in found if own] if all(found) else None
 
 
+def _as_folds(
+    first: Sequence[list[ClipRanking]], second: Sequence[list[ClipRanking]]
+) -> list[list[ClipRanking]]:
+    pairs = zip(first, second, strict=True)
+    return [[*own, *(replace(one, fold=1) for one in other)] for own, other in pairs]
+
+
 class CrossValidation:
     """Divides the data in two, chooses on each half and scores the other.
 
@@ -60,7 +67,18 @@ class CrossValidation:
             return None, None
         unit = Unit.CLIPS if self.halves_of is Unit.CLIPS else None
         change = None if choice is baseline else paired_difference(ours, theirs, unit).cell()
-        return float(mean_figure(ours)), change
+        return float(mean_figure(ours)) - self._gain_by_halving(runs), change
+
+    def _gain_by_halving(self, runs: Sequence[Run]) -> float:
+        """What halves alone add to a fixed setting's figure: fewer normal clips lift the pAUC."""
+        if self.halves_of is not Unit.CLIPS:
+            return 0.0
+        points = [self._study.best([run]) for run in runs]
+        whole, first, second = (
+            _rankings(own, points, None) or []
+            for own in (runs, *zip(*(self._halves[run] for run in runs), strict=True))
+        )
+        return float(mean_figure(_as_folds(first, second)) - mean_figure(whole))
 
     def _held_out(self, runs: Sequence[Run], choice: Choice) -> list[list[ClipRanking]] | None:
         if not all(run in self._halves for run in runs):
@@ -72,10 +90,7 @@ class CrossValidation:
             return _rankings([pair[1 - half] for pair in pairs], points, None) if points else None
 
         first, second = other_half(0), other_half(1)
-        if not first or not second:
-            return None
-        pairs = zip(first, second, strict=True)
-        return [[*own, *(replace(one, fold=1) for one in other)] for own, other in pairs]
+        return _as_folds(first, second) if first and second else None
 
     def _at_best_layer(self, run: Run, half: int) -> list[Run]:
         """Both halves of the run, at the layer that one half chooses."""

@@ -62,6 +62,14 @@ def test_one_section_is_halved_if_it_has_the_clips(tmp_path, tests, how):
     assert f"average over {4 * tests} clips (too few" in text
 
 
+def test_with_nothing_to_choose_the_cross_validated_score_is_the_score(tmp_path):
+    import_arrays(frames_for(dcase_names(tests=8), strength=0.4), tmp_path / "cache")
+    asdpool.sweep(tmp_path / "cache", out=tmp_path, pool=["max"])
+    row = read_csv(tmp_path / "tables/table2.csv")[-1]
+    assert float(row["average"]) < 99
+    assert float(row["held out"]) == pytest.approx(float(row["average"]))
+
+
 def test_an_evaluation_part_that_chose_is_not_held_out(tmp_path):
     swept(tmp_path, dcase_names("grinder", tests=5))
     assert read_csv(tmp_path / "tables/table2.csv")[2]["held out by"].startswith("cross-")
