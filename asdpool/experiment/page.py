@@ -12,7 +12,7 @@ from asdpool.evaluation import Metrics, Rule, ScoredSection
 from asdpool.evaluation.rules import Classes
 from asdpool.experiment.decisions import SectionResult
 from asdpool.experiment.maps import MOST_PLOTS, ClipMap
-from asdpool.pipeline.settings import FIELDS
+from asdpool.pipeline.settings import FIELDS, Settings
 from asdpool.report.page import render
 from asdpool.report.plots import BLUE, GREEN, GREY, ORANGE, PINK, canvas, encode, svg_url
 from asdpool.report.tables import Table, show
@@ -94,11 +94,14 @@ def scores_page(
         maps=[(one, _layers(one)) for one in maps],
         key=[(kind, own) for kind, own in _MARKS.items() if any(kind in m.kinds for m in maps)],
         preset=settings["preset"],
-        settings=[
-            (own["encoder"], {name: own[name] for name in FIELDS if name in own})
-            for own in (settings, *settings["fused_with"])
-        ],
+        settings=[(own["encoder"], _in_effect(own)) for own in (settings, *settings["fused_with"])],
     )
+
+
+def _in_effect(settings: Mapping[str, Any]) -> dict[str, Any]:
+    fields = {name: settings[name] for name in FIELDS if name in settings}
+    ignored = () if "members" in fields else Settings.from_json(fields).scoring.ignored
+    return {name: value for name, value in fields.items() if name not in ignored}
 
 
 def _layers(chart: ClipMap) -> list[tuple[tuple[str, int, str], str]]:
