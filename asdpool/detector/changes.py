@@ -207,12 +207,15 @@ class _Comparison:
             like - _sliding(like, side, np.median),
         )
         # A tone that moved by a cell is the same tone. The slack is what noise alone can reach.
-        known = _sliding(heights.max(axis=0), int(sound.wave is not None), np.max).clip(0)
+        highest = np.stack([heights[:count].max(axis=0) for count in (self._near, _LIKE, _KNOWN)])
+        known = _sliding(highest, int(sound.wave is not None), np.max).clip(0)
         frames = len(sound.cells)
         slack = 10 * np.log10(1 + 4 / frames**0.5 + 6 / frames)
         normal = self._normal(like)
-        beyond = np.minimum(height - known, own - normal) - slack
-        crests = (own >= _sliding(own, 2, np.max)) & (beyond >= _DOUBLE)
+        margins = (np.minimum(height - known, own - normal) - slack).clip(0)
+        # New beside the near windows is enough, but a tone that others have counts for less.
+        crests = (own >= _sliding(own, 2, np.max)) & (margins[0] >= _DOUBLE)
+        beyond = margins.mean(axis=0)
         crests[:2] = False  # drift, not a tone
         if not crests.any():
             return None
@@ -232,7 +235,8 @@ class _Comparison:
             seconds = end - start
             db = float(decibels(sound.cells[first:last].mean(axis=0))[cell] - normal[cell])
         louder = self._normal(heights)[cell] >= max(_CLEAR, db / 2)
-        kind, size, count = "louder-tone" if louder else "tone", beyond[cell], crests.sum()
+        kind, size = "louder-tone" if louder else "tone", beyond[cell]
+        count = np.count_nonzero(crests & (beyond >= size / 2))
         low, high = hertz - reach, hertz + reach
         return Change(kind, float(size), start, end, low, high, db, seconds, hertz, int(count))
 

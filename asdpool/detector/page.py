@@ -21,6 +21,10 @@ _MOST_ALARMS, _MOST_SECONDS = 20, 10.0
 # In bytes of the page. With the timeline they keep it under 4 MB.
 _ALARMS_SIZE, _ROWS_SIZE, _NOTES_SIZE = 2_800_000, 600_000, 100_000
 _CELL_MARKUP = 12
+_COLUMNS = (
+    *("recording", "status", "score", "threshold", "p-value", "what happened", "error"),
+    *("during", "listen at", "nearest normal"),
+)
 
 Item = TypeVar("Item")
 
@@ -60,6 +64,7 @@ def detections_page(
     kept = list(_within(_NOTES_SIZE, said))
     if len(kept) < len(said):
         kept.append(f"and {len(said) - len(kept)} more notes, which --csv and --json give")
+    table = detections_table(listed)
     statuses = Counter(one.status for one in detections)
     order = dict.fromkeys(["alarm", "sensor-fault", "error", *statuses])
     return render(
@@ -72,7 +77,7 @@ def detections_page(
         timeline=timeline_picture(detections, threshold),
         alarms=shown,
         unshown=len(alarms) - len(shown),
-        table=detections_table(listed),
+        table=table.arranged({one: one for one in (*_COLUMNS, *table.columns)}),
         unlisted=len(rows) - len(listed),
     )
 
