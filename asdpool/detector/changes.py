@@ -42,9 +42,9 @@ def find_changes(
     sound: Sound,
     summary: NDArray[np.floating],
     normal: NDArray[np.floating],
-    *,
     top_hz: float,
-    focus: tuple[float, float] = (0.0, np.inf),
+    focus: tuple[float, float],
+    *,
     ignore_gain: bool = False,
 ) -> list[Change]:
     """The main changes below `top_hz`, given the summaries of the window and the `normal` ones.

@@ -383,7 +383,7 @@ class Detector:
         references, rule = self._fitted().references, AlarmRule.parse(self.rule)
         by_rate, stops = self._by_rate, Stops.of(references, self._off, self._ears.ignore_gain)
         usual = usual_level(references) if self._ears.ignore_gain else None
-        explainer = lru_cache(2)(partial(Explainer, encoder=self.encoder))
+        explainer = lru_cache(2)(partial(Explainer, ears=self._ears))
         inputs = list_inputs(recordings, rate, default_rate=self.encoder.info.sample_rate)
         with progress("Listening", length_hint(inputs) or None) as advance:
             for take, windows in self._stream(inputs):

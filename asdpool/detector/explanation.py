@@ -6,13 +6,14 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from asdpool.common.layers import MODULATION
 from asdpool.detector.calibration import Calibrated
 from asdpool.detector.changes import find_changes
 from asdpool.detector.events import Reason
+from asdpool.detector.sources import Ears
 from asdpool.detector.summary import Sound, mel_summaries
 from asdpool.detector.windows import Window
 from asdpool.detector.wording import Change, unnamed
-from asdpool.extract.encoders.base import Encoder
 from asdpool.extract.encoders.logmel import LogMel
 from asdpool.pool import Preprocessing, pool_frames
 
@@ -24,8 +25,8 @@ _PASSBAND = 0.9  # of half the rate: what a resampler leaves alone
 class Explainer:
     """Gives the reasons of one detector."""
 
-    def __init__(self, fitted: Calibrated, encoder: Encoder) -> None:
-        self._fitted, self._encoder = fitted, encoder
+    def __init__(self, fitted: Calibrated, ears: Ears) -> None:
+        self._fitted, self._ears, self._encoder = fitted, ears, ears.encoder
         self._rates = {one.sample_rate for one in fitted.references}
         self._summarised = all(one.summaries is not None for one in fitted.references)
 
@@ -71,7 +72,9 @@ class Explainer:
             sound, [summary] = Sound.of_mels(window.frames, rate), mel_summaries(window.vectors)
         top_hz = min(rate, *rates) / 2 * (_PASSBAND if len(rates) > 1 else 1)
         focus = (located.low_hz or 0.0, located.high_hz or np.inf)
-        return find_changes(sound, summary, self._normal, top_hz=top_hz, focus=focus)
+        return find_changes(
+            sound, summary, self._normal, top_hz, focus, ignore_gain=self._ears.ignore_gain
+        )
 
     def _locate(self, window: Window) -> tuple[Reason, bool]:
         """Where the deciding vector departs from the nearest one, and whether it is in decibels."""
@@ -96,6 +99,11 @@ class Explainer:
         start, end = strongest_stretch(contributions, encoder.frame_spans(len(contributions)))
         bands = encoder.band_spans() if known and encoder.info.bands > 1 else None
         low, high = (None, None) if bands is None else map(float, bands[band])
+        layer = self._ears.layers[match.pooler.source]
+        if known and (spans := encoder.value_spans(layer)) is not None:  # bands of its own
+            low, high = float(spans[band].min()), float(spans[band].max())
+            start, end = (0.0, np.inf) if match.pooler.source else (start, end)
+        rhythm = encoder.info.name == "spectra" and layer == MODULATION
         return Reason(
             start=max(window.start, window.start + start),
             end=min(window.end, window.start + end),
@@ -106,7 +114,7 @@ class Explainer:
             nearest=nearest.name,
             nearest_start=float(nearest.spans[match.window, 0]),
             nearest_file=nearest.file,
-            text=unnamed(low, high),
+            text=unnamed("rhythm" if rhythm else "sound", low, high),
         ), in_decibels
 
 

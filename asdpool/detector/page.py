@@ -22,7 +22,7 @@ _MOST_ALARMS, _MOST_SECONDS = 20, 10.0
 _ALARMS_SIZE, _ROWS_SIZE, _NOTES_SIZE = 2_800_000, 600_000, 100_000
 _CELL_MARKUP = 12
 _COLUMNS = (
-    *("recording", "status", "score", "threshold", "p-value", "what happened", "error"),
+    *("recording", "status", "score", "threshold", "p-value", "level", "what happened", "error"),
     *("during", "listen at", "nearest normal"),
 )
 
@@ -51,7 +51,8 @@ def detections_page(
     alarms = [
         (row, event.reason)
         for one in detections
-        for row, event in zip(rows_of(one), one.events, strict=False)
+        if one.status == "alarm"
+        for row, event in zip(rows_of(one), one.events, strict=True)
         if event.reason
     ]
     alarms.sort(key=lambda pair: -(pair[0].event_score or 0.0))

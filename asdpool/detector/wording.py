@@ -38,10 +38,10 @@ class Change:
         return f"{amount} {'more' if up else 'less'} sound {where}{lasting}"
 
 
-def unnamed(low_hz: float | None, high_hz: float | None) -> str:
+def unnamed(what: str, low_hz: float | None, high_hz: float | None) -> str:
     """The words for an alarm in which no plain change was found."""
     where = "" if low_hz is None or high_hz is None else f", mostly at {band(low_hz, high_hz)}"
-    return f"an unusual sound{where}"
+    return f"an unusual {what}{where}"
 
 
 def pitch(hertz: float) -> str:

@@ -48,38 +48,57 @@ def page_rows(page):
     return [dict(zip(header, row, strict=True)) for row in rows]
 
 
+def agreed_records(folder, *arguments):
+    """The lines of JSON, once the table, the CSV and the page are seen to say the same."""
+    table = cli("detect", *arguments, "--report", folder / "page.html")
+    page = (folder / "page.html").read_text()
+    records = [json.loads(line) for line in cli("detect", *arguments, "--json").out.splitlines()]
+    rows = list(csv.DictReader(io.StringIO(cli("detect", *arguments, "--csv").out)))
+    header, _, *lines = (re.split(r"\s{3,}", line.strip()) for line in table.out.splitlines())
+    shown = page_rows(page)
+    assert [dict(zip(header, line, strict=True)) for line in lines] == shown
+    events = [
+        (one, event)
+        for one in records
+        for event in [None] * (one["status"] in ("normal", "error")) + one["events"]
+    ]
+    for (one, event), row, cells in zip(events, rows, shown, strict=True):
+        for key in ("path", "status", "score", "p_value", "threshold", "error", "level_db"):
+            assert row[key] == ("" if one[key] is None else str(one[key]))
+        score, level = (event or one)["score"], one["level_db"]
+        assert cells["status"].endswith(event["kind"] if event else one["status"])
+        assert cells["score"] == ("-" if score is None else f"{score:.3f}")
+        assert cells["threshold"] == f"{one['threshold']:.3f}"
+        assert cells.get("level", "-") == ("-" if level is None else f"{level:+.1f} dB")
+        assert cells.get("error", "-") == (one["error"] or "-")
+        assert cells["what happened"] == (row["reason"] or "-") == (event["text"] if event else "-")
+        assert row["notes"] == " | ".join(note["text"] for note in one["notes"])
+    warned = re.findall(r"^warning: (.*)", table.err, re.MULTILINE)
+    assert set(warned) == {note["text"] for one in records for note in one["notes"]}
+    assert all(note in html.unescape(page) for note in warned)
+    return records
+
+
 def test_every_status_and_note_is_the_same_in_all_outputs(folder):
     files = [write(folder / f"{name}.wav", wave) for name, wave in SOUNDS.items()]
     files += [write(folder / "slow.wav", FAULTY[::2], 8000), folder / "absent.wav"]
-    command = ("detect", folder / "pump 7.asd", *files, "--false-alarm-rate", 0.01)
-    table = cli(*command, "--report", folder / "page.html")
-    page = (folder / "page.html").read_text()
-    records = [json.loads(line) for line in cli(*command, "--json").out.splitlines()]
-    rows = list(csv.DictReader(io.StringIO(cli(*command, "--csv").out)))
+    records = agreed_records(folder, folder / "pump 7.asd", *files, "--false-alarm-rate", 0.01)
     assert [one["status"] for one in records] == [
         *("normal", "alarm", "sensor-fault", "sensor-fault", "alarm", "alarm", "error")
     ]
     assert [one["score"] is None for one in records] == [0, 0, 1, 1, 0, 0, 1]
-
-    header, _, *lines = (re.split(r"\s{3,}", line.strip()) for line in table.out.splitlines())
-    shown = page_rows(page)
-    assert [dict(zip(header, line, strict=True)) for line in lines] == shown
-    events = [(one, event) for one in records for event in one["events"] or [None]]
-    for (one, event), row, cells in zip(events, rows, shown, strict=True):
-        for key in ("path", "status", "score", "p_value", "threshold", "error"):
-            assert row[key] == ("" if one[key] is None else str(one[key]))
-        score = (event or one)["score"]
-        assert cells["score"] == ("-" if score is None else f"{score:.3f}")
-        assert cells["threshold"] == f"{one['threshold']:.3f}"
-        assert cells["error"] == (one["error"] or "-")
-        assert cells["what happened"] == (row["reason"] or "-") == (event["text"] if event else "-")
-        assert row["notes"] == " | ".join(note["text"] for note in one["notes"])
-
-    warned = re.findall(r"^warning: (.*)", table.err, re.MULTILINE)
-    assert set(warned) == {note["text"] for one in records for note in one["notes"]}
-    assert all(note in html.unescape(page) for note in warned)
     kinds = [{note["kind"] for note in one["notes"]} for one in records]
     assert (kinds[0], kinds[5], kinds[6]) == ({"rate"}, {"rate", "mismatch"}, {"rate"})
+
+
+def test_a_standstill_and_the_level_are_the_same_in_all_outputs(folder, tmp_path):
+    ok("fit", folder / "normal", "--out", tmp_path / "d", "--window", 1, "--ignore-gain")
+    still = seeded("still").normal(0, 0.0005, RATE)
+    sounds = [2 * USUAL, still, np.concatenate([USUAL, still]), np.concatenate([FAULTY, still])]
+    files = [write(tmp_path / f"{number}.wav", wave) for number, wave in enumerate(sounds)]
+    records = agreed_records(tmp_path, tmp_path / "d", *files)
+    assert [one["status"] for one in records] == ["normal", "off", "normal", "alarm"]
+    assert (records[0]["level_db"], records[1]["score"]) == (pytest.approx(6, abs=0.2), None)
 
 
 def test_a_clipped_fault_never_scores_as_healthy(folder):

@@ -51,9 +51,10 @@ def reason_for(detector, wave, rate=RATE):
     return heard.events[0].reason
 
 
-@pytest.fixture(scope="module", params=[fan, clicker])
+@pytest.fixture(scope="module", params=[(fan, "logmel"), (clicker, "logmel"), (fan, "spectra")])
 def machine(request):
-    return Detector().fit([request.param(n) for n in range(19)], RATE), request.param("new")
+    sound, encoder = request.param
+    return Detector(encoder).fit([sound(n) for n in range(19)], RATE), sound("new")
 
 
 @pytest.mark.parametrize("db", [-10, -3, 3, 6])
@@ -117,6 +118,22 @@ def test_a_known_tone_that_grows_is_not_new_and_a_second_change_is_named():
     both = reason_for(detector, 2 * with_tone(with_tone(fan("a"), 1000, 15), 5000, 30)).text
     assert "everything 6 dB louder" in both
     assert "a new tone at 5.0 kHz" in both
+
+
+def test_an_ignored_gain_is_never_the_reason():
+    detector = Detector(ignore_gain=True).fit([fan(n) for n in range(19)], RATE)
+    reason = reason_for(detector, with_tone(fan("new"), 2100, 45) / 3)
+    assert reason.text == "a new tone at 2.1 kHz, 45 dB above normal"
+
+
+def test_a_change_of_rhythm_alone_is_called_that():
+    def pulsing(name, hertz):
+        return fan(name, 4) * (1 + 0.3 * np.sin(2 * np.pi * hertz * np.arange(4 * RATE) / RATE))
+
+    detector = Detector("spectra").fit([pulsing(n, 3) for n in range(19)], RATE)
+    reason = reason_for(detector, pulsing("new", 6))
+    assert (reason.kind, reason.start, reason.end) == ("other", 0, 4)
+    assert reason.text.startswith("an unusual rhythm")
 
 
 def test_reasons_survive_saving_and_another_sample_rate(machine, tmp_path):
@@ -186,13 +203,16 @@ ADDED = {
 
 
 @pytest.mark.slow
-def test_changes_added_to_real_recordings(shared):
+@pytest.mark.parametrize("encoder", ["logmel", "spectra"])
+def test_changes_added_to_real_recordings(shared, encoder):
     """Real clips hold changes of their own, which are sometimes the larger ones."""
     right = {name: [] for name in ADDED}
     for pattern, held_out in REAL.values():
         files = sorted((shared / "audio").glob(pattern))
         tests = files[held_out]
-        detector = Detector(false_alarm_rate=0.125).fit([one for one in files if one not in tests])
+        detector = Detector(encoder, false_alarm_rate=0.125).fit(
+            [one for one in files if one not in tests]
+        )
         waves = [soundfile.read(file)[0] for file in tests]
         for wave, alarm in zip(waves, detector.predict(waves, RATE), strict=True):
             for name, (add, kind, fits) in () if alarm else ADDED.items():
