@@ -21,7 +21,7 @@ WIDTH = 1100
 SHOTS = {
     "scores": (Path("asdpool-demo/report.html"), 850, 1600),
     "sweep": (Path("study/report.html"), 1895, 2650),
-    "alarms": (VALVE / "alarms.html", 20, 985),
+    "alarms": (VALVE / "alarms.html", 20, 1020),
 }
 FLAGS = (
     *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--hide-scrollbars"),

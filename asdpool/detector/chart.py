@@ -6,7 +6,7 @@ from pathlib import PurePath
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, SymmetricalLogLocator
 
 from asdpool.detector.events import Detection
 from asdpool.detector.timeline import Stretch, Timeline
@@ -24,7 +24,11 @@ def timeline_picture(detections: Sequence[Detection], threshold: float) -> str |
     *starts, total = accumulate((one.timeline[-1].end for one in heard), initial=0.0)
     unit, length = next((one for one in _UNITS if total >= 3 * one[1]), _UNITS[-1])
     stretches = Timeline(
-        one._replace(start=(start + one.start) / length, end=(start + one.end) / length)
+        one._replace(
+            start=(start + one.start) / length,
+            end=(start + one.end) / length,
+            threshold=threshold if detection.threshold is None else detection.threshold,
+        )
         for start, detection in zip(starts, heard, strict=True)
         for one in detection.timeline
     ).stretches
@@ -44,13 +48,11 @@ def timeline_picture(detections: Sequence[Detection], threshold: float) -> str |
 
 
 def _draw(axes: Axes, stretches: Sequence[Stretch], threshold: float) -> None:
-    scored = [(one.start, one.end, one.score) for one in stretches if one.score is not None]
-    start, end, score = np.array(scored).reshape(-1, 3).T
-    axes.axhline(threshold, color="black", linewidth=1, linestyle="--", label="threshold")
-    for chosen, colour, name in (
-        (score > threshold, ORANGE, "above"),
-        (score <= threshold, BLUE, "below"),
-    ):
+    start, end, score, bar = np.array(
+        [(one.start, one.end, one.score, one.threshold) for one in stretches], float
+    ).T  # NaN where there is no score
+    axes.plot([*start, end[-1]], [*bar, bar[-1]], "k--", lw=1, ds="steps-post", label="threshold")
+    for chosen, colour, name in ((score > bar, ORANGE, "above"), (score <= bar, BLUE, "below")):
         if chosen.any():
             axes.hlines(
                 score[chosen],
@@ -74,8 +76,10 @@ def _draw(axes: Axes, stretches: Sequence[Stretch], threshold: float) -> None:
         )
     # One violent fault must not flatten all that lies near the threshold.
     near = max(abs(threshold), 0.1)
-    if len(score) and np.abs(score).max() > 10 * near:
-        axes.set_yscale("symlog", linthresh=10 ** np.ceil(np.log10(near)))
+    if (np.abs(score) > 10 * near).any():
+        linear = 10 ** np.floor(np.log10(near))
+        axes.set_yscale("symlog", linthresh=linear)
+        axes.yaxis.set_major_locator(SymmetricalLogLocator(base=10, linthresh=linear, subs=(1, 3)))
         axes.yaxis.set_major_formatter("{x:g}")
     else:
         axes.yaxis.set_major_locator(MaxNLocator(5))

@@ -66,13 +66,17 @@ def detections_page(
     if len(kept) < len(said):
         kept.append(f"and {len(said) - len(kept)} more notes, which --csv and --json give")
     table = detections_table(listed)
+    # Recordings of a lower bandwidth have a threshold of their own.
+    thresholds = [*dict.fromkeys(one.threshold for one in detections if one.threshold)] or [
+        threshold
+    ]
     statuses = Counter(one.status for one in detections)
     order = dict.fromkeys(["alarm", "sensor-fault", "error", *statuses])
     return render(
         "detections.html",
         name=name and label(name, 200),
         detector=description,
-        threshold=f"{threshold:.3f}",
+        threshold=" or ".join(f"{one:.3f}" for one in thresholds[:3]),
         counts=[(one, statuses[one]) for one in order if statuses[one] or one == "alarm"],
         notes=kept,
         timeline=timeline_picture(detections, threshold),

@@ -1,5 +1,6 @@
 """Every window's score, in bounded memory."""
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ class Stretch(NamedTuple):
     end: float
     score: float | None
     fault: str | None = None  # why some of it has no score
+    threshold: float = 0.0  # set where recordings with different ones share a timeline
 
 
 class Timeline:
@@ -37,7 +39,8 @@ class Timeline:
 
 
 def _joined(first: Stretch, second: Stretch) -> Stretch:
-    score = max((one.score for one in (first, second) if one.score is not None), default=None)
-    faults = [one.fault for one in (first, second) if one.fault]
+    pair = (first, second)
+    worst = max(pair, key=lambda one: -math.inf if one.score is None else one.score - one.threshold)
+    faults = [one.fault for one in pair if one.fault]
     fault = min(faults, key=lambda fault: fault == "off", default=None)
-    return Stretch(first.start, second.end, score, fault)
+    return worst._replace(start=first.start, end=second.end, fault=fault)

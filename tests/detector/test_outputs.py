@@ -134,6 +134,12 @@ def test_a_timeline_is_bounded_and_loses_no_peak_or_fault(count):
         assert bool(one.fault) == (one.start <= count // 3 < one.end)
 
 
+def test_joined_windows_keep_an_alarm_that_has_a_lower_threshold():
+    windows = [Stretch(at, at + 1, 2.0, threshold=3.0) for at in range(MOST_STRETCHES + 1)]
+    windows[7] = Stretch(7, 8, 1.5, threshold=1.0)
+    assert Timeline(windows).stretches[3] == Stretch(6, 8, 1.5, threshold=1.0)
+
+
 @pytest.mark.slow
 def test_the_page_can_be_mailed_however_much_there_is_to_show(tmp_path):
     rate = 48_000
