@@ -6,7 +6,7 @@ from functools import partial
 
 from asdpool.common.errors import Note, warn
 from asdpool.common.files import StrPath
-from asdpool.common.layers import LayerChoice, name_layers
+from asdpool.common.layers import LayerChoice, name_layers, views_of
 from asdpool.common.progress import progress
 from asdpool.evaluation import load_truth, summarise
 from asdpool.experiment.decisions import decide
@@ -74,7 +74,8 @@ def score_cache(
         notes += labels.notes([listing(caches[0])]) if labels else []
         keys = [EncoderKey.of(one.provenance) for one in caches]
         for made in (one.provenance for one in caches if layer is None):
-            if (wanted := preferred(made.encoder)) and made.layer not in wanted:
+            wanted = preferred(made.encoder)
+            if wanted not in ((), views_of(made.encoder)) and made.layer not in wanted:
                 text = (
                     f"the settings are for {name_layers(wanted)}, but layer {made.layer} is scored"
                 )

@@ -9,11 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from asdpool.common.clips import PART_NAMES, Part
+from asdpool.common.layers import views_of
 from asdpool.common.outputs import format_csv
 from asdpool.report.plots import COLOURS, canvas, encode, label
 from asdpool.search.grid import Point
 from asdpool.search.study import Run, Study
 from asdpool.search.tables import Tables
+from asdpool.storage import Provenance
 from asdpool.storage.records import LAYERED_VERSION
 
 TITLE = "Score by layer"
@@ -55,13 +57,21 @@ def choose_layers(grid: Sequence[Point], runs: Sequence[Run], *, asked: bool) ->
 
 
 def chosen_layers(study: Study) -> dict[str, int | None]:
-    """The best layer by the encoder's name, for ``best.json``."""
+    """The best layer by the encoder's name, for ``best.json``. Views may be best fused."""
     namesakes: dict[str, list[Run]] = {}
     for run in study.layers:
         namesakes.setdefault(run.system.provenances[0].encoder, []).append(run)
-    return {
-        name: study.best_run(runs).system.provenances[0].layer for name, runs in namesakes.items()
-    }
+    for run in (run for run in study.runs if are_all_views(run.system.provenances)):
+        namesakes.get(run.system.provenances[0].encoder, []).insert(0, run)  # it wins a tie
+    best = {name: study.best_run(runs).system.provenances for name, runs in namesakes.items()}
+    return {name: made[0].layer for name, made in best.items() if len(made) == 1}
+
+
+def are_all_views(sources: Sequence[Provenance]) -> bool:
+    """Whether these are all the views of one encoder, which other commands fuse by default."""
+    layers = {one.layer for one in sources}
+    alike = len({one.at_layer(None) for one in sources}) == 1
+    return alike and layers == set(views_of(sources[0].encoder))
 
 
 def layer_scores(study: Study, tables: Tables) -> list[LayerScore]:

@@ -19,7 +19,7 @@ from asdpool.pipeline.scoring import Scores
 from asdpool.pipeline.settings import parse_members
 from asdpool.search.dispatch import collect_scores
 from asdpool.search.grid import Point, combine_axes, read_axes
-from asdpool.search.layers import choose_layers
+from asdpool.search.layers import are_all_views, choose_layers
 from asdpool.search.outputs import SweepResults
 from asdpool.search.plan import Job, System, plan_systems
 from asdpool.search.study import Run, Study, Swept, is_held_out
@@ -96,6 +96,7 @@ def sweep(
                 )
                 > 1
             )
+        fuse |= are_all_views([cache.provenance for cache in opened])
         systems, notes = plan_systems(opened, labels, fuse=fuse)
         rules = _check_labels(systems, notes)
         if (size := len(points) * sum(len(system.jobs) for system in systems)) > MAX_RESULTS:

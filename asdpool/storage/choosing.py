@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import StrPath
-from asdpool.common.layers import LayerChoice, Layers, parse_layers
+from asdpool.common.layers import LayerChoice, Layers, parse_layers, views_of
 from asdpool.storage.reader import Cache, no_such_layer, open_cache, peek
 
 CacheLike = StrPath | Cache
@@ -36,6 +36,8 @@ def open_caches(
         opened = []
         for cache, (place, encoder, held) in zip(given, facts, strict=True):
             own = chosen or (default(encoder) if len(held) > 1 else ())
+            if not chosen and own and own == views_of(encoder):  # as many as were extracted
+                own = "all"
             layers: list[int | None] = [one for one in held if own == "all" or one in own]
             if held and own != "all" and own and not (layers if chosen else set(own) <= set(held)):
                 raise no_such_layer(place, min(set(own) - set(held)), held)

@@ -104,10 +104,13 @@ def test_views_are_added_copied_listed_and_swept_as_layers(root, tmp_path):
         wave = hum(copy.clips[-1].path, 0.5)
         np.testing.assert_array_equal(copy.frames(len(copy) - 1), view(4, wave))
     assert "(1, 8, 256), (122, 8, 4)" in ok("info", cache, "--verify").out
-    ok("sweep", cache, "--out", tmp_path / "study", "--pool=mean", "--fuse")
+    ok("sweep", cache, "--out", tmp_path / "study", "--pool=mean")
     rows = read_csv(tmp_path / "study/results.csv")
     assert [row["layer"] for row in rows] == ["1", "2", "3", "4", "1 + 2 + 3 + 4"]
     assert rows[1]["encoder"] == "spectra (layer 2)"
+    best = tmp_path / "study/best.json"  # of equally good systems, it keeps all the views
+    assert len(score_cache(cache, preset=best, false_alarm_rate=None).settings) == 4
+    assert len(score_cache(tmp_path / "b.zarr", false_alarm_rate=None).settings) == 2
     for layers in (["--layer=5"], ["--layer=1", "--layer=5"], ["--layer=0"]):
         assert "has no layer" in cli(*extract, tmp_path / "c.zarr", *layers).error
     assert not (tmp_path / "c.zarr").exists()
