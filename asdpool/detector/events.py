@@ -55,7 +55,7 @@ class Event:
 
 @dataclass(frozen=True)
 class Detection:
-    """The verdict on one recording. It has a `score` where that decides the status.
+    """The verdict on one recording. Only ``error`` and ``off`` have no `score`.
 
     A damaged recording in which something abnormal was heard has that status, and an `error` too.
     """
@@ -72,7 +72,7 @@ class Detection:
     notes: tuple[Note, ...] = ()
     level_db: float | None = None  # above the references' median, where the gain is ignored
     timeline: tuple[Stretch, ...] = field(default=(), repr=False)
-    #: What `Detector.anomaly_score` gives: a number for a sensor fault too.
+    #: What `Detector.anomaly_score` gives: a number for a machine that is off too.
     anomaly_score: float | None = field(default=None, repr=False)
 
     @property

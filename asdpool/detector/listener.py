@@ -67,26 +67,27 @@ class Listener:
     def finish(self, name: str, note: str | None = None) -> Detection:
         """The verdict. Its score is the highest level, of sound windows if there are any.
 
-        A sensor fault shows no score: that of the rest would pass for the whole recording's.
-        Nor does a machine that is off, which ranks as a typical normal recording.
+        A sensor fault counts its clipped windows too, or a violent fault would score as healthy.
+        A machine that is off shows no score, and ranks as a typical normal recording.
         """
         self._mark(self._sound.finish())
         self._faulty.finish()
         score = (self._sound if self._sound.highest > float("-inf") else self._faulty).highest
         events = tuple(map(self._event, self._runs()))
         alarm = any(event.kind == "alarm" for event in events)
-        failed = bool(events) and not alarm
+        if failed := bool(events) and not alarm:
+            score = max(score, self._clipped)
         if off := not (events or self._judged):
             score = float(median(self._fitted.held_out))
         return Detection(
             path=name,
             status="alarm" if alarm else "sensor-fault" if failed else "off" if off else "normal",
-            score=None if failed or off else score,
-            p_value=None if failed or off else self._fitted.p_value(score),
+            score=None if off else score,
+            p_value=None if off else self._fitted.p_value(score),
             notes=tuple(one.about(name) for one in self._pauses.notes()),
             threshold=float(self._fitted.threshold),
             timeline=tuple(self._timeline.stretches),
-            anomaly_score=max(score, self._clipped) if failed else score,
+            anomaly_score=score,
             seconds=self.seconds,
             events=tuple(sorted([*events, *self._pauses.events], key=lambda one: one.start)),
             warning=note,

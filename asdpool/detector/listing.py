@@ -98,6 +98,8 @@ def cells(row: Row) -> dict[str, Cell]:
     if row.start is not None and row.end is not None:
         status = f"sensor-fault: {row.event}" if row.event in get_args(Fault) else str(row.event)
         score, p_value, during = row.event_score, row.event_p_value, span(row.start, row.end)
+    if row.status == "sensor-fault":  # its events have no scores of their own
+        score, p_value = row.score, row.p_value
     if row.listen_start is not None and row.listen_end is not None:
         band = "" if row.low_hz is None else f", {row.low_hz:.0f}-{row.high_hz:.0f} Hz"
         listen = span(row.listen_start, row.listen_end) + band

@@ -65,7 +65,8 @@ def agreed_records(folder, *arguments):
     for (one, event), row, cells in zip(events, rows, shown, strict=True):
         for key in ("path", "status", "score", "p_value", "threshold", "error", "level_db"):
             assert row[key] == ("" if one[key] is None else str(one[key]))
-        score, level = (event or one)["score"], one["level_db"]
+        score = (one if one["status"] == "sensor-fault" else event or one)["score"]
+        level = one["level_db"]
         assert cells["status"].endswith(event["kind"] if event else one["status"])
         assert cells["score"] == ("-" if score is None else f"{score:.3f}")
         assert cells["threshold"] == f"{one['threshold']:.3f}"
@@ -86,7 +87,7 @@ def test_every_status_and_note_is_the_same_in_all_outputs(folder):
     assert [one["status"] for one in records] == [
         *("normal", "alarm", "sensor-fault", "sensor-fault", "alarm", "alarm", "error")
     ]
-    assert [one["score"] is None for one in records] == [0, 0, 1, 1, 0, 0, 1]
+    assert [one["score"] is None for one in records] == [0, 0, 0, 0, 0, 0, 1]
     kinds = [{note["kind"] for note in one["notes"]} for one in records]
     assert (kinds[0], kinds[5], kinds[6]) == ({"rate"}, {"rate", "mismatch"}, {"rate"})
 
@@ -106,6 +107,7 @@ def test_a_clipped_fault_never_scores_as_healthy(folder):
     violent, dead = detector.anomaly_score([VIOLENT, np.zeros(RATE)], RATE)
     assert violent > detector.threshold_
     assert np.isfinite([violent, dead]).all()
+    assert detector.detect(VIOLENT, RATE)[0].score == violent
 
 
 def test_the_page_names_the_machine(folder, tmp_path):
