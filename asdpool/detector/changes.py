@@ -13,7 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from asdpool.detector.summary import BANDS, CELLS, Floats, Sound, decibels, power_frames
-from asdpool.detector.wording import Change
+from asdpool.detector.wording import Novelty
 
 _LIKE, _KNOWN = 8, 64  # normal windows that show how the levels vary, and which tones occur
 _AS_NEAR = 1.5  # times the nearest one's distance
@@ -46,7 +46,7 @@ def find_changes(
     focus: tuple[float, float],
     *,
     ignore_gain: bool = False,
-) -> list[Change]:
+) -> list[Novelty]:
     """The main changes below `top_hz`, given the summaries of the window and the `normal` ones.
 
     `focus` is the band that raised the alarm. A change elsewhere counts half.
@@ -79,14 +79,14 @@ def find_changes(
         plain = plain or compared.frequencies(own.usual, like.usual[:near], "range")
         return [plain] if plain and abs(plain.db) >= _DOUBLE else []
 
-    def weight(one: Change) -> float:
+    def weight(one: Novelty) -> float:
         return one.size / (1 if one.low_hz < focus[1] and focus[0] < one.high_hz else 2)
 
     found.sort(key=weight, reverse=True)
     return [one for one in found[:2] if 2 * weight(one) >= weight(found[0])]
 
 
-def _during(tone: Change, burst: Change) -> bool:
+def _during(tone: Novelty, burst: Novelty) -> bool:
     shared = min(tone.end, burst.end) - max(tone.start, burst.start)
     return shared > (tone.end - tone.start) / 4
 
@@ -110,7 +110,7 @@ class _Comparison:
     def _wide(self, bands: NDArray[np.intp]) -> bool:
         return len(bands) >= _ALL * len(self._own.usual)
 
-    def level(self) -> Change | None:
+    def level(self) -> Novelty | None:
         """All bands, and their peaks, moved by about as much."""
         own, like = self._own, self._like
         moved = own.usual - self._normal(like.usual)
@@ -125,9 +125,9 @@ class _Comparison:
         least = max(0.0, (np.median(own.usual - like.usual[: self._near], axis=1) / gain).min())
         size = least * abs(gain) * len(moved) ** 0.5
         hertz = self._hertz(np.arange(len(moved)))
-        return Change("level", size, 0.0, self._seconds, *hertz, gain) if least else None
+        return Novelty("level", size, 0.0, self._seconds, *hertz, gain) if least else None
 
-    def frequencies(self, own: Floats, like: Floats, kind: str) -> Change | None:
+    def frequencies(self, own: Floats, like: Floats, kind: str) -> Novelty | None:
         """The run of bands that rose or fell most."""
         moved, beyond = own - self._normal(like), own - own.clip(like.min(0), like.max(0))
         centre = int(np.abs(beyond).argmax())
@@ -136,9 +136,9 @@ class _Comparison:
         bands = _run_around(moved / moved[centre] >= 1 / 3, centre)
         size, db = float(np.linalg.norm(beyond[bands])), float(np.median(moved[bands]))
         wide = self._wide(bands)
-        return Change(kind, size, 0.0, self._seconds, *self._hertz(bands), db, everywhere=wide)
+        return Novelty(kind, size, 0.0, self._seconds, *self._hertz(bands), db, everywhere=wide)
 
-    def burst(self) -> Change | None:
+    def burst(self) -> Novelty | None:
         """Sound that comes and goes, and stands out from its window more than normal peaks do."""
         own, like, levels = self._own, self._like, self._sound.bands
         ceiling = np.maximum(like.peak.max(axis=0), own.usual + (like.peak - like.usual).max(0))
@@ -171,9 +171,9 @@ class _Comparison:
         count = len(_runs(np.union1d(others, frames), gap))
         db, hertz = float(np.median(heights[bands])), self._hertz(bands)
         kind = "bang" if seconds <= _LONGEST_BANG and db >= _CLEAR else "range"
-        return Change(kind, size, start, end, *hertz, db, seconds, None, count, wide)
+        return Novelty(kind, size, start, end, *hertz, db, seconds, None, count, wide)
 
-    def _brief_tone(self, start: float, end: float) -> Change | None:
+    def _brief_tone(self, start: float, end: float) -> Novelty | None:
         """The stretch as a tone, if most of what it adds lies around one frequency."""
         sound, cells = self._sound, len(self._own.spectrum)
         if sound.wave is None:
@@ -193,12 +193,14 @@ class _Comparison:
             return None
         hertz = float(np.average(sound.cell_hz[:cells][around], weights=added[around] + 1e-30))
         db = float(decibels(power)[cell] - self._normal(self._like.spectrum)[cell])
-        return Change("tone", 0.0, start, end, hertz - reach, hertz + reach, db, end - start, hertz)
+        return Novelty(
+            "tone", 0.0, start, end, hertz - reach, hertz + reach, db, end - start, hertz
+        )
 
     def _spacing(self, cell: int) -> float:
         return float(np.gradient(self._sound.cell_hz)[cell])
 
-    def tone(self, like: Floats, focus: tuple[float, float]) -> Change | None:
+    def tone(self, like: Floats, focus: tuple[float, float]) -> Novelty | None:
         """A peak of the spectrum that is higher above its surroundings than any normal one."""
         sound, own = self._sound, self._own.spectrum
         side = max(4, len(sound.cell_hz) // _AROUND)
@@ -238,7 +240,7 @@ class _Comparison:
         kind, size = "louder-tone" if louder else "tone", beyond[cell]
         count = np.count_nonzero(crests & (beyond >= size / 2))
         low, high = hertz - reach, hertz + reach
-        return Change(kind, float(size), start, end, low, high, db, seconds, hertz, int(count))
+        return Novelty(kind, float(size), start, end, low, high, db, seconds, hertz, int(count))
 
 
 def _sliding(values: Floats, side: int, statistic: Callable[..., object]) -> Floats:

@@ -69,8 +69,7 @@ def _draw(axes: Axes, stretches: Sequence[Stretch], threshold: float) -> None:
             [(one.start, one.end - one.start) for one in stretches if one.fault == fault],
             (0, 1),
             transform=axes.get_xaxis_transform(),
-            color=colour,
-            alpha=0.3,
+            color=(colour, 0.3),
             linewidth=0.5,
             label=fault,
         )

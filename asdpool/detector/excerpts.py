@@ -27,15 +27,15 @@ _MARK = "#00e5ff"
 Wave = NDArray[np.float32]
 
 
-class Place(NamedTuple):
+class Excerpt(NamedTuple):
     file: Path | None
     start: float
     seconds: float
 
 
 def read_excerpts(
-    places: Sequence[Place], channel: str, rate: int, csv_rate: int | None
-) -> dict[Place, Wave]:
+    places: Sequence[Excerpt], channel: str, rate: int, csv_rate: int | None
+) -> dict[Excerpt, Wave]:
     """The places that can still be read. Few formats seek exactly, so each file is read once."""
     waves = {}
     for file in {place.file for place in places if place.file}:

@@ -13,7 +13,7 @@ from asdpool.detector.events import Reason
 from asdpool.detector.sources import Ears
 from asdpool.detector.summary import Sound, mel_summaries
 from asdpool.detector.windows import Window
-from asdpool.detector.wording import Change, unnamed
+from asdpool.detector.wording import Novelty, unnamed
 from asdpool.extract.encoders.logmel import LogMel
 from asdpool.pool import Preprocessing, pool_frames
 
@@ -63,7 +63,7 @@ class Explainer:
             ]
         )
 
-    def _changes(self, window: Window, located: Reason) -> list[Change]:
+    def _changes(self, window: Window, located: Reason) -> list[Novelty]:
         rate, rates = self._encoder.info.sample_rate, self._rates | {window.rate}
         if self._summarised:
             sound = window.sound()

@@ -8,7 +8,7 @@ from asdpool.detector.sensor import Fault
 from asdpool.report.tables import Cell, Table
 
 
-class Row(NamedTuple):
+class Line(NamedTuple):
     """One event, or a recording without any. The first five fields describe the recording."""
 
     path: str
@@ -38,12 +38,12 @@ class Row(NamedTuple):
     level_db: float | None = None
 
 
-CSV_COLUMNS = Row._fields
+CSV_COLUMNS = Line._fields
 
 
-def rows_of(one: Detection) -> Iterator[Row]:
+def rows_of(one: Detection) -> Iterator[Line]:
     """One row for each event, and one for a recording that is normal or has none."""
-    whole = Row(one.path, one.status, int(one.alarm), one.score, one.p_value)._replace(
+    whole = Line(one.path, one.status, int(one.alarm), one.score, one.p_value)._replace(
         error=one.error,
         threshold=one.threshold,
         notes=" | ".join(one.notes) or None,
@@ -55,7 +55,7 @@ def rows_of(one: Detection) -> Iterator[Row]:
         yield _with_event(whole, event)
 
 
-def _with_event(whole: Row, event: Event) -> Row:
+def _with_event(whole: Line, event: Event) -> Line:
     row = whole._replace(
         event=event.kind,
         start=event.start,
@@ -92,7 +92,7 @@ def _clock(seconds: float) -> str:
     return f"{minutes // 60}:{minutes % 60:02d}:{tenths / 10:04.1f}"
 
 
-def cells(row: Row) -> dict[str, Cell]:
+def cells(row: Line) -> dict[str, Cell]:
     """A row as people read it. Beside an event stand that event's own status and figures."""
     status, score, p_value, during, listen = row.status, row.score, row.p_value, None, None
     if row.start is not None and row.end is not None:
@@ -118,9 +118,9 @@ def cells(row: Row) -> dict[str, Cell]:
     }
 
 
-def detections_table(rows: Iterable[Row]) -> Table:
+def detections_table(rows: Iterable[Line]) -> Table:
     """The rows for people, without the columns that none of them fills."""
-    columns = list(cells(Row("", "", 0, None, None)))
+    columns = list(cells(Line("", "", 0, None, None)))
     caption = (
         "A score above the threshold is an alarm. The p-value is about the share of normal "
         "recordings that score at least as high."

@@ -12,8 +12,8 @@ import numpy as np
 from asdpool.common.errors import some_of
 from asdpool.detector.chart import timeline_picture
 from asdpool.detector.events import Detection, Reason
-from asdpool.detector.excerpts import Place, Wave, mel_image, playable, read_excerpts, spectrogram
-from asdpool.detector.listing import Row, cells, detections_table, rows_of
+from asdpool.detector.excerpts import Excerpt, Wave, mel_image, playable, read_excerpts, spectrogram
+from asdpool.detector.listing import Line, cells, detections_table, rows_of
 from asdpool.report.page import render
 from asdpool.report.plots import label
 
@@ -96,7 +96,7 @@ def _within(size: int, items: Iterable[Item]) -> Iterator[Item]:
         yield item
 
 
-def _listed(rows: Sequence[Row]) -> list[Row]:
+def _listed(rows: Sequence[Line]) -> list[Line]:
     """The rows that fit, in their order. Normal ones are the first to go, then weak alarms."""
 
     def rank(number: int) -> tuple[bool, float]:
@@ -124,16 +124,16 @@ def _notes(detections: Sequence[Detection], general: Sequence[str]) -> list[str]
     return list(dict.fromkeys([*general, *particular]))
 
 
-def _places(row: Row, reason: Reason) -> tuple[Place, Place]:
+def _places(row: Line, reason: Reason) -> tuple[Excerpt, Excerpt]:
     """The stretch around an alarm, and as much of the nearest normal recording."""
     seconds = min(reason.window_end - reason.window_start, _MOST_SECONDS)
     start = max(reason.window_start, min(reason.start - seconds / 2, reason.window_end - seconds))
-    own = Place(Path(row.path), start, seconds)
-    return own, Place(reason.nearest_file, reason.nearest_start, seconds)
+    own = Excerpt(Path(row.path), start, seconds)
+    return own, Excerpt(reason.nearest_file, reason.nearest_start, seconds)
 
 
 def _alarm(
-    row: Row, reason: Reason, excerpts: Mapping[Place, Wave], rate: int
+    row: Line, reason: Reason, excerpts: Mapping[Excerpt, Wave], rate: int
 ) -> dict[str, object]:
     places = _places(row, reason)
     captions = ["This recording", f"Nearest normal recording: {reason.nearest}"]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Change:
+class Novelty:
     """One way in which a window differs from normal. Times are seconds into the window."""
 
     kind: str

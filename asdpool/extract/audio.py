@@ -13,7 +13,7 @@ import soxr
 
 from asdpool.common.errors import ClipError, Note
 from asdpool.data.samples import holds_samples
-from asdpool.extract.decoders import Samples, Sound, decode
+from asdpool.extract.decoders import Decoded, Samples, decode
 from asdpool.extract.parts import split_parts
 from asdpool.extract.series import read_series
 from asdpool.extract.waves import check_rate
@@ -49,7 +49,7 @@ class Recording:
     that the header states, or 0. `note` is set once the last sample is read, if anything was amiss.
     """
 
-    def __init__(self, first: Sound, others: Iterable[Sound] = ()) -> None:
+    def __init__(self, first: Decoded, others: Iterable[Decoded] = ()) -> None:
         check_rate(first.rate)
         self.sample_rate, self.channels = first.rate, first.channels
         self.own_scale, self.lossy = first.own_scale, first.lossy
@@ -73,7 +73,7 @@ class Recording:
     def close(self) -> None:
         self._blocks.close()
 
-    def _joined(self, sounds: Iterable[Sound]) -> Iterator[tuple[Samples, int]]:
+    def _joined(self, sounds: Iterable[Decoded]) -> Iterator[tuple[Samples, int]]:
         notes = []
         try:
             for sound in sounds:
@@ -134,14 +134,14 @@ def open_recording(path: Path, csv_rate: int | None = None) -> Iterator[Recordin
         raise ClipError(f"it cannot be read: {error.strerror}") from error
 
 
-def _sounds(file: io.FileIO, path: Path, csv_rate: int | None) -> Generator[Sound, None, None]:
+def _sounds(file: io.FileIO, path: Path, csv_rate: int | None) -> Generator[Decoded, None, None]:
     """At least one sound, or the error that says why there is none."""
     if not (head := file.read(512)):
         raise ClipError("the file is empty")
     if holds_samples(path, head):
         yield read_series(path, csv_rate)
         return
-    latest: Sound | None = None
+    latest: Decoded | None = None
     notes: list[str] = []  # of parts that came before any sound
     for part in split_parts(file):
         if sound := decode(part):

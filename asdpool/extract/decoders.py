@@ -38,7 +38,7 @@ _FREE_MP3 = re.compile(rb"\xff[\xe2\xe3\xf2\xf3\xfa\xfb][\0-\x0b]")
 
 
 @dataclass
-class Sound:
+class Decoded:
     """Samples on their way out of a decoder. `notes` is complete once `blocks` has ended.
 
     `blocks` gives samples with their rate, which a stream may change. `length` is what the header
@@ -54,7 +54,7 @@ class Sound:
     lossy: bool = False
 
 
-def decode(part: Part) -> Sound | None:
+def decode(part: Part) -> Decoded | None:
     """The sound in `part`, by its content, or None if neither decoder finds any."""
     head = part.head(4)
     if part.oversized or head.startswith((b"fLaC", b"\xff")):
@@ -69,7 +69,7 @@ class _Sequential(soundfile.SoundFile):  # type: ignore[misc]
         return False
 
 
-def _libsndfile(part: Part) -> Sound | None:
+def _libsndfile(part: Part) -> Decoded | None:
     part.seek(0)
     descriptor = part.descriptor()
     try:
@@ -99,7 +99,7 @@ def _libsndfile(part: Part) -> Sound | None:
 
     own_scale = file.subtype in ("FLOAT", "DOUBLE")
     lossy = not own_scale and not file.subtype.startswith(("PCM", "DPCM", "ALAC", "DWVW"))
-    return Sound(file.samplerate, file.channels, length, own_scale, blocks(), notes, lossy)
+    return Decoded(file.samplerate, file.channels, length, own_scale, blocks(), notes, lossy)
 
 
 def _ogg_is_closed(part: Part) -> bool:
@@ -107,14 +107,14 @@ def _ogg_is_closed(part: Part) -> bool:
     return bool(re.search(rb"OggS\0[\x04-\x07]", part.read()))
 
 
-def _after(sound: Sound | None, seconds: float) -> Iterator[tuple[Samples, int]]:
+def _after(sound: Decoded | None, seconds: float) -> Iterator[tuple[Samples, int]]:
     for block, rate in sound.blocks if sound else ():
         skipped = min(len(block), max(0, round(seconds * rate)))
         seconds -= skipped / rate
         yield block[skipped:], rate
 
 
-def _ffmpeg(part: Part) -> Sound | None:
+def _ffmpeg(part: Part) -> Decoded | None:
     import av  # it takes a tenth of a second, which WAV files need not pay
 
     part.seek(0)
@@ -165,7 +165,7 @@ def _ffmpeg(part: Part) -> Sound | None:
             notes.append("its end is damaged or cut short")
 
     own_scale = codec.lossless and first.format.name.startswith(("flt", "dbl"))
-    return Sound(
+    return Decoded(
         rate, first.layout.nb_channels, length, own_scale, blocks(), notes, not codec.lossless
     )
 

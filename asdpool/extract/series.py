@@ -13,7 +13,7 @@ from asdpool.common.errors import AsdpoolError, ClipError, some_of
 from asdpool.common.text import read_text
 from asdpool.data.decimals import read_decimal, read_decimals
 from asdpool.data.samples import CLOCK, HEAD_CHARACTERS, SampleLayout, sample_layout, split_lines
-from asdpool.extract.decoders import Samples, Sound
+from asdpool.extract.decoders import Decoded, Samples
 from asdpool.extract.timing import Column, is_time_column, time_unit, timing
 from asdpool.extract.waves import MIN_RATE
 
@@ -32,7 +32,7 @@ _ASIDE = re.compile(
 )
 
 
-def read_series(path: Path, csv_rate: int | None) -> Sound:
+def read_series(path: Path, csv_rate: int | None) -> Decoded:
     """The table's columns of numbers, but for times and counters, as channels in their own unit."""
     try:
         text = read_text(path)
@@ -68,7 +68,7 @@ def read_series(path: Path, csv_rate: int | None) -> Sound:
     def blocks() -> Generator[tuple[Samples, int], None, None]:
         yield samples, rate
 
-    return Sound(rate, len(channels), len(samples), True, blocks(), notes)
+    return Decoded(rate, len(channels), len(samples), True, blocks(), notes)
 
 
 def _refuse_turns(text: str, layout: SampleLayout) -> None:

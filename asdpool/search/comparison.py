@@ -166,7 +166,15 @@ def compare(
 
     Examples
     --------
-    >>> compare("ours", "teams/rival", truth="dcase2024_task2_evaluator").low  # doctest: +SKIP
+    >>> from asdpool import score_cache
+    >>> from asdpool.extract import import_arrays
+    >>> clips = {f"train/{n}": [[n], [n]] for n in range(1, 9)}
+    >>> clips |= {f"test/normal/{n}": [[n], [n + 0.2]] for n in range(1, 9)}
+    >>> clips |= {f"test/abnormal/{n}": [[n - 20], [n + 20]] for n in range(1, 9)}
+    >>> _ = import_arrays(clips, "frames.zarr")
+    >>> ours, theirs = (score_cache("frames.zarr", pool=spec, alpha=0) for spec in ("max", "mean"))
+    >>> compare(ours, theirs).low > 0
+    True
     """
     check_edition(edition)
     page = Path(out) if out is not None and Path(out).suffix.lower() == ".html" else None

@@ -194,7 +194,7 @@ def cache_layers(location: StrPath, *, storage_options: StorageOptions = None) -
 def peek(location: StrPath, storage_options: StorageOptions = None) -> tuple[Provenance, list[int]]:
     """The provenance of a cache's first layer, and all its layers. No record is read."""
     container = locate(location, storage_options)
-    header = _existing_header(container)
+    header = container.read_header() or _existing_header(container)  # HDF5 may lack its main file
     return header.provenance, _held_layers(container, header)
 
 

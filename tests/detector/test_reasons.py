@@ -7,7 +7,7 @@ import pytest
 import soundfile
 
 from asdpool import Detector
-from asdpool.detector.wording import Change
+from asdpool.detector.wording import Novelty
 from asdpool.extract.waves import resample
 from tests.support import RATE, hum, seeded
 
@@ -167,12 +167,12 @@ def test_slow_sensors_short_windows_and_high_rates(rate, seconds):
 
 
 def test_the_words():
-    tone = Change("tone", 1, 0, 1, 2090, 2110, 14.2, hz=2100)
+    tone = Novelty("tone", 1, 0, 1, 2090, 2110, 14.2, hz=2100)
     assert str(tone) == "a new tone at 2.1 kHz, 14 dB above normal"
     assert str(replace(tone, hz=440, seconds=2.54)).endswith(
         "440 Hz, 14 dB above normal, for 2.5 s"
     )
-    bang = Change("bang", 1, 0, 1, 437, 1844, 20, 0.208)
+    bang = Novelty("bang", 1, 0, 1, 437, 1844, 20, 0.208)
     assert str(bang) == "a bang of 0.2 s, at 440 Hz-1.8 kHz, 20 dB above the background"
 
 
