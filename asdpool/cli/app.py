@@ -13,7 +13,7 @@ from typing import NoReturn
 import click
 
 import asdpool
-from asdpool.cli import bench, caches, compare, demo, detector, encoders, evaluate, scores
+from asdpool.cli import assess, bench, caches, compare, demo, detector, encoders, evaluate, scores
 from asdpool.cli.console import ProgressBars, print_note
 from asdpool.cli.options import dropped_options
 from asdpool.cli.startup import own_process
@@ -41,7 +41,7 @@ class _InOrder(click.Group):
     commands=[
         *(scores.run, caches.extract, caches.import_, caches.info, caches.convert, caches.pool),
         *(scores.score, evaluate.evaluate, scores.sweep, compare.compare),
-        *(detector.fit, detector.detect, encoders.encoders, demo.demo, bench.bench),
+        *(detector.fit, detector.detect, assess.assess, encoders.encoders, demo.demo, bench.bench),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )

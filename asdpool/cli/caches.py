@@ -6,7 +6,7 @@ import click
 
 from asdpool.cli import options
 from asdpool.cli.console import print_result
-from asdpool.cli.info import show_cache
+from asdpool.cli.info import is_detector, show_cache, show_detector
 from asdpool.common.cluster import connect
 
 if TYPE_CHECKING:
@@ -72,10 +72,15 @@ def _print_extraction(done: "Extraction") -> None:
 @click.command()
 @click.argument("cache")
 @click.option("--verify", is_flag=True, help="Check every clip against its checksum.")
+@options.setting("weights")
+@options.plugin
 @options.threads
-def info(cache: str, verify: bool) -> None:
-    """Show what a cache holds and what made it."""
-    show_cache(cache, verify)
+def info(cache: str, verify: bool, weights: str | None) -> None:
+    """Show what a cache or a detector holds and what made it."""
+    if is_detector(cache):
+        show_detector(cache, weights)
+    else:
+        show_cache(cache, verify)
 
 
 @click.command()

@@ -23,8 +23,14 @@ _rule = click.option("--rule", metavar="M/N", help="An alarm needs M of N window
 @click.option("--out", required=True, metavar="DETECTOR", help="The file to write.")
 @options.false_alarm_rate(0.05)
 @click.option("--update", is_flag=True, help="Add the recordings to the detector at --out.")
+@click.option("--remove", is_flag=True, help="Take the recordings out of the detector at --out.")
 @click.option("--name", help="The machine's name, for the page.  [default: the file's]")
-@click.option("--window", type=float, metavar="S", help="Seconds in a window.  [default: 10]")
+@click.option(
+    "--window",
+    type=float,
+    metavar="S",
+    help="Seconds in a window.  [default: 10, or the length of shorter recordings]",
+)
 @click.option("--hop", type=float, metavar="S", help="Seconds between windows.  [default: one]")
 @_rule
 @click.option("--block", type=float, metavar="S", help="Calibrate on blocks of this many seconds.")
@@ -32,11 +38,18 @@ _rule = click.option("--rule", metavar="M/N", help="An alarm needs M of N window
 @click.option(
     "--ignore-gain", is_flag=True, default=None, help="Remove the level, and report it apart."
 )
+@click.option(
+    "--group",
+    type=click.Choice(["auto", "folder", "none"]),
+    help="Which recordings are near copies, and so are held out together.  [default: auto]",
+)
 @options.skip_bad
 @options.encoding
 @options.settings("robust")
 @options.threads
-def fit(normal: tuple[str, ...], out: str, update: bool, skip_bad: bool, **arguments: Any) -> None:
+def fit(
+    normal: tuple[str, ...], out: str, update: bool, remove: bool, skip_bad: bool, **arguments: Any
+) -> None:
     """Make a detector from normal recordings.
 
     NORMAL is audio files of any length or CSVs of samples, folders of them, or CSV manifests.
@@ -47,11 +60,16 @@ def fit(normal: tuple[str, ...], out: str, update: bool, skip_bad: bool, **argum
     chosen = options.given(arguments)
     off = chosen.pop("off", None)
     check_replaceable(Path(out))
-    if update and (fixed := [name for name in chosen if name not in _UPDATABLE]):
+    if remove and (update or off):
+        raise click.UsageError("--remove goes with neither --update nor --off.")
+    if (update or remove) and (fixed := [name for name in chosen if name not in _UPDATABLE]):
         option = fixed[0].replace("_", "-")
-        raise AsdpoolError(f"--update keeps the detector's --{option}; fit anew to change it")
+        flag = "--update" if update else "--remove"
+        raise AsdpoolError(f"{flag} keeps the detector's --{option}; fit anew to change it")
     while True:
-        if update:
+        if remove:
+            detector = Detector.load(out, **chosen).remove(normal)
+        elif update:
             detector = Detector.load(out, **chosen).update(normal, skip_bad=True, off=off)
         else:
             detector = Detector(**chosen).fit(normal, skip_bad=True, off=off)

@@ -1,6 +1,7 @@
-"""What ``asdpool info`` prints of a cache."""
+"""What ``asdpool info`` prints of a cache or a detector."""
 
 from contextlib import ExitStack
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from asdpool.cli.console import print_result, print_table
@@ -9,6 +10,38 @@ from asdpool.common.errors import AsdpoolError, warn
 
 if TYPE_CHECKING:
     from asdpool.storage import Cache
+
+
+def is_detector(location: str) -> bool:
+    """Whether this is a file that no cache can be. Opening it as a detector says the rest."""
+    path = Path(location)
+    if path.suffix.lower() == ".asd" and not path.is_dir():
+        return True
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(2) == b"PK"  # a ZIP file
+
+
+def show_detector(path: str, weights: str | None) -> None:
+    """Describe the detector, and list its recordings. Opening it checks its checksums."""
+    from asdpool import Detector
+
+    facts = Detector.load(path, weights=weights).info()
+    recordings, notes, settings = (facts.pop(key) for key in ("recordings", "notes", "settings"))
+    lines = [(name.replace("_", " "), value) for name, value in facts.items()]
+    lines += [("settings", ", ".join(f"{k}={v}" for k, v in one.items())) for one in settings]
+    for name, value in [*lines, *(("note", note) for note in notes)]:
+        if value is not None:
+            print_result(f"{name:17} {_shown(value)}")
+    columns = [key for key in recordings[0] if any(one[key] for one in recordings)]
+    print_result("")
+    rows = ([_shown(one[key] or "-") for key in columns] for one in recordings)
+    print_table([key.replace("_", " ") for key in columns], rows)
+
+
+def _shown(value: object) -> str:
+    return "yes" if value is True else f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
 def show_cache(location: str, verify: bool) -> None:

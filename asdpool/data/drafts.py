@@ -25,6 +25,7 @@ class Draft:
     split: Split
     domain: Domain
     label: Label
+    group: str = ""  # of near copies, which only a detector's manifest names
 
     @property
     def fits(self) -> bool:

@@ -33,6 +33,7 @@ _HEADINGS = {
     "domain": ("domain",),
     "label": ("label", "class", "anomaly", "isanomaly"),
 }
+_GROUP = {"group": ("group", "groups", "groupid", "groupname")}
 _MISSING = ("", "n/a", "#n/a", "#nv", "nan", "<na>", "none", "null")  # as programs write it
 _EMPTY = (*_MISSING, "-", "na", "unknown")
 _WHOLE_NUMBER = re.compile(r"(\d+)[.,]0+", re.ASCII)
@@ -53,16 +54,17 @@ def read_manifest(
 ) -> tuple[list[Draft], dict[str, str]]:
     """The clips, and the file of each by its entry's path.
 
-    Without `needs_roles`, a bare list of files will do.
+    Without `needs_roles`, a bare list of files will do, and a column may name their groups.
     """
     is_file: Callable[[str], bool] = names_a_clip
     if tuple(suffixes) == AUDIO_SUFFIXES:
         suffixes = (*suffixes, *MORE_AUDIO_SUFFIXES, ".csv", ".tsv")
         if lists_tables(manifest):
             suffixes, is_file = (*suffixes, *TABLE_SUFFIXES), names_a_table
-    table = read_table(manifest, is_file, _HEADINGS)
+    table = read_table(manifest, is_file, _HEADINGS if needs_roles else _HEADINGS | _GROUP)
     columns = table.columns or _columns_by_content(table, is_file)
     if table.other_headings and (absent := [name for name in _HEADINGS if name not in columns]):
+        absent += [] if needs_roles or "group" in columns else ["group"]
         warn(
             f"{manifest}: ignoring the columns {some_of(list(table.other_headings), 6)}; rename "
             f"any that holds the {' or '.join(absent)}"
@@ -84,6 +86,8 @@ def read_manifest(
         draft.path, lines[path] = path, table.rows[position].line
     _apply_machines(table, columns, drafts)
     _apply_roles(table, columns, drafts)
+    for draft, group in zip(drafts, _ids(table, columns.get("group"), _EMPTY), strict=False):
+        draft.group = _id_key(group)
     if needs_roles:
         _check_roles(table, drafts, portable(os.path.basename(root)))
     return drafts, dict(zip(paths, files, strict=True))

@@ -10,7 +10,7 @@ import os
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any, NamedTuple
@@ -24,6 +24,7 @@ from asdpool.common.specs import UnknownMethodError
 from asdpool.detector.loudness import PROFILE_SIZE, Profile, no_profiles
 from asdpool.detector.references import Reference
 from asdpool.detector.sketch import SKETCH_SIZE
+from asdpool.detector.stretches import Grouping, Stretches
 from asdpool.detector.summary import SUMMARY_SIZE
 from asdpool.extract.encoders.base import EncoderInfo
 from asdpool.pipeline.settings import Settings, format_version
@@ -62,6 +63,7 @@ class Archive:
     revision: Revision | None = None
     fused: Sequence[Settings] = ()  # of each layer after the first
     off: Profile = field(default_factory=no_profiles)  # of windows with the machine off
+    grouping: Grouping | None = None
 
 
 def check_replaceable(path: Path) -> None:
@@ -92,6 +94,7 @@ def write_archive(path: Path, archive: Archive, base: Revision | None = None) ->
                 "vouched": one.vouched,
                 "windows": len(one.spans),
                 **({} if one.profiles is None else {"lossy": one.lossy}),
+                **({"group": one.group} if one.group else {}),
             }
             for one in references
         ],
@@ -100,7 +103,7 @@ def write_archive(path: Path, archive: Archive, base: Revision | None = None) ->
     later = header["version"] > 1 or "csv_rate" in archive.arguments
     summaries = [one.summaries for one in references if one.summaries is not None]
     summarised = len(summaries) == len(references)  # not after an update of format 1
-    later = later or summarised or "name" in archive.arguments
+    later = later or summarised or bool(archive.grouping) or "name" in archive.arguments
     if archive.fused:
         header["fused_with"] = [one.to_json() for one in archive.fused]
     if later or archive.fused or set(shapes) != {(archive.encoder.bands, archive.encoder.channels)}:
@@ -110,6 +113,13 @@ def write_archive(path: Path, archive: Archive, base: Revision | None = None) ->
     arrays: dict[str, NDArray[Any]] = {}
     arrays["spans"] = np.concatenate([one.spans for one in references]).astype("<f8")
     arrays["sketches"] = np.stack([one.sketch for one in references])
+    if archive.grouping:
+        header["grouping"] = {"how": archive.grouping.how}
+        if found := archive.grouping.stretches:
+            header["grouping"] |= {"gap": found.gap, "named": found.named, "check": found.check}
+            header["grouping"]["windows"] = len(found.numbers)
+            arrays["stretches"] = found.numbers.astype("<i8")
+            arrays["held-out"] = found.scores.astype("<f8")
     if summarised:
         header["summaries"] = SUMMARY_SIZE
         arrays["summaries"] = np.concatenate(summaries).astype("<f2")
@@ -215,6 +225,7 @@ def _decode(file: zipfile.ZipFile, path: Path) -> Archive:
                 summaries=None if summaries is None else summaries[rows],
                 vectors=[member[rows] for member in members],
                 target=bool(target),
+                group=str(one["group"]) if "group" in one else None,
             )
         )
     threshold = None if header.get("threshold") is None else float(header["threshold"])
@@ -223,7 +234,18 @@ def _decode(file: zipfile.ZipFile, path: Path) -> Archive:
     if fused and len(fused) + 1 != len(arguments["layer"]):
         raise ValueError("it does not have settings for each layer")
     further = list(map(Settings.from_json, fused))
-    return Archive(arguments, encoder, settings, references, threshold, revision, further, off)
+    archive = Archive(arguments, encoder, settings, references, threshold, revision, further, off)
+    return replace(archive, grouping=_read_grouping(file, header.get("grouping")))
+
+
+def _read_grouping(file: zipfile.ZipFile, stored: Mapping[str, Any] | None) -> Grouping | None:
+    if stored is None or "windows" not in stored:
+        return Grouping(stored["how"], settled=True) if stored else None
+    shape, gap = (stored["windows"],), max(0, int(stored["gap"]))
+    numbers = _read_array(file, "stretches", "<i8", shape)
+    scores = _read_array(file, "held-out", "<f8", shape)
+    found = Stretches(numbers, gap, bool(stored["named"]), scores, float(stored["check"]))
+    return Grouping(stored["how"], True, found)
 
 
 def _read_array(

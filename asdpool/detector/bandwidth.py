@@ -94,6 +94,7 @@ class Calibrations:
         self._arguments, self._rates = arguments, {one.sample_rate for one in references}
         top = shared_top(self._rates, ears.encoder.info.sample_rate)
         self.own = self._narrowed(top) or Calibrated(references, recipe, *arguments)
+        self._arguments = *arguments[:-1], self.own.grouping  # the same stretches at any rate
         self._by_top = {top: self.own}
 
     def _narrowed(self, top: float | None) -> Narrowed | None:

@@ -7,7 +7,7 @@ from dataclasses import asdict, replace
 from functools import lru_cache, partial
 from operator import length_hint
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,21 +16,23 @@ from asdpool.common.errors import AsdpoolError, Note, some_of, warn
 from asdpool.common.files import StrPath, write_file
 from asdpool.common.layers import LayerChoice, layer_to_load, name_layers, parse_layers
 from asdpool.common.progress import progress
-from asdpool.detector import notes
+from asdpool.detector import assessment, notes, upkeep
 from asdpool.detector.archive import Archive, Revision, read_archive, write_archive
 from asdpool.detector.bandwidth import Calibrations
 from asdpool.detector.blocks import check_block
 from asdpool.detector.calibration import Calibrated
 from asdpool.detector.events import Detection
 from asdpool.detector.explanation import Explainer
-from asdpool.detector.inputs import Audios, Input, list_inputs
+from asdpool.detector.inputs import Audios, Input, list_inputs, with_groups
+from asdpool.detector.lengths import DEFAULT_WINDOW, follow_lengths
 from asdpool.detector.listener import Listener
 from asdpool.detector.loudness import no_profiles
 from asdpool.detector.references import Finding, Reference, audit_references
 from asdpool.detector.rule import AlarmRule
 from asdpool.detector.sources import Ears
 from asdpool.detector.stops import Stops, hear_off, usual_level
-from asdpool.detector.windows import Take, Window, Windowing, stream_takes
+from asdpool.detector.stretches import Grouping
+from asdpool.detector.windows import MIN_WINDOW, Take, Window, Windowing, stream_takes
 from asdpool.extract.channels import parse_channel
 from asdpool.extract.encoders.options import EncoderOptions, options_among
 from asdpool.extract.waves import whole_rate
@@ -57,10 +59,13 @@ class Detector:
         The share of normal recordings, as long as the references, that may raise an alarm.
     window, hop
         The length of a window, and the step between windows (by default the same), in seconds.
+        Unless a window is given, it follows references that are shorter than 10 s.
     rule
         ``"M/N"``: an alarm needs M abnormal windows among N in a row.
     block
         Calibrate on blocks of this many seconds, not on whole recordings.
+    group
+        Which references are held out together: ``"auto"``, each ``"folder"``, or ``"none"``.
     channel
         A channel's number, ``"mix"`` or ``"cancel"``.
     csv_rate
@@ -96,10 +101,11 @@ class Detector:
         preset: StrPath = "robust",
         false_alarm_rate: float = 0.05,
         *,
-        window: float = 10.0,
+        window: float = DEFAULT_WINDOW,
         hop: float | None = None,
         rule: str = "1/1",
         block: float | None = None,
+        group: str = "auto",
         channel: int | str = 0,
         csv_rate: float | None = None,
         weights: StrPath | None = None,
@@ -116,8 +122,10 @@ class Detector:
         self.false_alarm_rate, self.rule = false_alarm_rate, str(AlarmRule.parse(rule))
         choose = choose_settings(preset, overrides)
         layers = parse_layers(layer) or preferred_layers(preset, overrides)(encoder)
+        follows, window = window is DEFAULT_WINDOW, +window  # as a plain number
         self.windowing = Windowing(window, window if hop is None else hop, parse_channel(channel))
-        check_block(block, window)
+        self._longest, self._grouping = self.windowing if follows else None, Grouping(group)
+        check_block(block, MIN_WINDOW if follows else window)
         self._block, self._csv_rate = block, whole_rate(csv_rate)
         self._stored: Revision | None = None  # the file that this was last read from or written to
         self._updated = False  # since then
@@ -148,7 +156,7 @@ class Detector:
         check_false_alarm_rate(rate)
         self._rate = rate
         if self._calibrated:
-            warn(*self._calibrate(self._calibrated.references).notes)
+            warn(*self._calibrate(self._calibrated.references, self._calibrated.grouping).notes)
 
     def fit(
         self,
@@ -157,13 +165,15 @@ class Detector:
         *,
         skip_bad: bool = False,
         off: Audios | None = None,
+        groups: Iterable[object] | None = None,
     ) -> Self:
         """Audit the normal recordings and calibrate on them. `sample_rate` is that of arrays.
 
         A file that cannot be read is an error, or with `skip_bad` a finding of the audit. `off` is
         recordings of the stopped machine; what sounds like them gets the status ``off``.
+        `groups` has a label for each recording; those with the same are held out together.
         """
-        return self._learn(normal, sample_rate, skip_bad, known=[], off=off)
+        return self._learn(normal, sample_rate, skip_bad, [], off, groups)
 
     def update(
         self,
@@ -172,12 +182,38 @@ class Detector:
         *,
         skip_bad: bool = False,
         off: Audios | None = None,
+        groups: Iterable[object] | None = None,
     ) -> Self:
         """Add recordings, such as a false alarm, without encoding the old ones again.
 
         They are taken to be normal on your word, so none is dropped as an outlier.
         """
-        return self._learn(normal, sample_rate, skip_bad, known=self._fitted().references, off=off)
+        return self._learn(normal, sample_rate, skip_bad, self._fitted().references, off, groups)
+
+    def remove(self, recordings: Audios, sample_rate: int | None = None) -> Self:
+        """Take out references, given by their files or folders, which may be gone, or by sound."""
+        listed = partial(
+            list_inputs, sample_rate=sample_rate, default_rate=self.encoder.info.sample_rate
+        )
+        kept = upkeep.without(
+            self._fitted().references, recordings, lambda one: self._stream(listed(one))
+        )
+        fitted = self._calibrate(kept, self._grouping)
+        self._updated, self.audit_ = True, fitted.outliers()
+        warn(*(Note(str(finding), finding.issue) for finding in self.audit_), *fitted.notes)
+        return self
+
+    def assess(
+        self,
+        normal: Audios,
+        faulty: Audios,
+        sample_rate: int | None = None,
+        *,
+        skip_bad: bool = False,
+    ) -> assessment.Assessment:
+        """The AUC on known recordings, and the faults caught and false alarms at each threshold."""
+        heard = (self.detect(own, sample_rate, skip_bad=skip_bad) for own in (normal, faulty))
+        return assessment.assess(self._fitted(), *heard)
 
     def detect(
         self, recordings: Audios, sample_rate: int | None = None, *, skip_bad: bool = False
@@ -231,9 +267,16 @@ class Detector:
         method = ", ".join([name_layers(self._ears.layers)] * bool(self._fused) + parts)
         return (
             f"{self.encoder.info.name}, {method}, {windows} windows of "
-            f"{len(fitted.references)} recordings; calibrated on {len(fitted.held_out)} "
-            f"{fitted.unit} for a false-alarm rate of {fitted.rate:.3g} per {fitted.seconds:.3g} s"
+            f"{len(fitted.references)} recordings; calibrated on {fitted.basis} "
+            f"for a false-alarm rate of {fitted.rate:.3g} per {fitted.seconds:.3g} s"
         )
+
+    def info(self) -> dict[str, Any]:
+        """What the detector holds: its arguments, settings, calibration and recordings."""
+        settings = [one.to_json() for one in (self._settings, *self._fused)]
+        own = {"name": self.name, **self._arguments(), "group": self._grouping.how}
+        own |= {"sample_rate": self.encoder.info.sample_rate, "settings": settings}
+        return own | upkeep.contents(self._fitted())
 
     def write_report(self, detections: Sequence[Detection], path: StrPath) -> None:
         """Write a self-contained page that shows and plays the alarms among `detections`."""
@@ -260,20 +303,17 @@ class Detector:
         After `update`, it is an error if another process has replaced the file since it was read.
         """
         references = self._fitted().references
-        arguments = {
-            **self._encoder_arguments,
-            **asdict(self.windowing),
-            "false_alarm_rate": self.false_alarm_rate,
-            "rule": self.rule,
-            "block": self._block,
-            **({"ignore_gain": True} if self._ears.ignore_gain else {}),
-            **({"csv_rate": self._csv_rate} if self._csv_rate else {}),
-            **({"name": self._name} if self._name else {}),
-        }
+        arguments = self._arguments()
         archive = Archive(arguments, self.encoder.info, self._settings, references, self.threshold_)
-        archive = replace(archive, fused=self._fused, off=self._off)
-        self._stored = write_archive(Path(path), archive, self._stored if self._updated else None)
+        archive = replace(
+            archive, grouping=self._fitted().grouping, fused=self._fused, off=self._off
+        )
+        before, existed = self._stored, os.path.exists(path)
+        self._stored = write_archive(Path(path), archive, before if self._updated else None)
         self._updated = False
+        if existed and (not before or before.path != self._stored.path):
+            text = "replaced the detector that was there; fit --update adds to one instead"
+            warn(Note(text, "replaced").about(str(path)))
 
     @classmethod
     def load(
@@ -302,7 +342,8 @@ class Detector:
                 )
             detector._settings, detector._fused = archive.settings, list(archive.fused)
             detector._stored, detector._off = archive.revision, archive.off
-            detector._calibrate(archive.references)
+            detector._grouping = Grouping((archive.grouping or Grouping()).how)
+            detector._calibrate(archive.references, archive.grouping)
         except (AsdpoolError, TypeError) as error:
             raise AsdpoolError(f"{path}: {error}") from error
         if (
@@ -324,13 +365,27 @@ class Detector:
     def _recipe(self) -> Recipe:
         return Recipe.of([self._settings, *self._fused], self._keys)
 
+    def _arguments(self) -> dict[str, Any]:
+        return {
+            **self._encoder_arguments,
+            **asdict(self.windowing),
+            "false_alarm_rate": self.false_alarm_rate,
+            "rule": self.rule,
+            "block": self._block,
+            **({"ignore_gain": True} if self._ears.ignore_gain else {}),
+            **({"csv_rate": self._csv_rate} if self._csv_rate else {}),
+            **({"name": self._name} if self._name else {}),
+        }
+
     def _fitted(self) -> Calibrated:
         if self._calibrated is None:
             raise AsdpoolError("the detector has no normal recordings yet; call fit first")
         return self._calibrated
 
-    def _calibrate(self, references: Sequence[Reference]) -> Calibrated:
-        self._by_rate = Calibrations(self._ears, references, self._recipe, self._rate, self._block)
+    def _calibrate(self, references: Sequence[Reference], grouping: Grouping | None) -> Calibrated:
+        self._by_rate = Calibrations(
+            self._ears, references, self._recipe, self._rate, self._block, grouping
+        )
         self._calibrated = self._by_rate.own
         return self._calibrated
 
@@ -346,11 +401,20 @@ class Detector:
         skip_bad: bool,
         known: Sequence[Reference],
         off: Audios | None,
+        groups: Iterable[object] | None,
     ) -> Self:
         inputs = list_inputs(normal, rate, default_rate=self.encoder.info.sample_rate, normal=True)
+        inputs, added = (
+            with_groups(inputs, groups),
+            upkeep.Additions(self._calibrated if known else None),
+        )
+        if self._longest and not known:
+            self._calibrated = None  # it belongs to the old window
+            inputs, self.windowing = follow_lengths(inputs, self._longest, self._csv_rate)
+            check_block(self._block, self.windowing.window)
         with progress("Listening", length_hint(inputs) or None) as advance:
             references, findings = audit_references(
-                self._stream(inputs), known, advance, vouched=bool(known)
+                added.watch(self._stream(inputs)), known, advance, vouched=bool(known)
             )
         unreadable = [one for one in findings if one.issue == "unreadable"]
         if unreadable and not skip_bad:
@@ -369,11 +433,13 @@ class Detector:
                 f"a detector needs at least two distinct references, and has {windows} usable "
                 f"windows of {self.windowing.window:g} s{why}; give more normal sound"
             )
-        fitted = self._calibrate(references)
+        fitted = self._calibrate(references, self._grouping)
         self._updated, self._off = bool(known), np.concatenate(stopped)
         self.audit_ = findings + fitted.outliers()
         warn(*(Note(str(finding), finding.issue) for finding in self.audit_), *fitted.notes)
-        warn(*notes.slow_sensor(references, self.encoder.info.sample_rate))
+        warn(
+            *added.notes(references), *notes.slow_sensor(references, self.encoder.info.sample_rate)
+        )
         warn(*notes.mixed_references(fitted, self.encoder.info.sample_rate))
         return self
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -49,6 +49,7 @@ class Input:
     file: Path | None = None
     wave: tuple[Array, int] | None = None
     target: bool = False  # of the target domain
+    group: str | None = None
 
     @contextmanager
     def open(self, csv_rate: int | None = None) -> Iterator[Recording | ArrayRecording]:
@@ -71,13 +72,15 @@ def list_inputs(
     def inputs() -> Iterator[Input]:
         count, warned = 0, sample_rate is not None
         arguments: list[Argument] = []
-        for audio in _each(audios):
+        for audio in each_audio(audios):
             if isinstance(audio, str | os.PathLike):
                 argument = _opened_up(Path(audio))
                 arguments += [argument] if normal else []
                 found = [
-                    Input(str(file), file.absolute(), target=target)
-                    for file, target in zip(argument.files, argument.targets(), strict=True)
+                    Input(str(file), file.absolute(), None, target, group)
+                    for file, target, group in zip(
+                        argument.files, argument.targets(), argument.groups(), strict=True
+                    )
                 ]
             else:
                 if not (warned or _is_rated(audio)):
@@ -94,6 +97,28 @@ def list_inputs(
     return inputs() if isinstance(audios, Iterator) else list(inputs())
 
 
+def with_groups(inputs: Iterable[Input], groups: Iterable[object] | None) -> Iterable[Input]:
+    """The inputs, each with its label. None, NaN and empty text are no labels."""
+    if groups is None:
+        return inputs
+    if isinstance(groups, str) or not isinstance(groups, Iterable):
+        raise AsdpoolError(
+            f"groups is one label for each recording, not {groups!r}; auto, folder and none go to "
+            "Detector(group=...)"
+        )
+    inputs, labels = list(inputs), list(map(_label, groups))
+    if len(labels) != len(inputs):
+        raise AsdpoolError(
+            f"there are {len(labels)} groups for {len(inputs)} recordings; give one label each"
+        )
+    return [replace(one, group=label) for one, label in zip(inputs, labels, strict=True)]
+
+
+def _label(value: object) -> str | None:
+    text = str(int(value) if isinstance(value, float) and value.is_integer() else value)
+    return None if text in ("", "None", "nan", "<NA>", "NaT") else text
+
+
 def _is_rated(audio: object) -> bool:
     return (
         isinstance(audio, tuple)
@@ -103,7 +128,8 @@ def _is_rated(audio: object) -> bool:
     )
 
 
-def _each(audios: Audios) -> Iterable[Audio]:
+def each_audio(audios: Audios) -> Iterable[Audio]:
+    """The paths and arrays, one by one."""
     if isinstance(audios, np.ndarray) and audios.dtype.kind in "fiu":
         # The rows of a wide array are recordings; the columns of a narrow one are channels.
         stacked = audios.ndim > 1 and audios.shape[1] > _MAX_CHANNELS

@@ -34,6 +34,10 @@ class Argument(NamedTuple):
         clips = self.rows or read_paths([file.as_posix().lstrip("/") for file in self.files])
         return [clip.domain == "target" for clip in clips]
 
+    def groups(self) -> list[str | None]:
+        """Each recording's group, if a manifest names it."""
+        return [row.group or None for row in self.rows] or [None] * len(self.files)
+
 
 def check_normal(arguments: Sequence[Argument]) -> None:
     """Refuse what is labelled abnormal. Warn of what only seems so, and of several machines."""

@@ -49,6 +49,7 @@ class Reference:
     lossy: bool = False
     profiles: Profile | None = None  # each window's loudness; format 1 has none
     summaries: Summary | None = None  # a row for each window; format 1 has none
+    group: str | None = None  # as the user named it
 
 
 def audit_references(
@@ -93,6 +94,7 @@ def audit_references(
                     sample_rate=take.sample_rate,
                     vouched=vouched,
                     target=take.source.target,
+                    group=take.source.group,
                     spans=np.array(spans),
                     lossy=take.lossy,
                     profiles=np.stack(profiles),

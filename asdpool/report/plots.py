@@ -52,10 +52,12 @@ def canvas(width: float, height: float) -> Iterator["Figure"]:
         yield Figure((width, height))
 
 
-def encode(figure: "Figure", kind: str = "svg") -> bytes:
+def encode(figure: "Figure", kind: str = "svg", title: str | None = None) -> bytes:
     """The figure as the content of an SVG, PNG or JPEG file."""
     buffer = io.BytesIO()
-    figure.savefig(buffer, format=kind, dpi=120, metadata={"Date": None} if kind == "svg" else None)
+    metadata: dict[str, str | None] = {"Title": title} if title else {}
+    metadata |= {"Date": None} if kind == "svg" else {}
+    figure.savefig(buffer, format=kind, dpi=120, metadata=metadata or None)
     return buffer.getvalue()
 
 
