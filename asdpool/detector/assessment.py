@@ -64,7 +64,7 @@ class Assessment:
                 shares = 100 * _alarms(heard, steps) / len(heard)
                 label = f"{name}, of {len(heard)}"
                 axes.step(steps, shares, where="post", color=colour, label=label)
-            label = f"the detector's threshold, {self.threshold:.2f}"
+            label = f"in force, {self.threshold:.2f}"
             axes.axvline(self.threshold, color=GREY, linestyle="--", label=label)
             axes.set(xlabel="threshold", ylabel="recordings with an alarm (%)", ylim=(-2, 102))
             axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)

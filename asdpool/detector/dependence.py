@@ -78,10 +78,8 @@ def _chance_of_order(distances: Floats, rows: Ints, targets: Flags) -> float:
     places, random = np.tile(involved, (_SHUFFLES + 1, 1)), np.random.default_rng(0)
     for domain in (targets[involved], ~targets[involved]):
         places[1:, domain] = random.permuted(places[1:, domain], axis=1)
-    sums = sum(
-        weight * np.log(np.abs(places[:, pairs[:, 0]] - places[:, column])).sum(axis=1)
-        for weight, column in zip(weights, pairs.T[1:], strict=True)
-    )
+    own = places[:, pairs[:, 0]]
+    sums = weights @ [np.log(np.abs(own - places[:, other])).sum(axis=1) for other in pairs.T[1:]]
     return float(np.mean(sums <= sums[0] + 1e-9))
 
 

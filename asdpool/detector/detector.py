@@ -382,7 +382,9 @@ class Detector:
             raise AsdpoolError("the detector has no normal recordings yet; call fit first")
         return self._calibrated
 
-    def _calibrate(self, references: Sequence[Reference], grouping: Grouping | None) -> Calibrated:
+    def _calibrate(
+        self, references: Sequence[Reference], grouping: Grouping | None = None
+    ) -> Calibrated:
         self._by_rate = Calibrations(
             self._ears, references, self._recipe, self._rate, self._block, grouping
         )
