@@ -198,7 +198,7 @@ class Detector:
         kept = upkeep.without(
             self._fitted().references, recordings, lambda one: self._stream(listed(one))
         )
-        fitted = self._calibrate(kept, self._grouping)
+        fitted = self._calibrate(kept, upkeep.regrouping(self._fitted(), kept))
         self._updated, self.audit_ = True, fitted.outliers()
         warn(*(Note(str(finding), finding.issue) for finding in self.audit_), *fitted.notes)
         return self
@@ -274,7 +274,10 @@ class Detector:
     def info(self) -> dict[str, Any]:
         """What the detector holds: its arguments, settings, calibration and recordings."""
         settings = [one.to_json() for one in (self._settings, *self._fused)]
-        own = {"name": self.name, **self._arguments(), "group": self._grouping.how}
+        own = {
+            "name": self.name,
+            **self._arguments(),
+        }
         own |= {"sample_rate": self.encoder.info.sample_rate, "settings": settings}
         return own | upkeep.contents(self._fitted())
 
@@ -435,7 +438,8 @@ class Detector:
                 f"a detector needs at least two distinct references, and has {windows} usable "
                 f"windows of {self.windowing.window:g} s{why}; give more normal sound"
             )
-        fitted = self._calibrate(references, self._grouping)
+        grouping = upkeep.regrouping(self._fitted(), references) if known else self._grouping
+        fitted = self._calibrate(references, grouping)
         self._updated, self._off = bool(known), np.concatenate(stopped)
         self.audit_ = findings + fitted.outliers()
         warn(*(Note(str(finding), finding.issue) for finding in self.audit_), *fitted.notes)

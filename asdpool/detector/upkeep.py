@@ -8,7 +8,7 @@ from asdpool.common.errors import AsdpoolError, Note, some_of
 from asdpool.detector.calibration import Calibrated
 from asdpool.detector.inputs import Audio, Audios, each_audio
 from asdpool.detector.references import Reference
-from asdpool.detector.stretches import natural_order
+from asdpool.detector.stretches import Grouping, natural_order
 from asdpool.detector.windows import Take, Window
 
 Stream = Iterator[tuple[Take, Iterator[Window]]]
@@ -46,6 +46,13 @@ class Additions:
                     "it is, take it out with fit --remove"
                 )
                 yield Note(text, "suspect").about(take.source.name)
+
+
+def regrouping(before: Calibrated, references: Sequence[Reference]) -> Grouping | None:
+    """How to group after a change. A detector of format 1 stays as it was, unless given groups."""
+    if before.grouping:
+        return Grouping(before.grouping.how)
+    return Grouping() if any(one.group for one in references) else None
 
 
 def without(
@@ -103,6 +110,7 @@ def contents(fitted: Calibrated) -> dict[str, object]:
         for one in (references[row] for row in natural_order(references))
     ]
     return {
+        "group": fitted.grouping.how if fitted.grouping else "none",
         "threshold": fitted.threshold if fitted.rate else None,
         "false_alarm_rate": fitted.rate,
         "per_seconds": fitted.seconds,
