@@ -15,12 +15,7 @@ from asdpool.cli.console import print_json, print_result, print_table
 @click.option("--faulty", required=True, multiple=True, metavar="PATH", help="Faulty recordings.")
 @click.option("--plot", metavar="FILE", help="Draw the table as a .png or .svg.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-@options.skip_bad
-@options.csv_rate
-@options.setting("weights")
-@options.setting("device")
-@options.plugin
-@options.threads
+@options.listening
 def assess(
     detector: str,
     normal: tuple[str, ...],

@@ -93,12 +93,7 @@ def fit(
 @click.option("--report", metavar="FILE.html", help="Write a page that shows and plays each alarm.")
 @click.option("--false-alarm-rate", type=float, metavar="R", help="Instead of the detector's own.")
 @_rule
-@options.skip_bad
-@options.csv_rate
-@options.setting("weights")
-@options.setting("device")
-@options.plugin
-@options.threads
+@options.listening
 def detect(
     detector: str,
     audio: tuple[str, ...],

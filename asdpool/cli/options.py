@@ -129,6 +129,7 @@ scheduler = click.option("--scheduler", metavar="ADDRESS", help="Work on this Da
 csv_rate = click.option(
     "--csv-rate", type=float, metavar="HZ", help="The rate of CSV samples that have no time column."
 )
+listening = together(skip_bad, csv_rate, setting("weights"), setting("device"), plugin, threads)
 
 
 def layers(text: str) -> Decorator[Any]:

@@ -135,12 +135,21 @@ class Calibrated:
             named = None
         if grouping.how == "none" or (grouping.settled and not stored):
             return None
-        if stored and len(stored.numbers) == len(self._groups):
-            if math.isclose(stored.check, check, rel_tol=1e-5):
-                return stored
-            numbers, gap = stored.numbers, stored.gap
+        count = len(self._groups)
+        if (
+            stored
+            and len(stored.numbers) == count
+            and math.isclose(stored.check, check, rel_tol=1e-5)
+        ):
+            return stored
+        if stored and named is None:
+            # Another rate gives other blocks, and so uses a few more or fewer overlapping windows.
+            numbers, gap = (
+                stored.numbers[np.arange(count) * len(stored.numbers) // count],
+                stored.gap,
+            )
         elif named is not None:
-            if named.max() == self._groups.max() and np.array_equal(named, self._groups):
+            if np.array_equal(named, self._groups):
                 return None
             numbers, gap = named, 0
         elif found := found_stretches(self._members, self._groups, self._owners):

@@ -93,7 +93,8 @@ def _jumps(points: Points) -> Flags:
     beside = (one[:-2] + one[2:]) / 2
     within = np.minimum(one[:-1], one[1:])  # one of a clip's two steps stays in its take
     jumps = np.zeros(len(one) + 1, bool)
-    jumps[2:-1] = across - beside > _JUMP * _deviation(within)
+    least = max(_JUMP, np.sqrt(2 * np.log(len(jumps))))  # about the largest of so many by chance
+    jumps[2:-1] = across - beside > least * _deviation(within)
     return jumps
 
 

@@ -149,3 +149,11 @@ def test_the_propeller_keeps_its_rate(shared):
     assert "40 recordings in 8 independent stretches" in fitted.describe()
     assert fitted.predict(root / "test/normal").mean() <= 0.15
     assert fitted.predict(root / "test/abnormal").mean() >= 0.6
+
+
+def test_the_takes_in_one_long_recording_outlast_a_change_of_rate():
+    wave = np.concatenate([clip(n // 10, n) for n in range(60)])
+    fitted = Detector(window=0.5, hop=0.25).fit(wave, RATE)
+    assert "19 blocks of time in 7 independent stretches" in fitted.describe()
+    fitted.false_alarm_rate = 0.1
+    assert "10 blocks of time in 7 independent stretches" in fitted.describe()
