@@ -10,7 +10,7 @@ import os
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, astuple, dataclass, field, replace
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from asdpool.common.errors import AsdpoolError
+from asdpool.common.errors import AsdpoolError, Note
 from asdpool.common.files import refuse_foreign, replacing, system_lock
 from asdpool.common.specs import UnknownMethodError
 from asdpool.detector.loudness import PROFILE_SIZE, Profile, no_profiles
@@ -64,6 +64,26 @@ class Archive:
     fused: Sequence[Settings] = ()  # of each layer after the first
     off: Profile = field(default_factory=no_profiles)  # of windows with the machine off
     grouping: Grouping | None = None
+
+    def check_encoder(self, found: EncoderInfo) -> None:
+        """Refuse an encoder whose frames would not compare with the references'."""
+        for (name, own), other in zip(asdict(self.encoder).items(), astuple(found), strict=True):
+            if own != other:
+                raise AsdpoolError(
+                    f"it was fitted with other encoder {name} ({own}, not {other}); "
+                    "pass the same weights, or fit again"
+                )
+
+    def moved(self, threshold: float) -> Iterator[Note]:
+        """A note if calibrating again has given another `threshold` than the stored one."""
+        stored = self.threshold
+        if stored is not None and not math.isclose(stored, threshold, rel_tol=1e-3, abs_tol=1e-3):
+            yield Note(
+                f"its threshold was {stored:.4g} and is now {threshold:.4g}, since its scorer's "
+                "code has changed; the false-alarm rate holds, but scores do not compare with "
+                "earlier ones",
+                "mismatch",
+            )
 
 
 def check_replaceable(path: Path) -> None:

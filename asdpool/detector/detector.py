@@ -1,10 +1,9 @@
 """The library's `fit` and `detect`."""
 
-import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
-from functools import lru_cache, partial
+from functools import partial
 from operator import length_hint
 from pathlib import Path
 from typing import Any, Self
@@ -22,15 +21,14 @@ from asdpool.detector.bandwidth import Calibrations
 from asdpool.detector.blocks import check_block
 from asdpool.detector.calibration import Calibrated
 from asdpool.detector.events import Detection
-from asdpool.detector.explanation import Explainer
 from asdpool.detector.inputs import Audios, Input, list_inputs, with_groups
+from asdpool.detector.judge import Judge
 from asdpool.detector.lengths import DEFAULT_WINDOW, follow_lengths
-from asdpool.detector.listener import Listener
 from asdpool.detector.loudness import no_profiles
 from asdpool.detector.references import Finding, Reference, audit_references
 from asdpool.detector.rule import AlarmRule
 from asdpool.detector.sources import Ears
-from asdpool.detector.stops import Stops, hear_off, usual_level
+from asdpool.detector.stops import hear_off
 from asdpool.detector.stretches import Grouping
 from asdpool.detector.windows import MIN_WINDOW, Take, Window, Windowing, stream_takes
 from asdpool.extract.channels import parse_channel
@@ -274,10 +272,7 @@ class Detector:
     def info(self) -> dict[str, Any]:
         """What the detector holds: its arguments, settings, calibration and recordings."""
         settings = [one.to_json() for one in (self._settings, *self._fused)]
-        own = {
-            "name": self.name,
-            **self._arguments(),
-        }
+        own = {"name": self.name, **self._arguments()}
         own |= {"sample_rate": self.encoder.info.sample_rate, "settings": settings}
         return own | upkeep.contents(self._fitted())
 
@@ -337,30 +332,16 @@ class Detector:
         arguments = {**archive.arguments, **{k: v for k, v in given.items() if v is not None}}
         try:
             detector = cls(device=device, **arguments)
-            ours, found = asdict(archive.encoder), asdict(detector.encoder.info)
-            if other := [name for name in ours if ours[name] != found[name]]:
-                raise AsdpoolError(
-                    f"it was fitted with other encoder {other[0]} ({ours[other[0]]}, not "
-                    f"{found[other[0]]}); pass the same weights, or fit again"
-                )
+            archive.check_encoder(detector.encoder.info)
             detector._settings, detector._fused = archive.settings, list(archive.fused)
             detector._stored, detector._off = archive.revision, archive.off
             detector._grouping = Grouping((archive.grouping or Grouping()).how)
             detector._calibrate(archive.references, archive.grouping)
         except (AsdpoolError, TypeError) as error:
             raise AsdpoolError(f"{path}: {error}") from error
-        if (
-            false_alarm_rate is None
-            and archive.threshold is not None
-            and not math.isclose(archive.threshold, detector.threshold_, rel_tol=1e-3, abs_tol=1e-3)
-        ):
-            text = (
-                f"{path}: its threshold was {archive.threshold:.4g} and is now "
-                f"{detector.threshold_:.4g}, since its scorer's code has changed; the false-alarm "
-                "rate holds, but scores do not compare with earlier ones"
-            )
-            warn(Note(text, "mismatch"))
-        if false_alarm_rate is not None:
+        if false_alarm_rate is None:
+            warn(*(note.about(str(path)) for note in archive.moved(detector.threshold_)))
+        else:
             warn(*detector._fitted().notes)
         return detector
 
@@ -409,10 +390,8 @@ class Detector:
         groups: Iterable[object] | None,
     ) -> Self:
         inputs = list_inputs(normal, rate, default_rate=self.encoder.info.sample_rate, normal=True)
-        inputs, added = (
-            with_groups(inputs, groups),
-            upkeep.Additions(self._calibrated if known else None),
-        )
+        inputs = with_groups(inputs, groups)
+        added = upkeep.Additions(self._calibrated if known else None)
         if self._longest and not known:
             self._calibrated = None  # it belongs to the old window
             inputs, self.windowing = follow_lengths(inputs, self._longest, self._csv_rate)
@@ -452,39 +431,11 @@ class Detector:
     def _listen(
         self, recordings: Audios, rate: int | None, skip_bad: bool, *, verdicts: bool
     ) -> Iterator[Detection]:
-        references, rule = self._fitted().references, AlarmRule.parse(self.rule)
-        by_rate, stops = self._by_rate, Stops.of(references, self._off, self._ears.ignore_gain)
-        usual = usual_level(references) if self._ears.ignore_gain else None
-        explainer = lru_cache(2)(partial(Explainer, ears=self._ears))
+        self._fitted()
+        rule, window = AlarmRule.parse(self.rule), self.windowing.window
+        judge = Judge(self._by_rate, self._ears, rule, window, self._off, verdicts=verdicts)
         inputs = list_inputs(recordings, rate, default_rate=self.encoder.info.sample_rate)
         with progress("Listening", length_hint(inputs) or None) as advance:
             for take, windows in self._stream(inputs):
-                name = take.source.name
-                fitted = by_rate.at(take.sample_rate) if take.sample_rate else by_rate.own
-                listener = Listener(fitted, rule, explainer(fitted) if verdicts else None)
-                for window in stops.mark(windows) if stops else windows:
-                    listener.hear(window)
-                heard = listener.finish(name, take.note) if listener.seconds else None
-                if heard and (not take.error or (verdicts and heard.alarm)):
-                    found = list(self._notes(take, listener.seconds, verdicts))
-                    if take.error and not skip_bad:
-                        found.append(Note(take.error, "incomplete").about(name))
-                    warn(*heard.notes, *found)
-                    if usual is not None and listener.level is not None:
-                        heard = replace(heard, level_db=listener.level - usual)
-                    yield replace(heard, error=take.error, notes=(*heard.notes, *found))
-                elif skip_bad:
-                    yield Detection(name, "error", error=take.error, threshold=self.threshold_)
-                else:
-                    raise AsdpoolError(f"{name}: {take.error}")
+                yield judge.judge(take, windows, skip_bad)
                 advance(1)
-
-    def _notes(self, take: Take, seconds: float, verdicts: bool) -> Iterator[Note]:
-        fitted, rate = self._fitted(), self.encoder.info.sample_rate
-        if take.note:
-            yield Note(take.note, "incomplete").about(take.source.name)
-        yield from notes.other_bandwidth(take.sample_rate, self._by_rate.at(take.sample_rate), rate)
-        yield from notes.other_codec(take, fitted.references)
-        yield from notes.other_window(min(seconds, self.windowing.window), fitted)
-        if verdicts and self.rule == "1/1":
-            yield from notes.more_chances(seconds, fitted)
