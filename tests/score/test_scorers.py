@@ -225,11 +225,28 @@ def test_fusion_rules_with_weights(fusion):
     assert model.score(y) == pytest.approx(expected[fusion])
 
 
+def false_alarms(settings):
+    """The mean rate at a nominal 20% with 29 references, and twice its standard error."""
+    rates = []
+    for trial in range(40):
+        rows = sample(129, 16, trial).reshape(-1, 2, 8)
+        targets = rows.mean(axis=(1, 2)) > 53
+        model = fitted(rows[:29], targets=targets[:29], **settings)
+        rates.append(np.mean(model.score([rows[29:]]) > threshold(model.calibration_scores(), 0.2)))
+    return np.mean(rates), 2 * np.std(rates) / np.sqrt(len(rates))
+
+
+@pytest.mark.slow
+def test_singular_covariances_raise_fewer_alarms_than_promised():
+    assert false_alarms({"scorer": "gmm:components=2"})[0] < 0.2
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [
-        *({"scorer": name} for name in NAMESAKES),
+        *({"scorer": name} for name in NAMESAKES if name != "gmm:components=2"),
+        {"scorer": "gmm:components=2,reg=1"},
         *({"transform": name} for name in TRANSFORMS),
         *({"domains": name} for name in ("smote:ratio=1", "memmixup:k=3", "apart")),
         {"scorer": "gmm:components=1", "bands": "each"},
@@ -238,10 +255,5 @@ def test_fusion_rules_with_weights(fusion):
     ids=str,
 )
 def test_the_false_alarm_rate_holds(settings):
-    rates = []
-    for trial in range(40):
-        rows = sample(129, 16, trial).reshape(-1, 2, 8)
-        targets = rows.mean(axis=(1, 2)) > 53
-        model = fitted(rows[:29], targets=targets[:29], **settings)
-        rates.append(np.mean(model.score([rows[29:]]) > threshold(model.calibration_scores(), 0.2)))
-    assert 0.1 < np.mean(rates) <= 0.2 + 2 * np.std(rates) / np.sqrt(len(rates))
+    rate, margin = false_alarms(settings)
+    assert 0.1 < rate <= 0.2 + margin
