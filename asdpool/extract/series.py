@@ -44,8 +44,8 @@ def read_series(path: Path, csv_rate: int | None) -> Decoded:
     used = [at for at, kind in enumerate(layout.kinds) if kind != "text"]
     table, notes = _read_rows(text, layout, used)
     times: list[tuple[Column, float | None]] = []  # each with the seconds in its unit
-    channels: list[Column] = []
-    aside: list[Column] = []
+    channels: list[tuple[str, Column]] = []
+    aside: list[tuple[str, Column]] = []
     for at, column in zip(used, table, strict=True):
         heading, clock = layout.headings[at], layout.kinds[at] == "clock"
         if clock:
@@ -53,11 +53,17 @@ def read_series(path: Path, csv_rate: int | None) -> Decoded:
         elif is_time_column(heading, column) or _counts_up(column):
             times.append((column, time_unit(heading, column)))
         elif not _NO_CHANNEL.fullmatch(heading):
-            (aside if _ASIDE.fullmatch(heading) else channels).append(column)
+            (aside if _ASIDE.fullmatch(heading) else channels).append((heading, column))
     if not (channels := channels or aside):
         raise ClipError("it has no column of samples, only times and counters")
     with np.errstate(over="ignore"):
-        samples = np.stack(channels, axis=1, dtype=np.float32)
+        samples = np.stack(_by_axis(channels), axis=1, dtype=np.float32)
+    is_pair = layout.delimiter == "," and len(layout.kinds) == len(channels) == 2
+    if is_pair and not layout.headings[1] and (table % 1 == 0).all() and table[1].min() >= 0:
+        notes.append(
+            "its rows are read as two channels, but their commas may be decimal ones; if so, "
+            "save it with decimal points, and if not, give both columns a heading"
+        )
     # Of a date and a time, or of whole seconds and a finer clock, the finer one counts.
     known = [column * unit for column, unit in times if unit]
     seconds = max(known, key=lambda column: np.count_nonzero(np.diff(column)), default=None)
@@ -69,6 +75,13 @@ def read_series(path: Path, csv_rate: int | None) -> Decoded:
         yield samples, rate
 
     return Decoded(rate, len(channels), len(samples), True, blocks(), notes)
+
+
+def _by_axis(channels: Sequence[tuple[str, Column]]) -> list[Column]:
+    """Columns whose headings differ only in x, y and z are in that order, wherever they stand."""
+    if len({re.sub("[xyz]", "x", heading.lower()) for heading, _ in channels}) == 1:
+        channels = sorted(channels, key=lambda channel: channel[0].lower())
+    return [column for _, column in channels]
 
 
 def _refuse_turns(text: str, layout: SampleLayout) -> None:

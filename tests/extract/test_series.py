@@ -41,6 +41,7 @@ def read(tmp_path):
 
 TABLES = {
     "plain": PLAIN,
+    "y before x": table("time,AccY (g),AccX (g)", lambda n: n / 800, "{t},{y},{x}"),
     "no header": table("", lambda n: n / 800),
     "German": PLAIN.replace("time", "Zeit [s]").replace(",", ";").replace(".", ","),
     "spaces": table("# time (s) x y", lambda n: n / 800, "  {t:.5f}  {x} {y}"),
@@ -159,3 +160,9 @@ def test_folders_and_manifests_of_tables_in_every_command(tmp_path):
         assert max(rows, key=lambda row: float(row["score"]))["path"] == names[-1]
     assert "csv_rate" in cli("run", data, "--out", tmp_path / "out", "--csv-rate", 2000).error
     assert "one clip" in cli("run", data / names[0], "--out", tmp_path / "other").error
+
+
+def test_commas_that_may_be_decimal_get_a_note(read):
+    rows = "".join(f"{9 + n % 2},{n * 7 % 10}\n" for n in range(2000))
+    assert "may be decimal" in read(rows, 800)[2]
+    assert read("x,y\n" + rows, 800)[2] is None
