@@ -10,8 +10,8 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import lru_cache
 from itertools import pairwise
@@ -24,6 +24,8 @@ R = TypeVar("R")
 
 MAX_THREADS = 1024
 _chosen: ContextVar[int | None] = ContextVar("threads", default=None)
+# In a task of `thread_map`: how to ask that map's other threads for help, and how many they are.
+_crew: ContextVar[tuple[ThreadPoolExecutor, int] | None] = ContextVar("crew", default=None)
 
 
 def thread_count() -> int:
@@ -91,7 +93,7 @@ def serial_libraries() -> Iterator[None]:
 
 
 def _executor(threads: int) -> ThreadPoolExecutor:
-    # A task that maps again runs its items itself, so nesting never multiplies the threads.
+    # A task counts one thread as its own, so nesting never multiplies the threads.
     return ThreadPoolExecutor(threads, "asdpool", initializer=lambda: _chosen.set(1))
 
 
@@ -102,13 +104,49 @@ def even_slices(count: int, most: int) -> list[slice]:
 
 
 def thread_map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """``[function(item) for item in items]`` on `thread_count` threads."""
-    items = list(items)
-    threads = min(thread_count(), len(items))
+    """``[function(item) for item in items]`` on `thread_count` threads.
+
+    In a task of another such map, it starts no threads, but is helped by those that are idle.
+    """
+    items, threads = list(items), thread_count()
     with serial_blas:
-        if threads <= 1:
+        if len(items) > 1 and (crew := _crew.get()):
+            return _map_with_help(function, items, *crew)
+        if min(threads, len(items)) <= 1:
             return [function(item) for item in items]
-        return list(map_ahead(function, items, ahead=len(items), threads=threads))
+        executor = _executor(threads)
+
+        def task(item: T) -> R:
+            _crew.set((executor, threads - 1))
+            return function(item)
+
+        try:
+            return list(executor.map(task, items))
+        finally:
+            executor.shutdown(cancel_futures=True)
+
+
+def _map_with_help(
+    function: Callable[[T], R], items: list[T], executor: ThreadPoolExecutor, others: int
+) -> list[R]:
+    """Calls for help wait behind the outer tasks, so they hold nothing but the queue."""
+    outcomes: list[Future[R]] = [Future() for _ in items]
+    due = deque((function, *pair) for pair in zip(items, outcomes, strict=True))
+    for _ in range(min(others, len(items) - 1)):
+        executor.submit(_work_off, due)
+    _work_off(due)
+    wait(outcomes)
+    return [outcome.result() for outcome in outcomes]
+
+
+def _work_off(due: deque[tuple[Callable[[T], R], T, Future[R]]]) -> None:
+    with suppress(IndexError):
+        while True:
+            function, item, outcome = due.popleft()
+            try:
+                outcome.set_result(function(item))
+            except BaseException as error:
+                outcome.set_exception(error)
 
 
 def map_ahead(

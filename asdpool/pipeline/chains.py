@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from itertools import accumulate
+from typing import NamedTuple, TypeVar
 
 from asdpool.common.threads import thread_map
 from asdpool.pipeline.recipes import Recipe
@@ -12,12 +13,29 @@ A = TypeVar("A")
 Group = list[Recipe]  # recipes that score the same vectors, and so share their distances
 Chain = list[Group]  # groups that differ in one parameter of a pooling, by its rising value
 
+# Mean and max pooling end these chains; the last one that is there takes them.
+_ENDS = [Pooling("rdp", {"gamma": 0}), Pooling("gwrp", {"r": 0}), Pooling("gwrp", {"r": 1})]
+
+
+class _Stretch(NamedTuple):
+    """Groups of a chain that are `due`, between the anchors at `start` and `stop`."""
+
+    chain: int
+    start: int
+    stop: int
+    due: range
+
 
 def chains_of(recipes: Iterable[Recipe]) -> list[Chain]:
     """All recipes, in chains along whichever parameter takes the most values in each family."""
     families: dict[object, dict[tuple[float, ...], Group]] = {}
+    recipes = list(recipes)
+    operators = {one.pooling.operator for recipe in recipes for one in recipe.poolers}
+    ends = {end.simplest(): end for end in _ENDS if end.operator in operators}
     for recipe in recipes:
-        poolers = recipe.poolers
+        poolers = [
+            replace(one, pooling=ends.get(one.pooling, one.pooling)) for one in recipe.poolers
+        ]
         # The names count too, since an operator's parameters may be optional.
         family = tuple(
             (replace(one, pooling=Pooling(one.pooling.operator)), *one.pooling.parameters)
@@ -37,32 +55,37 @@ def chains_of(recipes: Iterable[Recipe]) -> list[Chain]:
 
 
 def along_chains(
-    chains: Sequence[Chain], score: Callable[[Group, tuple[A, A, int] | None], A | None]
+    chains: Sequence[Chain],
+    score: Callable[[Group, tuple[A, A, int] | None], A | None],
+    step: Callable[[Group, Group], float] = lambda first, second: 1.0,
 ) -> None:
     """Call ``score(group, between)`` once for each group, on all threads.
 
     `score` returns an anchor if it took the group's products. `between` holds two anchors around
     the group, and how many groups its choice decides for. A chain's ends come first, and then
-    the middle of each stretch: if it becomes an anchor, the stretch is halved.
+    the middle of each stretch, by the `step` from group to group: if it becomes an anchor, the
+    stretch is halved.
     """
+    places = [[0.0, *accumulate(map(step, chain, chain[1:]))] for chain in chains]
     ends = [(n, at) for n, chain in enumerate(chains) for at in {0, len(chain) - 1}]
-    found = dict(
+    anchors = dict(
         zip(ends, thread_map(lambda end: score(chains[end[0]][end[1]], None), ends), strict=True)
     )
-    stretches: list[tuple[Chain, A | None, A | None]] = [
-        (chain[1:-1], found[n, 0], found[n, len(chain) - 1]) for n, chain in enumerate(chains)
-    ]
+    stretches = [_Stretch(n, 0, len(c) - 1, range(1, len(c) - 1)) for n, c in enumerate(chains)]
 
-    def score_middle(stretch: tuple[Chain, A | None, A | None]) -> A | None:
-        groups, first, last = stretch
-        between = None if first is None or last is None else (first, last, len(groups))
-        return score(groups[len(groups) // 2], between)
+    def score_middle(stretch: _Stretch) -> list[_Stretch]:
+        n, start, stop, due = stretch
+        half = (places[n][start] + places[n][stop]) / 2
+        middle = min(reversed(due), key=lambda at: abs(places[n][at] - half))
+        first, last = anchors[n, start], anchors[n, stop]
+        between = None if first is None or last is None else (first, last, len(due))
+        anchors[n, middle] = anchor = score(chains[n][middle], between)
+        if anchor is None:
+            return [_Stretch(n, start, stop, range(at, at + 1)) for at in due if at != middle]
+        return [
+            _Stretch(n, start, middle, range(due.start, middle)),
+            _Stretch(n, middle, stop, range(middle + 1, due.stop)),
+        ]
 
-    while stretches := [stretch for stretch in stretches if stretch[0]]:
-        scored, stretches = zip(stretches, thread_map(score_middle, stretches), strict=True), []
-        for (groups, first, last), anchor in scored:
-            before, after = groups[: len(groups) // 2], groups[len(groups) // 2 + 1 :]
-            if anchor is None:
-                stretches += [([group], first, last) for group in before + after]
-            else:
-                stretches += [(before, first, anchor), (after, anchor, last)]
+    while stretches := [stretch for stretch in stretches if stretch.due]:
+        stretches = [rest for own in thread_map(score_middle, stretches) for rest in own]

@@ -17,6 +17,7 @@ from asdpool.pipeline.vectors import Vectors, pool_sources
 from asdpool.score import bounds
 from asdpool.score.model import mean_values
 from asdpool.score.pooled import Anchors, Pooled, as_pooled
+from asdpool.score.scorer import scorer_of
 from asdpool.score.space import Floats
 from asdpool.storage import Cache
 
@@ -70,6 +71,7 @@ def score_section(
     on_vectors(vectors[recipes[0].poolers[0]])
     folds: dict[Recipe, list[FoldScores]] = {recipe: [] for recipe in recipes}
     failures: dict[Recipe, str] = {}
+    swept = len(recipes) > 1
 
     def score_group(fold: Fold, group: Group, between: _Between | None) -> list[Anchors] | None:
         own = [vectors[pooler] for pooler in group[0].poolers]
@@ -84,10 +86,12 @@ def score_section(
                 failures.update(dict.fromkeys(due, str(error)))
                 continue
             chained = sampling == Sampling() and len(entries) >= bounds.FEWEST_REFERENCES
+            for pooled in references:
+                pooled.swept = chained and swept
             if chained and between:
                 for pooled, *around in zip(references + tests, *between[:2], strict=True):
                     pooled.between = around[0], around[1], between[2]
-            for recipe in due:
+            for recipe in sorted(due, key=_neighbours, reverse=True):  # one search serves all
                 try:
                     folds[recipe].append(
                         _score_fold(recipe, references, entries, tests, calibrate, section)
@@ -100,13 +104,21 @@ def score_section(
         on_scored(len(group) if fold is section.folds[-1] else 0)
         return anchors
 
+    def step(*groups: Group) -> float:
+        sides = ([vectors[pooler] for pooler in group[0].poolers] for group in groups)
+        return sum(map(bounds.turn, *sides))
+
     for fold in section.folds:
-        along_chains(chains_of(recipes), partial(score_group, fold))
+        along_chains(chains_of(recipes), partial(score_group, fold), step)
     missing = np.full(len(section.tests), np.nan)
     return {
         one: Scores(missing, failure=failures[one]) if one in failures else _merge(section, own)
         for one, own in folds.items()
     }
+
+
+def _neighbours(recipe: Recipe) -> int:
+    return max(scorer_of(one).neighbours(one) for one in recipe.scorings)
 
 
 def _anchors(members: list[Pooled]) -> list[Anchors] | None:

@@ -15,7 +15,7 @@ from asdpool.pool.spec import Pooling, parse_pooling
 
 # A run of clips stays in the processor's cache from one kernel to the next, yet each call is long
 # enough for the time under the GIL not to count.
-RUN_BYTES = 6 << 20
+RUN_BYTES = 2 << 20
 SINGLE_PASS_RUN_BYTES = 32 << 20  # where nothing is read twice
 MIN_TASK_BYTES = 1 << 20
 MAX_TASK_BYTES = 64 << 20
@@ -187,6 +187,10 @@ def _pool_runs(
             f"the vectors of {settings} settings and {source.count} clips need "
             f"{4e-9 * settings * source.count * source.width:.0f} GB; pool fewer at a time"
         ) from error
+
+    # Until it has seen a large block freed, glibc returns each run's memory to the system, and
+    # touching it anew takes twice as long as reading the frames.
+    np.empty(30 << 20, np.uint8)
 
     def work(indices: range) -> None:
         for first, run in source.runs(indices, run_bytes):

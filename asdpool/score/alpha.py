@@ -52,7 +52,16 @@ def _own_score_lines(
     products, at = references.products(space, rows)
     pairs = np.empty(len(rows) * len(norms), np.int32)
     count = kernels.undominated(
-        *products, at, norms[rows], norms, space.slack, widest_first, owners, owners[rows], pairs
+        *products,
+        at,
+        norms[rows],
+        norms,
+        space.slack,
+        widest_first,
+        owners,
+        owners[rows],
+        np.empty(len(norms)),
+        pairs,
     )
     row, column = np.divmod(pairs[:count].astype(np.int64), len(norms))
 

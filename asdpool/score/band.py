@@ -65,6 +65,7 @@ class Band:
     def density(self, k: int) -> Density:
         """Each reference's `k` nearest neighbours. All scorers share the search."""
         if k not in self._densities:
-            earlier = self._whole._densities.get(k) if self._whole else None
+            wider = next((one for one in self._densities.values() if one.k > k), None)
+            earlier = wider or (self._whole._densities.get(k) if self._whole else None)
             self._densities[k] = Density(self.space, self.groups, k, earlier)
         return self._densities[k]

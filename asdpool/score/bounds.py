@@ -20,9 +20,22 @@ from asdpool.score.space import Floats, Points, Products, Space, Vectors, read_o
 
 # With fewer references or values than these, a product costs little more than its bounds.
 FEWEST_REFERENCES, FEWEST_VALUES = 256, 512
-PAIR_COST = 25  # measuring one pair takes about as long as this many entries of a product
+PAIR_COST = 10  # measuring one more pair takes about as long as this many entries of a product
 _SAMPLE = 24
 _ROUNDING = 1e-9  # far above what float64 loses in the length of a vector
+
+
+def turn(first: Vectors, second: Vectors) -> float:
+    """About the angle between two settings' centred vectors, from a few clips. It steers only."""
+    if first.shape != second.shape:
+        return 1.0
+    units = []
+    with np.errstate(all="ignore"):
+        for vectors in (first, second):
+            few = vectors[:: -(-len(vectors) // 4)].astype(np.float64)
+            few -= few.mean(axis=0)
+            units.append(few / np.sqrt(np.square(few).sum()))
+        return float(np.fmin(np.sqrt(np.square(units[0] - units[1]).sum()), 1))
 
 
 @dataclass(frozen=True)

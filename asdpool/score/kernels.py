@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asdpool.common.jit import kernel
+from asdpool.score.simd import PAIRS, squared_distances
 
 Array = NDArray[Any]
 
@@ -29,59 +30,72 @@ STRETCH = 64
 def centre(
     vectors: Array, origin: Array, scale: float, probe: Array, out: Array, norms: Array, keys: Array
 ) -> None:
-    """Write ``(vectors - origin) * scale``, its squared norms and its products with `probe`."""
+    """Write ``(vectors - origin) * scale``, its squared norms and its products with `probe`.
+
+    `out` has a single row if the vectors are not wanted.
+    """
     for i in range(vectors.shape[0]):
         norm = key = 0.0
+        row = i if out.shape[0] > 1 else 0
         for c in range(vectors.shape[1]):
             value = (np.float64(vectors[i, c]) - origin[c]) * scale
-            out[i, c] = value
+            out[row, c] = value
             norm += value * value
             key += value * probe[c]
         if not norm < LARGEST_NORM:
             norm, key = np.nan, 0.0
             for c in range(vectors.shape[1]):
-                out[i, c] = 0.0
+                out[row, c] = 0.0
         norms[i] = norm
         keys[i] = key
 
 
-@kernel(fastmath={"reassoc", "contract"})
-def _squared_distance(x: Array, y: Array) -> float:
-    total = 0.0
-    for c in range(x.shape[0]):
-        difference = np.float64(x[c]) - np.float64(y[c])
-        total += difference * difference
-    return total
-
-
 @kernel()
 def measure(
-    queries: Array, references: Array, rows: Array, columns: Array, memo: Array, out: Array
+    queries: Array,
+    references: Array,
+    rows: Array,
+    columns: Array,
+    memo: Array,
+    mirrored: bool,
+    due: Array,
+    out: Array,
 ) -> None:
     """The Euclidean distance of each pair, in float64, remembered in ``memo[row]``.
 
     A slot holds a distance's bits, and those bits XOR the column, so that a slot which two
-    threads wrote at once is a miss and never a wrong distance.
+    threads wrote at once is a miss and never a wrong distance. `mirrored` says that the queries
+    are the references. `due` (3, PAIRS) is zeros, for the pairs that wait: rows, columns, places.
     """
+    slots, waiting = memo.shape[1], 0
     for p in range(rows.shape[0]):
         i, j = rows[p], columns[p]
-        slot = j % memo.shape[1]
-        bits = memo[i, slot, 0]
-        if bits ^ memo[i, slot, 1] == j + 1:
-            out[p] = np.int64(bits).view(np.float64)
+        bits = memo[i, j % slots, 0]
+        known = bits ^ memo[i, j % slots, 1] == j + 1
+        if mirrored and not known:
+            bits = memo[j, i % slots, 0]
+            known = bits ^ memo[j, i % slots, 1] == i + 1
+        out[p] = np.int64(bits).view(np.float64)
+        if not known:
+            due[0, waiting], due[1, waiting], due[2, waiting] = i, j, p
+            waiting += 1
+        if waiting < (PAIRS if p + 1 < rows.shape[0] else 1):
             continue
-        distance = math.sqrt(_squared_distance(queries[i], references[j]))
-        if not 1e-140 < distance < 1e140:  # the squares may have left float64's range
-            unit = 2.0**600 if distance < 1 else 2.0**-600
-            total = 0.0
-            for c in range(queries.shape[1]):
-                difference = (np.float64(queries[i, c]) - np.float64(references[j, c])) * unit
-                total += difference * difference
-            distance = math.sqrt(total) / unit
-        out[p] = distance
-        bits = np.float64(distance).view(np.int64)
-        memo[i, slot, 0] = bits
-        memo[i, slot, 1] = bits ^ (j + 1)
+        squares = squared_distances(queries, references, due)
+        for n in range(waiting):
+            i, j, distance = due[0, n], due[1, n], math.sqrt(squares[n])
+            if not 1e-140 < distance < 1e140:  # the squares may have left float64's range
+                unit = 2.0**600 if distance < 1 else 2.0**-600
+                total = 0.0
+                for c in range(queries.shape[1]):
+                    difference = (np.float64(queries[i, c]) - np.float64(references[j, c])) * unit
+                    total += difference * difference
+                distance = math.sqrt(total) / unit
+            out[due[2, n]] = distance
+            bits = np.float64(distance).view(np.int64)
+            memo[i, j % slots, 0] = bits
+            memo[i, j % slots, 1] = bits ^ (j + 1)
+        waiting = 0
 
 
 @kernel()
@@ -189,6 +203,7 @@ def undominated(
     widest_first: Array,
     owners: Array,
     barred: Array,
+    lows: Array,
     out: Array,
 ) -> int:
     """List the pairs for which no reference is surely both nearer and of wider radius.
@@ -198,9 +213,11 @@ def undominated(
     count = 0
     for i in range(at.shape[0]):
         row, norm, ceiling = products[at[i]], row_norms[i], np.inf
+        for column in range(norms.shape[0]):  # in memory's order, which is vectorised
+            lows[column] = (norm + norms[column]) * (1 - slack) - UNDERFLOW - 2.0 * row[column]
         for place in range(widest_first.shape[0]):
             j = np.uint32(widest_first[place])
-            if (norm + norms[j]) * (1 - slack) - UNDERFLOW - 2.0 * row[j] > ceiling:
+            if lows[j] > ceiling:
                 continue
             if owners[j] != barred[i]:
                 out[count] = i * norms.shape[0] + j

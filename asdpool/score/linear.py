@@ -2,10 +2,13 @@
 
 import numpy as np
 
+from asdpool.common.threads import serial_blas
 from asdpool.score.band import Band
 from asdpool.score.scorer import Scorer
 from asdpool.score.space import Floats, Points
 from asdpool.score.span import Span
+
+_LEAST_FACTORED = 1e-5  # under less shrinkage, rounding could spoil a Cholesky factor
 
 
 class Mahalanobis(Scorer):
@@ -18,24 +21,39 @@ class Mahalanobis(Scorer):
     def fit(self, references: Band, shrinkage: float | None = None) -> None:
         span = references.span
         self.values["shrinkage"] = s = ledoit_wolf(span) if shrinkage is None else shrinkage
-        self._floor = s * span.variances.sum() / span.width
-        self._variances = (1 - s) * span.variances + self._floor
-        if not s and span.rank < span.width:
+        self._floor = s * np.trace(span.products) / span.count / span.width
+        self._weight = (1 - s) / span.count
+        self._factor = None
+        if span.is_wide and s >= _LEAST_FACTORED:  # a tenth of the work of the principal axes
+            shrunk = self._weight * span.products + self._floor * np.eye(span.count)
+            self._factor = np.linalg.cholesky(shrunk)
+        elif not s and span.rank < span.width:
             self.note(
                 f"without shrinkage, mahalanobis hears only {span.rank} of {span.width} "
                 "directions; add references, or give it a shrinkage above 0"
             )
 
     def score(self, tests: Points) -> Floats:
-        coordinates, rest = self.references.span.project(tests.vectors)
-        squares = (coordinates**2 / self._variances).sum(axis=1)
-        squares += rest / self._floor if self._floor else 0
+        span = self.references.span
+        if self._factor is None:
+            coordinates, rest = span.project(tests.vectors)
+            variances = self._weight * span.count * span.variances + self._floor
+            squares = (coordinates**2 / variances).sum(axis=1)
+            squares += rest / self._floor if self._floor else 0
+        else:  # Woodbury's identity
+            from scipy.linalg import solve_triangular
+
+            products, lengths = span.relate(tests.vectors)
+            with serial_blas:  # SciPy has its own
+                solved = solve_triangular(self._factor, products.T, lower=True)
+            squares = (lengths - self._weight * np.square(solved).sum(axis=0)) / self._floor
         return np.asarray(np.log(np.maximum(squares, 2.0**-120)) / 2)
 
 
 def ledoit_wolf(span: Span) -> float:
     """``s = min(b, d) / d``, with ``d = |S - mu I|^2`` and ``b = mean |x x' - S|^2 / N``."""
-    total, squares = span.variances.sum(), (span.variances**2).sum()
+    total = np.trace(span.products) / span.count
+    squares = np.square(span.products / span.count).sum()
     d = squares - total**2 / span.width
     b = ((span.square_norms**2).mean() - squares) / span.count
     rounding = 1e-12 * squares

@@ -140,6 +140,13 @@ class ReferenceModel:
         """``values["alpha"]``, or NaN under a scorer that has none."""
         return self.values.get("alpha", math.nan)
 
+    @property
+    def log_step(self) -> float:
+        """The least that a step of the score adds to a log distance. 0 if scores are no logs."""
+        if not all(fit.logarithmic for member in self._models for fit in member.fits):
+            return 0.0
+        return float(self._fusion.spread.min()) if self._fusion else 1.0
+
     def _drop_copies(self) -> None:
         """Set `_groups` to each reference's recording, or to NOBODY for a copy."""
         count = len(self._recordings)

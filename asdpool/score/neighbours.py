@@ -71,7 +71,7 @@ class Density:
     recording will fall; so they are never each other's neighbours.
 
     `groups` gives each reference's recording, or NOBODY for one that is left out. `earlier` is the
-    density of a superset, most of whose neighbours still hold.
+    density of a superset or for a larger `k`, most of whose neighbours still hold.
     """
 
     def __init__(
@@ -81,14 +81,17 @@ class Density:
         self.original, self.owners = distinct(space, groups)
         self.active = np.flatnonzero(self.owners != NOBODY)
 
-        # One more than K, so that holding out a neighbour rarely needs another search.
-        self.index = np.full((len(groups), k + 1), -1)
-        self.distance = np.full((len(groups), k + 1), np.inf)
+        # One more than K, so that holding out a neighbour rarely needs another search. Not so
+        # in a sweep, which holds nothing out, and whose bounds make each neighbour dear.
+        spare = int(not space.swept)
+        self.index = np.full((len(groups), k + spare), -1)
+        self.distance = np.full(self.index.shape, np.inf)
         rows = self.active
         if earlier is not None and (earlier.owners[rows] == self.owners[rows]).all():
-            self.index[rows], self.distance[rows] = earlier.index[rows], earlier.distance[rows]
+            known = rows, slice(k + spare)
+            self.index[rows], self.distance[rows] = earlier.index[known], earlier.distance[known]
             rows = rows[(self.owners[self.index[rows]] == NOBODY).any(axis=1)]
-        found = self._search(rows, k + 1)
+        found = self._search(rows, k + spare)
         self.index[rows], self.distance[rows] = found.index, found.distance
 
     def _search(self, rows: Ints, k: int, *barred: Ints) -> Neighbours:
@@ -118,7 +121,7 @@ class Density:
             chosen = np.flatnonzero(np.isin(group, wanted) & ~gone[:, :place].any(axis=1))
             group, rows, gone = group[chosen], self.active[chosen], gone[chosen]
             rest = np.sort(np.where(gone, np.inf, distance[chosen]), axis=1)[:, : self.k]
-            short = gone.sum(axis=1) > 1
+            short = gone.sum(axis=1) > index.shape[1] - self.k
             rest[short] = self._search(rows[short], self.k, group[short]).distance
             triples.append((group, rows, log_mean(self.space, rest)))
         groups, references, log_radii = map(np.concatenate, zip(*triples, strict=True))

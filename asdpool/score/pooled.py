@@ -37,13 +37,15 @@ class Pooled:
         self._placed: dict[tuple[Arrangement, int], tuple[Points, Space]] = {}
         #: The same clips under two neighbouring settings, and the number of settings between them.
         self.between: tuple[Anchors, Anchors, int] = {}, {}, 0
+        self.swept = False  # see `Space`
 
     def spaces(self, scoring: Scoring) -> list[Space]:
         """As references: one space for each part of the vectors that is scored apart."""
         if (key := _arrangement(scoring)) not in self._spaces:
             parts = _arrange(self.vectors, scoring.bands)
             share = len(parts) * self._members
-            self._spaces[key] = spaces = [Space(p, key[1], scoring.backend, share) for p in parts]
+            spaces = [Space(part, key[1], scoring.backend, share, self.swept) for part in parts]
+            self._spaces[key] = spaces
             self._place(key, [space.references for space in spaces], spaces)
         return self._spaces[key]
 

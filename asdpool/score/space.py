@@ -104,11 +104,17 @@ def _choose_backend(backend: Backend, count: int) -> Backend:
 class Space:
     """The references of one band, or of whole vectors, and their common origin and scale."""
 
-    def __init__(self, vectors: Vectors, metric: Metric, backend: Backend, spaces: int) -> None:
+    #: Whether this is one of a sweep's many settings, most of which take no products.
+    swept = False
+
+    def __init__(
+        self, vectors: Vectors, metric: Metric, backend: Backend, spaces: int, swept: bool = False
+    ) -> None:
         """`vectors` is (N, D) and contiguous; `spaces` of this size share KEPT_PRODUCTS."""
         self.metric, self.width, self.spaces = metric, vectors.shape[1], spaces
         self.backend = _choose_backend(backend, len(vectors))
         self.kept_products = KEPT_PRODUCTS // spaces if self.backend == "dense" else 0
+        self.swept = swept and len(vectors) ** 2 <= self.kept_products
         self.cells: Any = None  # the approximate search's inverted file
         self._resolution = 0.0
         if metric == "cosine":
@@ -170,21 +176,34 @@ class Points:
     shortcut: "Callable[[Points, Space], Products | None] | None" = None
 
     def __init__(self, space: Space, vectors: Vectors, role: str) -> None:
-        from asdpool.score import kernels
-
         self.exact, self._width = vectors, space.width
-        self.centred: NDArray[np.float32] = np.empty(vectors.shape, np.float32)
-        self.norms, self.keys = np.empty(len(vectors)), np.empty(len(vectors))
+        self._origin, self._scale = space.origin, space.scale
         self._products: Products | None = None
-        source, probe = read_only(vectors), _probe(vectors.shape[1])
-
-        def centre(block: slice) -> None:
-            results = self.centred[block], self.norms[block], self.keys[block]
-            kernels.centre(source[block], space.origin, space.scale, probe, *results)
-
-        thread_map(centre, even_slices(len(vectors), TASK_VALUES // vectors.shape[1]))
+        centred, self.norms, self.keys = self._centre(keep=not space.swept)
+        if not space.swept:
+            self.centred = centred
         if np.isnan(self.norms).any():
             check_values(vectors, role)
+
+    def _centre(self, *, keep: bool) -> tuple[NDArray[np.float32], Floats, Floats]:
+        from asdpool.score import kernels
+
+        count, size = self.exact.shape
+        centred = np.empty((count if keep else 0, size), np.float32)
+        norms, keys = np.empty(count), np.empty(count)
+        source, probe = read_only(self.exact), _probe(size)
+
+        def centre(block: slice) -> None:
+            out = centred[block] if keep else np.empty((1, size), np.float32)
+            results = out, norms[block], keys[block]
+            kernels.centre(source[block], self._origin, self._scale, probe, *results)
+
+        thread_map(centre, even_slices(count, TASK_VALUES // size))
+        return centred, norms, keys
+
+    @lazy
+    def centred(self) -> NDArray[np.float32]:
+        return self._centre(keep=True)[0]
 
     @property
     def vectors(self) -> Vectors:
@@ -205,16 +224,17 @@ class Points:
 
     def distances(self, space: Space, rows: Ints, columns: Ints) -> Floats:
         """The exact Euclidean distance from each of `rows` to its reference in `columns`."""
-        from asdpool.score import kernels
+        from asdpool.score import kernels, simd
 
         out = np.empty(len(rows))
         queries, references = read_only(self.exact), read_only(space.references.exact)
-        kernels.measure(queries, references, rows, columns, self._memo, out)
+        mirrored, due = self is space.references, np.zeros((3, simd.PAIRS), np.int64)
+        kernels.measure(queries, references, rows, columns, self._memo, mirrored, due, out)
         return out
 
     def row_blocks(self, space: Space, count: int) -> list[slice]:
         """Cut `count` rows into tasks for `products`, and do first what the tasks share."""
-        width, size = space.references.centred.shape
+        width, size = space.references.exact.shape
         if size >= SHORT_VECTOR and len(self) * width <= space.kept_products:
             if self._products is None:
                 self._products = self.shortcut(self, space) if self.shortcut else None

@@ -3,6 +3,7 @@
 import numpy as np
 
 from asdpool.common.errors import AsdpoolError
+from asdpool.common.threads import lazy
 from asdpool.score.space import Floats, Vectors, multiply
 
 MAX_RANK = 8192
@@ -27,22 +28,38 @@ class Span:
         self.square_norms: Floats = np.vecdot(centred, centred)
         self._centred = centred if self.width > self.count else None
         side = centred.T if self._centred is None else centred
-        values, axes = np.linalg.eigh(multiply(side, side))
+        self.products = multiply(side, side)
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether `products` are between the vectors, and not between their values."""
+        return self._centred is not None
+
+    @lazy
+    def _principal(self) -> tuple[Floats, Floats]:
+        values, axes = np.linalg.eigh(self.products)
         rank = np.count_nonzero(values > values[-1] * len(values) * np.finfo(float).eps)
         values, axes = values[::-1][:rank], axes[:, ::-1][:, :rank]
-        self.variances: Floats = values / self.count
-        self._axes = axes.copy() if self._centred is None else axes / np.sqrt(values)
+        return values / self.count, axes / np.sqrt(values) if self.is_wide else axes.copy()
+
+    @property
+    def variances(self) -> Floats:
+        return self._principal[0]
 
     @property
     def rank(self) -> int:
         return len(self.variances)
 
-    def project(self, vectors: Vectors, axes: int | None = None) -> tuple[Floats, Floats]:
-        """Coordinates on the first `axes` (default: all), and the squared length left over."""
+    def relate(self, vectors: Vectors) -> tuple[Floats, Floats]:
+        """Centred vectors, as products with the references if wide, and their squared lengths."""
         centred = vectors - self._mean
         products = centred if self._centred is None else multiply(centred, self._centred)
-        coordinates = products @ self._axes[:, :axes]
+        return products, np.vecdot(centred, centred)
+
+    def project(self, vectors: Vectors, axes: int | None = None) -> tuple[Floats, Floats]:
+        """Coordinates on the first `axes` (default: all), and the squared length left over."""
+        products, squares = self.relate(vectors)
+        coordinates = products @ self._principal[1][:, :axes]
         if coordinates.shape[1] == self.width:
             return coordinates, np.zeros(len(vectors))
-        rest = np.vecdot(centred, centred) - np.vecdot(coordinates, coordinates)
-        return coordinates, np.maximum(rest, 0)
+        return coordinates, np.maximum(squares - np.vecdot(coordinates, coordinates), 0)

@@ -30,3 +30,21 @@ def test_work_ahead_is_bounded_and_errors_arrive_in_order():
     with pytest.raises(ZeroDivisionError):
         list(results)
     assert len(taken) == 8
+
+
+def test_idle_threads_help_a_task_that_maps_again_and_none_are_added():
+    meeting = threading.Barrier(3, timeout=60)
+
+    def inner(item):
+        meeting.wait()
+        return item, threading.get_ident()
+
+    with use_threads(3):
+        busy, idle = thread_map(lambda items: thread_map(inner, items), [range(6), []])
+    assert ([item for item, _ in busy], idle) == ([*range(6)], [])
+    assert len({thread for _, thread in busy}) == 3
+
+
+def test_the_first_error_of_an_inner_map_reaches_the_caller():
+    with use_threads(4), pytest.raises(KeyError, match="b"):
+        thread_map(lambda keys: thread_map({"a": 1}.__getitem__, keys), ["aa", "abc", "d"])

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import asdpool
 from asdpool.extract import import_arrays
-from asdpool.pipeline.chains import along_chains
+from asdpool.pipeline.chains import along_chains, chains_of
 from asdpool.pool import Parameter, pool_frames, register_operator
 from asdpool.pool.operators import OPERATORS
 from asdpool.score import ReferenceModel, Scoring, bounds, space
@@ -169,3 +169,31 @@ def test_an_operators_parameters_may_change_its_width_or_be_left_out(frames, mon
     together = swept(frames[0], monkeypatch, pool=pools)[0]
     for pool in pools:
         assert swept(frames[0], monkeypatch, pool=pool)[0].items() <= together.items()
+
+
+def test_mean_and_max_end_a_chain_and_a_stretch_is_halved_by_its_steps(frames, monkeypatch):
+    recipes = swept(frames[0], monkeypatch, pool=["gwrp:r=0..1:0.5", "rdp:gamma=0..2"])[0]
+    chains = [[str(group[0].poolers[0].pooling) for group in one] for one in chains_of(recipes)]
+    assert sorted(chains) == [["max", "gwrp:r=0.5", "mean"], ["rdp:gamma=1", "rdp:gamma=2"]]
+    order = []
+    with asdpool.use_threads(1):
+        along_chains([[0, 1, 2, 3, 50, 100]], lambda n, _: order.append(n), lambda a, b: b - a)
+    assert order[2] == 50
+
+
+@pytest.mark.parametrize("width", [1, 7, 8, 203])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_distance_depends_on_neither_its_direction_nor_the_pairs_beside_it(width, dtype):
+    vectors = seeded("pairs").normal(size=(9, width)).astype(dtype)
+    rows, columns = np.divmod(np.arange(81), 9)
+
+    def measured(order):
+        where, found = space.Space(vectors, "euclidean", "dense", 1), np.empty(81)
+        for part in order:
+            found[part] = where.references.distances(where, rows[part], columns[part])
+        return found.reshape(9, 9)
+
+    together = measured([np.arange(81)])
+    assert together == pytest.approx(distances(vectors, vectors), rel=1e-14)
+    assert np.array_equal(together, together.T)
+    assert np.array_equal(together, measured(np.arange(81)[::-1, None]))

@@ -257,3 +257,11 @@ def test_singular_covariances_raise_fewer_alarms_than_promised():
 def test_the_false_alarm_rate_holds(settings):
     rate, margin = false_alarms(settings)
     assert 0.1 < rate <= 0.2 + margin
+
+
+@pytest.mark.parametrize("shrinkage", [1e-6, 1e-5, 1])
+def test_mahalanobis_on_long_vectors_holds_with_little_shrinkage_and_with_all(shrinkage):
+    x, y = sample(30, 90), sample(20, 90, 1)
+    theirs = ShrunkCovariance(shrinkage=shrinkage).fit(x.astype(float))
+    scores = fitted(x, scorer=f"mahalanobis:shrinkage={shrinkage}").score([y])
+    assert scores == pytest.approx(np.log(theirs.mahalanobis(y.astype(float))) / 2, abs=1e-6)
