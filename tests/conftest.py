@@ -8,6 +8,8 @@ from hypothesis import HealthCheck, settings
 # Idle BLAS and OpenMP threads would spin, on cores that other workers need.
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+# No test may download from Zenodo or GitHub, even one that forgets to name its stand-in.
+os.environ["ASDPOOL_MIRROR"] = str(Path(__file__).with_name("no-mirror"))
 # torch, Transformers and Numba make millions of lasting objects. A collection of garbage among them
 # takes most of a second, so it is made rare, and the hooks below set those objects aside.
 gc.set_threshold(100_000)

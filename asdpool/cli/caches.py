@@ -7,6 +7,7 @@ import click
 from asdpool.cli import options
 from asdpool.cli.console import print_result
 from asdpool.cli.info import is_detector, show_cache, show_detector
+from asdpool.cli.startup import second_core
 from asdpool.common.cluster import connect
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ def extract(data: str, cache: str, scheduler: str | None, **arguments: Any) -> N
     """
     from asdpool.extract import extract_frames
 
-    with connect(scheduler) as client:
+    with second_core(), connect(scheduler) as client:
         _print_extraction(extract_frames(data, cache, client=client, **options.given(arguments)))
 
 

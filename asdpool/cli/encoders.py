@@ -1,13 +1,67 @@
 """`asdpool encoders`."""
 
+from typing import Any
+
 import click
 
-from asdpool.cli.console import print_table
+from asdpool.cli import options
+from asdpool.cli.console import print_result, print_table
+from asdpool.common.errors import AsdpoolError
+
+_ON_CPU = (
+    "The device is the CPU itself, so this shows that the weights load, that the frames are "
+    "finite, and that {what} does not change them. It shows nothing about a GPU."
+)
 
 
 @click.command()
-def encoders() -> None:
-    """List the encoders, the size of their frames, and whether their weights are present."""
+@click.option(
+    "--check",
+    metavar="NAME",
+    help="Load this encoder, compare its frames on the device with the CPU's, and time it.",
+)
+@options.setting("weights")
+@options.setting("device")
+@options.setting("precision")
+@options.threads
+def encoders(check: str | None, **arguments: Any) -> None:
+    """List the encoders and whether their weights are present, or check one."""
+    chosen = options.given(arguments)
+    if check is not None:
+        _check(check, chosen)
+    elif chosen:
+        raise AsdpoolError(f"--{next(iter(chosen))} is for a check; add --check NAME")
+    else:
+        _list()
+
+
+def _check(name: str, chosen: dict[str, Any]) -> None:
+    from asdpool.common.threads import thread_count
+    from asdpool.extract.encoders.check import CLIP_SECONDS, check_encoder
+    from asdpool.extract.encoders.options import EncoderOptions, options_among
+
+    found = check_encoder(name, EncoderOptions(**options_among(vars(EncoderOptions()) | chosen)))
+    info, threads = found.info, f" with {thread_count()} thread(s)" * found.on_cpu
+    lines = {
+        "Encoder": f"{info.name}, with frames of {info.bands} x {info.channels}",
+        "Weights": found.origin.text if found.origin else info.weights or "none",
+        "Device": f"{found.device}{threads}, in {found.precision}",
+        "Difference": f"{found.difference:.2g} of a frame's size from the CPU in fp32, where "
+        f"{found.limit:g} is allowed",
+        "Speed": f"{found.speed:,.1f} times real time, or {1000 * CLIP_SECONDS / found.speed:,.1f} "
+        f"ms for a clip of {CLIP_SECONDS:g} s, in batches of {found.clips}",
+    }
+    for label, text in lines.items():
+        print_result(f"{label + ':':<12}{text}")
+    found.verify()
+    if found.on_cpu:
+        what = "a batch" if found.precision == "fp32" else f"{found.precision}, beyond rounding,"
+        print_result(_ON_CPU.format(what=what))
+    else:
+        print_result(f"{found.device} agrees with the CPU.")
+
+
+def _list() -> None:
     from asdpool.extract.encoders.catalog import BUILT_IN
     from asdpool.extract.encoders.registry import plugins
     from asdpool.extract.encoders.weights import weights_status

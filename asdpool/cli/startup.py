@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator
 from concurrent.futures import Future, wait
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import partial
 
@@ -57,16 +57,22 @@ def own_process() -> None:
     sys.meta_path.insert(0, startup)
 
 
+def second_core() -> AbstractContextManager[None]:
+    """A second process, if there is a core for it and the command has a process of its own."""
+    if thread_count() == 1 or not isinstance(hooks.kernel_hooks, _Startup):
+        return nullcontext()
+    from asdpool.common.aside import second_process
+
+    return second_process()
+
+
 @contextmanager
 def drawing_aside(page: str) -> Iterator[None]:
     """Given a second core, have a second process get ready to draw the plots of module `page`."""
-    if thread_count() == 1 or not isinstance(hooks.kernel_hooks, _Startup):
-        yield
-        return
-    from asdpool.common.aside import second_process, send
-    from asdpool.report.plots import rehearse
+    with second_core():
+        from asdpool.common.aside import send
+        from asdpool.report.plots import rehearse
 
-    with second_process():
         send(partial(rehearse, page))
         yield
 

@@ -1,4 +1,4 @@
-"""A second process, for slow Python that threads cannot share: imports, drawing and compiling.
+"""A second process, for slow Python that threads cannot share, such as drawing and compiling.
 
 Only the command line starts one. It is a plain child on two pipes, because a process pool's worker
 outlives a parent that is killed, and cannot be stopped in the middle of a call.

@@ -1,8 +1,9 @@
 """What a data set says about one recording."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, fields
+from operator import attrgetter
+from typing import Any, Literal
 
 Split = Literal["train", "test", "supplemental", ""]
 Domain = Literal["source", "target", ""]
@@ -27,6 +28,31 @@ class Entry:
     domain: Domain = ""
     label: Label = ""
     part: Part = "unknown"
+
+
+Columns = dict[str, list[Any]]
+"""Entries in the order of their paths, as a list for each field. That is far quicker to make."""
+
+
+def columns_of(entries: Iterable[Entry]) -> Columns:
+    ordered = sorted(entries, key=attrgetter("path"))
+    return {field.name: list(map(attrgetter(field.name), ordered)) for field in fields(Entry)}
+
+
+def entries_of(columns: Columns) -> list[Entry]:
+    rows = zip(*columns.values(), strict=True)
+    return [
+        Entry(
+            path=path,
+            machine=machine,
+            section=section,
+            split=split,
+            domain=domain,
+            label=label,
+            part=part,
+        )
+        for path, machine, section, split, domain, label, part in rows
+    ]
 
 
 def by_section(entries: Iterable[Entry]) -> dict[tuple[str, str], list[int]]:

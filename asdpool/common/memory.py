@@ -13,11 +13,11 @@ _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 _CGROUP = Path("/sys/fs/cgroup")
 
 
-def parse_size(size: int | str) -> int:
+def parse_size(size: int | str, name: str = "memory") -> int:
     """Bytes from ``8G``, ``500MB``, ``1.5GiB`` or a plain number. ``i`` means powers of 1024."""
     match = re.fullmatch(r"(\d{1,18}(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?", str(size).strip().lower())
     if not match or not float(match[1]):
-        raise AsdpoolError(f"memory is a size such as 8G or 500MB, not {size!r}")
+        raise AsdpoolError(f"{name} is a size such as 8G or 500MB, not {size!r}")
     return int(float(match[1]) * (1024 if match[3] else 1000) ** _UNITS[match[2] or ""])
 
 

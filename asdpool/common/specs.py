@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, cast
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.ranges import MAX_GRID, check_text, expand_numbers, format_number
@@ -171,11 +171,15 @@ class Spec:
         """The one setting that a SPEC such as ``rdp-gem:gamma=9,p=3`` names."""
         if isinstance(text, Spec):
             return text
+        if isinstance(text, str) and (known := _BUILT_IN.get((cls, text))):
+            return cast(Self, known)
         first = cls.expand(text)[0]
         if ".." in text:
             raise AsdpoolError(
                 f"{cls._noun} {text!r}: a range cannot be used here; give one value, as in {first}"
             )
+        if first.is_built_in and len(_BUILT_IN) < MAX_GRID:
+            _BUILT_IN[cls, text] = first
         return first
 
     @classmethod
@@ -191,6 +195,10 @@ class Spec:
             ]
         except AsdpoolError as error:
             raise type(error)(f"{cls._noun} {text!r}: {error}") from error.__cause__
+
+
+# A sweep parses the same few texts thousands of times. Only users' methods can be replaced.
+_BUILT_IN: dict[tuple[type, str], Spec] = {}
 
 
 def _read_axes(example: Spec, assignments: str) -> dict[str, list[float]]:

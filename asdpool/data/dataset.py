@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
-from asdpool.common.clips import Entry
+from asdpool.common.clips import Columns, Entry, entries_of
 from asdpool.common.errors import AsdpoolError, some_of, warn
 from asdpool.common.files import StrPath
+from asdpool.data.downloaded import find_downloads, settle_downloads
 from asdpool.data.drafts import read_paths
 from asdpool.data.editions import check_edition
 from asdpool.data.manifest import read_manifest
@@ -34,17 +35,29 @@ class Dataset:
 
     def file_names(self) -> list[str]:
         """Each entry's `file` as text, which is many times quicker to make."""
-        folder = os.path.join(self._root, "")
-        names = (self._files[entry.path] for entry in self.entries)
-        # Only a manifest gives absolute names, and then for every clip.
-        is_listed = any(map(os.path.isabs, islice(self._files.values(), 1)))
-        return list(names) if is_listed else [folder + name for name in names]
+        return file_names((entry.path for entry in self.entries), self._root, self._files)
+
+
+def file_names(paths: Iterable[str], root: Path, files: Mapping[str, str]) -> list[str]:
+    """Where the entries with these paths lie."""
+    # Only a manifest gives absolute names, and then for every clip.
+    is_listed = any(map(os.path.isabs, islice(files.values(), 1)))
+    folder = "" if is_listed else os.path.join(root, "")
+    return [folder + files[path] for path in paths]
 
 
 def find_dataset(
     data: StrPath, *, edition: int | None = None, suffixes: Sequence[str] = AUDIO_SUFFIXES
 ) -> Dataset:
     """List the clips in the folder or CSV manifest `data`. No clip is opened."""
+    columns, edition, root, files = find_clips(data, edition, suffixes)
+    return Dataset(tuple(entries_of(columns)), edition, root, files)
+
+
+def find_clips(
+    data: StrPath, edition: int | None, suffixes: Sequence[str]
+) -> tuple[Columns, int | None, Path, dict[str, str]]:
+    """The fields of `find_dataset`'s result, with the entries in columns."""
     check_edition(edition)
     suffixes = (suffixes,) if isinstance(suffixes, str) else tuple(suffixes)
     location = Path(data)
@@ -52,19 +65,21 @@ def find_dataset(
         audio = suffixes == AUDIO_SUFFIXES
         found = walk_recordings(location) if audio else walk_relative(location, suffixes)
         files = _by_portable_path(found)
+        downloads = find_downloads(location, found, edition)
         if not files:
             raise AsdpoolError(f"{data}: holds no {some_of(list(suffixes))} files; check the path")
         root = Path(portable(os.path.abspath(location))).parts[1:]
-        drafts = select_clips(
-            read_paths(sorted(files) if audio else _each_array_once(files), root), str(data)
-        )
+        paths = sorted(files) if audio else _each_array_once(files)
+        drafts = select_clips(read_paths(paths, root, join=True), str(data))
+        if downloads:
+            return *settle_downloads(downloads, drafts), location.absolute(), files
     elif not os.path.exists(location):
         raise AsdpoolError(f"{data}: no such folder or manifest; check the path")
     elif names_a_clip(location.name) or holds_samples(location):
         raise AsdpoolError(f"{data}: is one clip, not a data set; {LAYOUTS}")
     else:
         drafts, files = read_manifest(location, suffixes)
-    return Dataset(*settle(drafts, edition), location.absolute(), files)
+    return *settle(drafts, edition), location.absolute(), files
 
 
 def dataset_entries(
@@ -74,7 +89,8 @@ def dataset_entries(
     files = _by_portable_path(path.replace("\\", "/").removeprefix("./") for path in paths)
     if not files:
         raise AsdpoolError("a data set needs at least one clip")
-    return settle(select_clips(read_paths(list(files)), "the listing"), edition)
+    columns, edition = settle(select_clips(read_paths(list(files)), "the listing"), edition)
+    return tuple(entries_of(columns)), edition
 
 
 def _each_array_once(paths: Collection[str]) -> list[str]:

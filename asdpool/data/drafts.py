@@ -1,13 +1,14 @@
 """From paths to a first reading of each clip: its folders and its name, taken together."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
 
 from asdpool.common.clips import Domain, Label, Split
 from asdpool.data.editions import MACHINES
 from asdpool.data.folders import Folders, Place, place_folders
-from asdpool.data.names import DOMAIN_WORDS, Name, parse_name
+from asdpool.data.names import DOMAIN_WORDS, Name, file_stem, parse_name, read_stem
 from asdpool.data.walk import check_nesting
 
 _SUPPLEMENTAL_NAME = re.compile(r"section_(\d\d)_(?:.*?(source|target))?", re.ASCII)
@@ -26,6 +27,17 @@ class Draft:
     domain: Domain
     label: Label
     group: str = ""  # of near copies, which only a detector's manifest names
+    alike: Sequence[str] = ()  # the next paths, if they are read just as this one is
+    alike_stems: Sequence[str] = ()
+
+    @property
+    def paths(self) -> list[str]:
+        return [self.path, *self.alike]
+
+    def apart(self) -> list["Draft"]:
+        """A draft for each of its paths."""
+        single = replace(self, alike=(), alike_stems=())
+        return [replace(single, path=path, name=parse_name(path)) for path in self.paths]
 
     @property
     def fits(self) -> bool:
@@ -33,16 +45,34 @@ class Draft:
         return bool(self.split or self.label)
 
 
-def read_paths(paths: Sequence[str], root: Sequence[str] = ()) -> list[Draft]:
-    """Read relative paths with forward slashes, below the folders named in `root`."""
-    for path in paths:
-        check_nesting(path)
-    parents = [path.rpartition("/")[0] for path in paths]
-    folders = {parent: tuple(parent.split("/")) if parent else () for parent in set(parents)}
-    places = place_folders(folders.values(), root)
-    drafts = [_draft(p, places[folders[parent]]) for p, parent in zip(paths, parents, strict=True)]
+def read_paths(
+    paths: Sequence[str], root: Sequence[str] = (), *, join: bool = False
+) -> list[Draft]:
+    """Read relative paths with forward slashes, below the folders named in `root`.
+
+    With `join`, neighbours that are read alike share a draft, so that a large folder needs few.
+    """
+    runs = [
+        (tuple(parent.split("/")) if parent else (), list(run))
+        for parent, run in groupby(paths, lambda path: path.rpartition("/")[0])
+    ]
+    for _, run in runs:
+        check_nesting(run[0])
+    places = place_folders((folders for folders, _ in runs), root)
+    drafts = [draft for folders, run in runs for draft in _drafts(run, places[folders], join)]
     _name_machines([draft for draft in drafts if draft.fits or draft.section])
     return drafts
+
+
+def _drafts(paths: Sequence[str], place: Place, join: bool) -> Iterator[Draft]:
+    if not join or place.split == "supplemental":  # there the whole name counts
+        yield from (_draft(path, place) for path in paths)
+        return
+    start = 0
+    for _, (_, *stems) in groupby([file_stem(path).casefold() for path in paths], read_stem):
+        draft, end = _draft(paths[start], place), start + 1 + len(stems)
+        draft.alike, draft.alike_stems, start = paths[start + 1 : end], stems, end
+        yield draft
 
 
 def _draft(path: str, place: Place) -> Draft:

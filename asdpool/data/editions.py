@@ -77,6 +77,17 @@ def official_parts(machine: str, section: str) -> dict[int, Part]:
     }
 
 
+def official_sections(edition: int, part: Part) -> list[tuple[str, str]]:
+    """The machines and sections of one part, as the organisers spell them."""
+    return sorted(
+        (machine, section)
+        for year, own_part, machines, sections in _SECTIONS
+        if (year, own_part) == (edition, part)
+        for machine in machines.split()
+        for section in sections.split()
+    )
+
+
 def check_edition(edition: int | None) -> None:
     if edition is not None and edition not in EDITIONS:
         raise AsdpoolError(

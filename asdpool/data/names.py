@@ -69,11 +69,14 @@ _AROUND_A_CLIP = tuple(
 )
 
 
+Form = Literal["id", "section", ""]
+
+
 class Name(NamedTuple):
     """`form` is "id" for DCASE 2020, "section" for later editions, and empty for other names."""
 
     stem: str
-    form: Literal["id", "section", ""] = ""
+    form: Form = ""
     section: str = ""
     split: Split = ""
     domain: Domain = ""
@@ -84,10 +87,14 @@ class Name(NamedTuple):
 def parse_name(path: str) -> Name:
     """Read the last part of a path with forward slashes. The stem comes back case-folded."""
     stem = file_stem(path).casefold()
+    return Name(stem, *read_stem(stem))
+
+
+def read_stem(stem: str) -> tuple[Form, str, Split, Domain, Label, bool]:
+    """The fields of a `Name` that follow its case-folded stem."""
     if match := _SECTION_NAME.fullmatch(stem):
         section, domain, split, label, attributes = match.groups()
-        return Name(
-            stem,
+        return (
             "section",
             section,
             SPLIT_WORDS[split or "test"],
@@ -97,9 +104,9 @@ def parse_name(path: str) -> Name:
         )
     if match := _ID_NAME.fullmatch(stem):
         label = LABEL_WORDS.get(match["label"], "")
-        return Name(stem, "id", match["section"], "" if label else "test", "", label)
+        return "id", match["section"], "" if label else "test", "", label, False
     match = _LABEL_AND_NUMBER.fullmatch(stem)
-    return Name(stem, label=LABEL_WORDS[match[1]]) if match else Name(stem)
+    return "", "", "", "", LABEL_WORDS[match[1]] if match else "", False
 
 
 def file_stem(path: str) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from asdpool.common.clips import Entry, section_name
+from asdpool.common.clips import Columns, columns_of, section_name
 from asdpool.common.errors import AsdpoolError, Note, some_of, warn
 from asdpool.data.drafts import Draft
 from asdpool.data.editions import find_parts
@@ -45,8 +45,8 @@ def select_clips(drafts: Sequence[Draft], source: str) -> list[Draft]:
     return kept
 
 
-def settle(drafts: Sequence[Draft], edition: int | None) -> tuple[tuple[Entry, ...], int | None]:
-    """The entries, sorted by path, with their final splits and parts, and the edition."""
+def settle(drafts: Sequence[Draft], edition: int | None) -> tuple[Columns, int | None]:
+    """The entries, with their final splits and parts, and the edition."""
     misfiled = [draft for draft in drafts if (draft.split, draft.label) == ("train", "anomaly")]
     if misfiled:
         warn(f"anomalous training clips are neither references nor scored: {_listed(misfiled)}")
@@ -63,19 +63,19 @@ def settle(drafts: Sequence[Draft], edition: int | None) -> tuple[tuple[Entry, .
     drafts = sorted(drafts, key=lambda draft: draft.path)
     named = [(draft, draft.name) for draft in drafts if draft.name.form]
     parts, edition = find_parts(drafts, named, edition)
-    entries = [
-        Entry(
-            path=draft.path,
-            machine=draft.machine,
-            section=draft.section,
-            split=draft.split,
-            domain=draft.domain,
-            label="normal" if draft.split == "train" else draft.label,
-            part=parts.get((draft.machine, draft.section), "unknown"),
-        )
-        for draft in drafts
-    ]
-    return tuple(entries), edition
+    columns = columns_of([])
+    for draft in drafts:
+        columns["path"] += (paths := draft.paths)
+        for field, value in (
+            ("machine", draft.machine),
+            ("section", draft.section),
+            ("split", draft.split),
+            ("domain", draft.domain),
+            ("label", "normal" if draft.split == "train" else draft.label),
+            ("part", parts.get((draft.machine, draft.section), "unknown")),
+        ):
+            columns[field] += [value] * len(paths)
+    return columns, edition
 
 
 def _grouped(drafts: Iterable[Draft]) -> dict[tuple[str, str], list[Draft]]:
@@ -86,7 +86,7 @@ def _grouped(drafts: Iterable[Draft]) -> dict[tuple[str, str], list[Draft]]:
 
 
 def _listed(drafts: Sequence[Draft]) -> str:
-    return some_of(sorted(draft.path for draft in drafts))
+    return some_of(sorted(path for draft in drafts for path in draft.paths))
 
 
 def _fill_splits(section: Sequence[Draft]) -> bool:
@@ -113,6 +113,9 @@ def _without_copies(section: list[Draft]) -> list[Draft]:
     """Drop the baseline's ``test_rename/``, and the ``test/`` in which it merges 2021's domains."""
     if any(draft.split == "test" and not draft.place.copy for draft in section):
         section = [draft for draft in section if not draft.place.copy]
+    if not any(draft.name.form and draft.place.domain for draft in section):
+        return section
+    section = [single for draft in section for single in draft.apart()]
     originals = {draft.name.stem for draft in section if draft.name.form and draft.place.domain}
     return [
         draft
@@ -123,7 +126,7 @@ def _without_copies(section: list[Draft]) -> list[Draft]:
 
 def _check_names(drafts: Sequence[Draft]) -> None:
     """Refuse a DCASE clip that is there twice, or whose folder contradicts its name."""
-    seen: dict[tuple[str, str, str], str] = {}
+    seen: dict[tuple[str, str], dict[str, str]] = {}
     relabelled = []
     for draft in drafts:
         name, place = draft.name, draft.place
@@ -141,9 +144,10 @@ def _check_names(drafts: Sequence[Draft]) -> None:
                     f"{draft.path}: the name gives the {kind} {by_name}, but the folder gives "
                     f"{by_folder}; move or rename the clip"
                 )
-        first = seen.setdefault((draft.machine, draft.split, name.stem), draft.path)
-        if first != draft.path:
-            raise AsdpoolError(f"{first} and {draft.path} are the same DCASE clip; remove one")
+        by_stem = seen.setdefault((draft.machine, draft.split), {})
+        for path, stem in zip(draft.paths, (name.stem, *draft.alike_stems), strict=True):
+            if (first := by_stem.setdefault(stem, path)) != path:
+                raise AsdpoolError(f"{first} and {path} are the same DCASE clip; remove one")
     if relabelled:
         warn(f"the folder's label overrides the one in the name of {_listed(relabelled)}")
 

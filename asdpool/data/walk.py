@@ -3,6 +3,7 @@
 import heapq
 import os
 from collections.abc import Iterable
+from operator import attrgetter
 from pathlib import Path
 
 from asdpool.common.errors import AsdpoolError, some_of, warn
@@ -78,6 +79,7 @@ def walk_relative(folder: StrPath, suffixes: Iterable[str]) -> list[str]:
 def _scan(real: str, shown: Path) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(real) as items:
-            return list(items)
+            # The paths are then made in order too, and every later pass reads memory in a row.
+            return sorted(items, key=attrgetter("name"))
     except OSError as error:
         raise AsdpoolError(f"{shown}: cannot be listed: {error.strerror or error}") from error

@@ -13,11 +13,13 @@ from asdpool.common.files import StrPath
 from asdpool.common.outputs import check_finished
 from asdpool.common.text import read_text
 from asdpool.data.editions import EDITIONS, check_edition, with_parts, years
+from asdpool.data.names import parse_name
+from asdpool.data.section_files import listed, section_files
+from asdpool.data.truth import Truth, load_truth
 from asdpool.data.walk import is_junk_folder
-from asdpool.evaluation.section_files import listed, section_files
+from asdpool.evaluation.score_table import read_scores
 from asdpool.evaluation.submissions import SCORES, read_submission
 from asdpool.evaluation.summary import Metrics, ScoredSection, summarise
-from asdpool.evaluation.truth import Truth, load_truth
 
 MAX_DEPTH = 3
 """The evaluators keep a submission in ``teams/TEAM/SYSTEM``."""
@@ -29,6 +31,7 @@ class RunRecord(NamedTuple):
     edition: int | None
     sections: int
     official_score: object
+    own_labels: bool  # all its labels came with the data, and none from ``--truth``
 
 
 class Submission(NamedTuple):
@@ -45,9 +48,16 @@ def evaluate_submission(
 ) -> Metrics:
     """Score the submission in `folder`, or in the output folder of a run.
 
-    Labels come from the rows' names or from `truth`, a list of ``[YEAR=]DIR``.
+    Labels come from the rows' names or from `truth`, a list of ``[YEAR=]DIR``. A run that needed
+    no `truth` needs none here: its anonymous DCASE clips keep the labels of its ``scores.csv``.
     """
     location, sections, edition, run = load_submission(Path(folder), edition)
+    if run and run.own_labels and not truth:
+        try:
+            sections = _with_run_labels(sections, location.resolve().parent / "scores.csv")
+        except AsdpoolError as error:  # the names may still label the development part
+            text = f"{str(error).partition('; ')[0]}, so its labels are not used; score the cache"
+            warn(Note(f"{text} again, or give --truth", "labels"))
     # A run on some of the machines is meant; in another submission, a missing file is a fault.
     sections, notes = with_labels(sections, edition, load_truth(truth), complete=run is None)
     if not any(entry.label for section in sections for entry in section.entries):
@@ -101,6 +111,31 @@ def with_labels(
     return _with_entries(sections, truth.label(entries, edition, complete=complete)), notes
 
 
+def _with_run_labels(sections: list[ScoredSection], table: Path) -> list[ScoredSection]:
+    """Give anonymous DCASE clips the label and domain that they had in the run."""
+
+    def key(entry: Entry) -> tuple[str, str, str]:
+        return entry.machine.casefold(), entry.section, parse_name(entry.path).stem
+
+    entries = [entry for section in sections for entry in section.entries]
+    anonymous = {key(one) for one in entries if not one.label and parse_name(one.path).form}
+    if not (anonymous and table.is_file()):
+        return sections
+    rows = [entry for section in read_scores(table) for entry in section.entries if entry.label]
+    known = {key(entry): entry for entry in rows if not parse_name(entry.path).label}
+    named = {one[:2] for one in anonymous}
+    labelled = named & {one[:2] for one in known}
+    if odd := sorted(one for one in anonymous ^ known.keys() if one[:2] in labelled):
+        raise AsdpoolError(
+            f"{table}: does not label the submission's clips, such as {odd[0][2]} of "
+            f"{section_name(*odd[0][:2])}"
+        )
+    for position, entry in enumerate(entries):
+        if key(entry) in anonymous and (row := known.get(key(entry))):
+            entries[position] = replace(entry, label=row.label, domain=row.domain)
+    return _with_entries(sections, entries)
+
+
 def _with_entries(sections: Sequence[ScoredSection], entries: list[Entry]) -> list[ScoredSection]:
     rest = iter(entries)
     return [replace(one, entries=list(islice(rest, len(one.entries)))) for one in sections]
@@ -134,8 +169,7 @@ def read_run(folder: Path) -> RunRecord | None:
         metrics = json.loads(read_text(path))
         edition, sections = metrics["edition"], metrics["sections"]
         written = sum(section["clips"] > 0 for section in sections)
-        return RunRecord(
-            edition if edition in EDITIONS else None, written, metrics["official_score"]
-        )
+        year = edition if edition in EDITIONS else None
+        return RunRecord(year, written, metrics["official_score"], bool(metrics.get("own_labels")))
     except (ValueError, KeyError, TypeError, RecursionError):  # another program's file
         return None

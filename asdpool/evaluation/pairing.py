@@ -6,27 +6,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from asdpool.common.clips import PART_NAMES, Entry, Part, by_section, section_name
+from asdpool.common.clips import Entry, section_name
 from asdpool.common.errors import AsdpoolError, some_of
 from asdpool.common.outputs import check_finished
 from asdpool.data.names import (
-    DOMAIN_CELLS,
-    LABEL_CELLS,
     file_stem,
-    names_a_clip,
     parse_name,
-    portable,
-    section_label,
 )
-from asdpool.data.sheets import FILE_COLUMN, read_table
+from asdpool.data.section_files import section_files
 from asdpool.evaluation.evaluate import find_submission, load_submission, read_run
-from asdpool.evaluation.section_files import section_files
+from asdpool.evaluation.score_table import read_scores
 from asdpool.evaluation.submissions import SCORES
 from asdpool.evaluation.summary import ScoredSection
-
-_NEEDED = ("machine", "section", "domain", "label", "score")
 
 
 @dataclass(frozen=True)
@@ -51,37 +42,7 @@ def read_side(path: Path, edition: int | None) -> Side:
     ):
         submission = load_submission(path, edition)
         return Side(str(path), submission.sections, submission.edition, bool(submission.run))
-    return Side(str(path), _read_scores(file), run.edition if run else None, True)
-
-
-def _read_scores(path: Path) -> list[ScoredSection]:
-    headings = {name: (name,) for name in (*_NEEDED, "part")}
-    table = read_table(path, lambda cell: names_a_clip(cell) or "/" in cell, headings)
-    if absent := [name for name in (FILE_COLUMN, *_NEEDED) if name not in table.columns]:
-        raise AsdpoolError(
-            f"{path}: has no column {some_of(absent, 6)}; give the scores.csv of run or score, "
-            "with its header, or a submission's folder"
-        )
-    at = table.columns
-    parts: dict[str, Part] = {"": "unknown", **{part: part for part in PART_NAMES}}
-    columns: dict[str, Sequence[Any]] = {
-        "path": [portable(text).replace("\\", "/") for text in table.texts(at[FILE_COLUMN])],
-        "machine": [portable(text) for text in table.texts(at["machine"])],
-        "section": [section_label(portable(text)) for text in table.texts(at["section"])],
-        "domain": table.choices(at["domain"], {**DOMAIN_CELLS, "": ""}, "source or target"),
-        "label": table.choices(at["label"], {**LABEL_CELLS, "": ""}, "normal or anomaly"),
-    }
-    if "part" in at:
-        columns["part"] = table.choices(at["part"], parts, "dev, eval or unknown")
-    entries = [
-        Entry(split="test", **dict(zip(columns, cells, strict=True)))
-        for cells in zip(*columns.values(), strict=True)
-    ]
-    scores = np.array(table.numbers(at["score"]))
-    return [
-        ScoredSection(*key, [entries[row] for row in rows], scores[rows])
-        for key, rows in by_section(entries).items()
-    ]
+    return Side(str(path), read_scores(file), run.edition if run else None, True)
 
 
 def pair_sides(a: Side, b: Side) -> list[tuple[ScoredSection, ScoredSection]]:

@@ -11,14 +11,14 @@ from asdpool.common.errors import AsdpoolError, some_of
 from asdpool.common.outputs import format_exact_csv
 from asdpool.data.drafts import read_paths
 from asdpool.data.names import LABEL_CELLS, file_stem, parse_name
-from asdpool.evaluation.rules import Rule, metric_rule
-from asdpool.evaluation.section_files import (
+from asdpool.data.section_files import (
     Ending,
     clip_key,
     format_ending,
     read_pairs,
     section_files,
 )
+from asdpool.evaluation.rules import Rule, metric_rule
 from asdpool.evaluation.summary import ScoredSection
 
 SCORES = "anomaly_score_"

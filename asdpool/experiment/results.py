@@ -27,6 +27,7 @@ class Results:
     skipped: Mapping[str, str]
     notes: Sequence[Note]
     _maps: Sequence[ClipMap] = ()  # made only for a report
+    _own_labels: bool = False
 
     def __repr__(self) -> str:
         return f"<Results of {len(self.sections)} sections: official_score={self.official_score}>"
@@ -74,6 +75,7 @@ class Results:
         return content | {
             "notes": list(self.notes),
             "skipped": dict(self.skipped),
+            "own_labels": self._own_labels,
             "settings": chosen | first | {"fused_with": fused},
         }
 

@@ -71,7 +71,7 @@ def score_cache(
     with open_caches(cache, layer, preferred) as caches:
         check_same_clips(caches)
         sections, notes = plan_sections(caches[0], labels)
-        notes += labels.notes([listing(caches[0])]) if labels else []
+        notes += labels.notes([listing(caches[0])])
         keys = [EncoderKey.of(one.provenance) for one in caches]
         for made in (one.provenance for one in caches if layer is None):
             wanted = preferred(made.encoder)
@@ -107,6 +107,7 @@ def score_cache(
             skipped={absent.entry.path: str(absent.reason) for absent in caches[0].absent},
             notes=[*notes, *(note for result in scored for note in result.notes), *metrics.notes],
             _maps=atlas.maps,
+            _own_labels=not truth,
         )
     warn(*results.notes)
     if folder:

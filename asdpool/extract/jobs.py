@@ -1,25 +1,29 @@
 """The library's `extract` and `import`."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, cast
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 
 from numpy.typing import ArrayLike
 
+from asdpool.common.clips import columns_of
 from asdpool.common.cluster import run_tasks
 from asdpool.common.errors import AsdpoolError, warn
 from asdpool.common.files import StrPath
 from asdpool.common.layers import LayerChoice, layer_to_load, parse_layers, views_of
-from asdpool.data.dataset import dataset_entries, find_dataset
+from asdpool.data.dataset import dataset_entries, file_names, find_clips
 from asdpool.data.names import ARRAY_SUFFIXES, AUDIO_SUFFIXES, portable
 from asdpool.extract.arrays import ArraySource, bundled_clips
 from asdpool.extract.axes import Axes
 from asdpool.extract.channels import parse_channel
 from asdpool.extract.destination import Destination
 from asdpool.extract.encoders.options import EncoderOptions, options_among
+from asdpool.extract.encoders.origin import weight_notes
 from asdpool.extract.encoders.registry import load_encoder
+from asdpool.extract.encoders.weights import unpinned_copy
 from asdpool.extract.recordings import RecordingSource
 from asdpool.extract.sources import Item
 from asdpool.extract.update import Extraction, Inventory, update_cache
@@ -27,11 +31,14 @@ from asdpool.extract.waves import whole_rate
 from asdpool.storage import Provenance, cache_exists, cache_layers, open_cache
 from asdpool.storage.leaks import label_leaks
 from asdpool.storage.location import Address
+from asdpool.storage.reader import peek
 from asdpool.storage.shards import Shard
 
 if TYPE_CHECKING:
     from distributed import Client
 
+T = TypeVar("T")
+R = TypeVar("R")
 Dtype = Literal["float32", "float16"]
 
 
@@ -95,10 +102,13 @@ def extract_frames(
     several = layers == "all" or len(layers) > 1
     source = RecordingSource(load, parse_channel(channel), dtype, whole_rate(csv_rate), several)
     try:
-        if client is None:
-            provenance = source.provenance()
-        else:  # this machine may have neither the weights nor a GPU
-            [(_, provenance)] = run_tasks(client, RecordingSource.provenance, [source])
+        provenance = _ask(client, RecordingSource.provenance, source)
+        if client is not None:  # what a worker warns of stays in its log
+            warn(*_ask(client, partial(weight_notes, encoder), load.keywords["weights"]))
+        copy = _ask(client, unpinned_copy, encoder) if weights is None else None
+        if copy and _has_other_weights(address, provenance):
+            source = replace(source, load=partial(load, weights=copy), job=f"{source.job}+")
+            provenance = _ask(client, RecordingSource.provenance, source)
         if layers == "all":
             layers = tuple(range(1, (provenance.layer or 0) + 1))
         elif len(layers) == 1:  # the encoder's word counts, should it ignore the option
@@ -120,7 +130,20 @@ def extract_frames(
             address.location, layer=target.chosen[0], storage_options=storage_options
         ) as filled:
             warn(*label_leaks(filled.clips))
-    return _account_for_bad_clips(done, skip_bad)
+    return account_for_bad_clips(done, skip_bad)
+
+
+def _ask(client: "Client | None", function: Callable[[T], R], item: T) -> R:
+    """On a worker if there are any, since this machine may have neither the weights nor a GPU."""
+    if client is None:
+        return function(item)
+    [(_, answer)] = run_tasks(client, function, [item])
+    return answer
+
+
+def _has_other_weights(address: Address, provenance: Provenance) -> bool:
+    exists = cache_exists(address.location, storage_options=address.options)
+    return exists and peek(address.location, address.options)[0].weights != provenance.weights
 
 
 def several_layers(address: Address) -> tuple[int, ...]:
@@ -178,22 +201,24 @@ def import_arrays(
     source = ArraySource(provenance, memory, key, order).fitted(listing.items)
     target = Destination(Address.of(cache, storage_options), source.provenance())
     done = update_cache(source, target, listing, relist=None if edition else find)
-    return _account_for_bad_clips(done, skip_bad)
+    return account_for_bad_clips(done, skip_bad)
 
 
 def list_files(data: StrPath, suffixes: Sequence[str], edition: int | None) -> Inventory:
     """The clips of a folder or manifest."""
-    dataset = find_dataset(data, edition=edition, suffixes=suffixes)
-    items = list(map(Item, (entry.path for entry in dataset.entries), dataset.file_names()))
-    return Inventory(dataset.entries, items, dataset.edition)
+    columns, edition, root, files = find_clips(data, edition, suffixes)
+    paths = columns["path"]
+    return Inventory(columns, list(map(Item, paths, file_names(paths, root, files))), edition)
 
 
 def _list_names(paths: list[str], edition: int | None) -> Inventory:
     entries, edition = dataset_entries(paths, edition=edition)
-    return Inventory(entries, [Item(entry.path, entry.path) for entry in entries], edition)
+    return Inventory(
+        columns_of(entries), [Item(entry.path, entry.path) for entry in entries], edition
+    )
 
 
-def _account_for_bad_clips(done: Extraction, skip_bad: bool) -> Extraction:
+def account_for_bad_clips(done: Extraction, skip_bad: bool) -> Extraction:
     lines = [f"{path}: {reason}" for path, reason in done.skipped.items()]
     if skip_bad or len(lines) > 1:
         for line in lines:

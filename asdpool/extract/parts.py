@@ -32,7 +32,7 @@ _STREAMS = [
         rb"\0\0\0[\x10-\x40]ftyp",
     )
 ]
-_METADATA = re.compile(
+METADATA = re.compile(
     rb"LIST|list|id3 |ID3[ \x02-\x04]|bext|iXML|axml|cue |smpl|_PMX|guan|JUNK|PEAK|ANNO|MARK|NAME"
     rb"|info|free|TAG|APETAGEX|RIFF"
 )
@@ -228,7 +228,7 @@ def _metadata_end(file: io.FileIO, form: _Chunked, at: int, size: int) -> int | 
             return size
         elif re.fullmatch(rb"[ -~]{4}", name) and name != form.sound and end <= size:
             at = end
-        elif len(name) == 4 and _METADATA.fullmatch(name):  # cut short
+        elif len(name) == 4 and METADATA.fullmatch(name):  # cut short
             return size
         else:
             return size if count and _is_filler(file, at, size) else None
@@ -245,7 +245,7 @@ def _is_filler(file: io.FileIO, start: int, end: int) -> bool:
 def _sound_end(file: io.FileIO, form: _Chunked, body: int, end: int) -> int:
     """Where sound of unknown length stops: at metadata that reaches exactly to `end`, if any."""
     start = max(body, end - _BLOCK)
-    for match in _METADATA.finditer(_read(file, start, end - start)):
+    for match in METADATA.finditer(_read(file, start, end - start)):
         at = start + match.start()
         # A name alone can be chance, so its size must fit too.
         fits = form.chunk(file, at)[2] <= end or len(match[0]) != 4 or match[0][3] < 5

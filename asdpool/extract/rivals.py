@@ -4,11 +4,10 @@ import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
-from asdpool.common.clips import Entry
+from asdpool.common.clips import Columns, columns_of
 from asdpool.common.errors import AsdpoolError, ClipError
 from asdpool.extract.sources import Item, Source
 from asdpool.storage import Cache, CacheWriter
-from asdpool.storage.records import Listing
 
 _CLAIMED_CLIPS = 16
 _CLAIMED_BYTES = 1 << 28  # a larger file takes seconds to hash, and may then be refused
@@ -30,7 +29,8 @@ def same_data(source: Source, writer: CacheWriter, items: Sequence[Item]) -> Ite
         with suppress(ClipError):
             ours[item.path] = source.fingerprint(item)
     first = writer.claim(ours)
-    if first and first != ours and not _shares_a_clip(source, items, first):
+    claimed = ((item, first[item.path]) for item in items if item.path in first)
+    if first and first != ours and not _shares_a_clip(source, claimed):
         raise AsdpoolError(
             f"{writer.location}: another run has begun to fill this cache from other data; give "
             "each data set its own cache, or delete this one if that run was killed"
@@ -56,8 +56,9 @@ def _claimed(items: Sequence[Item]) -> list[Item]:
 
 
 def _refuse_other_data(source: Source, writer: CacheWriter, items: Sequence[Item]) -> None:
-    held = {path: clip.fingerprint for path, clip in writer.stored.items()}
-    if held and not _shares_a_clip(source, items, held):
+    held = writer.stored
+    known = ((item, held[item.path].fingerprint) for item in items if item.path in held)
+    if held and not _shares_a_clip(source, known):
         raise AsdpoolError(
             f"the data shares no clip with the cache {writer.location}, which holds "
             f"{next(iter(held))} among {len(held)}; give the folder that the cache was made from, "
@@ -65,10 +66,10 @@ def _refuse_other_data(source: Source, writer: CacheWriter, items: Sequence[Item
         )
 
 
-def _shares_a_clip(source: Source, items: Sequence[Item], held: Mapping[str, str]) -> bool:
-    for item in items:
+def _shares_a_clip(source: Source, known: Iterable[tuple[Item, str]]) -> bool:
+    for item, fingerprint in known:
         with suppress(ClipError):
-            if item.path in held and source.fingerprint(item) == held[item.path]:
+            if source.fingerprint(item) == fingerprint:
                 return True
     return False
 
@@ -81,7 +82,7 @@ def refuse_mixture(layers: Iterable[tuple[CacheWriter, Mapping[str, str]]]) -> N
         foreign = [
             path
             for path, ours in fingerprints.items()
-            if path in stored and stored[path].fingerprint != ours
+            if (clip := stored.get(path)) and clip.fingerprint != ours
         ]
         writer.drop(dict.fromkeys(foreign))
         mixed += [writer.location] if foreign else []
@@ -89,16 +90,10 @@ def refuse_mixture(layers: Iterable[tuple[CacheWriter, Mapping[str, str]]]) -> N
         raise _overtaken(mixed[0])
 
 
-def content_digest(
-    entries: Iterable[Entry], edition: int | None, fingerprints: Mapping[str, str]
-) -> str:
+def content_digest(columns: Columns, edition: int | None, fingerprints: Mapping[str, str]) -> str:
     """A hash of a data set: its clips, their labels, and the content of those that have frames."""
     paths, digest = sorted(fingerprints), hashlib.sha256(str(edition).encode())
-    for column in (
-        *Listing.columns_of(list(entries)).values(),
-        paths,
-        map(fingerprints.__getitem__, paths),
-    ):
+    for column in (*columns.values(), paths, map(fingerprints.__getitem__, paths)):
         digest.update(hashlib.sha256("\0".join(column).encode(errors="surrogatepass")).digest())
     return digest.hexdigest()
 
@@ -107,7 +102,7 @@ def check_content(cache: Cache, digest: str) -> None:
     """Refuse a cache that no longer holds what an extraction left in it."""
     entries = [*cache.clips, *(absent.entry for absent in cache.absent)]
     fingerprints = {clip.path: clip.fingerprint for clip in cache.clips}
-    if content_digest(entries, cache.edition, fingerprints) != digest:
+    if content_digest(columns_of(entries), cache.edition, fingerprints) != digest:
         raise _overtaken(cache.location)
 
 

@@ -65,13 +65,17 @@ def file_fingerprint(file: str) -> str:
     Sizes and dates are never trusted instead: copies change them, and edits can keep them.
     """
     try:
-        if not stat.S_ISREG(os.stat(file).st_mode):
+        status = os.stat(file)
+        if not stat.S_ISREG(status.st_mode):
             raise ClipError("it is not a regular file")
         # For a small file, a file object and `hashlib.file_digest` cost more than the hash.
         digest, descriptor = hashlib.sha256(), os.open(file, _READ_FLAGS)
         try:
-            while block := os.read(descriptor, _READ_BYTES):
-                digest.update(block)
+            block = os.read(descriptor, min(status.st_size + 1, _READ_BYTES))
+            digest.update(block)
+            if not len(block) == status.st_size < _READ_BYTES:  # else that was all of it
+                while block := os.read(descriptor, _READ_BYTES):
+                    digest.update(block)
         finally:
             os.close(descriptor)
         return digest.hexdigest()[:FINGERPRINT_DIGITS]

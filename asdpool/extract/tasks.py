@@ -5,24 +5,21 @@ Both take a writer for each layer, and report on each. An encoder without layers
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
-from typing import TypeVar
+from itertools import compress, count
 
 from asdpool.common.errors import ClipError
 from asdpool.common.progress import Advance
-from asdpool.common.threads import map_ahead, thread_map
+from asdpool.common.threads import map_ahead
+from asdpool.extract.glance import Glance
 from asdpool.extract.sources import Item, Layer, Outcome, Source
 from asdpool.storage import PART_BYTES, CacheWriter, Encoded, Provenance, check_storable
 from asdpool.storage.rounding import RoundingCheck
 
 _PART_SECONDS = 30.0  # a slow encoder commits at least this often, so that a kill loses little
 _FULL_PARTS = 4  # more layers than this share the memory of so many parts
-_SURVEY_BATCH, _TRIAL_ITEMS, _STRETCH = 64, 8, 8192
-_WORTH_A_THREAD = 100e-6  # seconds for an item; below it, threads mostly wait for the GIL
 
-R = TypeVar("R")
 Writers = Mapping[Layer, CacheWriter]
 
 
@@ -75,56 +72,54 @@ def survey(
 
     Of a layer that is not `chosen`, only the changed items are found, and no frames are read.
     """
+    paths = [item.path for item in items]
     stored = {
-        layer: writers[layer].stored if layer in writers else {} for layer in (*writers, *chosen)
+        layer: list(map((writers[layer].stored if layer in writers else {}).get, paths))
+        for layer in (*writers, *chosen)
     }
+    is_stored = list(map(any, zip(*stored.values(), strict=True)))
+    hashing = Glance(source.fingerprint, list(compress(items, is_stored)), share=True)
     damaged = {
-        layer: writers[layer].damaged(item.path for item in items)
-        for layer in chosen
-        if verify and layer in writers
+        layer: writers[layer].damaged(paths) for layer in chosen if verify and layer in writers
     }
+    hashed = hashing.answers(advance)
+    present = [next(hashed) if known else "" for known in is_stored]
 
-    def survey_batch(batch: Sequence[Item]) -> dict[Layer, Survey]:
-        surveys = {layer: Survey() for layer in stored}
-        fingerprint, expected_steps = cache(source.fingerprint), cache(source.expected_steps)
-        for item in batch:
-            for layer, found in surveys.items():
-                path, clip = item.path, stored[layer].get(item.path)
-                try:
-                    if clip:
-                        found.fingerprints[path] = fingerprint(item)
-                        if found.fingerprints[path] != clip.fingerprint:
-                            found.changed.append(path)
-                        elif path in damaged.get(layer, ()):
-                            found.damaged.append(path)
-                        else:
-                            continue
-                    if layer in chosen:
-                        found.steps[path] = expected_steps(item)
-                except ClipError as error:
+    surveys = {layer: Survey() for layer in stored}
+    lacking: dict[int, list[Survey]] = defaultdict(list)  # by the item's position
+    for layer, found in surveys.items():
+        faulty = damaged.get(layer, ())
+        for at, path, clip, fingerprint in zip(count(), paths, stored[layer], present):
+            if clip:
+                if isinstance(fingerprint, ClipError):
                     # Its disk may only be away, which is no reason to lose its frames.
-                    intact = clip and path not in (*found.changed, *found.damaged)
-                    (found.unchecked if intact else found.unusable)[path] = str(error)
-        advance(len(batch))
-        return surveys
+                    found.unchecked[path] = str(fingerprint)
+                    continue
+                found.fingerprints[path] = fingerprint
+                if fingerprint != clip.fingerprint:
+                    found.changed.append(path)
+                elif path in faulty:
+                    found.damaged.append(path)
+                else:
+                    continue
+            if layer in chosen:
+                lacking[at].append(found)
 
-    whole = {layer: Survey() for layer in stored}
-    for surveys in _in_batches(survey_batch, items):
-        for layer, found in surveys.items():
-            whole[layer].add(found)
-    return whole
+    _expect(source, {items[at]: lacking[at] for at in lacking if not is_stored[at]}, advance)
+    again = {items[at]: lacking[at] for at in lacking if is_stored[at]}
+    _expect(source, again, lambda steps: None)  # these were counted when they were hashed
+    return surveys
 
 
-def _in_batches(look: Callable[[Sequence[Item]], R], items: Sequence[Item]) -> Iterator[R]:
-    """On threads, but for stretches whose first files prove to be tiny and at hand."""
-    for first in range(0, len(items), _STRETCH):
-        stretch, started = items[first : first + _STRETCH], time.perf_counter()
-        trial = look(stretch[:_TRIAL_ITEMS])
-        is_quick = time.perf_counter() - started < _TRIAL_ITEMS * _WORTH_A_THREAD
-        yield trial
-        starts = range(_TRIAL_ITEMS, len(stretch), _SURVEY_BATCH)
-        batches = (stretch[start : start + _SURVEY_BATCH] for start in starts)
-        yield from map(look, batches) if is_quick else thread_map(look, batches)
+def _expect(source: Source, due: Mapping[Item, Sequence[Survey]], advance: Advance) -> None:
+    """Enter what each item's header says in the surveys of the layers that lack it."""
+    headers = Glance(source.expected_steps, list(due)).answers(advance)
+    for (item, surveys), steps in zip(due.items(), headers, strict=True):
+        for found in surveys:
+            if isinstance(steps, ClipError):
+                found.unusable[item.path] = str(steps)
+            else:
+                found.steps[item.path] = steps
 
 
 def fill(

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
-from asdpool.common.clips import Entry
+from asdpool.common.clips import Columns
 from asdpool.common.errors import AsdpoolError, Note, warn
 from asdpool.common.layers import name_layers
 from asdpool.extract.destination import Destination, spread
@@ -17,6 +17,7 @@ from asdpool.extract.sources import Item, Layer, Source
 from asdpool.extract.tasks import Filled, Survey, Writers, fill, survey
 from asdpool.storage import CacheWriter
 from asdpool.storage.opening import LayerWriters
+from asdpool.storage.records import Listing
 from asdpool.storage.rounding import rounding_notes
 from asdpool.storage.shards import Shard
 
@@ -46,7 +47,7 @@ class Extraction:
 class Inventory:
     """A whole data set: what it says of each clip, and where each is."""
 
-    entries: Sequence[Entry]
+    columns: Columns
     items: Sequence[Item]
     edition: int | None
 
@@ -98,8 +99,9 @@ def update_cache(
             layers, _ = open_target()
         writers = {layer: layers[layer] for layer in (*chosen, *writers)}
 
-        paths = {entry.path for entry in listing.entries}
-        before = {layer: set(writers[layer].listed_paths) for layer in writers}
+        paths = listing.columns["path"]
+        before = {layer: writers[layer].listed_paths for layer in writers}
+        differing = {layer: set(own) for layer, own in before.items() if own != paths}
         _void_outdated(source, writers, listing, stamps, found)
         filled: dict[Layer, Filled] = defaultdict(Filled)
         for lacking, due in _by_lacking_layers(mine, chosen, found).items():
@@ -115,16 +117,17 @@ def update_cache(
     flushed = {folder for layer in chosen for folder in filled[layer].flushed}
     warn(*rounding_notes(flushed, target.provenance))
     others = [layer for layer in writers if layer not in chosen]
-    if behind := [one for one in others if found[one].changed or paths - before[one]]:
+    grown = {layer for layer, own in differing.items() if not own.issuperset(paths)}
+    if behind := [one for one in others if found[one].changed or one in grown]:
         text = (
             f"clips are now missing from {name_layers(behind)}; extract without --layer adds them"
         )
         warn(Note(text, "data").about(target.location))
     return replace(
         _summary(len(mine), [(found[layer], filled[layer]) for layer in chosen]),
-        removed=len(set().union(*before.values()) - paths),
+        removed=len(set().union(*differing.values()).difference(paths)),
         digests={
-            layer: "" if shard else content_digest(listing.entries, listing.edition, seen[layer])
+            layer: "" if shard else content_digest(listing.columns, listing.edition, seen[layer])
             for layer in chosen
         },
     )
@@ -149,7 +152,7 @@ def _by_lacking_layers(
     items: Sequence[Item], chosen: Sequence[Layer], found: Mapping[Layer, Survey]
 ) -> dict[tuple[Layer, ...], list[Item]]:
     groups = defaultdict(list)
-    for item in items:
+    for item in items if any(found[layer].steps for layer in chosen) else ():
         if lacking := tuple(layer for layer in chosen if item.path in found[layer].steps):
             groups[lacking].append(item)
     return groups
@@ -157,9 +160,9 @@ def _by_lacking_layers(
 
 def _fingerprints(writer: CacheWriter, found: Survey, filled: Filled) -> dict[str, str]:
     """Of the clips that this run kept or stored."""
-    void = {*found.changed, *found.damaged}
-    kept = {path: one for path, one in found.fingerprints.items() if path not in void}
-    stored = writer.stored
+    kept, stored = found.fingerprints.copy(), writer.stored
+    for path in (*found.changed, *found.damaged):
+        kept.pop(path, None)
     unread = {path: stored[path].fingerprint for path in found.unchecked if path in stored}
     return kept | unread | filled.fingerprints
 
@@ -173,12 +176,17 @@ def _settle(
 ) -> None:
     """Check what other runs wrote meanwhile against what this one has `seen`."""
     fingerprint = cache(source.fingerprint)
+    earlier = {layer: writer.stored for layer, writer in writers.items()}
     for writer in writers.values():
         writer.refresh()
         if stamps and writer.listing:  # a job that started later knows the data set better
-            listing = replace(listing, entries=writer.listed, edition=writer.edition)
+            listing = replace(listing, columns=writer.listing.columns, edition=writer.edition)
         _set_listing(writer, listing, stamps, fingerprint, {})
-    refuse_mixture((writer, seen[layer]) for layer, writer in writers.items())
+    refuse_mixture(
+        (writer, seen[layer])
+        for layer, writer in writers.items()
+        if writer.stored is not earlier[layer]  # it is the same object unless a record was added
+    )
 
 
 def _set_listing(
@@ -190,12 +198,9 @@ def _set_listing(
 ) -> None:
     """List the data set. A job of an array, which has `stamps`, also names the outdated clips."""
     expected = find_outdated(writer, listing.items, stamps, fingerprint, known) if stamps else {}
-    writer.set_listing(
-        listing.entries,
-        edition=listing.edition,
-        shards=len(stamps) or None,
-        stamps=stamps,
-        expected=expected,
+    shards = len(stamps) or None
+    writer.store_listing(
+        Listing(listing.columns, listing.edition, shards, False, [*stamps], expected)
     )
 
 

@@ -5,9 +5,9 @@ from asdpool.data.editions import official_parts
 from asdpool.pipeline.presets import encoder_family
 from asdpool.search.study import Run
 
-_YEARS = (2020, 2022, 2023, 2024, 2025)
+YEARS = (2020, 2022, 2023, 2024, 2025)
 # Development, evaluation and their mean, in per cent, for each of those years.
-_TABLE_V = {
+TABLE_V = {
     "openl3": (
         (80.5, 81.8, 81.2),
         (61.9, 64.0, 62.9),
@@ -49,17 +49,19 @@ def published_figures(run: Run, dataset: str) -> Published:
     """The paper's fractions for the parts that the run has whole, under the paper's encoder."""
     frames, *fused = run.system.provenances
     family = encoder_family(frames.encoder)
-    year = next((year for year in _YEARS if dataset == f"DCASE{year}"), None)
+    year = next((year for year in YEARS if dataset == f"DCASE{year}"), None)
     if (
         fused
         or year is None
-        or family not in _TABLE_V
+        or family not in TABLE_V
         or frames.encoder.lower() not in (family, "eat-large")
         or frames.layer not in (None, _LAST_LAYER[family])
     ):
         return None, None, None
-    dev, evaluation, mean = (figure / 100 for figure in _TABLE_V[family][_YEARS.index(year)])
-    has_dev, has_eval = (_is_whole(run, year, part) for part in ("dev", "eval"))
+    dev, evaluation, mean = (figure / 100 for figure in TABLE_V[family][YEARS.index(year)])
+    has_dev, has_eval = (
+        has_sections(run, year, part) and has_clips(run, year, part) for part in ("dev", "eval")
+    )
     return (
         dev if has_dev else None,
         evaluation if has_eval else None,
@@ -67,13 +69,18 @@ def published_figures(run: Run, dataset: str) -> Published:
     )
 
 
-def _is_whole(run: Run, year: int, part: Part) -> bool:
-    jobs = [one.job for one in run.units.get((f"DCASE{year}", part), [])]
+def has_sections(run: Run, year: int, part: Part) -> bool:
+    """Whether the run has a figure for each section of that part, and for no other."""
+    sections = [one.job.section for one in run.units.get((f"DCASE{year}", part), [])]
+    return len(sections) == _SECTIONS[year][part == "eval"] and all(
+        official_parts(one.machine, one.section).get(year) == part for one in sections
+    )
+
+
+def has_clips(run: Run, year: int, part: Part) -> bool:
+    """Whether its sections of that part are of full size, with no clip skipped."""
     train, tests = _CLIPS_2020 if year == 2020 else _CLIPS_LATER
-    return len(jobs) == _SECTIONS[year][part == "eval"] and all(
-        official_parts(job.section.machine, job.section.section).get(year) == part
-        and job.section.train >= train
-        and len(job.section.tests) >= tests
-        and not job.caches[0].absent
-        for job in jobs
+    return all(
+        job.section.train >= train and len(job.section.tests) >= tests and not job.caches[0].absent
+        for job in (one.job for one in run.units.get((f"DCASE{year}", part), []))
     )

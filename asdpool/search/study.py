@@ -118,11 +118,13 @@ class Study:
     """The runs of all systems that have figures, over one grid.
 
     Where the layer is an axis, `runs` has only an encoder's best layer, and `layers` all of them.
+    Without `beside_paper`, the tables leave the published values out.
     """
 
     grid: Sequence[Point]
     runs: Sequence[Run]
     layers: Mapping[Run, Sequence[Run]] = field(default_factory=dict)
+    beside_paper: bool = True
 
     @cached_property
     def families(self) -> list[str]:

@@ -14,16 +14,15 @@ from asdpool.common.outputs import OutputFolder
 from asdpool.evaluation import Rule, ScoredSection, load_truth, summarise
 from asdpool.pipeline.notes import pooling_notes
 from asdpool.pipeline.presets import EncoderKey, check_members, choose_settings, ignored_settings
-from asdpool.pipeline.recipes import Recipe
-from asdpool.pipeline.scoring import Scores
 from asdpool.pipeline.settings import parse_members
 from asdpool.search.dispatch import collect_scores
 from asdpool.search.grid import Point, combine_axes, read_axes
 from asdpool.search.layers import are_all_views, choose_layers
 from asdpool.search.outputs import SweepResults
-from asdpool.search.plan import Job, System, plan_systems
-from asdpool.search.study import Run, Study, Swept, is_held_out
+from asdpool.search.plan import System, plan_systems
+from asdpool.search.study import Study, is_held_out
 from asdpool.search.tables import SAME_DATA, extra_points
+from asdpool.search.trials import Trial
 from asdpool.storage import Cache
 from asdpool.storage.choosing import CacheLike, open_caches
 
@@ -98,41 +97,31 @@ def sweep(
             )
         fuse |= are_all_views([cache.provenance for cache in opened])
         systems, notes = plan_systems(opened, labels, fuse=fuse)
-        rules = _check_labels(systems, notes)
+        rules = check_labels(systems, notes)
         if (size := len(points) * sum(len(system.jobs) for system in systems)) > MAX_RESULTS:
             raise AsdpoolError(
                 f"the sweep would have {size} rows, and the limit is {MAX_RESULTS}; narrow the grid"
             )
-        plans, work = [], []
-        for system in systems:
-            own = list(dict.fromkeys([*whole, *points, *extra_points(system, whole)]))
-            bases = choose(keys := [EncoderKey.of(one) for one in system.provenances])
-            settings = [[base.replaced(point.fields) for base in bases] for point in own]
-            recipes = [Recipe.of(one, keys, allow_empty=True) for one in settings]
-            plans.append((system, {point: row for row, point in enumerate(own)}, settings, recipes))
-            work += [(job, [one for one in recipes if one.members]) for job in system.jobs]
+        trials = [
+            Trial.of(system, [*whole, *points, *extra_points(system, whole)], choose)
+            for system in systems
+        ]
+        for trial in trials:
             # Not the baselines beside the grid, which the user did not ask for.
-            poolers = {one for recipe in recipes[: len(whole)] for one in recipe.poolers}
-            for group in dict.fromkeys(job.caches for job in system.jobs):
+            poolers = {one for recipe in trial.recipes[: len(whole)] for one in recipe.poolers}
+            for group in dict.fromkeys(job.caches for job in trial.system.jobs):
                 notes += [note for note in pooling_notes(group, poolers) if note not in notes]
-        asked = [settings[rows[point]] for _, rows, settings, _ in plans for point in points]
+        asked = [trial.settings[trial.rows[point]] for trial in trials for point in points]
         notes += ignored_settings([name for name in values if name != "layer"], asked)
         warn(*notes)
+        work = [one for trial in trials for one in trial.work]
         done, computed = collect_scores(
             work, out=folder.path if folder else None, memory=limit, client=client
         )
         scores = iter(done)
-        runs = []
-        for system, rows, settings, recipes in plans:
-            sections = [
-                Swept(
-                    job, rules[job.caches[0]], [own.get(one) or _unscored(job) for one in recipes]
-                )
-                for job, own in zip(system.jobs, scores, strict=False)
-            ]
-            runs.append(Run(system, rows, settings, sections))
+        runs = [trial.run(rules, scores) for trial in trials]
         study = choose_layers(whole, [run for run in runs if run.units], asked="layer" in values)
-        later = _study_notes(study, points)
+        later = study_notes(study, points)
         results = SweepResults(study, runs, points, computed, notes + later)
         warn(*later)
         if folder:
@@ -147,11 +136,7 @@ def _named_layers(values: Mapping[str, list[Any]], encoder: str) -> Layers:
     return tuple(one["layer"] for one in own) if own and all("layer" in m for m in own) else "all"
 
 
-def _unscored(job: Job) -> Scores:
-    return Scores(np.full(len(job.section.tests), np.nan), failure="no member takes these frames")
-
-
-def _check_labels(systems: Sequence[System], notes: list[Note]) -> dict[Cache, Rule]:
+def check_labels(systems: Sequence[System], notes: list[Note]) -> dict[Cache, Rule]:
     """Each cache's metric. Before any work, note the sections that can give no figure."""
     by_cache: dict[tuple[Cache, str], dict[str, ScoredSection]] = {}
     for job in (job for system in systems for job in system.jobs):
@@ -174,7 +159,7 @@ def _check_labels(systems: Sequence[System], notes: list[Note]) -> dict[Cache, R
     return rules
 
 
-def _study_notes(study: Study, points: Sequence[Point]) -> list[Note]:
+def study_notes(study: Study, points: Sequence[Point]) -> list[Note]:
     notes = []
     for run in study.runs:
         best, name = run.points[study.best([run])], run.system.name

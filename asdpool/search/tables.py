@@ -276,16 +276,20 @@ class Tables:
     def _table_5(self) -> Table:
         study = self._study
         rows = [
-            [*cells, *published_figures(run, dataset)]
+            [*cells, *(published_figures(run, dataset) if study.beside_paper else [None] * 3)]
             for run in study.runs
             for point in [study.choose([run], "rdp-gem") or study.best([run])]
             for dataset, cells in self._by_data_set(run, point).items()
         ]
         columns = [*_BY_DATA_SET, "paper dev.", "paper eval.", "paper mean"]
+        paper = (
+            "The paper's values appear only beside its own encoders and whole parts of its "
+            "editions; the weights are not checked here. "
+        )
         caption = (
             "In per cent, with each encoder's best RDP + GeM setting where the grid has one, even "
-            "if another pooling won. The mean is the harmonic mean of the two parts. The paper's "
-            "values appear only beside its own encoders and whole parts of its editions. "
+            "if another pooling won. The mean is the harmonic mean of the two parts. "
+            f"{paper * study.beside_paper}"
             f"{self._selection_caption()}"
         )
         return Table("Table V. Official scores by data set", columns, rows, caption)

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Literal
 
-from asdpool.common.clips import Entry
+from asdpool.common.clips import Entry, columns_of
 from asdpool.common.errors import AsdpoolError, warn
 from asdpool.common.files import StrPath
 from asdpool.common.layers import LayerChoice, name_layers, parse_layers
@@ -68,7 +68,7 @@ def _entries(cache: Cache) -> list[Entry]:
 
 
 def _is_finished(cache: Cache, writer: CacheWriter) -> bool:
-    columns = Listing.columns_of(_entries(cache))
+    columns = columns_of(_entries(cache))
     return writer.listing == Listing(columns, cache.edition, cache.shards, False)
 
 

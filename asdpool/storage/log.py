@@ -43,7 +43,7 @@ class Stored(NamedTuple):
 
 def stored_clips(name: str, commit: Commit) -> Iterator[Stored]:
     starts = accumulate(commit.n_frames, initial=0)
-    return map(Stored, *vars(commit).values(), starts, repeat(name))
+    return map(Stored._make, zip(*vars(commit).values(), starts, repeat(name), strict=False))
 
 
 @dataclass
@@ -81,6 +81,8 @@ class State:
 
     @cached_property
     def trusted_frames(self) -> Mapping[str, Stored]:
+        if not self.horizon:
+            return self.frames
         return {path: clip for path, clip in self.frames.items() if clip.record > self.horizon}
 
     @cached_property

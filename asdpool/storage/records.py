@@ -2,14 +2,14 @@
 
 import json
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict, dataclass, field
-from operator import attrgetter
+from itertools import accumulate, pairwise
 from typing import Any, get_args
 
 import xxhash
 
-from asdpool.common.clips import Domain, Entry, Label, Part, Split
+from asdpool.common.clips import Columns, Domain, Label, Part, Split
 from asdpool.common.errors import AsdpoolError
 from asdpool.storage.model import MAX_CLIP_BYTES, MAX_PART_BYTES, Provenance
 
@@ -26,6 +26,7 @@ MAX_CLOCK = 10**10 - 1
 _ENVELOPE = b'{"checksum":"%s","body":%s}'
 _DIGITS = slice(13, 29)
 _BODY = slice(38, -1)
+_WORTH_THE_GIL = 1 << 14  # bytes; fewer are hashed sooner than another thread wakes
 
 _ENTRY_COLUMNS: dict[str, Collection[str] | None] = {
     "path": None,
@@ -49,6 +50,12 @@ def checksum(data: Any) -> str:
     return state.hexdigest()
 
 
+def checksums(data: memoryview, sizes: Sequence[int]) -> list[str]:
+    """The `checksum` of each of the pieces that follow each other in `data`."""
+    of: Callable[[Any], str] = xxhash.xxh3_64_hexdigest if max(sizes) < _WORTH_THE_GIL else checksum
+    return [of(data[start:end]) for start, end in pairwise(accumulate(sizes, initial=0))]
+
+
 def clock_of(name: str) -> int:
     return int(name[:10])
 
@@ -66,27 +73,18 @@ class Header:
 
 @dataclass(frozen=True)
 class Listing:
-    """Which clips exist, and their labels. `columns` follow the fields of `Entry`.
+    """Which clips exist, and their labels.
 
     A job of an array adds `stamps`, one for each shard's files, and the fingerprints that are
     `expected` of clips which it found changed. Frames with another fingerprint do not count.
     """
 
-    columns: dict[str, list[Any]]
+    columns: Columns
     edition: int | None
     shards: int | None
     converting: bool
     stamps: list[str] = field(default_factory=list)
     expected: dict[str, str] = field(default_factory=dict)
-
-    @staticmethod
-    def columns_of(entries: Sequence[Entry]) -> dict[str, list[Any]]:
-        ordered = sorted(entries, key=attrgetter("path"))
-        return {name: list(map(attrgetter(name), ordered)) for name in _ENTRY_COLUMNS}
-
-    def entries(self) -> list[Entry]:
-        rows = zip(*self.columns.values(), strict=True)
-        return [Entry(**dict(zip(self.columns, row, strict=True))) for row in rows]
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import overload
 
 import numpy as np
@@ -15,7 +16,7 @@ from asdpool.storage.container import Container
 from asdpool.storage.log import REMOTE_REQUESTS, Stored
 from asdpool.storage.model import DamagedCacheError, Frames, Provenance
 from asdpool.storage.objects import Bytes
-from asdpool.storage.records import checksum
+from asdpool.storage.records import checksum, checksums
 
 BLOCK_BYTES = 4 << 20  # neighbouring clips are read together, up to this size
 AHEAD_BYTES = 32 << 20
@@ -111,6 +112,21 @@ class _Block:
         first = (clip.start - self.clips[0].start) * size
         return None if data is None else data[first : first + clip.n_frames * size]
 
+    def faults(self) -> dict[str, str]:
+        """Read the clips, and look at each by itself only if not all is well."""
+        source, clips, data = self.source, self.clips, self.read()
+        size = source.provenance.frame_bytes
+        if (
+            data is not None
+            and len(data) == self.n_frames * size
+            and clips[0].record > source.horizon
+        ):
+            found = checksums(data.data, [clip.n_frames * size for clip in clips])
+            if found == [clip.checksum for clip in clips]:
+                return {}
+        faults = {clip.path: source.fault(clip, self.share(clip, data)) for clip in clips}
+        return {path: fault for path, fault in faults.items() if fault}
+
 
 def _blocks(source: FrameReader, clips: Iterable[Stored]) -> list[_Block]:
     blocks: list[_Block] = []
@@ -128,18 +144,15 @@ def find_faults(source: FrameReader, clips: Sequence[Stored]) -> dict[str, str]:
     """Read all of `clips`, and return what is wrong with the damaged ones, by path."""
     objects = source.container.objects
     objects.release()  # a file that is still open may have been deleted since
-    blocks = _blocks(source, sorted(clips, key=lambda clip: (clip.record, clip.start)))
+    blocks = _blocks(source, sorted(clips, key=attrgetter("record", "start")))
     threads = REMOTE_REQUESTS if objects.remote else thread_count()
-
-    def check(block: _Block) -> list[tuple[str, str | None]]:
-        data = block.read()
-        return [(clip.path, source.fault(clip, block.share(clip, data))) for clip in block.clips]
 
     faults: dict[str, str] = {}
     with progress("Verifying the cache", len(clips)) as advance:
-        for checked in map_ahead(check, blocks, ahead=2 * threads, threads=threads):
-            faults.update((path, fault) for path, fault in checked if fault)
-            advance(len(checked))
+        checked = map_ahead(_Block.faults, blocks, ahead=2 * threads, threads=threads)
+        for block, found in zip(blocks, checked, strict=True):
+            faults |= found
+            advance(len(block.clips))
     return dict(sorted(faults.items()))
 
 

@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from asdpool.common.clips import Entry
+from asdpool.common.clips import Entry, columns_of, entries_of
 from asdpool.common.errors import AsdpoolError, ClipError
 from asdpool.storage import upkeep
 from asdpool.storage.container import CLAIM_KEY, Container, spare_key
@@ -113,7 +113,7 @@ class CacheWriter:
     def listed(self) -> list[Entry]:
         """The entries of the latest listing."""
         listing = self._own_listing or self._state.listing
-        return listing.entries() if listing else []
+        return entries_of(listing.columns) if listing else []
 
     @property
     def listed_paths(self) -> Sequence[str]:
@@ -132,7 +132,7 @@ class CacheWriter:
         writer looks only at the parts of `paths`, so that a task costs no more than its share.
         """
         state = self._current_state() if self._has_written else self._state
-        clips = list(filter(None, map(state.trusted_frames.get, set(paths))))
+        clips = list(filter(None, map(state.trusted_frames.get, paths)))
         self._mend(state, {clip.record for clip in clips} if self._shared else state.texts)
         return set(find_faults(FrameReader(self._container, self.provenance), clips))
 
@@ -160,8 +160,14 @@ class CacheWriter:
 
         While `converting` is set, readers refuse the cache. For the last two, see `Listing`.
         """
-        columns = Listing.columns_of(entries)
-        listing = Listing(columns, edition, shards, converting, list(stamps), dict(expected or {}))
+        self.store_listing(
+            Listing(
+                columns_of(entries), edition, shards, converting, [*stamps], dict(expected or {})
+            )
+        )
+
+    def store_listing(self, listing: Listing) -> None:
+        """`set_listing`, for clips that are in columns already."""
         if self._shared:
             # This is called once a job, not once a task, so the upkeep that no task does is here.
             # Another job of the array may have written the same listing since this one began.

@@ -15,6 +15,7 @@ from asdpool.extract import extract_frames
 from asdpool.pool.operators import OPERATORS
 from asdpool.score.settings import SCORERS, TRANSFORMS
 from asdpool.storage import convert_cache, open_cache
+from tests.extract.encoders.tiny import write_tiny
 from tests.pipeline.test_plugins import OWN, PLUGIN
 from tests.s3 import ACCESS_KEY, SECRET_KEY, s3, s3_server  # noqa: F401
 from tests.support import COMMAND, cli, dcase_names, ok, read_csv, scores_in, write_sounds
@@ -104,6 +105,14 @@ def test_workers_give_the_local_results_and_resume(client, local, tmp_path, monk
         assert expected in ok("sweep", "frames", "--out", "out", *GRID, *remote).out
     assert_same_sweep(tmp_path / "out", local)
     assert "one writer" in cli("extract", local / "data", "--cache", "a.h5", *remote).error
+
+
+@pytest.mark.slow
+def test_the_note_on_a_workers_weights_reaches_the_user(client, local, tmp_path):
+    beats = ("--encoder", "beats", "--weights", write_tiny("beats", tmp_path), "--device", "cpu")
+    remote = ("--cache", tmp_path / "frames", "--scheduler", client.scheduler.address)
+    notes = ok("extract", local / "data/fan", *beats, *remote).err
+    assert notes.count("is not the BEATs_iter3.pt that the paper used") == 1
 
 
 def arm(client, target, flag):

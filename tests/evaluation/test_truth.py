@@ -107,6 +107,19 @@ def test_clips_under_labelled_names_are_counted(tmp_path):
         facts(truth, *listing(Vacuum=LABELLED[1:]))
 
 
+def test_other_labels_are_overruled_only_where_the_year_is_certain(tmp_path):
+    files = evaluator_files("ToyDrone")
+    flipped = {name: text.replace(",1", ",0") for name, text in files.items()}
+    right, other = write(tmp_path / "right", files), write(tmp_path / "other", flipped)
+    labelled = load_truth([other]).label(*listing(2023, ToyDrone=ANONYMOUS))
+    assert facts([right], labelled, 2023) == CLASSES
+    with (
+        pytest.warns(AsdpoolWarning, match="may be of"),
+        pytest.raises(AsdpoolError, match="but the data set says"),
+    ):
+        facts([right], labelled, None)
+
+
 def test_development_clips_keep_their_labels(tmp_path):
     entries, edition = listing(fan=LABELLED)
     truth = load_truth([write(tmp_path, evaluator_files("fan"))])

@@ -138,7 +138,7 @@ def test_a_shard_that_does_not_run_again_is_not_scored(data, cache, tmp_path, fi
 def test_shards_that_run_again_together_void_nothing_new(data, cache, before):
     extract_frames(data, cache)
     other = variant(data, NAMES[1:])
-    before(CacheWriter, "set_listing", lambda: extract_frames(other, cache, shard="1/2"))
+    before(CacheWriter, "store_listing", lambda: extract_frames(other, cache, shard="1/2"))
     extract_frames(other, cache, shard="0/2")
     assert_made_from(cache, other)
 

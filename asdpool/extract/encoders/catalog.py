@@ -9,6 +9,7 @@ class Download:
 
     url: str
     git_blob_sha1: str
+    other_ids: tuple[str, ...] = ()  # of the official files that are never downloaded
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,6 +19,8 @@ class WeightSource:
     files: tuple[str, ...]  # the official names, the preferred one first
     page: str  # where a person can fetch the first of them
     hub_repo: str | None = None
+    revision: str | None = None  # the hub's commit, so that a later upload changes no frames
+    sha256: str | None = None  # of the first file, where it can be neither downloaded nor pinned
     download: Download | None = None
 
 
@@ -47,15 +50,16 @@ class BuiltIn:
         return 3600 * (self.frame_rate * self.bands * self.channels + self.further_values) * 4
 
 
-def _on_hub(repo: str, *other_files: str) -> WeightSource:
+def _on_hub(repo: str, *other_files: str, revision: str | None = None) -> WeightSource:
     return WeightSource(
         files=("model.safetensors", *other_files),
-        page=f"https://huggingface.co/{repo}",
+        page=f"https://huggingface.co/{repo}" + (f"/tree/{revision}" if revision else ""),
         hub_repo=repo,
+        revision=revision,
     )
 
 
-def _eat(name: str, repo: str, channels: int, layers: int) -> BuiltIn:
+def _eat(name: str, repo: str, channels: int, layers: int, revision: str | None = None) -> BuiltIn:
     return BuiltIn(
         name=name,
         factory="eat:Eat",
@@ -65,12 +69,16 @@ def _eat(name: str, repo: str, channels: int, layers: int) -> BuiltIn:
         channels=channels,
         layers=layers,
         licence="MIT",
-        weights=_on_hub(repo),
+        weights=_on_hub(repo, revision=revision),
     )
 
 
 _OPENL3_FILE = "torchopenl3_mel128_env_512.pth.tar"
 _OPENL3_PAGE = "https://github.com/torchopenl3/torchopenl3-models"
+
+# Both are as other projects record them; see docs/encoders.md#weights.
+_BEATS_SHA256 = "8d1b234032a9ccff353612dc6c20982346dc2968b205b79d97303eb5e77bfb34"
+_EAT_LARGE_REVISION = "1109aaae544915a2b82182c643c1894b1b4d9f27"
 
 _ENCODERS = (
     BuiltIn(
@@ -105,9 +113,10 @@ _ENCODERS = (
         weights=WeightSource(
             files=("BEATs_iter3.pt",),
             page="the Iter3 row of https://github.com/microsoft/unilm/tree/master/beats",
+            sha256=_BEATS_SHA256,
         ),
     ),
-    _eat("eat-large", "worstchan/EAT-large_epoch20_pretrain", 1024, 24),
+    _eat("eat-large", "worstchan/EAT-large_epoch20_pretrain", 1024, 24, _EAT_LARGE_REVISION),
     _eat("eat-base", "worstchan/EAT-base_epoch30_pretrain", 768, 12),
     BuiltIn(
         name="dasheng",
@@ -138,6 +147,7 @@ _ENCODERS = (
             download=Download(
                 url=f"{_OPENL3_PAGE}/raw/master/{_OPENL3_FILE}",
                 git_blob_sha1="0bd0f509b478fd015f5ff44fc260b3248d03307d",
+                other_ids=("8c3dfee140f7776373841e5938a3e76c54f28942",),  # the makers' .h5.gz
             ),
         ),
     ),

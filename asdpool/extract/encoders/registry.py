@@ -3,12 +3,13 @@
 import pkgutil
 from importlib.metadata import EntryPoint, entry_points
 
-from asdpool.common.errors import AsdpoolError, import_extra
+from asdpool.common.errors import AsdpoolError, import_extra, warn
 from asdpool.common.files import StrPath
 from asdpool.extract.encoders.base import Encoder, brief
 from asdpool.extract.encoders.catalog import BUILT_IN
 from asdpool.extract.encoders.logmel import LogMel
 from asdpool.extract.encoders.options import EncoderOptions, options_among
+from asdpool.extract.encoders.origin import weight_notes
 from asdpool.extract.encoders.spectra import Spectra
 
 ENTRY_POINT_GROUP = "asdpool.encoders"
@@ -56,7 +57,9 @@ def load_encoder(
     if name.startswith(HF_PREFIX):
         return _load_network("hf:load_model", name, options, "hf", "transformers")
     if name in BUILT_IN:
-        return _load_network(BUILT_IN[name].factory, name, options, "torch", "safetensors")
+        encoder = _load_network(BUILT_IN[name].factory, name, options, "torch", "safetensors")
+        warn(*weight_notes(name, options.weights))
+        return encoder
     return _load_plugin(name, options)
 
 

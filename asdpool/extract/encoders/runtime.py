@@ -71,6 +71,13 @@ class Runtime:
     def on_cpu(self) -> bool:
         return self.device.type == "cpu"
 
+    @property
+    def name(self) -> str:
+        """The device as a person would call it."""
+        if self.device.type == "cuda":
+            return f"{self.device} ({torch.cuda.get_device_name(self.device)})"
+        return str(self.device)
+
     def table(self, values: NDArray[Any]) -> Tensor:
         """A constant of a front end, in float32 on the device."""
         return torch.tensor(np.asarray(values, np.float32, order="C"), device=self.device)

@@ -2,18 +2,17 @@
 
 import hashlib
 import os
+import tempfile
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
-from typing import BinaryIO
 
 import platformdirs
 
 from asdpool.common.errors import AsdpoolError, import_extra, some_of
-from asdpool.common.progress import progress
 from asdpool.extract.encoders.base import brief
-from asdpool.extract.encoders.catalog import BuiltIn, Download, WeightSource
+from asdpool.extract.encoders.catalog import BUILT_IN, BuiltIn, Download, WeightSource
 
 MAX_DOWNLOAD_BYTES = 256 << 20  # OpenL3's file holds about 36 MB of tensors
 _TIMEOUT_SECONDS = 10.0
@@ -39,8 +38,26 @@ def local_weights(name: str, source: WeightSource) -> Path | None:
     """The official file, if this machine has it already. Never uses the network."""
     kept = _first_file(weights_folder(name), source.files)
     if kept is None and source.hub_repo and find_spec("huggingface_hub"):
-        return _cached_hub_file(source.hub_repo, source.files[:1])
+        return next(iter(hub_copies(source)), None)
     return kept
+
+
+def hub_copies(source: WeightSource) -> list[Path]:
+    """The official file in the hub's cache: at the pinned revision, then as ``main`` was fetched.
+
+    The second may have made caches and detectors before there was a pin.
+    """
+    repo, revisions = str(source.hub_repo), dict.fromkeys((source.revision, None))
+    found = (_cached_hub_file(repo, source.files[:1], revision) for revision in revisions)
+    return [file for file in found if file]
+
+
+def unpinned_copy(name: str) -> Path | None:
+    """The hub's copy that the pinned one has displaced, for what was made with it before."""
+    source = BUILT_IN[name].weights if name in BUILT_IN else None
+    if not (source and source.revision) or _first_file(weights_folder(name), source.files):
+        return None
+    return next(iter(hub_copies(source)[1:]), None)
 
 
 def weights_status(encoder: BuiltIn) -> str:
@@ -71,9 +88,9 @@ def find_weights(name: str, source: WeightSource, given: Path | None) -> Path:
     )
     try:
         if source.hub_repo:
-            return hub_file(source.hub_repo, [file.name])
+            return hub_file(source.hub_repo, [file.name], source.revision)
         if source.download:
-            return _fetch(source.download, file, name)
+            return _fetch(source.download, file)
     except DownloadError as error:
         raise AsdpoolError(f"{name}'s weights cannot be downloaded ({error}); {advice}") from error
     raise AsdpoolError(f"{name}'s weights have no stable address to download from; {advice}")
@@ -106,80 +123,65 @@ def _given_file(given: Path, source: WeightSource) -> Path:
     return given / names[0]
 
 
-class _Meter(ExitStack):
-    """Stands in for pooch's progress bar, and stops a download that is too long."""
-
-    total = _done = 0  # pooch sets `total`
-
-    def __init__(self, name: str, file: BinaryIO) -> None:
-        super().__init__()
-        self._name, self._file = name, file
-
-    def update(self, _estimate: int) -> None:
-        size = self._file.tell()
-        if max(size, self.total) > MAX_DOWNLOAD_BYTES:
-            raise DownloadError(f"the file is over {MAX_DOWNLOAD_BYTES >> 20} MiB")
-        if not self._done:
-            task = progress(f"downloading {self._name}", self.total or None)
-            self._advance = self.enter_context(task)
-        self._advance(size - self._done)
-        self._done = size
-
-    def reset(self) -> None:
-        pass
+def git_hash(file: Path) -> str:
+    """The id that git gives to a file's content."""
+    digest = hashlib.sha1(b"blob %d\0" % file.stat().st_size)
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, lambda: digest).hexdigest()
 
 
-def _fetch(download: Download, file: Path, name: str) -> Path:
+def _fetch(download: Download, file: Path) -> Path:
     if os.environ.get("HF_HUB_OFFLINE", "").upper() in ("1", "ON", "YES", "TRUE"):
         raise DownloadError("HF_HUB_OFFLINE is set")
-    pooch = import_extra("pooch", extra="torch", purpose=f"downloading {name}")
-    pooch.get_logger().setLevel("WARNING")
-
-    def save(url: str, temporary: str, _registry: None) -> None:
-        os.unlink(temporary)  # pooch made it private, and colleagues may share the folder
-        with open(temporary, "x+b") as out, _Meter(name, out) as meter:
-            pooch.HTTPDownloader(meter, 1 << 16, timeout=_TIMEOUT_SECONDS)(url, out, None)
-            os.fsync(out.fileno())
-            digest = hashlib.sha1(b"blob %d\0" % out.tell())  # git's hash, which pooch lacks
-            out.seek(0)
-            if hashlib.file_digest(out, lambda: digest).hexdigest() != download.git_blob_sha1:
-                raise DownloadError("what the server sent does not have the official file's hash")
+    from asdpool.data.download.transfer import fetch  # requests is slow to import
 
     try:
-        return Path(pooch.retrieve(download.url, None, file.name, file.parent, downloader=save))
-    except (OSError, ValueError) as error:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        # A folder for each job, since several may start together.
+        with tempfile.TemporaryDirectory(dir=file.parent, prefix=".") as folder:
+            with (temporary := Path(folder, file.name)).open("x+b") as out:
+                fetch(download.url, out, MAX_DOWNLOAD_BYTES)
+                out.flush()
+                os.fsync(out.fileno())
+            if git_hash(temporary) != download.git_blob_sha1:
+                raise DownloadError("what the server sent does not have the official file's hash")
+            return temporary.replace(file)
+    except (OSError, AsdpoolError) as error:
         raise DownloadError(brief(error)) from error
 
 
-def _cached_hub_file(repo: str, names: Sequence[str]) -> Path | None:
+def _cached_hub_file(repo: str, names: Sequence[str], revision: str | None) -> Path | None:
     hub = import_extra("huggingface_hub", extra="torch", purpose=f"finding {repo}")
-    found = (hub.try_to_load_from_cache(repo, name) for name in names)
+    found = (hub.try_to_load_from_cache(repo, name, revision=revision) for name in names)
     return next((Path(file) for file in found if isinstance(file, str)), None)
 
 
-def hub_file(repo: str, names: Sequence[str]) -> Path:
-    """The first of `names` that a Hugging Face repository has.
+def hub_file(repo: str, names: Sequence[str], revision: str | None = None) -> Path:
+    """The first of `names` that a Hugging Face repository has, at a revision or on ``main``.
 
     A cached file is used without asking for a newer one, so weights never change under a cache.
     """
     hub = import_extra("huggingface_hub", extra="torch", purpose=f"downloading {repo}")
     errors = import_extra("huggingface_hub.errors", extra="torch", purpose=f"downloading {repo}")
     try:
-        if cached := _cached_hub_file(repo, names):
+        if cached := _cached_hub_file(repo, names, revision):
             return cached
         for name in names:
-            if hub.try_to_load_from_cache(repo, name) is not None:
+            if hub.try_to_load_from_cache(repo, name, revision=revision) is not None:
                 continue  # the cache knows that the repository lacks it
             # The download retries for a long time when offline, but this request does not.
             with suppress(errors.EntryNotFoundError):
-                hub.get_hf_file_metadata(hub.hf_hub_url(repo, name), timeout=_TIMEOUT_SECONDS)
+                url = hub.hf_hub_url(repo, name, revision=revision)
+                hub.get_hf_file_metadata(url, timeout=_TIMEOUT_SECONDS)
             try:
-                return Path(hub.hf_hub_download(repo, name))
+                return Path(hub.hf_hub_download(repo, name, revision=revision))
             except errors.EntryNotFoundError as error:
                 if isinstance(error, errors.LocalEntryNotFoundError):  # the connection was lost
                     raise
     except errors.RepositoryNotFoundError as error:
         raise DownloadError(f"the hub has no {repo}, or it needs a login") from error
+    except errors.RevisionNotFoundError as error:
+        raise DownloadError(f"{repo} no longer has revision {revision}") from error
     except Exception as error:  # the hub's HTTP library, and so its errors, change with its version
         raise DownloadError(brief(error)) from error
     raise NotOnHub(f"{repo} has no {names[0]}")

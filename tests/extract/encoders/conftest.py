@@ -1,4 +1,5 @@
 import hashlib
+import re
 import threading
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -37,7 +38,8 @@ class Handler(BaseHTTPRequestHandler):
         if content is None:
             self.send_header("X-Error-Code", "EntryNotFound")
             content = b""
-        self.send_header("X-Repo-Commit", "a" * 40)
+        pinned = re.search("/resolve/([0-9a-f]{40})/", self.path)
+        self.send_header("X-Repo-Commit", pinned[1] if pinned else "a" * 40)
         self.send_header("ETag", f'"{hashlib.sha256(content).hexdigest()}"')
         self.send_header("Content-Length", str(len(content)))
         self.end_headers()

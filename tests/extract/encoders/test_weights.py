@@ -1,22 +1,44 @@
 import hashlib
 import shutil
 import threading
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 import pytest
 from safetensors.torch import save
 
+from asdpool import AsdpoolWarning, Detector
 from asdpool.common.progress import show_progress
-from asdpool.extract import load_encoder
+from asdpool.data.download import transfer
+from asdpool.extract import extract_frames, load_encoder
 from asdpool.extract.encoders import weights
 from asdpool.extract.encoders.catalog import BUILT_IN
-from tests.extract.encoders.tiny import refusal, tiny_tensors
+from asdpool.extract.encoders.origin import weights_origin
+from asdpool.storage.reader import peek
+from tests.extract.encoders.tiny import refusal, take_for_official, tiny_tensors, write_tiny
+from tests.support import dcase_names, write_sounds
+
+pytestmark = pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")
 
 
 def files_under(folder):
     return [path.name for path in folder.rglob("*") if path.is_file()]
+
+
+def serve(server, name, revision, seed=0):
+    address = f"/{BUILT_IN[name].weights.hub_repo}/resolve/{revision}/model.safetensors"
+    server.files[address] = save(tiny_tensors(name, seed))
+
+
+def loaded(name, **options):
+    """An encoder's record, and the notes that loading it gave."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", AsdpoolWarning)
+        info = load_encoder(name, **options).info
+    return info, [one.message for one in caught if one.category is AsdpoolWarning]
 
 
 @pytest.fixture
@@ -57,7 +79,8 @@ def test_beats_says_where_to_get_it_and_is_found_where_it_says(no_weights, tiny)
     assert load_encoder("beats").info == load_encoder("beats", weights=tiny["beats"]).info
 
 
-def test_openl3_is_downloaded_once_with_progress(openl3, no_weights, tiny, tmp_path):
+def test_openl3_is_downloaded_once_with_progress(openl3, no_weights, tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr(transfer, "_MB", 1)
     totals, steps = [], []
 
     @contextmanager
@@ -96,11 +119,12 @@ def test_jobs_that_start_together_all_get_the_file(openl3, no_weights, tiny):
     assert len(files_under(no_weights)) == 1
 
 
-@pytest.mark.parametrize("fault", ["hash", "Connection broken", "404", "is over"])
+@pytest.mark.parametrize("fault", ["hash", "broke off", "404", "is over"])
 def test_a_failed_download_leaves_nothing(openl3, no_weights, monkeypatch, fault):
+    monkeypatch.setattr(transfer, "sleep", lambda _: None)
     if fault == "hash":
         openl3.files["/openl3"] += b"!"
-    elif fault == "Connection broken":
+    elif fault == "broke off":
         openl3.cut = 1000
     elif fault == "404":
         openl3.files.clear()
@@ -115,14 +139,82 @@ def test_a_failed_download_leaves_nothing(openl3, no_weights, monkeypatch, fault
 @pytest.mark.parametrize("name", ["eat-large", "eat-base", "dasheng"])
 def test_the_hub_is_asked_only_the_first_time(server, tiny, name):
     listed = BUILT_IN[name]
-    address = f"/{listed.weights.hub_repo}/resolve/main/model.safetensors"
-    server.files[address] = save(tiny_tensors(name))
+    serve(server, name, listed.weights.revision or "main")
     assert weights.weights_status(listed).startswith("absent")
     assert load_encoder(name).info == load_encoder(name, weights=tiny[name]).info
     assert weights.weights_status(listed) == "present"
     server.requests.clear()
     load_encoder(name)
     assert not server.requests
+
+
+def test_an_upload_does_not_change_pinned_weights(server, tiny):
+    source = BUILT_IN["eat-large"].weights
+    serve(server, "eat-large", source.revision)
+    serve(server, "eat-large", "main", seed=1)
+    expected = load_encoder("eat-large", weights=tiny["eat-large"]).info
+    assert loaded("eat-large") == (expected, [])
+    assert not any("/main/" in request for request in server.requests)
+    weights.hub_file(source.hub_repo, source.files)  # as another program would fetch the upload
+    assert loaded("eat-large") == (expected, [])
+
+
+def test_a_copy_from_before_the_pin_stays_in_use(server, tiny):
+    source = BUILT_IN["eat-large"].weights
+    serve(server, "eat-large", "main")
+    serve(server, "eat-large", source.revision, seed=1)
+    weights.hub_file(source.hub_repo, source.files)
+    server.requests.clear()
+    info, [note] = loaded("eat-large")
+    assert info == load_encoder("eat-large", weights=tiny["eat-large"]).info
+    assert (note.kind, server.requests) == ("weights", [])
+    assert str(note).endswith(f"model.safetensors --revision {source.revision}")
+
+
+def test_what_was_made_before_the_pin_outlives_the_pinned_copys_arrival(server, tiny, tmp_path):
+    source = BUILT_IN["eat-large"].weights
+    serve(server, "eat-large", "main")
+    serve(server, "eat-large", source.revision, seed=1)
+    weights.hub_file(source.hub_repo, source.files)
+    data = write_sounds(tmp_path / "data", dcase_names("fan"))
+    clips = sorted(data.rglob("train/*.wav"))
+    extract = partial(extract_frames, data, encoder="eat-large")
+    extract(tmp_path / "old")
+    detector = Detector(encoder="eat-large", preset="paper").fit(clips[1:])
+    detector.save(tmp_path / "detector")
+
+    weights.hub_file(source.hub_repo, source.files, source.revision)
+    shutil.copy(clips[1], clips[0])
+    assert extract(tmp_path / "old").extracted == 1
+    found = Detector.load(tmp_path / "detector").anomaly_score(clips[-1:])
+    assert found == pytest.approx(detector.anomaly_score(clips[-1:]))
+    extract(tmp_path / "new")
+    old, new = (peek(tmp_path / name)[0].weights for name in ("old", "new"))
+    assert old == detector.encoder.info.weights != new == load_encoder("eat-large").info.weights
+
+
+def test_a_beats_file_other_than_the_papers_gets_a_note(tiny, tmp_path, monkeypatch):
+    _, [note] = loaded("beats", weights=tiny["beats"])
+    assert note.kind == "weights"
+    assert "is not the BEATs_iter3.pt that the paper used" in str(note)
+    take_for_official("beats", tiny["beats"], monkeypatch)
+    assert loaded("beats", weights=tiny["beats"])[1] == []
+    renamed = write_tiny("beats", tmp_path, seed=1).rename(tmp_path / "BEATs_iter3.pt")
+    assert len(loaded("beats", weights=renamed)[1]) == 1
+
+
+def test_what_is_known_of_each_kind_of_file(server, tiny, tmp_path, monkeypatch):
+    def is_official(name, file):
+        return weights_origin(load_encoder(name, weights=file).info, file).is_official
+
+    for name in ("dasheng", "openl3"):
+        assert is_official(name, tiny[name]) is False  # it is too narrow
+        take_for_official(name, tiny[name], monkeypatch)
+    serve(server, "dasheng", "main")
+    assert is_official("dasheng", None) is True
+    assert is_official("dasheng", tiny["dasheng"]) is None
+    assert is_official("openl3", tiny["openl3"]) is True
+    assert is_official("openl3", write_tiny("openl3", tmp_path, seed=1)) is False
 
 
 @pytest.mark.parametrize("name", ["eat-base", "dasheng", "openl3"])

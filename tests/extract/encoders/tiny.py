@@ -1,7 +1,9 @@
 """Tiny checkpoints in the official layouts, for any test that needs a neural encoder."""
 
 import gzip
+import hashlib
 import io
+from dataclasses import replace
 
 import h5py
 import numpy as np
@@ -10,6 +12,8 @@ import pytest
 from asdpool.bench.encoders import Size, standin_tensors, write_standin
 from asdpool.common.errors import AsdpoolError
 from asdpool.extract import load_encoder
+from asdpool.extract.encoders.catalog import BUILT_IN
+from asdpool.extract.encoders.weights import git_hash
 
 NAMES = ("beats", "eat-large", "eat-base", "dasheng", "openl3")
 TRANSFORMERS = NAMES[:-1]
@@ -23,6 +27,18 @@ def tiny_tensors(name, seed=0):
 def write_tiny(name, folder, seed=0):
     """The path of a new checkpoint, for ``load_encoder(name, weights=path)``."""
     return write_standin(name, folder, tiny_tensors(name, seed))
+
+
+def take_for_official(name, file, monkeypatch):
+    """Put a tiny checkpoint's width and hash in the catalogue."""
+    listed = BUILT_IN[name]
+    source = listed.weights
+    if source.sha256:
+        source = replace(source, sha256=hashlib.sha256(file.read_bytes()).hexdigest())
+    if source.download:
+        source = replace(source, download=replace(source.download, git_blob_sha1=git_hash(file)))
+    width = 16 if name == "openl3" else WIDTH
+    monkeypatch.setitem(BUILT_IN, name, replace(listed, channels=width, weights=source))
 
 
 def write_keras(path, layers):

@@ -11,9 +11,9 @@ from asdpool.common.clips import Domain, Label
 from asdpool.common.errors import AsdpoolError, some_of
 from asdpool.data.editions import WRONG_2022_LIST, machine_key
 from asdpool.data.names import DOMAIN_CELLS, LABEL_CELLS, names_a_clip, parse_name
+from asdpool.data.section_files import Pairs, listed, read_pairs, section_files
 from asdpool.data.sheets import plain_word, read_rows
 from asdpool.data.walk import is_junk_folder
-from asdpool.evaluation.section_files import Pairs, listed, read_pairs, section_files
 
 MAX_DEPTH = 2
 """How far below the given folder the ground truth may lie."""
@@ -22,8 +22,8 @@ _PREFIX = "ground_truth_"
 _DATA, _DOMAIN, _ATTRIBUTES = (_PREFIX + kind for kind in ("data", "domain", "attributes"))
 _LIST_NAME = re.compile(r"eval_data_list.*\.csv", re.IGNORECASE)
 _WHERE = (
-    "eval_data_list.csv from zenodo.org/records/3951620 for DCASE 2020, or your copy of a later "
-    "year's evaluator, such as github.com/nttcslab/dcase2023_task2_evaluator"
+    "a download's folder, eval_data_list.csv from zenodo.org/records/3951620 for DCASE 2020, or "
+    "your copy of a later year's evaluator, such as github.com/nttcslab/dcase2023_task2_evaluator"
 )
 
 

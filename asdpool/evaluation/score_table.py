@@ -1,0 +1,45 @@
+"""Reading the ``scores.csv`` of a run, which has each clip's label beside its score."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from asdpool.common.clips import PART_NAMES, Entry, Part, by_section
+from asdpool.common.errors import AsdpoolError, some_of
+from asdpool.data.names import DOMAIN_CELLS, LABEL_CELLS, names_a_clip, portable, section_label
+from asdpool.data.sheets import FILE_COLUMN, read_table
+from asdpool.evaluation.summary import ScoredSection
+
+_NEEDED = ("machine", "section", "domain", "label", "score")
+
+
+def read_scores(path: Path) -> list[ScoredSection]:
+    headings = {name: (name,) for name in (*_NEEDED, "part")}
+    table = read_table(path, lambda cell: names_a_clip(cell) or "/" in cell, headings)
+    if absent := [name for name in (FILE_COLUMN, *_NEEDED) if name not in table.columns]:
+        raise AsdpoolError(
+            f"{path}: has no column {some_of(absent, 6)}; give the scores.csv of run or score, "
+            "with its header, or a submission's folder"
+        )
+    at = table.columns
+    parts: dict[str, Part] = {"": "unknown", **{part: part for part in PART_NAMES}}
+    columns: dict[str, Sequence[Any]] = {
+        "path": [portable(text).replace("\\", "/") for text in table.texts(at[FILE_COLUMN])],
+        "machine": [portable(text) for text in table.texts(at["machine"])],
+        "section": [section_label(portable(text)) for text in table.texts(at["section"])],
+        "domain": table.choices(at["domain"], {**DOMAIN_CELLS, "": ""}, "source or target"),
+        "label": table.choices(at["label"], {**LABEL_CELLS, "": ""}, "normal or anomaly"),
+    }
+    if "part" in at:
+        columns["part"] = table.choices(at["part"], parts, "dev, eval or unknown")
+    entries = [
+        Entry(split="test", **dict(zip(columns, cells, strict=True)))
+        for cells in zip(*columns.values(), strict=True)
+    ]
+    scores = np.array(table.numbers(at["score"]))
+    return [
+        ScoredSection(*key, [entries[row] for row in rows], scores[rows])
+        for key, rows in by_section(entries).items()
+    ]
