@@ -9,6 +9,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import soundfile
 
 import asdpool
 from asdpool.evaluation.intervals import figure_interval, mean_interval, paired_difference
@@ -124,6 +125,17 @@ def count_alarms(name, machines, folds):
     print(f"| {name} | {sum(false)} of {len(false)} | {100 * np.mean(caught):.0f}% |")
 
 
+def count_tones(valve):
+    """Steady tones 10 dB above the whole clip's level, added to normal clips."""
+    waves = [soundfile.read(path)[0] for path in sorted(valve.rglob("*_test_normal_*"))[:10]]
+    phase = 2 * np.pi * np.arange(len(waves[0])) / 16_000
+    tones = [20**0.5 * np.sin(hz * phase) for hz in (200, 1000, 3000, 6000)]
+    clips = [wave + wave.std() * tone for wave in waves for tone in tones]
+    for encoder in ("logmel", "spectra"):
+        caught = asdpool.Detector(encoder).fit(valve / "train").predict(clips, 16_000)
+        print(f"loud tones, {encoder}: {caught.sum()} of {len(clips)}")
+
+
 def main(valve, mimii, *encoders):
     warnings.simplefilter("ignore", asdpool.AsdpoolWarning)
     valve, mimii = Path(valve), Path(mimii)
@@ -144,6 +156,7 @@ def main(valve, mimii, *encoders):
     ids = sorted(mimii.glob("*/id_*"))
     machines = [[sorted(one.glob(f"{kind}/*")) for kind in ("normal", "abnormal")] for one in ids]
     count_alarms("MIMII, 10 folds", machines, 10)
+    count_tones(valve)
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from asdpool.cli.console import print_json, print_result, print_table
 @click.option("--faulty", required=True, multiple=True, metavar="PATH", help="Faulty recordings.")
 @click.option("--plot", metavar="FILE", help="Draw the table as a .png or .svg.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@options.alarms
 @options.listening
 def assess(
     detector: str,
@@ -31,6 +32,7 @@ def assess(
     """
     from asdpool import Detector
     from asdpool.detector.assessment import check_plot
+    from asdpool.detector.budget import duration
 
     if plot:
         check_plot(Path(plot))
@@ -52,5 +54,13 @@ def assess(
             for row in found.rows
         )
         print_table(["threshold", "false-alarm rate", "faults caught", "false alarms", ""], rows)
+        if stream := found.in_a_row:
+            print_result(f"The table judges each recording alone. In a row, under {found.budget}:")
+            for kind, count in (("normal", good), ("faulty", bad)):
+                own = stream[kind]
+                print_result(
+                    f"  {duration(own['seconds'])} of {kind} sound; alarms raised: "
+                    f"{own['alarms']}, over {own['recordings_in_alarm']} of {count} recordings"
+                )
     if plot:
         found.write_plot(plot)

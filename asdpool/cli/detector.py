@@ -10,18 +10,20 @@ import click
 
 from asdpool.cli import options
 from asdpool.cli.console import print_json, print_note, print_result, print_table, printable
-from asdpool.common.errors import AsdpoolError, Note
+from asdpool.common.errors import AsdpoolError, Note, some_of
 
 _ALARM, _ERROR = 1, 2
-_UPDATABLE = ("weights", "device", "false_alarm_rate", "rule", "csv_rate", "name")
-
-_rule = click.option("--rule", metavar="M/N", help="An alarm needs M of N windows in a row.")
+_UPDATABLE = (
+    *("false_alarm_rate", "false_alarms", "threshold", "rule"),
+    *("weights", "device", "csv_rate", "name"),
+)
 
 
 @click.command()
 @click.argument("normal", nargs=-1, required=True)
 @click.option("--out", required=True, metavar="DETECTOR", help="The file to write.")
 @options.false_alarm_rate(0.05)
+@options.alarms
 @click.option("--update", is_flag=True, help="Add the recordings to the detector at --out.")
 @click.option("--remove", is_flag=True, help="Take the recordings out of the detector at --out.")
 @click.option("--name", help="The machine's name, for the page.  [default: the file's]")
@@ -32,7 +34,6 @@ _rule = click.option("--rule", metavar="M/N", help="An alarm needs M of N window
     help="Seconds in a window.  [default: 10, or the length of shorter recordings]",
 )
 @click.option("--hop", type=float, metavar="S", help="Seconds between windows.  [default: one]")
-@_rule
 @click.option("--block", type=float, metavar="S", help="Calibrate on blocks of this many seconds.")
 @click.option("--off", multiple=True, metavar="PATH", help="Recordings of the stopped machine.")
 @click.option(
@@ -92,7 +93,7 @@ def fit(
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 @click.option("--report", metavar="FILE.html", help="Write a page that shows and plays each alarm.")
 @click.option("--false-alarm-rate", type=float, metavar="R", help="Instead of the detector's own.")
-@_rule
+@options.alarms
 @options.listening
 def detect(
     detector: str,
@@ -106,7 +107,8 @@ def detect(
     """Tell which recordings sound wrong. This is triage, not a safety system.
 
     AUDIO is files, folders or CSV manifests. Exit status: 0 all normal, 1 an alarm or a sensor
-    fault, 2 an error.
+    fault, 2 an error. Under --false-alarms the recordings are one stream, in their order, and
+    it is an error if all are abnormal, but too short to decide.
     """
     from asdpool import Detector
     from asdpool.common.outputs import format_csv
@@ -144,4 +146,12 @@ def detect(
         loaded.write_report(detections, report)
     if not heard or (any(one.error for one in detections) and not skip_bad):
         return _ERROR
-    return _ALARM if any(one.alarm for one in detections) else 0
+    if any(one.alarm for one in detections):
+        return _ALARM
+    # A job that runs for each new file must not take a lasting fault for a healthy machine.
+    if all(one.status == "undecided" for one in heard):
+        raise AsdpoolError(
+            f"{some_of([one.path for one in heard])}: abnormal, but too short to decide "
+            "under a budget; give the recordings before it in the same call"
+        )
+    return 0

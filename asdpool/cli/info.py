@@ -41,7 +41,9 @@ def show_detector(path: str, weights: str | None) -> None:
 
 
 def _shown(value: object) -> str:
-    return "yes" if value is True else f"{value:.4g}" if isinstance(value, float) else str(value)
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
 def show_cache(location: str, verify: bool) -> None:

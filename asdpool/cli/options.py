@@ -114,7 +114,7 @@ truth = click.option(
     multiple=True,
     metavar="[YEAR=]DIR",
     help="The labels of evaluation clips: your copy of the year's DCASE evaluator or, for 2020, "
-    "eval_data_list.csv from Zenodo record 3951620.",
+    "eval_data_list.csv from Zenodo record 3951620. Data from `asdpool download` needs none.",
 )
 edition = click.option(
     "--edition", type=int, metavar="YEAR", help="The DCASE edition, 2020 to 2026."
@@ -130,6 +130,24 @@ csv_rate = click.option(
     "--csv-rate", type=float, metavar="HZ", help="The rate of CSV samples that have no time column."
 )
 listening = together(skip_bad, csv_rate, setting("weights"), setting("device"), plugin, threads)
+
+
+false_alarms = click.option(
+    "--false-alarms",
+    metavar="N/day",
+    help="A budget of false alarms in running time: N/hour, N/day or N/week. An alarm then needs "
+    "sound that lasts.",
+)
+threshold = click.option(
+    "--threshold", type=float, metavar="SCORE", help="Overrides the calibrated threshold."
+)
+rule = click.option(
+    "--rule",
+    metavar="M/N",
+    help="An alarm needs M of N windows in a row.  [default: auto, which is 1/1 or what a budget "
+    "needs]",
+)
+alarms = together(false_alarms, threshold, rule)
 
 
 def layers(text: str) -> Decorator[Any]:

@@ -120,7 +120,8 @@ def write_archive(path: Path, archive: Archive, base: Revision | None = None) ->
         ],
     }
     shapes = [own.shape[1:] for own in references[0].vectors]
-    later = header["version"] > 1 or "csv_rate" in archive.arguments
+    later = header["version"] > 1
+    later = later or not {"csv_rate", "false_alarms", "threshold"}.isdisjoint(archive.arguments)
     summaries = [one.summaries for one in references if one.summaries is not None]
     summarised = len(summaries) == len(references)  # not after an update of format 1
     later = later or summarised or bool(archive.grouping) or "name" in archive.arguments

@@ -39,12 +39,22 @@ class Assessment:
     rows: Sequence[Tradeoff]
     normal: Sequence[Detection]
     faulty: Sequence[Detection]
+    budget: str | None = None
+
+    @property
+    def in_a_row(self) -> dict[str, Any] | None:
+        """Under a budget, what each kind of recording raises when they are heard as one stream."""
+        if not self.budget:
+            return None
+        kinds = {"normal": self.normal, "faulty": self.faulty}
+        return {"budget": self.budget} | {kind: _raised(heard) for kind, heard in kinds.items()}
 
     def to_json(self) -> dict[str, Any]:
         """What ``assess --json`` prints."""
         counts = {"normal": len(self.normal), "faulty": len(self.faulty)}
         rows = [asdict(row) for row in self.rows]
-        return {"auc": self.auc, "threshold": self.threshold, **counts, "rows": rows}
+        stream = {"in_a_row": self.in_a_row} if self.budget else {}
+        return {"auc": self.auc, "threshold": self.threshold, **counts, "rows": rows, **stream}
 
     def write_plot(self, path: StrPath) -> None:
         """Draw faults caught and false alarms against the threshold, as PNG or SVG."""
@@ -94,7 +104,8 @@ def assess(
     )
     if not normal or not faulty:
         raise AsdpoolError(f"no {'faulty' if normal else 'normal'} recording has a score; add some")
-    chosen: dict[float, tuple[float | None, str]] = {fitted.threshold: (fitted.rate, "in force")}
+    in_force = fitted.rate if fitted.aim.by_rate else None
+    chosen: dict[float, tuple[float | None, str]] = {fitted.threshold: (in_force, "in force")}
     for rate in _RATES:
         chosen.setdefault(threshold(fitted.held_out, rate), (rate, ""))
     chosen.setdefault(float(_scores(normal).max()), (None, "the highest normal score"))
@@ -108,7 +119,16 @@ def assess(
     ]
     labels = np.arange(len(normal) + len(faulty)) >= len(normal)
     area = float(auc(labels, _scores([*normal, *faulty])))
-    return Assessment(area, fitted.threshold, rows, normal, faulty)
+    budget = str(fitted.aim.budget) if fitted.aim.budget else None
+    return Assessment(area, fitted.threshold, rows, normal, faulty, budget)
+
+
+def _raised(heard: Sequence[Detection]) -> dict[str, float]:
+    return {
+        "seconds": sum(one.seconds or 0 for one in heard),
+        "alarms": sum(event.kind == "alarm" for one in heard for event in one.events),
+        "recordings_in_alarm": sum(one.alarm for one in heard),
+    }
 
 
 def _scores(heard: Sequence[Detection]) -> Floats:

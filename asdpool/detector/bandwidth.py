@@ -66,9 +66,9 @@ class Narrowed(Calibrated):
 
     def align(self, whole: Calibrated) -> None:
         """Shift all scores so that the threshold is that of `whole`. No decision changes."""
-        if np.isfinite(self.threshold) and np.isfinite(whole.threshold):
-            self._offset = whole.threshold - self.threshold
-            self.held_out = self.held_out - self.threshold + whole.threshold
+        if np.isfinite(self.needed) and np.isfinite(whole.needed):
+            self._offset = whole.needed - self.needed
+            self.held_out = self.held_out - self.needed + whole.needed
             self.threshold = whole.threshold
 
     def _kept(self, vectors: Sequence[Vectors]) -> list[Vectors]:
@@ -94,7 +94,9 @@ class Calibrations:
         self._arguments, self._rates = arguments, {one.sample_rate for one in references}
         top = shared_top(self._rates, ears.encoder.info.sample_rate)
         self.own = self._narrowed(top) or Calibrated(references, recipe, *arguments)
-        self._arguments = *arguments[:-1], self.own.grouping  # the same stretches at any rate
+        # The same stretches, and the same persistence, at any rate.
+        aim = replace(self.own.aim, rule=self.own.rule)
+        self._arguments = aim, *arguments[1:-1], self.own.grouping
         self._by_top = {top: self.own}
 
     def _narrowed(self, top: float | None) -> Narrowed | None:

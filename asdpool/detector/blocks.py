@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.score.calibration import needed_for
+from asdpool.score.space import Flags, Floats, Ints
 
 UNUSED = -1
 _FEWEST_BLOCKS = 10
@@ -52,3 +53,18 @@ def held_out_groups(
             number, current, heard_until = number + (index != current), index, end
             groups.append(number)
     return np.array(groups)
+
+
+def flattered(scores: Floats, groups: Ints, recordings: Ints) -> Flags:
+    """The windows of long recordings that score low only since their own blocks are near copies.
+
+    They lie below every recording that was held out whole, as most of their recording does.
+    """
+    starts = np.flatnonzero(np.diff(recordings, prepend=-1))
+    divided = np.maximum.reduceat(groups, starts) > groups[starts]
+    if np.count_nonzero(~divided) < _FEWEST_BLOCKS:
+        return np.zeros(len(scores), bool)
+    low = scores < scores[~divided[recordings]].min()
+    return np.asarray(
+        low & (2 * np.bincount(recordings, low) > np.bincount(recordings))[recordings]
+    )

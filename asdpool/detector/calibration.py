@@ -3,13 +3,17 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import compress
 
 import numpy as np
 
 from asdpool.common.errors import AsdpoolError, Note
-from asdpool.detector.blocks import UNUSED, held_out_groups
+from asdpool.common.threads import lazy
+from asdpool.detector import budget
+from asdpool.detector.aim import Aim, Budget
+from asdpool.detector.blocks import UNUSED, flattered, held_out_groups
+from asdpool.detector.latch import Policy
 from asdpool.detector.references import Finding, Reference
+from asdpool.detector.rule import ROUNDING, AlarmRule
 from asdpool.detector.stretches import (
     Grouping,
     Stretches,
@@ -17,15 +21,19 @@ from asdpool.detector.stretches import (
     hold_out,
     named_stretches,
     natural_order,
+    range_note,
     stretch_notes,
     thresholds,
 )
+from asdpool.detector.tail import FEWEST_SCORES
 from asdpool.detector.windows import Window
 from asdpool.pipeline.recipes import Pooler, Recipe
 from asdpool.score import ReferenceModel, p_values, threshold
 from asdpool.score.audit import far_out
 from asdpool.score.calibration import supported_rate
-from asdpool.score.space import Flags, Floats
+from asdpool.score.space import Flags, Floats, Ints
+
+_KEPT = "kept, which can hide faults; remove it if it is not normal"
 
 
 @dataclass(frozen=True)
@@ -40,7 +48,7 @@ class Match:
 
 
 class Calibrated:
-    """The scorer of a set of references, with the threshold for a false-alarm rate.
+    """The scorer of a set of references, with the threshold for what is aimed at.
 
     `unit` says what was held out: recordings, or blocks of time where those are too few.
     Without a `grouping`, as for a detector of format 1, these count as independent.
@@ -50,15 +58,17 @@ class Calibrated:
         self,
         references: Sequence[Reference],
         recipe: Recipe,
-        rate: float,
+        aim: Aim,
         block: float | None,
         grouping: Grouping | None,
     ) -> None:
-        self.references, self._recipe = references, recipe
-        groups = held_out_groups([one.spans for one in references], rate, block)
+        self.references, self._recipe, self.aim = references, recipe, aim
+        groups = held_out_groups([one.spans for one in references], aim.rate, block)
         used = groups != UNUSED
         self._groups = groups[used]
-        self._owners = list(compress((one for one in references for _ in one.spans), used))
+        counts = [len(one.spans) for one in references]
+        self._recordings = np.repeat(np.arange(len(references)), counts)[used]
+        self._owners = [references[number] for number in self._recordings]
         self._spans = np.concatenate([one.spans for one in references])[used]
         self._members = [
             np.concatenate(member)[used]
@@ -80,23 +90,74 @@ class Calibrated:
             self.grouping = Grouping(grouping.how, True, self.stretches)
         if self.stretches:
             self.held_out = self._allowing_for(self.stretches, single)
-        self.rate, shortfall = supported_rate(rate, len(self.held_out), self.unit)
-        self.threshold = threshold(self.held_out, self.rate) if self.rate else np.inf
+        self.rate, shortfall = supported_rate(aim.rate, len(self.held_out), self.unit)
+        #: What the rate or the budget needs, whatever threshold the user gave.
+        self.needed = threshold(self.held_out, self.rate) if self.rate else np.inf
         ends = np.flatnonzero(np.diff(self._groups, append=-1))
         starts = np.concatenate([[0], ends[:-1] + 1])
         #: How long a typical held-out unit is. The false-alarm rate is per stretch of this length.
         self.seconds = float(np.median(self._spans[ends, 1] - self._spans[starts, 0]))
         self.window_seconds = float(np.median(np.diff(self._spans)))
-        self.notes += shortfall
-        if self.stretches:
-            thresholds_ = self.threshold, threshold(single, self.rate)
-            self.notes += stretch_notes(self.stretches, self.unit, self.rate, *thresholds_)
+        self.rule, self._counts_time = aim.rule or AlarmRule(1, 1), False
+        if aim.budget and self.rate:
+            self._calibrate_budget(aim.budget)
+        elif aim.by_rate or not self.rate:
+            self.notes += shortfall
+            if self.stretches:
+                thresholds_ = self.needed, threshold(single, self.rate)
+                self.notes += stretch_notes(self.stretches, self.unit, self.rate, *thresholds_)
+        self.threshold = self.needed if aim.threshold is None else aim.threshold
         if in_blocks:
             text = (
                 f"calibrated on blocks of {self.seconds:.0f} s, which cannot show how the sound "
                 "varies from day to day; add recordings made at other times when you can"
             )
             self.notes.append(Note(text, "rate"))
+
+    def _calibrate_budget(self, allowed: Budget) -> None:
+        scores, window = self.series, self.window_seconds
+        policy = budget.calibrate(scores, window, allowed, self.aim.rule, self.log_step)
+        self.needed, self.rule = policy.threshold, policy.rule
+        self._counts_time = policy.window is not None
+        self.notes += budget.budget_notes(self.aim, policy, scores, window)
+        if self.stretches and self.extrapolated:
+            self.notes.append(range_note(self.stretches, allowed))
+
+    @property
+    def log_step(self) -> float:
+        return self._model.log_step
+
+    @property
+    def extrapolated(self) -> bool:
+        """Whether the references are too short to confirm the budget."""
+        return budget.is_extrapolated(self.aim, self.series, self.window_seconds)
+
+    @lazy
+    def policy(self) -> Policy:
+        """How a stream raises and clears its alarms."""
+        window = self.window_seconds if self._counts_time else None
+        return budget.policy_at(self.threshold, self.rule, self.series, window)
+
+    @lazy
+    def series(self) -> Floats:
+        """The windows' held-out scores in their order, without those that overlap the last one."""
+        return self._in_order[1]
+
+    @lazy
+    def _in_order(self) -> tuple[Ints, Floats]:
+        scores = self.stretches.scores if self.stretches else self._model.held_out_scores()
+        if not len(scores):
+            return np.zeros(0, int), scores
+        order = natural_order(self._owners)
+        counts = ~flattered(scores, self._groups, self._recordings)
+        counts[counts] = self._counting(scores, counts)
+        rows: list[int] = []
+        for row in order[counts[order]].tolist():
+            same = rows and self._owners[rows[-1]] is self._owners[row]
+            if not same or self._spans[row, 0] + ROUNDING >= self._spans[rows[-1], 1]:
+                rows.append(row)
+        chosen = np.array(rows) if len(rows) >= FEWEST_SCORES else order
+        return chosen, scores[chosen]
 
     @property
     def usual(self) -> float:
@@ -170,11 +231,14 @@ class Calibrated:
             self.notes.append(Note(text, "rate"))
             return self._model.held_out_scores()[held]
 
-    def _allowing_for(self, found: Stretches, single: Floats) -> Floats:
+    def _counting(self, scores: Floats, among: Flags | slice = slice(None)) -> Flags:
         """Like the model's own calibration, this spares doubtful windows that score far out."""
         doubtful = np.array([owner.vouched for owner in self._owners])
         doubtful[self._model.isolated] = True
-        counts = ~(doubtful & far_out(found.scores))
+        return np.asarray(~(doubtful[among] & far_out(scores[among])))
+
+    def _allowing_for(self, found: Stretches, single: Floats) -> Floats:
+        counts = self._counting(found.scores)
         _, starts = np.unique(self._groups[counts], return_index=True)
         largest = np.maximum.reduceat(found.scores[counts], starts)
         return thresholds(largest, found.numbers[counts][starts], single)
@@ -201,7 +265,22 @@ class Calibrated:
                 action = "kept, which can hide faults; remove it or use preset robust"
             detail = f"far from every other recording{extent}"
             findings.append(Finding(owner.name, "outlier", detail, action))
-        return findings + self._blinding(named=set(counts))
+        if self.aim.by_rate:
+            return findings + self._blinding(named=set(counts))
+        return findings + (self._episode() if self.aim.threshold is None and self.rate else [])
+
+    def _episode(self) -> list[Finding]:
+        """Far-out sound that lasts among the references, which a budget must take for normal."""
+        rows, scores = self._in_order
+        lasts = budget.lasting(far_out(scores), budget.slam_windows(self.window_seconds) + 1)
+        if not lasts.any():
+            return []
+        worst = rows[lasts][scores[lasts].argmax()]
+        detail = (
+            f"{budget.duration(lasts.sum() * self.window_seconds)} of the references score far "
+            f"above the rest, most at {self._spans[worst, 0]:.0f} s, which lifts the threshold"
+        )
+        return [Finding(self._owners[worst].name, "outlier", detail, _KEPT)]
 
     def _blinding(self, named: set[str]) -> list[Finding]:
         """A reference that was kept, and alone lifts the threshold far above all the others."""
@@ -212,10 +291,7 @@ class Calibrated:
         row = np.abs(scores - self.threshold).argmin()
         owner, second = self._owners[row], np.sort(self.held_out)[-2]
         detail = f"it alone lifts the threshold from {second:.2f} to {self.threshold:.2f}"
-        action = "kept, which can hide faults; remove it if it is not normal"
-        return (
-            [] if owner.fingerprint in named else [Finding(owner.name, "outlier", detail, action)]
-        )
+        return [] if owner.fingerprint in named else [Finding(owner.name, "outlier", detail, _KEPT)]
 
     def score(self, window: Window) -> float:
         return max(float(self._model.score(window.vectors)[0]), self._floor)

@@ -4,43 +4,40 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 from functools import partial
-from operator import length_hint
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from asdpool.common.errors import AsdpoolError, Note, some_of, warn
+from asdpool.common.errors import AsdpoolError, Note, warn
 from asdpool.common.files import StrPath, write_file
-from asdpool.common.layers import LayerChoice, layer_to_load, name_layers, parse_layers
-from asdpool.common.progress import progress
-from asdpool.detector import assessment, notes, upkeep
+from asdpool.common.layers import LayerChoice, layer_to_load, parse_layers
+from asdpool.detector import assessment, description, upkeep
+from asdpool.detector.aim import Aim
 from asdpool.detector.archive import Archive, Revision, read_archive, write_archive
-from asdpool.detector.bandwidth import Calibrations
 from asdpool.detector.blocks import check_block
 from asdpool.detector.calibration import Calibrated
+from asdpool.detector.core import DetectorCore
+from asdpool.detector.defaults import DEFAULT_RATE, DEFAULT_RULE, DEFAULT_WINDOW, given
 from asdpool.detector.events import Detection
-from asdpool.detector.inputs import Audios, Input, list_inputs, with_groups
-from asdpool.detector.judge import Judge
-from asdpool.detector.lengths import DEFAULT_WINDOW, follow_lengths
+from asdpool.detector.inputs import Audios, list_inputs, with_groups
+from asdpool.detector.learning import learn
+from asdpool.detector.lengths import follow_lengths
 from asdpool.detector.loudness import no_profiles
-from asdpool.detector.references import Finding, Reference, audit_references
-from asdpool.detector.rule import AlarmRule
+from asdpool.detector.references import Finding
 from asdpool.detector.sources import Ears
-from asdpool.detector.stops import hear_off
 from asdpool.detector.stretches import Grouping
-from asdpool.detector.windows import MIN_WINDOW, Take, Window, Windowing, stream_takes
+from asdpool.detector.windows import MIN_WINDOW, Windowing
 from asdpool.extract.channels import parse_channel
 from asdpool.extract.encoders.options import EncoderOptions, options_among
+from asdpool.extract.encoders.weights import unpinned_copy
 from asdpool.extract.waves import whole_rate
 from asdpool.pipeline.presets import choose_settings, preferred_layers
-from asdpool.pipeline.recipes import Recipe
-from asdpool.pipeline.settings import LATER_FIELDS
 from asdpool.score.calibration import check_false_alarm_rate
 
 
-class Detector:
+class Detector(DetectorCore):
     """Learns what a machine normally sounds like, and raises calibrated alarms.
 
     This is triage, not a safety system. Recordings are given as paths of files, folders or
@@ -55,11 +52,16 @@ class Detector:
         ``"robust"``, ``"paper"``, or the path of a sweep's ``best.json``.
     false_alarm_rate
         The share of normal recordings, as long as the references, that may raise an alarm.
+    false_alarms
+        A budget instead: ``"1/day"``, ``"N/hour"`` or ``"N/week"`` of running time. The recordings
+        of one call are then one stream, in which an alarm is raised by sound that lasts.
+    threshold
+        A score of your own, which overrides the one that is calibrated.
     window, hop
         The length of a window, and the step between windows (by default the same), in seconds.
         Unless a window is given, it follows references that are shorter than 10 s.
     rule
-        ``"M/N"``: an alarm needs M abnormal windows among N in a row.
+        ``"M/N"``: an alarm needs M abnormal windows among N in a row. A budget chooses its own.
     block
         Calibrate on blocks of this many seconds, not on whole recordings.
     group
@@ -81,7 +83,8 @@ class Detector:
     audit_ : list of Finding
         What the last `fit` or `update` found wrong with its recordings, and what it did.
     false_alarm_rate_ : float
-        The rate in force: the one asked for, or the lowest that the references support.
+        The rate in force: the one asked for, or the lowest that the references support. Under
+        a budget or a given threshold, the threshold's p-value.
     threshold_ : float
         The score above which a recording raises an alarm.
 
@@ -97,11 +100,13 @@ class Detector:
         self,
         encoder: str = "logmel",
         preset: StrPath = "robust",
-        false_alarm_rate: float = 0.05,
+        false_alarm_rate: float = DEFAULT_RATE,
         *,
+        false_alarms: str | None = None,
+        threshold: float | None = None,
         window: float = DEFAULT_WINDOW,
         hop: float | None = None,
-        rule: str = "1/1",
+        rule: str = DEFAULT_RULE,
         block: float | None = None,
         group: str = "auto",
         channel: int | str = 0,
@@ -116,8 +121,8 @@ class Detector:
         **overrides: object,
     ) -> None:
         options = options_among(locals())
-        self._calibrated: Calibrated | None = None
-        self.false_alarm_rate, self.rule = false_alarm_rate, str(AlarmRule.parse(rule))
+        check_false_alarm_rate(false_alarm_rate)
+        self._aim = Aim().changed(given(false_alarm_rate), false_alarms, threshold, given(rule))
         choose = choose_settings(preset, overrides)
         layers = parse_layers(layer) or preferred_layers(preset, overrides)(encoder)
         follows, window = window is DEFAULT_WINDOW, +window  # as a plain number
@@ -144,18 +149,6 @@ class Detector:
         """The machine's name: the one given, or else that of the detector's file."""
         return self._name or (self._stored.path.stem if self._stored else None)
 
-    @property
-    def false_alarm_rate(self) -> float:
-        """The rate that was asked for. Setting it calibrates a fitted detector again."""
-        return self._rate
-
-    @false_alarm_rate.setter
-    def false_alarm_rate(self, rate: float) -> None:
-        check_false_alarm_rate(rate)
-        self._rate = rate
-        if self._calibrated:
-            warn(*self._calibrate(self._calibrated.references, self._calibrated.grouping).notes)
-
     def fit(
         self,
         normal: Audios,
@@ -171,7 +164,7 @@ class Detector:
         recordings of the stopped machine; what sounds like them gets the status ``off``.
         `groups` has a label for each recording; those with the same are held out together.
         """
-        return self._learn(normal, sample_rate, skip_bad, [], off, groups)
+        return self._learn(normal, sample_rate, skip_bad, None, off, groups)
 
     def update(
         self,
@@ -186,7 +179,7 @@ class Detector:
 
         They are taken to be normal on your word, so none is dropped as an outlier.
         """
-        return self._learn(normal, sample_rate, skip_bad, self._fitted().references, off, groups)
+        return self._learn(normal, sample_rate, skip_bad, self._fitted(), off, groups)
 
     def remove(self, recordings: Audios, sample_rate: int | None = None) -> Self:
         """Take out references, given by their files or folders, which may be gone, or by sound."""
@@ -226,12 +219,11 @@ class Detector:
     def iter_detect(
         self, recordings: Audios, sample_rate: int | None = None, *, skip_bad: bool = False
     ) -> Iterator[Detection]:
-        """`detect`, yielding each result when it is ready. An iterator is read only as needed."""
-        if not self._fitted().rate:
-            raise AsdpoolError(
-                "this detector gives scores but no alarms: calibrating needs three recordings "
-                "or blocks; add more normal sound"
-            )
+        """`detect`, yielding each result when it is ready. An iterator is read only as needed.
+
+        Under a budget, an abnormal recording waits for the next few, which decide about it.
+        """
+        self.parts()
         return self._listen(recordings, sample_rate, skip_bad, verdicts=True)
 
     def anomaly_score(
@@ -245,36 +237,17 @@ class Detector:
         """1 for each recording that raises an alarm or shows a sensor fault, else 0."""
         return np.array([one.alarm for one in self.detect(recordings, sample_rate)], np.int64)
 
-    @property
-    def false_alarm_rate_(self) -> float:
-        return self._fitted().rate
-
-    @property
-    def threshold_(self) -> float:
-        return self._fitted().threshold
-
     def describe(self) -> str:
         """One line on what the detector holds and promises."""
-        fitted = self._fitted()
-        windows = sum(len(one.spans) for one in fitted.references)
-        later = {
-            name: value for name, value in self._settings.to_json().items() if name in LATER_FIELDS
-        }
-        poolings = " / ".join(one.spec for one in (self._settings, *self._fused))
-        parts = [f"{name} {value}" for name, value in ({"pooling": poolings} | later).items()]
-        method = ", ".join([name_layers(self._ears.layers)] * bool(self._fused) + parts)
-        return (
-            f"{self.encoder.info.name}, {method}, {windows} windows of "
-            f"{len(fitted.references)} recordings; calibrated on {fitted.basis} "
-            f"for a false-alarm rate of {fitted.rate:.3g} per {fitted.seconds:.3g} s"
-        )
+        settings, encoder = (self._settings, *self._fused), self.encoder.info.name
+        return description.one_line(self._fitted(), encoder, self._ears.layers, settings)
 
     def info(self) -> dict[str, Any]:
         """What the detector holds: its arguments, settings, calibration and recordings."""
         settings = [one.to_json() for one in (self._settings, *self._fused)]
         own = {"name": self.name, **self._arguments()}
         own |= {"sample_rate": self.encoder.info.sample_rate, "settings": settings}
-        return own | upkeep.contents(self._fitted())
+        return own | description.contents(self._fitted())
 
     def write_report(self, detections: Sequence[Detection], path: StrPath) -> None:
         """Write a self-contained page that shows and plays the alarms among `detections`."""
@@ -288,6 +261,7 @@ class Detector:
             name=self.name,
             notes=self._fitted().notes,
             threshold=self.threshold_,
+            budget=self.false_alarms,
             description=self.describe(),
             channel=channel,
             rate=rate,
@@ -321,17 +295,25 @@ class Detector:
         weights: StrPath | None = None,
         device: str = EncoderOptions.device,
         false_alarm_rate: float | None = None,
+        false_alarms: str | None = None,
+        threshold: float | None = None,
         rule: str | None = None,
         csv_rate: float | None = None,
         name: str | None = None,
     ) -> Self:
         """Open a saved detector. `weights` says where its encoder's weights are now."""
+        Aim().changed(false_alarm_rate, false_alarms, threshold, rule)  # no fault of the file's
         archive = read_archive(Path(path))
-        given = {"weights": weights, "false_alarm_rate": false_alarm_rate, "rule": rule}
-        given |= {"csv_rate": csv_rate, "name": name}
-        arguments = {**archive.arguments, **{k: v for k, v in given.items() if v is not None}}
+        new = {"weights": weights, "csv_rate": csv_rate, "name": name}
+        arguments = {**archive.arguments, **{k: v for k, v in new.items() if v is not None}}
         try:
+            stored = Aim.taken_from(arguments)
             detector = cls(device=device, **arguments)
+            copy = None if arguments.get("weights") else unpinned_copy(archive.encoder.name)
+            if copy and detector.encoder.info.weights != archive.encoder.weights:
+                arguments["weights"] = copy
+                detector = cls(device=device, **arguments)
+            detector._aim = aim = stored.changed(false_alarm_rate, false_alarms, threshold, rule)
             archive.check_encoder(detector.encoder.info)
             detector._settings, detector._fused = archive.settings, list(archive.fused)
             detector._stored, detector._off = archive.revision, archive.off
@@ -339,103 +321,47 @@ class Detector:
             detector._calibrate(archive.references, archive.grouping)
         except (AsdpoolError, TypeError) as error:
             raise AsdpoolError(f"{path}: {error}") from error
-        if false_alarm_rate is None:
+        asked = false_alarm_rate, false_alarms, threshold, aim.budget and rule
+        if all(one is None for one in asked):
             warn(*(note.about(str(path)) for note in archive.moved(detector.threshold_)))
         else:
             warn(*detector._fitted().notes)
         return detector
 
-    @property
-    def _recipe(self) -> Recipe:
-        return Recipe.of([self._settings, *self._fused], self._keys)
-
     def _arguments(self) -> dict[str, Any]:
         return {
             **self._encoder_arguments,
             **asdict(self.windowing),
-            "false_alarm_rate": self.false_alarm_rate,
-            "rule": self.rule,
+            **self._aim.to_json(),
             "block": self._block,
             **({"ignore_gain": True} if self._ears.ignore_gain else {}),
             **({"csv_rate": self._csv_rate} if self._csv_rate else {}),
             **({"name": self._name} if self._name else {}),
         }
 
-    def _fitted(self) -> Calibrated:
-        if self._calibrated is None:
-            raise AsdpoolError("the detector has no normal recordings yet; call fit first")
-        return self._calibrated
-
-    def _calibrate(
-        self, references: Sequence[Reference], grouping: Grouping | None = None
-    ) -> Calibrated:
-        self._by_rate = Calibrations(
-            self._ears, references, self._recipe, self._rate, self._block, grouping
-        )
-        self._calibrated = self._by_rate.own
-        return self._calibrated
-
-    def _stream(self, inputs: Iterable[Input]) -> Iterator[tuple[Take, Iterator[Window]]]:
-        return stream_takes(
-            inputs, self._ears, self.windowing, self._recipe.poolers, self._csv_rate
-        )
-
     def _learn(
         self,
         normal: Audios,
         rate: int | None,
         skip_bad: bool,
-        known: Sequence[Reference],
+        before: Calibrated | None,
         off: Audios | None,
         groups: Iterable[object] | None,
     ) -> Self:
-        inputs = list_inputs(normal, rate, default_rate=self.encoder.info.sample_rate, normal=True)
-        inputs = with_groups(inputs, groups)
-        added = upkeep.Additions(self._calibrated if known else None)
-        if self._longest and not known:
+        own_rate = self.encoder.info.sample_rate
+        inputs = with_groups(list_inputs(normal, rate, default_rate=own_rate, normal=True), groups)
+        stopped = None if off is None else list_inputs(off, rate, default_rate=own_rate)
+        if self._longest and not before:
             self._calibrated = None  # it belongs to the old window
             inputs, self.windowing = follow_lengths(inputs, self._longest, self._csv_rate)
             check_block(self._block, self.windowing.window)
-        with progress("Listening", length_hint(inputs) or None) as advance:
-            references, findings = audit_references(
-                added.watch(self._stream(inputs)), known, advance, vouched=bool(known)
-            )
-        unreadable = [one for one in findings if one.issue == "unreadable"]
-        if unreadable and not skip_bad:
-            raise AsdpoolError(some_of([f"{one.recording}: {one.detail}" for one in unreadable]))
-        stopped = [self._off if known else no_profiles()]
-        if off is not None:
-            inputs = list_inputs(off, rate, default_rate=self.encoder.info.sample_rate)
-            heard, references = hear_off(self._stream(inputs), references)
-            stopped += heard
-        if not known:
-            drawn = self._recipe.sampling.draw([one.target for one in references])
-            references = [references[number] for number in drawn]
-        if (windows := sum(len(one.spans) for one in references)) < 2:
-            why = f" ({some_of([str(one) for one in findings], 2)})" if findings else ""
-            raise AsdpoolError(
-                f"a detector needs at least two distinct references, and has {windows} usable "
-                f"windows of {self.windowing.window:g} s{why}; give more normal sound"
-            )
-        grouping = upkeep.regrouping(self._fitted(), references) if known else self._grouping
-        fitted = self._calibrate(references, grouping)
-        self._updated, self._off = bool(known), np.concatenate(stopped)
-        self.audit_ = findings + fitted.outliers()
-        warn(*(Note(str(finding), finding.issue) for finding in self.audit_), *fitted.notes)
-        warn(
-            *added.notes(references), *notes.slow_sensor(references, self.encoder.info.sample_rate)
+        recipe, window = self._recipe, self.windowing.window
+        lesson = learn(
+            inputs, stopped, before, self._stream, recipe=recipe, window=window, skip_bad=skip_bad
         )
-        warn(*notes.mixed_references(fitted, self.encoder.info.sample_rate))
+        grouping = upkeep.regrouping(before, lesson.references) if before else self._grouping
+        fitted = self._calibrate(lesson.references, grouping)
+        self._off = np.concatenate([self._off if before else no_profiles(), *lesson.off])
+        self._updated, self.audit_ = bool(before), lesson.findings + fitted.outliers()
+        warn(*(Note(str(one), one.issue) for one in self.audit_), *lesson.notes(fitted, own_rate))
         return self
-
-    def _listen(
-        self, recordings: Audios, rate: int | None, skip_bad: bool, *, verdicts: bool
-    ) -> Iterator[Detection]:
-        self._fitted()
-        rule, window = AlarmRule.parse(self.rule), self.windowing.window
-        judge = Judge(self._by_rate, self._ears, rule, window, self._off, verdicts=verdicts)
-        inputs = list_inputs(recordings, rate, default_rate=self.encoder.info.sample_rate)
-        with progress("Listening", length_hint(inputs) or None) as advance:
-            for take, windows in self._stream(inputs):
-                yield judge.judge(take, windows, skip_bad)
-                advance(1)

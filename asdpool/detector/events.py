@@ -38,9 +38,12 @@ class Reason:
 
 @dataclass(frozen=True)
 class Event:
-    """A stretch of abnormal sound, a sensor fault or a standstill, in seconds from the start."""
+    """A stretch of abnormal sound, a sensor fault or a standstill, in seconds from the start.
 
-    kind: Literal["alarm", "silent", "clipped", "off", "start-stop"]
+    Under a budget, an alarm that began in an earlier recording is ``ongoing``.
+    """
+
+    kind: Literal["alarm", "ongoing", "silent", "clipped", "off", "start-stop"]
     start: float
     end: float
     score: float | None = None
@@ -61,7 +64,7 @@ class Detection:
     """
 
     path: str
-    status: Literal["normal", "alarm", "sensor-fault", "off", "error"]
+    status: Literal["normal", "alarm", "sensor-fault", "undecided", "off", "error"]
     score: float | None = None
     p_value: float | None = None
     seconds: float | None = None

@@ -32,6 +32,10 @@ class Explainer:
 
     def explain(self, window: Window) -> Reason:
         """Without summaries, the time and the band stay those that the vectors point to."""
+        if window.borrowed:  # a reason's times lie in its own recording
+            found = self.explain(replace(window, start=window.start - window.borrowed, borrowed=0))
+            start, end = (max(at, window.start) for at in (found.start, found.end))
+            return replace(found, start=start, end=end, window_start=window.start)
         reason, in_decibels = self._locate(window)
         changes = self._changes(window, reason) if self._summarised or in_decibels else []
         if not changes:

@@ -1,6 +1,7 @@
 """What a detector listens to: files, folders, manifests and arrays."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 from asdpool.common.errors import AsdpoolError, ClipError, warn
 from asdpool.common.files import StrPath
+from asdpool.data.downloaded import find_downloads
 from asdpool.data.samples import is_manifest, walk_recordings
 from asdpool.detector.labels import Argument, check_normal
 from asdpool.extract.audio import Recording, open_recording
@@ -60,13 +62,25 @@ class Input:
                 yield recording
 
 
+def natural_key(name: str) -> list[str | int]:
+    """Sorts names with ``2`` before ``10``."""
+    parts = re.split(r"(\d+)", name.casefold())
+    return [int(part) if number % 2 else part for number, part in enumerate(parts)]
+
+
 def list_inputs(
-    audios: Audios, sample_rate: int | None, *, default_rate: int, normal: bool = False
+    audios: Audios,
+    sample_rate: int | None,
+    *,
+    default_rate: int,
+    normal: bool = False,
+    in_order: bool = False,
 ) -> Iterable[Input]:
     """One input for each recording, with folders and manifests opened up.
 
     An iterator is read only as its recordings are needed. Anything else is checked at once and
-    gives a list. With `normal`, a folder or manifest with abnormal recordings is refused.
+    gives a list. With `normal`, a folder or manifest with abnormal recordings is refused. With
+    `in_order`, a folder's files come in the natural order of their names.
     """
 
     def inputs() -> Iterator[Input]:
@@ -82,6 +96,8 @@ def list_inputs(
                         argument.files, argument.targets(), argument.groups(), strict=True
                     )
                 ]
+                if in_order and Path(audio).is_dir():
+                    found.sort(key=lambda one: natural_key(one.name))
             else:
                 if not (warned or _is_rated(audio)):
                     warn(f"the arrays are taken to be at {default_rate} Hz; pass their sample_rate")
@@ -141,7 +157,9 @@ def each_audio(audios: Audios) -> Iterable[Audio]:
 
 def _opened_up(path: Path) -> Argument:
     if path.is_dir():
-        if not (files := [path / name for name in walk_recordings(path)]):
+        names = walk_recordings(path)
+        find_downloads(path, names)  # refuses one that is not finished
+        if not (files := [path / name for name in names]):
             raise AsdpoolError(f"{path} holds no audio files and no tables of samples")
         return Argument(path, files)
     if path.suffix.lower() in (".csv", ".tsv") and is_manifest(path):

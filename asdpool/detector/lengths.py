@@ -14,13 +14,6 @@ _MEASURED = 15  # recordings
 _JITTER = 1.1  # clips this much longer than the median are meant to be as long
 
 
-class _Default(float):
-    """A default that can be told from the same number given on purpose."""
-
-
-DEFAULT_WINDOW: float = _Default(10)
-
-
 def follow_lengths(
     inputs: Iterable[Input], longest: Windowing, csv_rate: int | None
 ) -> tuple[Iterable[Input], Windowing]:

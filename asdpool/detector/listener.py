@@ -36,9 +36,8 @@ class Listener:
         """The windows that are abnormal as of this one: part of an alarm, or a sensor fault."""
         heard = Heard(window.start, window.end, self._fitted.score(window), window.fault)
         self.seconds = window.end
-        # What sounds normal is no standstill, unless it matches a recording of one.
         stop = window.stop if self._fitted.rate else None
-        if stop and (heard.score > self._fitted.threshold or (stop.known and stop.kind == "off")):
+        if stop and stop.holds(heard.score > self._fitted.threshold):
             self._pauses.add(window.start, window.end, stop)
             self._timeline.add(Stretch(window.start, window.end, None, "off"))
             return []
@@ -48,12 +47,15 @@ class Listener:
             self._clipped = max(self._clipped, heard.score)
         if window.fault:
             self._faulty.add(heard)
-            return self._mark([heard])
+            return self._take(heard, [heard])
         self._power += 10 ** (window.loudness.level / 10)
         self._judged += 1
         if self._explainer and heard.score > self._fitted.threshold:
             heard.reason = self._explainer.explain(window)
-        return self._mark(self._sound.add(heard))
+        return self._take(heard, self._sound.add(heard))
+
+    def _take(self, heard: Heard, risen: list[Heard]) -> list[Heard]:
+        return self._mark(risen)
 
     def _mark(self, windows: list[Heard]) -> list[Heard]:
         new = [
@@ -70,14 +72,14 @@ class Listener:
         A sensor fault counts its clipped windows too, or a violent fault would score as healthy.
         A machine that is off shows no score, and ranks as a typical normal recording.
         """
-        self._mark(self._sound.finish())
+        risen = self._sound.finish()
         self._faulty.finish()
         score = (self._sound if self._sound.highest > float("-inf") else self._faulty).highest
-        events = tuple(map(self._event, self._runs()))
-        alarm = any(event.kind == "alarm" for event in events)
+        events = self._events(risen)
+        alarm = any(event.kind in ("alarm", "ongoing") for event in events)
         if failed := bool(events) and not alarm:
             score = max(score, self._clipped)
-        if off := not (events or self._judged):
+        if off := not (events or self._judged or self._faulty.chains):
             score = float(median(self._fitted.held_out))
         return Detection(
             path=name,
@@ -92,6 +94,10 @@ class Listener:
             events=tuple(sorted([*events, *self._pauses.events], key=lambda one: one.start)),
             warning=note,
         )
+
+    def _events(self, risen: list[Heard]) -> list[Event]:
+        self._mark(risen)
+        return list(map(self._event, self._runs()))
 
     def _runs(self) -> list[list[Heard]]:
         runs: list[list[Heard]] = []

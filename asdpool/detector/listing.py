@@ -39,6 +39,8 @@ class Line(NamedTuple):
 
 
 CSV_COLUMNS = Line._fields
+_BRIEF = "above the threshold, but too briefly for an alarm"
+_UNDECIDED = "abnormal, but the sound is too short to tell if it lasts; listen to it"
 
 
 def rows_of(one: Detection) -> Iterator[Line]:
@@ -49,8 +51,11 @@ def rows_of(one: Detection) -> Iterator[Line]:
         notes=" | ".join(one.notes) or None,
         level_db=one.level_db,
     )
-    if not one.events or one.status == "normal":  # a standstill must not hide that the rest ran
-        yield whole
+    if not one.events or one.status in ("normal", "undecided"):
+        # A standstill must not hide that the rest ran.
+        high = one.score is not None and one.threshold is not None and one.score > one.threshold
+        brief = _BRIEF if high and not one.alarm else None
+        yield whole._replace(reason=_UNDECIDED if one.status == "undecided" else brief)
     for event in one.events:
         yield _with_event(whole, event)
 
@@ -118,12 +123,12 @@ def cells(row: Line) -> dict[str, Cell]:
     }
 
 
-def detections_table(rows: Iterable[Line]) -> Table:
+def detections_table(rows: Iterable[Line], *, lasting: bool = False) -> Table:
     """The rows for people, without the columns that none of them fills."""
     columns = list(cells(Line("", "", 0, None, None)))
     caption = (
-        "A score above the threshold is an alarm. The p-value is about the share of normal "
-        "recordings that score at least as high."
+        f"A score above the threshold is an alarm{' if it lasts' * lasting}. The p-value is about "
+        "the share of normal recordings that score at least as high."
     )
     body = [list(cells(row).values()) for row in rows]
     return Table("Recordings", columns, body, caption).without_empty_columns()

@@ -79,7 +79,14 @@ def slow_sensor(references: Sequence[Reference], encoder_rate: int) -> Iterator[
 def other_window(seconds: float, fitted: Calibrated) -> Iterator[Note]:
     """Warn if windows are over twice as long or short as the references'."""
     ratio = seconds / fitted.window_seconds
-    if not 1 / _UNLIKE_LENGTH <= ratio <= _UNLIKE_LENGTH:
+    if fitted.aim.budget and ratio < 1 / _UNLIKE_LENGTH:
+        text = (
+            f"some recordings are far shorter than the windows of {fitted.window_seconds:.3g} s. "
+            "Several in a row are taken to be unbroken sound, and each is scored with those "
+            "before it. The first score high; fit on files as long as these to avoid that"
+        )
+        yield Note(text, "mismatch")
+    elif not 1 / _UNLIKE_LENGTH <= ratio <= _UNLIKE_LENGTH:
         text = (
             f"some windows are far {'shorter' if ratio < 1 else 'longer'} than the normal ones "
             f"of {fitted.window_seconds:.3g} s, which alone can raise an alarm"

@@ -10,6 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from asdpool.common.errors import some_of
+from asdpool.detector.budget import duration
 from asdpool.detector.chart import timeline_picture
 from asdpool.detector.events import Detection, Reason
 from asdpool.detector.excerpts import Excerpt, Wave, mel_image, playable, read_excerpts, spectrogram
@@ -43,6 +44,7 @@ def detections_page(
     description: str,
     notes: Sequence[str],
     threshold: float,
+    budget: str | None,
     channel: str,
     rate: int,
     csv_rate: int | None,
@@ -56,6 +58,8 @@ def detections_page(
         if event.reason
     ]
     alarms.sort(key=lambda pair: -(pair[0].event_score or 0.0))
+    # Each alarm is shown once before any is shown again in a later recording.
+    alarms.sort(key=lambda pair: pair[0].event == "ongoing")
     strongest = alarms[:_MOST_ALARMS]
     places = [place for row, reason in strongest for place in _places(row, reason)]
     waves = read_excerpts(places, channel, rate, csv_rate)
@@ -65,19 +69,25 @@ def detections_page(
     kept = list(_within(_NOTES_SIZE, said))
     if len(kept) < len(said):
         kept.append(f"and {len(said) - len(kept)} more notes, which --csv and --json give")
-    table = detections_table(listed)
+    table = detections_table(listed, lasting=bool(budget))
     # Recordings of a lower bandwidth have a threshold of their own.
     thresholds = [*dict.fromkeys(one.threshold for one in detections if one.threshold)] or [
         threshold
     ]
     statuses = Counter(one.status for one in detections)
-    order = dict.fromkeys(["alarm", "sensor-fault", "error", *statuses])
+    order = dict.fromkeys(["alarm", "sensor-fault", "undecided", "error", *statuses])
+    counts = [(str(one), statuses[one]) for one in order if statuses[one] or one == "alarm"]
+    if budget:  # one alarm may last through many recordings
+        raised = sum(row.event == "alarm" for row in rows)
+        heard = duration(sum(one.seconds or 0 for one in detections))
+        counts = [(f"recordings: {status}", count) for status, count in counts]
+        counts.insert(0, (f"alarms raised in {heard}", raised))
     return render(
         "detections.html",
         name=name and label(name, 200),
         detector=description,
         threshold=" or ".join(f"{one:.3f}" for one in thresholds[:3]),
-        counts=[(one, statuses[one]) for one in order if statuses[one] or one == "alarm"],
+        counts=counts,
         notes=kept,
         timeline=timeline_picture(detections, threshold),
         alarms=shown,

@@ -1,8 +1,8 @@
 """The rule that an alarm needs M abnormal windows among N in a row, applied as windows arrive."""
 
 import re
-from collections import deque
 from dataclasses import dataclass
+from operator import attrgetter
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.detector.events import Reason
@@ -10,6 +10,7 @@ from asdpool.detector.sensor import Fault
 
 MAX_RULE = 1000
 ROUNDING = 1e-6  # seconds
+_SLACK = 0.1  # windows: files that are a little short still count as whole ones
 
 
 @dataclass(frozen=True)
@@ -46,41 +47,52 @@ class Heard:
     fault: Fault | None = None
     reason: Reason | None = None
     level: float = float("-inf")
+    weight: float = 1.0  # as how many windows it counts
 
 
 class Levels:
-    """Applies a rule to one recording's windows, in constant memory.
+    """Applies a rule to windows as they arrive, in constant memory.
 
     Overlapping windows hear the same click, so they must not count together. Windows are therefore
-    kept in chains, each of the last N that follow each other without overlap.
+    kept in `chains`, each of the last N that follow each other without overlap. `reached` is the
+    score that M of the latest window's chain reach, and `highest` the most that it has been.
     """
 
     def __init__(self, rule: AlarmRule) -> None:
-        self._rule = rule
-        self._chains: list[deque[Heard]] = []
-        self.highest = float("-inf")
+        self.rule = rule
+        self.chains: list[list[Heard]] = []
+        self.reached = self.highest = float("-inf")
 
     def add(self, window: Heard) -> list[Heard]:
         """Take the next window, and return the windows whose level rose."""
         start = window.start + ROUNDING
-        chain = next((chain for chain in self._chains if chain[-1].end <= start), None)
+        chain = next((chain for chain in self.chains if chain[-1].end <= start), None)
         if chain is None:
-            earlier = [one for chain in self._chains[:1] for one in chain if one.end <= start]
-            self._chains.append(chain := deque(earlier, self._rule.n))
+            chain = [one for chain in self.chains[:1] for one in chain if one.end <= start]
+            self.chains.append(chain)
         chain.append(window)
-        return self._raise(chain, self._rule.m)
+        excess = sum(one.weight for one in chain) - self.rule.n
+        while excess > _SLACK and len(chain) > 1:
+            excess -= chain.pop(0).weight
+        return self._raise(chain, self.rule.m)
+
+    def forget(self, before: float) -> None:
+        """Drop the chains that ended `before`, as that of a file's last, overlapping window."""
+        self.chains = [chain for chain in self.chains if chain[-1].end >= before]
 
     def finish(self) -> list[Heard]:
         """As `add`, at the end. A recording with fewer than M windows needs all that it has."""
-        m = min(self._rule.m, max(map(len, self._chains), default=0))
-        return [window for chain in self._chains for window in self._raise(chain, m)]
+        m = min(self.rule.m, max(map(len, self.chains), default=0))
+        return [window for chain in self.chains for window in self._raise(chain, m)]
 
-    def _raise(self, chain: deque[Heard], m: int) -> list[Heard]:
-        if len(chain) < m:
-            return []
-        reached = sorted(window.score for window in chain)[-m]
+    def _raise(self, chain: list[Heard], m: float) -> list[Heard]:
+        self.reached = reached = float("-inf")
+        for window in sorted(chain, key=attrgetter("score"), reverse=True):
+            if (m := m - window.weight) <= _SLACK:
+                self.reached = reached = window.score
+                break
         self.highest = max(self.highest, reached)
-        risen = [window for window in chain if window.level < min(window.score, reached)]
+        risen = [one for one in chain if one.level < reached and one.level < one.score]
         for window in risen:
             window.level = min(window.score, reached)
         return risen

@@ -54,17 +54,27 @@ class Stops:
         waiting: Window | None = None
         before: Stop | None = None
         for window in windows:
-            found = None if window.fault else self._stop(window.loudness)
+            stop, found = self.after(before, window)
             if waiting:
                 yield replace(waiting, stop=found and replace(found, kind="start-stop"))
-            first, last = window.loudness.stretches[[0, -1]] < self._lowest[LULL]
-            excused = not (found or window.fault or self._is_violent(window.loudness))
-            stop = replace(before, kind="start-stop") if before and first and excused else found
-            waiting, before = window if last and excused and not stop else None, found
+            may_stop = not stop and self._may_be_part(window, -1)
+            waiting, before = window if may_stop else None, found
             if not waiting:
                 yield replace(window, stop=stop)
         if waiting:
             yield waiting
+
+    def after(self, before: Stop | None, window: Window) -> tuple[Stop | None, Stop | None]:
+        """A window's stop as far as it is known at once, and the `before` of the next window."""
+        found = None if window.fault else self._stop(window.loudness)
+        if before and not found and self._may_be_part(window, 0):
+            return replace(before, kind="start-stop"), None
+        return found, found
+
+    def _may_be_part(self, window: Window, end: int) -> bool:
+        """Whether the window's start (0) or end (-1) may belong to a stop beside it."""
+        quiet = window.loudness.stretches[end] < self._lowest[LULL]
+        return bool(quiet and not (window.fault or self._is_violent(window.loudness)))
 
     def _stop(self, loudness: Loudness) -> Stop | None:
         if whole := self._is_off(loudness.profile(), self._lowest[LEVEL]):

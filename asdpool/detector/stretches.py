@@ -1,6 +1,5 @@
 """Holding out whole stretches of references that depend on each other, under any scorer."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 from asdpool.common.errors import AsdpoolError, Note
 from asdpool.common.threads import serial_blas
 from asdpool.detector.dependence import Points, find_stretches
+from asdpool.detector.inputs import natural_key
 from asdpool.detector.references import Reference
 from asdpool.score.space import Flags, Floats, Ints
 
@@ -59,8 +59,7 @@ def natural_order(owners: Sequence[Reference]) -> Ints:
     """
 
     def key(row: int) -> tuple[bool, list[Any]]:
-        parts = re.split(r"(\d+)", owners[row].name.casefold() if owners[row].file else "")
-        return owners[row].vouched, [int(p) if n % 2 else p for n, p in enumerate(parts)]
+        return owners[row].vouched, natural_key(owners[row].name if owners[row].file else "")
 
     return np.array(sorted(range(len(owners)), key=key))
 
@@ -81,16 +80,25 @@ def found_stretches(
     """Each window's stretch as the references show it, and the gap in windows.
 
     `units` numbers the recordings or blocks, each of which takes part as the mean of its windows.
+    Whole recordings and blocks are looked at apart: that one long take is steady says nothing
+    about the clips beside it.
     """
     _, starts, sizes = np.unique(units, return_index=True, return_counts=True)
     order = natural_order([owners[start] for start in starts])
     divisors = sizes[:, None, None].astype(np.float32)
-    means = [(np.add.reduceat(member, starts) / divisors)[order] for member in members]
-    with serial_blas:
-        found = find_stretches(means, np.array([owners[row].target for row in starts[order]]))
-    if found is None:
+    means = [np.add.reduceat(member, starts) / divisors for member in members]
+    targets = np.array([owners[row].target for row in starts])
+    whole = sizes == [len(owners[row].spans) for row in starts]
+    numbers, gaps = order.argsort(), []
+    for rows in (order[whole[order]], order[~whole[order]]):
+        with serial_blas:
+            found = find_stretches([member[rows] for member in means], targets[rows])
+        if found:
+            numbers[rows] = numbers[rows][np.searchsorted(found[0], found[0])]  # their first's
+            gaps.append(round(found[1] * sizes[rows].mean()))
+    if not gaps:
         return None
-    return np.repeat(found[0][order.argsort()], sizes), round(found[1] * sizes.mean())
+    return np.repeat(np.unique(numbers, return_inverse=True)[1], sizes), max(gaps)
 
 
 def hold_out(
@@ -150,3 +158,14 @@ def stretch_notes(
             "recordings made at other times"
         )
         yield Note(text, "rate")
+
+
+def range_note(found: Stretches, budget: object) -> Note:
+    """What few stretches mean for a `budget` that is extrapolated from them."""
+    what = "groups" if found.named else "independent stretches, since the sound changes slowly"
+    text = (
+        f"the references make about {found.count} {what}. Running that leaves their range, as "
+        f"of speed or level, raises false alarms, and may raise far more than {budget}; record "
+        "until they cover all normal running"
+    )
+    return Note(text, "stretches")

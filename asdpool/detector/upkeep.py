@@ -8,7 +8,7 @@ from asdpool.common.errors import AsdpoolError, Note, some_of
 from asdpool.detector.calibration import Calibrated
 from asdpool.detector.inputs import Audio, Audios, each_audio
 from asdpool.detector.references import Reference
-from asdpool.detector.stretches import Grouping, natural_order
+from asdpool.detector.stretches import Grouping
 from asdpool.detector.windows import Take, Window
 
 Stream = Iterator[tuple[Take, Iterator[Window]]]
@@ -92,29 +92,3 @@ def _named(references: Sequence[Reference], path: Path) -> set[str]:
             names = some_of([str(one.file or one.name) for one in found])
             raise AsdpoolError(f"{path} may mean {names}; give the whole path, or the sound itself")
     return {one.fingerprint for one in found}
-
-
-def contents(fitted: Calibrated) -> dict[str, object]:
-    """What `Detector.info` says of the calibration and of each recording."""
-    stretch_of, references = fitted.stretch_of(), fitted.references
-    recordings = [
-        {
-            "name": one.name,
-            "seconds": float(one.spans[-1, 1]),
-            "windows": len(one.spans),
-            "sample_rate": one.sample_rate,
-            "group": one.group,
-            "stretch": stretch_of.get(one.fingerprint),
-            "added": one.vouched,
-        }
-        for one in (references[row] for row in natural_order(references))
-    ]
-    return {
-        "group": fitted.grouping.how if fitted.grouping else "none",
-        "threshold": fitted.threshold if fitted.rate else None,
-        "false_alarm_rate": fitted.rate,
-        "per_seconds": fitted.seconds,
-        "calibrated_on": fitted.basis,
-        "notes": list(map(str, fitted.notes)),
-        "recordings": recordings,
-    }

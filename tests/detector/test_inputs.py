@@ -48,6 +48,13 @@ def test_a_damaged_recording_without_an_alarm_is_not_called_normal(saved, tmp_pa
     assert json.loads(cli("detect", saved, file, "--json").out)["status"] == "error"
 
 
+def test_floats_that_overflow_are_not_taken_for_a_stopped_machine(saved, tmp_path):
+    file = write(tmp_path / "a.wav", NORMAL[0] * np.float32(3e38), subtype="FLOAT")
+    heard = json.loads(cli("detect", saved, file, "--json").out)
+    assert heard["status"] == "error"
+    assert "values beyond 1e32" in heard["error"]
+
+
 @pytest.mark.parametrize("rate", [400, 12_800])
 @pytest.mark.parametrize("unit", UNITS)
 def test_floats_are_judged_by_their_own_scale(tmp_path, unit, rate):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from asdpool import AsdpoolError, AsdpoolWarning, Detector
+from asdpool.detector.aim import Aim
 from asdpool.detector.calibration import Calibrated
 from asdpool.detector.dependence import find_stretches
 from asdpool.detector.references import Reference
@@ -42,7 +43,7 @@ def calibrated(points, how="auto", **settings):
         Reference(str(n), None, str(n), None, RATE, False, np.array([[0, 1.0]]), [one[None]])
         for n, one in enumerate(points)
     ]
-    return Calibrated(references, recipe, 0.1, None, Grouping(how))
+    return Calibrated(references, recipe, Aim(0.1), None, Grouping(how))
 
 
 def false_alarms(make, trials, how="auto", **settings):

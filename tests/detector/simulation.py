@@ -1,0 +1,140 @@
+"""Days of normal scores, and the alarms that a calibrated latch raises on them."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import signal, stats
+
+from asdpool.detector.aim import DAY, Aim, Budget
+from asdpool.detector.budget import MINUTE, calibrate, count_raised
+from asdpool.detector.calibration import Calibrated
+from asdpool.detector.latch import Latch
+from asdpool.detector.references import Reference
+from asdpool.detector.stretches import Grouping
+from asdpool.pipeline.presets import EncoderKey, choose_settings
+from asdpool.pipeline.recipes import Recipe
+from tests.support import RATE, seeded
+
+_GRID = np.linspace(-6, 6, 2001)
+_STUDENT = stats.t.ppf(stats.norm.cdf(_GRID), 3)
+
+
+def gaussian(random, count, memory=0.0):
+    steps = random.normal(size=count)
+    steps[1:] *= np.sqrt(1 - memory**2)
+    return signal.lfilter([1], [1, -memory], steps)
+
+
+def wandering(name, count):
+    """Clips of 10 s. The speed wanders by 0.2% over 30 s, and the level by 0.5 dB over 60 s."""
+    random, phase, time = seeded(name), 0.0, np.arange(10 * RATE) / RATE
+    speeds, levels = (gaussian(random, 10 * count + 1, np.exp(-1 / own)) for own in (30, 60))
+    clips = []
+    for start in range(0, 10 * count, 10):
+        speed, level = (np.interp(time, range(11), one[start:][:11]) for one in (speeds, levels))
+        phases = phase + 2 * np.pi * np.cumsum(120 * (1 + 0.002 * speed)) / RATE
+        phase, turns = phases[-1], (phases % (2 * np.pi)).astype(np.float32)
+        wave = sum(0.05 / k * np.sin(k * turns) for k in range(1, 7))
+        wave += signal.lfilter([1], [1, -0.7], random.normal(0, 0.012, len(time)))
+        clips.append((wave * 10 ** (0.5 * level / 20)).astype(np.float32))
+    return clips
+
+
+def student(random, count, memory):
+    """Student's t with three degrees of freedom, whose peaks last as long as anything else."""
+    return np.interp(gaussian(random, count, memory), _GRID, _STUDENT)
+
+
+def shocks(random, count, memory):
+    """Steps of Student's t, each of which dies away."""
+    return signal.lfilter([1], [1, -memory], random.standard_t(3, count + 99))[99:]
+
+
+def disturbed(random, count, every, windows):
+    """Loud events that start once in `every` windows, and last for `windows`."""
+    loud = np.convolve(random.random(count + windows - 1) < 1 / every, np.ones(windows), "valid")
+    return gaussian(random, count, 0.5) + 20 * (loud > 0)
+
+
+def drifting(random, count, memory):
+    return np.sqrt(0.3) * gaussian(random, count, memory) + np.sqrt(0.7) * gaussian(random, count)
+
+
+SERIES = {
+    "Gaussian, independent": gaussian,
+    "Gaussian, 0.5": lambda random, count: gaussian(random, count, 0.5),
+    "Gaussian, 0.9": lambda random, count: gaussian(random, count, 0.9),
+    "Student, 0.5": lambda random, count: student(random, count, 0.5),
+    "Student, 0.9": lambda random, count: student(random, count, 0.9),
+    "Shocks, 0.8": lambda random, count: shocks(random, count, 0.8),
+    "Log-normal, 0.8": lambda random, count: np.exp(gaussian(random, count, 0.8) / 2),
+    "Slams": lambda random, count: disturbed(random, count, 360, 2),
+    "Slow drift": lambda random, count: drifting(random, count, 0.99),
+    "Lorries": lambda random, count: disturbed(random, count, 720, 6),
+}
+
+
+def raised(policy, scores, window):
+    """`count_raised`, much faster: the latch sleeps where too few windows are high to wake it."""
+    m, n = policy.rule.m, policy.rule.n
+    high = np.convolve(scores > policy.threshold, np.ones(n, int))[: len(scores)]
+    count = at = fresh = 0
+    for place in np.flatnonzero(high >= m).tolist():
+        if place >= at:
+            latch, at = Latch(policy), max(fresh, place - n + 1)
+            while at < len(scores) and (at <= place or latch.open):
+                change = latch.hear(at * window, (at + 1) * window, scores[at])
+                count, at = count + (change == "raised"), at + 1
+                fresh = at if change == "cleared" else fresh
+    return count
+
+
+class Trials(NamedTuple):
+    """For each fit, the false alarms as a multiple of the budget, and the faults caught."""
+
+    ratios: np.ndarray
+    caught: dict[float, float]
+
+
+def simulate(name, minutes, budget="1/day", *, fits, periods=10, window=10.0, rises=()):
+    """Calibrate on new references `fits` times, and listen for `periods` of the budget each time.
+
+    A fault lifts the scores by one of the `rises`, in standard deviations, for a minute.
+    """
+    make, allowed = SERIES[name], Budget.parse(budget)
+    ratios, caught = [], {rise: [] for rise in rises}
+    for fit in range(fits):
+        random = seeded((name, minutes, budget, window, fit))
+        policy = calibrate(make(random, round(60 * minutes / window)), window, allowed, None)
+        scores = make(random, round(max(periods * allowed.seconds, DAY) / window))
+        ratios.append(raised(policy, scores, window) * allowed.seconds / (len(scores) * window))
+        deviation, span = stats.iqr(scores) / 1.349, int(MINUTE / window)
+        for rise, found in caught.items():
+            for start in random.integers(0, len(scores) - span, 10):
+                found.append(count_raised(policy, scores[start:][:span] + rise * deviation, window))
+    return Trials(np.array(ratios), {rise: np.mean(found) for rise, found in caught.items()})
+
+
+def daily(recordings):
+    """The calibration at 1/day for recordings given as (windows, bands, channels)."""
+    keys = [EncoderKey("logmel", None, "0", RATE)]
+    recipe = Recipe.of(choose_settings("robust", {"pool": "mean"})(keys), keys)
+    spans = (10.0 * (np.arange(len(one))[:, None] + [0, 1]) for one in recordings)
+    own = [
+        Reference(str(n), None, str(n), None, RATE, False, span, [one])
+        for n, (span, one) in enumerate(zip(spans, recordings, strict=True))
+    ]
+    return Calibrated(own, recipe, Aim(budget=Budget.parse("1/day")), None, Grouping())
+
+
+def scored(memory, references, *, fits, days=3):
+    """The ratios at 1/day where a scorer rates vectors that drift, and holds them out itself."""
+    ratios = []
+    for random in (seeded((memory, fit)) for fit in range(fits)):
+        known, new = (
+            np.stack([gaussian(random, count, memory) for _ in range(24)], 1).reshape(-1, 2, 12)
+            for count in (references, round(days * DAY / 10))
+        )
+        fitted = daily(known[:, None])
+        ratios.append(raised(fitted.policy, fitted._model.score([new]), 10) / days)
+    return np.array(ratios)
