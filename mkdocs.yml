@@ -39,13 +39,18 @@ nav:
   - Tutorials: [tutorial-alarms.md, tutorial-research.md]
   - Guides:
       - detector.md
+      - budget.md
+      - watch.md
       - reasons.md
       - harmless.md
+      - watch-outputs.md
+      - plant.md
       - running.md
       - sweep.md
       - layers.md
       - metrics.md
       - statistics.md
+      - download.md
       - data.md
       - extraction.md
       - encoders.md

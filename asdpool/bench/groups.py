@@ -16,5 +16,6 @@ GROUPS = {
     "growth": "extraction.growth",
     "unchanged": "files.nothing_to_extract",
     "fit": "files.fit",
+    "watch": "watching.day_and_night",
 }
 DEFAULT_GROUPS = ("pooling", "shapes", "cache", "scoring", "startup", "sweep")

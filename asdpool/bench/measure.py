@@ -100,7 +100,7 @@ def python(*arguments: object, environment: Mapping[str, str] | None = None) -> 
         nonlocal peak
         while not done.wait(0.025):
             with suppress(psutil.Error, OSError):
-                peak = max(peak, _peak_so_far(child.pid))
+                peak = max(peak, peak_so_far(child.pid))
 
     command = [sys.executable, *map(str, arguments)]
     with tempfile.TemporaryFile() as log:
@@ -116,7 +116,7 @@ def python(*arguments: object, environment: Mapping[str, str] | None = None) -> 
     return Usage(seconds, peak / 1e6)
 
 
-def _peak_so_far(pid: int) -> int:
+def peak_so_far(pid: int) -> int:
     """Linux keeps the high-water mark. Elsewhere the samples must catch it."""
     if sys.platform == "linux":
         marks = Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()

@@ -3,6 +3,18 @@
 Modules here import the library inside their commands, so that ``--help`` is instant.
 """
 
-from asdpool.cli.app import main
+import os
+import signal
+import sys
+from typing import NoReturn
 
 __all__ = ["main"]
+
+
+def main() -> NoReturn:
+    """Run the command in ``sys.argv``, and exit with its status."""
+    if sys.argv[1:2] == ["watch"]:  # its orderly end, also while modules and plug-ins are imported
+        signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+    from asdpool.cli import app
+
+    app.main()

@@ -13,7 +13,20 @@ from typing import NoReturn
 import click
 
 import asdpool
-from asdpool.cli import assess, bench, caches, compare, demo, detector, encoders, evaluate, scores
+from asdpool.cli import (
+    assess,
+    bench,
+    caches,
+    compare,
+    demo,
+    detector,
+    download,
+    encoders,
+    evaluate,
+    reproduce,
+    scores,
+    watch,
+)
 from asdpool.cli.console import ProgressBars, print_note
 from asdpool.cli.options import dropped_options
 from asdpool.cli.startup import own_process
@@ -41,7 +54,9 @@ class _InOrder(click.Group):
     commands=[
         *(scores.run, caches.extract, caches.import_, caches.info, caches.convert, caches.pool),
         *(scores.score, evaluate.evaluate, scores.sweep, compare.compare),
-        *(detector.fit, detector.detect, assess.assess, encoders.encoders, demo.demo, bench.bench),
+        *(download.download, reproduce.reproduce),
+        *(detector.fit, detector.detect, watch.watch, assess.assess),
+        *(encoders.encoders, demo.demo, bench.bench),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
@@ -73,8 +88,13 @@ def execute(arguments: Sequence[str] | None = None) -> int:
             error.show()
         except click.ClickException as error:
             print_note(f"error: {' '.join(error.format_message().split())} See --help.")
-        except click.Abort:
-            print_note("interrupted; a cache or a sweep goes on from here when run again")
+        except click.Abort as abort:
+            if isinstance(abort.__cause__, EOFError):  # click takes it for the user's Ctrl-D
+                traceback.print_exception(abort.__cause__)
+                return ERROR
+            print_note(
+                "interrupted; a download, a cache or a sweep goes on from here when run again"
+            )
             return INTERRUPTED
         except SystemExit:  # click's answer to a closed pipe, with the status of an alarm
             pass

@@ -46,6 +46,11 @@ def test_the_spectra_row_runs_by_itself(tmp_path):
     assert "with spectra" in ok("bench", "--only=spectra", "--quick", "--out", tmp_path).out
 
 
+@pytest.mark.slow
+def test_the_watch_rows_run_by_themselves(tmp_path):
+    assert "on a pipe" in ok("bench", "--only=watch", "--quick", "--out", tmp_path).out
+
+
 def test_a_contender_with_another_answer_stops_it(cache, tmp_path, monkeypatch):
     monkeypatch.setitem(pooling.BASELINES, "NumPy", lambda clips, _: clips[:, 0])
     assert "differ" in cli("bench", cache, "--quick", "--only=pooling", "--out", tmp_path).error

@@ -84,6 +84,16 @@ def test_bad_input_gets_one_line_and_writes_nothing(data, monkeypatch, arguments
     assert os.listdir("data") == ["fan"]
 
 
+def test_a_file_that_ends_early_does_not_pass_for_an_interruption(monkeypatch, tmp_path):
+    def cut_short(*_, **__):
+        raise EOFError("ran out of input")
+
+    monkeypatch.setattr("asdpool.detector.detector.Detector.load", cut_short)
+    outcome = cli("detect", tmp_path / "a.asd", tmp_path)
+    assert outcome.status == 2
+    assert "ran out of input" in outcome.err
+
+
 def test_only_our_own_outputs_are_replaced(tmp_path):
     out = tmp_path / "out"
     for machine in ("fan", "valve"):

@@ -24,6 +24,7 @@ import asdpool
 from asdpool.cli.app import app
 from asdpool.score import ROBUST, KnnScorer, ReferenceModel
 from asdpool.storage import open_cache
+from tests.release import later
 from tests.storage.version1 import CACHES
 from tests.support import RATE, cli, frames_for, hum, ok, read_csv, write
 
@@ -43,9 +44,14 @@ SETTINGS = {
 def parameters(function):
     """[name, kind, default] for each parameter; a required one has no default."""
     return [
-        [one.name, one.kind.name, *([] if one.default is one.empty else [repr(one.default)])]
+        [one.name, one.kind.name, *([] if one.default is one.empty else [_shown(one.default)])]
         for one in inspect.signature(function).parameters.values()
     ]
+
+
+def _shown(default):
+    """A function's own text holds its address."""
+    return "a function" if inspect.isfunction(default) else repr(default)
 
 
 def members(value):
@@ -169,6 +175,7 @@ def output_forms(release, folder):
     texts["evaluate.json"] = ok("evaluate", folder / "score", "--json").out
     texts["detect.json"] = cli("detect", detector, sound, "--json").out
     texts["detect.csv"] = cli("detect", detector, sound, "--csv").out
+    texts |= later.outputs(release, folder) if later.is_in(release) else {}
     with np.load(folder / "vectors.npz") as arrays:
         return {"vectors.npz": list(arrays)} | {name: _form(name, texts[name]) for name in texts}
 
@@ -197,6 +204,7 @@ def stored_results(release, folder):
         *(model.score([tests, tests**2]).tolist(), model.calibration_scores().tolist()),
         *(model.explain([tests, tests**2]).nearest.tolist(), model.isolated.tolist(), model.alpha),
     ]
+    results |= later.results(release, folder) if later.is_in(release) else {}
     return json.loads(json.dumps(results))
 
 
@@ -216,6 +224,7 @@ def pin(release, scratch):
     detector.fit([hum(n) for n in range(6)], RATE).save(release / "detector.asd")
     asdpool.sweep(CACHES["float32"], out=scratch / "study", pool="rdp:gamma=3..4", alpha=0.25, k=2)
     shutil.copy(scratch / "study/best.json", release)
+    later.store(release, scratch)
     surface = {
         "names": exported_names(),
         "objects": {name: members(one) for name, one in returned_objects(release).items()},

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")
 POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
 
 
-@pytest.fixture(params=["first"])
+@pytest.fixture(params=["first", "second"])
 def release(request):
     return Path(__file__).parent / request.param
 

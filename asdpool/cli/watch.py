@@ -1,0 +1,79 @@
+"""The command that listens to a machine day and night."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+
+from asdpool.cli import options
+from asdpool.cli.watch_outputs import make_outputs, output_options
+
+_INTERRUPTED = 130
+
+
+@click.command()
+@click.argument("detector")
+@click.argument("source", metavar="DIR|-")
+@click.option("--raw", type=int, metavar="RATE", help="The pipe has mono 16-bit samples, no WAV.")
+@click.option("--state", metavar="PATH", help="Keep here what a restart needs to go on.")
+@click.option("--once", is_flag=True, help="Hear what the folder or the pipe holds, and exit.")
+@click.option(
+    "--silence",
+    type=float,
+    metavar="S",
+    help="Report when no sound has come for this many seconds.  "
+    "[default: 10, and for a folder the time of two files more]",
+)
+@click.option("--name", help="The machine's name.  [default: the detector's]")
+@options.alarms
+@output_options
+@options.together(options.csv_rate, options.setting("weights"), options.setting("device"))
+@options.plugin
+@options.threads
+def watch(
+    detector: str,
+    source: str,
+    raw: int | None,
+    state: str | None,
+    once: bool,
+    silence: float | None,
+    **arguments: Any,
+) -> int:
+    """Listen to a machine day and night, and raise and clear alarms.
+
+    The sound is a folder that a recorder fills, or WAV on standard input (-) or a named pipe. A
+    detector without a budget or a rule is given --false-alarms 1/day. Exit status: 0 after SIGTERM
+    or --once, whatever was heard; 2 if the input is lost, or for an error.
+    """
+    with _signals() as received:
+        from asdpool.watch import loop
+
+        outputs = make_outputs(arguments, once)
+        kept = None if state is None else Path(state)
+        loading = options.given(arguments)
+        chosen = loop.WatchOptions(Path(detector), source, loading, raw, kept, once, silence)
+        loop.watch(chosen, outputs, lambda: bool(received))
+    return _INTERRUPTED if signal.SIGINT in received else 0
+
+
+@contextmanager
+def _signals() -> Iterator[list[int]]:
+    """The first signal lets the watch finish its window. After it, Ctrl-C ends the process."""
+    received: list[int] = []
+
+    def note(number: int, _: object) -> None:
+        received.append(number)
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    allowed = threading.current_thread() is threading.main_thread()
+    before = {one: signal.signal(one, note) for one in (signal.SIGTERM, signal.SIGINT) if allowed}
+    try:
+        yield received
+    finally:
+        for number, handler in before.items():
+            # A second signal must not turn an orderly end into a kill.
+            signal.signal(number, signal.SIG_IGN if received else handler)

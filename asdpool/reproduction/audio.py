@@ -1,0 +1,81 @@
+"""The study's audio: fetched by `download`, listed by the portion, and dropped again."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+from asdpool.common.clips import columns_of
+from asdpool.common.errors import AsdpoolError
+from asdpool.data.dataset import find_dataset
+from asdpool.data.download.catalogue import DcaseArchive, select_archives
+from asdpool.data.download.folder import EditionFolder
+from asdpool.data.download.job import carry_out
+from asdpool.data.download.plan import DownloadPlan, plan_download
+from asdpool.extract.sources import Item
+from asdpool.extract.update import Inventory
+from asdpool.reproduction.choices import StudyChoices
+from asdpool.reproduction.ledger import DROPPING, MadeHere
+from asdpool.reproduction.pieces import Portion
+
+
+def entry_of(archive: DcaseArchive) -> str:
+    """An archive's name in the ledger."""
+    return f"data/{archive.edition}/{archive.key}"
+
+
+def plan_audio(choices: StudyChoices, portions: Sequence[Portion]) -> DownloadPlan:
+    """For portions of one edition and part."""
+    year, machines = portions[0].year, [one.machine for one in portions]
+    return plan_download(
+        year, choices.audio(year), machines=machines, parts=portions[0].part, mirror=choices.mirror
+    )
+
+
+def check_labels(plan: DownloadPlan) -> None:
+    try:
+        plan.check_labels()
+    except AsdpoolError as error:
+        cause = re.sub(r" \(download --no-labels.*", "", str(error))
+        raise AsdpoolError(f"{cause} (--part dev needs no labels)") from error
+
+
+def fetch_audio(plan: DownloadPlan, made: MadeHere, log: Callable[[str], None]) -> None:
+    """Download, and enter as ours the archives that nobody has unpacked there before."""
+    folder = EditionFolder(plan.folder, plan.edition)
+    made.enter(entry_of(one.archive) for one in plan.missing if not folder.contents(one.archive))
+    carry_out(plan, lambda line: log(f"DCASE {plan.edition}: {line}"))
+
+
+def list_portion(choices: StudyChoices, portion: Portion) -> Inventory:
+    """The train and test clips that its archives brought, with their labels."""
+    folder = EditionFolder(choices.audio(portion.year), portion.year)
+    brought = {name for archive in portion.archives for name in folder.contents(archive)}
+    dataset = find_dataset(folder.path / portion.machine)
+    found = [
+        (replace(entry, path=f"{portion.machine}/{entry.path}"), file)
+        for entry, file in zip(dataset.entries, dataset.file_names(), strict=True)
+        if entry.path in brought and entry.split in ("train", "test")
+    ]
+    entries = [entry for entry, _ in found]
+    if not entries or not all(entry.label for entry in entries if entry.split == "test"):
+        raise AsdpoolError(
+            f"{folder.path / portion.machine}: its {portion.part} part lacks clips or labels; run "
+            "the command again, which fetches them"
+        )
+    items = [Item(entry.path, file) for entry, file in found]
+    return Inventory(columns_of(entries), items, portion.year)
+
+
+def drop_audio(choices: StudyChoices, archives: Iterable[DcaseArchive], made: MadeHere) -> None:
+    """Delete what these archives brought, if they are ours."""
+    ours = [one for one in archives if entry_of(one) in made]
+    made.enter(map(entry_of, ours), DROPPING)
+    for archive in ours:
+        EditionFolder(choices.audio(archive.edition), archive.edition).remove(archive)
+        made.forget(entry_of(archive))
+
+
+def finish_dropping(choices: StudyChoices, made: MadeHere) -> None:
+    """Half an archive, as a kill leaves it, would spoil the listing of its machine."""
+    archives = (one for year in choices.archives for one in select_archives(year))
+    drop_audio(choices, [one for one in archives if made.is_dropping(entry_of(one))], made)

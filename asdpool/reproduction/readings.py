@@ -1,0 +1,117 @@
+"""The readings of the paper that an option can change, and the points that the study computes."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from asdpool.common.errors import AsdpoolError
+from asdpool.pipeline.presets import EncoderKey, choose_settings, encoder_family
+from asdpool.pipeline.settings import Settings, parse_field, parse_fields
+from asdpool.pool import Preprocessing
+from asdpool.reproduction.claims import EAT, ENCODERS, Claim, list_claims, papers_point
+from asdpool.search.grid import Point, combine_axes
+from asdpool.search.plan import System
+from asdpool.search.tables import extra_points
+from asdpool.search.trials import Trial
+
+GRID = combine_axes({})
+_BANDED = ("beats", EAT)
+
+
+class PaperReading(NamedTuple):
+    """One value of a setting, what it takes the paper to mean, and the encoders that it moves."""
+
+    field: str
+    text: str
+    meaning: str
+    encoders: Sequence[str]
+
+    @property
+    def option(self) -> str:
+        return f"--{self.field.replace('_', '-')} {self.text}"
+
+    def point(self, encoder: str) -> Point:
+        """Table V's setting under this reading."""
+        return papers_point("rdp-gem", encoder).replaced(**{self.field: self.text})
+
+
+_READINGS = (
+    PaperReading("alpha", "varmin", "alpha minimises the variance of the own scores", ENCODERS),
+    PaperReading("alpha", "closed-form", "alpha is other toolkits' closed form", ENCODERS),
+    PaperReading("bands", "concat", "the bands are concatenated", _BANDED),
+    PaperReading("bands", "mean", "the bands are averaged", _BANDED),
+    PaperReading("band_weights", "no", "RDP weighs whole frames", _BANDED),
+    PaperReading("band_weights", "yes", "RDP weighs each band apart", _BANDED),
+    PaperReading("preprocessing", "clamp+tanh", "low values become 0.1, and tanh jumps", [EAT]),
+    PaperReading("preprocessing", "zero+tanh", "low values become 0, and tanh jumps", [EAT]),
+    PaperReading(
+        "preprocessing", "clamp+smooth-tanh", "low values become 0.1, with no jump", [EAT]
+    ),
+    PaperReading("preprocessing", "zero+smooth-tanh", "low values become 0, with no jump", [EAT]),
+)
+
+
+@dataclass(frozen=True)
+class Readings:
+    """The settings that the user has put in place of preset paper's."""
+
+    fields: Mapping[str, Any]
+
+    @classmethod
+    def of(cls, **given: object) -> "Readings":
+        readings = cls(parse_fields({k: v for k, v in given.items() if v is not None}))
+        if "none" in (readings.eat.low, readings.eat.high):
+            raise AsdpoolError(
+                f"the paper's pre-processing has two steps, and Table I leaves each out in turn; "
+                f"give a pair such as zero+tanh, not {readings.eat}"
+            )
+        return readings
+
+    def preset(self, keys: Sequence[EncoderKey]) -> list[Settings]:
+        """Preset paper under these readings. The pre-processing is EAT's alone."""
+        others = {name: one for name, one in self.fields.items() if name != "preprocessing"}
+        return [
+            base.replaced(self.fields if encoder_family(key.name) == "eat" else others)
+            for key, base in zip(keys, choose_settings("paper", {})(keys), strict=True)
+        ]
+
+    def _settings(self, encoder: str) -> Settings:
+        return self.preset([EncoderKey(encoder)])[0]
+
+    @property
+    def eat(self) -> Preprocessing:
+        return self._settings(EAT).preprocessing
+
+    @cached_property
+    def claims(self) -> list[Claim]:
+        return list_claims(self.eat)
+
+    @property
+    def options(self) -> list[str]:
+        """As the command line would give them."""
+        values = self._settings(EAT).to_json()
+        words = {True: "yes", False: "no"}
+        texts = {k: words[v] if isinstance(v, bool) else str(v) for k, v in values.items()}
+        return [PaperReading(name, texts[name], "", ()).option for name in self.fields]
+
+    def others(self, encoder: str) -> list[PaperReading]:
+        """The readings that would change this encoder's settings."""
+        base = self._settings(encoder)
+        return [
+            one
+            for one in _READINGS
+            if encoder in one.encoders
+            and base.replaced({one.field: parse_field(one.field, one.text)}) != base
+        ]
+
+    def trial(self, system: System) -> Trial:
+        """The paper's grid, and all that the comparison needs once the frames are gone."""
+        name = system.provenances[0].encoder
+        points: Iterable[Point] = (
+            *GRID,
+            *extra_points(system, GRID),
+            *(claim.points[name] for claim in self.claims if name in claim.points),
+            *(one.point(name) for one in self.others(name)),
+        )
+        return Trial.of(system, points, self.preset)

@@ -1,0 +1,236 @@
+"""``asdpool watch``: a source, the engine and the outputs, kept going until it is stopped."""
+
+import gc
+import os
+import stat
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from asdpool.common.errors import AsdpoolError, ClipError, Note, warn
+from asdpool.detector.detector import Detector
+from asdpool.detector.windows import NO_SOUND, Cut, analyse_cut, is_sound
+from asdpool.extract.channels import used_channels
+from asdpool.extract.waves import check_rate
+from asdpool.watch.events import WatchEvent
+from asdpool.watch.folder import FolderSource
+from asdpool.watch.heap import HeapTrimmer
+from asdpool.watch.ledger import Ledger
+from asdpool.watch.outputs import Outputs, WatchOutput
+from asdpool.watch.pieces import POLL_SECONDS, InputLostError, Notice, SoundPiece, SoundSource
+from asdpool.watch.pipe import PipeSource
+from asdpool.watch.state import DoneFiles, StateFile
+from asdpool.watch.survey import identity
+from asdpool.watch.vigil import DEFAULT_BUDGET, Vigil
+
+
+@dataclass(frozen=True)
+class WatchOptions:
+    """`source` is a folder, a named pipe or ``-``. `loading` goes to `Detector.load`."""
+
+    detector: Path
+    source: str
+    loading: Mapping[str, Any]
+    raw: int | None = None
+    state: Path | None = None
+    once: bool = False
+    silence: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.raw is not None:
+            check_rate(self.raw)
+        if self.silence is not None and not self.silence > 0:
+            raise AsdpoolError(f"--silence is a number of seconds above 0, not {self.silence:g}")
+
+    def folder(self) -> Path | None:
+        """None for a pipe."""
+        mode = stat.S_IFIFO if self.source == "-" else os.stat(self.source).st_mode
+        if stat.S_ISREG(mode):
+            raise AsdpoolError(
+                f"{self.source} is a file, and watch takes a folder or a pipe; use detect, or "
+                "give - and send the file to standard input"
+            )
+        if stat.S_ISDIR(mode) and self.raw:
+            raise AsdpoolError("--raw is for a pipe; a folder's files need their headers")
+        return Path(self.source) if stat.S_ISDIR(mode) else None
+
+
+def watch(
+    options: WatchOptions, outputs: Sequence[WatchOutput], stopping: Callable[[], bool]
+) -> None:
+    """Listen until `stopping`, or with `once` until all is heard. Lost input is an error."""
+    folder, pipe = options.folder(), None
+    if not folder:
+        path = None if options.source == "-" else Path(options.source)
+        pipe = PipeSource(path, options.raw, options.once)
+    state = StateFile(options.state, options.detector, folder) if options.state else None
+    with ExitStack() as stack:
+        saved = stack.enter_context(state.held()) if state else None
+        loader = _Loader(options.detector, options.loading)
+        vigil = Vigil(loader.load())
+        told = stack.enter_context(closing(Outputs(outputs, vigil.machine)))
+        told.open(folder, options.state, stopping)
+        written = [path for one in outputs for path in one.writes]
+        done = state.done if state else DoneFiles()
+        source = pipe or FolderSource(folder or Path(), written, done, options.once)
+        loop = _Loop(options, loader, vigil, source, told, state)
+        loop.begin(saved)
+        loop.run(stopping)
+
+
+class _Loader:
+    """Loads a detector, and knows whether its file has been replaced since."""
+
+    def __init__(self, path: Path, arguments: Mapping[str, Any]) -> None:
+        self._path, self._arguments = path, arguments
+        self._loaded = self._seen = identity(path)
+        self._due = 0.0
+
+    def load(self) -> Detector:
+        self._loaded = identity(self._path)
+        detector = Detector.load(self._path, **self._arguments)
+        budget = detector.false_alarms
+        parts = detector.parts(DEFAULT_BUDGET)
+        if detector.false_alarms and not budget and "threshold" not in self._arguments:
+            text = (
+                f"it has no budget of false alarms, so {DEFAULT_BUDGET} is taken; --false-alarms "
+                "sets another"
+            )
+            warn(Note(text, "rate").about(str(self._path)))
+        # The first window would otherwise wait while the kernels are loaded.
+        rate = parts.ears.encoder.info.sample_rate
+        noise = np.random.default_rng(0).normal(0, 0.1, (round(parts.windowing.window * rate), 1))
+        with suppress(ClipError):
+            cut = Cut(0, noise.astype(np.float32), rate, own_scale=False)
+            if window := analyse_cut(cut, parts.ears, "0", parts.recipe.poolers):
+                parts.by_rate.own.score(window)
+        return detector
+
+    def is_replaced(self) -> bool:
+        """A file that is being copied into place is left until it has stopped changing."""
+        if (now := time.monotonic()) < self._due:
+            return False
+        self._due, before, self._seen = now + POLL_SECONDS, self._seen, identity(self._path)
+        return self._loaded != self._seen == before
+
+
+class _Loop:
+    def __init__(
+        self,
+        options: WatchOptions,
+        loader: _Loader,
+        vigil: Vigil,
+        source: SoundSource,
+        outputs: Outputs,
+        state: StateFile | None,
+    ) -> None:
+        self._options, self._loader, self._vigil = options, loader, vigil
+        self._source, self._outputs = source, outputs
+        self._ledger = Ledger(outputs, state, self._snapshot)
+        self._failure, self._heap = "", HeapTrimmer()
+        source.parts = vigil.parts
+
+    def _snapshot(self) -> dict[str, Any]:
+        return {"vigil": self._vigil.to_json(), "source": self._source.to_json()}
+
+    def begin(self, saved: Mapping[str, Any] | None) -> None:
+        untold = [WatchEvent.from_json(line) for line in saved["untold"]] if saved else []
+        if saved:
+            self._vigil.restore(saved["vigil"])
+            self._source.restore(saved["source"])
+            self._vigil.meter.recall(self._source.recent())
+        self._ledger.begin(untold)
+        self._outputs.emit("started", **self._vigil.settings())
+        for event in self._vigil.open.values():
+            if event not in untold:
+                line = event.to_json()
+                text = f"{event.type} at {line['time']} is still open: {line['text']}"
+                self._outputs.emit("open", event=line, text=text)
+        self._outputs.flush()
+        self._ledger.tell(untold)
+
+    def run(self, stopping: Callable[[], bool]) -> None:
+        why, text = "done", "all has been heard"
+        try:
+            self._listen(stopping)
+        except InputLostError as error:
+            time.sleep(2 * POLL_SECONDS)  # a recorder may get the same signal a moment earlier
+            if not stopping():
+                why, text = "lost", str(error)
+                raise
+        except Exception as error:
+            why, text = "error", str(error)
+            raise
+        finally:
+            if why == "done" and stopping():
+                why, text = "signal", "the watch was stopped"
+            if why != "error":  # then the last window may not have been told
+                self._ledger.save()
+            self._outputs.emit("stopped", why=why, text=text)
+
+    def _listen(self, stopping: Callable[[], bool]) -> None:
+        if stopping():
+            return
+        with closing(self._source.pieces()) as pieces:
+            for piece in pieces:
+                if isinstance(piece, SoundPiece):
+                    self._hear(piece)
+                    self._heap.trim_if_due()
+                elif piece:
+                    self._report(piece)
+                elif not self._options.once or isinstance(self._source, PipeSource):
+                    self._mind_silence()
+                if self._loader.is_replaced():
+                    self._reload()
+                self._outputs.tick()
+                self._ledger.save_if_due()
+                if stopping():
+                    return
+
+    def _hear(self, piece: SoundPiece) -> None:
+        try:
+            window, *changes = self._vigil.hear(piece)
+        except AsdpoolError as error:
+            self._fail(piece, str(error))
+            return
+        self._outputs.send([window])
+        self._ledger.tell(changes)
+        if piece.cut.own_scale:
+            samples, channel = piece.cut.samples, self._vigil.parts.windowing.channel
+            if not is_sound(samples[:, used_channels(channel, samples.shape[1])]).all():
+                self._fail(piece, f"{NO_SOUND}, which are left out")
+
+    def _fail(self, piece: SoundPiece, cause: str) -> None:
+        """Once for a file, and not for each of its windows."""
+        if (failure := f"{piece.path or 'the sound on the pipe'}: {cause}") != self._failure:
+            self._report(Notice("problem", failure, piece.path))
+        self._failure = failure
+
+    def _report(self, notice: Notice) -> None:
+        if notice.breaks:
+            self._vigil.gap()
+        seconds = {} if notice.seconds is None else {"seconds": round(notice.seconds, 3)}
+        self._outputs.emit(notice.type, path=notice.path, **seconds, text=notice.text)
+
+    def _mind_silence(self) -> None:
+        if "silence" not in self._vigil.open and (
+            notice := self._source.silence(self._options.silence)
+        ):
+            self._ledger.tell([self._vigil.silence(notice)])
+
+    def _reload(self) -> None:
+        try:
+            self._vigil.use(self._loader.load())
+        except (AsdpoolError, OSError, MemoryError) as error:
+            cause = str(error) or "there is too little memory to load the new detector"
+            self._outputs.emit("problem", text=f"{cause}; the detector loaded before stays in use")
+            return
+        self._source.parts, self._outputs.machine = self._vigil.parts, self._vigil.machine
+        self._vigil.meter.recall(self._source.recent())
+        self._outputs.emit("reloaded", **self._vigil.settings())
+        gc.collect()  # the old detector refers to itself, and windows never set off a collection

@@ -1,0 +1,82 @@
+"""The library's `watch`."""
+
+import copy
+import time as clock
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from asdpool.common.files import StrPath
+from asdpool.detector.detector import Detector
+from asdpool.detector.inputs import ArrayRecording
+from asdpool.extract.waves import check_rate
+from asdpool.watch.events import WatchEvent
+from asdpool.watch.pieces import BlockStream, SoundPiece
+from asdpool.watch.vigil import Vigil
+
+
+class Watcher:
+    """Listens to blocks of samples as they come, and raises and clears alarms.
+
+    A window scores what it does in `Detector.detect`, whatever the size of the blocks. Memory does
+    not grow with the sound. The events are those that ``asdpool watch`` prints: each has a
+    ``type``, gives its fields as in ``event["score"]``, and all of them with ``to_json()``.
+
+    Parameters
+    ----------
+    detector
+        A fitted `Detector`, which is not changed, or its file. One with neither a budget of false
+        alarms nor a rule is given a budget of ``"1/day"``.
+    sample_rate
+        That of the blocks, in Hz.
+
+    Examples
+    --------
+    >>> random = np.random.default_rng(0)
+    >>> normal = list(random.normal(0, 0.05, (19, 16_000)))
+    >>> watcher = Watcher(Detector(rule="2/3").fit(normal, 16_000), 16_000)
+    >>> whistle = random.normal(0, 0.05, 32_000) + 0.05 * np.sin(np.arange(32_000))
+    >>> [event.type for block in np.split(whistle, 100) for event in watcher.feed(block)]
+    ['window', 'window', 'raised']
+    """
+
+    def __init__(self, detector: Detector | StrPath, sample_rate: int) -> None:
+        check_rate(sample_rate)
+        own = copy.copy(detector) if isinstance(detector, Detector) else Detector.load(detector)
+        self._vigil, self._stream, self._rate = Vigil(own), BlockStream(), sample_rate
+        self._ended = 0.0
+
+    @property
+    def alarm(self) -> bool:
+        """Whether an alarm is open, or the sensor is silent."""
+        return bool(self._vigil.open)
+
+    def feed(self, samples: ArrayLike, time: float | None = None) -> list[WatchEvent]:
+        """The events of the windows that a block of (samples,) or (samples, channels) completes.
+
+        Samples are floats, int16 or int32, and their buffer may be used again. `time` is when the
+        last one was recorded, in seconds since 1970; by default it is now.
+        """
+        if not (array := np.asarray(samples)).size:
+            return []
+        block = ArrayRecording(array, self._rate)
+        floats, self._ended = block.read(len(array)), clock.time() if time is None else time
+        windowing = self._vigil.parts.windowing
+        return self._hear(
+            self._stream.push(floats, self._rate, block.own_scale, self._ended, windowing)
+        )
+
+    def finish(self) -> list[WatchEvent]:
+        """The events of a last window that ends with the sound, as in `Detector.detect`.
+
+        Call it also where sound was lost. What is fed after it is a new stream, which starts at 0,
+        and in which an open alarm stays open.
+        """
+        stream, self._stream = self._stream, BlockStream()
+        events = self._hear(stream.finish(self._ended))
+        self._vigil.gap()
+        return events
+
+    def _hear(self, pieces: Iterable[SoundPiece]) -> list[WatchEvent]:
+        return [event for piece in pieces for event in self._vigil.hear(piece)]

@@ -1,0 +1,438 @@
+"""Watching a folder, and going on from a state."""
+
+import errno
+import io
+import json
+import os
+import shutil
+import signal
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+
+from asdpool import Detector
+from asdpool.watch import arrivals, finished, state
+from asdpool.watch.folder import FolderSource
+from asdpool.watch.survey import FolderSurvey, Sighting
+from tests.support import RATE, cli, hum, ok, write
+from tests.watch.plant import (
+    LONG_AGO,
+    RULE,
+    Process,
+    heard,
+    kinds,
+    of,
+    once,
+    parse,
+    pcm,
+    record,
+    record_all,
+    sound,
+)
+
+pytestmark = pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "sound").mkdir()
+    return tmp_path / "sound"
+
+
+@pytest.fixture
+def again(pump, folder, tmp_path, monkeypatch):
+    """One more run with the same state."""
+    monkeypatch.setattr(arrivals, "_HOLDING_SECONDS", 0.5)
+    return lambda: once(pump, folder, *RULE, "--state", tmp_path / "state")
+
+
+def test_scores_are_those_of_detect(pump, folder, again):
+    files = [
+        write(folder / "1.wav", hum("a", 2.6)),
+        write(folder / "2.wav", hum("b", 0.4)),
+        write(folder / "3.wav", np.c_[hum("c", 2, rate=44_100), hum("d", 2, rate=44_100)], 44_100),
+        write(folder / "4.flac", hum("e", 2, rate=8000), 8000),
+        write(folder / "10.mp3", hum("f", 2)),
+    ]
+    for file in files:
+        os.utime(file, (LONG_AGO, LONG_AGO))
+    expected = [
+        (one.path, part.start, part.score)
+        for one in Detector.load(pump, rule="3/3").detect(files)
+        for part in one.timeline
+    ]
+    lines = of(again(), "window")
+    assert [(one["path"], one["start"], one["score"]) for one in lines] == expected
+    assert (times := [one["time"] for one in lines]) == sorted(times)
+
+
+def test_real_clips_score_and_alarm_as_in_detect(shared, folder, tmp_path):
+    clips = shared / "audio/mimii/fan/id_02"
+    normal, faulty = (sorted((clips / kind).iterdir()) for kind in ("normal", "abnormal"))
+    detector = Detector(rule="3/3", window=2).fit(normal[:8])
+    detector.save(tmp_path / "real.asd")
+    files = [folder / f"{n}{file.suffix}" for n, file in enumerate(normal[8:] + faulty)]
+    for number, (copy, file) in enumerate(zip(files, normal[8:] + faulty, strict=True)):
+        os.utime(shutil.copy(file, copy), (LONG_AGO + 10 * number,) * 2)
+    lines, found = once(tmp_path / "real.asd", folder), detector.detect(files)
+    scores = [part.score for one in found for part in one.timeline]
+    assert [one["score"] for one in of(lines, "window")] == scores
+    assert of(lines, "raised")[0]["path"] == next(one.path for one in found if one.alarm)
+
+
+def test_short_files_are_joined_as_in_detect_also_with_a_run_for_each(pump, folder, tmp_path):
+    lines, files = [], [folder / f"{number}.wav" for number in range(8)]
+    for file, part in zip(files, np.split(hum("cut up", 2), 8), strict=True):
+        os.utime(write(file, part), (LONG_AGO, LONG_AGO))
+        lines += once(pump, folder, "--state", tmp_path / "state")
+    found = Detector.load(pump, false_alarms="1/day").detect(files)
+    assert [one["score"] for one in lines] == [one.score for one in found]
+    assert lines == once(pump, folder)
+    assert lines[-1]["status"] == "normal"
+    files[-1].unlink()
+    os.utime(write(files[0], hum("next", 0.25)), (LONG_AGO, LONG_AGO + 1))
+    assert heard(once(pump, folder, "--state", tmp_path / "state")) == [("0.wav", 0)]
+
+
+def test_silence_waits_for_two_files_and_for_one_that_grows(pump, folder, monkeypatch):
+    record_all(folder, "nnnnn", "nnnnn")
+    source = FolderSource(folder, [], state.DoneFiles(), once=True)
+    source.parts = Detector.load(pump).parts()
+    list(source.pieces())
+    now = time.monotonic()
+    for later, said in ((15, False), (21, True)):
+        monkeypatch.setattr(time, "monotonic", lambda later=later: now + later)
+        assert bool(source.silence(None)) == said
+    for later, said in ((3000, False), (4000, True)):
+        source._arrivals.growing = arrivals.Arrival(Sighting("a.wav", 1, 1), now, now + later)
+        monkeypatch.setattr(time, "monotonic", lambda later=later: now + later)
+        assert bool(source.silence(None)) == said
+
+
+def test_files_are_one_stream_until_a_gap(folder, again):
+    record_all(folder, "nf", "f")
+    record_all(folder, "f", "f", "fn", first=60)
+    lines = again()
+    assert kinds(lines) == ["gap", "raised"]
+    assert of(lines, "gap")[0]["seconds"] == 57
+    [raised] = of(lines, "raised")
+    assert (raised["path"], raised["start"]) == (str(folder / "t62000.wav"), 0)
+    assert (raised["since"], raised["time"]) == (
+        "2023-11-14T22:14:20.000Z",
+        "2023-11-14T22:14:23.000Z",
+    )
+
+
+def test_a_files_last_window_does_not_count_twice(folder, again):
+    write(folder / "1.wav", np.r_[hum("a"), hum("b", 1.1, faulty=True)])
+    lines = again()
+    assert [one["status"] for one in lines] == ["normal", "abnormal", "abnormal"]
+
+
+def test_the_history_and_an_open_alarm_outlast_a_restart(folder, again):
+    runs = []
+    for first, pattern in ((0, "nff"), (3, "f"), (4, "fff"), (7, "nnn"), (10, "n" * 15)):
+        record_all(folder, pattern, first=first)
+        runs.append(lines := again())
+        assert heard(lines) == [(f"t{first}000.wav", at) for at in range(len(pattern))]
+    assert list(map(kinds, runs)) == [[], ["raised"], ["open"], ["open"], ["open", "cleared"]]
+    assert runs[2][0]["event"] == of(runs[1], "raised")[0]
+    assert again() == []
+
+
+def test_a_stored_state_of_version_1_is_gone_on_from(folder, again, tmp_path):
+    """It was saved after the files of "nf" and "fff", and must open for good."""
+    shutil.copy(Path(__file__).with_name("version1.state"), tmp_path / "state")
+    record_all(folder, "nf", "fff", "n" * 12)
+    os.utime(folder / "t2000.wav", (LONG_AGO + 6,) * 2)  # so that only its samples tell it
+    lines = again()
+    assert heard(lines) == [("t5000.wav", at) for at in range(12)]
+    assert kinds(lines) == ["open", "cleared"]
+    assert of(lines, "cleared")[0]["alarm"] == "820933a8b370d10c"
+
+
+def test_late_reused_grown_and_touched_files(folder, again):
+    record(folder / "2025/02/a.wav", "nn", 100)
+    assert len(heard(again())) == 2
+    record(folder / "2025/01/late.wav", "n", 10)
+    assert (heard(lines := again()), kinds(lines)) == ([("late.wav", 0)], ["gap"])
+    write(folder / "2025/02/a.wav", wave := np.r_[sound("a.wav100", "n"), hum("other")])
+    assert heard(again()) == [("a.wav", 0), ("a.wav", 1)]
+    write(folder / "2025/02/a.wav", np.r_[wave, hum("more")])
+    assert heard(again()) == [("a.wav", 2)]
+    os.utime(folder / "2025/02/a.wav", (LONG_AGO, LONG_AGO))
+    shutil.rmtree(folder / "2025/01")
+    assert again() == []
+
+
+def test_a_renamed_file_is_not_heard_again_but_a_copy_or_a_link_is(folder, again):
+    record(folder / "current.wav", "fff", 3)
+    assert kinds(again()) == ["raised"]
+    (folder / "current.wav").rename(folder / "1.wav")
+    record(folder / "current.wav", "n", 4)
+    assert (heard(lines := again()), kinds(lines)) == ([("current.wav", 0)], ["open"])
+    (folder / "done").mkdir()
+    (folder / "1.wav").rename(folder / "done/1.wav")
+    assert heard(again()) == []
+    shutil.copy2(folder / "current.wav", folder / "2.wav")
+    os.link(folder / "current.wav", folder / "3.wav")
+    assert heard(again()) == [("2.wav", 0), ("3.wav", 0)]
+
+
+def test_what_is_no_recording_yet_is_passed_over(folder, again):
+    wave = record(folder / "good.wav", "n").read_bytes()
+    for name in ("a.wav.part", "b.tmp.wav", ".c.wav.Xy12", "._d.wav", ".hidden/e.wav", "k/f.wav"):
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_bytes(wave)
+    (folder / "k/.asdpool-kept.json").write_text("{}")
+    (folder / "log.csv").write_text("1,2\n" * 99)
+    (folder / "loop").symlink_to(folder.parent)
+    os.mkfifo(folder / "pipe.wav")
+    assert (heard(lines := again()), kinds(lines)) == ([("good.wav", 0)], [])
+    (folder / "a.wav.part").rename(folder / "a.wav")
+    assert heard(again()) == [("a.wav", 0)]
+
+
+def test_tables_of_samples_are_recordings_where_there_is_no_audio(pump, folder):
+    np.savetxt(folder / "1.csv", hum("table"))
+    (folder / "readme.txt").write_text("The pump in hall two.")
+    for file in folder.iterdir():
+        os.utime(file, (LONG_AGO, LONG_AGO))
+    lines = once(pump, folder, "--csv-rate", RATE)
+    assert (heard(lines), kinds(lines)) == ([("1.csv", 0)], [])
+
+
+def test_bad_files_are_reported_once_and_survived(folder, again):
+    record(folder / "5.wav", "n")
+    (folder / "1.wav").write_bytes(b"\x01\x02\xfe" * 999)
+    (folder / "2.wav").touch()
+    write(folder / "3.wav", hum("blip", 0.001))
+    write(folder / "4.wav", np.r_[hum("nan", 1.9), np.full(17_600, np.nan)], subtype="FLOAT")
+    for file in folder.iterdir():
+        os.utime(file, (LONG_AGO, LONG_AGO))
+    lines = again()
+    assert [one["path"] for one in of(lines, "problem")] == [f"{folder}/{n}.wav" for n in "1234"]
+    assert heard(lines) == [("4.wav", 0), ("4.wav", 1), ("4.wav", 2), ("5.wav", 0)]
+    assert kinds(again()) == ["open"]  # the sensor that gave NaN
+
+
+def endless_header():
+    buffer = io.BytesIO()
+    soundfile.write(buffer, np.zeros(0), RATE, format="WAV")
+    return buffer.getvalue()
+
+
+def test_a_file_with_an_unfinished_header_waits_until_it_is_old(folder, again):
+    for number in (1, 2):
+        (folder / f"{number}.wav").write_bytes(endless_header() + pcm(sound(number, "nn")))
+    os.utime(folder / "1.wav", (LONG_AGO, LONG_AGO))
+    lines = again()
+    assert heard(lines) == [("1.wav", 0), ("1.wav", 1)]
+    assert kinds(lines) == ["problem", "unfinished"]
+    os.utime(folder / "2.wav", (LONG_AGO + 2, LONG_AGO + 2))
+    assert heard(again()) == [("2.wav", 0), ("2.wav", 1)]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells if a file is open")
+def test_a_file_that_is_open_is_not_finished_whatever_its_header(folder):
+    with record(file := folder / "a.wav", "n").open("ab"):
+        assert not finished.is_finished(file, finished.LIKELY, followed=True)
+        assert finished.is_finished(file, finished.FOLLOWED, followed=True)
+    assert finished.is_finished(file, finished.SURE, followed=False)
+    file.write_bytes(file.read_bytes()[:999])
+    assert not finished.is_finished(file, finished.FOLLOWED, followed=False)
+    assert not finished.is_finished(file, finished.SURE, followed=True)
+    assert finished.is_finished(file, finished.LIKELY, followed=True)
+
+
+def test_a_file_that_grows_beside_a_later_one_is_not_ended_by_it(folder, monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+    (current := folder / "current.wav").write_bytes(endless_header())
+    record(folder / "done.wav", "n")
+    waiting, taken = arrivals.Arrivals(folder, [], set(), once=False), []
+    for now[0] in range(60):
+        if now[0] <= 8 or now[0] == 16:  # at last, a recorder's buffer fills only slowly
+            current.write_bytes(current.read_bytes() + bytes(2))
+        taken += [(file.name, now[0] > 40)] if (file := waiting.next()) else []
+    assert taken == [("done.wav", False), ("current.wav", True)]
+
+
+def test_old_files_are_not_looked_at_again_but_a_ring_is_noticed(folder, monkeypatch):
+    for number in range(3000):
+        (folder / f"{number}.wav").touch()
+    survey = FolderSurvey(folder, [])
+    assert len(list(survey.look())) == 3000
+    looked, real = [], os.stat
+    monkeypatch.setattr(os, "stat", lambda path, **k: looked.append(path) or real(path, **k))
+    assert list(survey.look()) == []
+    assert len(looked) < 300
+    (folder / "7.wav").write_bytes(b"again")
+    assert [one.name for _ in range(16) for one in survey.look()] == ["7.wav"]
+
+
+def test_the_state_of_many_files_is_small_and_forgets_the_deleted(pump, tmp_path):
+    keys = np.random.default_rng(0).integers(1, 2**64, 100_000, np.uint64).tolist()
+    kept = state.StateFile(tmp_path / "state", pump, tmp_path)
+    kept.done.older = np.sort(np.array(keys[:-300], np.uint64))
+    for key in keys[-300:]:
+        kept.done.add(key, lambda: keys[10:])
+    kept.save({"untold": []})
+    assert sum(file.stat().st_size for file in tmp_path.iterdir()) < 810_000
+    assert (tmp_path / "state").stat().st_size < 6000
+    with (read := state.StateFile(tmp_path / "state", pump, tmp_path)).held():
+        assert [key in read.done for key in keys[:11] + keys[-300:]] == [False] * 10 + [True] * 301
+    (tmp_path / "state.done").unlink()
+    with pytest.raises(state.AsdpoolError, match=r"state\.done, which is missing"), read.held():
+        pass
+
+
+def test_a_state_that_is_not_this_watchs_is_refused_and_left_alone(pump, folder, tmp_path, again):
+    record(folder / "a.wav", "n")
+    again()
+    saved = (file := tmp_path / "state").read_text()
+    other = shutil.copy(pump, tmp_path / "other.asd")
+    os.mkfifo(tmp_path / "pipe")
+    for detector, source, text, cause in [
+        (other, folder, saved, "belongs to the detector"),
+        (pump, tmp_path, saved, "belongs to the folder"),
+        (pump, tmp_path / "pipe", saved, "belongs to the folder"),
+        (pump, folder, saved[:-9], "damaged"),
+        (pump, folder, saved.replace('"open": false', '"open": true'), "damaged"),
+        (pump, folder, saved.replace('"version": 1', '"version": 2'), "later asdpool"),
+        (pump, folder, "my notes", "is not the state"),
+    ]:
+        file.write_text(text)
+        assert cause in cli("watch", detector, source, "--once", "--state", file).error
+        assert file.read_text() == text
+    file.write_text(saved)
+    assert once(pump, folder.rename(tmp_path / "moved"), "--state", file) == []
+
+
+def test_a_full_disk_is_reported_once_and_survived(folder, again, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    record_all(folder, "nfff", "ff")
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", full)
+        lines = again()
+    assert (len(heard(lines)), sorted(kinds(lines))) == (6, ["problem", "raised"])
+    assert "No space left" in of(lines, "problem")[0]["text"]
+    assert of(again(), "raised") == of(lines, "raised")  # a repeat, which its id gives away
+
+
+@pytest.mark.parametrize("after", [False, True])
+def test_a_death_around_the_telling_neither_loses_nor_repeats_an_alarm(
+    pump, folder, tmp_path, again, monkeypatch, after
+):
+    real, arguments = state.StateFile.save, (*RULE, "--once", "--state", tmp_path / "state")
+
+    def dying(self, parts):
+        if parts["vigil"]["open"] and not parts["untold"]:
+            raise KeyboardInterrupt
+        real(self, parts)
+        if parts["untold"] and not after:
+            monkeypatch.setattr(state.StateFile, "save", lambda *_: None)
+            raise KeyboardInterrupt
+
+    record_all(folder, "fffff")
+    monkeypatch.setattr(state.StateFile, "save", dying)
+    first = parse(cli("watch", pump, folder, *arguments).out)
+    monkeypatch.setattr(state.StateFile, "save", real)
+    second = again()
+    assert (kinds(first), kinds(second)) == ((["raised"], ["open"]) if after else ([], ["raised"]))
+    assert [start for _, start in heard(first + second)] == [0, 1, 2, 3, 4]
+
+
+def test_real_kills_lose_no_window_and_raise_no_alarm_twice(pump, folder, tmp_path):
+    record_all(folder, *["nnff", "ffff", "n" * 20] * 6)
+    arguments, lines = (pump, folder, *RULE, "--once", "--state", tmp_path / "state"), []
+    for kind, count in (("raised", 1), ("window", 9), ("cleared", 1)):
+        with Process(*arguments) as watch:
+            watch.until(kind, count)
+            watch.end(signal.SIGKILL)
+        lines += watch.lines
+    lines += parse(ok("watch", *arguments).out)
+    whole = once(pump, folder, *RULE)
+    distinct = list(dict.fromkeys(json.dumps(one) for one in of(lines, "window")))
+    assert distinct == [json.dumps(one) for one in of(whole, "window")]
+    assert len(of(whole, "raised")) == 6
+    for kind in ("raised", "cleared"):
+        assert of(lines, kind) == of(whole, kind)
+
+
+def test_a_live_folder(pump, folder, tmp_path):
+    detector, kept = shutil.copy(pump, tmp_path / "pump.asd"), tmp_path / "state"
+    with Process(detector, folder, *RULE, "--state", kept, "--silence", 1) as watch:
+        assert "check the recorder" in watch.until("silence")["text"]
+        assert "in use" in cli("watch", detector, folder, "--state", kept).error
+        with (folder / "1.wav").open("wb", buffering=0) as file:  # written in place
+            file.write(endless_header() + pcm(sound("live", "ff")[:20_000]))
+            file.seek(0)
+            file.write(record(tmp_path / "whole.wav", "fff").read_bytes())
+        before = watch.until("raised")
+        assert kinds(watch.lines) == ["started", "silence", "resumed", "raised"]
+
+        detector.write_bytes(b"half a detector")
+        assert "stays in use" in watch.until("problem")["text"]
+        shutil.copy(pump, tmp_path / "new.asd")
+        ok("fit", tmp_path / "whole.wav", "--out", tmp_path / "new.asd", "--update")
+        (tmp_path / "new.asd").replace(detector)
+        watch.until("reloaded")
+        record(folder / "1.wav", "n" * 20)  # a ring of one name
+        assert watch.until("cleared")["alarm"] == before["alarm"]
+        shutil.copy(tmp_path / "whole.wav", folder / "2.wav")
+        while (line := watch.until("window"))["path"] != str(folder / "2.wav"):
+            pass
+        assert line["score"] < line["threshold"]
+        assert watch.end(signal.SIGTERM) == 0
+        assert (watch.lines[-1]["type"], watch.lines[-1]["why"]) == ("stopped", "signal")
+
+
+def test_a_folder_that_vanishes_is_lost_input(pump, folder, monkeypatch):
+    monkeypatch.setattr(arrivals, "LOST_SECONDS", 0.1)
+    look = FolderSurvey.look
+
+    def removing(self):
+        yield from look(self)
+        folder.rmdir()
+
+    monkeypatch.setattr(FolderSurvey, "look", removing)
+    outcome = cli("watch", pump, folder)
+    assert "cannot be listed" in outcome.error
+    assert parse(outcome.out)[-1]["why"] == "lost"
+
+
+def test_a_file_that_never_finishes_is_silence_and_holds_no_other_up(pump, folder):
+    with Process(pump, folder, "--silence", 1) as watch, (folder / "1.wav").open("wb", 0) as file:
+        file.write(endless_header())
+        stop = watch.keep_doing(lambda: file.write(pcm(hum("endless", 0.01))))
+        watch.until("silence")
+        record(folder / "2.wav", "n")
+        assert watch.until("window")["path"].endswith("2.wav")
+        assert "1.wav keeps growing" in watch.until("silence")["text"]
+        stop()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["missing"], "No such file"),
+        (["sound/a.wav"], "use detect"),
+        (["sound", "--raw", "16000"], "--raw is for a pipe"),
+        (["-", "--raw", "1"], "sample rate"),
+        (["sound", "--silence", "nan"], "--silence"),
+        (["sound", "--false-alarms", "often"], "N/day"),
+        (["sound", "--state", "sound"], "not the state"),
+        (["sound", "--state", "sound/a.wav/state"], "a.wav"),
+    ],
+)
+def test_bad_arguments(pump, folder, monkeypatch, arguments, cause):
+    record(folder / "a.wav", "n")
+    monkeypatch.chdir(folder.parent)
+    assert cause in cli("watch", pump, *arguments, "--once").error

@@ -1,0 +1,101 @@
+"""The outputs' options, through the command and with sound."""
+
+import os
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+
+from tests.support import COMMAND, cli, ok
+from tests.watch.plant import RULE, Process, kinds, of, once, parse, record_all
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the commands are for sh")
+
+
+def test_all_outputs_together_and_kept_sound_is_not_watched_again(pump, tmp_path):
+    folder, got, page = tmp_path / "in", tmp_path / "got", tmp_path / "in" / "pump.html"
+    record_all(folder, "nnnnn", "nffff", "ffnnn", "n" * 70)
+    options = [*RULE, "--state", tmp_path / "state", "--report", page]
+    options += ["--keep", folder / "kept", "--keep-seconds", 4, "--on-event", f"tee -a '{got}'"]
+    lines = once(pump, folder, *options)
+    assert kinds(lines) == ["raised", "kept", "cleared"]
+    events = [line for line in lines if line["type"] != "window"]
+    assert parse(got.read_text()) == events
+    raised, kept, _ = events
+    files = dict.fromkeys(line["path"] for line in of(lines, "window"))
+    whole = np.concatenate([soundfile.read(file)[0] for file in files])[5 * 16_000 :]
+    np.testing.assert_array_equal(soundfile.read(kept["path"])[0], whole[: 8 * 16_000])
+    assert kept["alarm"] == raised["alarm"]
+    assert raised["text"] in page.read_text(encoding="utf-8")
+    assert kept["path"] in page.read_text(encoding="utf-8")
+    assert once(pump, folder, *options) == []
+    assert len(of(once(pump, folder, *RULE), "window")) == 85
+
+
+def test_an_update_with_the_kept_sound_ends_the_false_alarm(pump, tmp_path):
+    (detector := tmp_path / "pump.asd").write_bytes(pump.read_bytes())
+    record_all(tmp_path / "in", "nnnnn" + "f" * 25)
+    record_all(tmp_path / "later", "nnn" + "f" * 10, first=100)
+    assert "raised" in kinds(once(detector, tmp_path / "later", *RULE))
+    [kept] = of(once(detector, tmp_path / "in", *RULE, "--keep", tmp_path / "kept"), "kept")
+    ok("fit", kept["path"], "--out", detector, "--update")
+    assert kinds(once(detector, tmp_path / "later", *RULE)) == []
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (["--keep-size", "1G"], "--keep-size needs --keep"),
+        (["--events", "raised"], "--events needs --on-event"),
+        (["--keep", "kept", "--keep-size", "lots"], "--keep-size is a size such as"),
+        (["--keep", "kept", "--keep-seconds", "nan"], "--keep-seconds"),
+        (["--keep", "."], "is or holds the watched folder"),
+        (["--on-event", "cat > log"], "runs no shell"),
+        (["--report", "."], "is not a report"),
+    ],
+)
+def test_wrong_options_are_refused(pump, tmp_path, monkeypatch, options, words):
+    monkeypatch.chdir(tmp_path)
+    assert words in cli("watch", pump, ".", "--once", *options).error
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_an_alarm_that_waits_for_the_command_outlives_the_watch(pump, tmp_path, number):
+    record_all(tmp_path / "in", "nnffff")
+    got, options = tmp_path / "got", [*RULE, "--state", tmp_path / "state", "--events", "raised"]
+    keep = ["--keep", tmp_path / "kept"]
+    with Process(pump, tmp_path / "in", *options, *keep, "--on-event", "false") as watch:
+        raised = watch.until("raised")
+        watch.until("problem")
+        assert watch.end(number) == (0 if number == signal.SIGTERM else -number)
+    lines = once(pump, tmp_path / "in", *options, *keep, "--on-event", f"tee -a '{got}'")
+    assert parse(got.read_text()) == [raised]
+    [kept] = of(watch.lines + lines, "kept")
+    assert Path(kept["path"]).is_file()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("forced", [False, True])
+def test_a_terminal_gets_the_display_unless_json_is_asked_for(pump, tmp_path, forced):
+    record_all(tmp_path, "nnffff")
+    screen, terminal = os.openpty()
+    command = [*COMMAND, "watch", pump, tmp_path, "--once", *RULE, *["--json"] * forced]
+    written = b""
+    with subprocess.Popen(command, stdout=terminal, env=os.environ | {"TERM": "xterm"}) as child:
+        os.close(terminal)
+        with suppress(OSError), open(screen, "rb", buffering=0) as file:  # a closed one is an error
+            while block := file.read(4096):
+                written += block
+    assert child.returncode == 0
+    if forced:
+        assert kinds(parse(written.decode())) == ["raised"]
+    else:
+        assert b'"type"' not in written
+        assert b"raised" in written
+        assert b"Not watching" in written

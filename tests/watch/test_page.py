@@ -1,0 +1,241 @@
+"""`--report`: what the page says, what it remembers, and what a browser makes of it."""
+
+import html
+import os
+import re
+import shutil
+import subprocess
+import time
+
+import numpy as np
+import pytest
+
+from asdpool import AsdpoolError
+from asdpool.watch import page
+from asdpool.watch.history import DAYS, HOURS, MONTHS, MOST_ENTRIES, History
+from asdpool.watch.page import TrendPage
+from asdpool.watch.trend import Series, find_rise
+from tests.watch.staged import BANDS, MONDAY, Stage, full_disk, play
+
+DAY = 86_400
+
+
+@pytest.fixture
+def path(tmp_path, monkeypatch):
+    monkeypatch.setattr(page, "SOONEST_SECONDS", 0.0)
+    return tmp_path / "pump.html"
+
+
+def text_of(path):
+    body = re.sub(r"(?s)<(style|script|template).*?</\1>", "", path.read_text(encoding="utf-8"))
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", body)).split())
+
+
+def shown(stage, path, words):
+    stage.until(lambda: path.exists() and words in text_of(path))
+    return text_of(path)
+
+
+def history_of(path):
+    return History.unpack(re.search(rb'id="history">([^<]*)', path.read_bytes())[1])
+
+
+def sample(stage, hours, score, every=120):
+    """One window in so many seconds, scoring `score(hour)`."""
+    for n in range(1, hours * 3600 // every + 1):
+        stage.window(MONDAY + every * n, score(n * every / 3600))
+
+
+def test_a_page_without_sound_says_so(path):
+    with Stage(TrendPage(path)) as stage:
+        assert "No sound has been heard yet" in shown(stage, path, "Waiting for sound")
+        stage.send("stopped", why="lost", text="standard input has ended")
+    assert re.search(r"Not watching .*: standard input has ended", text_of(path))
+
+
+def test_the_banner_follows_the_machine(path):
+    now = time.time()
+    with Stage(TrendPage(path)) as stage:
+        stage.window(now - 3 * DAY)
+        shown(stage, path, "Normal, 3 days ago")
+        stage.window(now, 6.0, "abnormal")
+        shown(stage, path, "Above the threshold, no alarm Score 6.00, threshold 5.00")
+        stage.window(now), stage.send("silence", now, seconds=20.0)
+        assert "Normal" not in shown(stage, path, "No sound arrives Since")
+        stage.send("resumed", now + 100), stage.alarm(now, text="a new tone")
+        said = shown(stage, path, "still open a new tone")
+        assert "No sound arrives" not in said
+        assert "2 minutes silence" in said
+
+
+def test_the_page_is_renewed_while_nothing_happens(path, monkeypatch):
+    monkeypatch.setattr(page, "RENEW_SECONDS", 0.05)
+    with Stage(TrendPage(path)) as stage:
+        stage.until(path.exists)
+        path.unlink()
+        stage.until(path.exists)
+
+
+def test_a_slow_fault_shows_with_its_band_before_any_alarm(path):
+    with Stage(TrendPage(path)) as stage:
+        play(stage, 8, growth=lambda hour: 2.5 * max(hour - 3, 0) / 5)
+    rise = find_rise(history_of(path))
+    assert (rise.before, rise.now) == pytest.approx((1.0, 3.2), abs=0.15)
+    assert [band for band, _ in rise.bands] == [BANDS[11]]
+    said = text_of(path)
+    assert re.search(rf"has risen .* 5\d% of the way .* {BANDS[11]} Hz by \+4\.\d dB", said)
+    assert "No alarm is on record" in said
+    assert re.findall("The last 3 [a-z]+|90 days", said) == ["The last 3 hours", "The last 3 days"]
+
+
+@pytest.mark.parametrize(
+    ("score", "period"),
+    [
+        (lambda hour: 1 + hour / 50, "24 hours"),
+        (lambda hour: 1.0, None),
+        (lambda hour: 1 + 2.5 * (hour % 24 > 16 or hour % 24 == 0), None),  # an evening shift
+        (lambda hour: 1 + 50 * (119.2 < hour < 119.4), None),  # an alarm that has cleared
+    ],
+)
+def test_only_a_lasting_rise_is_named(path, score, period):
+    with Stage(TrendPage(path)) as stage:
+        sample(stage, 120, score)
+    rise = find_rise(history_of(path))
+    assert (rise and rise.period) == period
+    assert "The last 90 days" in text_of(path)
+
+
+def test_scores_of_another_detector_are_not_compared(path):
+    with Stage(TrendPage(path)) as stage:
+        end = play(stage, 2)
+        for n in range(400):
+            stage.window(end + 10 * n, 6.0, threshold=9.0)
+    assert find_rise(history_of(path)) is None
+
+
+def test_a_bang_shows_as_a_peak_and_a_standstill_as_no_score(path):
+    with Stage(TrendPage(path)) as stage:
+        for n, score in enumerate([1, 1, 90, 1, 1, 1, *[None] * 6], 1):
+            stage.window(MONDAY + 10 * n, score, "normal" if score else "off")
+    series = Series.of(history_of(path), HOURS, MONDAY + 120)
+    figures = [series.score[-2:], series.peak[-2:], series.heard[-2:]]
+    np.testing.assert_allclose(figures, [[1, np.nan], [90, np.nan], [60, 60]])
+
+
+def test_long_windows_cover_all_their_minutes_and_bands_may_be_missing_or_change(path):
+    with Stage(TrendPage(path)) as stage:
+        stage.window(MONDAY + 600, 2.0, end=600.0, bands=None)
+        stage.window(MONDAY + 1200, 2.0, end=600.0)
+        fields = {**stage.window(MONDAY + 1210).fields, "bands": {"0-100": 3.0}}
+        stage.send("window", MONDAY + 1220, **fields)
+    series = Series.of(history_of(path), HOURS, MONDAY + 1220)
+    np.testing.assert_allclose(series.heard[-22:], [0, *[60] * 20, 20], atol=1e-3)
+    assert series.bands[:, -1].tolist() == [3.0]
+    assert not stage.problems()
+
+
+def test_sound_faster_than_real_time_is_laid_out_by_its_length(path):
+    with Stage(TrendPage(path)) as stage:
+        for n in range(720):
+            stage.window(MONDAY + n / 30, 1 + 3 * (n >= 360), overlap=0 if n else None)
+    series = Series.of(history_of(path), HOURS, history_of(path).heard)
+    assert series.score[-115:-65].tolist() == pytest.approx([1.0] * 50)
+    assert series.score[-55:].tolist() == pytest.approx([4.0] * 55)
+    assert re.search(
+        r"has risen.* faster than real time.* end 118\.\d minutes later", text_of(path)
+    )
+
+
+@pytest.mark.parametrize("times", [[0, 0, 0, *range(10, 4000, 10)], [0, 10, -3580, -3570]])
+def test_the_pictures_return_to_the_clock_after_a_burst_or_a_step(path, times):
+    with Stage(TrendPage(path)) as stage:
+        for moment in times:
+            stage.window(MONDAY + moment, overlap=0)
+    assert history_of(path).heard == MONDAY + times[-1]
+
+
+def test_history_and_an_open_alarm_survive_a_restart(path):
+    with Stage(TrendPage(path)) as stage:
+        end = play(stage, 0.5)
+        stage.send("gap", time.time(), seconds=300.0, text="missing")
+        raised = stage.alarm(end, text="a new tone")
+    with Stage(TrendPage(path)) as stage:
+        shown(stage, path, "end not known a new tone")
+        stage.send("open", event=raised.to_json())
+        assert "Alarm Since 2026-01-05 00:29:30 UTC" in shown(stage, path, "still open a new tone")
+        stage.send("kept", alarm=raised["alarm"], path="kept/1.wav")
+        stage.alarm(play(stage, 0.5, start=end), "cleared")
+    assert text_of(path).count("a new tone") == 1
+    assert "2026-01-05 00:29:30 30.5 minutes a new tone kept/1.wav" in text_of(path)
+    assert "2026-01-05 00:30:00 5 minutes gap missing" in text_of(path)
+    assert Series.of(history_of(path), DAYS, end + 1800).heard[-5:].tolist() == [0, *[900] * 4]
+
+
+def test_history_is_bounded_and_outlives_a_wrong_date(path):
+    random = np.random.default_rng(0)
+    with Stage(TrendPage(path)) as stage:
+        for n in range(1500):
+            stage.window(MONDAY + n * MONTHS.step, bands=random.normal(0, 6, 16).tolist())
+        stage.window(MONDAY + 70 * 365 * DAY), stage.window(MONDAY + 1500 * MONTHS.step)
+        for n in range(300):
+            stage.alarm(MONDAY + n, text=f"{n} " * 1000), stage.send("problem", text=f"{n}")
+    history = history_of(path)
+    assert list(map(len, history.slots)) == [HOURS.slots, DAYS.slots, MONTHS.slots]
+    assert len(history.entries) == MOST_ENTRIES["raised"] + MOST_ENTRIES["other"]
+    assert (Series.of(history, MONTHS, history.heard).heard > 0).sum() == MONTHS.slots - 1
+    assert path.stat().st_size < 600_000
+
+
+def test_users_text_stays_text(path):
+    evil = '"></title></template><script>alert(1)</script>\x00\udcff'
+    with Stage(TrendPage(path), machine=evil) as stage:
+        stage.alarm(text=evil), stage.send("problem", text=evil), play(stage, 0.1)
+        stage.send("stopped", why="error", text=evil)
+    assert "<script>" not in path.read_text(encoding="utf-8")
+    assert text_of(path).count("<script>alert(1)</script>") >= 5
+    assert not re.search(r"(src|href)=", path.read_text(encoding="utf-8"))
+
+
+def test_a_full_disk_leaves_the_old_page_and_loses_no_history(path):
+    with Stage(TrendPage(path)) as stage:
+        before = shown(stage, path, "Waiting")
+        with full_disk():
+            stage.alarm(text="first")
+            assert "--report failed" in stage.until(stage.problems)
+            assert text_of(path) == before
+        stage.send("reloaded")
+        assert "No space left" in shown(stage, path, "still open first")
+    assert os.listdir(path.parent) == [path.name]
+
+
+def test_another_file_is_refused_and_a_damaged_history_starts_anew(path):
+    path.write_text("mine")
+    with pytest.raises(AsdpoolError, match="is not a report from asdpool"):
+        Stage(TrendPage(path))
+    path.unlink()
+    Stage(TrendPage(path)).outputs.close()
+    path.write_bytes(path.read_bytes().replace(b'id="history">', b'id="history">AAAA'))
+    with Stage(TrendPage(path)) as stage:
+        assert "its history is damaged" in stage.problems()
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
+@pytest.mark.parametrize(("age", "verdict"), [(0, "fresh"), (5 * 3600, "stale")])
+def test_a_browser_sees_that_nobody_writes_the_page_any_more(path, tmp_path, age, verdict):
+    with Stage(TrendPage(path)) as stage:
+        stage.window(time.time())
+        shown(stage, path, "Normal")
+        written = f'data-written="{round(time.time()) - age}"'
+        (left := tmp_path / "left.html").write_text(
+            re.sub(r'data-written="\d+"', written, path.read_text(encoding="utf-8")), "utf-8"
+        )
+    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
+    flags += ["--disable-background-networking", "--disable-component-update"]
+    flags += ["--no-sandbox"] * (os.geteuid() == 0)  # Chromium does not start as root without it
+    command = ["chromium", *flags, f"--user-data-dir={tmp_path / 'profile'}", "--dump-dom"]
+    dom = subprocess.run([*command, left.as_uri()], capture_output=True, text=True, timeout=170)
+    assert re.search(r'id="now"[^>]*class="(\w+)"', dom.stdout)[1] == verdict
+    assert (
+        ("<title>OUT OF DATE: pump" in dom.stdout) == ('"age">5 hours' in dom.stdout) == bool(age)
+    )
