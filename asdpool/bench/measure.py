@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 import psutil
@@ -110,10 +111,15 @@ def python(*arguments: object, environment: Mapping[str, str] | None = None) -> 
         seconds = time.perf_counter() - start
         done.set()
         if child.returncode:
-            log.seek(0)
-            last = log.read().decode(errors="replace").strip().rpartition("\n")[2]
-            raise AsdpoolError(f"`{' '.join(command[1:])}` failed: {last}")
+            raise failure(" ".join(command[1:]), log)
     return Usage(seconds, peak / 1e6)
+
+
+def failure(command: str, log: IO[bytes]) -> AsdpoolError:
+    """The error for a process that failed, with the last line of its `log`."""
+    log.seek(0)
+    last = log.read().decode(errors="replace").strip().rpartition("\n")[2]
+    return AsdpoolError(f"`{command}` failed: {last}")
 
 
 def peak_so_far(pid: int) -> int:

@@ -19,9 +19,8 @@ import numpy as np
 import psutil
 import soundfile
 
-from asdpool.bench.measure import Row, cost, peak_so_far
+from asdpool.bench.measure import Row, cost, failure, peak_so_far
 from asdpool.bench.workload import RATE, Workload, noise
-from asdpool.common.errors import AsdpoolError
 from asdpool.watch.state import StateFile
 from asdpool.watch.survey import FolderSurvey
 
@@ -40,9 +39,7 @@ class _Watch:
     def until(self, kind: str, count: int = 1) -> None:
         while count:
             if not (line := cast(IO[bytes], self._child.stdout).readline()):
-                self._log.seek(0)
-                last = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
-                raise AsdpoolError(f"`asdpool watch` failed: {last}")
+                raise failure("asdpool watch", self._log)
             count -= json.loads(line)["type"] == kind
 
     def megabytes(self) -> float:

@@ -63,6 +63,15 @@ def sync_folder(folder: Path) -> None:
             os.close(descriptor)
 
 
+def nearest_existing(path: Path) -> Path:
+    """`path`, or the first folder above it that is there: the disk that it will be written to."""
+    return next(filter(os.path.exists, (path.absolute(), *path.absolute().parents)))
+
+
+def free_bytes(path: Path) -> int:
+    return shutil.disk_usage(nearest_existing(path)).free
+
+
 def system_lock(path: Path, *, timeout: float) -> AbstractContextManager[object]:
     """The system's lock on a file, which ends with its process and so is never stale.
 

@@ -5,9 +5,14 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 
 Advance = Callable[[int], None]
+Say = Callable[[str], None]  # takes a line for the user
 Display = Callable[[str, int | None], AbstractContextManager[Advance]]
 
 _display: ContextVar[Display | None] = ContextVar("display", default=None)
+
+
+def silent(line: str) -> None:
+    """The `Say` of a caller who gave none."""
 
 
 def progress(description: str, total: int | None) -> AbstractContextManager[Advance]:

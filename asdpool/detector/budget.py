@@ -79,8 +79,8 @@ def calibrate(
 
 def _without_slams(scores: Floats, touched: int) -> Floats:
     """Cut off what is far out but too brief for an alarm, or one slam would make the tail heavy."""
-    brief = far_out(scores) & ~lasting(far_out(scores), touched + 1)
-    return np.where(brief, scores[~far_out(scores)].max(), scores)
+    far = far_out(scores)
+    return np.where(far & ~lasting(far, touched + 1), scores[~far].max(), scores)
 
 
 def lasting(flags: Flags, count: int) -> Flags:

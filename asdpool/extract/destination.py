@@ -1,7 +1,5 @@
 """The cache that an extraction fills, and how its tasks reach it from here or from workers."""
 
-import os
-import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,6 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from asdpool.common.cluster import run_tasks, worker_count
 from asdpool.common.errors import AsdpoolError, Note, warn
+from asdpool.common.files import free_bytes
 from asdpool.common.layers import name_layers
 from asdpool.common.progress import progress
 from asdpool.extract.sources import Item, Layer, Source
@@ -63,8 +62,7 @@ class Destination:
             )
         estimate = f"about {needed / 1e9:.3g} GB"
         if "://" not in self.location:
-            path = Path(self.location)
-            free = shutil.disk_usage(next(filter(os.path.exists, (path, *path.parents)))).free
+            free = free_bytes(Path(self.location))
             if needed > free:
                 remedies = ["make room", "choose another disk"]
                 remedies += ["choose fewer layers"] * (len(self.layers) > 1)

@@ -1,11 +1,11 @@
 """The study's audio: fetched by `download`, listed by the portion, and dropped again."""
 
-import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from asdpool.common.clips import columns_of
 from asdpool.common.errors import AsdpoolError
+from asdpool.common.progress import Say
 from asdpool.data.dataset import find_dataset
 from asdpool.data.download.catalogue import DcaseArchive, select_archives
 from asdpool.data.download.folder import EditionFolder
@@ -31,15 +31,7 @@ def plan_audio(choices: StudyChoices, portions: Sequence[Portion]) -> DownloadPl
     )
 
 
-def check_labels(plan: DownloadPlan) -> None:
-    try:
-        plan.check_labels()
-    except AsdpoolError as error:
-        cause = re.sub(r" \(download --no-labels.*", "", str(error))
-        raise AsdpoolError(f"{cause} (--part dev needs no labels)") from error
-
-
-def fetch_audio(plan: DownloadPlan, made: MadeHere, log: Callable[[str], None]) -> None:
+def fetch_audio(plan: DownloadPlan, made: MadeHere, log: Say) -> None:
     """Download, and enter as ours the archives that nobody has unpacked there before."""
     folder = EditionFolder(plan.folder, plan.edition)
     made.enter(entry_of(one.archive) for one in plan.missing if not folder.contents(one.archive))

@@ -9,7 +9,7 @@ from typing import Literal
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import StrPath
 from asdpool.common.layers import views_of
-from asdpool.data.download.catalogue import DcaseArchive, select_archives
+from asdpool.data.download.catalogue import DcaseArchive, select_archives, split_words
 from asdpool.data.download.folder import check_is_folder
 from asdpool.data.receipt import RECEIPT
 from asdpool.extract.encoders.catalog import BUILT_IN
@@ -55,7 +55,7 @@ def choose_archives(
     editions: int | Words | Iterable[int], machines: Words, parts: Words
 ) -> dict[int, list[DcaseArchive]]:
     """By edition. One that has none of the `machines` is left out."""
-    years = _words([editions] if isinstance(editions, int) else editions) or map(str, YEARS)
+    years = split_words([editions] if isinstance(editions, int) else editions) or map(str, YEARS)
     chosen = {}
     for year in sorted(set(years)):
         if year not in map(str, YEARS):
@@ -63,9 +63,9 @@ def choose_archives(
                 f"the paper has no edition {year!r}; choose from {', '.join(map(str, YEARS))}, or "
                 "take another through download, extract and sweep"
             )
-        chosen[int(year)] = select_archives(int(year), (), _words(parts))
+        chosen[int(year)] = select_archives(int(year), (), split_words(parts))
     known = {one.machine.casefold(): one.machine for own in chosen.values() for one in own}
-    for name in (names := _words(machines)):
+    for name in (names := split_words(machines)):
         if name.casefold() not in known:
             raise AsdpoolError(
                 f"the chosen editions and parts have no machine {name!r}; choose from "
@@ -81,7 +81,7 @@ def choose_encoders(
 ) -> dict[str, EncoderOptions]:
     """Each encoder's options: the paper's in its order, and then any others."""
     given = [names] if isinstance(names, str) else names
-    split = (one for text in given for one in ([text] if ":" in text else _words(text)))
+    split = (one for text in given for one in ([text] if ":" in text else split_words(text)))
     asked = list(map(_encoder, split)) or ENCODERS
     chosen = list(dict.fromkeys([*(name for name in ENCODERS if name in asked), *asked]))
     if several := next(filter(views_of, chosen), None):
@@ -94,7 +94,7 @@ def choose_encoders(
 
 
 def choose_drop(drop: Words) -> frozenset[str]:
-    kinds = frozenset(word.casefold() for word in _words(drop))
+    kinds = frozenset(word.casefold() for word in split_words(drop))
     if unknown := sorted(kinds - {"frames", "audio"}):
         raise AsdpoolError(f"{unknown[0]!r} cannot be dropped; give frames, audio or both")
     return kinds
@@ -133,9 +133,3 @@ def _weights(weights: Weights, encoders: Sequence[str]) -> dict[str, Path]:
                 "--weights NAME=PATH"
             )
     return files
-
-
-def _words(given: str | Iterable[object]) -> list[str]:
-    """An empty text stays, to be refused: an unset shell variable must not select everything."""
-    texts = [given] if isinstance(given, str) else list(map(str, given))
-    return [word for text in texts for word in text.replace(",", " ").split() or [text]]

@@ -1,14 +1,14 @@
 """The disk and the time that a plan will take, and the lines that state it."""
 
-import os
 from collections import Counter
 from collections.abc import Collection, Iterator
 from functools import cached_property
 from pathlib import Path
 
 from asdpool.common.errors import AsdpoolError
+from asdpool.common.files import free_bytes, nearest_existing
 from asdpool.data.download.catalogue import DcaseArchive, select_archives
-from asdpool.data.download.folder import EditionFolder, free_bytes, size_text
+from asdpool.data.download.folder import EditionFolder, size_text
 from asdpool.data.download.plan import GROWTH, DownloadPlan
 from asdpool.extract.encoders.catalog import BUILT_IN
 from asdpool.reproduction.audio import entry_of
@@ -187,7 +187,7 @@ def _fetched(download: DownloadPlan) -> float:
 
 
 def _disk(path: Path) -> int:
-    return next(filter(os.path.exists, (path.absolute(), *path.absolute().parents))).stat().st_dev
+    return nearest_existing(path).stat().st_dev
 
 
 def _duration(seconds: float) -> str:

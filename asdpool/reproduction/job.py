@@ -8,6 +8,7 @@ from asdpool.common.cluster import connect, worker_count
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import StrPath, system_lock
 from asdpool.common.outputs import OutputFolder
+from asdpool.common.progress import Say, silent
 from asdpool.extract.encoders.options import EncoderOptions
 from asdpool.reproduction import choices as choose
 from asdpool.reproduction import plan as planning
@@ -23,10 +24,6 @@ if TYPE_CHECKING:
     from distributed import Client
 
 _LOCK = ".asdpool-reproduce.lock"
-
-
-def _silent(line: str) -> None:
-    pass
 
 
 def reproduce(
@@ -49,8 +46,8 @@ def reproduce(
     skip_bad: bool = False,
     plan_only: bool = False,
     client: "Client | str | None" = None,
-    say: planning.Say = _silent,
-    log: planning.Say = _silent,
+    say: Say = silent,
+    log: Say = silent,
 ) -> Reproduction | None:
     """Do the paper's study in the folder `to`, and hold its figures against the published ones.
 
@@ -142,7 +139,7 @@ def _lock(choices: choose.StudyChoices, stack: ExitStack) -> None:
 
 
 def _join(
-    client: "Client | str | None", choices: choose.StudyChoices, stack: ExitStack, log: planning.Say
+    client: "Client | str | None", choices: choose.StudyChoices, stack: ExitStack, log: Say
 ) -> "Client | None":
     try:
         workers = stack.enter_context(connect(client)) if isinstance(client, str) else client

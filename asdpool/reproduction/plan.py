@@ -1,7 +1,7 @@
 """What is left of the study, what it will take, and everything that would stop it."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 
 from asdpool.common.errors import AsdpoolError, Note, some_of, warn
 from asdpool.common.outputs import OutputFolder
+from asdpool.common.progress import Say
 from asdpool.data.download.plan import DownloadPlan
 from asdpool.extract.encoders.origin import WeightsOrigin
 from asdpool.reproduction import probes
-from asdpool.reproduction.audio import check_labels, plan_audio
+from asdpool.reproduction.audio import plan_audio
 from asdpool.reproduction.choices import StudyChoices
 from asdpool.reproduction.ledger import MadeHere
 from asdpool.reproduction.pieces import StudyPiece, frames_folder, portions_of, survey_piece
@@ -21,8 +22,6 @@ from asdpool.storage.reader import peek
 
 if TYPE_CHECKING:
     from distributed import Client
-
-Say = Callable[[str], None]
 
 
 @dataclass
@@ -128,7 +127,7 @@ def plan_downloads(plan: StudyPlan) -> None:
             with plan.noting():
                 download = plan_audio(plan.choices, [one for one in needed if one.part == part])
                 plan.downloads.append(download)
-                check_labels(download)
+                download.check_labels("--part dev needs no labels")
 
 
 def _note_other_frames(folder: Path, made: Provenance) -> None:

@@ -7,11 +7,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from asdpool.common.cluster import run_tasks
 from asdpool.common.code import code_digest
 from asdpool.common.errors import AsdpoolError, some_of
+from asdpool.common.files import nearest_existing
 from asdpool.common.threads import MAX_THREADS, thread_count, use_threads
 from asdpool.extract.encoders.base import brief
 from asdpool.extract.encoders.catalog import BUILT_IN
@@ -19,6 +20,7 @@ from asdpool.extract.encoders.check import check_encoder
 from asdpool.extract.encoders.options import EncoderOptions
 from asdpool.extract.encoders.origin import WeightsOrigin, weights_origin
 from asdpool.extract.encoders.registry import load_encoder
+from asdpool.extract.jobs import Dtype
 from asdpool.extract.recordings import RecordingSource
 from asdpool.storage import Provenance
 
@@ -26,7 +28,6 @@ if TYPE_CHECKING:
     from distributed import Client
 
 R = TypeVar("R")
-Dtype = Literal["float32", "float16"]
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,7 @@ def _measure(name: str, options: EncoderOptions, tasks: int) -> tuple[float, str
 def check_cluster(client: "Client", folder: Path) -> None:
     """Wait for a worker, and see that each has this asdpool and can write where `folder` lies."""
     list(run_tasks(client, bool, [True]))  # only a task makes an adaptive cluster start a worker
-    nearest = next(filter(os.path.exists, (folder.absolute(), *folder.absolute().parents)))
+    nearest = nearest_existing(folder)
     with tempfile.TemporaryDirectory(prefix=".asdpool-", dir=nearest) as mark:
         try:
             answers = client.run(_describe_worker, mark)

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from asdpool.common.errors import AsdpoolError, Note, warn
+from asdpool.common.progress import Say
 from asdpool.evaluation import Truth
 from asdpool.extract.destination import Destination
 from asdpool.extract.jobs import account_for_bad_clips
@@ -12,7 +13,7 @@ from asdpool.extract.recordings import RecordingSource
 from asdpool.extract.update import update_cache
 from asdpool.reproduction.audio import drop_audio, fetch_audio, list_portion, plan_audio
 from asdpool.reproduction.pieces import StudyPiece, frame_files, score_pieces
-from asdpool.reproduction.plan import Say, StudyPlan, output_folders
+from asdpool.reproduction.plan import StudyPlan, output_folders
 from asdpool.reproduction.probes import recordings
 from asdpool.reproduction.readings import GRID
 from asdpool.reproduction.results import Reproduction

@@ -120,7 +120,7 @@ def select_archives(
     """An edition's archives, machine by machine. No `machines` or no `parts` means all."""
     check_edition(edition)
     wanted = set()
-    for word in _words(parts) or ("dev", "eval"):
+    for word in split_words(parts) or ("dev", "eval"):
         if word.casefold() not in _PARTS:
             raise AsdpoolError(f"there is no part {word!r}; give dev or eval")
         wanted.add(_PARTS[word.casefold()])
@@ -131,7 +131,7 @@ def select_archives(
     ]
     archives = sorted((one for one in archives if one.part in wanted), key=lambda one: one.machine)
     known = {one.machine.casefold(): one.machine for one in archives}
-    chosen = _words(machines)
+    chosen = split_words(machines)
     for name in chosen:
         if name.casefold() not in known:
             where = f"DCASE {edition}" + (f"'s {min(wanted)} part" if len(wanted) == 1 else "")
@@ -142,9 +142,9 @@ def select_archives(
     return [one for one in archives if one.machine.casefold() in keys]
 
 
-def _words(given: str | Iterable[str]) -> list[str]:
+def split_words(given: str | Iterable[object]) -> list[str]:
     """An empty text stays, to be refused: an unset shell variable must not select everything."""
-    texts = [given] if isinstance(given, str) else given
+    texts = [given] if isinstance(given, str) else map(str, given)
     return [word for text in texts for word in text.replace(",", " ").split() or [text]]
 
 

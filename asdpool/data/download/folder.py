@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from asdpool.common.errors import AsdpoolError, some_of
-from asdpool.common.files import refuse_loop, sync_folder, write_file
+from asdpool.common.files import free_bytes, refuse_loop, sync_folder, write_file
 from asdpool.data.download.catalogue import LIST_NAME, DcaseArchive
 from asdpool.data.download.labels import LabelFiles
 from asdpool.data.download.origins import Parcel
@@ -25,11 +25,6 @@ WORK = ".asdpool-download"  # hidden, and so never listed as data
 def size_text(size: float) -> str:
     unit, scale = ("GB", 1e9) if size >= 1e9 else ("MB", 1e6) if size >= 1e6 else ("kB", 1e3)
     return f"{size / scale:,.1f} {unit}"
-
-
-def free_bytes(folder: Path) -> int:
-    absolute = folder.absolute()
-    return shutil.disk_usage(next(filter(os.path.exists, (absolute, *absolute.parents)))).free
 
 
 def check_room(folder: Path, needed: int, what: str) -> None:
@@ -83,17 +78,16 @@ class EditionFolder:
                 "give --to a folder of its own"
             )
 
-    def _contents(self, key: str) -> dict[str, int] | None:
-        """The sizes of the files that an archive put in the machine's folder."""
+    def _contents(self, key: str) -> dict[str, int]:
         try:
             sizes = json.loads((self.work / f"{key}.json").read_bytes())
             return {name: int(size) for name, size in sizes.items()}
         except (OSError, ValueError, TypeError, AttributeError):
-            return None
+            return {}
 
     def contents(self, archive: DcaseArchive) -> dict[str, int]:
-        """As `_contents`, and empty if the archive has put nothing there."""
-        return self._contents(archive.key) or {}
+        """The sizes of the files that an archive put in the machine's folder, if any."""
+        return self._contents(archive.key)
 
     def remove(self, archive: DcaseArchive) -> None:
         """Delete the files that only this archive brought, unless they have changed in size."""
@@ -101,7 +95,7 @@ class EditionFolder:
         others = [k for k, one in archives.items() if one.machine == archive.machine]
         others = [key for key in others if key != archive.key]
         sizes = self.contents(archive)
-        own = set(sizes).difference(*(self._contents(key) or () for key in others))
+        own = set(sizes).difference(*map(self._contents, others))
         for name in own:
             with suppress(FileNotFoundError):
                 file = machine / name
@@ -119,7 +113,7 @@ class EditionFolder:
 
     def held(self, archive: DcaseArchive) -> Parcel | None:
         """The file that the archive was unpacked from, if all its clips are still there."""
-        delivery, sizes = self.receipt.archives.get(archive.key), self._contents(archive.key)
+        delivery, sizes = self.receipt.archives.get(archive.key), self.contents(archive)
         if not (delivery and delivery.state == "done" and sizes):
             return None
         folder = os.path.join(self.path, archive.machine, "")
@@ -209,7 +203,7 @@ class EditionFolder:
 
     def _place(self, archive: DcaseArchive, staging: Path, sizes: Mapping[str, int]) -> None:
         machine = self.path / archive.machine
-        for name in (self._contents(archive.key) or {}).keys() - sizes.keys():
+        for name in self.contents(archive).keys() - sizes.keys():
             # Of a revision that this one replaces.
             if is_clip(name) and (machine / name).resolve().is_relative_to(machine.resolve()):
                 (machine / name).unlink(missing_ok=True)

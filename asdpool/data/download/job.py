@@ -1,13 +1,13 @@
 """The library's `download`: carrying out a plan."""
 
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from asdpool.common.errors import AsdpoolError, Note, some_of, warn
 from asdpool.common.files import StrPath, replacing, system_lock, write_file
-from asdpool.common.progress import progress
+from asdpool.common.progress import Say, progress, silent
 from asdpool.data.dataset import find_dataset
 from asdpool.data.download.catalogue import labels_location, record_location
 from asdpool.data.download.folder import WORK, EditionFolder, size_text
@@ -16,12 +16,6 @@ from asdpool.data.download.origins import Parcel
 from asdpool.data.download.plan import DownloadPlan, plan_download
 from asdpool.data.download.unpack import BadArchive
 from asdpool.data.receipt import md5_of
-
-Say = Callable[[str], None]
-
-
-def _silent(line: str) -> None:
-    pass
 
 
 def download(
@@ -33,7 +27,7 @@ def download(
     mirror: StrPath | None = None,
     labels: bool = True,
     as_mirror: bool = False,
-    say: Say = _silent,
+    say: Say = silent,
 ) -> Path:
     """Fetch what the folder `to` lacks of an edition of DCASE Task 2, and return that folder.
 
@@ -69,10 +63,10 @@ def download(
     return plan.folder
 
 
-def carry_out(plan: DownloadPlan, say: Say = _silent) -> None:
+def carry_out(plan: DownloadPlan, say: Say = silent) -> None:
     """Fetch what is missing. After an interruption of any kind, a new plan goes on from there."""
     plan.check_disk()
-    plan.check_labels()
+    plan.check_labels("download --no-labels goes on without labels")
     if unchecked := [parcel.name for parcel in plan.missing if parcel.md5 is None]:
         text = (
             f"no checksum is known for {some_of(unchecked)}, so only the archives' own CRCs are "

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from asdpool.common.errors import AsdpoolError
-from asdpool.common.files import StrPath
+from asdpool.common.files import StrPath, free_bytes
 from asdpool.data.download.catalogue import (
     GITHUB,
     LIST_RECORD,
@@ -21,7 +21,6 @@ from asdpool.data.download.folder import (
     EditionFolder,
     check_is_folder,
     check_room,
-    free_bytes,
     size_text,
 )
 from asdpool.data.download.labels import LabelFiles, read_labels
@@ -100,19 +99,19 @@ class DownloadPlan:
     def check_disk(self) -> None:
         check_room(self.folder, self.disk_needed, "the download")
 
-    def check_labels(self) -> None:
+    def check_labels(self, way_out: str) -> None:
         """Refuse a plan whose labels are neither in the folder nor to be had."""
-        if self.lacks_labels:
-            _ = self.labels
+        try:
+            if self.lacks_labels:
+                _ = self.labels
+        except AsdpoolError as error:
+            raise AsdpoolError(f"{error} ({way_out})") from error
 
     @cached_property
     def labels(self) -> LabelFiles:
         """Fetched into memory on first use."""
         record = next((one for one in self.records if one.number == LIST_RECORD), None)
-        try:
-            return read_labels(self.edition, *self.origin.labels(self.edition), record)
-        except AsdpoolError as error:
-            raise AsdpoolError(f"{error} (download --no-labels goes on without labels)") from error
+        return read_labels(self.edition, *self.origin.labels(self.edition), record)
 
 
 def plan_download(
