@@ -10,6 +10,9 @@ from tests.extract.encoders.tiny import take_for_official, write_tiny
 from tests.support import cli
 from tests.zenodo import Zenodo
 
+SMALLEST = ("--edition", 2023, "--encoder", "beats", "--part", "dev")
+FAN = ("--edition", 2023, "--encoder", "beats", "--machine", "fan")
+
 
 @pytest.fixture(scope="session")
 def standins(tmp_path_factory):

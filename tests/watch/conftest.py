@@ -1,6 +1,8 @@
 import pytest
 
+from asdpool.watch import arrivals
 from tests.support import hum, ok, write
+from tests.watch.plant import RULE, once
 
 
 @pytest.fixture(scope="session")
@@ -11,3 +13,16 @@ def pump(tmp_path_factory):
         write(folder / "normal" / f"{number}.wav", hum(f"reference {number}"))
     ok("fit", folder / "normal", "--out", folder / "pump.asd")
     return folder / "pump.asd"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "sound").mkdir()
+    return tmp_path / "sound"
+
+
+@pytest.fixture
+def again(pump, folder, tmp_path, monkeypatch):
+    """One more run with the same state."""
+    monkeypatch.setattr(arrivals, "_HOLDING_SECONDS", 0.5)
+    return lambda: once(pump, folder, *RULE, "--state", tmp_path / "state")
