@@ -12,10 +12,10 @@ import numpy as np
 import soundfile
 
 import asdpool
-from asdpool.detector.aim import Aim, Budget
-from asdpool.detector.budget import MINUTE, calibrate, count_raised
-from asdpool.detector.calibration import Calibrated
-from asdpool.detector.stretches import Grouping
+from asdpool.detector.calibration.budget import MINUTE, calibrate, count_raised
+from asdpool.detector.calibration.calibrated import Calibrated
+from asdpool.detector.calibration.stretches import Grouping
+from asdpool.detector.calibration.target import Aim, Budget
 from tests.detector.simulation import SERIES, scored, simulate, wandering
 from tests.support import RATE, hum, seeded
 

@@ -12,8 +12,8 @@ import numpy as np
 import soundfile
 
 import asdpool
-from asdpool.data.names import AUDIO_SUFFIXES
-from asdpool.detector.loudness import Loudness
+from asdpool.data.layouts.names import AUDIO_SUFFIXES
+from asdpool.detector.signal.loudness import Loudness
 from asdpool.extract import extract_frames
 
 ENCODERS = ("logmel", "spectra")

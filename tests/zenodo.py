@@ -16,8 +16,8 @@ import wave
 import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from asdpool.data.download.catalogue import labels_location, select_archives
-from asdpool.data.editions import EDITIONS, official_sections
+from asdpool.data.layouts.editions import EDITIONS, official_sections
+from asdpool.fetch.catalogue import labels_location, select_archives
 from tests.support import RATE, hum, seeded
 
 COMMIT = "0123456789abcdef0123456789abcdef01234567"

@@ -13,12 +13,12 @@ from torch import Tensor
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import StrPath, replacing
-from asdpool.extract.encoders import filterbanks
-from asdpool.extract.encoders.base import Encoder
-from asdpool.extract.encoders.catalog import BUILT_IN
-from asdpool.extract.encoders.checkpoint import HEAD_WIDTH
-from asdpool.extract.encoders.layers import BATCH_NORM_PARTS
-from asdpool.extract.encoders.registry import load_encoder
+from asdpool.encoders import filterbanks
+from asdpool.encoders.base import Encoder
+from asdpool.encoders.catalog import BUILT_IN
+from asdpool.encoders.checkpoint import HEAD_WIDTH
+from asdpool.encoders.layers import BATCH_NORM_PARTS
+from asdpool.encoders.registry import load_encoder
 
 Shapes = dict[str, tuple[int, ...]]
 

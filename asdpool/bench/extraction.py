@@ -15,7 +15,7 @@ from asdpool.bench.measure import Row, cost, race, speedup
 from asdpool.bench.workload import RATE, Workload, noise, write_recordings
 from asdpool.common.layers import name_layers
 from asdpool.common.threads import use_threads
-from asdpool.data.names import AUDIO_SUFFIXES
+from asdpool.data.layouts.names import AUDIO_SUFFIXES
 from asdpool.detector.detector import Detector
 from asdpool.extract import load_encoder
 from asdpool.extract.destination import Destination

@@ -21,8 +21,8 @@ import soundfile
 
 from asdpool.bench.measure import Row, cost, failure, peak_so_far
 from asdpool.bench.workload import RATE, Workload, noise
+from asdpool.watch.sources.survey import FolderSurvey
 from asdpool.watch.state import StateFile
-from asdpool.watch.survey import FolderSurvey
 
 _WINDOW, _REFERENCES = 10, 60
 _MOST_MEGABYTES, _REAL_TIMES, _MOST_DELAY = 250.0, 100.0, 1.0

@@ -10,14 +10,14 @@ import numpy as np
 import soundfile
 from numpy.typing import NDArray
 
+from asdpool.audio.recording import open_recording
 from asdpool.bench.measure import Usage, python
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.threads import thread_count, thread_map
-from asdpool.data.names import AUDIO_SUFFIXES
+from asdpool.data.layouts.names import AUDIO_SUFFIXES
 from asdpool.data.walk import walk_files
 from asdpool.experiment.sections import plan_sections
 from asdpool.extract import import_arrays, load_encoder
-from asdpool.extract.audio import open_recording
 from asdpool.storage import cache_layers, open_cache
 
 BEATS = (62, 8, 768)

@@ -31,8 +31,8 @@ def assess(
     --normal and --faulty take files, folders or CSV manifests, and can be repeated.
     """
     from asdpool import Detector
-    from asdpool.detector.assessment import check_plot
-    from asdpool.detector.budget import duration
+    from asdpool.detector.calibration.budget import duration
+    from asdpool.detector.report.assessment import check_plot
 
     if plot:
         check_plot(Path(plot))

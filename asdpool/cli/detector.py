@@ -112,8 +112,8 @@ def detect(
     """
     from asdpool import Detector
     from asdpool.common.outputs import format_csv
-    from asdpool.detector.events import Detection
-    from asdpool.detector.listing import CSV_COLUMNS, detections_table, rows_of
+    from asdpool.detector.alarms.events import Detection
+    from asdpool.detector.report.listing import CSV_COLUMNS, detections_table, rows_of
 
     if as_json and as_csv:
         raise click.UsageError("Choose --json or --csv, not both.")

@@ -12,10 +12,10 @@ from rich.live import Live
 from rich.text import Text
 
 from asdpool.cli.console import print_note, printable
-from asdpool.detector.budget import duration
+from asdpool.detector.calibration.budget import duration
 from asdpool.watch.events import ENDED_BY, WatchEvent
-from asdpool.watch.outputs import OutputLostError, Surroundings, WatchOutput
-from asdpool.watch.wording import HEADLINES, TROUBLES, clock
+from asdpool.watch.outputs.dispatch import OutputLostError, Surroundings, WatchOutput
+from asdpool.watch.outputs.wording import HEADLINES, TROUBLES, clock
 
 _REDRAW_SECONDS = 0.5
 _WIDEST, _LABEL = 100, 8

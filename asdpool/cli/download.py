@@ -41,8 +41,8 @@ def download(
     run and extract then need neither --edition nor --truth. Run it again to go on after an
     interruption, or to add machines.
     """
-    from asdpool.data.download.job import carry_out
-    from asdpool.data.download.plan import list_addresses, plan_download
+    from asdpool.fetch.job import carry_out
+    from asdpool.fetch.plan import list_addresses, plan_download
 
     if listing:
         for address in list_addresses(edition, labels=not no_labels, **choice):

@@ -37,8 +37,8 @@ def encoders(check: str | None, **arguments: Any) -> None:
 
 def _check(name: str, chosen: dict[str, Any]) -> None:
     from asdpool.common.threads import thread_count
-    from asdpool.extract.encoders.check import CLIP_SECONDS, check_encoder
-    from asdpool.extract.encoders.options import EncoderOptions, options_among
+    from asdpool.encoders.check import CLIP_SECONDS, check_encoder
+    from asdpool.encoders.options import EncoderOptions, options_among
 
     found = check_encoder(name, EncoderOptions(**options_among(vars(EncoderOptions()) | chosen)))
     info, threads = found.info, f" with {thread_count()} thread(s)" * found.on_cpu
@@ -62,9 +62,9 @@ def _check(name: str, chosen: dict[str, Any]) -> None:
 
 
 def _list() -> None:
-    from asdpool.extract.encoders.catalog import BUILT_IN
-    from asdpool.extract.encoders.registry import plugins
-    from asdpool.extract.encoders.weights import weights_status
+    from asdpool.encoders.catalog import BUILT_IN
+    from asdpool.encoders.registry import plugins
+    from asdpool.encoders.weights import weights_status
 
     rows = [
         (

@@ -10,7 +10,7 @@ from asdpool.common.errors import Note, some_of
 from asdpool.common.plugins import load_plugin
 from asdpool.common.settings import declared
 from asdpool.common.threads import use_threads
-from asdpool.extract.encoders.options import EncoderOptions
+from asdpool.encoders.options import EncoderOptions
 from asdpool.pipeline.settings import FIELDS
 
 F = TypeVar("F", bound=Callable[..., Any])

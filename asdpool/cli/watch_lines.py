@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from asdpool.cli.console import print_note
 from asdpool.watch.events import START_AND_STOP, WatchEvent
-from asdpool.watch.outputs import OutputLostError, WatchOutput
+from asdpool.watch.outputs.dispatch import OutputLostError, WatchOutput
 
 
 class JsonLines(WatchOutput):

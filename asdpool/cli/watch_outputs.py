@@ -9,7 +9,7 @@ import click
 from asdpool.cli import options
 
 if TYPE_CHECKING:
-    from asdpool.watch.outputs import WatchOutput
+    from asdpool.watch.outputs.dispatch import WatchOutput
 
 #: Each option that only modifies another, and its default.
 _DETAILS: dict[str, dict[str, Any]] = {
@@ -57,18 +57,18 @@ def make_outputs(arguments: dict[str, Any], once: bool) -> "list[WatchOutput]":
 
         outputs = [LiveDisplay()]
     if command := _with_details("on_event", arguments):
-        from asdpool.watch.command import EventCommand, parse_types, split_command
+        from asdpool.watch.outputs.command import EventCommand, parse_types, split_command
 
         text, types, timeout = command
         wanted = parse_types(types) - (START_AND_STOP if once else set())
         outputs.append(EventCommand(split_command(text), wanted, timeout))
     if (report := arguments.pop("report")) is not None:
-        from asdpool.watch.page import TrendPage
+        from asdpool.watch.outputs.page import TrendPage
 
         outputs.append(TrendPage(Path(report)))
     if keep := _with_details("keep", arguments):
         from asdpool.common.memory import parse_size
-        from asdpool.watch.keeping import SoundKeeper
+        from asdpool.watch.outputs.keeping import SoundKeeper
 
         folder, size, seconds = keep
         outputs.append(SoundKeeper(Path(folder), parse_size(size, "--keep-size"), seconds))

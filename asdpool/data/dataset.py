@@ -11,12 +11,18 @@ from asdpool.common.clips import Columns, Entry, entries_of
 from asdpool.common.errors import AsdpoolError, some_of, warn
 from asdpool.common.files import StrPath
 from asdpool.data.downloaded import find_downloads, settle_downloads
-from asdpool.data.drafts import read_paths
-from asdpool.data.editions import check_edition
+from asdpool.data.layouts.drafts import read_paths
+from asdpool.data.layouts.editions import check_edition
+from asdpool.data.layouts.names import (
+    ARRAY_SUFFIXES,
+    AUDIO_SUFFIXES,
+    file_stem,
+    names_a_clip,
+    portable,
+)
+from asdpool.data.layouts.sections import LAYOUTS, select_clips, settle
 from asdpool.data.manifest import read_manifest
-from asdpool.data.names import ARRAY_SUFFIXES, AUDIO_SUFFIXES, file_stem, names_a_clip, portable
-from asdpool.data.samples import holds_samples, walk_recordings
-from asdpool.data.sections import LAYOUTS, select_clips, settle
+from asdpool.data.tables.samples import holds_samples, walk_recordings
 from asdpool.data.walk import walk_relative
 
 

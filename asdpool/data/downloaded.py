@@ -9,11 +9,11 @@ from pathlib import Path
 
 from asdpool.common.clips import Columns, Entry, columns_of, entries_of
 from asdpool.common.errors import AsdpoolError, Note, some_of, warn
-from asdpool.data.drafts import Draft
-from asdpool.data.names import parse_name, portable
+from asdpool.data.layouts.drafts import Draft
+from asdpool.data.layouts.names import parse_name, portable
+from asdpool.data.layouts.sections import settle
 from asdpool.data.receipt import Delivery, Receipt, read_receipt
-from asdpool.data.sections import settle
-from asdpool.data.truth import load_truth
+from asdpool.data.truth.matching import load_truth
 
 
 @dataclass

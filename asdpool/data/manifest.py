@@ -7,9 +7,8 @@ from pathlib import Path
 
 from asdpool.common.clips import Domain, Label, Split
 from asdpool.common.errors import AsdpoolError, some_of, warn
-from asdpool.data.decimals import NARROW_DIGITS
-from asdpool.data.drafts import Draft, read_paths
-from asdpool.data.names import (
+from asdpool.data.layouts.drafts import Draft, read_paths
+from asdpool.data.layouts.names import (
     AUDIO_SUFFIXES,
     DOMAIN_CELLS,
     DOMAIN_WORDS,
@@ -22,8 +21,9 @@ from asdpool.data.names import (
     portable,
     section_label,
 )
-from asdpool.data.samples import lists_tables, names_a_table
-from asdpool.data.sheets import FILE_COLUMN, Sheet, plain_word, read_table
+from asdpool.data.tables.decimals import NARROW_DIGITS
+from asdpool.data.tables.samples import lists_tables, names_a_table
+from asdpool.data.tables.sheets import FILE_COLUMN, Sheet, plain_word, read_table
 from asdpool.data.walk import MAX_NESTING
 
 _HEADINGS = {

@@ -11,7 +11,7 @@ from typing import Literal, get_args
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import write_file
 from asdpool.common.text import read_text
-from asdpool.data.editions import EDITIONS
+from asdpool.data.layouts.editions import EDITIONS
 
 RECEIPT = "asdpool-download.json"
 VERSION = 1

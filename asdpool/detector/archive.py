@@ -21,12 +21,12 @@ from numpy.typing import NDArray
 from asdpool.common.errors import AsdpoolError, Note
 from asdpool.common.files import refuse_foreign, replacing, system_lock
 from asdpool.common.specs import UnknownMethodError
-from asdpool.detector.loudness import PROFILE_SIZE, Profile, no_profiles
+from asdpool.detector.calibration.stretches import Grouping, Stretches
 from asdpool.detector.references import Reference
-from asdpool.detector.sketch import SKETCH_SIZE
-from asdpool.detector.stretches import Grouping, Stretches
-from asdpool.detector.summary import SUMMARY_SIZE
-from asdpool.extract.encoders.base import EncoderInfo
+from asdpool.detector.signal.loudness import PROFILE_SIZE, Profile, no_profiles
+from asdpool.detector.signal.sketch import SKETCH_SIZE
+from asdpool.detector.signal.summary import SUMMARY_SIZE
+from asdpool.encoders.base import EncoderInfo
 from asdpool.pipeline.settings import Settings, format_version
 
 FORMAT, VERSION = "asdpool-detector", 2

@@ -6,19 +6,19 @@ from operator import length_hint
 
 from asdpool.common.errors import AsdpoolError, warn
 from asdpool.common.progress import progress
-from asdpool.detector.aim import Aim
-from asdpool.detector.bandwidth import Calibrations
-from asdpool.detector.calibration import Calibrated
+from asdpool.detector.alarms.events import Detection
+from asdpool.detector.calibration.bandwidth import Calibrations
+from asdpool.detector.calibration.calibrated import Calibrated
+from asdpool.detector.calibration.stretches import Grouping
+from asdpool.detector.calibration.target import Aim
 from asdpool.detector.defaults import DEFAULT_RULE
-from asdpool.detector.events import Detection
-from asdpool.detector.inputs import Audios, Input, list_inputs
 from asdpool.detector.judge import Judge
-from asdpool.detector.loudness import Profile
 from asdpool.detector.parts import DetectorParts
 from asdpool.detector.references import Reference
-from asdpool.detector.sources import Ears
-from asdpool.detector.stretches import Grouping
-from asdpool.detector.windows import Joiner, Take, Window, Windowing, stream_takes
+from asdpool.detector.signal.inputs import Audios, Input, list_inputs
+from asdpool.detector.signal.layers import Ears
+from asdpool.detector.signal.loudness import Profile
+from asdpool.detector.signal.windows import Joiner, Take, Window, Windowing, stream_takes
 from asdpool.pipeline.presets import EncoderKey
 from asdpool.pipeline.recipes import Recipe
 from asdpool.pipeline.settings import Settings

@@ -10,29 +10,30 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from asdpool.audio.channels import parse_channel
+from asdpool.audio.waves import whole_rate
 from asdpool.common.errors import AsdpoolError, Note, warn
 from asdpool.common.files import StrPath, write_file
 from asdpool.common.layers import LayerChoice, layer_to_load, parse_layers
-from asdpool.detector import assessment, description, upkeep
-from asdpool.detector.aim import Aim
+from asdpool.detector import upkeep
+from asdpool.detector.alarms.events import Detection
 from asdpool.detector.archive import Archive, Revision, read_archive, write_archive
-from asdpool.detector.blocks import check_block
-from asdpool.detector.calibration import Calibrated
+from asdpool.detector.calibration.blocks import check_block
+from asdpool.detector.calibration.calibrated import Calibrated
+from asdpool.detector.calibration.stretches import Grouping
+from asdpool.detector.calibration.target import Aim
 from asdpool.detector.core import DetectorCore
 from asdpool.detector.defaults import DEFAULT_RATE, DEFAULT_RULE, DEFAULT_WINDOW, given
-from asdpool.detector.events import Detection
-from asdpool.detector.inputs import Audios, list_inputs, with_groups
 from asdpool.detector.learning import learn
-from asdpool.detector.lengths import follow_lengths
-from asdpool.detector.loudness import no_profiles
 from asdpool.detector.references import Finding
-from asdpool.detector.sources import Ears
-from asdpool.detector.stretches import Grouping
-from asdpool.detector.windows import MIN_WINDOW, Windowing
-from asdpool.extract.channels import parse_channel
-from asdpool.extract.encoders.options import EncoderOptions, options_among
-from asdpool.extract.encoders.weights import unpinned_copy
-from asdpool.extract.waves import whole_rate
+from asdpool.detector.report import assessment, description
+from asdpool.detector.signal.inputs import Audios, list_inputs, with_groups
+from asdpool.detector.signal.layers import Ears
+from asdpool.detector.signal.lengths import follow_lengths
+from asdpool.detector.signal.loudness import no_profiles
+from asdpool.detector.signal.windows import MIN_WINDOW, Windowing
+from asdpool.encoders.options import EncoderOptions, options_among
+from asdpool.encoders.weights import unpinned_copy
 from asdpool.pipeline.presets import choose_settings, preferred_layers
 from asdpool.score.calibration import check_false_alarm_rate
 
@@ -251,7 +252,7 @@ class Detector(DetectorCore):
 
     def write_report(self, detections: Sequence[Detection], path: StrPath) -> None:
         """Write a self-contained page that shows and plays the alarms among `detections`."""
-        from asdpool.detector.page import detections_page  # matplotlib is slow to import
+        from asdpool.detector.report.page import detections_page  # matplotlib is slow to import
         from asdpool.report.page import check_replaceable
 
         check_replaceable(Path(path))

@@ -7,13 +7,13 @@ from functools import lru_cache, partial
 
 from asdpool.common.errors import AsdpoolError, Note, warn
 from asdpool.detector import notes
-from asdpool.detector.events import Detection
-from asdpool.detector.explanation import Explainer
+from asdpool.detector.alarms.events import Detection
 from asdpool.detector.listener import Listener
 from asdpool.detector.parts import DetectorParts
+from asdpool.detector.reasons.explanation import Explainer
 from asdpool.detector.running import Follower, Running
+from asdpool.detector.signal.windows import Take, Window
 from asdpool.detector.stops import Stops, usual_level
-from asdpool.detector.windows import Take, Window
 
 
 class Judge:

@@ -7,10 +7,10 @@ from operator import length_hint
 from asdpool.common.errors import AsdpoolError, Note, some_of
 from asdpool.common.progress import progress
 from asdpool.detector import notes
-from asdpool.detector.calibration import Calibrated
-from asdpool.detector.inputs import Input
-from asdpool.detector.loudness import Profile
+from asdpool.detector.calibration.calibrated import Calibrated
 from asdpool.detector.references import Finding, Reference, audit_references
+from asdpool.detector.signal.inputs import Input
+from asdpool.detector.signal.loudness import Profile
 from asdpool.detector.stops import hear_off
 from asdpool.detector.upkeep import Additions, Stream
 from asdpool.pipeline.recipes import Recipe

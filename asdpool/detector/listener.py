@@ -3,13 +3,13 @@
 import math
 from statistics import median
 
-from asdpool.detector.calibration import Calibrated
-from asdpool.detector.events import Detection, Event
-from asdpool.detector.explanation import Explainer
-from asdpool.detector.rule import ROUNDING, AlarmRule, Heard, Levels
+from asdpool.detector.alarms.events import Detection, Event
+from asdpool.detector.alarms.rule import ROUNDING, AlarmRule, Heard, Levels
+from asdpool.detector.alarms.timeline import Stretch, Timeline
+from asdpool.detector.calibration.calibrated import Calibrated
+from asdpool.detector.reasons.explanation import Explainer
+from asdpool.detector.signal.windows import Window
 from asdpool.detector.stops import Pauses
-from asdpool.detector.timeline import Stretch, Timeline
-from asdpool.detector.windows import Window
 
 
 class Listener:

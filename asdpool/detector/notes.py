@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterator, Sequence
 
 from asdpool.common.errors import Note
-from asdpool.detector.bandwidth import Narrowed, edge
-from asdpool.detector.calibration import Calibrated
-from asdpool.detector.loudness import FLAT_SHARE
+from asdpool.detector.calibration.bandwidth import Narrowed, edge
+from asdpool.detector.calibration.calibrated import Calibrated
 from asdpool.detector.references import Reference
-from asdpool.detector.windows import Take
+from asdpool.detector.signal.loudness import FLAT_SHARE
+from asdpool.detector.signal.windows import Take
 
 _UNLIKE_LENGTH = 2.0
 _SLOW_RATE = 4000

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from asdpool.detector.bandwidth import Calibrations
-from asdpool.detector.latch import Policy
-from asdpool.detector.loudness import Profile
-from asdpool.detector.sources import Ears
-from asdpool.detector.windows import Joiner, Windowing
+from asdpool.detector.alarms.latch import Policy
+from asdpool.detector.calibration.bandwidth import Calibrations
+from asdpool.detector.signal.layers import Ears
+from asdpool.detector.signal.loudness import Profile
+from asdpool.detector.signal.windows import Joiner, Windowing
 from asdpool.pipeline.recipes import Recipe
 
 

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asdpool.common.progress import Advance
-from asdpool.detector.loudness import Profile
-from asdpool.detector.sketch import SKETCH_SIZE, Sketch, Sketches
-from asdpool.detector.summary import Summary
-from asdpool.detector.windows import Take, Window
+from asdpool.detector.signal.loudness import Profile
+from asdpool.detector.signal.sketch import SKETCH_SIZE, Sketch, Sketches
+from asdpool.detector.signal.summary import Summary
+from asdpool.detector.signal.windows import Take, Window
 from asdpool.pipeline.vectors import Vectors
 
 _CODEC_PADDING = 0.25  # seconds

@@ -6,14 +6,14 @@ from dataclasses import replace
 from itertools import groupby
 
 from asdpool.common.errors import Note
-from asdpool.detector.budget import SLAM, duration, slam_windows, threshold_alone
-from asdpool.detector.calibration import Calibrated
-from asdpool.detector.events import Detection, Event
-from asdpool.detector.explanation import Explainer
-from asdpool.detector.latch import Latch
+from asdpool.detector.alarms.events import Detection, Event
+from asdpool.detector.alarms.latch import Latch
+from asdpool.detector.alarms.rule import ROUNDING, Heard
+from asdpool.detector.calibration.budget import SLAM, duration, slam_windows, threshold_alone
+from asdpool.detector.calibration.calibrated import Calibrated
 from asdpool.detector.listener import Listener
-from asdpool.detector.rule import ROUNDING, Heard
-from asdpool.detector.windows import WHOLE
+from asdpool.detector.reasons.explanation import Explainer
+from asdpool.detector.signal.windows import WHOLE
 
 
 class Running:

@@ -6,8 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from asdpool.common.errors import AsdpoolError, Note, warn
-from asdpool.detector.events import Event
-from asdpool.detector.loudness import (
+from asdpool.detector.alarms.events import Event
+from asdpool.detector.alarms.rule import ROUNDING
+from asdpool.detector.references import Reference
+from asdpool.detector.signal.loudness import (
     LEVEL,
     LULL,
     MEANS,
@@ -18,9 +20,7 @@ from asdpool.detector.loudness import (
     Loudness,
     Profile,
 )
-from asdpool.detector.references import Reference
-from asdpool.detector.rule import ROUNDING
-from asdpool.detector.windows import Stop, Take, Window
+from asdpool.detector.signal.windows import Stop, Take, Window
 
 FAR_DB = 15.0  # a thirtieth of the power
 _CLEAR_DB = 6.0  # twice the amplitude

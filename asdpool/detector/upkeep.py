@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from asdpool.common.errors import AsdpoolError, Note, some_of
-from asdpool.detector.calibration import Calibrated
-from asdpool.detector.inputs import Audio, Audios, each_audio
+from asdpool.detector.calibration.calibrated import Calibrated
+from asdpool.detector.calibration.stretches import Grouping
 from asdpool.detector.references import Reference
-from asdpool.detector.stretches import Grouping
-from asdpool.detector.windows import Take, Window
+from asdpool.detector.signal.inputs import Audio, Audios, each_audio
+from asdpool.detector.signal.windows import Take, Window
 
 Stream = Iterator[tuple[Take, Iterator[Window]]]
 

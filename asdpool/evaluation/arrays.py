@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 
 from asdpool.common.clips import PART_NAMES, Entry, by_section, section_name
 from asdpool.common.errors import AsdpoolError, warn
-from asdpool.data.names import DOMAIN_CELLS, LABEL_CELLS
-from asdpool.data.sheets import plain_word
+from asdpool.data.layouts.names import DOMAIN_CELLS, LABEL_CELLS
+from asdpool.data.tables.sheets import plain_word
 from asdpool.evaluation.summary import Metrics, ScoredSection, summarise
 
 _MISSING = ("", "nan", "none", "<na>")

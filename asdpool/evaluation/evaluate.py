@@ -12,10 +12,10 @@ from asdpool.common.errors import AsdpoolError, Note, warn
 from asdpool.common.files import StrPath
 from asdpool.common.outputs import check_finished
 from asdpool.common.text import read_text
-from asdpool.data.editions import EDITIONS, check_edition, with_parts, years
-from asdpool.data.names import parse_name
-from asdpool.data.section_files import listed, section_files
-from asdpool.data.truth import Truth, load_truth
+from asdpool.data.layouts.editions import EDITIONS, check_edition, with_parts, years
+from asdpool.data.layouts.names import parse_name
+from asdpool.data.truth.matching import Truth, load_truth
+from asdpool.data.truth.section_files import listed, section_files
 from asdpool.data.walk import is_junk_folder
 from asdpool.evaluation.score_table import read_scores
 from asdpool.evaluation.submissions import SCORES, read_submission

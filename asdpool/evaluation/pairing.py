@@ -9,11 +9,11 @@ from typing import Any
 from asdpool.common.clips import Entry, section_name
 from asdpool.common.errors import AsdpoolError, some_of
 from asdpool.common.outputs import check_finished
-from asdpool.data.names import (
+from asdpool.data.layouts.names import (
     file_stem,
     parse_name,
 )
-from asdpool.data.section_files import section_files
+from asdpool.data.truth.section_files import section_files
 from asdpool.evaluation.evaluate import find_submission, load_submission, read_run
 from asdpool.evaluation.score_table import read_scores
 from asdpool.evaluation.submissions import SCORES

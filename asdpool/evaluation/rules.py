@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from asdpool.common.clips import Entry, section_name
 from asdpool.common.errors import AsdpoolError
-from asdpool.data.editions import check_edition, is_named_as_2021
-from asdpool.data.names import parse_name
+from asdpool.data.layouts.editions import check_edition, is_named_as_2021
+from asdpool.data.layouts.names import parse_name
 from asdpool.score.metrics import Floats, auc, harmonic_mean, pauc
 
 Mask = NDArray[np.bool_]

@@ -8,8 +8,14 @@ import numpy as np
 
 from asdpool.common.clips import PART_NAMES, Entry, Part, by_section
 from asdpool.common.errors import AsdpoolError, some_of
-from asdpool.data.names import DOMAIN_CELLS, LABEL_CELLS, names_a_clip, portable, section_label
-from asdpool.data.sheets import FILE_COLUMN, read_table
+from asdpool.data.layouts.names import (
+    DOMAIN_CELLS,
+    LABEL_CELLS,
+    names_a_clip,
+    portable,
+    section_label,
+)
+from asdpool.data.tables.sheets import FILE_COLUMN, read_table
 from asdpool.evaluation.summary import ScoredSection
 
 _NEEDED = ("machine", "section", "domain", "label", "score")

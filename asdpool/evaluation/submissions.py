@@ -9,9 +9,9 @@ import numpy as np
 from asdpool.common.clips import Domain, Entry, section_name
 from asdpool.common.errors import AsdpoolError, some_of
 from asdpool.common.outputs import format_exact_csv
-from asdpool.data.drafts import read_paths
-from asdpool.data.names import LABEL_CELLS, file_stem, parse_name
-from asdpool.data.section_files import (
+from asdpool.data.layouts.drafts import read_paths
+from asdpool.data.layouts.names import LABEL_CELLS, file_stem, parse_name
+from asdpool.data.truth.section_files import (
     Ending,
     clip_key,
     format_ending,

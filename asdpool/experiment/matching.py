@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from asdpool.common.errors import AsdpoolError, some_of
-from asdpool.data.names import file_stem
+from asdpool.data.layouts.names import file_stem
 from asdpool.storage import Cache, Clip
 
 

@@ -12,8 +12,8 @@ from asdpool.common.layers import parse_layers
 from asdpool.evaluation import load_truth
 from asdpool.experiment.results import Results, results_folder
 from asdpool.experiment.scoring import DECISION_RATE, score_cache
+from asdpool.extract.conflicts import check_content
 from asdpool.extract.jobs import extract_frames, several_layers
-from asdpool.extract.rivals import check_content
 from asdpool.pipeline.presets import choose_settings, preferred_layers
 from asdpool.pipeline.settings import FIELDS
 from asdpool.score.calibration import check_false_alarm_rate

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from asdpool.common.errors import AsdpoolError, ClipError, warn
 from asdpool.common.threads import map_ahead
-from asdpool.data.folders import common_start
-from asdpool.data.names import ARRAY_SUFFIXES
+from asdpool.data.layouts.folders import common_start
+from asdpool.data.layouts.names import ARRAY_SUFFIXES
 from asdpool.data.walk import walk_files
 from asdpool.extract.array_files import LazyArray, arrays_in, arrays_of, choose_array, clips_in
 from asdpool.extract.axes import Axes, guess_axes

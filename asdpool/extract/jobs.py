@@ -9,25 +9,25 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 
 from numpy.typing import ArrayLike
 
+from asdpool.audio.channels import parse_channel
+from asdpool.audio.waves import whole_rate
 from asdpool.common.clips import columns_of
 from asdpool.common.cluster import run_tasks
 from asdpool.common.errors import AsdpoolError, warn
 from asdpool.common.files import StrPath
 from asdpool.common.layers import LayerChoice, layer_to_load, parse_layers, views_of
 from asdpool.data.dataset import dataset_entries, file_names, find_clips
-from asdpool.data.names import ARRAY_SUFFIXES, AUDIO_SUFFIXES, portable
+from asdpool.data.layouts.names import ARRAY_SUFFIXES, AUDIO_SUFFIXES, portable
+from asdpool.encoders.options import EncoderOptions, options_among
+from asdpool.encoders.origin import weight_notes
+from asdpool.encoders.registry import load_encoder
+from asdpool.encoders.weights import unpinned_copy
 from asdpool.extract.arrays import ArraySource, bundled_clips
 from asdpool.extract.axes import Axes
-from asdpool.extract.channels import parse_channel
 from asdpool.extract.destination import Destination
-from asdpool.extract.encoders.options import EncoderOptions, options_among
-from asdpool.extract.encoders.origin import weight_notes
-from asdpool.extract.encoders.registry import load_encoder
-from asdpool.extract.encoders.weights import unpinned_copy
 from asdpool.extract.recordings import RecordingSource
 from asdpool.extract.sources import Item
 from asdpool.extract.update import Extraction, Inventory, update_cache
-from asdpool.extract.waves import whole_rate
 from asdpool.storage import Provenance, cache_exists, cache_layers, open_cache
 from asdpool.storage.leaks import label_leaks
 from asdpool.storage.location import Address

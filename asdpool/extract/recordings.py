@@ -11,14 +11,14 @@ from typing import Literal, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from asdpool.audio.channels import check_channel, select_channel
+from asdpool.audio.recording import Recording, check_size, open_recording
+from asdpool.audio.waves import as_samples
 from asdpool.common.errors import ClipError
 from asdpool.common.memory import default_limit, resident
 from asdpool.common.threads import map_ahead, serial_blas, thread_count, use_threads
-from asdpool.extract.audio import Recording, check_size, open_recording
-from asdpool.extract.channels import check_channel, select_channel
-from asdpool.extract.encoders.base import Encoder
+from asdpool.encoders.base import Encoder
 from asdpool.extract.sources import Item, Layer, Outcome, file_fingerprint
-from asdpool.extract.waves import as_samples
 from asdpool.storage import Encoded, Provenance
 
 _WAITING_SAMPLES = 2**25  # decoded samples that may wait for others of their length: 128 MiB

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 from asdpool.common.clips import Columns
 from asdpool.common.errors import AsdpoolError, Note, warn
 from asdpool.common.layers import name_layers
+from asdpool.extract.conflicts import content_digest, refuse_mixture, same_data
 from asdpool.extract.destination import Destination, spread
-from asdpool.extract.rivals import content_digest, refuse_mixture, same_data
 from asdpool.extract.sharding import find_outdated, stamp_shards
 from asdpool.extract.sources import Item, Layer, Source
 from asdpool.extract.tasks import Filled, Survey, Writers, fill, survey

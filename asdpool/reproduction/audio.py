@@ -7,12 +7,12 @@ from asdpool.common.clips import columns_of
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.progress import Say
 from asdpool.data.dataset import find_dataset
-from asdpool.data.download.catalogue import DcaseArchive, select_archives
-from asdpool.data.download.folder import EditionFolder
-from asdpool.data.download.job import carry_out
-from asdpool.data.download.plan import DownloadPlan, plan_download
 from asdpool.extract.sources import Item
 from asdpool.extract.update import Inventory
+from asdpool.fetch.catalogue import DcaseArchive, select_archives
+from asdpool.fetch.folder import EditionFolder
+from asdpool.fetch.job import carry_out
+from asdpool.fetch.plan import DownloadPlan, plan_download
 from asdpool.reproduction.choices import StudyChoices
 from asdpool.reproduction.ledger import DROPPING, MadeHere
 from asdpool.reproduction.pieces import Portion

@@ -9,11 +9,11 @@ from typing import Literal
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import StrPath
 from asdpool.common.layers import views_of
-from asdpool.data.download.catalogue import DcaseArchive, select_archives, split_words
-from asdpool.data.download.folder import check_is_folder
 from asdpool.data.receipt import RECEIPT
-from asdpool.extract.encoders.catalog import BUILT_IN
-from asdpool.extract.encoders.options import EncoderOptions
+from asdpool.encoders.catalog import BUILT_IN
+from asdpool.encoders.options import EncoderOptions
+from asdpool.fetch.catalogue import DcaseArchive, select_archives, split_words
+from asdpool.fetch.folder import check_is_folder
 from asdpool.reproduction.claims import EAT, ENCODERS
 from asdpool.reproduction.readings import Readings
 from asdpool.search.published import YEARS

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import free_bytes, nearest_existing
-from asdpool.data.download.catalogue import DcaseArchive, select_archives
-from asdpool.data.download.folder import EditionFolder, size_text
-from asdpool.data.download.plan import GROWTH, DownloadPlan
-from asdpool.extract.encoders.catalog import BUILT_IN
+from asdpool.encoders.catalog import BUILT_IN
+from asdpool.fetch.catalogue import DcaseArchive, select_archives
+from asdpool.fetch.folder import EditionFolder, size_text
+from asdpool.fetch.plan import GROWTH, DownloadPlan
 from asdpool.reproduction.audio import entry_of
 from asdpool.reproduction.pieces import StudyPiece
 from asdpool.reproduction.plan import StudyPlan

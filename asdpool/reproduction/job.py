@@ -9,7 +9,7 @@ from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import StrPath, system_lock
 from asdpool.common.outputs import OutputFolder
 from asdpool.common.progress import Say, silent
-from asdpool.extract.encoders.options import EncoderOptions
+from asdpool.encoders.options import EncoderOptions
 from asdpool.reproduction import choices as choose
 from asdpool.reproduction import plan as planning
 from asdpool.reproduction.audio import finish_dropping

@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING, Literal
 
 from asdpool.common.clips import Part
 from asdpool.common.errors import AsdpoolError
-from asdpool.data.download.catalogue import DcaseArchive
 from asdpool.evaluation import Truth
+from asdpool.fetch.catalogue import DcaseArchive
 from asdpool.reproduction.choices import StudyChoices
 from asdpool.search.dispatch import collect_scores
 from asdpool.search.plan import plan_systems

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 from asdpool.common.errors import AsdpoolError, Note, some_of, warn
 from asdpool.common.outputs import OutputFolder
 from asdpool.common.progress import Say
-from asdpool.data.download.plan import DownloadPlan
-from asdpool.extract.encoders.origin import WeightsOrigin
+from asdpool.encoders.origin import WeightsOrigin
+from asdpool.fetch.plan import DownloadPlan
 from asdpool.reproduction import probes
 from asdpool.reproduction.audio import plan_audio
 from asdpool.reproduction.choices import StudyChoices

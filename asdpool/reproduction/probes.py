@@ -14,12 +14,12 @@ from asdpool.common.code import code_digest
 from asdpool.common.errors import AsdpoolError, some_of
 from asdpool.common.files import nearest_existing
 from asdpool.common.threads import MAX_THREADS, thread_count, use_threads
-from asdpool.extract.encoders.base import brief
-from asdpool.extract.encoders.catalog import BUILT_IN
-from asdpool.extract.encoders.check import check_encoder
-from asdpool.extract.encoders.options import EncoderOptions
-from asdpool.extract.encoders.origin import WeightsOrigin, weights_origin
-from asdpool.extract.encoders.registry import load_encoder
+from asdpool.encoders.base import brief
+from asdpool.encoders.catalog import BUILT_IN
+from asdpool.encoders.check import check_encoder
+from asdpool.encoders.options import EncoderOptions
+from asdpool.encoders.origin import WeightsOrigin, weights_origin
+from asdpool.encoders.registry import load_encoder
 from asdpool.extract.jobs import Dtype
 from asdpool.extract.recordings import RecordingSource
 from asdpool.storage import Provenance
@@ -71,7 +71,7 @@ def check_device(name: str, options: EncoderOptions, client: "Client | None") ->
 
 def _check_device(device: str) -> None:
     try:
-        from asdpool.extract.encoders.runtime import choose_device
+        from asdpool.encoders.runtime import choose_device
     except ImportError:  # loading the weights says what to install
         return
     choose_device(device)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from asdpool.extract.encoders.catalog import BUILT_IN
-from asdpool.extract.encoders.origin import WeightsOrigin
+from asdpool.encoders.catalog import BUILT_IN
+from asdpool.encoders.origin import WeightsOrigin
 from asdpool.report.tables import Change
 from asdpool.reproduction.choices import StudyChoices
 from asdpool.reproduction.claims import ENCODERS, Claim

@@ -13,7 +13,7 @@ from asdpool.common.clips import PART_NAMES, Part
 from asdpool.common.errors import AsdpoolError, Note, some_of, warn
 from asdpool.common.files import StrPath, write_file
 from asdpool.common.outputs import OutputFolder, format_json
-from asdpool.data.editions import check_edition
+from asdpool.data.layouts.editions import check_edition
 from asdpool.evaluation import Rule, ScoredSection, load_truth, summarise
 from asdpool.evaluation.evaluate import with_labels
 from asdpool.evaluation.intervals import FEW_CLIPS, mean_figure, paired_difference

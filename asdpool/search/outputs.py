@@ -13,9 +13,9 @@ from asdpool.pipeline.settings import FIELDS, LATER_FIELDS, format_version
 from asdpool.report.tables import Table
 from asdpool.search import layers
 from asdpool.search.curves import heat_map, sensitivity_curves
-from asdpool.search.few import CAPTION, TITLE, draw_curves, draws_csv, reference_draws
 from asdpool.search.grid import Point
 from asdpool.search.page import draw_figure_1, draw_heat_map, sweep_page
+from asdpool.search.reference_counts import CAPTION, TITLE, draw_curves, draws_csv, reference_draws
 from asdpool.search.study import Run, Study, is_held_out, mean_over, selecting_part
 from asdpool.search.tables import Tables, for_reading
 

@@ -1,7 +1,7 @@
 """The paper's own Table V, and when a sweep's figures may be compared with it."""
 
 from asdpool.common.clips import Part
-from asdpool.data.editions import official_parts
+from asdpool.data.layouts.editions import official_parts
 from asdpool.pipeline.presets import encoder_family
 from asdpool.search.study import Run
 

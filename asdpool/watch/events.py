@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from asdpool.detector.windows import Cut
+from asdpool.detector.signal.windows import Cut
 
 #: The trouble that each of these types of event opens, and the type that ends it.
 ENDED_BY = {"raised": "cleared", "sensor-fault": "sensor-ok", "silence": "resumed"}

@@ -7,7 +7,7 @@ from typing import Any
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.watch.events import WatchEvent
-from asdpool.watch.outputs import Outputs
+from asdpool.watch.outputs.dispatch import Outputs
 from asdpool.watch.state import StateFile
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

@@ -12,20 +12,26 @@ from typing import Any
 
 import numpy as np
 
+from asdpool.audio.channels import used_channels
+from asdpool.audio.waves import check_rate
 from asdpool.common.errors import AsdpoolError, ClipError, Note, warn
 from asdpool.detector.detector import Detector
-from asdpool.detector.windows import NO_SOUND, Cut, analyse_cut, is_sound
-from asdpool.extract.channels import used_channels
-from asdpool.extract.waves import check_rate
+from asdpool.detector.signal.windows import NO_SOUND, Cut, analyse_cut, is_sound
 from asdpool.watch.events import WatchEvent
-from asdpool.watch.folder import FolderSource
-from asdpool.watch.heap import HeapTrimmer
 from asdpool.watch.ledger import Ledger
-from asdpool.watch.outputs import Outputs, WatchOutput
-from asdpool.watch.pieces import POLL_SECONDS, InputLostError, Notice, SoundPiece, SoundSource
-from asdpool.watch.pipe import PipeSource
+from asdpool.watch.memory import HeapTrimmer
+from asdpool.watch.outputs.dispatch import Outputs, WatchOutput
+from asdpool.watch.sources.folder import FolderSource
+from asdpool.watch.sources.pieces import (
+    POLL_SECONDS,
+    InputLostError,
+    Notice,
+    SoundPiece,
+    SoundSource,
+)
+from asdpool.watch.sources.pipe import PipeSource
+from asdpool.watch.sources.survey import identity
 from asdpool.watch.state import DoneFiles, StateFile
-from asdpool.watch.survey import identity
 from asdpool.watch.vigil import DEFAULT_BUDGET, Vigil
 
 

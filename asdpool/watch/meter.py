@@ -8,14 +8,14 @@ import numpy as np
 
 from asdpool.common.errors import Note, warn
 from asdpool.detector import notes
-from asdpool.detector.events import Reason
-from asdpool.detector.explanation import Explainer
-from asdpool.detector.loudness import FLAT_SHARE
+from asdpool.detector.alarms.events import Reason
 from asdpool.detector.parts import DetectorParts
-from asdpool.detector.sensor import Fault
+from asdpool.detector.reasons.explanation import Explainer
+from asdpool.detector.signal.loudness import FLAT_SHARE
+from asdpool.detector.signal.sensor import Fault
+from asdpool.detector.signal.summary import BANDS
+from asdpool.detector.signal.windows import Cut, Stop, Window, analyse_cut
 from asdpool.detector.stops import Stops, usual_level
-from asdpool.detector.summary import BANDS
-from asdpool.detector.windows import Cut, Stop, Window, analyse_cut
 
 
 @dataclass(frozen=True)

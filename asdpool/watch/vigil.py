@@ -7,14 +7,14 @@ from typing import Any
 
 import xxhash
 
-from asdpool.detector.budget import duration
+from asdpool.detector.alarms.events import Event
+from asdpool.detector.alarms.latch import Latch, Policy
+from asdpool.detector.alarms.rule import ROUNDING, AlarmRule
+from asdpool.detector.calibration.budget import duration
 from asdpool.detector.detector import Detector
-from asdpool.detector.events import Event
-from asdpool.detector.latch import Latch, Policy
-from asdpool.detector.rule import ROUNDING, AlarmRule
 from asdpool.watch.events import ENDED_BY, WatchEvent, utc
 from asdpool.watch.meter import Meter, Reading
-from asdpool.watch.pieces import Notice, SoundPiece
+from asdpool.watch.sources.pieces import Notice, SoundPiece
 
 DEFAULT_BUDGET = "1/day"
 

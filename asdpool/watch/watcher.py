@@ -7,12 +7,12 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import ArrayLike
 
+from asdpool.audio.waves import check_rate
 from asdpool.common.files import StrPath
 from asdpool.detector.detector import Detector
-from asdpool.detector.inputs import ArrayRecording
-from asdpool.extract.waves import check_rate
+from asdpool.detector.signal.inputs import ArrayRecording
 from asdpool.watch.events import WatchEvent
-from asdpool.watch.pieces import BlockStream, SoundPiece
+from asdpool.watch.sources.pieces import BlockStream, SoundPiece
 from asdpool.watch.vigil import Vigil
 
 

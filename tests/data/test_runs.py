@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from asdpool.common.errors import AsdpoolError
-from asdpool.data.drafts import read_paths
-from asdpool.data.sections import select_clips, settle
+from asdpool.data.layouts.drafts import read_paths
+from asdpool.data.layouts.sections import select_clips, settle
 
 FOLDERS = "train test source_test test_rename supplemental normal abnormal train/a test/id_00 x"
 NAMES = (

@@ -10,7 +10,7 @@ from asdpool.common import text as text_module
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.outputs import format_csv
 from asdpool.common.text import read_text
-from asdpool.data.sheets import read_table
+from asdpool.data.tables.sheets import read_table
 
 PLAIN = "é.wav,0.5\nb c.wav,-1250\n"
 
@@ -60,7 +60,7 @@ def test_the_index_that_pandas_writes_is_not_data(tmp_path, header):
 
 
 def test_an_endless_line_is_refused_before_the_file_is_read(tmp_path, monkeypatch):
-    monkeypatch.setattr("asdpool.data.sheets.read_text", None)
+    monkeypatch.setattr("asdpool.data.tables.sheets.read_text", None)
     with pytest.raises(AsdpoolError, match="line of over 128 KiB"):
         read(tmp_path, PLAIN + "a," * 2**17)
 

@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import signal, stats
 
-from asdpool.detector.aim import DAY, Aim, Budget
-from asdpool.detector.budget import MINUTE, calibrate, count_raised
-from asdpool.detector.calibration import Calibrated
-from asdpool.detector.latch import Latch
+from asdpool.detector.alarms.latch import Latch
+from asdpool.detector.calibration.budget import MINUTE, calibrate, count_raised
+from asdpool.detector.calibration.calibrated import Calibrated
+from asdpool.detector.calibration.stretches import Grouping
+from asdpool.detector.calibration.target import DAY, Aim, Budget
 from asdpool.detector.references import Reference
-from asdpool.detector.stretches import Grouping
 from asdpool.pipeline.presets import EncoderKey, choose_settings
 from asdpool.pipeline.recipes import Recipe
 from tests.support import RATE, seeded

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from asdpool import AsdpoolError, AsdpoolWarning, Detector
-from asdpool.detector.aim import Budget
-from asdpool.extract.waves import resample
+from asdpool.audio.waves import resample
+from asdpool.detector.calibration.target import Budget
 from tests.support import RATE, cli, hum, ok, seeded, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")

@@ -5,10 +5,10 @@ import pytest
 import soundfile
 
 from asdpool import Detector
-from asdpool.detector.aim import Budget
-from asdpool.detector.budget import calibrate, count_raised, persistences, policy_at
-from asdpool.detector.rule import AlarmRule
-from asdpool.detector.tail import gaussian_levels
+from asdpool.detector.alarms.rule import AlarmRule
+from asdpool.detector.calibration.budget import calibrate, count_raised, persistences, policy_at
+from asdpool.detector.calibration.tail import gaussian_levels
+from asdpool.detector.calibration.target import Budget
 from tests.detector.simulation import daily, gaussian, raised, scored, simulate, wandering
 from tests.support import RATE, hum, seeded
 

@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 
 from asdpool import AsdpoolError, AsdpoolWarning, Detector
-from asdpool.detector.blocks import held_out_groups
-from asdpool.detector.inputs import ArrayRecording, Input
+from asdpool.audio.recording import Recording
+from asdpool.detector.alarms.rule import AlarmRule, Heard, Levels
+from asdpool.detector.calibration.blocks import held_out_groups
 from asdpool.detector.listener import Listener
-from asdpool.detector.rule import AlarmRule, Heard, Levels
-from asdpool.detector.sensor import sensor_fault
-from asdpool.detector.windows import Windowing, cut_windows
-from asdpool.extract.audio import Recording
+from asdpool.detector.signal.inputs import ArrayRecording, Input
+from asdpool.detector.signal.sensor import sensor_fault
+from asdpool.detector.signal.windows import Windowing, cut_windows
 from tests.support import RATE, cli, hum, ok, seeded, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from asdpool import AsdpoolError, AsdpoolWarning, Detector
-from asdpool.detector.sensor import sensor_fault
+from asdpool.detector.signal.sensor import sensor_fault
 from tests.support import RATE, cli, hum, ok, seeded, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")

@@ -5,8 +5,8 @@ import warnings
 import pytest
 
 from asdpool import AsdpoolError
-from asdpool.data.words import suggested_label
-from asdpool.detector.inputs import list_inputs
+from asdpool.data.layouts.words import suggested_label
+from asdpool.detector.signal.inputs import list_inputs
 
 
 @pytest.fixture

@@ -3,9 +3,9 @@ import json
 import numpy as np
 import pytest
 
-from asdpool.detector.budget import SLAM, persistences, policy_at
-from asdpool.detector.latch import Latch, Policy
-from asdpool.detector.rule import AlarmRule
+from asdpool.detector.alarms.latch import Latch, Policy
+from asdpool.detector.alarms.rule import AlarmRule
+from asdpool.detector.calibration.budget import SLAM, persistences, policy_at
 
 PLAIN = Policy(2.0, AlarmRule(2, 3), 1.0, AlarmRule(3, 3))
 NORMAL = np.linspace(-1, 1, 21)

@@ -14,7 +14,7 @@ import soundfile
 
 from asdpool import Detector
 from asdpool.common.errors import Note
-from asdpool.detector.timeline import MOST_STRETCHES, Stretch, Timeline
+from asdpool.detector.alarms.timeline import MOST_STRETCHES, Stretch, Timeline
 from tests.support import RATE, cli, hum, ok, seeded, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")

@@ -3,8 +3,8 @@ import pytest
 import soundfile
 
 from asdpool import Detector
-from asdpool.detector.sketch import Sketches, sketch
-from asdpool.extract.waves import resample
+from asdpool.audio.waves import resample
+from asdpool.detector.signal.sketch import Sketches, sketch
 from tests.support import RATE, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")

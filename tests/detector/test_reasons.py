@@ -7,8 +7,8 @@ import pytest
 import soundfile
 
 from asdpool import Detector
-from asdpool.detector.wording import Novelty
-from asdpool.extract.waves import resample
+from asdpool.audio.waves import resample
+from asdpool.detector.reasons.wording import Novelty
 from tests.support import RATE, hum, seeded
 
 pytestmark = pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")

@@ -1,6 +1,6 @@
 import numpy as np
 
-from asdpool.detector.sketch import SKETCH_SIZE, Sketches
+from asdpool.detector.signal.sketch import SKETCH_SIZE, Sketches
 
 
 def are_alike(one, other):

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from asdpool import AsdpoolError, AsdpoolWarning, Detector
-from asdpool.detector.aim import Aim
-from asdpool.detector.calibration import Calibrated
-from asdpool.detector.dependence import find_stretches
+from asdpool.detector.calibration.calibrated import Calibrated
+from asdpool.detector.calibration.dependence import find_stretches
+from asdpool.detector.calibration.stretches import Grouping, thresholds
+from asdpool.detector.calibration.target import Aim
 from asdpool.detector.references import Reference
-from asdpool.detector.stretches import Grouping, thresholds
 from asdpool.pipeline.presets import EncoderKey, choose_settings
 from asdpool.pipeline.recipes import Recipe
 from asdpool.score import threshold

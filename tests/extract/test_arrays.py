@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from asdpool import AsdpoolError, AsdpoolWarning
-from asdpool.data.names import file_stem
+from asdpool.data.layouts.names import file_stem
+from asdpool.encoders.logmel import LogMel
 from asdpool.extract import import_arrays
-from asdpool.extract.encoders.logmel import LogMel
 from asdpool.storage import open_cache
 from tests.support import cli, dcase_names, frames_for, ok, seeded, write_sounds
 

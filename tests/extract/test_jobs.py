@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from asdpool import AsdpoolError, AsdpoolWarning
+from asdpool.encoders.logmel import LogMel
 from asdpool.extract import extract_frames, import_arrays, load_encoder, recordings
-from asdpool.extract.encoders.logmel import LogMel
 from asdpool.storage import cache_exists, open_cache
 from asdpool.storage.shards import Shard
 from tests.support import RATE, cli, dcase_names, frames_for, hum, ok, write, write_sounds

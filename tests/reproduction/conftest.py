@@ -2,7 +2,7 @@ import functools
 
 import pytest
 
-from asdpool.extract.encoders import check
+from asdpool.encoders import check
 from asdpool.reproduction.claims import ENCODERS
 from asdpool.search import published
 from asdpool.search.grid import build_grid

@@ -249,7 +249,7 @@ def test_an_interrupted_drop_is_finished(
     options = ("--to", tmp_path, "--edition", 2020, *FAN[2:])
     with monkeypatch.context() as patch:
         if step == "remove":
-            patch.setattr("asdpool.data.download.folder.EditionFolder.remove", interrupt)
+            patch.setattr("asdpool.fetch.folder.EditionFolder.remove", interrupt)
         else:
             patch.setattr(work, "frame_files", some_frames)
         assert attempt(*options, "--part", "eval", *DROP).status == 130
@@ -298,7 +298,7 @@ def test_the_whole_study_despite_a_failing_server(
 ):
     settings = [point for one in Readings.of().claims for point in one.points.values()]
     use_grid(list(dict.fromkeys(one for one in settings if len(one.values) == 1)), monkeypatch)
-    monkeypatch.setattr("asdpool.data.download.transfer.sleep", lambda _: None)
+    monkeypatch.setattr("asdpool.fetch.transfer.sleep", lambda _: None)
     zenodo.fail("api/records/3678171", 429, 503)
     zenodo.fail("dev_fan.zip", "cut", 500, "drop")
     zenodo.fail("eval_data_test_pump.zip", "corrupt")

@@ -1,6 +1,6 @@
 import pytest
 
-from asdpool.watch import arrivals
+from asdpool.watch.sources import arrivals
 from tests.support import hum, ok, write
 from tests.watch.plant import RULE, once
 

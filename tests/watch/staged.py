@@ -8,9 +8,9 @@ from unittest import mock
 
 import numpy as np
 
-from asdpool.detector.windows import Cut
+from asdpool.detector.signal.windows import Cut
 from asdpool.watch.events import WatchEvent, utc
-from asdpool.watch.outputs import Outputs, WatchOutput
+from asdpool.watch.outputs.dispatch import Outputs, WatchOutput
 
 MONDAY = 1_767_571_200.0  # 2026-01-05, at midnight
 EDGES = [round(700 * ((1 + 8000 / 700) ** (n / 16) - 1)) for n in range(17)]

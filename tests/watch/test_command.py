@@ -10,8 +10,8 @@ import psutil
 import pytest
 
 from asdpool import AsdpoolError
-from asdpool.watch import command, outbox
-from asdpool.watch.command import EventCommand, parse_types, split_command
+from asdpool.watch.outputs import command, outbox
+from asdpool.watch.outputs.command import EventCommand, parse_types, split_command
 from tests.watch.staged import MONDAY, Stage, full_disk
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the commands are for sh")

@@ -10,7 +10,7 @@ from rich.console import Console
 
 from asdpool.cli import display
 from asdpool.cli.display import LiveDisplay
-from asdpool.watch.outputs import OutputLostError
+from asdpool.watch.outputs.dispatch import OutputLostError
 from tests.watch.staged import BANDS, Stage
 
 STYLE = re.compile(r"\x1b\[[\d;]*m|\x1b\[\?25[lh]")

@@ -12,9 +12,10 @@ import pytest
 import soundfile
 
 from asdpool import Detector
-from asdpool.watch import arrivals, finished, state
-from asdpool.watch.folder import FolderSource
-from asdpool.watch.survey import FolderSurvey, Sighting
+from asdpool.watch import state
+from asdpool.watch.sources import arrivals, finished
+from asdpool.watch.sources.folder import FolderSource
+from asdpool.watch.sources.survey import FolderSurvey, Sighting
 from tests.support import RATE, cli, hum, ok, write
 from tests.watch.plant import (
     LONG_AGO,

@@ -8,9 +8,9 @@ import pytest
 import soundfile
 
 from asdpool import AsdpoolError
-from asdpool.watch import keeping
-from asdpool.watch.keeping import SoundKeeper
-from asdpool.watch.survey import KEPT_MARK
+from asdpool.watch.outputs import keeping
+from asdpool.watch.outputs.keeping import SoundKeeper
+from asdpool.watch.sources.survey import KEPT_MARK
 from tests.watch.staged import MONDAY, Stage, full_disk
 
 RATE = 1000

@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from asdpool.watch.order import Rhythm, in_order, named_time
-from asdpool.watch.survey import Sighting
+from asdpool.watch.sources.order import Rhythm, in_order, named_time
+from asdpool.watch.sources.survey import Sighting
 
 NOON = datetime(2025, 7, 1, 12, tzinfo=UTC).timestamp()
 

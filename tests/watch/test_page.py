@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 
 from asdpool import AsdpoolError
-from asdpool.watch import page
-from asdpool.watch.history import DAYS, HOURS, MONTHS, MOST_ENTRIES, History
-from asdpool.watch.page import TrendPage
-from asdpool.watch.trend import Series, find_rise
+from asdpool.watch.outputs import page
+from asdpool.watch.outputs.history import DAYS, HOURS, MONTHS, MOST_ENTRIES, History
+from asdpool.watch.outputs.page import TrendPage
+from asdpool.watch.outputs.trend import Series, find_rise
 from tests.watch.staged import BANDS, MONDAY, Stage, full_disk, play
 
 DAY = 86_400

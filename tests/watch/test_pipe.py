@@ -13,9 +13,9 @@ import pytest
 
 from asdpool import Detector
 from asdpool.cli.app import execute
-from asdpool.detector.windows import Windowing
-from asdpool.watch import pipe
-from asdpool.watch.pieces import BlockStream
+from asdpool.detector.signal.windows import Windowing
+from asdpool.watch.sources import pipe
+from asdpool.watch.sources.pieces import BlockStream
 from tests.support import COMMAND, RATE, cli, hum, write
 from tests.watch.plant import PATIENCE, RULE, Process, kinds, of, parse, pcm, record, sound
 

@@ -104,7 +104,9 @@ def test_an_alarm_waits_for_a_broker_that_is_away(broker, follow):
 
 
 def test_a_dashboard_gets_the_windows_and_the_latest_message(broker, follow, monkeypatch):
-    monkeypatch.setattr("asdpool.watch.command.HOLD_UP_SECONDS", PATIENCE)  # on a starved machine
+    monkeypatch.setattr(
+        "asdpool.watch.outputs.command.HOLD_UP_SECONDS", PATIENCE
+    )  # on a starved machine
     with broker.running():
         lines = follow(DASHBOARD)
         assert broker.received(len(lines)) == lines

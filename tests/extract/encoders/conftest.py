@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import huggingface_hub.constants
 import pytest
 
-from asdpool.extract.encoders.catalog import BUILT_IN
+from asdpool.encoders.catalog import BUILT_IN
 from tests.extract.encoders.tiny import NAMES, write_tiny
 
 

@@ -10,9 +10,9 @@ from torch.utils.flop_counter import FlopCounterMode
 from asdpool.bench import encoders as standins
 from asdpool.common.errors import ClipError
 from asdpool.common.threads import thread_map, use_threads
+from asdpool.encoders import layers, runtime
+from asdpool.encoders.catalog import BUILT_IN
 from asdpool.extract import load_encoder
-from asdpool.extract.encoders import layers, runtime
-from asdpool.extract.encoders.catalog import BUILT_IN
 from tests.extract.encoders.tiny import (
     DEPTH,
     NAMES,

@@ -7,8 +7,8 @@ import pytest
 from click.testing import CliRunner
 
 from asdpool.cli.encoders import encoders
+from asdpool.encoders.catalog import BUILT_IN
 from asdpool.extract import load_encoder
-from asdpool.extract.encoders.catalog import BUILT_IN
 from tests.extract.encoders.tiny import refusal
 
 PLUGIN = """

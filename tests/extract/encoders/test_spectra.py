@@ -7,8 +7,8 @@ import pytest
 import scipy.signal
 
 from asdpool import AsdpoolError, Detector, score_cache
+from asdpool.encoders.catalog import BUILT_IN
 from asdpool.extract import load_encoder
-from asdpool.extract.encoders.catalog import BUILT_IN
 from asdpool.storage import cache_layers, open_cache
 from tests.support import cli, dcase_names, hum, ok, read_csv, scores_in, seeded, write_sounds
 

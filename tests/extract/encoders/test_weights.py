@@ -12,11 +12,11 @@ from safetensors.torch import save
 
 from asdpool import AsdpoolWarning, Detector
 from asdpool.common.progress import show_progress
-from asdpool.data.download import transfer
+from asdpool.encoders import weights
+from asdpool.encoders.catalog import BUILT_IN
+from asdpool.encoders.origin import weights_origin
 from asdpool.extract import extract_frames, load_encoder
-from asdpool.extract.encoders import weights
-from asdpool.extract.encoders.catalog import BUILT_IN
-from asdpool.extract.encoders.origin import weights_origin
+from asdpool.fetch import transfer
 from asdpool.storage.reader import peek
 from tests.extract.encoders.tiny import refusal, take_for_official, tiny_tensors, write_tiny
 from tests.support import dcase_names, write_sounds

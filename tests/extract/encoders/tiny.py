@@ -11,9 +11,9 @@ import pytest
 
 from asdpool.bench.encoders import Size, standin_tensors, write_standin
 from asdpool.common.errors import AsdpoolError
+from asdpool.encoders.catalog import BUILT_IN
+from asdpool.encoders.weights import git_hash
 from asdpool.extract import load_encoder
-from asdpool.extract.encoders.catalog import BUILT_IN
-from asdpool.extract.encoders.weights import git_hash
 
 NAMES = ("beats", "eat-large", "eat-base", "dasheng", "openl3")
 TRANSFORMERS = NAMES[:-1]

@@ -1,0 +1,1 @@
+"""Decoding recordings, tables of samples and streams into waves."""

@@ -1,0 +1,216 @@
+"""The two decoders, behind one interface.
+
+FFmpeg decodes streams of frames (FLAC, MP3, M4A, WebM and the like), and goes on past damage and
+past a header's length. libsndfile decodes WAV and its relatives, for which it takes a tenth of the
+time, and Ogg, since FFmpeg gives Opus at 48 kHz only, which would change stored results.
+"""
+
+import math
+import os
+import re
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass, field
+from itertools import chain, islice
+from typing import TYPE_CHECKING
+
+import numpy as np
+import soundfile
+from numpy.typing import NDArray
+
+from asdpool.audio.headers import Part
+
+if TYPE_CHECKING:
+    import av
+
+Samples = NDArray[np.float32]  # (time, channels)
+
+_BLOCK_VALUES = 1 << 20
+# These need no header, so FFmpeg also sees them in data that is nothing of the kind.
+_BARE = ("mp3", "aac", "ac3", "eac3", "loas", "mpeg")
+# Only formats that hold their own sound and rate: no playlists, and no raw samples.
+_CONTAINERS = "wav,w64,aiff,caf,au,sox,flac,ogg,mov,matroska,asf,amr,wv,ape,tta,avi,flv,mpegts"
+_OPTIONS = {"format_whitelist": ",".join([_CONTAINERS, *_BARE]), "protocol_whitelist": "none"}
+_TRIAL_PACKETS, _MOST_TRIAL_FAILURES = 32, 3
+_CODEC_PADDING = 0.25  # seconds by which a lossy stream may differ from its stated length
+_MP3_FRAMES = re.compile(rb"(?:Xing|Info)\0\0\0[\x01-\x0f](.{4})", re.DOTALL)
+# An MP3 of "free" bit rate, which only libsndfile reads.
+_FREE_MP3 = re.compile(rb"\xff[\xe2\xe3\xf2\xf3\xfa\xfb][\0-\x0b]")
+
+
+@dataclass
+class Decoded:
+    """Samples on their way out of a decoder. `notes` is complete once `blocks` has ended.
+
+    `blocks` gives samples with their rate, which a stream may change. `length` is what the header
+    states, or 0. With `own_scale` the values are floats in any unit, so that 1 means nothing.
+    """
+
+    rate: int
+    channels: int
+    length: int
+    own_scale: bool
+    blocks: Generator[tuple[Samples, int], None, None]
+    notes: list[str] = field(default_factory=list)
+    lossy: bool = False
+
+
+def decode(part: Part) -> Decoded | None:
+    """The sound in `part`, by its content, or None if neither decoder finds any."""
+    head = part.head(4)
+    if part.oversized or head.startswith((b"fLaC", b"\xff")):
+        return _ffmpeg(part) or (_libsndfile(part) if _FREE_MP3.match(head) else None)
+    return _libsndfile(part) or _ffmpeg(part)
+
+
+class _Sequential(soundfile.SoundFile):  # type: ignore[misc]
+    """soundfile seeks after each read if it can, which garbles the next samples of some codecs."""
+
+    def seekable(self) -> bool:
+        return False
+
+
+def _libsndfile(part: Part) -> Decoded | None:
+    part.seek(0)
+    descriptor = part.descriptor()
+    try:
+        # libsndfile closes its descriptor, even when it fails to open.
+        file = _Sequential(part if descriptor is None else os.dup(descriptor))
+    except soundfile.SoundFileError:
+        return None
+    estimated = file.frames >= 2**62 or file.subtype.startswith("MPEG")
+    length = 0 if estimated else file.frames
+    notes: list[str] = []
+
+    def blocks() -> Generator[tuple[Samples, int], None, None]:
+        count, size = 0, max(1, _BLOCK_VALUES // file.channels)
+        with file:
+            try:
+                while wanted := min(size, file.frames - count):
+                    if not len(block := file.read(wanted, dtype="float32", always_2d=True)):
+                        break
+                    count += len(block)
+                    yield block, file.samplerate
+            except soundfile.SoundFileError:
+                pass
+            if count < length or (file.format == "OGG" and not _ogg_is_closed(part)):
+                notes.append("it is damaged or cut short")
+        if count < length or not length:  # FFmpeg goes on where libsndfile gives up
+            yield from _after(_ffmpeg(part), count / file.samplerate)
+
+    own_scale = file.subtype in ("FLOAT", "DOUBLE")
+    lossy = not own_scale and not file.subtype.startswith(("PCM", "DPCM", "ALAC", "DWVW"))
+    return Decoded(file.samplerate, file.channels, length, own_scale, blocks(), notes, lossy)
+
+
+def _ogg_is_closed(part: Part) -> bool:
+    part.seek(-(1 << 16), os.SEEK_END)  # the largest page
+    return bool(re.search(rb"OggS\0[\x04-\x07]", part.read()))
+
+
+def _after(sound: Decoded | None, seconds: float) -> Iterator[tuple[Samples, int]]:
+    for block, rate in sound.blocks if sound else ():
+        skipped = min(len(block), max(0, round(seconds * rate)))
+        seconds -= skipped / rate
+        yield block[skipped:], rate
+
+
+def _ffmpeg(part: Part) -> Decoded | None:
+    import av  # it takes a tenth of a second, which WAV files need not pay
+
+    part.seek(0)
+    try:
+        container = av.open(part, "r", container_options=_OPTIONS, metadata_errors="replace")
+    except av.FFmpegError:
+        return None
+    tracks = [track for track in container.streams.audio if track.codec_context]
+    frames = _frames(container, tracks[0]) if tracks else iter(())
+    if bare := container.format.name in _BARE:
+        trial = list(islice(frames, _TRIAL_PACKETS))
+        kinds = {(one.sample_rate, one.layout.nb_channels) for one in trial if one}
+        if len(kinds) != 1 or trial.count(None) > min(_MOST_TRIAL_FAILURES, len(trial) // 3):
+            return None
+        frames = chain(trial, frames)
+    start = []
+    for first in frames:
+        start.append(first)
+        if first:
+            break
+    else:
+        return None
+    rate, codec = first.sample_rate, tracks[0].codec_context.codec
+    length = _stated_length(container, part, rate)
+    slack = 0 if codec.lossless and not codec.lossy else _CODEC_PADDING
+    notes = [f"only the first of its {len(tracks)} tracks is used"] if len(tracks) > 1 else []
+
+    def blocks() -> Generator[tuple[Samples, int], None, None]:
+        seconds, failed, damage = 0.0, False, []
+        ahead = math.inf  # seconds by which the time stamps lead the sound so far
+        with container:
+            for frame in chain(start, frames):
+                if frame is None:
+                    failed = True
+                    continue
+                if failed:  # what fails after the last sound is a tag, or shows in the length
+                    damage.append(seconds)
+                if frame.time is not None:  # a container passes over its own damage in silence
+                    before, ahead = ahead, frame.time - seconds
+                    damage += [seconds] if ahead - before > _CODEC_PADDING else []
+                seconds, failed = seconds + frame.samples / frame.sample_rate, False
+                yield _as_floats(frame), frame.sample_rate
+        if damage:
+            notes.append(f"it is damaged at {damage[0]:.2f} s, and sound is missing there")
+        elif length and abs(seconds - length / rate) > slack + 0.002:
+            notes.append(f"its header states {length / rate:.2f} s, which is not what it holds")
+        elif failed and not (length or bare):
+            notes.append("its end is damaged or cut short")
+
+    own_scale = codec.lossless and first.format.name.startswith(("flt", "dbl"))
+    return Decoded(
+        rate, first.layout.nb_channels, length, own_scale, blocks(), notes, not codec.lossless
+    )
+
+
+def _frames(
+    container: "av.container.InputContainer", track: "av.AudioStream"
+) -> Iterator["av.AudioFrame | None"]:
+    """Each frame, and None for each packet that does not decode."""
+    import av
+
+    codec = track.codec_context
+    codec.thread_count = 1
+    if codec.name == "flac":
+        codec.options = {"err_detect": "crccheck+explode"}
+    try:
+        for packet in container.demux(track):
+            try:
+                yield from codec.decode(packet)
+            except av.FFmpegError:
+                yield None
+    except av.FFmpegError:
+        yield None
+
+
+def _stated_length(container: "av.container.InputContainer", part: Part, rate: int) -> int:
+    """The samples that the header states, or 0. FFmpeg's estimates from a bit rate do not count."""
+    name, track = container.format.name, container.streams.audio[0]
+    if name == "mp3":
+        counted = _MP3_FRAMES.search(part.head(64))
+        return int.from_bytes(counted[1]) * (1152 if rate >= 32_000 else 576) if counted else 0
+    if name.startswith("matroska") and len(container.streams) == 1 and track.duration is None:
+        return round((container.duration or 0) * rate / 1e6)
+    if name.startswith(("flac", "mov", "wv", "ape", "tta")) and track.duration and track.time_base:
+        return round(track.duration * track.time_base * rate)
+    return 0
+
+
+def _as_floats(frame: "av.AudioFrame") -> Samples:
+    """Integers are scaled by a power of two, which gives the very floats that libsndfile does."""
+    values = frame.to_ndarray()
+    values = values.T if frame.format.is_planar else values.reshape(frame.samples, -1)
+    with np.errstate(over="ignore"):
+        floats = values.astype(np.float32, order="C")
+    if values.dtype.kind == "u":
+        floats -= 128
+    if values.dtype.kind != "f":
+        floats *= 2.0 ** (1 - 8 * values.itemsize)
+    return floats

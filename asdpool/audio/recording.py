@@ -1,0 +1,168 @@
+"""Reading a recording from a file of any format, whole or in blocks."""
+
+import io
+import re
+import shlex
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing, contextmanager
+from itertools import chain, groupby
+from pathlib import Path
+
+import numpy as np
+import soxr
+
+from asdpool.audio.decoders import Decoded, Samples, decode
+from asdpool.audio.headers import split_parts
+from asdpool.audio.series import read_series
+from asdpool.audio.waves import check_rate
+from asdpool.common.errors import ClipError, Note
+from asdpool.data.tables.samples import holds_samples
+
+MAX_VALUES = 2**30  # samples times channels that are ever held at once: 4 GiB
+_STRAY_BYTES = 8192  # a tag, or the header of a recording that never began
+
+_NO_SOUND = "it holds no sound that can be decoded"
+_CAUSES = {
+    rb"\s*(#EXTM3U|\[playlist\]|ffconcat|<\?xml|<MPD)": (
+        "it is a playlist or an XML file, not a recording; give the audio files themselves"
+    ),
+    rb"(?i)\s*<(!doctype|html)": "it is a web page, not a recording; download it again",
+    rb"version https://git-lfs": "it is a Git LFS pointer, not a recording; run git lfs pull",
+    rb"PK\x03\x04|\x1f\x8b|7z\xbc|Rar!": "it is an archive or workbook; unpack it or save as CSV",
+    rb"\x89PNG|\xff\xd8\xff|GIF8|%PDF": "it is a picture or a document, not a recording",
+    rb"\x93NUMPY": "it is a NumPy array, which has no sample rate; save it as WAV or CSV",
+    rb"....ftyp": f"{_NO_SOUND}: it has no sound track, or its recorder never wrote the index",
+    rb"RIF[FX]|riff|RF64|FORM|caff|fLaC|OggS|\x1a\x45\xdf\xa3": (
+        f"{_NO_SOUND}: it has no samples, or its header is damaged"
+    ),
+    rb"[-+.,;\deE \t\"]{256,}\Z": "its numbers stand in long rows; save them as columns",
+    rb"(?!.*[\x7f-\xff]{12})(?=.*[ \n])[^\0-\x08\x0e-\x1f]+\Z": (
+        "it cannot be decoded: it is text, but not a table of samples"
+    ),
+}
+
+
+class Recording:
+    """Sound that is read from start to end. Errors give the cause, and the caller adds the name.
+
+    All of it comes at the rate and with the channels that it starts with. `seconds` is the length
+    that the header states, or 0. `note` is set once the last sample is read, if anything was amiss.
+    """
+
+    def __init__(self, first: Decoded, others: Iterable[Decoded] = ()) -> None:
+        check_rate(first.rate)
+        self.sample_rate, self.channels = first.rate, first.channels
+        self.own_scale, self.lossy = first.own_scale, first.lossy
+        self.seconds = first.length / first.rate
+        self.note: Note | None = None
+        self._notes: list[str] = []
+        self._blocks = self._uniform(self._joined(chain([first], others)))
+        self._rest = np.zeros((0, self.channels), np.float32)
+
+    def read(self, count: int | None = None) -> Samples:
+        """The next `count` samples, or all the rest, as (time, channels). Fewer at the end."""
+        pieces, held = [self._rest] if len(self._rest) else [], len(self._rest)
+        while (count is None or held < count) and (block := next(self._blocks, None)) is not None:
+            pieces.append(block)
+            held += len(block)
+            check_size(held * self.channels)
+        samples = pieces[0] if len(pieces) == 1 else np.concatenate([self._rest[:0], *pieces])
+        self._rest = samples[held if count is None else count :]
+        return samples[:count]
+
+    def close(self) -> None:
+        self._blocks.close()
+
+    def _joined(self, sounds: Iterable[Decoded]) -> Iterator[tuple[Samples, int]]:
+        notes = []
+        try:
+            for sound in sounds:
+                with closing(sound.blocks):
+                    yield from sound.blocks
+                notes.append(sound.notes)
+        except OSError as error:
+            raise ClipError(f"it cannot be read: {error.strerror}") from error
+        if len(notes) > 1:
+            self._notes.append("it is several recordings joined end to end")
+        self._notes += chain(*notes)
+
+    def _uniform(self, blocks: Iterator[tuple[Samples, int]]) -> Generator[Samples, None, None]:
+        count = 0
+        for (rate, channels), run in groupby(blocks, lambda one: (one[1], one[0].shape[1])):
+            samples: Iterator[Samples] = (block for block, _ in run)
+            if (rate, channels) != (self.sample_rate, self.channels):
+                self._notes.append(f"it changes to {rate} Hz and {channels} channels")
+                samples = self._converted(samples, rate, channels)
+            for block in samples:
+                count += len(block)
+                yield block
+        if not count:
+            raise ClipError("it holds no samples")
+        if self._notes:
+            heard = f"all that decodes was read ({count / self.sample_rate:.2f} s)"
+            self.note = Note("; ".join([*dict.fromkeys(self._notes), heard]), "incomplete")
+
+    def _converted(self, blocks: Iterator[Samples], rate: int, channels: int) -> Iterator[Samples]:
+        check_rate(rate)
+        columns = np.arange(self.channels) % channels
+        stream = soxr.ResampleStream(rate, self.sample_rate, self.channels)
+        for block in blocks:
+            yield stream.resample_chunk(np.ascontiguousarray(block[:, columns]))
+        yield stream.resample_chunk(self._rest[:0], last=True)
+
+
+def check_size(values: int) -> None:
+    """Refuse to hold more than `MAX_VALUES` samples at once."""
+    if values > MAX_VALUES:
+        raise ClipError(
+            f"its samples are too many to decode at once (the limit is {MAX_VALUES} over all "
+            "channels); cut it into clips"
+        )
+
+
+@contextmanager
+def open_recording(path: Path, csv_rate: int | None = None) -> Iterator[Recording]:
+    """Open an audio file or a table of samples, which is at `csv_rate` if it has no times."""
+    try:
+        if path.exists() and not path.is_file():
+            raise ClipError("it is not a regular file")
+        with path.open("rb", buffering=0) as file:
+            sounds = _sounds(file, path, csv_rate)
+            with closing(sounds), closing(Recording(next(sounds), sounds)) as recording:
+                yield recording
+    except OSError as error:
+        raise ClipError(f"it cannot be read: {error.strerror}") from error
+
+
+def _sounds(file: io.FileIO, path: Path, csv_rate: int | None) -> Generator[Decoded, None, None]:
+    """At least one sound, or the error that says why there is none."""
+    if not (head := file.read(512)):
+        raise ClipError("the file is empty")
+    if holds_samples(path, head):
+        yield read_series(path, csv_rate)
+        return
+    latest: Decoded | None = None
+    notes: list[str] = []  # of parts that came before any sound
+    for part in split_parts(file):
+        if sound := decode(part):
+            sound.notes += filter(None, [*notes, part.note])
+            yield (latest := sound)
+        elif (size := part.end - part.start) > _STRAY_BYTES:
+            lost = f"{size} bytes from byte {part.start} on cannot be decoded"
+            (latest.notes if latest else notes).append(lost)
+        if part.failure:
+            raise part.failure
+    if latest is None:
+        raise ClipError(_cause(head, path))
+
+
+def _cause(head: bytes, path: Path) -> str:
+    for start, cause in _CAUSES.items():
+        if re.match(start, head, re.DOTALL):
+            return cause
+    source = path.absolute()
+    command = ["ffmpeg", "-f", "s16le", "-ar", "16000", "-ac", "1", "-i", str(source)]
+    return (
+        "it cannot be decoded: it has no known header, and so no sample rate; if it is raw 16-bit "
+        f"mono at 16 kHz, convert it with: {shlex.join([*command, f'{source}.wav'])}"
+    )

@@ -1,0 +1,1 @@
+"""What folders, file names and manifests say about each clip."""

@@ -1,0 +1,1 @@
+"""Reading tables as people, spreadsheets and data loggers save them."""

@@ -1,0 +1,95 @@
+"""What `detect` returns for a recording."""
+
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from asdpool.common.errors import Note
+from asdpool.detector.alarms.timeline import Stretch
+
+_UNSCORED = {
+    "silent": "no sound arrives; check the microphone and its cable",
+    "clipped": "too loud for the recorder: a violent fault, or too much gain",
+    "off": "the machine is not running",
+    "start-stop": "the machine starts or stops, which is not judged",
+}
+
+
+@dataclass(frozen=True)
+class Reason:
+    """What happened, and where to listen. Times are seconds into the recording they are about."""
+
+    start: float
+    end: float
+    low_hz: float | None  # None for an encoder without frequency bands
+    high_hz: float | None
+    window_start: float
+    window_end: float
+    nearest: str  # the normal recording most like this window
+    nearest_start: float
+    nearest_file: Path | None
+    kind: str = "other"  # or "bang", "tone", "louder-tone", "level", "range" or "peaks"
+    text: str = ""  # the same in words
+    db: float | None = None  # above normal; for a bang, above the window's background
+    hz: float | None = None  # of a tone
+    seconds: float | None = None  # None for what lasts throughout the window
+    count: int = 1  # of bangs or tones; the other fields are of the strongest
+
+
+@dataclass(frozen=True)
+class Event:
+    """A stretch of abnormal sound, a sensor fault or a standstill, in seconds from the start.
+
+    Under a budget, an alarm that began in an earlier recording is ``ongoing``.
+    """
+
+    kind: Literal["alarm", "ongoing", "silent", "clipped", "off", "start-stop"]
+    start: float
+    end: float
+    score: float | None = None
+    p_value: float | None = None
+    reason: Reason | None = None
+
+    @property
+    def text(self) -> str | None:
+        """What happened, in words."""
+        return self.reason.text if self.reason else _UNSCORED.get(self.kind)
+
+
+@dataclass(frozen=True)
+class Detection:
+    """The verdict on one recording. Only ``error`` and ``off`` have no `score`.
+
+    A damaged recording in which something abnormal was heard has that status, and an `error` too.
+    """
+
+    path: str
+    status: Literal["normal", "alarm", "sensor-fault", "undecided", "off", "error"]
+    score: float | None = None
+    p_value: float | None = None
+    seconds: float | None = None
+    events: tuple[Event, ...] = ()
+    warning: str | None = None
+    error: str | None = None
+    threshold: float | None = None
+    notes: tuple[Note, ...] = ()
+    level_db: float | None = None  # above the references' median, where the gain is ignored
+    timeline: tuple[Stretch, ...] = field(default=(), repr=False)
+    #: What `Detector.anomaly_score` gives: a number for a machine that is off too.
+    anomaly_score: float | None = field(default=None, repr=False)
+
+    @property
+    def alarm(self) -> bool:
+        """Whether somebody should listen: the sound is abnormal, or the sensor has failed."""
+        return self.status in ("alarm", "sensor-fault")
+
+    def to_json(self) -> dict[str, Any]:
+        """One line of ``detect --json``."""
+        record = asdict(replace(self, timeline=()))
+        del record["timeline"], record["anomaly_score"]
+        record["notes"] = [{"kind": note.kind, "text": str(note)} for note in self.notes]
+        for event, source in zip(record["events"], self.events, strict=True):
+            event["text"] = source.text
+            if event["reason"]:
+                del event["reason"]["nearest_file"]
+        return {"path": self.path, "status": self.status, "alarm": self.alarm} | record

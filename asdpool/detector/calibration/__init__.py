@@ -1,0 +1,1 @@
+"""Thresholds from the references' held-out scores."""

@@ -1,0 +1,161 @@
+"""The threshold, the persistence and the clearing level, calibrated together for a budget."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Iterator
+
+import numpy as np
+
+from asdpool.common.errors import Note
+from asdpool.detector.alarms.latch import Latch, Policy
+from asdpool.detector.alarms.rule import ROUNDING, AlarmRule
+from asdpool.detector.calibration.tail import Tail
+from asdpool.detector.calibration.target import DAY, HOUR, Aim, Budget
+from asdpool.score.audit import far_out
+from asdpool.score.space import Flags, Floats
+
+SLAM, MINUTE = 3.0, 60.0  # seconds: what must raise nothing, and by when a fault must be raised
+_USUAL = 0.95  # of normal windows stay below the threshold, however loose the budget
+_CONFIRMING = 3  # no alarm in the time of three shows, with 95% confidence, that the rate holds
+
+
+def persistences(window: float) -> list[AlarmRule]:
+    """The rules that ignore a slam and raise a lasting fault within a minute, shortest first.
+
+    Where the minute allows, a slam and one chance window beside it are ignored too.
+    """
+    longest, touched = int(MINUTE / window + 0.1), slam_windows(window)
+    least = max(touched + 1, min(touched + 2, longest - 1))
+    rules = [AlarmRule(m := max(least, math.ceil(longest / 2)), max(longest, m + 1))]
+    while (half := rules[0].n // 2) >= 2 * least:
+        rules.insert(0, AlarmRule(math.ceil(half / 2), half))
+    return rules
+
+
+def slam_windows(window: float) -> int:
+    """How many windows a slam can touch."""
+    return math.ceil(SLAM / window - ROUNDING) + 1
+
+
+def policy_at(threshold: float, rule: AlarmRule, scores: Floats, window: float | None) -> Policy:
+    """Add the way to clear: five windows of six must be back halfway to the usual score.
+
+    The level is raised where the normal `scores` themselves would seldom do that.
+    """
+    span = max(rule.n, 6)
+    clear_rule = AlarmRule(math.ceil(5 * span / 6), span)
+    usual, most = np.quantile(scores, [0.5, 5 / 6]) if len(scores) else (threshold, threshold)
+    clear = min(max((usual + threshold) / 2, most), threshold)
+    return Policy(threshold, rule, float(clear), clear_rule, window)
+
+
+def calibrate(
+    scores: Floats, window: float, budget: Budget, rule: AlarmRule | None, log_step: float = 0.0
+) -> Policy:
+    """The policy for held-out `scores` of windows that follow each other without overlap.
+
+    A stricter budget first lengthens the persistence, unless a `rule` is given, and then lifts the
+    threshold. The references themselves must keep to the budget too. `log_step` is `Tail`'s.
+    """
+    touched = slam_windows(window)
+    calm = scores if rule and rule.m <= touched else _without_slams(scores, touched)
+    tail, floor = Tail(calm, log_step), float(np.quantile(calm, _USUAL, method="lower"))
+    for chosen in [rule] if rule else persistences(window):
+        if (level := tail.level(chosen, window / budget.seconds)) <= floor:
+            break
+
+    def policy(threshold: float) -> Policy:
+        return policy_at(threshold, chosen, scores, None if rule else window)
+
+    def holds(threshold: float) -> bool:
+        return count_raised(policy(threshold), scores, window) <= allowed
+
+    level, allowed = max(level, floor), len(scores) * window / budget.seconds
+    if not holds(level):
+        higher = np.sort(scores[scores > level]).tolist()
+        level = higher[bisect_left(higher, True, key=holds)]
+    return policy(level)
+
+
+def _without_slams(scores: Floats, touched: int) -> Floats:
+    """Cut off what is far out but too brief for an alarm, or one slam would make the tail heavy."""
+    far = far_out(scores)
+    return np.where(far & ~lasting(far, touched + 1), scores[~far].max(), scores)
+
+
+def lasting(flags: Flags, count: int) -> Flags:
+    """The flags that are among `count` or more in a row."""
+    runs = np.cumsum(~flags)
+    return flags & (np.bincount(runs, flags)[runs] >= count)
+
+
+def count_raised(policy: Policy, scores: Floats, window: float) -> int:
+    """How many alarms these windows raise, one after the other."""
+    latch = Latch(policy)
+    windows = enumerate(scores.tolist())
+    return sum(latch.hear(n * window, (n + 1) * window, score) == "raised" for n, score in windows)
+
+
+def threshold_alone(
+    aim: Aim, scores: Floats, window: float, seconds: float, log_step: float
+) -> float:
+    """What all of some `seconds` must pass, where they are too few for the persistence."""
+    if aim.threshold is not None or not aim.budget:
+        return -math.inf
+    count = max(1, int(seconds / window + 0.1))
+    return Tail(scores, log_step).level(AlarmRule(count, count), window / aim.budget.seconds)
+
+
+def is_extrapolated(aim: Aim, scores: Floats, window: float) -> bool:
+    """Whether a budget sets the threshold, on less sound than would confirm it."""
+    own = aim.budget if aim.threshold is None else None
+    return own is not None and len(scores) * window < confirming_seconds(own)
+
+
+def confirming_seconds(budget: Budget) -> float:
+    """How much normal sound it takes to show that a budget holds."""
+    return _CONFIRMING * budget.seconds
+
+
+def budget_notes(aim: Aim, policy: Policy, scores: Floats, window: float) -> Iterator[Note]:
+    """What a budget rests on, and what it cannot give. `policy` is the calibrated one."""
+    if not (budget := aim.budget):
+        return
+    heard, needed = len(scores) * window, confirming_seconds(budget)
+    if aim.threshold is not None:
+        lower = aim.threshold < policy.threshold
+        cost = "expect more false alarms" if lower else "more faults are missed"
+        text = (
+            f"the threshold of {aim.threshold:g} overrides the {policy.threshold:.2f} that "
+            f"{budget} needs, so {cost}"
+        )
+        yield Note(text, "rate")
+    elif is_extrapolated(aim, scores, window):
+        far = policy.threshold - scores.max() > scores.max() - np.median(scores)
+        text = (
+            f"{budget} is extrapolated from {duration(heard)} of normal sound: its scores reach "
+            f"{scores.max():.2f}, and the threshold is {policy.threshold:.2f}"
+            f"{', so it misses faint faults and may miss plain ones' * bool(far)}. It takes about "
+            f"{duration(needed)} of recording without an alarm to confirm the budget. Add "
+            "recordings of other hours and days: slow changes that these lack raise false alarms, "
+            "and more sound makes the threshold less cautious"
+        )
+        yield Note(text, "extrapolated")
+    rule = policy.rule
+    if rule.m <= slam_windows(window):
+        text = f"under the rule {rule} one door slam can raise an alarm; with --rule auto it cannot"
+        yield Note(text, "rate")
+    elif (delay := (rule.m + 1) * window) > MINUTE + 1:
+        text = (
+            f"{rule.m} windows of {window:.3g} s take up to {duration(delay)} to raise an alarm; "
+            f"for one within a minute, {'pass --rule auto' if aim.rule else 'fit with --window 10'}"
+        )
+        yield Note(text, "rate")
+
+
+def duration(seconds: float) -> str:
+    """A length of time in the unit that people would choose."""
+    for size, unit in ((365 * DAY, "years"), (DAY, "days"), (HOUR, "hours"), (60, "minutes")):
+        if seconds >= 2 * size:
+            return f"{round(seconds / size, 1):g} {unit}"
+    return f"{seconds:.3g} s"

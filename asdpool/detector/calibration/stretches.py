@@ -1,0 +1,171 @@
+"""Holding out whole stretches of references that depend on each other, under any scorer."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from asdpool.common.errors import AsdpoolError, Note
+from asdpool.common.threads import serial_blas
+from asdpool.detector.calibration.dependence import Points, find_stretches
+from asdpool.detector.references import Reference
+from asdpool.detector.signal.inputs import natural_key
+from asdpool.score.space import Flags, Floats, Ints
+
+GROUPINGS = ("auto", "folder", "none")
+_MOST_FITS = 20  # more stretches than this are held out together with their neighbours
+
+
+@dataclass(frozen=True)
+class Stretches:
+    """Each window's stretch, and its score under a fit without that stretch.
+
+    The windows are in the order of the references. `gap` windows on each side were left out of
+    the fit too. `check` sums the scores of single recordings, to tell whether `scores` still hold.
+    """
+
+    numbers: Ints
+    gap: int
+    named: bool
+    scores: Floats
+    check: float
+
+    @property
+    def count(self) -> int:
+        return len(np.unique(self.numbers))
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """How references are grouped, and what was found if it is `settled`."""
+
+    how: str = "auto"
+    settled: bool = False
+    stretches: Stretches | None = None
+
+    def __post_init__(self) -> None:
+        if self.how not in GROUPINGS:
+            raise AsdpoolError(
+                f"group is auto, folder or none, not {self.how!r}; give your own labels in a "
+                "manifest's column group, or to fit as groups"
+            )
+
+
+def natural_order(owners: Sequence[Reference]) -> Ints:
+    """The windows by their recordings' names, with ``2`` before ``10``.
+
+    Arrays keep their order, and what an update added comes last.
+    """
+
+    def key(row: int) -> tuple[bool, list[Any]]:
+        return owners[row].vouched, natural_key(owners[row].name if owners[row].file else "")
+
+    return np.array(sorted(range(len(owners)), key=key))
+
+
+def named_stretches(owners: Sequence[Reference], how: str) -> Ints | None:
+    """Each window's group as the user named it, if any is named. A recording without is alone."""
+    labels = [(one.file and one.file.parent) if how == "folder" else one.group for one in owners]
+    if how == "none" or not any(labels):
+        return None
+    numbers: dict[object, int] = {}
+    keys = (label or (one.fingerprint,) for label, one in zip(labels, owners, strict=True))
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
+
+
+def found_stretches(
+    members: Points, units: Ints, owners: Sequence[Reference]
+) -> tuple[Ints, int] | None:
+    """Each window's stretch as the references show it, and the gap in windows.
+
+    `units` numbers the recordings or blocks, each of which takes part as the mean of its windows.
+    Whole recordings and blocks are looked at apart: that one long take is steady says nothing
+    about the clips beside it.
+    """
+    _, starts, sizes = np.unique(units, return_index=True, return_counts=True)
+    order = natural_order([owners[start] for start in starts])
+    divisors = sizes[:, None, None].astype(np.float32)
+    means = [np.add.reduceat(member, starts) / divisors for member in members]
+    targets = np.array([owners[row].target for row in starts])
+    whole = sizes == [len(owners[row].spans) for row in starts]
+    numbers, gaps = order.argsort(), []
+    for rows in (order[whole[order]], order[~whole[order]]):
+        with serial_blas:
+            found = find_stretches([member[rows] for member in means], targets[rows])
+        if found:
+            numbers[rows] = numbers[rows][np.searchsorted(found[0], found[0])]  # their first's
+            gaps.append(round(found[1] * sizes[rows].mean()))
+    if not gaps:
+        return None
+    return np.repeat(np.unique(numbers, return_inverse=True)[1], sizes), max(gaps)
+
+
+def hold_out(
+    numbers: Ints, gap: int, order: Ints, score: Callable[[Flags, Flags], Floats]
+) -> Floats:
+    """Each window's score, by `score(kept, held)`, without its stretch and the gap around it."""
+    _, ranks = np.unique(numbers, return_inverse=True)
+    folds = ranks * min(_MOST_FITS, ranks.max() + 1) // (ranks.max() + 1)
+    scores, places = np.empty(len(numbers)), order.argsort()
+    for fold in np.unique(folds):
+        held = folds == fold
+        near = (places >= places[held].min() - gap) & (places <= places[held].max() + gap)
+        scores[held] = score(~near if gap else ~held, held)
+    return scores
+
+
+def thresholds(scores: Floats, stretches: Ints, single: Floats) -> Floats:
+    """Held-out scores that allow for the stretches: the j-th highest serves the rate j / (n + 1).
+
+    Of K stretches, a new one is one of K + 1, which bounds the rate on average. Where that bound
+    cannot reach the rate, the threshold keeps every stretch to it. It is never lower than if the
+    `scores`, or the n `single` ones, were independent.
+    """
+    order = np.argsort(-scores, kind="stable")
+    scores, (_, own, sizes) = scores[order], np.unique(stretches[order], False, True, True)
+    ranks = np.empty(len(scores))
+    ranks[np.argsort(own, kind="stable")] = np.concatenate([np.arange(size) for size in sizes])
+    # The rates that a threshold at each score gives, which lets pass all scores before it.
+    shares = np.cumsum(1 / sizes[own]) - 1 / sizes[own]
+    worst = np.maximum.accumulate(np.concatenate([[0], (ranks + 1) / sizes[own]]))[:-1]
+    rates = np.minimum((1 + shares) / (len(sizes) + 1), worst)
+    rates = np.maximum(rates, np.arange(1, len(scores) + 1) / (len(scores) + 1))
+    wanted = np.arange(1, len(single) + 1) / (len(single) + 1)
+    chosen = np.maximum(np.searchsorted(rates, wanted + 1e-12, "right") - 1, 0)
+    return np.maximum(scores[chosen], np.sort(single)[::-1])
+
+
+def stretch_notes(
+    found: Stretches, unit: str, rate: float, threshold: float, single: float
+) -> Iterator[Note]:
+    """What was found, and what it means for the rate. `single` is the threshold without it."""
+    count, word = found.count, "group" if found.named else "stretch"
+    if not found.named:
+        how = "drift" if found.gap else "come in takes"
+        text = (
+            f"consecutive {unit} are near copies: they {how}, and make about {count} independent "
+            f"stretches. Each is held out whole, which gives a threshold of {threshold:.2f} and "
+            f"not {single:.2f}. If they are independent and only sorted by way of running, pass "
+            "--group none"
+        )
+        yield Note(text, "stretches")
+    if rate < 1 / (count + 1):
+        text = (
+            f"{count} {'groups' if found.named else 'independent stretches'} cannot confirm a "
+            f"false-alarm rate of {rate:.3g}: each of them keeps to it, but one new {word} in "
+            f"{count + 1} may not, and faults that differ less than they do are missed; add "
+            "recordings made at other times"
+        )
+        yield Note(text, "rate")
+
+
+def range_note(found: Stretches, budget: object) -> Note:
+    """What few stretches mean for a `budget` that is extrapolated from them."""
+    what = "groups" if found.named else "independent stretches, since the sound changes slowly"
+    text = (
+        f"the references make about {found.count} {what}. Running that leaves their range, as "
+        f"of speed or level, raises false alarms, and may raise far more than {budget}; record "
+        "until they cover all normal running"
+    )
+    return Note(text, "stretches")

@@ -1,0 +1,117 @@
+"""What the user asks of a detector's alarms: a rate, a budget, a threshold, a rule."""
+
+import math
+import re
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any
+
+from asdpool.common.errors import AsdpoolError
+from asdpool.detector.alarms.rule import AlarmRule
+from asdpool.score.calibration import check_false_alarm_rate
+
+HOUR, DAY = 3600.0, 86_400.0
+_PERIODS = {"hour": HOUR, "day": DAY, "week": 7 * DAY, "month": 30 * DAY, "year": 365 * DAY}
+_SHORT = {"h": "hour", "hr": "hour", "d": "day", "w": "week", "wk": "week", "mo": "month"}
+_SHORT |= {"y": "year", "yr": "year"}
+_NUMBER = r"(?:\d+(?:\.\d*|,\d\d?)?|\.\d+)(?:e[-+]?\d+)?"  # 1,000 may be one or a thousand
+_BUDGET = re.compile(
+    rf"({_NUMBER})\s*(?:x|(?:false\s+)?alarms?)?\s*(?:/|per|an?\s|every|in\s)[-\s]*"
+    rf"({_NUMBER})?\s*([a-z]+?)s?"
+)
+_SHORTEST, _LONGEST = 60.0, 100 * 365 * DAY  # between false alarms
+
+
+@dataclass(frozen=True)
+class Budget:
+    """`count` false alarms in `periods` of a `unit` of running time."""
+
+    count: float
+    unit: str
+    periods: float = 1.0
+
+    @classmethod
+    def parse(cls, text: object) -> "Budget":
+        """Read ``1/day``, ``2 per week``, ``0.5/h`` or ``1/8h``."""
+        match = _BUDGET.fullmatch(str(text).strip().lower())
+        if not match or (unit := _SHORT.get(match[3], match[3])) not in _PERIODS:
+            share = re.fullmatch(r"0?[.,]\d+|.*%", str(text).strip())
+            raise AsdpoolError(
+                f"a budget of false alarms is N/hour, N/day or N/week, such as 1/day, not {text!r}"
+                + "; --false-alarm-rate takes a share of recordings, such as 0.05" * bool(share)
+            )
+        count, periods = (float((one or "1").replace(",", ".")) for one in match.group(1, 2))
+        budget = cls(count, unit, periods)
+        if not count or not _SHORTEST <= budget.seconds <= _LONGEST:
+            raise AsdpoolError(
+                f"a budget of false alarms is from 60/hour down to 0.01/year, not {text!r}"
+            )
+        return budget
+
+    @property
+    def seconds(self) -> float:
+        """The running time for each false alarm."""
+        return self.periods * _PERIODS[self.unit] / self.count
+
+    def __str__(self) -> str:
+        period = self.unit if self.periods == 1 else f"{self.periods:g} {self.unit}s"
+        return f"{self.count:g}/{period}"
+
+
+@dataclass(frozen=True)
+class Aim:
+    """A `threshold` overrides the `budget`, and that the `rate`. A `rule` is the user's own."""
+
+    rate: float = 0.05
+    budget: Budget | None = None
+    threshold: float | None = None
+    rule: AlarmRule | None = None
+
+    @property
+    def by_rate(self) -> bool:
+        """Whether it is the rate that sets the threshold."""
+        return self.budget is None and self.threshold is None
+
+    def changed(
+        self,
+        false_alarm_rate: float | None = None,
+        false_alarms: str | None = None,
+        threshold: float | None = None,
+        rule: str | None = None,
+    ) -> "Aim":
+        """With what is given. A new rate or budget ends whatever would have overridden it."""
+        aim = self
+        if rule is not None:
+            aim = replace(aim, rule=None if rule == "auto" else AlarmRule.parse(rule))
+        if false_alarm_rate is not None:
+            check_false_alarm_rate(false_alarm_rate)
+            if false_alarms is not None or threshold is not None:
+                other = "--threshold" if false_alarms is None else "--false-alarms"
+                raise AsdpoolError(
+                    f"--false-alarm-rate and {other} both set the threshold; give one of them"
+                )
+            aim = Aim(false_alarm_rate, rule=aim.rule)
+        if false_alarms is not None:
+            aim = replace(aim, budget=Budget.parse(false_alarms), threshold=None)
+        if threshold is not None:
+            if not isinstance(threshold, Real) or not math.isfinite(threshold):
+                raise AsdpoolError(f"a threshold is a score such as 4.5, not {threshold!r}")
+            aim = replace(aim, threshold=float(threshold))
+        return aim
+
+    def to_json(self) -> dict[str, Any]:
+        """As a detector's file holds it, among the arguments."""
+        own = {"false_alarms": self.budget and str(self.budget), "threshold": self.threshold}
+        rule = str(self.rule) if self.rule else None if self.budget else "1/1"
+        given = {name: value for name, value in own.items() if value is not None}
+        return {"false_alarm_rate": self.rate, "rule": rule, **given}
+
+    @classmethod
+    def taken_from(cls, arguments: dict[str, Any]) -> "Aim":
+        """Remove what `to_json` added. Without a budget, 1/1 is stored for no rule at all."""
+        rate, budget, threshold, rule = (
+            arguments.pop(name, None)
+            for name in ("false_alarm_rate", "false_alarms", "threshold", "rule")
+        )
+        rule = None if rule == "1/1" and budget is None else rule
+        return cls().changed(rate).changed(None, budget, threshold, rule)

@@ -1,0 +1,1 @@
+"""Tables, pages and descriptions of a detector and its verdicts."""

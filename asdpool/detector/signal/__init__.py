@@ -1,0 +1,1 @@
+"""From a detector's inputs to pooled windows, with their loudness and sensor checks."""

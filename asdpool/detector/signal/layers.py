@@ -1,0 +1,35 @@
+"""The encoder that a detector listens through, and those of its layers that are fused."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from asdpool.common.layers import Layers, layer_to_load, views_of
+from asdpool.common.threads import use_threads
+from asdpool.encoders.base import Encoder
+from asdpool.encoders.registry import load_encoder
+from asdpool.pipeline.presets import EncoderKey
+
+
+@dataclass(frozen=True)
+class Ears:
+    """Each of the `layers` is one source of a recipe. An encoder without layers has one, None."""
+
+    encoder: Encoder
+    layers: tuple[int | None, ...]
+    ignore_gain: bool = False  # each window is first brought to one level
+
+    @classmethod
+    def load(cls, name: str, layers: Layers, options: Mapping[str, Any]) -> "Ears":
+        with use_threads(1):  # a CPU's threads each take a window
+            encoder = load_encoder(name, **{**options, "layer": layer_to_load(name, layers)})
+        if layers != "all" and len(layers) < 2:
+            return cls(encoder, (encoder.info.layer,))
+        encoder.check_several_layers()
+        if layers == "all":
+            layers = views_of(name) or tuple(range(1, (encoder.info.layer or 0) + 1))
+        return cls(encoder, layers)
+
+    def keys(self, channel: str) -> list[EncoderKey]:
+        info = self.encoder.info
+        return [EncoderKey(info.name, layer, channel, info.sample_rate) for layer in self.layers]

@@ -1,0 +1,117 @@
+"""The interface between an encoder and the rest of asdpool."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from textwrap import shorten
+from typing import cast
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from asdpool.audio.waves import as_wave, resample
+from asdpool.common.errors import AsdpoolError, ClipError
+
+
+def brief(error: BaseException) -> str:
+    """The start of another library's error, for use inside a one-line message."""
+    return shorten(str(error), 160, placeholder=" ...") or type(error).__name__
+
+
+@dataclass(frozen=True, kw_only=True)
+class EncoderInfo:
+    """Everything that decides an encoder's frames, and their shape.
+
+    Caches and detectors record it. `weights` is a hash of the weights' content, and `settings`
+    holds the front end's settings and the precision, but nothing about paths or devices.
+    """
+
+    name: str
+    sample_rate: int
+    bands: int
+    channels: int
+    frame_rate: float  # time steps per second
+    weights: str | None = None
+    layer: int | None = None
+    settings: Mapping[str, str | int | float | bool] = field(default_factory=dict)
+
+
+class Encoder(ABC):
+    """A frozen model from mono waves to frames of shape (time, bands, channels)."""
+
+    info: EncoderInfo
+    min_samples: int = 1
+    max_seconds: float = 3600.0
+    #: True if `encode` is serial and thread-safe, so that extraction runs it on several threads.
+    parallel_calls: bool = False
+
+    @abstractmethod
+    def encode(self, waves: NDArray[np.float32]) -> NDArray[np.float32]:
+        """Prepared waves of one length, (clips, samples), to (clips, time, bands, channels)."""
+
+    def encode_layers(
+        self, waves: NDArray[np.float32], layers: Sequence[int]
+    ) -> Iterable[Iterable[NDArray[np.float32]]]:
+        """As `encode`, for any layers up to its own: for each clip, the frames of each layer."""
+        raise AsdpoolError(f"{self.info.name} cannot give several layers in one pass")
+
+    def check_several_layers(self) -> None:
+        """Refuse, before any work, if this encoder has no `encode_layers`."""
+        if type(self).encode_layers is Encoder.encode_layers:
+            own = "no layers to choose" if self.info.layer is None else "one layer at a time"
+            raise AsdpoolError(f"{self.info.name} gives {own}")
+
+    def batch_size(self, samples: int) -> int:
+        """How many waves of this length `encode` is best given at once."""
+        return 1
+
+    def frame_spans(self, count: int) -> NDArray[np.float64]:
+        """Start and end of each of a clip's `count` frames in seconds, shape (count, 2)."""
+        return np.asarray((np.arange(count)[:, None] + [0.0, 1.0]) / self.info.frame_rate)
+
+    def band_spans(self) -> NDArray[np.float64] | None:
+        """Lowest and highest frequency of each band in Hz, shape (bands, 2), if that is known."""
+        return None
+
+    def value_spans(self, layer: int | None) -> NDArray[np.float64] | None:
+        """As `band_spans`, for each value of a layer's frames: (bands, channels, 2)."""
+        return None
+
+    def check_duration(self, seconds: float) -> None:
+        """Refuse a clip that is too long, before anything large is allocated for it."""
+        if seconds > self.max_seconds:
+            raise ClipError(
+                f"{seconds:.1f} s is longer than the {self.max_seconds:g} s that "
+                f"{self.info.name} takes; cut it into clips, or use fit and detect, which stream"
+            )
+
+    def prepare(self, wave: ArrayLike, sample_rate: int) -> NDArray[np.float32]:
+        """Check a mono wave and bring it to the encoder's rate."""
+        samples = as_wave(wave, sample_rate)
+        seconds = len(samples) / sample_rate
+        self.check_duration(seconds)
+        samples = resample(samples, sample_rate, self.info.sample_rate)
+        if len(samples) < self.min_samples:
+            raise ClipError(
+                f"too short: {seconds:.3f} s, where {self.info.name} needs at least "
+                f"{self.min_samples / self.info.sample_rate:.3f} s"
+            )
+        return samples
+
+    def embed(self, wave: ArrayLike, sample_rate: int) -> NDArray[np.float32]:
+        """The frames of one mono wave in [-1, 1], at any rate: float32 (time, bands, channels)."""
+        return self.frames_of(self.prepare(wave, sample_rate), [self.info.layer])[0]
+
+    def frames_of(
+        self, prepared: NDArray[np.float32], layers: Sequence[int | None]
+    ) -> list[NDArray[np.float32]]:
+        """The checked frames of one prepared wave, in each of the layers."""
+        if list(layers) == [self.info.layer]:
+            frames = [self.encode(prepared[None])[0]]
+        else:
+            [[*frames]] = self.encode_layers(prepared[None], cast(Sequence[int], layers))
+        if not all(np.isfinite(own).all() for own in frames):
+            raise ClipError(
+                f"{self.info.name} overflowed; scale the wave to [-1, 1], and avoid precision fp16"
+            )
+        return frames

@@ -1,0 +1,124 @@
+"""A minute's trial of an encoder: its weights, its device against the CPU, and its speed."""
+
+import statistics
+import time
+from dataclasses import asdict, dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from asdpool.common.errors import AsdpoolError
+from asdpool.common.threads import thread_count, thread_map
+from asdpool.encoders.base import Encoder, EncoderInfo, brief
+from asdpool.encoders.options import EncoderOptions
+from asdpool.encoders.origin import WeightsOrigin, weights_origin
+from asdpool.encoders.registry import load_encoder
+
+CLIP_SECONDS = 10.0
+_LEAST_TIMED_SECONDS = 1.0
+#: By precision: the most that a frame may lie from the CPU's, as a share of a usual frame's norm.
+LIMITS = {"fp32": 2e-4, "fp16": 0.02, "bf16": 0.1}
+
+Waves = NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class EncoderCheck:
+    """What `check_encoder` found. `speed` is in seconds of sound for each second."""
+
+    info: EncoderInfo
+    origin: WeightsOrigin | None
+    device: str
+    precision: str
+    clips: int  # in the timed batch
+    difference: float
+    speed: float
+
+    @property
+    def on_cpu(self) -> bool:
+        return self.device == "cpu"
+
+    @property
+    def limit(self) -> float:
+        return LIMITS[self.precision]
+
+    def verify(self) -> None:
+        """Raise if the device's frames are not the CPU's."""
+        if not self.difference <= self.limit:
+            remedy = "use --precision fp32"
+            if self.precision == "fp32":
+                remedy = "try another build of torch" + ", or use --device cpu" * (not self.on_cpu)
+            raise AsdpoolError(
+                f"{self.info.name} on {self.device} in {self.precision} disagrees with the CPU in "
+                f"fp32: a frame is off by {self.difference:.2g} of its size, and the limit is "
+                f"{self.limit:g}; {remedy}"
+            )
+
+
+def check_encoder(name: str, options: EncoderOptions) -> EncoderCheck:
+    """Time a batch of generated clips as extraction runs it, and compare it with the CPU's frames.
+
+    The CPU takes the batch's first and last clip, each alone and in fp32.
+    """
+    encoder = load_encoder(name, **asdict(options))
+    runtime = getattr(encoder, "runtime", None)
+    device = runtime.name if runtime else "cpu" if options.device == "auto" else options.device
+    is_plain = device == "cpu" and options.precision == "fp32"
+    seconds = min(CLIP_SECONDS, encoder.max_seconds)
+    samples = int(seconds * encoder.info.sample_rate)
+    clips = thread_count() if device == "cpu" else encoder.batch_size(samples)
+    waves = _sounds(clips, samples, encoder.info.sample_rate)
+    try:
+        frames, taken = _timed(encoder, waves)
+    except RuntimeError as error:  # as from a build of torch that has no code for this GPU
+        raise AsdpoolError(
+            f"{name} cannot run on {device} in {options.precision} ({brief(error)}); install a "
+            "torch that supports the device, or choose another --device or --precision"
+        ) from error
+    if not np.isfinite(frames).all():
+        remedy = "check its weights" if is_plain else "try --precision fp32, then --device cpu"
+        raise AsdpoolError(f"{name} gives NaN or infinity on {device}; {remedy}")
+    plain = replace(options, device="cpu", precision="fp32")
+    reference = encoder if is_plain else load_encoder(name, **asdict(plain))
+    difference = max(
+        _difference(frames[clip], reference.encode(waves[clip][None])[0])
+        for clip in {clips - 1} | (set() if is_plain else {0})
+    )
+    origin = weights_origin(encoder.info, options.weights)
+    speed = clips * seconds / taken
+    return EncoderCheck(encoder.info, origin, device, options.precision, clips, difference, speed)
+
+
+def _sounds(clips: int, samples: int, rate: int) -> Waves:
+    """Pulsing tones in noise. Noise fills every band, as an empty one holds only rounding."""
+    random, times = np.random.default_rng(0), np.arange(samples) / rate
+    waves = np.empty((clips, samples), np.float32)
+    for wave in waves:
+        pitch, pulse = random.uniform(0.01, 0.2) * rate, random.uniform(0.5, 4.0)
+        wave[:] = 0.1 * np.sin(2 * np.pi * pitch * times) * np.sin(np.pi * pulse * times) ** 2
+        wave += random.normal(0.0, 0.02, samples)
+    return waves
+
+
+def _timed(encoder: Encoder, waves: Waves) -> tuple[Waves, float]:
+    """The frames, and the median time for them."""
+
+    def encode(batch: Waves) -> Waves:
+        if encoder.parallel_calls:
+            return np.concatenate(thread_map(encoder.encode, batch[:, None]))
+        return encoder.encode(batch)
+
+    encode(waves[:, : max(encoder.min_samples, waves.shape[1] // 20)])  # starts the device
+    times: list[float] = []
+    while sum(times) < _LEAST_TIMED_SECONDS:
+        started = time.perf_counter()
+        frames = encode(waves)
+        times.append(time.perf_counter() - started)
+    return frames, statistics.median(times)
+
+
+def _difference(frames: Waves, expected: Waves) -> float:
+    """The worst frame's distance from its expected value, over the root mean square norm."""
+    worst = np.square(frames - expected, dtype=np.float64).sum((1, 2)).max()
+    usual = np.square(expected, dtype=np.float64).sum((1, 2)).mean()
+    return float(np.sqrt(worst / max(usual, np.finfo(np.float64).tiny)))

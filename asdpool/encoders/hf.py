@@ -1,0 +1,216 @@
+"""Audio encoders from Transformers: ``hf:<model id or folder>``."""
+
+import math
+import threading
+from abc import abstractmethod
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from asdpool.common.errors import AsdpoolError
+from asdpool.common.threads import even_slices
+from asdpool.encoders import filterbanks
+from asdpool.encoders.base import Encoder
+from asdpool.encoders.checkpoint import WeightsHash
+from asdpool.encoders.frontends import KaldiFilterBank, Stft, decibels
+from asdpool.encoders.hf_files import Pretrained, is_used, read_pretrained
+from asdpool.encoders.options import EncoderOptions
+from asdpool.encoders.runtime import Runtime
+from asdpool.encoders.transformer import Transformer
+
+_WAVE_CHUNK_SECONDS = 30  # models on the raw wave have no window, but were trained on less
+
+
+class _DeepEnoughError(Exception):
+    """Ends a model's pass once it has given the deepest layer that is wanted."""
+
+
+class _Taps(threading.local):
+    """Keeps what enters some blocks of a model, apart for each of the threads that share it.
+
+    Transformers' own ``output_hidden_states`` keeps every layer, and cannot stop early.
+    """
+
+    wanted: Sequence[int] = ()
+    kept: dict[int, Tensor]
+
+    def keep(self, layer: int, _: object, inputs: tuple[Tensor, ...]) -> None:
+        if layer in self.wanted:
+            self.kept[layer] = inputs[0]
+            if layer == max(self.wanted):
+                raise _DeepEnoughError
+
+
+class _Chunked(Transformer):
+    """A model that sees at most `_window` time steps at once.
+
+    A longer clip is cut into near-equal chunks, so that no step is left with little context.
+    """
+
+    _window: int
+
+    def __init__(self, name: str, options: EncoderOptions, source: Pretrained, hop: int) -> None:
+        super().__init__(
+            name, options, int(getattr(source.extractor, "sampling_rate", 16_000)), hop
+        )
+        self._model_type, state = source.model_type, source.model.state_dict()
+        self._hash = WeightsHash.unordered(tensor for key, tensor in state.items() if is_used(key))
+
+    def _adopt(
+        self, model: Any, blocks: Any, final_norm: str | None, bands: int = 1, **settings: float
+    ) -> None:
+        """Move `model` to the device, less whatever follows the chosen layer, and set `info`."""
+        layer = self.chosen_layer(len(blocks))
+        if layer < len(blocks):
+            del blocks[layer:]
+            if final_norm:
+                model.set_submodule(final_norm, torch.nn.Identity())
+        self._model, self._taps = model.to(self.runtime.device), _Taps()
+        for number, block in enumerate(blocks):
+            block.register_forward_pre_hook(partial(self._taps.keep, number))
+        recorded: Any = {"model_type": self._model_type, **settings, "chunk_steps": self._window}
+        self.describe(bands, model.config.hidden_size, self._hash, layer, **recorded)
+
+    def _require_16_khz(self) -> None:
+        if self.sample_rate != 16_000:
+            raise AsdpoolError(
+                f"{self.name} expects {self.sample_rate} Hz; of its family, only models for "
+                "16000 Hz are supported"
+            )
+
+    def _hidden(self, inputs: Tensor, layers: Sequence[int]) -> Tensor:
+        """The model's tokens, (clips, layers, tokens, channels)."""
+        device, dtype = self.runtime.device.type, self.runtime.dtype
+        kept: dict[int, Tensor] = {}
+        self._taps.wanted, self._taps.kept = layers, kept
+        with (
+            torch.autocast(device, dtype, enabled=dtype != torch.float32),
+            suppress(_DeepEnoughError),
+        ):
+            kept[self.last_layer] = self._model(inputs, return_dict=True).last_hidden_state
+        return torch.stack([kept[layer].float() for layer in layers], 1)
+
+    def _steps(self, samples: int) -> int:
+        return (samples - self.span) // self.hop + 1
+
+    @abstractmethod
+    def _chunk(self, waves: Tensor, layers: Sequence[int]) -> Tensor:
+        """One chunk's frames of each layer, followed by those of any padding."""
+
+    def forward_layers(self, waves: Tensor, layers: Sequence[int]) -> Tensor:
+        count = self._steps(waves.shape[1])
+
+        def embed(steps: slice) -> Tensor:
+            end = None if steps.stop == count else (steps.stop - 1) * self.hop + self.span
+            frames = self._chunk(waves[:, steps.start * self.hop : end], layers)
+            return frames[:, :, : steps.stop - steps.start]
+
+        return self.runtime.join(embed, even_slices(count, self._window), 2)
+
+
+class WaveModel(_Chunked):
+    """wav2vec2, WavLM, HuBERT and data2vec-audio, which read the wave itself."""
+
+    def __init__(self, name: str, options: EncoderOptions, source: Pretrained) -> None:
+        model, config = source.model, source.model.config
+        super().__init__(name, options, source, math.prod(config.conv_stride))
+        self.span = self.min_samples = 1 + sum(
+            (kernel - 1) * math.prod(config.conv_stride[:index])
+            for index, kernel in enumerate(config.conv_kernel)
+        )
+        self._window = _WAVE_CHUNK_SECONDS * self.sample_rate // self.hop
+        self._normalise = bool(getattr(source.extractor, "do_normalize", True))
+        model.adapter = None  # it follows the encoder, to shorten the sequence for a text decoder
+        # In the other variant that norm comes before the blocks.
+        stable = type(model.encoder).__name__.endswith("StableLayerNorm")
+        final_norm = "encoder.layer_norm" if stable else None
+        self._adopt(model, model.encoder.layers, final_norm, normalise=self._normalise)
+
+    def _chunk(self, waves: Tensor, layers: Sequence[int]) -> Tensor:
+        if self._normalise:
+            variance, mean = torch.var_mean(waves, 1, correction=0, keepdim=True)
+            waves = (waves - mean) / (variance + 1e-7).sqrt()
+        return self._hidden(waves, layers)[:, :, :, None]
+
+
+class Ast(_Chunked):
+    """The Audio Spectrogram Transformer, with a band for each row of its patches."""
+
+    def __init__(self, name: str, options: EncoderOptions, source: Pretrained) -> None:
+        model, config = source.model, source.model.config
+        super().__init__(name, options, source, config.time_stride * KaldiFilterBank.HOP)
+        self._require_16_khz()
+        self._config = config
+        self.span = self.min_samples = KaldiFilterBank.samples(config.patch_size)
+        self._window = (config.max_length - config.patch_size) // config.time_stride + 1
+        self._filter_bank = KaldiFilterBank(self.runtime, config.num_mel_bins)
+        self._mean, self._scale = 0.0, 1.0
+        if getattr(source.extractor, "do_normalize", True):
+            self._mean = float(getattr(source.extractor, "mean", -4.2677393))
+            self._scale = 2.0 * float(getattr(source.extractor, "std", 4.5689974))
+        # Older versions of Transformers keep the blocks a level down.
+        blocks = model.encoder.layer if hasattr(model, "encoder") else model.layers
+        bands = len(self.band_spans())
+        self._adopt(model, blocks, "layernorm", bands, mean=self._mean, scale=self._scale)
+
+    def _chunk(self, waves: Tensor, layers: Sequence[int]) -> Tensor:
+        # Frames past the model's length belong to no whole patch.
+        image = self._filter_bank(waves)[:, : self._config.max_length]
+        image = functional.pad(image, (0, 0, 0, self._config.max_length - image.shape[1]))
+        tokens = self._hidden((image - self._mean) / self._scale, layers)
+        patches = tokens[:, :, 2:]  # past two class tokens
+        return torch.unflatten(patches, 2, (self.info.bands, self._window)).transpose(2, 3)
+
+    def band_spans(self) -> NDArray[np.float64]:
+        return self._filter_bank.band_spans(self._config.patch_size, self._config.frequency_stride)
+
+
+class Whisper(_Chunked):
+    """Whisper's encoder. It is given the 30 s that it was trained on, and its output is trimmed."""
+
+    _FFT, _HOP = 400, 160
+    span = min_samples = 2 * _HOP
+
+    def __init__(self, name: str, options: EncoderOptions, source: Pretrained) -> None:
+        model, config = source.model.encoder, source.model.config
+        super().__init__(name, options, source, self.span)
+        self._require_16_khz()
+        self._window = config.max_source_positions
+        self._stft = Stft(self.runtime, self._FFT, self._HOP)
+        bins = np.linspace(0.0, self.sample_rate / 2, self._FFT // 2 + 1)
+        self._filters = self.runtime.table(
+            filterbanks.slaney_filters(bins, config.num_mel_bins, self.sample_rate / 2)
+        )
+        self._adopt(model, model.layers, "layer_norm")
+
+    def _steps(self, samples: int) -> int:
+        return -(-samples // self.hop)
+
+    def _chunk(self, waves: Tensor, layers: Sequence[int]) -> Tensor:
+        padded = functional.pad(waves, (0, self._window * self.hop - waves.shape[1]))
+        levels = decibels(self._stft.centred(padded)[:, :-1] @ self._filters, 80.0)
+        return self._hidden(levels.transpose(1, 2) / 40.0 + 1.0, layers)[:, :, :, None]
+
+
+_FAMILIES: dict[str, type[WaveModel | Ast | Whisper]] = {
+    "wav2vec2": WaveModel,
+    "wavlm": WaveModel,
+    "hubert": WaveModel,
+    "data2vec-audio": WaveModel,
+    "audio-spectrogram-transformer": Ast,
+    "whisper": Whisper,
+}
+
+
+def load_model(name: str, options: EncoderOptions) -> Encoder:
+    """The encoder for ``hf:<model id or folder>``."""
+    Runtime.choose(options)  # a mistyped option is refused before a long download
+    source = read_pretrained(name.partition(":")[2], options.weights, _FAMILIES)
+    return _FAMILIES[source.model_type](name, options, source)

@@ -1,0 +1,185 @@
+"""The layers of BEATs, EAT and Dasheng, for inference only.
+
+Products run in the chosen precision, while the skip path and the norms stay in float32.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from asdpool.common.threads import even_slices
+from asdpool.encoders.checkpoint import HEAD_WIDTH, Checkpoint
+from asdpool.encoders.runtime import Runtime, serial_torch
+
+# Tokens per piece of work. Pieces also keep an attention bias linear in the clip's length.
+_CPU_ROWS, _GPU_ROWS = 256, 1024
+
+#: Queries (clips, heads, rows, 64) and their place among the tokens, to a term of their scores.
+AttentionBias = Callable[[Tensor, slice], Tensor]
+
+
+def _can_pack() -> bool:
+    """The two operators are the ones that torch's compiler uses, and are not in every build."""
+    return (
+        bool(torch.backends.mkldnn.is_available())
+        and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+        and hasattr(torch.ops.mkldnn, "_reorder_linear_weight")
+        and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+    )
+
+
+class Linear:
+    """``x W^T + b``.
+
+    On x86 the weights are laid out once for oneDNN, where MKL would do so in every product.
+    """
+
+    def __init__(self, runtime: Runtime, weight: Tensor, bias: Tensor | None) -> None:
+        self._weight = weight.flatten(1).to(runtime.device, runtime.dtype)
+        self._bias = None if bias is None else bias.to(runtime.device, runtime.dtype)
+        if runtime.on_cpu and runtime.dtype == torch.float32 and _can_pack():
+            with serial_torch():
+                self._weight = torch.ops.mkldnn._reorder_linear_weight(self._weight, _CPU_ROWS)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        if not self._weight.is_mkldnn:
+            return functional.linear(x.to(self._weight.dtype), self._weight, self._bias)
+        y: Tensor = torch.ops.mkldnn._linear_pointwise(x, self._weight, self._bias, "none", [], "")
+        return y
+
+
+@dataclass(frozen=True)
+class LayerNorm:
+    weight: Tensor
+    bias: Tensor
+    epsilon: float
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return functional.layer_norm(
+            x.float(), self.weight.shape, self.weight, self.bias, self.epsilon
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Block:
+    """Self-attention and an MLP, each with a skip path and a norm.
+
+    Pre-norm: ``x + f(norm(x))``. Post-norm: ``norm(skip * x + f(x))``.
+    """
+
+    runtime: Runtime
+    qkv: Linear
+    project: Linear
+    norm1: LayerNorm
+    expand: Linear
+    contract: Linear
+    norm2: LayerNorm
+    pre_norm: bool = False
+    skip: float = 1.0
+
+    def __call__(self, x: Tensor, bias: AttentionBias | None = None) -> Tensor:
+        """Tokens (clips, tokens, width) to the same shape."""
+        pieces = even_slices(x.shape[1], _CPU_ROWS if self.runtime.on_cpu else _GPU_ROWS)
+        source = self.norm1(x) if self.pre_norm else x
+        qkv = self.runtime.join(lambda rows: self.qkv(source[:, rows]), pieces, 1)
+        queries, keys, values = qkv.unflatten(2, (3, -1, HEAD_WIDTH)).permute(2, 0, 3, 1, 4)
+
+        def update(rows: slice) -> Tensor:
+            query = queries[:, :, rows]
+            mask = None if bias is None else bias(query, rows).to(query.dtype)
+            heads = functional.scaled_dot_product_attention(query, keys, values, mask)
+            attended = self._add(self.project(heads.transpose(1, 2).flatten(2)), x[:, rows])
+            if self.pre_norm:
+                return self._add(self._mlp(self.norm2(attended)), attended)
+            attended = self.norm1(attended)
+            return self.norm2(self._add(self._mlp(attended), attended))
+
+        return self.runtime.join(update, pieces, 1)
+
+    def _mlp(self, x: Tensor) -> Tensor:
+        return self.contract(functional.gelu(self.expand(x)))
+
+    def _add(self, branch: Tensor, x: Tensor) -> Tensor:
+        return branch.float().add_(x, alpha=self.skip)
+
+
+def patches(image: Tensor, frames: int, mels: int) -> Tensor:
+    """(clips, time, mel) as (clips, tokens, frames * mels), band within step, less leftover frames.
+
+    A convolution whose stride is its kernel is a linear layer on these.
+    """
+    return image.unfold(1, frames, frames).unfold(2, mels, mels).flatten(3).flatten(1, 2)
+
+
+class BlockNames(NamedTuple):
+    """What a checkpoint calls the parts of one block."""
+
+    project: str
+    norm1: str
+    mlp_prefix: str
+    norm2: str
+
+
+@dataclass(frozen=True)
+class LayerReader:
+    """Builds layers on a device from a checkpoint's tensors."""
+
+    checkpoint: Checkpoint
+    runtime: Runtime
+    epsilon: float
+
+    def tensor(self, name: str, *shape: int | None) -> Tensor:
+        return self.checkpoint.take(name, *shape).to(self.runtime.device)
+
+    def linear(self, name: str, outputs: int, *inputs: int) -> Linear:
+        weight = self.checkpoint.take(f"{name}.weight", outputs, *inputs)
+        return Linear(self.runtime, weight, self.checkpoint.take(f"{name}.bias", outputs))
+
+    def norm(self, name: str, width: int) -> LayerNorm:
+        weight, bias = (self.tensor(f"{name}.{part}", width) for part in ("weight", "bias"))
+        return LayerNorm(weight, bias, self.epsilon)
+
+    def block(
+        self, qkv: Linear, names: BlockNames, width: int, pre_norm: bool = False, skip: float = 1.0
+    ) -> Block:
+        return Block(
+            runtime=self.runtime,
+            qkv=qkv,
+            project=self.linear(names.project, width, width),
+            norm1=self.norm(names.norm1, width),
+            expand=self.linear(f"{names.mlp_prefix}fc1", 4 * width, width),
+            contract=self.linear(f"{names.mlp_prefix}fc2", width, 4 * width),
+            norm2=self.norm(names.norm2, width),
+            pre_norm=pre_norm,
+            skip=skip,
+        )
+
+    def vit_blocks(self, prefix: str, width: int, *, pre_norm: bool) -> list[Block]:
+        """The blocks of a model with the tensor names of a vision transformer."""
+        blocks = []
+        for index in range(self.checkpoint.count_blocks(prefix, width)):
+            name = f"{prefix}{index}"
+            qkv = self.linear(f"{name}.attn.qkv", 3 * width, width)
+            names = BlockNames(
+                f"{name}.attn.proj", f"{name}.norm1", f"{name}.mlp.", f"{name}.norm2"
+            )
+            blocks.append(self.block(qkv, names, width, pre_norm=pre_norm))
+        return blocks
+
+
+BATCH_NORM_PARTS = ("weight", "bias", "running_mean", "running_var")
+
+
+def read_batch_norm(
+    checkpoint: Checkpoint, names: list[str], width: int, epsilon: float
+) -> tuple[Tensor, Tensor]:
+    """A batch norm as ``scale * x + shift``, from the names of its `BATCH_NORM_PARTS`."""
+    weight, bias, mean, variance = (checkpoint.take(name, width) for name in names)
+    if (variance < 0).any():
+        raise checkpoint.error(f"tensor {names[3]} holds a negative variance")
+    scale = weight / (variance + epsilon).sqrt()
+    return scale, bias - mean * scale

@@ -1,0 +1,134 @@
+"""Where a network runs, in what precision, and how its work is shared among threads.
+
+torch's own threads cut an operation by their number, which changes the rounding. So on the CPU
+the work is cut by the clip's length alone, and each piece runs on one thread, as everywhere in
+asdpool. Frames then have the same bits in any batch and on any number of threads.
+"""
+
+import re
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from asdpool.common.errors import AsdpoolError
+from asdpool.common.threads import thread_count, thread_map
+from asdpool.encoders.options import EncoderOptions
+
+T = TypeVar("T")
+
+_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+# cuBLAS, cuDNN and cuFFT allocate past torch, and end in ALLOC_FAILED or ALLOCATION_FAILED.
+_NO_MEMORY = "out of memory|can't allocate memory|not enough memory|_ALLOC(ATION)?_FAILED"
+_tf32_lock = threading.Lock()
+
+
+def choose_device(text: str) -> torch.device:
+    """The device that ``auto``, ``cpu``, ``cuda``, ``cuda:N`` or ``mps`` stands for."""
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:[0-9]{1,3})?", text):
+        raise AsdpoolError(f"unknown device {text!r}; choose auto, cpu, cuda, cuda:N or mps")
+    if text == "cpu":
+        return torch.device("cpu")
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    has_mps = torch.backends.mps.is_available()
+    if text == "auto":
+        text = "cuda" if gpus else "mps" if has_mps else "cpu"
+    kind, _, number = text.partition(":")
+    if (kind == "mps" and not has_mps) or (kind == "cuda" and int(number or 0) >= gpus):
+        seen = f"{gpus} CUDA device(s)" if kind == "cuda" else "no Apple GPU"
+        raise AsdpoolError(
+            f"device {text} is not available: torch {torch.__version__} sees {seen}; "
+            "use --device auto"
+        )
+    if kind == "cuda":  # the current device belongs to a thread, and encoding may run on another
+        return torch.device(kind, int(number) if number else torch.cuda.current_device())
+    return torch.device(kind)
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """A device, the type of the matrix products on it, and the CPU threads to use."""
+
+    device: torch.device
+    dtype: torch.dtype
+    threads: int
+
+    @classmethod
+    def choose(cls, options: EncoderOptions) -> "Runtime":
+        if options.precision not in _DTYPES:
+            raise AsdpoolError(
+                f"unknown precision {options.precision!r}; choose fp32, bf16 or fp16"
+            )
+        return cls(choose_device(options.device), _DTYPES[options.precision], thread_count())
+
+    @property
+    def on_cpu(self) -> bool:
+        return self.device.type == "cpu"
+
+    @property
+    def name(self) -> str:
+        """The device as a person would call it."""
+        if self.device.type == "cuda":
+            return f"{self.device} ({torch.cuda.get_device_name(self.device)})"
+        return str(self.device)
+
+    def table(self, values: NDArray[Any]) -> Tensor:
+        """A constant of a front end, in float32 on the device."""
+        return torch.tensor(np.asarray(values, np.float32, order="C"), device=self.device)
+
+    def join(self, function: Callable[[T], Tensor], pieces: Iterable[T], dim: int) -> Tensor:
+        """The results for all pieces, concatenated. On the CPU they are shared among threads."""
+
+        def task(piece: T) -> Tensor:
+            with serial_torch(), torch.inference_mode():
+                return function(piece)
+
+        results = thread_map(task, pieces) if self.on_cpu else list(map(function, pieces))
+        return results[0] if len(results) == 1 else torch.cat(results, dim)
+
+
+@contextmanager
+def serial_torch() -> Iterator[None]:
+    """Hold torch to one thread, for the calling thread and those that start meanwhile."""
+    before = torch.get_num_threads()
+    if before != 1:
+        torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        if before != 1:
+            torch.set_num_threads(before)
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    """Make float32 mean float32 on CUDA, whose convolutions keep 10 bits by default."""
+    matmul: Any = torch.backends.cuda.matmul
+    cudnn: Any = torch.backends.cudnn
+    # From 2.9 on torch has new switches, and refuses to read the old ones once those were used.
+    owners, switch, off = (
+        ((matmul, cudnn.conv), "fp32_precision", "ieee")
+        if hasattr(cudnn, "conv")
+        else ((matmul, cudnn), "allow_tf32", False)
+    )
+    with _tf32_lock:  # the switches are process-wide
+        before = [getattr(owner, switch) for owner in owners]
+        try:
+            for owner in owners:
+                setattr(owner, switch, off)
+            yield
+        finally:
+            for owner, value in zip(owners, before, strict=True):
+                setattr(owner, switch, value)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Only torch's CUDA allocator has an error class for it. All others say it in words."""
+    words = re.search(_NO_MEMORY, str(error))
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or words is not None

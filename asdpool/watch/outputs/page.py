@@ -1,0 +1,216 @@
+"""The page of ``watch --report``. It carries its own history, so it is one file to replace."""
+
+import base64
+import hashlib
+import math
+import re
+import time
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+from asdpool.common.files import write_file
+from asdpool.detector.calibration.budget import duration
+from asdpool.report.page import check_replaceable, render
+from asdpool.report.plots import label
+from asdpool.report.tables import Cell, Table
+from asdpool.watch.events import ENDED_BY, WatchEvent
+from asdpool.watch.outputs import chart
+from asdpool.watch.outputs.dispatch import Surroundings, WatchOutput
+from asdpool.watch.outputs.history import MONTHS, MOST_ENTRIES, SCALES, History, LogEntry
+from asdpool.watch.outputs.trend import Series, find_rise
+from asdpool.watch.outputs.wording import HEADLINES, TROUBLES, clock
+
+RENEW_SECONDS, STALE_SECONDS = 60.0, 180
+SOONEST_SECONDS = 2.0  # between two pages, however many events there are
+_UNSAVED_SECONDS = 3600.0  # of sound: a backlog passes hours in a minute
+_OLD_SECONDS = 3600.0
+_FEWEST_STEPS = 15
+_STORED = re.compile(rb'<template id="history">([^<]*)')
+_EARLIER_DAYS = {"last 24 hours": 0, "the day before": 1, "2 days before": 2}
+_EARLIER_DAYS |= {"a week before": 7, "2 weeks before": 14, "30 days before": 30}
+
+# Only the reader's own clock can tell that nobody writes the page any more.
+_SCRIPT = """
+function check() {
+  const top = document.getElementById("now"), age = Date.now() / 1000 - top.dataset.written;
+  top.className = age > top.dataset.limit ? "stale" : "fresh";
+  document.getElementById("age").textContent = age < 7200 ? Math.round(age / 60) + " minutes"
+    : age < 172800 ? Math.round(age / 3600) + " hours" : Math.round(age / 86400) + " days";
+  if (age > top.dataset.limit) document.title = "OUT OF DATE: " + top.dataset.name;
+}
+check();
+setInterval(check, 5000);
+"""
+_SCRIPT_HASH = base64.b64encode(hashlib.sha256(_SCRIPT.encode()).digest()).decode()
+
+
+class _Banner(NamedTuple):
+    tone: str  # good, bad or unknown
+    headline: str
+    text: str
+
+
+class TrendPage(WatchOutput):
+    """Writes the page after each event and once a minute. The disk is waited for on a thread."""
+
+    name = "--report"
+
+    def __init__(self, path: Path) -> None:
+        self._path, self.writes = path, [path]
+        self._history = History()
+        self._window: WatchEvent | None = None
+        self._run: WatchEvent | None = None  # the latest started, reloaded or stopped
+        self._budget: str | None = None
+        self._written, self._due, self._unsaved = -math.inf, -math.inf, 0.0
+        self._writer = ThreadPoolExecutor(1, "asdpool-report")
+        self._writing: Future[None] | None = None
+
+    def open(self, around: Surroundings) -> None:
+        self._machine = around.machine
+        check_replaceable(self._path)
+        if self._path.exists() and (stored := _STORED.search(self._path.read_bytes())):
+            try:
+                self._history = History.unpack(stored[1])
+            except ValueError:
+                text = f"{self._path}: its history is damaged, and starts anew"
+                around.emit("problem", text=text)
+
+    def take(self, event: WatchEvent) -> None:
+        self._machine = event.machine
+        if event.type == "window":
+            self._unsaved += self._history.add_window(event)
+            changed = not self._window or self._window.fields["status"] != event.fields["status"]
+            self._window, urgent = event, changed or self._unsaved >= _UNSAVED_SECONDS
+        else:
+            self._history.add_event(event)
+            urgent = event.type != "gap"
+        if event.type in ("started", "reloaded", "stopped"):
+            self._run, self._budget = event, event.fields.get("budget", self._budget)
+        if urgent:
+            self._due = min(self._due, self._written + SOONEST_SECONDS)
+
+    def tick(self) -> None:
+        if self._writing and self._writing.done():
+            writing, self._writing = self._writing, None
+            writing.result()
+        if not self._writing and (now := time.monotonic()) >= self._due:
+            self._written, self._due, self._unsaved = now, now + RENEW_SECONDS, 0.0
+            self._writing = self._writer.submit(write_file, self._path, self._page(running=True))
+
+    def close(self) -> None:
+        self._writer.shutdown()
+        write_file(self._path, self._page(running=False))
+
+    def _page(self, *, running: bool) -> str:
+        now, history = time.time(), self._history
+        # A silence is drawn up to the present. An archive's trend ends where its sound does.
+        end = now if history.heard is None else history.heard
+        end = max(end, now) if "silence" in history.open else end
+        return render(
+            "watch.html",
+            name=self._machine and label(self._machine, 200),
+            banners=list(self._banners(now, running)),
+            running=running,
+            now=round(now),
+            stale=STALE_SECONDS,
+            heard=history.heard and history.heard - history.lead,
+            lead=history.lead > RENEW_SECONDS and duration(history.lead),
+            budget=self._budget,
+            rise=find_rise(history),
+            trends=list(_trends(history, end)),
+            bands=history.bands[::-1],
+            tables=[one for one in (_days(history, end), *_logs(history)) if one.rows],
+            alarms=any(one.type == "raised" for one in history.entries),
+            chart=chart,
+            clock=clock,
+            history=history.pack(),
+            script=_SCRIPT,
+            script_hash=_SCRIPT_HASH,
+        )
+
+    def _banners(self, now: float, running: bool) -> Iterator[_Banner]:
+        troubles, window = self._history.open, self._window
+        if not running:
+            stopped = self._run if self._run and self._run.type == "stopped" else None
+            why = f": {stopped['text'].rstrip('.')}" if stopped else ""
+            tone = "unknown" if stopped and stopped["why"] in ("signal", "done") else "bad"
+            yield _Banner(tone, "Not watching", f"The watch ended at {clock(now)} UTC{why}.")
+        for kind, one in troubles.items():
+            yield _Banner("bad", TROUBLES[kind], f"Since {clock(one.since)} UTC: {one.text}")
+        if troubles or not running:
+            return
+        if not window:
+            yield _Banner("unknown", "Waiting for sound", "None was judged since the start.")
+            return
+        status, score = window.fields["status"], window.fields["score"]
+        text = "" if score is None else f"Score {score:.2f}, threshold {window['threshold']:.2f}."
+        headline = HEADLINES[status]
+        if (age := now - window.time) > _OLD_SECONDS:
+            yield _Banner("unknown", f"{headline}, {duration(age)} ago", text)
+        else:
+            yield _Banner("good" if status == "normal" else "unknown", headline, text)
+
+
+def _trends(history: History, end: float) -> Iterator[dict[str, object]]:
+    """A picture for each scale that shows more than the one before."""
+    shown = 0.0
+    for scale in SCALES:
+        series = Series.of(history, scale, end)
+        if (heard := series.heard.sum()) > shown + 1.0:
+            shown, drawn = heard, series.since_first_sound(_FEWEST_STEPS)
+            picture = chart.draw_trend(drawn, history.entries)
+            yield {"scale": scale, "start": drawn.start, "end": end, "picture": picture}
+
+
+def _days(history: History, end: float) -> Table:
+    days = Series.of(history, MONTHS, end).joined(86_400)
+    rows: list[list[Cell]] = []
+    for name, back in _EARLIER_DAYS.items():
+        if heard := days.heard[at := -1 - back]:
+            figures = [days.score[at], days.threshold[at], days.level[at]]
+            texts = [None if math.isnan(one) else f"{one:.2f}" for one in figures]
+            change = dict(zip(history.bands, days.bands[:, at].tolist(), strict=True))
+            band = max(change, key=lambda one: abs(change[one]), default=None)
+            known = band is not None and not math.isnan(change[band])
+            furthest = f"{band} Hz, {change[band]:+.1f} dB" if band and known else None
+            rows.append([name, duration(min(heard, 86_400)), *texts, furthest])
+    columns = ["day", "heard", "typical score", "threshold", "level (dBFS)", "furthest from normal"]
+    caption = (
+        "Of the means of each three hours in which the machine ran, the middle one. A day ends "
+        "with the three hours now running."
+    )
+    return Table("Day by day", columns, rows, caption).without_empty_columns()
+
+
+def _logs(history: History) -> Iterator[Table]:
+    """The alarms, the outages and the other events, each with the newest first."""
+
+    def lasted(one: LogEntry) -> str:
+        if one.until is not None:
+            return duration(one.until - one.since)
+        return "still open" if history.open.get(one.type) is one else "end not known"
+
+    entries = sorted(history.entries, key=lambda one: -one.since)
+    alarms = [one for one in entries if one.type == "raised"]
+    outages = [one for one in entries if one.type in ("gap", *ENDED_BY) and one.type != "raised"]
+    others = [one for one in entries if one.type not in ("gap", *ENDED_BY)]
+    yield Table(
+        "Alarms",
+        ["from (UTC)", "lasted", "what happened", "kept sound"],
+        [[clock(one.since), lasted(one), one.text, one.kept] for one in alarms],
+        f"The latest {MOST_ENTRIES['raised']} at most.",
+    ).without_empty_columns()
+    yield Table(
+        "Silences, sensor faults and gaps",
+        ["from (UTC)", "lasted", "kind", "what happened"],
+        [[clock(one.since), lasted(one), one.type, one.text] for one in outages],
+        f"The machine was not judged then. The latest {MOST_ENTRIES['gap']} of each kind at most.",
+    )
+    yield Table(
+        "The watch itself",
+        ["at (UTC)", "kind", "what happened"],
+        [[clock(one.since), one.type, one.text] for one in others],
+        f"The latest {MOST_ENTRIES['other']} at most.",
+    )

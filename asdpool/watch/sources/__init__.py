@@ -1,0 +1,1 @@
+"""Where a watch's sound comes from: a pipe or a folder."""

@@ -1,0 +1,65 @@
+"""Telling a file that its recorder has finished from one that it still writes."""
+
+import signal
+import sys
+from pathlib import Path
+
+import soundfile
+
+from asdpool.audio.headers import split_parts
+from asdpool.common.errors import ClipError
+
+# How many seconds a file must stay unchanged: if it is closed and its header agrees with it, if
+# only one of the two can be told, if a later file has begun, and in any case.
+SURE, LIKELY, FOLLOWED, PATIENCE = 0.2, 2.0, 5.0, 30.0
+_CHUNKED = (b"RIFF", b"RIFX", b"RF64", b"BW64", b"FORM", b"caff", b"riff")
+
+
+def is_finished(path: Path, unchanged: float, followed: bool) -> bool:
+    """Whether to take a file that has been `unchanged` for that many seconds."""
+    if unchanged >= (FOLLOWED if followed else PATIENCE):
+        return True
+    closed = _is_closed(path) if unchanged >= SURE else False
+    if closed is False or (not closed and unchanged < LIKELY):
+        return False
+    whole = _is_whole(path)
+    if closed and whole:
+        return True
+    if closed and (followed or whole is None):
+        return unchanged >= LIKELY
+    return bool(whole)
+
+
+def _is_closed(path: Path) -> bool | None:
+    """Linux lends a file's owner a lease to read it only while nobody has it open for writing."""
+    if sys.platform != "linux":
+        return None
+    import fcntl
+
+    try:
+        with path.open("rb", buffering=0) as file:
+            # A writer that comes just now would otherwise end this process with SIGIO.
+            fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
+            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+    except OSError as error:
+        return False if isinstance(error, BlockingIOError) else None
+    return True
+
+
+def _is_whole(path: Path) -> bool | None:
+    """Whether it has sound, and as much as its header states. None if its format does not say."""
+    try:
+        with path.open("rb", buffering=0) as file:
+            head = file.read(26)
+            if head.startswith(b"fLaC") and len(head) == 26:
+                return None if any(head[22:]) else False  # the count of samples is written last
+            if not head.startswith(_CHUNKED):
+                return None if len(head) >= 4 else False
+            if any(part.note for part in split_parts(file)):
+                return False
+            file.seek(0)
+            return bool(soundfile.info(file).frames)
+    except (soundfile.SoundFileError, ClipError):
+        return False
+    except OSError:
+        return True  # waiting will not make it readable

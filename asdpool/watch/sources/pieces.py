@@ -1,0 +1,107 @@
+"""What a source of sound hands to the watch."""
+
+from collections.abc import Generator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from asdpool.audio.channels import check_channel
+from asdpool.audio.decoders import Samples
+from asdpool.common.errors import AsdpoolError
+from asdpool.detector.parts import DetectorParts
+from asdpool.detector.signal.windows import Cut, Cutter, Windowing
+
+POLL_SECONDS = 0.1
+#: A shorter pause is within what file times and a recorder's change of file account for.
+GAP_SECONDS = 5.0
+
+
+class InputLostError(AsdpoolError):
+    """No more sound can come."""
+
+
+@dataclass(frozen=True)
+class SoundPiece:
+    """One window's samples, which ended at `time`. `overlap` is that of `WatchEvent`."""
+
+    cut: Cut
+    time: float
+    overlap: int | None
+    path: str | None = None
+
+
+@dataclass(frozen=True)
+class Notice:
+    """An event of the source's own. With `breaks`, the sound before it is no longer recent."""
+
+    type: str
+    text: str
+    path: str | None = None
+    seconds: float | None = None
+    breaks: bool = False
+
+
+class SoundSource:
+    """A pipe or a folder. The watch sets `parts`, and may change it at any time."""
+
+    parts: DetectorParts
+
+    def pieces(self) -> Generator[SoundPiece | Notice | None, None, None]:
+        """What there is, in order. None comes at least every `POLL_SECONDS` while there is nothing.
+
+        `to_json` counts a piece as heard from the moment that it is yielded.
+        """
+        raise NotImplementedError
+
+    def recent(self) -> list[Cut]:
+        """The latest short windows that were heard, in order, if they can be read again."""
+        return []
+
+    def silence(self, limit: float | None) -> Notice | None:
+        """Say so if nothing has come for `limit` seconds, or for the source's own limit."""
+        raise NotImplementedError
+
+    def to_json(self) -> dict[str, Any]:
+        """What it takes to go on after a restart."""
+        raise NotImplementedError
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        """Go on from `to_json`."""
+        raise NotImplementedError
+
+
+class BlockStream:
+    """Cuts an endless run of blocks into pieces."""
+
+    def __init__(self) -> None:
+        self._cutter: Cutter | None = None
+        self._heard: int | None = None  # where the last window ended
+        self.time = 0.0  # and when
+
+    def push(
+        self, block: Samples, rate: int, own_scale: bool, arrived: float, windowing: Windowing
+    ) -> Generator[SoundPiece, None, None]:
+        """The windows that `block` completes. Its last sample was recorded at `arrived`."""
+        form = rate, block.shape[1], own_scale
+        if not self._cutter or self._cutter.form != form:
+            check_channel(windowing.channel, block.shape[1])
+            yield from self.finish(arrived - len(block) / rate)
+            seconds = self._cutter.position / self._cutter.form[0] if self._cutter else 0
+            self._cutter, self._heard = Cutter(windowing, *form, round(seconds * rate)), None
+        while len(block):
+            if self._cutter.windowing != windowing and not self._cutter.unheard:
+                self._cutter = Cutter(windowing, *form, self._cutter.position)
+            part, block = block[: self._cutter.wanted], block[self._cutter.wanted :]
+            for cut in self._cutter.push(part):
+                # Sound that comes faster than it plays must not make the time run backwards.
+                ended = max(arrived - len(block) / rate, min(self.time, arrived))
+                yield self._piece(cut, ended)
+
+    def finish(self, ended: float) -> Generator[SoundPiece, None, None]:
+        """The last window, moved back to end with the sound."""
+        for cut in self._cutter.finish() if self._cutter else ():
+            yield self._piece(cut, ended)
+
+    def _piece(self, cut: Cut, ended: float) -> SoundPiece:
+        overlap = None if self._heard is None else self._heard - cut.start
+        self._heard, self.time = cut.end, ended
+        return SoundPiece(cut, ended, overlap)
