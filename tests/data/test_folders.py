@@ -61,7 +61,6 @@ def test_layouts(make, expected):
             {"normal/a.wav": "plant,,train,normal", "test/a.wav": "plant,,test,"},
             "are the references",
         ),
-        ({"train/engine2_broken/a.wav": "plant,,train,normal"}, "engine2_broken/: named like"),
         ({"abnormal/normal_1.wav": "plant,,,anomaly"}, "folder's label overrides"),
         (
             {
@@ -76,6 +75,22 @@ def test_layouts(make, expected):
 def test_doubtful_layouts_are_said(make, expected, caveat):
     with pytest.warns(AsdpoolWarning, match=caveat):
         assert listing(make(*expected)) == {path: row for path, row in expected.items() if row}
+
+
+@pytest.mark.parametrize("folder", ["engine2_broken", "pump-NG", "bearingFault", "ABNORMAL2"])
+@pytest.mark.parametrize("parent", ["train", "normal/monday"])
+def test_references_named_like_a_fault_are_refused(make, parent, folder):
+    root = make(f"{parent}/a.wav", f"{parent}/{folder}/a.wav")
+    with pytest.raises(AsdpoolError, match=f"{folder}/: is named like a fault"):
+        find_dataset(root)
+    (root / "list.csv").write_text(f"path,split\n{parent}/{folder}/a.wav,train")
+    assert find_dataset(root / "list.csv").entries[0].label == "normal"
+
+
+def test_names_that_only_resemble_a_fault_are_references(make):
+    names = "no_fault fault-free non_defective default 7f3bad41 badminton AnomalousSoundDetection"
+    paths = [f"train/{name}/a.wav" for name in names.split()]
+    assert listing(make(*paths)) == dict.fromkeys(paths, "plant,,train,normal")
 
 
 def test_data_may_be_one_machine_or_a_part_of_it(make, monkeypatch):

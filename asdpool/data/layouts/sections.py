@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 
 from asdpool.common.clips import Columns, columns_of, section_name
-from asdpool.common.errors import AsdpoolError, Note, some_of, warn
+from asdpool.common.errors import AsdpoolError, some_of, warn
 from asdpool.data.layouts.drafts import Draft
 from asdpool.data.layouts.editions import find_parts
-from asdpool.data.layouts.words import suggested_label
+from asdpool.data.layouts.words import names_a_fault
 
 LAYOUTS = (
     "put the clips in train/ and test/ or in normal/ and abnormal/ folders, or list them in a CSV "
@@ -41,7 +41,7 @@ def select_clips(drafts: Sequence[Draft], source: str) -> list[Draft]:
         warn(f"{source}: leaving out what fits no layout: {_listed(strays)}; {LAYOUTS}")
     _check_names(kept)
     _warn_of_merged_subfolders(kept)
-    _warn_of_faulty_references(kept)
+    _refuse_faulty_references(kept)
     return kept
 
 
@@ -152,18 +152,15 @@ def _check_names(drafts: Sequence[Draft]) -> None:
         warn(f"the folder's label overrides the one in the name of {_listed(relabelled)}")
 
 
-def _warn_of_faulty_references(drafts: Sequence[Draft]) -> None:
-    """``train/engine2_broken`` is no label, so its clips are references."""
-    places = {
-        d.place for d in drafts if d.label == "normal" or (d.split == "train" and not d.label)
-    }
-    names = {name for place in places for name in place.subfolders}
-    if faulty := sorted(f"{name}/" for name in names if suggested_label(name) == "anomaly"):
-        text = (
-            f"{some_of(faulty)}: named like abnormal sound, but counted as normal; unless it is, "
-            "move it to an abnormal/ folder"
+def _refuse_faulty_references(drafts: Sequence[Draft]) -> None:
+    """Refuse a folder like ``train/engine2_broken``, whose clips would count as normal."""
+    normal = (d for d in drafts if d.label == "normal" or (d.split == "train" and not d.label))
+    names = {name for draft in normal for name in draft.place.subfolders}
+    if faulty := sorted(f"{name}/" for name in names if names_a_fault(name)):
+        raise AsdpoolError(
+            f"{some_of(faulty)}: is named like a fault, but its clips would count as normal; move "
+            "it to an abnormal/ folder or, if it is normal, rename it or give a manifest"
         )
-        warn(Note(text, "labels"))
 
 
 def _warn_of_merged_subfolders(drafts: Sequence[Draft]) -> None:

@@ -7,6 +7,46 @@ from functools import lru_cache
 from asdpool.common.clips import Label
 from asdpool.data.layouts.editions import MACHINES
 
+FAULT_WORDS = frozenset(
+    {"abnormal", "anomaly", "anomalies", "anomalous", "fault", "faults", "faulty", "bad", "ng"}
+    | {"nok", "defect", "defects", "defective", "broken", "damaged", "failure", "failures"}
+)
+NORMAL_WORDS = frozenset({"normal", "healthy", "good", "ok"})
+
+_PADDING = frozenset({"sound", "sounds", "audio", "data", "dir", "clips", "ind", "cnt"})
+_NO_FAULT_BEFORE = frozenset({"no", "non", "not", "without"})
+_NO_FAULT_AFTER = frozenset({"free", "detection"})
+_WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
+
+
+def _split_words(name: str) -> list[str]:
+    return [word.casefold() for word in _WORD_BREAK.split(name) if word]
+
+
+@lru_cache(maxsize=4096)
+def stated_label(name: str) -> Label:
+    """The label of a name that says nothing else, like ``NG``, ``healthy`` or ``abnormal_dir``."""
+    words = [word for word in _split_words(name) if word not in _PADDING]
+    if len(words) != 1:
+        return ""
+    return "anomaly" if words[0] in FAULT_WORDS else "normal" if words[0] in NORMAL_WORDS else ""
+
+
+@lru_cache(maxsize=4096)
+def names_a_fault(name: str) -> bool:
+    """Whether a name holds one of `FAULT_WORDS`, as ``engine2_broken`` and ``fault3`` do.
+
+    ``no_fault``, ``fault-free`` and ``anomaly_detection`` do not count.
+    """
+    words = [word for word in _split_words(name) if word not in _PADDING]
+    return any(
+        word.rstrip("0123456789") in FAULT_WORDS
+        and before not in _NO_FAULT_BEFORE
+        and after not in _NO_FAULT_AFTER
+        for before, word, after in zip(["", *words], words, [*words[1:], ""], strict=False)
+    )
+
+
 _SOUNDS = r"(?:sounds?|data|audio)?"
 _PLAIN_FAULT = (
     rf"(?:ab ?normal|anomal(?:y|ies|ous|ie)?|anormal){_SOUNDS}|fault[sy]?|defect(?:s|ive)?|defekt"
@@ -26,11 +66,6 @@ _FAULT_DENIED = re.compile(rf"\b(?:{_NOT} ?{_FAULT}|{_FAULT} ?(?:free|less|frei|
 _FINE_DENIED = re.compile(rf"\b{_NOT} ?{_FINE}\b")
 _HAS_FAULT = re.compile(rf"\b{_FAULT}\b|異常|异常|故障|不良|비정상|고장")
 _HAS_FINE = re.compile(rf"\b{_FINE}\b|正常|정상")
-_FILLER = (
-    r"(?:sounds?|audio|wavs?|data|set|dir|folder|files|clips|samples|recordings|condition|state"
-    r"|operation|ind|cnt)"
-)
-_ONLY_LABEL = re.compile(rf"(?:{_FILLER} )*(?:({_PLAIN_FAULT})|{_FINE})(?: {_FILLER})*")
 # "Anomaly detection" is the subject of a project, and not the state of a machine.
 _SUBJECT = re.compile(
     rf"\b{_FAULT} ?(?:sounds? ?|audio ?)?"
@@ -75,13 +110,6 @@ def _label_in(words: str) -> Label:
 def suggested_label(name: str) -> Label:
     """The label that any word of the name hints at. It is enough for a warning, and no more."""
     return "anomaly" if _TOYADMOS_FAULT.search(name) else _label_in(_words(name))
-
-
-@lru_cache(maxsize=4096)
-def stated_label(name: str) -> Label:
-    """The label of a name that says nothing else, like ``NG``, ``healthy`` or ``abnormal_dir``."""
-    match = None if re.search(r"\d", name) else _ONLY_LABEL.fullmatch(_words(name))
-    return "" if match is None else "anomaly" if match[1] else "normal"
 
 
 def suggests_machine(name: str) -> bool:
