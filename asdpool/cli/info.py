@@ -105,7 +105,7 @@ def _shape(cache: "Cache") -> str:
 def _describe(caches: "list[Cache]", layers: list[int]) -> None:
     cache = max(caches, key=len)
     made, clips = cache.provenance, cache.clips
-    shapes = ", ".join(map(_shape, caches if made.has_views else [cache]))
+    shapes = ", ".join(map(_shape, caches if made.views else [cache]))
     facts = {
         "cache": f"{cache.location} ({cache.kind}, format version {cache.version})",
         "encoder": made.encoder + (" (imported)" if made.imported else ""),

@@ -156,7 +156,7 @@ def layers(text: str) -> Decorator[Any]:
     return click.option("--layer", multiple=True, metavar="N", help=text)
 
 
-_layers = layers("A transformer's layers or the views of spectra, which take one pass.")
+_layers = layers("A transformer's layers or an encoder's views, which take one pass.")
 encoding = together(
     click.option("--encoder", metavar="NAME", help="See `asdpool encoders`.  [default: logmel]"),
     *(_layers if name == "layer" else setting(name) for name in _ENCODER),

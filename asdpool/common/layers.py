@@ -7,22 +7,9 @@ from asdpool.common.errors import AsdpoolError
 from asdpool.common.ranges import expand_numbers
 
 MAX_LAYER = 999
-MEL, FINE, FAST, MODULATION = 1, 2, 3, 4
-#: The layers of the encoder ``spectra``.
-VIEWS = {MEL: "mel", FINE: "fine", FAST: "fast", MODULATION: "modulation"}
 
 LayerChoice = int | str | Iterable[int | str] | None
 Layers = tuple[int, ...] | Literal["all"]
-
-
-def views_of(encoder: str) -> tuple[int, ...]:
-    """The layers that this encoder gives together unless some are chosen. Most have none."""
-    return tuple(VIEWS) if encoder == "spectra" else ()
-
-
-def layer_to_load(encoder: str, layers: Layers) -> int | None:
-    """The layer from which the encoder gives all of these: the deepest, or any of its views."""
-    return layers[0 if views_of(encoder) else -1] if layers and layers != "all" else None
 
 
 def parse_layers(choice: LayerChoice) -> Layers:
@@ -35,7 +22,7 @@ def parse_layers(choice: LayerChoice) -> Layers:
         return ()
     several = isinstance(choice, Iterable) and not isinstance(choice, str)
     given = list(choice) if several else [choice]  # type: ignore[arg-type]
-    texts = [text.strip().lower() for one in given for text in str(one).split(",")]
+    texts = [text.strip().lower() for part in given for text in str(part).split(",")]
     if "all" in texts:
         if set(texts) != {"all"}:
             raise AsdpoolError("layer all takes no others beside it; give a range such as 0..12")
@@ -48,7 +35,7 @@ def _numbers(text: str) -> list[int]:
         numbers = expand_numbers(text)
     except AsdpoolError:
         numbers = []
-    if not numbers or not all(one.is_integer() and 0 <= one <= MAX_LAYER for one in numbers):
+    if not numbers or not all(n.is_integer() and 0 <= n <= MAX_LAYER for n in numbers):
         raise AsdpoolError(
             f"there is no layer {text[:40]!r}; give a whole number from 0 to {MAX_LAYER}, a rising "
             "range such as 1..4, or all"

@@ -14,7 +14,7 @@ from asdpool.audio.channels import parse_channel
 from asdpool.audio.waves import whole_rate
 from asdpool.common.errors import AsdpoolError, Note, warn
 from asdpool.common.files import StrPath, write_file
-from asdpool.common.layers import LayerChoice, layer_to_load, parse_layers
+from asdpool.common.layers import LayerChoice, parse_layers
 from asdpool.detector import upkeep
 from asdpool.detector.alarms.events import Detection
 from asdpool.detector.archive import Archive, Revision, read_archive, write_archive
@@ -33,6 +33,7 @@ from asdpool.detector.signal.lengths import follow_lengths
 from asdpool.detector.signal.loudness import no_profiles
 from asdpool.detector.signal.windows import MIN_WINDOW, Windowing
 from asdpool.encoders.options import EncoderOptions, options_among
+from asdpool.encoders.registry import layer_to_load, views_of
 from asdpool.encoders.weights import unpinned_copy
 from asdpool.pipeline.presets import choose_settings, preferred_layers
 from asdpool.score.calibration import check_false_alarm_rate
@@ -126,6 +127,7 @@ class Detector(DetectorCore):
         self._aim = Aim().changed(given(false_alarm_rate), false_alarms, threshold, given(rule))
         choose = choose_settings(preset, overrides)
         layers = parse_layers(layer) or preferred_layers(preset, overrides)(encoder)
+        layers = layers or views_of(encoder)
         follows, window = window is DEFAULT_WINDOW, +window  # as a plain number
         self.windowing = Windowing(window, window if hop is None else hop, parse_channel(channel))
         self._longest, self._grouping = self.windowing if follows else None, Grouping(group)

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from asdpool.audio.waves import as_wave, resample
 from asdpool.common.errors import AsdpoolError, ClipError
+from asdpool.encoders.catalog import View
 
 
 def brief(error: BaseException) -> str:
@@ -44,6 +45,8 @@ class Encoder(ABC):
     max_seconds: float = 3600.0
     #: True if `encode` is serial and thread-safe, so that extraction runs it on several threads.
     parallel_calls: bool = False
+    #: Layers 1, 2, ..., if they are used together by default.
+    views: Sequence[View] = ()
 
     @abstractmethod
     def encode(self, waves: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -76,6 +79,10 @@ class Encoder(ABC):
     def value_spans(self, layer: int | None) -> NDArray[np.float64] | None:
         """As `band_spans`, for each value of a layer's frames: (bands, channels, 2)."""
         return None
+
+    def subject(self, layer: int | None) -> str:
+        """What a layer describes: ``sound``, or ``rhythm`` for a view of modulation."""
+        return self.views[layer - 1].subject if self.views and layer else "sound"
 
     def check_duration(self, seconds: float) -> None:
         """Refuse a clip that is too long, before anything large is allocated for it."""

@@ -1,6 +1,7 @@
 """What is known about the built-in encoders without loading them. No torch."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +25,18 @@ class WeightSource:
     download: Download | None = None
 
 
+@dataclass(frozen=True)
+class View:
+    """A layer that is used beside the encoder's other views, with its poolings in preset robust.
+
+    `subject` is what an alarm's reason says has changed when this view decides.
+    """
+
+    name: str
+    poolings: tuple[str, ...] = ("mean", "max")
+    subject: Literal["sound", "rhythm"] = "sound"
+
+
 @dataclass(frozen=True, kw_only=True)
 class BuiltIn:
     """An encoder as its makers published it."""
@@ -35,6 +48,7 @@ class BuiltIn:
     bands: int
     channels: int
     layers: int | None = None
+    views: tuple[View, ...] = ()
     licence: str
     weights: WeightSource | None = None
     further_values: float = 0.0  # per second, in the layers that are extracted beside the first
@@ -98,6 +112,12 @@ _ENCODERS = (
         bands=8,
         channels=16,
         layers=4,
+        views=(
+            View("mel"),
+            View("fine", ("mean",)),
+            View("fast", ("max",)),
+            View("modulation", ("mean",), "rhythm"),
+        ),
         licence="MIT",
         further_values=8 * (256 / 10 + 4 * 250 + 14 / 10),
     ),

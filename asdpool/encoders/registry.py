@@ -5,6 +5,7 @@ from importlib.metadata import EntryPoint, entry_points
 
 from asdpool.common.errors import AsdpoolError, import_extra, warn
 from asdpool.common.files import StrPath
+from asdpool.common.layers import Layers
 from asdpool.encoders.base import Encoder, brief
 from asdpool.encoders.catalog import BUILT_IN
 from asdpool.encoders.logmel import LogMel
@@ -61,6 +62,16 @@ def load_encoder(
         warn(*weight_notes(name, options.weights))
         return encoder
     return _load_plugin(name, options)
+
+
+def views_of(name: str) -> tuple[int, ...]:
+    """The layers that an encoder gives together unless some are chosen. Most have none."""
+    return tuple(range(1, len(BUILT_IN[name].views) + 1)) if name in BUILT_IN else ()
+
+
+def layer_to_load(name: str, layers: Layers) -> int | None:
+    """The layer from which an encoder gives all of these: the deepest, or the first view."""
+    return layers[0 if views_of(name) else -1] if layers and layers != "all" else None
 
 
 def plugins() -> dict[str, EntryPoint]:

@@ -12,14 +12,17 @@ from numpy.typing import NDArray
 
 from asdpool.audio.waves import MIN_RATE
 from asdpool.common.errors import AsdpoolError
-from asdpool.common.layers import FAST, FINE, MEL, MODULATION, VIEWS
 from asdpool.encoders import filterbanks
 from asdpool.encoders.base import Encoder, EncoderInfo
+from asdpool.encoders.catalog import BUILT_IN
 from asdpool.encoders.logmel import BANDS, DEFAULT_RATE, MAX_RATE, decibels
 from asdpool.encoders.options import EncoderOptions
 from asdpool.storage.model import layer_shapes
 
 Floats = NDArray[np.float64]
+
+MEL, FINE, FAST, MODULATION = 1, 2, 3, 4
+VIEWS = {layer: view.name for layer, view in enumerate(BUILT_IN["spectra"].views, 1)}
 
 _UNIT = 16  # samples in a millisecond at 16 kHz. All windows are multiples of it
 _AVERAGED_SECONDS = 10.0  # one frame of the fine and of the modulation view
@@ -37,6 +40,7 @@ class Spectra(Encoder):
     """
 
     parallel_calls = True
+    views = BUILT_IN["spectra"].views
 
     def __init__(self, options: EncoderOptions) -> None:
         if options.weights or options.precision != "fp32":

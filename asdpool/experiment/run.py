@@ -9,6 +9,7 @@ from typing import Any
 from asdpool.common.errors import warn
 from asdpool.common.files import StrPath
 from asdpool.common.layers import parse_layers
+from asdpool.encoders.registry import views_of
 from asdpool.evaluation import load_truth
 from asdpool.experiment.results import Results, results_folder
 from asdpool.experiment.scoring import DECISION_RATE, score_cache
@@ -48,6 +49,7 @@ def run(
         cache = folder.path / (re.sub(r"[^\w-]+", "-", encoder)[-80:] + ".zarr")
     address = Address.of(cache, options.get("storage_options"))
     layer = parse_layers(options.pop("layer", None)) or preferred_layers(preset, overrides)(encoder)
+    layer = layer or views_of(encoder)
     if not layer and (held := several_layers(address)):
         raise layer_not_chosen(os.fspath(cache), held)
     done = extract_frames(data, cache, encoder=encoder, layer=layer, **options)

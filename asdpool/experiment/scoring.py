@@ -6,8 +6,9 @@ from functools import partial
 
 from asdpool.common.errors import Note, warn
 from asdpool.common.files import StrPath
-from asdpool.common.layers import LayerChoice, name_layers, views_of
+from asdpool.common.layers import LayerChoice, name_layers
 from asdpool.common.progress import progress
+from asdpool.encoders.views import encoder_key
 from asdpool.evaluation import load_truth, summarise
 from asdpool.experiment.decisions import decide
 from asdpool.experiment.maps import Atlas
@@ -15,7 +16,7 @@ from asdpool.experiment.matching import check_same_clips
 from asdpool.experiment.results import Results, results_folder
 from asdpool.experiment.sections import listing, plan_sections
 from asdpool.pipeline.notes import pooling_notes
-from asdpool.pipeline.presets import EncoderKey, choose_settings, preferred_layers
+from asdpool.pipeline.presets import choose_settings, preferred_layers
 from asdpool.pipeline.recipes import Recipe
 from asdpool.pipeline.sampling import Sampling
 from asdpool.pipeline.scoring import score_section
@@ -72,10 +73,10 @@ def score_cache(
         check_same_clips(caches)
         sections, notes = plan_sections(caches[0], labels)
         notes += labels.notes([listing(caches[0])])
-        keys = [EncoderKey.of(one.provenance) for one in caches]
+        keys = [encoder_key(one.provenance) for one in caches]
         for made in (one.provenance for one in caches if layer is None):
             wanted = preferred(made.encoder)
-            if wanted not in ((), views_of(made.encoder)) and made.layer not in wanted:
+            if wanted not in (()(made.encoder)) and made.layer not in wanted:
                 text = (
                     f"the settings are for {name_layers(wanted)}, but layer {made.layer} is scored"
                 )

@@ -15,10 +15,11 @@ from asdpool.common.files import StrPath, refuse_foreign, replacing
 from asdpool.common.layers import LayerChoice
 from asdpool.common.memory import default_limit, resident
 from asdpool.common.progress import progress
+from asdpool.encoders.views import encoder_key
 from asdpool.evaluation import load_truth
 from asdpool.experiment.sections import listing
 from asdpool.pipeline.notes import pooling_notes
-from asdpool.pipeline.presets import EncoderKey, choose_settings
+from asdpool.pipeline.presets import choose_settings
 from asdpool.pipeline.recipes import Pooler
 from asdpool.pool import expand_poolings
 from asdpool.pool.engine import pool_each
@@ -91,7 +92,7 @@ def pool_cache(
                 f"{len(poolings)} settings of {len(opened)} clips need {needed / 1e9:.3g} GB, "
                 "more than is safely free; pool fewer settings at a time, or use sweep"
             )
-        [settings] = choose([EncoderKey.of(frame)])
+        [settings] = choose([encoder_key(frame)])
         poolers = (Pooler(0, one, settings.preprocessing, False) for one in poolings)
         warn(*pooling_notes([opened], poolers))
         paths = [clip.path for clip in opened.clips]

@@ -73,7 +73,7 @@ class Destination:
                     f"are free; {', '.join(remedies)}"
                 )
             estimate += f" of the {free / 1e9:,.1f} GB that are free"
-        if needed and len(self.layers) > 1 and not self.provenance.has_views:
+        if needed and len(self.layers) > 1 and not self.provenance.views:
             text = f"the new frames of {name_layers(self.layers)} will take {estimate}"
             warn(Note(text, "disk").about(self.location))
 

@@ -15,12 +15,12 @@ from asdpool.common.clips import columns_of
 from asdpool.common.cluster import run_tasks
 from asdpool.common.errors import AsdpoolError, warn
 from asdpool.common.files import StrPath
-from asdpool.common.layers import LayerChoice, layer_to_load, parse_layers, views_of
+from asdpool.common.layers import LayerChoice, parse_layers
 from asdpool.data.dataset import dataset_entries, file_names, find_clips
 from asdpool.data.layouts.names import ARRAY_SUFFIXES, AUDIO_SUFFIXES, portable
 from asdpool.encoders.options import EncoderOptions, options_among
 from asdpool.encoders.origin import weight_notes
-from asdpool.encoders.registry import load_encoder
+from asdpool.encoders.registry import layer_to_load, load_encoder, views_of
 from asdpool.encoders.weights import unpinned_copy
 from asdpool.extract.arrays import ArraySource, bundled_clips
 from asdpool.extract.axes import Axes
@@ -75,7 +75,7 @@ def extract_frames(
     layer
         A transformer's layer, or several, as in ``[2, 4]``, ``"1..4"`` or ``"all"``. They take one
         pass, and are added to those in the cache. By default all that a cache of several layers
-        holds, or else the last one, or all four of ``spectra``.
+        holds, or else the last one, or all of an encoder's views.
     channel
         A channel's number, ``"mix"``, or ``"cancel"`` for a near and a far microphone.
     csv_rate

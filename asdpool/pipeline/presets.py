@@ -13,34 +13,31 @@ from typing import Any, NamedTuple
 
 from asdpool.common.errors import AsdpoolError, Note, warn
 from asdpool.common.files import StrPath
-from asdpool.common.layers import FAST, FINE, MEL, MODULATION, views_of
 from asdpool.common.text import read_text
 from asdpool.pipeline.sampling import Sampling
 from asdpool.pipeline.settings import Settings, format_members, parse_fields, parse_members
 from asdpool.pool import Preprocessing, parse_pooling, parse_preprocessing
 from asdpool.score import ROBUST, Scoring
-from asdpool.storage import Provenance
 
 BEST_FORMAT, BEST_VERSION = "asdpool-best", 2
 
 # Table III of the paper, row RDP + GeM.
 _PAPER_GAMMA = {"openl3": 8, "beats": 16, "eat": 1, "dasheng": 20}
 _SHARED_GAMMA = 9
-# The members of preset robust for spectra: each view under the pooling that it was made for.
-_VIEW_POOLINGS = {MEL: ["mean", "max"], FINE: ["mean"], FAST: ["max"], MODULATION: ["mean"]}
 
 
 class EncoderKey(NamedTuple):
-    """What a preset may go by."""
+    """What a preset may go by. `asdpool.encoders.views.encoder_key` makes it for a cache."""
 
     name: str
     layer: int | None = None
     channel: str | None = None
     sample_rate: int | None = None
+    poolings: tuple[str, ...] = ()  # those that the encoder declares, if the layer is a view
 
-    @classmethod
-    def of(cls, made: Provenance) -> "EncoderKey":
-        return cls(made.encoder, made.layer, made.channel, made.sample_rate)
+    def to_json(self) -> dict[str, Any]:
+        """The fields that identify the frames in a ``best.json``."""
+        return {name: value for name, value in self._asdict().items() if name != "poolings"}
 
     def __str__(self) -> str:
         return f"encoder={self.name}" + ("" if self.layer is None else f" layer={self.layer}")
@@ -96,7 +93,7 @@ def choose_settings(preset: StrPath, overrides: Mapping[str, object]) -> Preset:
 def preferred_layers(
     preset: StrPath, overrides: Mapping[str, object]
 ) -> Callable[[str], tuple[int, ...]]:
-    """By encoder, the layers that the members name, the one that a sweep chose, or its views."""
+    """By encoder, the layers that the members name, or else the one that a sweep chose."""
     members = parse_members(parse_fields(overrides).get("members", "none"))
     swept = {} if os.fspath(preset) in _NAMED else _read_best(Path(preset)).layers
 
@@ -106,9 +103,7 @@ def preferred_layers(
             for one in members
             if "layer" in one and EncoderKey(encoder, one["layer"]).is_chosen_by(one)
         }
-        return tuple(sorted(named)) or (
-            (swept[encoder],) if encoder in swept else views_of(encoder)
-        )
+        return tuple(sorted(named)) or ((swept[encoder],) if encoder in swept else ())
 
     return layers
 
@@ -157,11 +152,11 @@ def _paper(key: EncoderKey) -> Settings:
 
 
 def _robust(key: EncoderKey) -> Settings:
-    if key.layer is not None and key.layer in views_of(key.name):
+    if key.poolings:
         # The values of a view differ widely in how much they vary, and five members make the
         # largest of them a noisy score.
         scoring = replace(ROBUST, transform="standardise")
-        members = tuple(map(parse_pooling, _VIEW_POOLINGS[key.layer]))
+        members = tuple(map(parse_pooling, key.poolings))
         return Settings(members, _preprocessing(key.name), False, scoring, fusion="rms")
     poolings = (parse_pooling("mean"), parse_pooling("max"))
     return Settings(poolings, _preprocessing(key.name), False, ROBUST)
@@ -189,7 +184,7 @@ class _Best:
 
     def _choice(self, encoders: Sequence[EncoderKey]) -> list[Mapping[str, Any]] | None:
         # By name and layer, and where that leaves several, by channel and rate too.
-        for depth in (2, len(EncoderKey._fields)):
+        for depth in (2, 4):
             wanted = Counter(key[:depth] for key in encoders)
             found = [
                 [max(own, key=lambda p: list(map(operator.eq, p[0], key)))[1] for key in encoders]

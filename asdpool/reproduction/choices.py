@@ -8,7 +8,6 @@ from typing import Literal
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import StrPath
-from asdpool.common.layers import views_of
 from asdpool.data.receipt import RECEIPT
 from asdpool.encoders.catalog import BUILT_IN
 from asdpool.encoders.options import EncoderOptions
@@ -84,7 +83,9 @@ def choose_encoders(
     split = (one for text in given for one in ([text] if ":" in text else split_words(text)))
     asked = list(map(_encoder, split)) or ENCODERS
     chosen = list(dict.fromkeys([*(name for name in ENCODERS if name in asked), *asked]))
-    if several := next(filter(views_of, chosen), None):
+    if several := next(
+        (name for name in chosen if name in BUILT_IN and BUILT_IN[name].views), None
+    ):
         raise AsdpoolError(f"{several} gives several views; take it through extract and sweep")
     files = _weights(weights, chosen)
     return {

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from asdpool.common.clips import PART_NAMES, Part
-from asdpool.common.layers import views_of
 from asdpool.common.outputs import format_csv
 from asdpool.report.plots import COLOURS, canvas, encode, label
 from asdpool.search.grid import Point
@@ -71,7 +70,7 @@ def are_all_views(sources: Sequence[Provenance]) -> bool:
     """Whether these are all the views of one encoder, which other commands fuse by default."""
     layers = {one.layer for one in sources}
     alike = len({one.at_layer(None) for one in sources}) == 1
-    return alike and layers == set(views_of(sources[0].encoder))
+    return alike and layers == set(sources[0].views)
 
 
 def layer_scores(study: Study, tables: Tables) -> list[LayerScore]:

@@ -7,8 +7,9 @@ from typing import Any
 from asdpool.common.aside import aside
 from asdpool.common.errors import Note
 from asdpool.common.outputs import format_csv, format_json
+from asdpool.encoders.views import encoder_key
 from asdpool.evaluation.rules import AREAS
-from asdpool.pipeline.presets import BEST_FORMAT, BEST_VERSION, EncoderKey
+from asdpool.pipeline.presets import BEST_FORMAT, BEST_VERSION
 from asdpool.pipeline.settings import FIELDS, LATER_FIELDS, format_version
 from asdpool.report.tables import Table
 from asdpool.search import layers
@@ -170,7 +171,7 @@ def _best(study: Study) -> dict[str, Any]:
         shared["settings"].pop("preprocessing", None)  # each encoder keeps its own
     encoders = {
         run.system.name: {
-            "encoders": [EncoderKey.of(one)._asdict() for one in run.system.provenances],
+            "encoders": [encoder_key(one).to_json() for one in run.system.provenances],
             **choice([run]),
         }
         for best in study.runs

@@ -11,6 +11,7 @@ from asdpool.common.files import StrPath
 from asdpool.common.layers import Layers
 from asdpool.common.memory import parse_size
 from asdpool.common.outputs import OutputFolder
+from asdpool.encoders.views import encoder_key
 from asdpool.evaluation import Rule, ScoredSection, load_truth, summarise
 from asdpool.pipeline.notes import pooling_notes
 from asdpool.pipeline.presets import EncoderKey, check_members, choose_settings, ignored_settings
@@ -85,7 +86,7 @@ def sweep(
     folder = None if out is None else OutputFolder(out, "sweep", expected)
     labels = load_truth(truth)
     with open_caches(caches, values.get("layer"), partial(_named_layers, values)) as opened:
-        keys = [EncoderKey.of(cache.provenance) for cache in opened]
+        keys = [encoder_key(cache.provenance) for cache in opened]
         for members in values.get("members", ()):
             check_members(members, keys)
             # Members that take different frames meet only in the fused system.

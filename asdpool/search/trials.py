@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from asdpool.encoders.views import encoder_key
 from asdpool.evaluation import Rule
-from asdpool.pipeline.presets import EncoderKey, Preset
+from asdpool.pipeline.presets import Preset
 from asdpool.pipeline.recipes import Recipe
 from asdpool.pipeline.scoring import Scores
 from asdpool.pipeline.settings import Settings
@@ -29,7 +30,7 @@ class Trial:
     def of(cls, system: System, points: Iterable[Point], preset: Preset) -> "Trial":
         """The points, each once. The preset gives the fields that they leave out."""
         rows = {point: row for row, point in enumerate(dict.fromkeys(points))}
-        bases = preset(keys := [EncoderKey.of(one) for one in system.provenances])
+        bases = preset(keys := [encoder_key(one) for one in system.provenances])
         settings = [[base.replaced(point.fields) for base in bases] for point in rows]
         recipes = [Recipe.of(one, keys, allow_empty=True) for one in settings]
         return cls(system, rows, settings, recipes)

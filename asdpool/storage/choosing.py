@@ -6,7 +6,8 @@ from contextlib import ExitStack, contextmanager
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import StrPath
-from asdpool.common.layers import LayerChoice, Layers, parse_layers, views_of
+from asdpool.common.layers import LayerChoice, Layers, parse_layers
+from asdpool.storage.model import Provenance
 from asdpool.storage.reader import Cache, no_such_layer, open_cache, peek
 
 CacheLike = StrPath | Cache
@@ -21,7 +22,8 @@ def open_caches(
     """Open the chosen layers of those caches that are paths, and close only those afterwards.
 
     Each cache gives those of the layers that it holds. One whose encoder has no layers is taken
-    as it is. Without a choice, a cache of several layers gives the `default` for its encoder.
+    as it is. Without a choice, a cache of several layers gives the `default` for its encoder,
+    or else all the views that it holds.
     """
     given = [caches] if isinstance(caches, str | os.PathLike | Cache) else list(caches)
     if not given:
@@ -34,10 +36,10 @@ def open_caches(
             raise no_such_layer(place, wanted, held)
     with ExitStack() as stack:
         opened = []
-        for cache, (place, encoder, held) in zip(given, facts, strict=True):
-            own = chosen or (default(encoder) if len(held) > 1 else ())
-            if not chosen and own and own == views_of(encoder):  # as many as were extracted
-                own = "all"
+        for cache, (place, made, held) in zip(given, facts, strict=True):
+            own = chosen
+            if not own and len(held) > 1:
+                own = default(made.encoder) or ("all" if made.views else ())
             layers: list[int | None] = [one for one in held if own == "all" or one in own]
             if held and own != "all" and own and not (layers if chosen else set(own) <= set(held)):
                 raise no_such_layer(place, min(set(own) - set(held)), held)
@@ -50,10 +52,10 @@ def open_caches(
         yield opened
 
 
-def _facts(cache: CacheLike) -> tuple[str, str, list[int]]:
-    """A cache's location, its encoder, and the layers that it can give."""
+def _facts(cache: CacheLike) -> tuple[str, Provenance, list[int]]:
+    """A cache's location, its provenance, and the layers that it can give."""
     if not isinstance(cache, Cache):
         made, held = peek(cache)
-        return os.fspath(cache), made.encoder, held
+        return os.fspath(cache), made, held
     made = cache.provenance
-    return cache.name, made.encoder, [] if made.layer is None else [made.layer]
+    return cache.name, made, [] if made.layer is None else [made.layer]

@@ -77,13 +77,13 @@ class Provenance:
         return self.bands * self.channels * _STORED_DTYPES[self.dtype].itemsize
 
     @property
-    def has_views(self) -> bool:
-        """Whether the layers differ in shape, as `layer_shapes` records."""
-        return _LAYER_SHAPES in self.settings
+    def views(self) -> tuple[int, ...]:
+        """The layers that are used together by default. Their shapes are in `layer_shapes`."""
+        return tuple(range(1, len(str(self.settings.get(_LAYER_SHAPES, "")).split()) + 1))
 
     def at_layer(self, layer: int | None) -> "Provenance":
         """The provenance of another layer. For None, what all the layers have in common."""
-        if not self.has_views:
+        if not self.views:
             return replace(self, layer=layer)
         try:
             shapes = dict(enumerate(str(self.settings[_LAYER_SHAPES]).split(), 1))

@@ -6,7 +6,6 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from asdpool.common.layers import MODULATION
 from asdpool.detector.alarms.events import Reason
 from asdpool.detector.calibration.calibrated import Calibrated
 from asdpool.detector.reasons.changes import find_changes
@@ -107,7 +106,6 @@ class Explainer:
         if known and (spans := encoder.value_spans(layer)) is not None:  # bands of its own
             low, high = float(spans[band].min()), float(spans[band].max())
             start, end = (0.0, np.inf) if match.pooler.source else (start, end)
-        rhythm = encoder.info.name == "spectra" and layer == MODULATION
         return Reason(
             start=max(window.start, window.start + start),
             end=min(window.end, window.start + end),
@@ -118,7 +116,7 @@ class Explainer:
             nearest=nearest.name,
             nearest_start=float(nearest.spans[match.window, 0]),
             nearest_file=nearest.file,
-            text=unnamed("rhythm" if rhythm else "sound", low, high),
+            text=unnamed(encoder.subject(layer), low, high),
         ), in_decibels
 
 

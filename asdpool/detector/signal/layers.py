@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from asdpool.common.layers import Layers, layer_to_load, views_of
+from asdpool.common.layers import Layers
 from asdpool.common.threads import use_threads
 from asdpool.encoders.base import Encoder
-from asdpool.encoders.registry import load_encoder
+from asdpool.encoders.registry import layer_to_load, load_encoder, views_of
+from asdpool.encoders.views import default_poolings
 from asdpool.pipeline.presets import EncoderKey
 
 
@@ -32,4 +33,13 @@ class Ears:
 
     def keys(self, channel: str) -> list[EncoderKey]:
         info = self.encoder.info
-        return [EncoderKey(info.name, layer, channel, info.sample_rate) for layer in self.layers]
+        return [
+            EncoderKey(
+                info.name,
+                layer,
+                channel,
+                info.sample_rate,
+                default_poolings(info.name, layer, info.settings),
+            )
+            for layer in self.layers
+        ]
