@@ -76,7 +76,7 @@ def score_cache(
         keys = [encoder_key(one.provenance) for one in caches]
         for made in (one.provenance for one in caches if layer is None):
             wanted = preferred(made.encoder)
-            if wanted not in (()(made.encoder)) and made.layer not in wanted:
+            if wanted and wanted != made.views and made.layer not in wanted:
                 text = (
                     f"the settings are for {name_layers(wanted)}, but layer {made.layer} is scored"
                 )
