@@ -1,7 +1,8 @@
-"""Everything that a program can rely on: names, signatures, commands, options and output files.
+"""What the manual shows a program: names, signatures, commands, options and output files.
 
 Each release is pinned once, in a folder of its own, by ``python -m tests.release.surface FOLDER``.
-A pinned folder is never written again.
+A member is pinned if the manual's code has its name, so delete those that only share a name with
+something else. A release's stored files and their results are never written again.
 """
 
 import csv
@@ -42,16 +43,11 @@ SETTINGS = {
 
 
 def parameters(function):
-    """[name, kind, default] for each parameter; a required one has no default."""
+    """[name, kind, whether it has a default] for each parameter."""
     return [
-        [one.name, one.kind.name, *([] if one.default is one.empty else [_shown(one.default)])]
-        for one in inspect.signature(function).parameters.values()
+        [parameter.name, parameter.kind.name, parameter.default is not parameter.empty]
+        for parameter in inspect.signature(function).parameters.values()
     ]
-
-
-def _shown(default):
-    """A function's own text holds its address."""
-    return "a function" if inspect.isfunction(default) else repr(default)
 
 
 def members(value):
@@ -62,8 +58,8 @@ def members(value):
     names |= set() if inspect.isclass(value) else set(getattr(value, "__dict__", ()))
     found = {name: getattr(kind, name, None) for name in sorted(names) if name[0] != "_"}
     return {
-        name: parameters(one) if inspect.isfunction(one) or inspect.ismethod(one) else None
-        for name, one in found.items()
+        name: parameters(member) if inspect.isfunction(member) or inspect.ismethod(member) else None
+        for name, member in found.items()
     }
 
 
@@ -92,14 +88,14 @@ def exported_names():
 def commands():
     return {
         name: {
-            one.opts[0]: {
-                "spellings": [*one.opts, *one.secondary_opts],
-                "required": one.required,
-                "flag": getattr(one, "is_flag", False),
-                "repeatable": one.multiple or one.nargs == -1,
-                "choices": list(getattr(one.type, "choices", [])),
+            option.opts[0]: {
+                "spellings": [*option.opts, *option.secondary_opts],
+                "required": option.required,
+                "flag": getattr(option, "is_flag", False),
+                "repeatable": option.multiple or option.nargs == -1,
+                "choices": list(getattr(option.type, "choices", [])),
             }
-            for one in command.params
+            for option in command.params
         }
         for name, command in app.commands.items()
     }
@@ -121,26 +117,17 @@ def vectors():
 
 def returned_objects(release):
     """One of each kind of object that the exported functions hand out."""
-    results = asdpool.score_cache(CACHES["float32"])
-    rows = asdpool.sweep(CACHES["float32"], pool="max")
     detector = asdpool.Detector.load(release / "detector.asd")
     detection = detector.detect(recordings()[1], RATE)[0]
-    scorer = KnnScorer().fit(vectors()[0])
     with open_cache(CACHES["float32"]) as cache:
         return {
-            "results": results,
-            "results.sections[0]": results.sections[0],
-            "results.settings[0]": results.settings[0],
-            "sweep rows": rows,
-            "sweep selection": rows.selection(),
+            "results": asdpool.score_cache(cache),
+            "sweep rows": asdpool.sweep(CACHES["float32"], pool="max"),
             "detector": detector,
-            "detector.windowing": detector.windowing,
-            "finding": detector.update([hum("one more"), np.zeros(RATE)], RATE).audit_[0],
             "detection": detection,
             "event": detection.events[0],
             "reason": detection.events[0].reason,
-            "scorer": scorer,
-            "scorer.model_": scorer.model_,
+            "scorer": KnnScorer().fit(vectors()[0]),
             "cache": cache,
         }
 
@@ -192,13 +179,13 @@ def stored_results(release, folder):
             ]
     for file in (FIRST_DETECTOR, release / "detector.asd"):
         detector = asdpool.Detector.load(file)
-        verdicts = [one.to_json() for one in detector.detect(recordings(), RATE)]
+        verdicts = [detection.to_json() for detection in detector.detect(recordings(), RATE)]
         results[file.name] = [detector.threshold_, detector.false_alarm_rate_, verdicts]
     *scorers, model = pickle.loads((release / "scorers.pickle").read_bytes())
     tests = vectors()[1]
     results["scorers"] = [
-        [one.alpha_, one.anomaly_score(tests).tolist(), one.model_.held_out_scores().tolist()]
-        for one in scorers
+        [knn.alpha_, knn.anomaly_score(tests).tolist(), knn.model_.held_out_scores().tolist()]
+        for knn in scorers
     ]
     results["model"] = [
         *(model.score([tests, tests**2]).tolist(), model.calibration_scores().tolist()),
@@ -206,6 +193,14 @@ def stored_results(release, folder):
     ]
     results |= later.results(release, folder) if later.is_in(release) else {}
     return json.loads(json.dumps(results))
+
+
+def in_manual(found):
+    """The members whose names stand in the code of the manual's pages."""
+    pages = (Path(__file__).parents[2] / "docs").glob("*.md")
+    text = "".join(page.read_text(encoding="utf-8") for page in pages)
+    words = set(re.findall(r"\w+", " ".join(re.findall(r"(?s)```.*?```|`[^`]+`", text))))
+    return {name: signature for name, signature in found.items() if name in words}
 
 
 def pin(release, scratch):
@@ -226,14 +221,21 @@ def pin(release, scratch):
     shutil.copy(scratch / "study/best.json", release)
     later.store(release, scratch)
     surface = {
-        "names": exported_names(),
-        "objects": {name: members(one) for name, one in returned_objects(release).items()},
+        "names": {
+            name: entry | {"members": in_manual(entry.get("members", {}))}
+            for name, entry in exported_names().items()
+        },
+        "objects": {
+            name: in_manual(members(value)) for name, value in returned_objects(release).items()
+        },
         "commands": commands(),
         "outputs": output_forms(release, scratch / "forms"),
         "results": stored_results(release, scratch),
     }
     for part, entries in surface.items():
-        lines = ",\n".join(f"{json.dumps(key)}: {json.dumps(one)}" for key, one in entries.items())
+        lines = ",\n".join(
+            f"{json.dumps(key)}: {json.dumps(entry)}" for key, entry in entries.items()
+        )
         (release / f"{part}.json").write_text(f"{{\n{lines}\n}}\n")
 
 

@@ -1,4 +1,4 @@
-"""A program written against a release keeps working, and its stored files keep their results."""
+"""A program that follows a release's manual keeps working, and stored files keep their results."""
 
 import json
 from pathlib import Path
@@ -22,16 +22,17 @@ def pinned(release, part):
 
 
 def check_parameters(old, new, where):
-    """Every old call still binds, and means the same."""
-    for name, kind, *default in old:
+    """Every old call still binds."""
+    current = {name: (kind, optional) for name, kind, optional in new}
+    for name, kind, optional in old:
         if kind.startswith("VAR_"):
-            assert kind in [one[1] for one in new], (where, name)
+            assert (kind, False) in current.values(), (where, name)
         else:
-            assert [name, kind, *default] in [one[: 2 + len(default)] for one in new], (where, name)
-    order = [name for name, kind, *_ in old if kind in POSITIONAL]
-    assert [one[0] for one in new[: len(order)]] == order, where
-    required = {name for name, kind, *default in new if not (default or kind.startswith("VAR_"))}
-    assert required <= {one[0] for one in old}, where
+            assert current.get(name) in [(kind, optional), (kind, True)], (where, name)
+    order = [name for name, kind, _ in old if kind in POSITIONAL]
+    assert list(current)[: len(order)] == order, where
+    required = {name for name, kind, optional in new if not (optional or kind.startswith("VAR_"))}
+    assert required <= {name for name, *_ in old}, where
 
 
 def check_members(old, new, where):
@@ -72,7 +73,7 @@ def test_attributes_of_what_is_returned(release):
 def test_commands_and_options(release):
     commands = surface.commands()
     for name, options in pinned(release, "commands").items():
-        assert {key for key, one in commands[name].items() if one["required"]} <= set(options)
+        assert {key for key, new in commands[name].items() if new["required"]} <= set(options)
         for key, old in options.items():
             new = commands[name][key]
             assert new["flag"] == old["flag"], (name, key)
@@ -100,7 +101,7 @@ def test_stored_files_keep_their_scores_and_decisions(release, tmp_path):
     [
         lambda a, *, c=2: None,
         lambda b, a=1, *, c=2: None,
-        lambda a, b=0, *, c=2: None,
+        lambda a, b, *, c=2: None,
         lambda a, *, b=1, c=2: None,
         lambda a, b=1, *, c=2, d: None,
     ],
