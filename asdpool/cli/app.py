@@ -25,21 +25,18 @@ from asdpool.cli import (
     evaluate,
     reproduce,
     scores,
-    watch,
 )
-from asdpool.cli.console import ProgressBars, print_note
+from asdpool.cli.console import NoteHandler, ProgressBars, print_note
 from asdpool.cli.options import dropped_options
-from asdpool.cli.startup import own_process
+from asdpool.cli.sections import SectionedGroup
+from asdpool.cli.watch.command import watch
 from asdpool.common.errors import AsdpoolError, AsdpoolWarning, Note, warn
 from asdpool.common.progress import show_progress
 
 ERROR, INTERRUPTED = 2, 130
 
 
-class _InOrder(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)
-
+class _App(SectionedGroup):
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
@@ -50,14 +47,19 @@ class _InOrder(click.Group):
 
 
 @click.group(
-    cls=_InOrder,
-    commands=[
-        *(scores.run, caches.extract, caches.import_, caches.info, caches.convert, caches.pool),
-        *(scores.score, evaluate.evaluate, scores.sweep, compare.compare),
-        *(download.download, reproduce.reproduce),
-        *(detector.fit, detector.detect, watch.watch, assess.assess),
-        *(encoders.encoders, demo.demo, bench.bench),
-    ],
+    cls=_App,
+    tasks={
+        "Score a data set": [demo.demo, scores.run, caches.extract, scores.score, scores.sweep],
+        "Raise alarms": [detector.fit, detector.detect, watch, assess.assess],
+        "Evaluate and reproduce": [
+            evaluate.evaluate,
+            compare.compare,
+            download.download,
+            reproduce.reproduce,
+        ],
+        "Work with caches": [caches.info, caches.import_, caches.convert, caches.pool],
+        "Check this machine": [encoders.encoders, bench.bench],
+    },
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(asdpool.__version__, prog_name="asdpool")
@@ -115,11 +117,12 @@ def main() -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    # It logs its fall-back to a temporary folder where there is no home folder, which is no fault.
+    # matplotlib warns when it falls back to a temporary folder, which is harmless.
     logging.getLogger("matplotlib").setLevel(logging.ERROR)
+    logging.getLogger("asdpool").setLevel(logging.INFO)
+    logging.getLogger("asdpool").addHandler(NoteHandler())
     # Imports make many lasting objects, and collecting among them takes a fifth of a short run.
     gc.set_threshold(100_000, 50)
-    own_process()
     status = execute()
     gc.freeze()
     sys.exit(status)

@@ -7,14 +7,16 @@ import click
 
 from asdpool.cli import options
 from asdpool.cli.console import print_json, print_result, print_table
+from asdpool.cli.sections import SectionedCommand, heading
 
 
-@click.command()
+@click.command(cls=SectionedCommand)
 @click.argument("detector")
 @click.option("--normal", required=True, multiple=True, metavar="PATH", help="Normal recordings.")
 @click.option("--faulty", required=True, multiple=True, metavar="PATH", help="Faulty recordings.")
 @click.option("--plot", metavar="FILE", help="Draw the table as a .png or .svg.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@heading("When to raise an alarm")
 @options.alarms
 @options.listening
 def assess(

@@ -7,7 +7,7 @@ import click
 from asdpool.cli import options
 from asdpool.cli.console import print_result
 from asdpool.cli.info import is_detector, show_cache, show_detector
-from asdpool.cli.startup import second_core
+from asdpool.cli.sections import SectionedCommand, heading
 from asdpool.common.cluster import connect
 
 if TYPE_CHECKING:
@@ -18,10 +18,9 @@ _cache = click.option(
 )
 
 
-@click.command()
+@click.command(cls=SectionedCommand)
 @click.argument("data")
 @_cache
-@options.encoding
 @options.dtype
 @options.edition
 @options.skip_bad
@@ -30,6 +29,8 @@ _cache = click.option(
     default=True,
     help="Check the stored frames and repair them, which reads the cache.  [default: verify]",
 )
+@options.encoding
+@heading("Working in parallel")
 @click.option("--shard", metavar="I/N", help="Do one share, while other jobs do the rest.")
 @options.scheduler
 @options.threads
@@ -40,7 +41,7 @@ def extract(data: str, cache: str, scheduler: str | None, **arguments: Any) -> N
     """
     from asdpool.extract import extract_frames
 
-    with second_core(), connect(scheduler) as client:
+    with connect(scheduler) as client:
         _print_extraction(extract_frames(data, cache, client=client, **options.given(arguments)))
 
 

@@ -1,6 +1,7 @@
 """Everything that the command line prints. Results go to stdout, all else to stderr."""
 
 import json
+import logging
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -29,6 +30,13 @@ def print_result(text: str) -> None:
 def print_note(text: str) -> None:
     """One line on stderr."""
     print(printable(text), file=sys.stderr, flush=True)
+
+
+class NoteHandler(logging.Handler):
+    """Prints the library's log records on stderr."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print_note(record.getMessage())
 
 
 def print_json(value: object, *, one_line: bool = False) -> None:

@@ -10,6 +10,7 @@ import click
 
 from asdpool.cli import options
 from asdpool.cli.console import print_json, print_note, print_result, print_table, printable
+from asdpool.cli.sections import SectionedCommand, heading
 from asdpool.common.errors import AsdpoolError, Note, some_of
 
 _ALARM, _ERROR = 1, 2
@@ -19,14 +20,18 @@ _UPDATABLE = (
 )
 
 
-@click.command()
+@click.command(cls=SectionedCommand)
 @click.argument("normal", nargs=-1, required=True)
 @click.option("--out", required=True, metavar="DETECTOR", help="The file to write.")
-@options.false_alarm_rate(0.05)
-@options.alarms
 @click.option("--update", is_flag=True, help="Add the recordings to the detector at --out.")
 @click.option("--remove", is_flag=True, help="Take the recordings out of the detector at --out.")
 @click.option("--name", help="The machine's name, for the page.  [default: the file's]")
+@options.skip_bad
+@options.threads
+@heading("When to raise an alarm")
+@options.false_alarm_rate(0.05)
+@options.alarms
+@heading("The recordings")
 @click.option(
     "--window",
     type=float,
@@ -44,10 +49,8 @@ _UPDATABLE = (
     type=click.Choice(["auto", "folder", "none"]),
     help="Which recordings are near copies, and so are held out together.  [default: auto]",
 )
-@options.skip_bad
 @options.encoding
 @options.settings("robust")
-@options.threads
 def fit(
     normal: tuple[str, ...], out: str, update: bool, remove: bool, skip_bad: bool, **arguments: Any
 ) -> None:
@@ -86,12 +89,13 @@ def fit(
         )
 
 
-@click.command()
+@click.command(cls=SectionedCommand)
 @click.argument("detector")
 @click.argument("audio", nargs=-1, required=True)
 @click.option("--json", "as_json", is_flag=True, help="Print one line of JSON per recording.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 @click.option("--report", metavar="FILE.html", help="Write a page that shows and plays each alarm.")
+@heading("When to raise an alarm")
 @click.option("--false-alarm-rate", type=float, metavar="R", help="Instead of the detector's own.")
 @options.alarms
 @options.listening

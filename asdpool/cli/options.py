@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import click
 
+from asdpool.cli.sections import heading
 from asdpool.common.errors import Note, some_of
 from asdpool.common.plugins import load_plugin
 from asdpool.common.settings import declared
@@ -17,6 +18,13 @@ F = TypeVar("F", bound=Callable[..., Any])
 Decorator = Callable[[F], F]
 
 _ENCODER = declared(EncoderOptions)
+# The setting at which each section of the help starts.
+_HEADINGS = {
+    "pool": "Pooling, for research",
+    "alpha": "Scoring, for research",
+    "members": "Ensembles, for research",
+    "references": "Fewer references, for research",
+}
 
 
 def together(*decorators: Decorator[Any]) -> Decorator[Any]:
@@ -76,11 +84,12 @@ def setting(name: str, *, multiple: bool = False) -> Decorator[Any]:
 def settings(default: str, *, multiple: bool = False) -> Decorator[Any]:
     """The preset, and an option for each of its fields."""
     text = f"paper, robust, or the best.json of a sweep.  [default: {default}]"
-    return together(
-        click.option("--preset", metavar="NAME", help=text),
-        *(setting(name, multiple=multiple) for name in FIELDS),
-        plugin,
-    )
+    decorators = [heading("Method"), click.option("--preset", metavar="NAME", help=text), plugin]
+    for name in FIELDS:
+        if name in _HEADINGS:
+            decorators.append(heading(_HEADINGS[name]))
+        decorators.append(setting(name, multiple=multiple))
+    return together(*decorators)
 
 
 def _use_threads(context: click.Context, _: click.Parameter, count: int | None) -> None:
@@ -129,7 +138,15 @@ scheduler = click.option("--scheduler", metavar="ADDRESS", help="Work on this Da
 csv_rate = click.option(
     "--csv-rate", type=float, metavar="HZ", help="The rate of CSV samples that have no time column."
 )
-listening = together(skip_bad, csv_rate, setting("weights"), setting("device"), plugin, threads)
+listening = together(
+    heading("Input and hardware"),
+    skip_bad,
+    csv_rate,
+    setting("weights"),
+    setting("device"),
+    plugin,
+    threads,
+)
 
 
 false_alarms = click.option(
@@ -158,6 +175,7 @@ def layers(text: str) -> Decorator[Any]:
 
 _layers = layers("A transformer's layers or an encoder's views, which take one pass.")
 encoding = together(
+    heading("Encoding"),
     click.option("--encoder", metavar="NAME", help="See `asdpool encoders`.  [default: logmel]"),
     *(_layers if name == "layer" else setting(name) for name in _ENCODER),
     click.option(

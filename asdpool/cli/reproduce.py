@@ -7,10 +7,13 @@ import click
 import asdpool
 from asdpool.cli import download, options
 from asdpool.cli.console import print_note, print_result
+from asdpool.cli.sections import SectionedCommand, heading
 
 
-@click.command()
+@click.command(cls=SectionedCommand)
 @click.option("--to", required=True, metavar="DIR", help="The folder for the data and the results.")
+@click.option("--plan", "plan_only", is_flag=True, help="Stop after the plan and the checks.")
+@heading("What to reproduce")
 @click.option(
     "--edition",
     "editions",
@@ -27,6 +30,7 @@ from asdpool.cli.console import print_note, print_result
 )
 @download.part
 @download.machine
+@heading("Encoding and disk")
 @click.option(
     "--weights",
     multiple=True,
@@ -42,11 +46,12 @@ from asdpool.cli.console import print_note, print_result
     metavar="frames|audio",
     help="Delete these once they are scored, if reproduce made them. Both: frames,audio.",
 )
-@click.option("--plan", "plan_only", is_flag=True, help="Stop after the plan and the checks.")
+@heading("Other readings of the paper")
 @options.setting("alpha")
 @options.setting("bands")
 @options.setting("band_weights")
 @options.setting("preprocessing")
+@heading("Input and hardware")
 @download.mirror
 @options.skip_bad
 @options.scheduler

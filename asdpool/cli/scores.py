@@ -9,48 +9,48 @@ import asdpool
 from asdpool.cli import options
 from asdpool.cli.console import print_result, print_table
 from asdpool.cli.evaluate import print_metrics
-from asdpool.cli.startup import drawing_aside
+from asdpool.cli.sections import SectionedCommand
 
 if TYPE_CHECKING:
     from asdpool.experiment.results import Results
 
-_scoring = options.together(options.settings("paper"), options.truth, options.false_alarm_rate(0.1))
+_evaluation = options.together(options.truth, options.false_alarm_rate(0.1))
 
 
-@click.command()
+@click.command(cls=SectionedCommand)
 @click.argument("data")
 @options.out_folder
 @click.option("--cache", metavar="PATH", help="The frame cache.  [default: DIR/<encoder>.zarr]")
+@options.edition
+@_evaluation
+@options.skip_bad
+@options.threads
 @options.encoding
 @options.dtype
-@options.edition
-@options.skip_bad
-@_scoring
-@options.threads
+@options.settings("paper")
 def run(data: str, out: str, **arguments: Any) -> None:
     """Go from recordings to scores, metrics and a report.
 
     DATA is a folder in a DCASE, MIMII, train/ + test/ or normal/ + abnormal/ layout, or a CSV
     manifest.
     """
-    with drawing_aside("asdpool.experiment.page"):
-        results = asdpool.run(data, out, **options.given(arguments))
+    results = asdpool.run(data, out, **options.given(arguments))
     print_results(results, out)
 
 
-@click.command()
+@click.command(cls=SectionedCommand)
 @click.argument("caches", nargs=-1, required=True, metavar="CACHE...")
 @options.out_folder
 @options.layers("Several are fused.")
-@_scoring
+@_evaluation
 @options.threads
+@options.settings("paper")
 def score(caches: tuple[str, ...], out: str, **arguments: Any) -> None:
     """Score a cache under one setting.
 
     Several caches of the same recordings are fused into one score.
     """
-    with drawing_aside("asdpool.experiment.page"):
-        results = asdpool.score_cache(caches, out=out, **options.given(arguments))
+    results = asdpool.score_cache(caches, out=out, **options.given(arguments))
     print_results(results, out)
 
 
@@ -60,17 +60,17 @@ def print_results(results: "Results", out: str) -> None:
     print_result(f"Report: {os.path.join(out, 'report.html')}")
 
 
-@click.command()
+@click.command(cls=SectionedCommand)
 @click.argument("caches", nargs=-1, required=True, metavar="CACHE...")
 @options.out_folder
 @click.option("--grid", metavar="FILE.toml", help="Axes from a file; options replace them.")
 @options.layers("The layers to compare.  [default: all]")
-@options.settings("paper", multiple=True)
 @options.truth
 @click.option("--fuse", is_flag=True, help="Also score all the encoders fused.")
 @click.option("--memory", metavar="SIZE", help="Such as 8G.  [default: 60% of what is free]")
 @options.scheduler
 @options.threads
+@options.settings("paper", multiple=True)
 def sweep(caches: tuple[str, ...], out: str, scheduler: str | None, **arguments: Any) -> None:
     """Search a grid of settings, and make the paper's tables.
 
@@ -79,7 +79,7 @@ def sweep(caches: tuple[str, ...], out: str, scheduler: str | None, **arguments:
     """
     from asdpool.common.cluster import connect
 
-    with drawing_aside("asdpool.search.page"), connect(scheduler) as client:
+    with connect(scheduler) as client:
         results = asdpool.sweep(caches, out=out, client=client, **options.given(arguments))
     selection = results.selection()
     print_table(selection.columns, selection.texts)

@@ -1,19 +1,21 @@
 """How every Numba kernel is compiled, and kept on disk."""
 
+import logging
 import pickle
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
 
-from asdpool.common import hooks
 from asdpool.common.code import code_digest
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+COMPILING = "compiling the kernels for this machine, which takes some seconds"
 
 
 def kernel(**options: Any) -> Callable[[F], F]:
@@ -21,9 +23,10 @@ def kernel(**options: Any) -> Callable[[F], F]:
     options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, **options}
 
     def compile_lazily(function: F) -> F:
-        # Numba watches a kernel's own file only, and would miss a change to what it calls. But it
-        # names its files after the function, so with this name it never opens those of other code.
-        digest = code_digest(_stage(function), "common/jit.py")[:16]
+        # Numba notices changes to a kernel's own file only, not to what it calls. It names cache
+        # files after the function, so a digest of the whole package in that name keeps them apart.
+        package = function.__module__.split(".")[1]
+        digest = code_digest(package, "common/jit.py")[:16]
         function.__qualname__ += f"_{digest}"
         try:
             compiled = numba.njit(cache=True, **options)(function)
@@ -36,15 +39,16 @@ def kernel(**options: Any) -> Callable[[F], F]:
     return compile_lazily
 
 
-def _stage(function: Callable[..., Any]) -> str:
-    return function.__module__.split(".")[1]
+@cache
+def _log_compiling_once() -> None:
+    logging.getLogger(__name__).info(COMPILING)
 
 
 class _CompileListener(event.Listener):  # type: ignore[misc]
     def on_start(self, started: Any) -> None:
         function = started.data["dispatcher"].py_func
         if str(function.__module__).startswith("asdpool."):
-            hooks.kernel_hooks.compiling(_stage(function))
+            _log_compiling_once()
 
     def on_end(self, ended: Any) -> None:
         pass
@@ -53,19 +57,18 @@ class _CompileListener(event.Listener):  # type: ignore[misc]
 event.register("numba:compile", _CompileListener())
 
 
-def _compile(compiled: Any, numbas: Callable[[Any], Any], digest: str, signature: Any) -> Any:
-    """Numba's `compile`, which by itself stops at a damaged file, and again at a full disk."""
+def _compile(compiled: Any, original: Callable[[Any], Any], digest: str, signature: Any) -> Any:
+    """Call Numba's `original` compile, surviving a damaged cache file and a full disk."""
     folder = Path(compiled.stats.cache_path)
     for _ in range(2):
         try:
-            with hooks.kernel_hooks.loading(_stage(compiled.py_func)):
-                numbas(signature)
+            original(signature)
             break
         except (OSError, EOFError, pickle.UnpicklingError):
             _delete(folder.glob(f"*.{compiled.__qualname__}-*"))
-    if compiled.stats.cache_misses:  # all kernels of a folder have one digest
+    if compiled.stats.cache_misses:  # files with another digest are outdated
         _delete(file for file in folder.glob("*.nb[ic]") if digest not in file.name)
-    return numbas(signature)  # from memory, even if it could not be saved
+    return original(signature)  # from memory, even if it could not be saved
 
 
 def _delete(files: Iterable[Path]) -> None:

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from asdpool.common.aside import aside
 from asdpool.common.clips import section_name
 from asdpool.evaluation import Metrics, Rule, ScoredSection
 from asdpool.evaluation.rules import Classes
@@ -51,7 +50,6 @@ def scores_page(
 ) -> str:
     """The per-section table, ROC curves, scores and maps. `summary` is metrics.json."""
     shown = [result.scored for result in sections[:MOST_PLOTS]]
-    plots = [(one, aside(_plot, one, metrics.rule)) for one in shown]
     settings, fitted = summary["settings"], sections[0].fitted
     terms = metrics.rule.headings
     table = Table(
@@ -89,7 +87,7 @@ def scores_page(
         ],
         notes=summary["notes"],
         tables=[one.without_empty_columns() for one in (table, suspects) if one.rows],
-        plots=((section_name(one.machine, one.section), plot()) for one, plot in plots),
+        plots=((section_name(one.machine, one.section), _plot(one, metrics.rule)) for one in shown),
         unplotted=len(sections) - len(shown),
         maps=[(one, _layers(one)) for one in maps],
         key=[(kind, own) for kind, own in _MARKS.items() if any(kind in m.kinds for m in maps)],

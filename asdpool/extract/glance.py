@@ -2,13 +2,10 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future
-from functools import partial
 from typing import Generic, TypeVar
 
 import numpy as np
 
-from asdpool.common.aside import send
 from asdpool.common.errors import ClipError
 from asdpool.common.progress import Advance
 from asdpool.common.threads import thread_map
@@ -24,17 +21,11 @@ class Glance(Generic[R]):
     """The answer for each item, or the error that it raised.
 
     Threads take the items, but for stretches whose first files prove to be tiny and at hand.
-    There only a second process helps. With `share` it then begins from the end, and is never
-    waited for.
     """
 
-    def __init__(
-        self, ask: Callable[[Item], R], items: Sequence[Item], *, share: bool = False
-    ) -> None:
+    def __init__(self, ask: Callable[[Item], R], items: Sequence[Item]) -> None:
         self._ask = ask
         self._stretches = [items[at : at + _STRETCH] for at in range(0, len(items), _STRETCH)]
-        self._share = share
-        self._sent: dict[int, Future[list[R | ClipError]] | None] = {}
         self._first_trial = self._trial(0) if items else ([], False)
 
     def answers(self, advance: Advance) -> Iterator[R | ClipError]:
@@ -44,11 +35,6 @@ class Glance(Generic[R]):
             return found
 
         for number, stretch in enumerate(self._stretches):
-            sent = self._sent.pop(number, None)
-            if sent and not sent.cancel() and sent.done() and not sent.exception():
-                advance(len(stretch))
-                yield from sent.result()
-                continue
             found, is_quick = self._trial(number) if number else self._first_trial
             advance(len(found))
             batches = (stretch[at : at + _BATCH] for at in range(len(found), len(stretch), _BATCH))
@@ -63,11 +49,6 @@ class Glance(Generic[R]):
             found += _ask_each(self._ask, [item])
             times.append(time.perf_counter())
         is_quick = bool(2 * sum(np.diff(times) < _WORTH_A_THREAD) > len(found))
-        if is_quick and self._share:
-            self._share = False
-            for later in range(len(self._stretches) - 1, number, -1):
-                columns = zip(*self._stretches[later], strict=True)
-                self._sent[later] = send(partial(_ask_columns, self._ask, *columns))
         return found, is_quick
 
 
@@ -79,10 +60,3 @@ def _ask_each(ask: Callable[[Item], R], items: Iterable[Item]) -> list[R | ClipE
         except ClipError as error:
             found.append(ClipError(str(error)))  # without the frames of its traceback
     return found
-
-
-def _ask_columns(
-    ask: Callable[[Item], R], paths: Sequence[str], names: Sequence[str]
-) -> list[R | ClipError]:
-    """Plain texts are pickled many times faster than items."""
-    return _ask_each(ask, map(Item, paths, names))

@@ -78,7 +78,7 @@ def survey(
         for layer in (*writers, *chosen)
     }
     is_stored = list(map(any, zip(*stored.values(), strict=True)))
-    hashing = Glance(source.fingerprint, list(compress(items, is_stored)), share=True)
+    hashing = Glance(source.fingerprint, list(compress(items, is_stored)))
     damaged = {
         layer: writers[layer].damaged(paths) for layer in chosen if verify and layer in writers
     }

@@ -1,10 +1,8 @@
 """One look for all plots, drawn without a display and without touching the user's settings.
 
-matplotlib is slow to import, and a process whose plots are drawn `aside` never needs it. So it is
-imported only where something is drawn.
+matplotlib is slow to import, so it is imported only when something is drawn.
 """
 
-import importlib
 import io
 import warnings
 from collections.abc import Iterator
@@ -59,14 +57,6 @@ def encode(figure: "Figure", kind: str = "svg", title: str | None = None) -> byt
     metadata |= {"Date": None} if kind == "svg" else {}
     figure.savefig(buffer, format=kind, dpi=120, metadata=metadata or None)
     return buffer.getvalue()
-
-
-def rehearse(module: str) -> None:
-    """Import `module` and draw a plot for nobody, so that the next plots are quick."""
-    importlib.import_module(module)
-    with canvas(1, 1) as figure:
-        figure.add_axes((0, 0, 1, 1), xticks=[0], yticks=[])
-        encode(figure)
 
 
 def svg_url(content: bytes) -> str:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from asdpool.common.aside import aside
 from asdpool.common.errors import Note
 from asdpool.common.outputs import format_csv, format_json
 from asdpool.encoders.views import encoder_key
@@ -60,13 +59,6 @@ class SweepResults(list[dict[str, Any]]):
         curves = sensitivity_curves(study)
         scores = layers.layer_scores(study, self._tables)
         draws = reference_draws(study, self._points, self._tables)
-        # The plots are drawn while the tables are made.
-        plots = {"figure1.svg": aside(draw_figure_1, curves)} if curves else {}
-        plots |= {"layers.svg": aside(layers.draw_layers, scores)} if scores else {}
-        plots |= {"references.svg": aside(draw_curves, draws)} if draws else {}
-        heat_maps = [
-            (run.system.name, aside(draw_heat_map, heat_map(study, run))) for run in study.runs
-        ]
         tables = self._tables.paper()
         files: dict[str, str | bytes] = {
             "results.csv": format_csv(list(self[0]), (list(row.values()) for row in self)),
@@ -78,7 +70,7 @@ class SweepResults(list[dict[str, Any]]):
             files[f"tables/{name}.tex"] = for_reading(table).latex()
         figure_1 = None
         if curves:
-            files["figure1.svg"] = figure_1 = plots["figure1.svg"]()
+            files["figure1.svg"] = figure_1 = draw_figure_1(curves)
             files["figure1.csv"] = format_csv(
                 ["encoder", "part", "pooling", "parameter", "value", "ratio"],
                 (
@@ -90,11 +82,11 @@ class SweepResults(list[dict[str, Any]]):
         more = []
         if scores:
             files["layers.csv"] = layers.layers_csv(scores)
-            files["layers.svg"] = curve = plots["layers.svg"]()
+            files["layers.svg"] = curve = layers.draw_layers(scores)
             more.append((layers.TITLE, layers.CAPTION, curve))
         if draws:
             files["references.csv"] = draws_csv(draws)
-            files["references.svg"] = curve = plots["references.svg"]()
+            files["references.svg"] = curve = draw_curves(draws)
             more.append((TITLE, CAPTION, curve))
         sections = {one.job.key for run in study.runs for one in run.sections}
         summary = (
@@ -102,7 +94,7 @@ class SweepResults(list[dict[str, Any]]):
             f"section(s) of {', '.join(sorted({key[0] for key in sections}))}."
         )
         shown = [self.selection(), *map(for_reading, tables.values())]
-        drawn = [(encoder, plot()) for encoder, plot in heat_maps]
+        drawn = [(run.system.name, draw_heat_map(heat_map(study, run))) for run in study.runs]
         files["report.html"] = sweep_page(summary, self.notes, shown, figure_1, drawn, more)
         return files
 

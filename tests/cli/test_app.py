@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import asdpool
-from asdpool.cli.startup import COMPILING
+from asdpool.common.jit import COMPILING
 from asdpool.extract import import_arrays
 from tests.support import (
     cli,
@@ -140,7 +140,6 @@ def test_commands_import_only_what_they_need(tmp_path):
     import_arrays(frames_for(dcase_names()), tmp_path / "cache")
     imported = imports_of("score", tmp_path / "cache", "--out", tmp_path / "out", "--threads=2")
     assert "numba" in imported
-    assert not imported & {"matplotlib", "scipy.linalg.blas"}
     assert not imported & {"torch", "faiss", "sklearn", "zarr", "soundfile", "av", "distributed"}
 
 

@@ -8,8 +8,8 @@ import pytest
 from rich.cells import cell_len
 from rich.console import Console
 
-from asdpool.cli import display
-from asdpool.cli.display import LiveDisplay
+from asdpool.cli.watch import display
+from asdpool.cli.watch.display import LiveDisplay
 from asdpool.watch.outputs.dispatch import OutputLostError
 from tests.watch.staged import BANDS, Stage
 

@@ -48,12 +48,12 @@ def make_outputs(arguments: dict[str, Any], once: bool) -> "list[WatchOutput]":
     That of stdout comes first, and so is closed last. The keeper is closed first, so that all
     others hear of its last file.
     """
-    from asdpool.cli.watch_lines import JsonLines
+    from asdpool.cli.watch.lines import JsonLines
     from asdpool.watch.events import START_AND_STOP
 
     outputs: list[WatchOutput] = [JsonLines(once)]
     if not arguments.pop("as_json") and sys.stdout.isatty():
-        from asdpool.cli.display import LiveDisplay
+        from asdpool.cli.watch.display import LiveDisplay
 
         outputs = [LiveDisplay()]
     if command := _with_details("on_event", arguments):

@@ -10,12 +10,13 @@ from typing import Any
 import click
 
 from asdpool.cli import options
-from asdpool.cli.watch_outputs import make_outputs, output_options
+from asdpool.cli.sections import SectionedCommand, heading
+from asdpool.cli.watch.outputs import make_outputs, output_options
 
 _INTERRUPTED = 130
 
 
-@click.command()
+@click.command(cls=SectionedCommand)
 @click.argument("detector")
 @click.argument("source", metavar="DIR|-")
 @click.option("--raw", type=int, metavar="RATE", help="The pipe has mono 16-bit samples, no WAV.")
@@ -29,8 +30,11 @@ _INTERRUPTED = 130
     "[default: 10, and for a folder the time of two files more]",
 )
 @click.option("--name", help="The machine's name.  [default: the detector's]")
+@heading("When to raise an alarm")
 @options.alarms
+@heading("Outputs")
 @output_options
+@heading("Input and hardware")
 @options.together(options.csv_rate, options.setting("weights"), options.setting("device"))
 @options.plugin
 @options.threads

@@ -1,0 +1,1 @@
+"""``asdpool watch``: the command, its outputs, and what it prints."""
