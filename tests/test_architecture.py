@@ -3,10 +3,8 @@
 import pytest
 
 from asdpool.common.code import code_digest
-from asdpool.search import store
 
 
-def test_kept_results_depend_on_all_the_code_that_scores():
-    assert {"pool", "score", "pipeline"} <= set(store._DECIDING_CODE)
+def test_a_digest_of_code_that_is_not_there_is_an_error():
     with pytest.raises(LookupError, match="renamed"):
         code_digest("score", "renamed")

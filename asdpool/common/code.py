@@ -1,4 +1,4 @@
-"""A hash of asdpool's own code, for whatever is derived from it and kept on disk."""
+"""A hash of asdpool's own code, for compiled kernels and for checking a cluster's workers."""
 
 import hashlib
 from functools import cache

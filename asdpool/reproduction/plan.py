@@ -105,7 +105,7 @@ def survey(plan: StudyPlan) -> None:
     if lost := [piece.name for piece in plan.pieces if piece.step == "restore"]:
         text = (
             f"{some_of(lost, 1)} must be extracted again: the frames are gone, and no scores are "
-            "stored for these readings and this version of asdpool"
+            "stored for these readings and this version of the scoring"
         )
         warn(Note(text, "disk"))
 

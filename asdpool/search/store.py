@@ -8,21 +8,31 @@ import io
 import json
 import secrets
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import fields, is_dataclass
+from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from asdpool.common.code import code_digest
 from asdpool.common.errors import Note
 from asdpool.common.files import write_file
+from asdpool.common.ranges import MAX_GRID
+from asdpool.common.specs import Spec
 from asdpool.pipeline.recipes import Recipe
 from asdpool.pipeline.scoring import Scores
+from asdpool.search import store_upgrade
 from asdpool.search.plan import Job
 
+SCORING_VERSION = 1
+"""Raise this when any recipe's scores change, so that stored ones do not hide the correction.
+
+It costs every user who has dropped their frames a new extraction. A new setting whose default
+keeps the scores needs no new version. tests/search/test_store.py fails if a score changes.
+"""
+
 _FOLDER = ".asdpool-sweep"
-# A corrected formula must not be masked by old results.
-_DECIDING_CODE = ("common", "pool", "score", "pipeline", "search")
 
 
 class SectionStore:
@@ -30,30 +40,35 @@ class SectionStore:
 
     def __init__(self, out: Path, job: Job) -> None:
         section = job.section
-        frames = [one.digest(section.positions) for one in job.caches]
-        roles = (
-            section.train,
-            section.held_in,
-            [one.domain for one in section.entries[: section.train or None]],
+        frames = [cache.digest(section.positions) for cache in job.caches]
+        domains = [entry.domain for entry in section.entries[: section.train or None]]
+        roles = section.train, section.held_in, domains
+        self._folder, *self._release_folders = (
+            out / _FOLDER / _digest(repr((version, frames, roles)))
+            for version in (SCORING_VERSION, *store_upgrade.CODE_DIGESTS.get(SCORING_VERSION, ()))
         )
-        identity = repr((code_digest(*_DECIDING_CODE), frames, roles))
-        self._folder = out / _FOLDER / hashlib.sha256(identity.encode()).hexdigest()[:32]
         self._tests = len(section.tests)
 
     def load(self, recipes: Sequence[Recipe]) -> dict[Recipe, Scores]:
-        """Those of the recipes that are done. A damaged file fails its CRC and counts as undone."""
+        """The stored scores of those recipes that have any."""
         wanted = {key: recipe for recipe in recipes if (key := _key(recipe))}
-        found = {}
-        for file in sorted(self._folder.glob("*.npz")):
+        entries = dict(self._read(self._folder))
+        for folder in filter(Path.is_dir, self._release_folders):
+            wanted |= {key: recipe for recipe in recipes if (key := _release_key(recipe))}
+            entries |= self._read(folder)
+        return {recipe: entries[key] for key, recipe in wanted.items() if key in entries}
+
+    def _read(self, folder: Path) -> Iterator[tuple[str, Scores]]:
+        """Each entry with its key. A damaged file fails its CRC, and is computed again."""
+        for file in sorted(folder.glob("*.npz")):
             try:
                 with file.open("rb") as stream, np.load(stream, allow_pickle=False) as stored:
                     rows = list(zip(json.loads(stored["facts"][()]), stored["scores"], strict=True))
             except (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile):
                 continue
             for (key, fitted, notes, failure), values in rows:
-                if key in wanted and values.shape == (self._tests,):
-                    found[wanted[key]] = Scores(values, fitted, [Note(*n) for n in notes], failure)
-        return found
+                if values.shape == (self._tests,):
+                    yield key, Scores(values, fitted, [Note(*note) for note in notes], failure)
 
     def save(self, done: Mapping[Recipe, Scores]) -> None:
         """Keep a pass's scores."""
@@ -61,16 +76,38 @@ class SectionStore:
         if not rows:
             return
         facts = [
-            (key, one.fitted, [(note, note.kind) for note in one.notes], one.failure)
-            for key, one in rows.items()
+            (key, scores.fitted, [(note, note.kind) for note in scores.notes], scores.failure)
+            for key, scores in rows.items()
         ]
         buffer = io.BytesIO()
         np.savez(buffer, facts=json.dumps(facts).encode(), scores=[s.values for s in rows.values()])
         write_file(self._folder / f"{secrets.token_hex(8)}.npz", buffer.getvalue())
 
 
+def canonical(value: object) -> Any:
+    """A recipe as plain data, without the fields that are at their defaults.
+
+    So a key survives a new field, a new order of the fields, and a class's new name.
+    """
+    if isinstance(value, Spec):
+        return [value.operator, value.parameters]
+    if is_dataclass(value):
+        pairs = ((field, getattr(value, field.name)) for field in fields(value))
+        return {field.name: canonical(item) for field, item in pairs if item != field.default}
+    return [canonical(item) for item in value] if isinstance(value, tuple) else value
+
+
+@lru_cache(MAX_GRID)  # every section has the same recipes
 def _key(recipe: Recipe) -> str | None:
     """None for a user's own code, which may have changed since."""
-    if recipe.own_code:
-        return None
-    return hashlib.sha256(repr(recipe).encode()).hexdigest()[:32]
+    return None if recipe.own_code else _digest(json.dumps(canonical(recipe), sort_keys=True))
+
+
+@lru_cache(MAX_GRID)
+def _release_key(recipe: Recipe) -> str | None:
+    text = _key(recipe) and store_upgrade.recipe_text(canonical(recipe))
+    return text and _digest(text)
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
