@@ -1,4 +1,4 @@
-"""Output files: their text, and the folder in which asdpool replaces only its own."""
+"""Formatting output files, and replacing a job's files in a folder as one set."""
 
 import csv
 import io
@@ -8,7 +8,7 @@ import re
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import (
@@ -20,8 +20,9 @@ from asdpool.common.files import (
     system_lock,
     write_file,
 )
+from asdpool.common.owned import OwnedFiles, stays_inside
 
-_LEDGER = ".asdpool-outputs.json"
+_OWNED = ".asdpool-outputs.json"
 _LOCK = ".asdpool-outputs.lock"
 _MARKER = "UNFINISHED-{job}.txt"
 _MARKER_TEXT = (
@@ -31,7 +32,7 @@ _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 
 class OutputFolder:
-    """A hidden ledger in the folder names each file that asdpool wrote, and for which `job`.
+    """A folder of results, with a hidden list of the files that each `job` wrote there.
 
     Constructing it checks that the `expected` files can be written, before any long work starts.
     """
@@ -46,7 +47,7 @@ class OutputFolder:
             raise AsdpoolError(f"{existing} is not a folder; choose another place for the results")
         if not os.access(existing, os.W_OK):
             raise AsdpoolError(f"{existing} is not writable; choose another place for the results")
-        self._refuse_foreign(expected, self._read_ledger())
+        self._refuse_foreign(expected, OwnedFiles(self.path / _OWNED, str))
 
     def write(self, files: Mapping[str, str | bytes]) -> None:
         """Put the files, by relative name, in place of all those of this job's last run.
@@ -55,18 +56,16 @@ class OutputFolder:
         one run's together with a marker, which `check_finished` refuses.
         """
         with ExitStack() as lock:
-            with suppress(OSError):  # where there are no locks, runs that end together can mix
+            with suppress(OSError):  # some file systems have no locks
                 self.path.mkdir(parents=True, exist_ok=True)
                 lock.enter_context(system_lock(self.path / _LOCK, timeout=-1))
-            ledger = self._read_ledger()
-            self._refuse_foreign(files, ledger)
-            stale = [name for name, job in ledger.items() if job == self._job and name not in files]
-            # Claimed before they are written, so that a killed run's files are still known as ours.
-            ledger |= dict.fromkeys(files, self._job)
-            self._write_ledger(ledger)
+            owned = OwnedFiles(self.path / _OWNED, str)
+            self._refuse_foreign(files, owned)
+            earlier = [name for name, job in owned.records.items() if job == self._job]
+            stale = [name for name in earlier if name not in files]
+            owned.claim(dict.fromkeys(files, self._job))
             self._exchange(files, stale)
-            if stale:
-                self._write_ledger({name: ledger[name] for name in ledger.keys() - stale})
+            owned.release(stale)
 
     def _exchange(self, files: Mapping[str, str | bytes], stale: Sequence[str]) -> None:
         marker = self.path / _MARKER.format(job=self._job)
@@ -85,28 +84,16 @@ class OutputFolder:
         marker.unlink(missing_ok=True)
         sync_folder(self.path)
 
-    def _refuse_foreign(self, names: Iterable[str], ledger: Mapping[str, str]) -> None:
+    def _refuse_foreign(self, names: Iterable[str], owned: OwnedFiles[str]) -> None:
         for name in names:
-            if not _stays_inside(name):
+            if not stays_inside(name):
                 raise AsdpoolError(f"{name!r} would lie outside {self.path}")
             refuse_loop((self.path / name).parent)
-            if os.path.lexists(self.path / name) and name not in ledger:
+            if os.path.lexists(self.path / name) and name not in owned:
                 raise AsdpoolError(
                     f"{self.path / name} exists and was not written by asdpool; move it or "
                     "choose another folder"
                 )
-
-    def _read_ledger(self) -> dict[str, str]:
-        try:
-            ledger = json.loads((self.path / _LEDGER).read_bytes())
-        except (OSError, ValueError):
-            return {}
-        if not isinstance(ledger, dict):
-            return {}
-        return {name: job for name, job in ledger.items() if _stays_inside(name)}
-
-    def _write_ledger(self, ledger: Mapping[str, str]) -> None:
-        write_file(self.path / _LEDGER, json.dumps(ledger, indent=0, sort_keys=True))
 
 
 def check_finished(folder: Path, job: str) -> None:
@@ -116,11 +103,6 @@ def check_finished(folder: Path, job: str) -> None:
             f"{folder}: files are missing, as the run that wrote them did not finish (see "
             f"{marker.name}); run that command again"
         )
-
-
-def _stays_inside(name: str) -> bool:
-    path = PurePosixPath(name)
-    return not (path.is_absolute() or ".." in path.parts or set(name) & set("\\:\0"))
 
 
 def format_json(value: object) -> str:

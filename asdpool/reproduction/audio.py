@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from asdpool.common.clips import columns_of
 from asdpool.common.errors import AsdpoolError
+from asdpool.common.owned import OwnedFiles
 from asdpool.common.progress import Say
 from asdpool.data.dataset import find_dataset
 from asdpool.extract.sources import Item
@@ -14,12 +15,12 @@ from asdpool.fetch.folder import EditionFolder
 from asdpool.fetch.job import carry_out
 from asdpool.fetch.plan import DownloadPlan, plan_download
 from asdpool.reproduction.choices import StudyChoices
-from asdpool.reproduction.ledger import DROPPING, MadeHere
+from asdpool.reproduction.owned import DROPPING, MADE
 from asdpool.reproduction.pieces import Portion
 
 
 def entry_of(archive: DcaseArchive) -> str:
-    """An archive's name in the ledger."""
+    """An archive's name in the list of owned files."""
     return f"data/{archive.edition}/{archive.key}"
 
 
@@ -31,10 +32,11 @@ def plan_audio(choices: StudyChoices, portions: Sequence[Portion]) -> DownloadPl
     )
 
 
-def fetch_audio(plan: DownloadPlan, made: MadeHere, log: Say) -> None:
+def fetch_audio(plan: DownloadPlan, made: OwnedFiles[str], log: Say) -> None:
     """Download, and enter as ours the archives that nobody has unpacked there before."""
     folder = EditionFolder(plan.folder, plan.edition)
-    made.enter(entry_of(one.archive) for one in plan.missing if not folder.contents(one.archive))
+    archives = (missing.archive for missing in plan.missing)
+    made.claim({entry_of(archive): MADE for archive in archives if not folder.contents(archive)})
     carry_out(plan, lambda line: log(f"DCASE {plan.edition}: {line}"))
 
 
@@ -58,16 +60,19 @@ def list_portion(choices: StudyChoices, portion: Portion) -> Inventory:
     return Inventory(columns_of(entries), items, portion.year)
 
 
-def drop_audio(choices: StudyChoices, archives: Iterable[DcaseArchive], made: MadeHere) -> None:
+def drop_audio(
+    choices: StudyChoices, archives: Iterable[DcaseArchive], made: OwnedFiles[str]
+) -> None:
     """Delete what these archives brought, if they are ours."""
     ours = [one for one in archives if entry_of(one) in made]
-    made.enter(map(entry_of, ours), DROPPING)
+    made.claim(dict.fromkeys(map(entry_of, ours), DROPPING))
     for archive in ours:
         EditionFolder(choices.audio(archive.edition), archive.edition).remove(archive)
-        made.forget(entry_of(archive))
+        made.release([entry_of(archive)])
 
 
-def finish_dropping(choices: StudyChoices, made: MadeHere) -> None:
+def finish_dropping(choices: StudyChoices, made: OwnedFiles[str]) -> None:
     """Half an archive, as a kill leaves it, would spoil the listing of its machine."""
     archives = (one for year in choices.archives for one in select_archives(year))
-    drop_audio(choices, [one for one in archives if made.is_dropping(entry_of(one))], made)
+    begun = [archive for archive in archives if made.records.get(entry_of(archive)) == DROPPING]
+    drop_audio(choices, begun, made)

@@ -14,7 +14,7 @@ from asdpool.reproduction import choices as choose
 from asdpool.reproduction import plan as planning
 from asdpool.reproduction.audio import finish_dropping
 from asdpool.reproduction.costs import Costs
-from asdpool.reproduction.ledger import MadeHere
+from asdpool.reproduction.owned import owned_files
 from asdpool.reproduction.probes import check_cluster
 from asdpool.reproduction.readings import Readings
 from asdpool.reproduction.results import Reproduction
@@ -95,7 +95,7 @@ def reproduce(
     with ExitStack() as stack:
         if not plan_only:
             _lock(choices, stack)
-        plan = planning.StudyPlan(choices, MadeHere(choices.folder))
+        plan = planning.StudyPlan(choices, owned_files(choices.folder))
         with plan.noting():
             planning.output_folders(choices)
             OutputFolder(choices.folder / "frames", "reproduce")  # it may be a link to a lost disk

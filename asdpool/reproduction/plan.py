@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 
 from asdpool.common.errors import AsdpoolError, Note, some_of, warn
 from asdpool.common.outputs import OutputFolder
+from asdpool.common.owned import OwnedFiles
 from asdpool.common.progress import Say
 from asdpool.encoders.origin import WeightsOrigin
 from asdpool.fetch.plan import DownloadPlan
 from asdpool.reproduction import probes
 from asdpool.reproduction.audio import plan_audio
 from asdpool.reproduction.choices import StudyChoices
-from asdpool.reproduction.ledger import MadeHere
 from asdpool.reproduction.pieces import StudyPiece, frames_folder, portions_of, survey_piece
 from asdpool.storage import Provenance
 from asdpool.storage.reader import peek
@@ -29,7 +29,7 @@ class StudyPlan:
     """An encoder that could not be loaded has pieces without names, and no provenance."""
 
     choices: StudyChoices
-    made: MadeHere
+    made: OwnedFiles[str]
     provenances: dict[str, Provenance] = field(default_factory=dict)
     origins: dict[str, WeightsOrigin | None] = field(default_factory=dict)
     speeds: dict[str, probes.Speed] = field(default_factory=dict)

@@ -12,6 +12,7 @@ from asdpool.extract.jobs import account_for_bad_clips
 from asdpool.extract.recordings import RecordingSource
 from asdpool.extract.update import update_cache
 from asdpool.reproduction.audio import drop_audio, fetch_audio, list_portion, plan_audio
+from asdpool.reproduction.owned import MADE
 from asdpool.reproduction.pieces import StudyPiece, frame_files, score_pieces
 from asdpool.reproduction.plan import StudyPlan, output_folders
 from asdpool.reproduction.probes import recordings
@@ -82,7 +83,8 @@ class StudyWork:
                 f"the weights of {piece.encoder} have changed since the plan; put them back, or "
                 "run the command again"
             )
-        self._plan.made.enter([] if path.exists() else [piece.name])
+        if not path.exists():
+            self._plan.made.claim({piece.name: MADE})
         target = Destination(Address.of(path, None), made)
         done = update_cache(source, target, listing, relist=None, client=self._client)
         account_for_bad_clips(done, self._choices.skip_bad)

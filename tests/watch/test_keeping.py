@@ -10,7 +10,7 @@ import soundfile
 from asdpool import AsdpoolError
 from asdpool.watch.outputs import keeping
 from asdpool.watch.outputs.keeping import SoundKeeper
-from asdpool.watch.sources.survey import KEPT_MARK
+from asdpool.watch.sources.survey import KEPT_LIST
 from tests.watch.staged import MONDAY, Stage, full_disk
 
 RATE = 1000
@@ -148,7 +148,7 @@ def test_only_its_own_unchanged_files_are_deleted(tmp_path):
 def test_a_damaged_ledger_deletes_nothing(tmp_path, damage):
     with keep(tmp_path / "kept") as stage:
         alarms(stage, 5)
-    own, ledger = Path(stage.seen("kept")[0].path), tmp_path / "kept" / KEPT_MARK
+    own, ledger = Path(stage.seen("kept")[0].path), tmp_path / "kept" / KEPT_LIST
     (outside := tmp_path / own.name).write_bytes(own.read_bytes())
     assert json.loads(ledger.read_text())
     ledger.write_text(damage(ledger.read_text()))

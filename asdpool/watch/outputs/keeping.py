@@ -16,7 +16,7 @@ from asdpool.common.errors import AsdpoolError
 from asdpool.detector.signal.windows import Cut
 from asdpool.watch.events import WatchEvent, utc
 from asdpool.watch.outputs.dispatch import Surroundings, WatchOutput
-from asdpool.watch.outputs.kept_sound import Shelf
+from asdpool.watch.outputs.kept_sound import KeptFolder
 
 MOST_BYTES = 12_000_000  # in memory, on each side of an alarm
 _HEADER, _BLOCK = struct.Struct("<4sI8sIHHIIHH4sI"), 1 << 15
@@ -88,13 +88,13 @@ class SoundKeeper(WatchOutput):
     name = "--keep"
 
     def __init__(self, folder: Path, limit: int, seconds: float) -> None:
-        self._shelf, self._seconds = Shelf(folder.absolute(), limit), seconds
+        self._kept, self._seconds = KeptFolder(folder.absolute(), limit), seconds
         self.writes = [folder]
         self._recent = _Half(seconds)
         self._clip: _Clip | None = None
 
     def open(self, around: Surroundings) -> None:
-        self._around, folder = around, self._shelf.folder
+        self._around, folder = around, self._kept.folder
         if around.folder and around.folder.resolve().is_relative_to(folder.resolve()):
             raise AsdpoolError(
                 f"--keep {folder} is or holds the watched folder; give it a folder of its own"
@@ -102,7 +102,7 @@ class SoundKeeper(WatchOutput):
         if folder.exists() and not folder.is_dir():
             raise AsdpoolError(f"--keep {folder} is not a folder; choose another place")
         try:
-            for name, event in self._shelf.open().items():
+            for name, event in self._kept.open().items():
                 if event["machine"] == around.machine:  # left by a watch that was killed
                     self._tell(name, event)
         except AsdpoolError as error:  # a full disk must not keep the watch from starting
@@ -139,7 +139,7 @@ class SoundKeeper(WatchOutput):
     def _begin(self, alarm: WatchEvent) -> None:
         stem = re.sub(r"[^\w-]+", "_", alarm.machine or "").strip("_-")[:40] or "sound"
         stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(alarm.time))
-        name = self._shelf.free_name(f"{stem}-{stamp}", ".wav")
+        name = self._kept.free_name(f"{stem}-{stamp}", ".wav")
         self._clip = _Clip(alarm, name, list(self._recent.pieces), _Half(self._seconds))
         self._write(self._clip)
 
@@ -151,12 +151,12 @@ class SoundKeeper(WatchOutput):
             if clip.after.pieces or not clip.written:
                 self._write(clip)
         finally:
-            if clip.written and (self._shelf.folder / clip.name).exists():
+            if clip.written and (self._kept.folder / clip.name).exists():
                 self._tell(clip.name, clip.written)
 
     def _write(self, clip: _Clip) -> None:
         before, after = clip.before, list(clip.after.pieces)
-        while _size([*before, *after]) > self._shelf.limit:
+        while _size([*before, *after]) > self._kept.limit:
             if len(after) >= len(before):
                 after = after[:-1]
             elif not (before := before[1:]):
@@ -172,15 +172,15 @@ class SoundKeeper(WatchOutput):
             "seconds": round(seconds, 3),
             "raised_at": round(at, 3),
         }
-        self._shelf.put(clip.name, _size(pieces), _as_wav(pieces), event)
+        self._kept.put(clip.name, _size(pieces), _as_wav(pieces), event)
         clip.written = event
 
     def _tell(self, name: str, event: dict[str, object]) -> None:
         fields = {key: value for key, value in event.items() if key != "machine"}
-        path = str(self._shelf.folder / name)
+        path = str(self._kept.folder / name)
         text = f"{event['seconds']:g} s of sound around the alarm are kept in {path}"
         self._around.emit("kept", path=path, start=0.0, **fields, text=text)
-        self._shelf.told(name)
+        self._kept.mark_reported(name)
 
 
 def _stored_type(pieces: list[_Piece]) -> np.dtype[Any]:

@@ -26,7 +26,7 @@ _TEMPORARY = re.compile(r"^[.~]|\.(tmp|temp|part|partial)\.\w+$", re.IGNORECASE)
 _TURN = 200  # known files that are looked at each time
 _COARSE_SECONDS = 2.5  # a folder's time may not show a second change within this
 _RELIST_SECONDS = 60.0  # and on some file systems it shows none
-KEPT_MARK = ".asdpool-kept.json"  # in a folder of sound that some watch has kept
+KEPT_LIST = ".asdpool-kept.json"  # in a folder of sound that some watch has kept
 _OTHER = 0  # the key of what is no recording
 
 
@@ -136,7 +136,7 @@ class FolderSurvey:
         if stamp == listed.stamp and now < listed.again:
             return
         names, keys = os.listdir(folder), listed.keys
-        if prefix and KEPT_MARK in names:
+        if prefix and KEPT_LIST in names:
             names = []
         listed.again = now + (_RELIST_SECONDS if stamp == listed.stamp else _COARSE_SECONDS)
         listed.stamp = stamp
