@@ -16,8 +16,8 @@ from asdpool.common.files import StrPath, replacing
 from asdpool.encoders import filterbanks
 from asdpool.encoders.base import Encoder
 from asdpool.encoders.catalog import BUILT_IN
-from asdpool.encoders.checkpoint import HEAD_WIDTH
-from asdpool.encoders.layers import BATCH_NORM_PARTS
+from asdpool.encoders.networks.blocks import BATCH_NORM_PARTS
+from asdpool.encoders.networks.checkpoint import HEAD_WIDTH
 from asdpool.encoders.registry import load_encoder
 
 Shapes = dict[str, tuple[int, ...]]

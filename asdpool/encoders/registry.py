@@ -88,10 +88,10 @@ def _load_network(
 ) -> Encoder:
     for module in ("torch", library):
         import_extra(module, extra=extra, purpose=f"encoder {name}")
-    from asdpool.encoders.runtime import is_out_of_memory
+    from asdpool.encoders.networks.runtime import is_out_of_memory
 
     try:
-        encoder: Encoder = pkgutil.resolve_name(f"{__package__}.{factory}")(name, options)
+        encoder: Encoder = pkgutil.resolve_name(f"{__package__}.networks.{factory}")(name, options)
     except (RuntimeError, MemoryError) as error:
         if not is_out_of_memory(error):
             raise

@@ -12,7 +12,7 @@ from itertools import compress, count
 from asdpool.common.errors import ClipError
 from asdpool.common.progress import Advance
 from asdpool.common.threads import map_ahead
-from asdpool.extract.glance import Glance
+from asdpool.extract.scanning import scan
 from asdpool.extract.sources import Item, Layer, Outcome, Source
 from asdpool.storage import PART_BYTES, CacheWriter, Encoded, Provenance, check_storable
 from asdpool.storage.rounding import RoundingCheck
@@ -78,11 +78,10 @@ def survey(
         for layer in (*writers, *chosen)
     }
     is_stored = list(map(any, zip(*stored.values(), strict=True)))
-    hashing = Glance(source.fingerprint, list(compress(items, is_stored)))
     damaged = {
         layer: writers[layer].damaged(paths) for layer in chosen if verify and layer in writers
     }
-    hashed = hashing.answers(advance)
+    hashed = scan(source.fingerprint, list(compress(items, is_stored)), advance)
     present = [next(hashed) if known else "" for known in is_stored]
 
     surveys = {layer: Survey() for layer in stored}
@@ -113,7 +112,7 @@ def survey(
 
 def _expect(source: Source, due: Mapping[Item, Sequence[Survey]], advance: Advance) -> None:
     """Enter what each item's header says in the surveys of the layers that lack it."""
-    headers = Glance(source.expected_steps, list(due)).answers(advance)
+    headers = scan(source.expected_steps, list(due), advance)
     for (item, surveys), steps in zip(due.items(), headers, strict=True):
         for found in surveys:
             if isinstance(steps, ClipError):

@@ -71,7 +71,7 @@ def check_device(name: str, options: EncoderOptions, client: "Client | None") ->
 
 def _check_device(device: str) -> None:
     try:
-        from asdpool.encoders.runtime import choose_device
+        from asdpool.encoders.networks.runtime import choose_device
     except ImportError:  # loading the weights says what to install
         return
     choose_device(device)

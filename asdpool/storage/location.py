@@ -9,9 +9,9 @@ from typing import Any
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import StrPath, refuse_loop
-from asdpool.storage.container import Container
-from asdpool.storage.objects import Folder
-from asdpool.storage.zarr_container import ZarrContainer
+from asdpool.storage.containers.base import Container
+from asdpool.storage.containers.objects import Folder
+from asdpool.storage.containers.zarr import ZarrContainer
 
 StorageOptions = Mapping[str, Any] | None
 
@@ -27,7 +27,7 @@ def locate(location: StrPath, storage_options: StorageOptions = None) -> Contain
             raise AsdpoolError(f"a cache is a local path or an s3:// URL, not a {url[0]} URL")
         if text.rstrip("/").lower().endswith(_HDF5_SUFFIXES):
             raise AsdpoolError("an HDF5 cache cannot be an s3:// URL; use a name ending in .zarr")
-        from asdpool.storage.bucket import Bucket
+        from asdpool.storage.containers.bucket import Bucket
 
         bucket = Bucket(text, storage_options or {})
         return ZarrContainer(bucket.url, bucket)
@@ -38,7 +38,7 @@ def locate(location: StrPath, storage_options: StorageOptions = None) -> Contain
     refuse_loop(text)
     path = Path(os.path.realpath(text))
     if Path(text).name.lower().endswith(_HDF5_SUFFIXES):
-        from asdpool.storage.hdf5_container import Hdf5Container
+        from asdpool.storage.containers.hdf5 import Hdf5Container
 
         return Hdf5Container(text, path)
     return ZarrContainer(text, Folder(path))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from asdpool.common.clips import Entry
 from asdpool.common.threads import map_ahead
-from asdpool.storage.container import Container, Names, spare_key
+from asdpool.storage.containers.base import Container, Names, spare_key
 from asdpool.storage.model import MAX_RECORD_BYTES, Absent, Clip
 from asdpool.storage.records import (
     Commit,

@@ -7,11 +7,11 @@ from typing import Self
 
 from asdpool.common.errors import AsdpoolError, some_of
 from asdpool.common.files import StrPath, system_lock
-from asdpool.storage import upkeep
-from asdpool.storage.container import HEADER_KEY, LOCK_KEY, Container
+from asdpool.storage import repair
+from asdpool.storage.containers.base import HEADER_KEY, LOCK_KEY, Container
+from asdpool.storage.containers.objects import Folder
 from asdpool.storage.location import Address, StorageOptions, locate
 from asdpool.storage.model import MAX_HEADER_BYTES, Provenance
-from asdpool.storage.objects import Folder
 from asdpool.storage.records import Header, encode_header
 from asdpool.storage.writer import CacheWriter
 
@@ -97,7 +97,7 @@ def _open(
                 container.objects.put(HEADER_KEY, [header.text])
             container.prepare(header)
             if not shared:
-                upkeep.tidy(container)
+                repair.tidy(container)
         return CacheWriter(container, header, lock, shared), header
 
 

@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import StrPath
 from asdpool.common.layers import name_layers
-from asdpool.storage.container import Container, ForeignError
+from asdpool.storage.containers.base import Container, ForeignError
+from asdpool.storage.frames import FrameReader, View, find_faults
 from asdpool.storage.location import Address, StorageOptions, locate
 from asdpool.storage.log import State, Stored, load_state
 from asdpool.storage.model import Absent, Clip, Damage, DamagedCacheError, Frames, Provenance
 from asdpool.storage.records import LAYERED_VERSION, MAX_CLOCK, VERSION, Header
-from asdpool.storage.upkeep import damaged_copies, damaged_structure
-from asdpool.storage.views import FrameReader, View, find_faults
+from asdpool.storage.repair import damaged_copies, damaged_structure
 
 _AFTER_EVERY_RECORD = f"{MAX_CLOCK}~"
 

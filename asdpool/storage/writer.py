@@ -11,8 +11,9 @@ import numpy as np
 
 from asdpool.common.clips import Entry, columns_of, entries_of
 from asdpool.common.errors import AsdpoolError, ClipError
-from asdpool.storage import upkeep
-from asdpool.storage.container import CLAIM_KEY, Container, spare_key
+from asdpool.storage import repair
+from asdpool.storage.containers.base import CLAIM_KEY, Container, spare_key
+from asdpool.storage.frames import FrameReader, find_faults
 from asdpool.storage.log import State, Stored, latest_clock, load_state
 from asdpool.storage.model import (
     MAX_PART_BYTES,
@@ -33,7 +34,6 @@ from asdpool.storage.records import (
     decode_record,
     encode_record,
 )
-from asdpool.storage.views import FrameReader, find_faults
 
 
 class CacheWriter:
@@ -71,7 +71,7 @@ class CacheWriter:
         state = load_state(self._container, self._header, self._names)
         if not self._closed:
             with self._appending, suppress(AsdpoolError):  # a read-only cache is still of use
-                upkeep.restore_missing(self._container, self._header, state, self._names)
+                repair.restore_missing(self._container, self._header, state, self._names)
         return state
 
     def announce_layers(self) -> None:
@@ -141,10 +141,10 @@ class CacheWriter:
 
     def _mend(self, state: State, names: Iterable[str]) -> None:
         container, header = self._container, self._header
-        for name, key in upkeep.damaged_copies(container, header, state, names):
+        for name, key in repair.damaged_copies(container, header, state, names):
             with self._appending:
                 self._check_open()
-                upkeep.restore_copy(container, header, name, state.texts[name], key)
+                repair.restore_copy(container, header, name, state.texts[name], key)
 
     def set_listing(
         self,
@@ -173,7 +173,7 @@ class CacheWriter:
             # Another job of the array may have written the same listing since this one began.
             state = self._current_state()
             self._mend(state, state.texts.keys() - {clip.record for clip in state.listed_frames})
-            upkeep.tidy(self._container)
+            repair.tidy(self._container)
             latest = state.trusted_listing
         else:
             latest = self.listing
@@ -237,7 +237,7 @@ class CacheWriter:
             except UnreadableError as error:
                 raise AsdpoolError(f"{self.location}: cannot store the record: {error}") from None
             self._clock, self._has_written = None, True  # a failure leaves the clock unknown
-            container.write_native(upkeep.piece_of(record, name, text, header), frames)
+            container.write_native(repair.piece_of(record, name, text, header), frames)
             container.objects.put(spare_key(name), [text])
             container.announce(name)
             self._clock = clock

@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 
 from asdpool.common.errors import AsdpoolError
-from asdpool.storage import bucket, cache_exists, open_cache, open_writer, upkeep, views
-from asdpool.storage.container import HEADER_KEY
+from asdpool.storage import cache_exists, frames, open_cache, open_writer, repair
+from asdpool.storage.containers import bucket
+from asdpool.storage.containers.base import HEADER_KEY
 from asdpool.storage.location import locate
 from tests.s3 import ACCESS_KEY, SECRET_KEY
 from tests.storage.support import (
@@ -111,7 +112,7 @@ def test_a_failed_commit_leaves_only_what_is_tidied_later(s3, url, monkeypatch):
     s3.server.intercept = None
     assert fill(url, NAMES[:2]) == NAMES[1:2]
     assert len(chunks(s3)) == 3
-    monkeypatch.setattr(upkeep, "ABANDONED_SECONDS", -60)
+    monkeypatch.setattr(repair, "ABANDONED_SECONDS", -60)
     fill(url, NAMES[:2])
     assert len(chunks(s3)) == 2
     assert_holds(url, NAMES[:2])
@@ -130,10 +131,10 @@ def test_neighbours_share_a_request_and_later_blocks_are_fetched_ahead(s3, url):
 def test_prefetching_keeps_to_its_budget(url, monkeypatch):
     fill(url)
     for name, size in {"BLOCK_BYTES": 1, "AHEAD_BYTES": 600, "KEPT_BYTES": 1200}.items():
-        monkeypatch.setattr(views, name, size)
+        monkeypatch.setattr(frames, name, size)
     view = open_cache(url).view(range(12))
-    for name, frames in zip(NAMES, view, strict=True):
-        assert np.array_equal(frames, frames_of(name))
+    for name, clip in zip(NAMES, view, strict=True):
+        assert np.array_equal(clip, frames_of(name))
         assert sum(len(future.result()) for future in view._prefetcher._kept.values()) <= 1200
 
 

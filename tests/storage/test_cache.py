@@ -161,7 +161,7 @@ def test_a_read_only_cache_reads_and_refuses_writes(path):
     code = """
 import errno
 from asdpool.common.errors import AsdpoolError
-import asdpool.storage.hdf5_container, filelock
+import asdpool.storage.containers.hdf5, filelock
 attempts = []
 def deny(event, arguments):
     writes = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR | os.O_CREAT)

@@ -32,7 +32,7 @@ posix = pytest.mark.skipif(os.name != "posix", reason="needs signals, fork and r
 # just before its n-th change to the file system, or its n-th fsync.
 KILL_AT_EVERY_STEP = """
 import itertools, signal, filelock
-import asdpool.storage.convert, asdpool.storage.hdf5_container
+import asdpool.storage.convert, asdpool.storage.containers.hdf5
 from asdpool.storage import convert_cache
 asdpool.storage.convert.PART_BYTES = 600
 for moment in itertools.count(0, 4 if sys.argv[3:] else 1):
@@ -136,7 +136,7 @@ def test_a_full_disk_keeps_what_was_stored(path):
     code = """
 import resource
 from asdpool.common.errors import AsdpoolError
-import asdpool.storage.hdf5_container, filelock
+import asdpool.storage.containers.hdf5, filelock
 fill(sys.argv[1], NAMES[:4])
 with open_writer(sys.argv[1], PROVENANCE) as writer:
     for limit in (0, 100, 700):

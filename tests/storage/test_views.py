@@ -8,7 +8,8 @@ import psutil
 import pytest
 
 from asdpool.common.threads import thread_map, use_threads
-from asdpool.storage import DamagedCacheError, Encoded, objects, open_cache, open_writer
+from asdpool.storage import DamagedCacheError, Encoded, open_cache, open_writer
+from asdpool.storage.containers import objects
 from tests.storage.support import PROVENANCE, entries, frames_file, records
 
 CLIPS = [

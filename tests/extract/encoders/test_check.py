@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from asdpool.encoders import check
-from asdpool.encoders.network import Network
-from asdpool.encoders.runtime import Runtime
+from asdpool.encoders.networks.network import Network
+from asdpool.encoders.networks.runtime import Runtime
 from tests.extract.encoders.tiny import NAMES
 from tests.support import cli, ok
 
@@ -28,7 +28,7 @@ def device(monkeypatch):
             frames = encode(self, waves)
             return frames if self.options.device == "cpu" else fault(frames)
 
-        monkeypatch.setattr("asdpool.encoders.runtime.choose_device", _the_cpu)
+        monkeypatch.setattr("asdpool.encoders.networks.runtime.choose_device", _the_cpu)
         monkeypatch.setattr(Runtime, "name", "cuda:0 (Stand-in)")
         monkeypatch.setattr(Network, "encode", on_device)
 

@@ -8,8 +8,8 @@ import torch
 from safetensors.torch import save_file
 
 from asdpool.bench.encoders import BEATS_CONFIG, Size, standin_tensors, write_standin
-from asdpool.encoders import checkpoint
-from asdpool.encoders.layers import BATCH_NORM_PARTS
+from asdpool.encoders.networks import checkpoint
+from asdpool.encoders.networks.blocks import BATCH_NORM_PARTS
 from asdpool.extract import load_encoder
 from tests.extract.encoders.tiny import NAMES, noise, refusal, tiny_tensors, write_keras, write_tiny
 

@@ -10,8 +10,8 @@ from torch.utils.flop_counter import FlopCounterMode
 from asdpool.bench import encoders as standins
 from asdpool.common.errors import ClipError
 from asdpool.common.threads import thread_map, use_threads
-from asdpool.encoders import layers, runtime
 from asdpool.encoders.catalog import BUILT_IN
+from asdpool.encoders.networks import blocks, runtime
 from asdpool.extract import load_encoder
 from tests.extract.encoders.tiny import (
     DEPTH,
@@ -245,7 +245,7 @@ def test_the_mask_of_beats_suits_fused_attention(load, monkeypatch, seconds):
         strides.update(tensor.stride(-1) for tensor in tensors)
         return attend(*tensors)
 
-    monkeypatch.setattr(layers, "_CPU_ROWS", layers._GPU_ROWS)
+    monkeypatch.setattr(blocks, "_CPU_ROWS", blocks._GPU_ROWS)
     monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", watched)
     load("beats").encode(noise(seconds * 16_000))
     assert strides == {1}
@@ -262,7 +262,7 @@ def test_the_cpu_allocator_running_out_is_recognised():
 def test_clip_flops_equal_what_torch_counts(load, name, monkeypatch):
     size = standins.Size(16, 8) if name == "openl3" else standins.Size(WIDTH, DEPTH)
     monkeypatch.setattr(standins.Size, "official", lambda name: size)
-    monkeypatch.setattr(layers, "_can_pack", lambda: False)
+    monkeypatch.setattr(blocks, "_can_pack", lambda: False)
     with use_threads(1):
         encoder, waves = load(name), torch.from_numpy(long_waves(name, 1))
         with FlopCounterMode(display=False) as front:
@@ -301,7 +301,7 @@ def test_a_gpu_agrees_with_the_cpu_in_any_batch(load, name, precision, tolerance
 def test_linear_layers_agree_with_and_without_packed_weights(load, monkeypatch):
     waves = noise(8000)
     usual = load("dasheng").encode(waves)
-    monkeypatch.setattr(layers, "_can_pack", lambda: False)
+    monkeypatch.setattr(blocks, "_can_pack", lambda: False)
     np.testing.assert_allclose(load("dasheng").encode(waves), usual, rtol=0, atol=2e-5)
 
 
@@ -311,8 +311,8 @@ def test_several_layers_equal_each_alone_and_no_block_runs_twice(load, name, mon
     together = encoder.encode_layers(waves, [0, 1, DEPTH])
     for layer in range(DEPTH + 1):
         np.testing.assert_array_equal(together[:, layer], load(name, layer=layer).encode(waves))
-    ran, call = [], layers.Block.__call__
-    monkeypatch.setattr(layers.Block, "__call__", lambda *a, **k: ran.append(1) or call(*a, **k))
+    ran, call = [], blocks.Block.__call__
+    monkeypatch.setattr(blocks.Block, "__call__", lambda *a, **k: ran.append(1) or call(*a, **k))
     for chosen in ([0, 1, DEPTH], [1]):
         encoder.encode_layers(noise(8000), chosen)
     assert len(ran) == DEPTH + 1

@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from asdpool.common.threads import even_slices
-from asdpool.encoders.checkpoint import HEAD_WIDTH, Checkpoint
-from asdpool.encoders.runtime import Runtime, serial_torch
+from asdpool.encoders.networks.checkpoint import HEAD_WIDTH, Checkpoint
+from asdpool.encoders.networks.runtime import Runtime, serial_torch
 
 # Tokens per piece of work. Pieces also keep an attention bias linear in the clip's length.
 _CPU_ROWS, _GPU_ROWS = 256, 1024

@@ -11,11 +11,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from asdpool.encoders.catalog import BUILT_IN
-from asdpool.encoders.checkpoint import HEAD_WIDTH, Checkpoint
-from asdpool.encoders.frontends import KaldiFilterBank
-from asdpool.encoders.layers import Block, BlockNames, LayerReader, Linear, patches
+from asdpool.encoders.networks.blocks import Block, BlockNames, LayerReader, Linear, patches
+from asdpool.encoders.networks.checkpoint import HEAD_WIDTH, Checkpoint
+from asdpool.encoders.networks.frontends import KaldiFilterBank
+from asdpool.encoders.networks.transformer import Transformer, run_blocks
 from asdpool.encoders.options import EncoderOptions
-from asdpool.encoders.transformer import Transformer, run_blocks
 
 _MELS, _PATCH, _BANDS = 128, 16, 8
 _MEAN, _DEVIATION = 15.41663, 6.55582

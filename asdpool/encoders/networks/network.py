@@ -11,8 +11,8 @@ from torch import Tensor
 from asdpool.common.errors import AsdpoolError, ClipError
 from asdpool.common.threads import use_threads
 from asdpool.encoders.base import Encoder, EncoderInfo
+from asdpool.encoders.networks.runtime import Runtime, is_out_of_memory, serial_torch, without_tf32
 from asdpool.encoders.options import EncoderOptions
-from asdpool.encoders.runtime import Runtime, is_out_of_memory, serial_torch, without_tf32
 
 _GPU_BATCH_SECONDS, _GPU_BATCH_CLIPS = 320, 256
 _CPU_THREAD_SECONDS, _CPU_THREAD_CLIPS = 30, 8

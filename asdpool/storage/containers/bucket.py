@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from asdpool.common.errors import AsdpoolError, import_extra
-from asdpool.storage.objects import Bytes, Objects
+from asdpool.storage.containers.objects import Bytes, Objects
 
 T = TypeVar("T")
 

@@ -8,12 +8,19 @@ import numpy as np
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.threads import map_ahead
-from asdpool.storage.container import HEADER_KEY, TEMPORARY, Container, Names, Piece, spare_key
+from asdpool.storage.containers.base import (
+    HEADER_KEY,
+    TEMPORARY,
+    Container,
+    Names,
+    Piece,
+    spare_key,
+)
+from asdpool.storage.containers.objects import LOG
+from asdpool.storage.frames import FrameReader
 from asdpool.storage.log import REMOTE_REQUESTS, State, stored_clips
 from asdpool.storage.model import Frames
-from asdpool.storage.objects import LOG
 from asdpool.storage.records import Commit, Header, Lost, Record, decode_record, encode_record
-from asdpool.storage.views import FrameReader
 
 ABANDONED_SECONDS = 24 * 3600
 

@@ -12,10 +12,10 @@ import numpy as np
 
 from asdpool.common.progress import progress
 from asdpool.common.threads import map_ahead, thread_count
-from asdpool.storage.container import Container
+from asdpool.storage.containers.base import Container
+from asdpool.storage.containers.objects import Bytes
 from asdpool.storage.log import REMOTE_REQUESTS, Stored
 from asdpool.storage.model import DamagedCacheError, Frames, Provenance
-from asdpool.storage.objects import Bytes
 from asdpool.storage.records import checksum, checksums
 
 BLOCK_BYTES = 4 << 20  # neighbouring clips are read together, up to this size

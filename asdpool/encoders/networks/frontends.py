@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from asdpool.encoders import filterbanks
-from asdpool.encoders.runtime import Runtime
+from asdpool.encoders.networks.runtime import Runtime
 
 
 def power_spectra(frames: Tensor, size: int) -> Tensor:

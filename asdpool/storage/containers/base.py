@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Literal
 
 from asdpool.common.errors import AsdpoolError
+from asdpool.storage.containers.objects import LOG, Objects
 from asdpool.storage.model import MAX_HEADER_BYTES, DamagedCacheError, Frames, Provenance
-from asdpool.storage.objects import LOG, Objects
 from asdpool.storage.records import RECORD_NAME, TOKEN, Header, UnreadableError, decode_header
 
 HEADER_KEY = f"{LOG}/header.json"

@@ -10,9 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from asdpool.storage.container import LAYERS, Container, Names, Piece, layer_numbers, record_names
+from asdpool.storage.containers.base import (
+    LAYERS,
+    Container,
+    Names,
+    Piece,
+    layer_numbers,
+    record_names,
+)
+from asdpool.storage.containers.objects import LOG, Folder
 from asdpool.storage.model import MAX_RECORD_BYTES, Frames
-from asdpool.storage.objects import LOG, Folder
 from asdpool.storage.records import FORMAT, LAYERED_VERSION, VERSION, Header, check_version
 
 CHUNK_BYTES = 1 << 20

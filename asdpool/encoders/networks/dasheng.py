@@ -7,17 +7,17 @@ from torch import Tensor
 
 from asdpool.encoders import filterbanks
 from asdpool.encoders.catalog import BUILT_IN
-from asdpool.encoders.checkpoint import Checkpoint
-from asdpool.encoders.frontends import Stft, decibels
-from asdpool.encoders.layers import (
+from asdpool.encoders.networks.blocks import (
     BATCH_NORM_PARTS,
     LayerReader,
     Linear,
     patches,
     read_batch_norm,
 )
+from asdpool.encoders.networks.checkpoint import Checkpoint
+from asdpool.encoders.networks.frontends import Stft, decibels
+from asdpool.encoders.networks.transformer import Transformer, run_blocks
 from asdpool.encoders.options import EncoderOptions
-from asdpool.encoders.transformer import Transformer, run_blocks
 
 _FFT, _HOP, _MELS, _PATCH_FRAMES = 512, 160, 64, 4
 _RANGE_DB = 120.0

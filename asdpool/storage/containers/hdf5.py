@@ -13,7 +13,7 @@ import h5py
 import numpy as np
 
 from asdpool.common.errors import AsdpoolError
-from asdpool.storage.container import (
+from asdpool.storage.containers.base import (
     HEADER_KEY,
     LAYERS,
     Container,
@@ -23,8 +23,8 @@ from asdpool.storage.container import (
     layer_numbers,
     record_names,
 )
+from asdpool.storage.containers.objects import LOG, Folder
 from asdpool.storage.model import MAX_RECORD_BYTES, Frames
-from asdpool.storage.objects import LOG, Folder
 from asdpool.storage.records import FORMAT, LAYERED_VERSION, VERSION, Header, check_version
 
 MAX_INDEX_BYTES = 256 << 20

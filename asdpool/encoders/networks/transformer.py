@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from asdpool.common.errors import AsdpoolError
-from asdpool.encoders.network import Network
+from asdpool.encoders.networks.network import Network
 
 
 class Transformer(Network):

@@ -9,10 +9,10 @@ from asdpool.common.errors import AsdpoolError
 from asdpool.common.threads import even_slices
 from asdpool.encoders import filterbanks
 from asdpool.encoders.catalog import BUILT_IN
-from asdpool.encoders.checkpoint import Checkpoint
-from asdpool.encoders.frontends import Stft, decibels
-from asdpool.encoders.layers import BATCH_NORM_PARTS, read_batch_norm
-from asdpool.encoders.network import Network
+from asdpool.encoders.networks.blocks import BATCH_NORM_PARTS, read_batch_norm
+from asdpool.encoders.networks.checkpoint import Checkpoint
+from asdpool.encoders.networks.frontends import Stft, decibels
+from asdpool.encoders.networks.network import Network
 from asdpool.encoders.options import EncoderOptions
 
 _FFT, _HOP, _MELS, _PADDING = 2048, 242, 128, 1964

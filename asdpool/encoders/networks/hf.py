@@ -18,12 +18,12 @@ from asdpool.common.errors import AsdpoolError
 from asdpool.common.threads import even_slices
 from asdpool.encoders import filterbanks
 from asdpool.encoders.base import Encoder
-from asdpool.encoders.checkpoint import WeightsHash
-from asdpool.encoders.frontends import KaldiFilterBank, Stft, decibels
-from asdpool.encoders.hf_files import Pretrained, is_used, read_pretrained
+from asdpool.encoders.networks.checkpoint import WeightsHash
+from asdpool.encoders.networks.frontends import KaldiFilterBank, Stft, decibels
+from asdpool.encoders.networks.hf_files import Pretrained, is_used, read_pretrained
+from asdpool.encoders.networks.runtime import Runtime
+from asdpool.encoders.networks.transformer import Transformer
 from asdpool.encoders.options import EncoderOptions
-from asdpool.encoders.runtime import Runtime
-from asdpool.encoders.transformer import Transformer
 
 _WAVE_CHUNK_SECONDS = 30  # models on the raw wave have no window, but were trained on less
 

@@ -1,0 +1,1 @@
+"""The encoders that run in torch, and their shared parts."""
