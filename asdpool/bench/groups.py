@@ -8,14 +8,7 @@ GROUPS = {
     "scorers": "scorers.many_scorers",
     "startup": "startup.start_up",
     "sweep": "sweeps.whole_sweep",
-    "scaling": "sweeps.many_sections",
     "large": "scoring.large",
     "encoders": "extraction.encoders",
-    "layers": "extraction.layers",
-    "spectra": "extraction.spectra",
-    "growth": "extraction.growth",
-    "unchanged": "files.nothing_to_extract",
-    "fit": "files.fit",
-    "watch": "watching.day_and_night",
 }
 DEFAULT_GROUPS = ("pooling", "shapes", "cache", "scoring", "startup", "sweep")

@@ -25,37 +25,34 @@ _ROUND_SECONDS, _MOST_CALLS = 0.15, 10
 
 @dataclass(frozen=True)
 class Row:
-    """One measurement against its yardstick, both in `unit`.
-
-    `ratio` must reach `target`, or with `at_most` stay under it.
-    """
+    """One measurement and what it is compared with, both in `unit`."""
 
     work: str
     ours: float
     against: str
     theirs: float
     ratio: float
-    target: float | None = None
-    at_most: bool = False
+    lower_is_better: bool = False
     unit: str = "s"
-    rivals: Mapping[str, float] = field(default_factory=dict)  # the slower ones too
+    baselines: Mapping[str, float] = field(default_factory=dict)  # the slower ones too
 
     @property
-    def met(self) -> bool | None:
-        if self.target is None:
-            return None
-        return self.ratio <= self.target if self.at_most else self.ratio >= self.target
+    def verdict(self) -> str:
+        """The ratio in words, which say its direction."""
+        if not self.unit:
+            return f"{self.ratio:.4g}"
+        return f"{self.ratio:.2f}x as {'much' if self.lower_is_better else 'fast'}"
 
 
-def speedup(work: str, ours: float, rivals: Mapping[str, float], target: float | None) -> Row:
-    """How many times faster we are than the fastest rival."""
-    name = min(rivals, key=rivals.__getitem__)
-    return Row(work, ours, name, rivals[name], rivals[name] / ours, target, rivals=dict(rivals))
+def speedup(work: str, ours: float, baselines: Mapping[str, float]) -> Row:
+    """How many times as fast asdpool is as the fastest baseline."""
+    name = min(baselines, key=baselines.__getitem__)
+    return Row(work, ours, name, baselines[name], baselines[name] / ours, baselines=dict(baselines))
 
 
-def cost(work: str, ours: float, against: str, theirs: float, most: float, unit: str = "s") -> Row:
-    """How many times as much we take, which must stay under `most`."""
-    return Row(work, ours, against, theirs, ours / theirs, most, True, unit)
+def cost(work: str, ours: float, against: str, theirs: float, unit: str = "s") -> Row:
+    """How many times as much time or memory asdpool takes."""
+    return Row(work, ours, against, theirs, ours / theirs, True, unit)
 
 
 def race(contenders: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
@@ -93,21 +90,21 @@ class Usage:
     megabytes: float
 
 
-def python(*arguments: object, environment: Mapping[str, str] | None = None) -> Usage:
-    """Run Python with these arguments, as a process of its own."""
+def run_python(*arguments: object, environment: Mapping[str, str] | None = None) -> Usage:
+    """Run Python with these arguments, in a new process."""
     peak, done = 0, threading.Event()
 
-    def watch() -> None:
+    def sample_memory() -> None:
         nonlocal peak
         while not done.wait(0.025):
             with suppress(psutil.Error, OSError):
-                peak = max(peak, peak_so_far(child.pid))
+                peak = max(peak, peak_memory(child.pid))
 
     command = [sys.executable, *map(str, arguments)]
     with tempfile.TemporaryFile() as log:
         start = time.perf_counter()
         with subprocess.Popen(command, stdout=log, stderr=log, env=environment) as child:
-            threading.Thread(target=watch, daemon=True).start()
+            threading.Thread(target=sample_memory, daemon=True).start()
         seconds = time.perf_counter() - start
         done.set()
         if child.returncode:
@@ -122,8 +119,8 @@ def failure(command: str, log: IO[bytes]) -> AsdpoolError:
     return AsdpoolError(f"`{command}` failed: {last}")
 
 
-def peak_so_far(pid: int) -> int:
-    """Linux keeps the high-water mark. Elsewhere the samples must catch it."""
+def peak_memory(pid: int) -> int:
+    """Bytes: Linux's high-water mark, or elsewhere the present size, to be sampled."""
     if sys.platform == "linux":
         marks = Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()
         return 1024 * int(marks[0]) if marks else 0

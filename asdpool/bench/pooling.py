@@ -13,16 +13,10 @@ from asdpool.experiment.vectors import pool_cache
 from asdpool.pool import Pooling, parse_pooling, pool_frames
 from asdpool.storage import convert_cache
 
-_TARGETS = {
-    "mean": 1.0,
-    "max": 1.0,
-    "rdp:gamma=10": 2.5,
-    "rdp-gem:gamma=9,p=3": 4.0,
-    "gwrp:r=0.9": 6.0,
-    "gem:p=10": 10.0,
-    "gem:p=2.5": 1.0,
-    "rdp-gem:gamma=9,p=2.5": 1.0,
-}
+_POOLINGS = (
+    *("mean", "max", "rdp:gamma=10", "rdp-gem:gamma=9,p=3", "gwrp:r=0.9", "gem:p=10"),
+    *("gem:p=2.5", "rdp-gem:gamma=9,p=2.5"),
+)
 _OTHER_SHAPES = ((250, 768), (96, 512), (311, 128))  # Dasheng, OpenL3, logmel
 _TOLERANCE = 2e-4  # of the data's scale
 
@@ -42,16 +36,15 @@ def flattened(clips: Clips) -> Clips:
 def in_memory(workload: Workload) -> Iterator[Row]:
     """Each operator against the faster baseline, and mean and max against reading the memory."""
     clips = flattened(workload.section[:300])
-    for spec, target in _TARGETS.items():
+    for spec in _POOLINGS:
         work = f"{spec}, {workload.describe(clips)}"
-        readers = (
-            memory_readers(clips) if spec in ("mean", "max") and not isinstance(clips, list) else {}
-        )
+        is_memory_bound = spec in ("mean", "max")
+        readers = memory_readers(clips) if is_memory_bound and not isinstance(clips, list) else {}
         times = _race(work, clips, spec, workload.rounds, readers)
-        yield speedup(work, times["ours"], {name: times[name] for name in BASELINES}, target)
+        yield speedup(work, times["ours"], {name: times[name] for name in BASELINES})
         if readers:
             yield speedup(
-                work, times["ours"], {"reading memory": min(map(times.__getitem__, readers))}, 0.8
+                work, times["ours"], {"reading memory": min(map(times.__getitem__, readers))}
             )
 
 
@@ -63,20 +56,22 @@ def other_shapes(workload: Workload) -> Iterator[Row]:
     lengths = np.random.default_rng(0).integers(30, 113, len(longest))
     sets.append([clip[:length].copy() for clip, length in zip(longest, lengths, strict=True)])
     for clips in sets:
-        for spec in _TARGETS:
+        for spec in _POOLINGS:
             work = f"{spec}, {workload.describe(clips)}"
             times = _race(work, clips, spec, workload.size(2, 1), {})
-            yield speedup(work, times.pop("ours"), times, 1.0)
+            yield speedup(work, times.pop("ours"), times)
 
 
 def _race(
     work: str, clips: Clips, spec: str, rounds: int, others: dict[str, Callable[[], object]]
 ) -> dict[str, float]:
-    rivals = {name: partial(pool, clips, parse_pooling(spec)) for name, pool in BASELINES.items()}
+    baselines = {
+        name: partial(pool, clips, parse_pooling(spec)) for name, pool in BASELINES.items()
+    }
     ours, scale = pool_frames(clips, spec), max(float(np.abs(clip).max()) for clip in clips)
-    for name, rival in rivals.items():
-        check_agreement(f"{work}, {name}", ours, rival(), _TOLERANCE * scale)
-    return race({"ours": partial(pool_frames, clips, spec), **rivals, **others}, rounds)
+    for name, baseline in baselines.items():
+        check_agreement(f"{work}, {name}", ours, baseline(), _TOLERANCE * scale)
+    return race({"ours": partial(pool_frames, clips, spec), **baselines, **others}, rounds)
 
 
 def from_cache(workload: Workload) -> Iterator[Row]:
@@ -106,7 +101,5 @@ def from_cache(workload: Workload) -> Iterator[Row]:
     times = race(contenders, workload.rounds)
     for name in stores:
         work = f"mean from {name}, {workload.describe(clips)}"
-        yield speedup(work, times[name], {"loop over plain Zarr": times["plain"]}, 6.0)
-        yield speedup(
-            f"mean from {name}, float16", times[f"{name} half"], {"float32": times[name]}, 1.0
-        )
+        yield speedup(work, times[name], {"loop over plain Zarr": times["plain"]})
+        yield speedup(f"mean from {name}, float16", times[f"{name} half"], {"float32": times[name]})

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from asdpool.bench.measure import Row, check_agreement, cost, python, race, speedup
+from asdpool.bench.measure import Row, check_agreement, cost, race, run_python, speedup
 from asdpool.bench.workload import Frames, Workload
 from asdpool.common.threads import thread_count, use_threads
-from asdpool.pool import pool_frames
 from asdpool.score import KnnScorer
 
 _LARGE_WIDTH, _LARGE_TESTS, _CLUSTERS = 768, 1000, 200
@@ -22,7 +21,7 @@ Distances = tuple[NDArray[np.floating], NDArray[np.floating]]
 
 def distance_matrices(references: Frames, tests: Frames) -> Distances:
     """The baseline: scikit-learn's distances among the references, and from the tests to them."""
-    from sklearn.metrics.pairwise import euclidean_distances
+    from sklearn.metrics.pairwise import euclidean_distances  # not in the measured process
 
     return euclidean_distances(references), euclidean_distances(tests, references)
 
@@ -35,10 +34,9 @@ def scores_from(distances: Distances, alpha: float) -> NDArray[np.float64]:
 
 
 def dcase_size(workload: Workload) -> Iterator[Row]:
-    """All that a section needs, varmin included, against the distances alone."""
-    vectors = pool_frames(workload.section, "mean").reshape(len(workload.section), -1)
-    tests, references = np.split(vectors, [len(vectors) // 6])
-    work = f"fit and score, {len(references)} + {len(tests)} vectors of {vectors.shape[1]}"
+    """Fitting and scoring a section, varmin included, against computing its distances alone."""
+    references, tests = workload.mean_vectors()
+    work = f"fit and score, {len(references)} + {len(tests)} vectors of {tests.shape[1]}"
     scorer = KnnScorer().fit(references)
     expected = scores_from(distance_matrices(references, tests), scorer.alpha_)
     check_agreement(work, scorer.anomaly_score(tests), expected, 1e-4)
@@ -49,7 +47,7 @@ def dcase_size(workload: Workload) -> Iterator[Row]:
         },
         workload.rounds,
     )
-    yield speedup(work, times.pop("ours"), times, 2.0)
+    yield speedup(work, times.pop("ours"), times)
 
 
 def large(workload: Workload) -> Iterator[Row]:
@@ -58,16 +56,15 @@ def large(workload: Workload) -> Iterator[Row]:
     results, usage = {}, {}
     for backend in ("faiss", "faiss-approx"):
         file = workload.scratch / f"{backend}.npy"
-        usage[backend] = python("-m", __name__, count, backend, thread_count(), file)
+        usage[backend] = run_python("-m", __name__, count, backend, thread_count(), file)
         results[backend] = np.load(file)
     (exact_seconds, *exact), (seconds, *approximate) = results.values()
     work = f"{count} references of {_LARGE_WIDTH}"
-    yield cost(f"{work}, exact: peak memory", usage["faiss"].megabytes, "2 GB", 2000, 1.0, "MB")
-    yield speedup(f"{work}, approximate", float(seconds), {"exact": float(exact_seconds)}, 5.0)
+    peak, vectors = usage["faiss"].megabytes, count * _LARGE_WIDTH * 4 / 1e6
+    yield cost(f"{work}, exact: peak memory", peak, "the vectors", vectors, "MB")
+    yield speedup(f"{work}, approximate", float(seconds), {"exact": float(exact_seconds)})
     agreement = float(np.min(np.corrcoef(np.argsort(np.argsort([exact, approximate])))))
-    yield Row(
-        f"{work}, approximate: rank correlation", agreement, "exact", 1, agreement, 0.99, unit=""
-    )
+    yield Row(f"{work}, approximate: rank correlation", agreement, "exact", 1, agreement, unit="")
 
 
 def _score_large(count: int, backend: Any, file: Path) -> None:

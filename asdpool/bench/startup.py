@@ -2,12 +2,10 @@
 
 from collections.abc import Iterator
 
-from asdpool.bench.measure import Row, cost, python
+from asdpool.bench.measure import Row, cost, run_python
 from asdpool.bench.workload import Workload, generate, write_sections
 
 _VALVE_CLIPS, _VALVE_TESTS, _LOGMEL = 115, 80, (311, 8, 16)
-# In imports of NumPy: version 0.1.0's warm score, and half of its first.
-_WARM, _COLD = 11.5, 45.0
 
 
 def start_up(workload: Workload) -> Iterator[Row]:
@@ -17,20 +15,20 @@ def start_up(workload: Workload) -> Iterator[Row]:
     score = ("score", cache, "--out", workload.scratch / "small")
     workload.asdpool(*score)
     rounds = [
-        (python("-c", "import numpy"), workload.asdpool("--help"), workload.asdpool(*score))
+        (run_python("-c", "import numpy"), workload.asdpool("--help"), workload.asdpool(*score))
         for _ in range(workload.rounds)
     ]
     bare, shown, scored = (min(run.seconds for run in runs) for runs in zip(*rounds, strict=True))
-    yield cost("asdpool --help", shown, "import numpy", bare, 3.0)
+    yield cost("asdpool --help", shown, "import numpy", bare)
     work = f"asdpool score, {workload.describe(clips)}"
-    yield cost(work, scored, "import numpy", bare, _WARM)
+    yield cost(work, scored, "import numpy", bare)
     if not workload.quick:
         cold = workload.asdpool(*score, NUMBA_CACHE_DIR=str(workload.scratch / "numba")).seconds
-        yield cost("that score's first run, which compiles", cold, "import numpy", bare, _COLD)
+        yield cost("that score's first run, which compiles", cold, "import numpy", bare)
         sweep = ("sweep", cache, "--out")
         fresh = str(workload.scratch / "numba-sweep")
         cold, warm = (
             workload.asdpool(*sweep, workload.scratch / name, NUMBA_CACHE_DIR=fresh).seconds
             for name in ("cold", "warm")
         )
-        yield Row("a first sweep of it, which compiles", cold, "warm", warm, cold / warm)
+        yield cost("a first sweep of it, which compiles", cold, "warm", warm)

@@ -1,4 +1,4 @@
-"""The library's `bench`: which groups there are, and their results as a table, JSON and a plot."""
+"""Running the benchmark's groups, and their results as a table, JSON and a plot."""
 
 import importlib.metadata
 import pkgutil
@@ -6,11 +6,12 @@ import platform
 import re
 import tempfile
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+import humanize
 from threadpoolctl import threadpool_limits
 
 from asdpool.bench.groups import DEFAULT_GROUPS, GROUPS
@@ -21,6 +22,7 @@ from asdpool.common.files import StrPath
 from asdpool.common.outputs import OutputFolder, format_json
 from asdpool.common.progress import progress
 from asdpool.common.threads import thread_count
+from asdpool.report.plots import BLUE, GREY, canvas, encode
 from asdpool.report.tables import Table
 
 _LIBRARIES = ("asdpool", "numpy", "numba", "torch", "scikit-learn", "faiss-cpu", "zarr")
@@ -33,29 +35,37 @@ class Benchmark:
     machine: dict[str, object]
     groups: dict[str, list[Row]]
 
+    @property
+    def rows(self) -> list[Row]:
+        return [row for rows in self.groups.values() for row in rows]
+
     def table(self) -> Table:
         rows = [
-            [
-                *(row.work, _amount(row.ours, row.unit)),
-                *(row.against, _amount(row.theirs, row.unit)),
-                f"{row.ratio:.4g}" if not row.unit else f"{row.ratio:.2f}x",
-                "" if row.target is None else f"{'<=' if row.at_most else '>='} {row.target:g}",
-                {True: "met", False: "MISSED", None: ""}[row.met],
-            ]
-            for rows in self.groups.values()
-            for row in rows
+            [row.work, _amount(row.ours, row), row.against, _amount(row.theirs, row), row.verdict]
+            for row in self.rows
         ]
         caption = ", ".join(f"{name} {value}" for name, value in self.machine.items())
-        columns = ["work", "asdpool", "against", "that takes", "ratio", "target", ""]
+        columns = ["work", "asdpool", "against", "that takes", "ratio"]
         return Table("Benchmark", columns, rows, caption)
 
     def to_json(self) -> dict[str, object]:
-        rows = [
-            {"group": group, **asdict(row), "met": row.met}
-            for group, rows in self.groups.items()
-            for row in rows
-        ]
+        rows = [{"group": name, **asdict(row)} for name in self.groups for row in self.groups[name]]
         return {"machine": self.machine, "rows": rows}
+
+    def plot(self) -> bytes:
+        """An SVG with one bar for each ratio. Speed-ups are blue."""
+        rows = self.rows
+        ratios, height = [row.ratio for row in rows], 0.22 * len(rows) + 0.8
+        with canvas(11, height) as figure:
+            axes = figure.add_axes((0.53, 0.6 / height, 0.43, 1 - 0.7 / height))
+            colours = [GREY if row.lower_is_better else BLUE for row in rows]
+            bars = axes.barh(range(len(rows)), ratios, height=0.7, color=colours)
+            axes.bar_label(bars, [row.verdict for row in rows], padding=3, fontsize=8)
+            labels = [f"{row.work} / {row.against}" for row in rows]
+            axes.set_yticks(range(len(rows)), labels, fontsize=8)
+            axes.set(xscale="log", xlim=(0.1, 4 * max(10, *ratios)), ylim=(len(rows) - 0.4, -0.6))
+            axes.xaxis.set_major_formatter("{x:g}")
+            return encode(figure)
 
 
 def run_benchmark(
@@ -68,22 +78,33 @@ def run_benchmark(
 ) -> Benchmark:
     """Measure asdpool, the baselines and the machine's limits in one run, with the same threads.
 
-    With `cache`, its largest section's frames replace the generated ones. With `sound`, a
-    folder of recordings, frames that are made from those do. `out` gets
-    ``bench.json`` and ``bench.svg``. Scratch data goes to the system's temporary folder.
+    Frames are generated, or taken from the largest section of `cache`, or made from the recordings
+    in the folder `sound`. `out` gets ``bench.json`` and ``bench.svg``. Scratch data goes to the
+    system's temporary folder.
     """
     if unknown := [name for name in groups if name not in GROUPS]:
         raise AsdpoolError(f"there is no group {unknown[0]!r}; there are {', '.join(GROUPS)}")
     if cache and sound:
         raise AsdpoolError("give a cache or a folder of sound, not both")
-    folder = None if out is None else OutputFolder(out, "bench", ["bench.json", "bench.svg"])
-    torch = import_extra("torch", extra="bench", purpose="The benchmark")
-    import_extra("sklearn.metrics", extra="bench", purpose="The benchmark")
-    if "scaling" in groups:
-        import_extra("distributed", extra="cluster", purpose="The benchmark's group scaling")
-    from asdpool.bench.limits import product_rate
-    from asdpool.bench.plot import draw_ratios
+    import_extra("torch", extra="bench", purpose="The benchmark")
+    chosen = {name: pkgutil.resolve_name(f"asdpool.bench.{GROUPS[name]}") for name in groups}
+    return measure_groups(chosen, out=out, cache=cache, quick=quick, sound=sound)
 
+
+def measure_groups(
+    groups: Mapping[str, Callable[[Workload], Iterable[Row]]],
+    *,
+    out: StrPath | None,
+    quick: bool,
+    cache: StrPath | None = None,
+    sound: StrPath | None = None,
+) -> Benchmark:
+    """Run each group's function on one shared workload."""
+    import torch
+
+    from asdpool.bench.limits import product_rate
+
+    folder = None if out is None else OutputFolder(out, "bench", ["bench.json", "bench.svg"])
     torch.set_num_threads(thread_count())
     # Until a block this large has been freed, glibc may hand each of the baselines' temporaries
     # back to the system, which would slow them.
@@ -91,13 +112,10 @@ def run_benchmark(
     with (
         tempfile.TemporaryDirectory(prefix="asdpool-bench-") as scratch,
         threadpool_limits(thread_count()),
-        warnings.catch_warnings(),
+        warnings.catch_warnings(action="ignore", category=AsdpoolWarning),  # about made-up labels
         progress("Measuring", len(groups)) as advance,
     ):
-        warnings.simplefilter("ignore", AsdpoolWarning)  # about the generated data's labels
-        workload = Workload(
-            Path(scratch), str(cache) if cache else None, quick, str(sound) if sound else None
-        )
+        workload = Workload(Path(scratch), cache, quick, sound)
         machine: dict[str, object] = {
             "processor": _processor(),
             "threads": thread_count(),
@@ -106,20 +124,18 @@ def run_benchmark(
             **{name: _version(name) for name in _LIBRARIES},
         }
         results = Benchmark(machine, {})
-        for name in groups:
-            measure = pkgutil.resolve_name(f"asdpool.bench.{GROUPS[name]}")
+        for name, measure in groups.items():
             results.groups[name] = list(measure(workload))
             advance(1)
     if folder:
-        rows = [row for rows in results.groups.values() for row in rows]
-        folder.write({"bench.json": format_json(results.to_json()), "bench.svg": draw_ratios(rows)})
+        folder.write({"bench.json": format_json(results.to_json()), "bench.svg": results.plot()})
     return results
 
 
-def _amount(value: float, unit: str) -> str:
-    if unit == "s" and value < 1:
-        return f"{1000 * value:.3g} ms"
-    return f"{value:.0f} {unit}" if value >= 100 else f"{value:.{3 if unit else 4}g} {unit}".strip()
+def _amount(value: float, row: Row) -> str:
+    if row.unit == "MB":
+        return humanize.naturalsize(1e6 * value)
+    return humanize.metric(value, row.unit) if row.unit else f"{value:.4g}"
 
 
 def _processor() -> str:

@@ -8,16 +8,21 @@ from pathlib import Path
 
 import numpy as np
 import soundfile
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from asdpool.audio.recording import open_recording
-from asdpool.bench.measure import Usage, python
+from asdpool.bench.measure import Usage, check_agreement, run_python
+from asdpool.common.clips import Entry
 from asdpool.common.errors import AsdpoolError
+from asdpool.common.files import StrPath
 from asdpool.common.threads import thread_count, thread_map
+from asdpool.data.dataset import dataset_entries
 from asdpool.data.layouts.names import AUDIO_SUFFIXES
 from asdpool.data.walk import walk_files
+from asdpool.evaluation import Rule, combine_terms, section_terms
 from asdpool.experiment.sections import plan_sections
 from asdpool.extract import import_arrays, load_encoder
+from asdpool.pool import pool_frames
 from asdpool.storage import cache_layers, open_cache
 
 BEATS = (62, 8, 768)
@@ -40,7 +45,7 @@ def generate(count: int, shape: tuple[int, ...], seed: int = 0) -> Frames:
     return clips.reshape(count, *shape)
 
 
-def from_sound(folder: str, count: int) -> Frames:
+def from_sound(folder: StrPath, count: int) -> Frames:
     """Frames of BEATs' shape from real recordings, for which no weights are needed.
 
     Each clip mixes two recordings at random offsets and levels. Five of its `logmel` frames in a
@@ -56,9 +61,11 @@ def from_sound(folder: str, count: int) -> Frames:
         raise AsdpoolError(f"{folder}: the benchmark needs at least two recordings")
 
     def mixture(seed: int) -> Frames:
-        own = np.random.default_rng(seed)
-        parts = (np.roll(waves[n], own.integers(160_000)) for n in own.integers(len(waves), size=2))
-        wave = np.sum([own.uniform(0.2, 1) * part for part in parts], axis=0)
+        draw = np.random.default_rng(seed)
+        parts = (
+            np.roll(waves[n], draw.integers(160_000)) for n in draw.integers(len(waves), size=2)
+        )
+        wave = np.sum([draw.uniform(0.2, 1) * part for part in parts], axis=0)
         return encoder.embed(wave, 16_000)[: 5 * BEATS[0]].reshape(BEATS[0], -1)
 
     mels = np.stack(thread_map(mixture, range(count)))
@@ -106,19 +113,15 @@ def write_recordings(folder: Path, count: int, samples: int) -> Path:
 
 @dataclass
 class Workload:
-    """`quick` shrinks every size, to see that all works; its ratios mean little."""
+    """The data that all groups share. `quick` shrinks every size, for a smoke test."""
 
     scratch: Path
-    cache: str | None
+    cache: StrPath | None
     quick: bool
-    sound: str | None = None
+    sound: StrPath | None = None
 
     def size(self, full: int, small: int) -> int:
         return small if self.quick else full
-
-    @property
-    def is_generated(self) -> bool:
-        return self.cache is None and self.sound is None
 
     @property
     def rounds(self) -> int:
@@ -132,18 +135,37 @@ class Workload:
             return generate(count, BEATS) if self.sound is None else from_sound(self.sound, count)
         with open_cache(self.cache, layer=max(cache_layers(self.cache), default=None)) as cache:
             sections, _ = plan_sections(cache, None)
-            positions = max((one.positions for one in sections), key=len)[:count]
+            positions = max((section.positions for section in sections), key=len)[:count]
             if len(positions) < 24:
                 raise AsdpoolError(f"{cache.location}: the benchmark needs a section of 24 clips")
             clips = [cache.frames(position) for position in positions]
         return np.stack(clips) if len({len(clip) for clip in clips}) == 1 else clips
+
+    def mean_vectors(self) -> tuple[Frames, Frames]:
+        """The section's references and tests, mean pooled and with their bands joined."""
+        vectors = pool_frames(self.section, "mean").reshape(len(self.section), -1)
+        return vectors[len(vectors) // 6 :], vectors[: len(vectors) // 6]
+
+    @cached_property
+    def test_entries(self) -> list[Entry]:
+        """The test clips of `section_cache`, which come first in `section`."""
+        count = len(self.section)
+        entries, _ = dataset_entries(section_names("machine0", count, count // 6))
+        return [entry for entry in entries if entry.split == "test"]
+
+    def check_figures(self, work: str, ours: ArrayLike, their_scores: ArrayLike) -> None:
+        """Stop unless our official figures are those of a baseline's scores of the test clips."""
+        terms = section_terms(Rule.ACROSS_DOMAINS, self.test_entries, np.asarray(their_scores))
+        theirs = combine_terms(Rule.ACROSS_DOMAINS, [np.asarray(terms)], ["machine0"])
+        # The baseline's rounding may swap a pair of nearly equal scores.
+        check_agreement(work, ours, theirs, 20 / len(self.test_entries) ** 2)
 
     @cached_property
     def section_cache(self) -> Path:
         return write_sections(self.scratch / "section.zarr", self.section)
 
     def describe(self, clips: Clips) -> str:
-        """As in ``300 x (62 x 6144)``."""
+        """As in ``300 clips of 62 x 6144``."""
         steps = sorted({len(clip) for clip in clips})
         time = f"{steps[0]}" if len(steps) == 1 else f"{steps[0]}..{steps[-1]}"
         return f"{len(clips)} clips of {time} x {clips[0][0].size}"
@@ -151,4 +173,4 @@ class Workload:
     def asdpool(self, *arguments: object, threads: int | None = None, **variables: str) -> Usage:
         """Run a command as the user does."""
         variables["ASDPOOL_THREADS"] = str(threads or thread_count())
-        return python("-m", "asdpool", *arguments, environment=os.environ | variables)
+        return run_python("-m", "asdpool", *arguments, environment=os.environ | variables)

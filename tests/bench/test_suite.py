@@ -8,6 +8,7 @@ from asdpool.bench import pooling
 from asdpool.bench.groups import GROUPS
 from asdpool.bench.measure import cost, speedup
 from asdpool.extract import import_arrays
+from scripts.benchmarks import __main__ as further
 from tests.support import cli, dcase_names, frames_for, ok
 
 
@@ -27,7 +28,8 @@ def groups_measured(out):
     "groups", [["pooling", "cache", "scoring"], pytest.param(["sweep"], marks=pytest.mark.slow)]
 )
 def test_it_runs_on_the_users_cache(cache, tmp_path, groups):
-    outcome = ok("bench", cache, "--quick", "--out", tmp_path, *(f"--only={one}" for one in groups))
+    only = [f"--only={group}" for group in groups]
+    outcome = ok("bench", cache, "--quick", "--out", tmp_path, *only)
     assert "48 clips of 9 x 12" in outcome.out
     assert groups_measured(tmp_path) == groups
 
@@ -38,17 +40,16 @@ def test_every_group_runs(tmp_path):
     assert groups_measured(tmp_path) == list(GROUPS)
 
 
-def test_the_layers_row_runs_by_itself(tmp_path):
-    assert "layers 1, 2, 3, 4" in ok("bench", "--only=layers", "--quick", "--out", tmp_path).out
-
-
-def test_the_spectra_row_runs_by_itself(tmp_path):
-    assert "with spectra" in ok("bench", "--only=spectra", "--quick", "--out", tmp_path).out
-
-
-@pytest.mark.slow
-def test_the_watch_rows_run_by_themselves(tmp_path):
-    assert "on a pipe" in ok("bench", "--only=watch", "--quick", "--out", tmp_path).out
+@pytest.mark.parametrize(
+    "group",
+    [
+        group if group in ("layers", "spectra") else pytest.param(group, marks=pytest.mark.slow)
+        for group in further.GROUPS
+    ],
+)
+def test_the_scripts_groups_run(tmp_path, group):
+    further.main([group, "--quick", "--out", str(tmp_path)], standalone_mode=False)
+    assert groups_measured(tmp_path) == [group]
 
 
 def test_a_contender_with_another_answer_stops_it(cache, tmp_path, monkeypatch):
@@ -56,7 +57,7 @@ def test_a_contender_with_another_answer_stops_it(cache, tmp_path, monkeypatch):
     assert "differ" in cli("bench", cache, "--quick", "--only=pooling", "--out", tmp_path).error
 
 
-def test_the_fastest_rival_is_the_yardstick():
-    row = speedup("work", 2.0, {"slow": 30.0, "fast": 6.0}, 4.0)
-    assert (row.against, row.ratio, row.met) == ("fast", 3.0, False)
-    assert cost("work", 2.0, "other", 1.0, 3.0).met
+def test_a_row_compares_with_the_fastest_baseline_and_says_its_direction():
+    row = speedup("work", 2.0, {"slow": 30.0, "fast": 6.0})
+    assert (row.against, row.ratio, row.verdict) == ("fast", 3.0, "3.00x as fast")
+    assert cost("work", 2.0, "other", 1.0).verdict == "2.00x as much"

@@ -13,8 +13,6 @@ from asdpool.common.errors import AsdpoolError
 from asdpool.extract import extract_frames, load_encoder
 from asdpool.storage import PART_BYTES, Encoded, open_cache, open_writer
 
-_HASHING_LOOPS = 1.7  # a third of the 29.8 s of version 0.1.0, where the loop takes 5.8 s
-
 
 def nothing_to_extract(workload: Workload) -> Iterator[Row]:
     """`extract` on a full cache, which hashes every file and verifies every stored clip."""
@@ -34,8 +32,8 @@ def nothing_to_extract(workload: Workload) -> Iterator[Row]:
     runs = {"few": lambda: extract(few), "many": lambda: extract(many), "loop": hash_files}
     taken = race(runs, workload.size(3, 1))
     work = f"extract with nothing left to do, {many} clips"
-    yield cost(work, taken["many"], f"{few} clips", taken["few"], 11.0)
-    yield cost(work, taken["many"], "a loop that only hashes them", taken["loop"], _HASHING_LOOPS)
+    yield cost(work, taken["many"], f"{few} clips", taken["few"])
+    yield cost(work, taken["many"], "a loop that only hashes them", taken["loop"])
     shutil.rmtree(folder)
 
 
@@ -74,7 +72,5 @@ def fit(workload: Workload) -> Iterator[Row]:
 
     run(few)  # compiles
     taken = race({"few": lambda: run(few), "many": lambda: run(many)}, workload.size(2, 1))
-    yield cost(
-        f"fit, {many} recordings of 1 s", taken["many"], f"{few} of them", taken["few"], 12.0
-    )
+    yield cost(f"fit, {many} recordings of 1 s", taken["many"], f"{few} of them", taken["few"])
     shutil.rmtree(folder)

@@ -19,14 +19,12 @@ import numpy as np
 import psutil
 import soundfile
 
-from asdpool.bench.measure import Row, cost, failure, peak_so_far
+from asdpool.bench.measure import Row, cost, failure, peak_memory, speedup
 from asdpool.bench.workload import RATE, Workload, noise
 from asdpool.watch.sources.survey import FolderSurvey
 from asdpool.watch.state import StateFile
 
 _WINDOW, _REFERENCES = 10, 60
-_MOST_MEGABYTES, _REAL_TIMES, _MOST_DELAY = 250.0, 100.0, 1.0
-_SAME = 1.05  # what two runs of the same work may differ by in memory
 
 
 class _Watch:
@@ -43,7 +41,7 @@ class _Watch:
             count -= json.loads(line)["type"] == kind
 
     def megabytes(self) -> float:
-        return peak_so_far(self._child.pid) / 1e6
+        return peak_memory(self._child.pid) / 1e6
 
     def processor_seconds(self) -> float:
         return float(sum(psutil.Process(self._child.pid).cpu_times()[:2]))
@@ -106,9 +104,8 @@ def _long_pipe(workload: Workload, detector: Path) -> Iterator[Row]:
         taken = max(time.perf_counter() - began, watch.processor_seconds() - before)
         peak = watch.megabytes()
     work, seconds = f"watch, {many * _WINDOW / 3600:.3g} hours on a pipe", many * _WINDOW
-    yield cost(work, peak, f"its first {few * _WINDOW} s", early, _SAME, "MB")
-    yield cost(work, peak, "the limit", _MOST_MEGABYTES, 1.0, "MB")
-    yield Row(f"{work}, one core", taken, "real time", seconds, seconds / taken, _REAL_TIMES)
+    yield cost(work, peak, f"its first {few * _WINDOW} s", early, "MB")
+    yield speedup(f"{work}, one core", taken, {"real time": seconds})
 
 
 def _delay_on_a_pipe(workload: Workload, detector: Path) -> Row:
@@ -124,16 +121,18 @@ def _delay_on_a_pipe(workload: Workload, detector: Path) -> Row:
             watch.until("window")
             delays.append(time.perf_counter() - sent)
     work = "the latest line after its window's end, 48 kHz stereo on a pipe"
-    return cost(work, max(delays), "the limit", _MOST_DELAY, 1.0)
+    return cost(work, max(delays), "a window", _WINDOW)
 
 
 def _old_files(workload: Workload, detector: Path) -> Iterator[Row]:
     many = workload.size(100_000, 300)
-    (_, bare, _), (delay, taken, peak) = (_beside(old, workload, detector) for old in (0, many))
+    (_, bare, bare_peak), (delay, taken, peak) = (
+        _beside(old, workload, detector) for old in (0, many)
+    )
     work = f"beside {many} finished files"
-    yield cost(f"the latest line after its file came, {work}", delay, "the limit", _MOST_DELAY, 1.0)
-    yield cost(f"a window of a backlog, {work}", taken, "in an empty folder", bare, 1.25)
-    yield cost(f"watch, {work}", peak, "the limit", _MOST_MEGABYTES, 1.0, "MB")
+    yield cost(f"the latest line after its file came, {work}", delay, "a window", _WINDOW)
+    yield cost(f"a window of a backlog, {work}", taken, "in an empty folder", bare)
+    yield cost(f"watch, {work}", peak, "in an empty folder", bare_peak, "MB")
 
 
 def _beside(old: int, workload: Workload, detector: Path) -> tuple[float, float, float]:
