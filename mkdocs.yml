@@ -36,30 +36,8 @@ validation:
 # scripts/reference.py adds the pages that are made from the code.
 nav:
   - index.md
-  - Tutorials: [tutorial-alarms.md, tutorial-research.md]
-  - Guides:
-      - detector.md
-      - budget.md
-      - watch.md
-      - reasons.md
-      - harmless.md
-      - watch-outputs.md
-      - plant.md
-      - running.md
-      - sweep.md
-      - layers.md
-      - metrics.md
-      - statistics.md
-      - download.md
-      - data.md
-      - extraction.md
-      - encoders.md
-      - cache.md
-      - cluster.md
-      - scorers.md
-      - ensembles.md
-      - extending.md
-      - reproducing.md
-  - The method: [pooling.md, scoring.md, robust.md, calibration.md, readings.md]
-  - Look-up: [glossary.md, formats.md, notes.md, limits.md, speed.md, accuracy.md, contributing.md]
+  - Tutorials: [tutorial-research.md, tutorial-alarms.md]
+  - Research: [data.md, extraction.md, encoders.md, scoring.md, evaluation.md, reproducing.md, extending.md]
+  - Alarms: [alarms.md, watching.md]
+  - Look-up: [method.md, measurements.md, formats.md, limits.md, contributing.md]
   - Reference: [reference.md]

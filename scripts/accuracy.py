@@ -1,4 +1,4 @@
-"""Print the figures of docs/accuracy.md: ``accuracy.py VALVE MIMII [ENCODER ...]``.
+"""Print the figures of docs/measurements.md: ``accuracy.py VALVE MIMII [ENCODER ...]``.
 
 VALVE is a folder with one section in the DCASE layout, and MIMII one in MIMII's.
 """

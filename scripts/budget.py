@@ -1,4 +1,4 @@
-"""Print the tables of docs/budget.md: ``python -m scripts.budget [VALVE MIMII PROPELLER]``.
+"""Print docs/measurements.md#budgets: ``python -m scripts.budget [VALVE MIMII PROPELLER]``.
 
 Without folders it prints the simulations, whose generators are those of the tests. With them it
 prints the streams that are spliced from their clips.

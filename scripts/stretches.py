@@ -1,4 +1,4 @@
-"""Print the table of dependent references in docs/accuracy.md: ``stretches.py [PROPELLER]``.
+"""Print docs/measurements.md's figures for dependent references: ``stretches.py [PROPELLER]``.
 
 The generators are those of the tests, so run ``python -m scripts.stretches`` in the checkout.
 """

@@ -36,7 +36,7 @@ from tests.support import cli, dcase_names, frames_for, write_sounds
 pytestmark = pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 MODULES = sorted((ROOT / "asdpool").rglob("*.py"))
 BLOCK = re.compile(r"^(?:<!-- ([^\n]*) -->\n)?```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
@@ -190,8 +190,14 @@ def test_links_options_and_extras_exist(path):
 
 
 def test_the_code_names_pages_and_headings_that_exist():
-    source = "".join(map(read, [*MODULES, *(ROOT / "scripts").glob("*.py")]))
-    named = re.findall(r"(docs/[\w-]+\.md)(?:#([\w-]+))?", source)
+    files = [*MODULES, *ROOT.glob("scripts/**/*.py"), *ROOT.glob("tests/**/*.py")]
+    files += [
+        *ROOT.glob("asdpool/**/templates/*"),
+        *ROOT.glob(".ci/*"),
+        "pyproject.toml",
+        "Makefile",
+    ]
+    named = set(re.findall(r"(docs/[\w-]+\.md)(?:#([\w-]+))?", "\n".join(map(read, files))))
     assert named
     for page, anchor in named:
         assert anchor in ["", *anchors(page)], (page, anchor)
@@ -201,9 +207,10 @@ def test_the_readme_lists_every_page_and_quotes_their_figures():
     readme = read("README.md")
     assert {page.name for page in PAGES if f"(docs/{page.name})" not in readme} == {
         "README.md",
+        "CHANGELOG.md",
         "index.md",
     }
-    claims = re.findall(r"^- (.*?)\(\[\w+\]\((docs/\w+\.md)\)\)", readme, re.DOTALL | re.MULTILINE)
+    claims = re.findall(r"(?ms)^- (.*?)\(\[\w+\]\((docs/\w+\.md)#[\w-]+\)\)", readme)
     assert len(claims) == 2
     for claim, page in claims:
         assert set(re.findall(r"\d+\.\d+", claim)) <= set(re.findall(r"\d+\.\d+", read(page)))
@@ -219,7 +226,7 @@ def test_every_kind_of_note_is_listed():
     )
     kinds = {one.value for call in calls for one in call.args[1:2] if isinstance(one, ast.Constant)}
     assert "rate" in kinds
-    assert kinds <= set(re.findall(r"`([\w-]+)`", read("docs/notes.md")))
+    assert kinds <= set(re.findall(r"`([\w-]+)`", read("docs/limits.md")))
 
 
 def test_the_built_reference_is_whole_and_needs_no_network(tmp_path):

@@ -133,7 +133,7 @@ class Reproduction(list[dict[str, Any]]):
             again = ", which extracts dropped frames again" * ("frames" in self._choices.drop)
             yield (
                 f"For all tables under a reading, put its option into the command{again}. "
-                "docs/readings.md has the readings that no option changes."
+                "docs/reproducing.md has the readings that no option changes."
             )
 
     def tables(self) -> dict[str, Table]:

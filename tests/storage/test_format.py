@@ -62,10 +62,14 @@ def test_a_version_1_cache_opens_and_takes_more_clips(dtype, tmp_path):
         assert (len(cache), cache.verify()) == (len(version1.CLIPS) + 1, [])
 
 
+def python_examples(page):
+    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.S)
+
+
 def run_examples(suffix):
     """Run the manual's examples for one kind of cache, in the current folder."""
-    manual = (ROOT / "docs" / "cache.md").read_text(encoding="utf-8")
-    ours, replay, with_zarr, with_h5py, check = re.findall(r"```python\n(.*?)```", manual, re.S)
+    [ours] = [code for code in python_examples("docs/extraction.md") if "open_cache" in code]
+    replay, with_zarr, with_h5py, check, _ = python_examples("docs/formats.md")
     plain, own = {}, {}
     exec(replay + (with_zarr if suffix == ".zarr" else with_h5py) + check, plain)
     exec(ours.replace(".zarr", suffix), own)

@@ -26,9 +26,9 @@ def test_every_layer_opens(dtype):
                 assert np.array_equal(frames, version2.frames_of(entry, layer))
 
 
-def example(page, function):
+def example(function):
     """A function that one of the manual's examples defines."""
-    manual = (ROOT / "docs" / page).read_text(encoding="utf-8")
+    manual = (ROOT / "docs/formats.md").read_text(encoding="utf-8")
     [code] = re.findall(rf"^def {function}\(.*?\n(?=\n\n|```)", manual, re.S | re.M)
     exec(f"import json\n{code}", names := {})
     return names[function]
@@ -37,7 +37,7 @@ def example(page, function):
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("source", version2.CACHES.values(), ids=version2.CACHES)
 def test_the_examples_read_a_renamed_fixture(source, tmp_path):
-    by_layer, clip_table = example("layers.md", "by_layer"), example("cache.md", "clip_table")
+    by_layer, clip_table = example("by_layer"), example("clip_table")
     path = tmp_path / f"renamed{source.suffix}"
     shutil.copytree(root_of(source), root_of(path))
     if source.is_file():

@@ -1,4 +1,4 @@
-"""The recipes of docs/plant.md, taken from that page and run against our own broker."""
+"""The recipes of docs/watching.md, taken from that page and run against our own broker."""
 
 import configparser
 import functools
@@ -28,7 +28,7 @@ from tests.watch.plant import PATIENCE, RULE, kinds, of, parse, record_all, soun
 
 pytestmark = pytest.mark.slow
 
-PAGE = blocks("docs/plant.md")
+PAGE = blocks("docs/watching.md")
 FILES = {one.mark.removeprefix("file: "): one.text for one in PAGE if one.mark.startswith("file")}
 EVENTS, DASHBOARD = (one.text for one in PAGE if one.mark == "not run: needs a broker")
 MOSQUITTO = shutil.which("mosquitto") or shutil.which("mosquitto", path="/usr/sbin")

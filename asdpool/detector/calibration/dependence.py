@@ -1,7 +1,7 @@
 """Finding out from the references whether those that follow each other are near copies.
 
 Everything here takes the references in their order, as one array (N, bands, channels) for each
-member, and knows nothing of the scorer. docs/calibration.md gives the reasons.
+member, and knows nothing of the scorer. docs/method.md#stretches gives the reasons.
 """
 
 from collections.abc import Sequence

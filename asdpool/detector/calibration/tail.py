@@ -2,7 +2,7 @@
 
 The scores are taken to be a bent Gaussian series, of which some share remembers its past. A few
 minutes fit many such series. So all are weighed by how well they fit, and the level is one that
-most of them keep to. docs/budget.md gives the reasons.
+most of them keep to. docs/method.md#from-minutes-to-days gives the steps.
 """
 
 import math
