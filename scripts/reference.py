@@ -7,17 +7,19 @@ import click
 from mkdocs.structure.files import File
 
 from asdpool.cli.app import app
+from asdpool.common.clips import Entry
+from asdpool.common.errors import Note
+from asdpool.detector.alarms.events import Detection, Event, Reason
+from asdpool.detector.references import Finding
+from asdpool.experiment.results import Results
+from asdpool.search.outputs import SweepResults
 
 PACKAGES = (
     *("asdpool", "asdpool.extract", "asdpool.extract.layouts", "asdpool.storage", "asdpool.pool"),
     *("asdpool.score", "asdpool.evaluation", "asdpool.bench", "asdpool.cli"),
 )
 # Classes that users receive but never import.
-RECEIVED = (
-    *("detector.events.Detection", "detector.events.Event", "detector.explanation.Reason"),
-    *("detector.references.Finding", "experiment.results.Results", "search.outputs.SweepResults"),
-    *("common.clips.Entry", "common.errors.Note"),
-)
+RECEIVED = (Detection, Event, Reason, Finding, Results, SweepResults, Entry, Note)
 
 
 def commands_page() -> str:
@@ -38,7 +40,8 @@ def pages() -> dict[str, str]:
     for package in PACKAGES:
         names = importlib.import_module(package).__all__
         made[package] = objects_page(package, [f"{package}.{name}" for name in names])
-    made["results"] = objects_page("Returned objects", [f"asdpool.{path}" for path in RECEIVED])
+    received = [f"{kind.__module__}.{kind.__name__}" for kind in RECEIVED]
+    made["results"] = objects_page("Returned objects", received)
     return {f"reference/{name}.md": text for name, text in made.items()}
 
 
