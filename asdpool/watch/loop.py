@@ -17,8 +17,8 @@ from asdpool.audio.waves import check_rate
 from asdpool.common.errors import AsdpoolError, ClipError, Note, warn
 from asdpool.detector.detector import Detector
 from asdpool.detector.signal.windows import NO_SOUND, Cut, analyse_cut, is_sound
+from asdpool.watch.checkpoints import Checkpoints
 from asdpool.watch.events import WatchEvent
-from asdpool.watch.ledger import Ledger
 from asdpool.watch.memory import HeapTrimmer
 from asdpool.watch.outputs.dispatch import Outputs, WatchOutput
 from asdpool.watch.sources.folder import FolderSource
@@ -31,7 +31,7 @@ from asdpool.watch.sources.pieces import (
 )
 from asdpool.watch.sources.pipe import PipeSource
 from asdpool.watch.sources.survey import identity
-from asdpool.watch.state import DoneFiles, StateFile
+from asdpool.watch.state import StateFile
 from asdpool.watch.vigil import DEFAULT_BUDGET, Vigil
 
 
@@ -76,16 +76,16 @@ def watch(
         pipe = PipeSource(path, options.raw, options.once)
     state = StateFile(options.state, options.detector, folder) if options.state else None
     with ExitStack() as stack:
-        saved = stack.enter_context(state.held()) if state else None
+        if state:
+            stack.enter_context(state.locked())
         loader = _Loader(options.detector, options.loading)
         vigil = Vigil(loader.load())
-        told = stack.enter_context(closing(Outputs(outputs, vigil.machine)))
-        told.open(folder, options.state, stopping)
-        written = [path for one in outputs for path in one.writes]
-        done = state.done if state else DoneFiles()
-        source = pipe or FolderSource(folder or Path(), written, done, options.once)
-        loop = _Loop(options, loader, vigil, source, told, state)
-        loop.begin(saved)
+        dispatcher = stack.enter_context(closing(Outputs(outputs, vigil.machine)))
+        dispatcher.open(folder, state, stopping)
+        written = [path for output in outputs for path in output.writes]
+        source = pipe or FolderSource(folder or Path(), written, options.once)
+        loop = _Loop(options, loader, vigil, source, dispatcher, state)
+        loop.begin(state)
         loop.run(stopping)
 
 
@@ -137,28 +137,31 @@ class _Loop:
     ) -> None:
         self._options, self._loader, self._vigil = options, loader, vigil
         self._source, self._outputs = source, outputs
-        self._ledger = Ledger(outputs, state, self._snapshot)
+        self._checkpoints = Checkpoints(outputs, state, self._snapshot)
         self._failure, self._heap = "", HeapTrimmer()
+        self._unreported: list[dict[str, Any]] = []  # saved by version 1, but never printed
         source.parts = vigil.parts
 
     def _snapshot(self) -> dict[str, Any]:
-        return {"vigil": self._vigil.to_json(), "source": self._source.to_json()}
+        parts = {"engine": self._vigil.to_json(), "unreported": self._unreported}
+        return parts | self._source.state_parts()
 
-    def begin(self, saved: Mapping[str, Any] | None) -> None:
-        untold = [WatchEvent.from_json(line) for line in saved["untold"]] if saved else []
-        if saved:
-            self._vigil.restore(saved["vigil"])
-            self._source.restore(saved["source"])
+    def begin(self, state: StateFile | None) -> None:
+        if state and (engine := state.get("engine", dict[str, Any], {})):
+            self._vigil.restore(engine)
+            self._source.restore(state)
             self._vigil.meter.recall(self._source.recent())
-        self._ledger.begin(untold)
+            self._unreported = state.get("unreported", list[dict[str, Any]], [])
+        self._checkpoints.begin()
+        unreported, self._unreported = list(map(WatchEvent.from_json, self._unreported)), []
         self._outputs.emit("started", **self._vigil.settings())
         for event in self._vigil.open.values():
-            if event not in untold:
+            if event not in unreported:
                 line = event.to_json()
                 text = f"{event.type} at {line['time']} is still open: {line['text']}"
                 self._outputs.emit("open", event=line, text=text)
         self._outputs.flush()
-        self._ledger.tell(untold)
+        self._checkpoints.commit(unreported)
 
     def run(self, stopping: Callable[[], bool]) -> None:
         why, text = "done", "all has been heard"
@@ -175,8 +178,8 @@ class _Loop:
         finally:
             if why == "done" and stopping():
                 why, text = "signal", "the watch was stopped"
-            if why != "error":  # then the last window may not have been told
-                self._ledger.save()
+            if why != "error":  # after an error, the last window may not have been sent
+                self._checkpoints.save()
             self._outputs.emit("stopped", why=why, text=text)
 
     def _listen(self, stopping: Callable[[], bool]) -> None:
@@ -194,7 +197,7 @@ class _Loop:
                 if self._loader.is_replaced():
                     self._reload()
                 self._outputs.tick()
-                self._ledger.save_if_due()
+                self._checkpoints.save_if_due()
                 if stopping():
                     return
 
@@ -205,7 +208,7 @@ class _Loop:
             self._fail(piece, str(error))
             return
         self._outputs.send([window])
-        self._ledger.tell(changes)
+        self._checkpoints.commit(changes)
         if piece.cut.own_scale:
             samples, channel = piece.cut.samples, self._vigil.parts.windowing.channel
             if not is_sound(samples[:, used_channels(channel, samples.shape[1])]).all():
@@ -227,7 +230,7 @@ class _Loop:
         if "silence" not in self._vigil.open and (
             notice := self._source.silence(self._options.silence)
         ):
-            self._ledger.tell([self._vigil.silence(notice)])
+            self._checkpoints.commit([self._vigil.silence(notice)])
 
     def _reload(self) -> None:
         try:

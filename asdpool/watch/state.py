@@ -1,148 +1,179 @@
-"""What a watch keeps between runs. docs/formats.md#state-of-a-watch gives the format."""
+"""What a watch keeps between runs: named parts in one SQLite file, which change together.
 
+docs/formats.md#state-of-a-watch gives the format. A part that this version does not know is kept
+as it is, so a new feature adds a part or a field, and needs no new version.
+"""
+
+import errno
 import json
 import os
+import sqlite3
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+from urllib.parse import quote
 
-import numpy as np
+import msgspec
 
 from asdpool.common.errors import AsdpoolError, Note, warn
-from asdpool.common.files import refuse_foreign, system_lock, write_file
+from asdpool.common.files import refuse_foreign, replacing, system_lock
+from asdpool.watch import upgrade
 
-FORMAT, VERSION = "asdpool-watch", 1
-_START = f'{{"format": "{FORMAT}"'.encode()
-_DONE_START = b"asdpool-watch done\n"
-_MOST_RECENT = 256
-_LOCK_SECONDS = 2.0
+T = TypeVar("T")
+
+VERSION = 2
+_APPLICATION_ID = b"asdw"
+_SCHEMA = f"""
+PRAGMA application_id = {int.from_bytes(_APPLICATION_ID)};
+PRAGMA user_version = {VERSION};
+CREATE TABLE parts (name TEXT PRIMARY KEY, crc INTEGER NOT NULL, value NOT NULL);
+"""
+_WAIT_SECONDS = 2.0
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _AFRESH = "delete it to start afresh, which hears all files again"
 
 
-class DoneFiles:
-    """The keys of the files that were heard: the latest in `recent`, and the others in `older`."""
-
-    def __init__(self) -> None:
-        self.older, self.recent = np.zeros(0, "<u8"), dict[int, None]()
-        self.merged = False  # `older` has changed since it was last written
-        self.count = 0  # added in this run
-
-    def __contains__(self, key: object) -> bool:
-        at = self.older.searchsorted(np.uint64(key))  # type: ignore[arg-type]
-        return key in self.recent or self.older[at : at + 1].tolist() == [key]
-
-    def add(self, key: int, present: Callable[[], Iterable[int]]) -> None:
-        """Now and then, forget the files that are no longer `present`."""
-        self.recent[key], self.count = None, self.count + 1
-        if len(self.recent) >= _MOST_RECENT:
-            heard = np.union1d(self.older, np.fromiter(self.recent, "<u8"))
-            self.older = heard[np.isin(heard, np.fromiter(present(), "<u8"))]
-            self.recent, self.merged = {}, True
-
-
 class StateFile:
-    """The state of one watch of `detector` on the folder `source`, or on a pipe if that is None."""
+    """The state of one watch of `detector` on `folder`, or on a pipe if that is None.
 
-    def __init__(self, path: Path, detector: Path, source: Path | None) -> None:
-        self.path, self.done = path, DoneFiles()
-        self._real = Path(os.path.realpath(path))
-        self._older = self._real.with_name(f"{self._real.name}.done")
-        self._about = {"detector": os.path.abspath(detector)}
-        self._about["folder"] = os.path.abspath(source) if source else ""
+    A part is bytes, or anything that JSON can hold. Only one thread may use this.
+    """
+
+    def __init__(self, path: Path, detector: Path, folder: Path | None) -> None:
+        self.path, self._real = path, Path(os.path.realpath(path))
+        self._owner = {"detector": os.path.abspath(detector)}
+        self._owner["folder"] = os.path.abspath(folder) if folder else ""
+        self._parts: dict[str, str | bytes] = {}
+        self._saved: dict[str, str | bytes] = {}  # empty until the file is a database
+        self._has_locks = True
 
     @contextmanager
-    def held(self) -> Iterator[dict[str, Any] | None]:
-        """Keep other watches out, and give what was last saved, if anything."""
-        refuse_foreign(self._real, "the state of a watch", lambda own: _starts(own, _START))
-        refuse_foreign(self._older, "a list of heard files", lambda own: _starts(own, _DONE_START))
+    def locked(self) -> Iterator["StateFile"]:
+        """Keep other watches out, and load the state. Nothing is written before `save`."""
+        refuse_foreign(self._real, "the state of a watch", _is_state)
         self._real.parent.mkdir(parents=True, exist_ok=True)
         lock = self._real.with_name(f".{self._real.name}.lock")
         with ExitStack() as stack:
             try:
-                stack.enter_context(system_lock(lock, timeout=_LOCK_SECONDS))
+                stack.enter_context(system_lock(lock, timeout=_WAIT_SECONDS))
             except TimeoutError:
                 raise AsdpoolError(
                     f"{self.path} is in use by another watch; stop that one, or give each its own"
                 ) from None
             except OSError as error:
+                self._has_locks = False
                 text = f"cannot be locked ({error.strerror}), so see that only one watch uses it"
                 warn(Note(text, "input").about(str(self.path)))
-            yield self._read()
+            self._load()
+            self._check_owner()
+            self._parts |= _encode({"owner": self._owner})
+            self._saved.pop("owner", None)  # so that the first save shows whether it can write
+            yield self
 
-    def _read(self) -> dict[str, Any] | None:
-        if not self._real.exists() or not (text := self._real.read_bytes()):
-            return None
+    def get(self, name: str, kind: type[T], default: T) -> T:
+        """A part, checked to be of that `kind`."""
+        if (value := self._parts.get(name)) is None:
+            return default
         try:
-            state: dict[str, Any] = json.loads(text)
-            if state["version"] > VERSION:
-                raise AsdpoolError(f"{self.path} is of a later asdpool; upgrade, or {_AFRESH}")
-            if state.pop("check") != _check(state):
-                raise ValueError
-        except AsdpoolError:
-            raise
-        except (ValueError, LookupError, TypeError):
-            raise AsdpoolError(f"{self.path} is damaged; restore it, or {_AFRESH}") from None
-        self._check_owner(state)
-        self.done.recent = dict.fromkeys(int(key, 16) for key in state["recent"])
-        if state["older"]:
-            self._read_older()
-        return state | {"untold": []} if text.endswith(b"\n") else state
-
-    def _check_owner(self, state: Mapping[str, Any]) -> None:
-        """What is no longer where it was has been moved. What is still there is another."""
-        for what, own in self._about.items():
-            other = state[what]
-            moved = own and other and not os.path.exists(other)
-            if not moved and (own and os.path.realpath(own)) != (other and os.path.realpath(other)):
-                whose = f"the {what} {other}" if other else "a pipe"
-                raise AsdpoolError(f"{self.path} belongs to {whose}; give each watch its own state")
-
-    def _read_older(self) -> None:
-        data = self._older.read_bytes() if self._older.exists() else b""
-        check, keys = data[len(_DONE_START) :][:4], data[len(_DONE_START) + 4 :]
-        if check != zlib.crc32(keys).to_bytes(4, "little"):
-            raise AsdpoolError(
-                f"{self.path} needs {self._older}, which is missing or damaged; restore that, or "
-                f"else the state is of no use: {_AFRESH}"
-            )
-        self.done.older = np.frombuffer(keys, "<u8")
+            return msgspec.convert(json.loads(value) if isinstance(value, str) else value, kind)
+        except ValueError:
+            raise self._damaged() from None
 
     def save(self, parts: Mapping[str, Any]) -> None:
-        """Replace the state. A kill at any moment leaves one that can be gone on from."""
-        if self.done.merged:
-            keys = self.done.older.tobytes()
-            write_file(self._older, _DONE_START + zlib.crc32(keys).to_bytes(4, "little") + keys)
-            self.done.merged = False
-        state = {"format": FORMAT, "version": VERSION, **self._about, **parts}
-        state["recent"] = [f"{key:016x}" for key in self.done.recent]
-        state["older"] = len(self.done.older)
-        write_file(self._real, json.dumps(state | {"check": _check(state)}))
+        """Change parts in one transaction. If that fails, the next one includes them."""
+        self._parts |= _encode(parts)
+        if self._parts == self._saved:
+            return
+        try:
+            if self._saved and self._real.exists():
+                self._write(self._real, self._saved)
+            else:
+                self._create()
+            self._saved = dict(self._parts)
+            if superseded := self.get("superseded", list[str], []):
+                upgrade.remove_files(self.path, superseded)
+                self.save({"superseded": []})
+        except (sqlite3.Error, OSError) as error:
+            raise AsdpoolError(f"{self.path}: cannot be written: {error}") from error
 
-    @contextmanager
-    def telling(self) -> Iterator[Callable[[], None]]:
-        """Gives a call that marks the saved ``untold`` events as told.
+    def _create(self) -> None:
+        """The database takes its place whole, so a kill leaves the state of version 1 as it was."""
+        with replacing(self._real) as temporary:
+            temporary.touch()
+            self._write(temporary, {}, f"PRAGMA journal_mode = MEMORY;{_SCHEMA}")
+            # SQLite would apply the journal of a deleted state to the new one.
+            Path(f"{self._real}-journal").unlink(missing_ok=True)
 
-        It writes a single byte, so that next to no time passes between it and the telling.
-        """
-        with ExitStack() as stack:
-            file = None
-            with suppress(OSError):
-                file = stack.enter_context(self._real.open("ab", buffering=0))
+    def _write(self, path: Path, saved: Mapping[str, object], setup: str = "") -> None:
+        changed = {name: value for name, value in self._parts.items() if value != saved.get(name)}
+        rows = [(name, _crc(name, value), value) for name, value in changed.items()]
+        with self._connect(path) as database, database:
+            database.executescript(setup)
+            database.executemany("REPLACE INTO parts (name, crc, value) VALUES (?, ?, ?)", rows)
 
-            def told() -> None:
-                with suppress(OSError):  # the next save reports it
-                    _ = file and file.write(b"\n")
+    def _connect(self, path: Path) -> "closing[sqlite3.Connection]":
+        """With SQLite's default rollback journal, as WAL mode fails on network shares."""
+        address = f"file:{quote(os.fsencode(path))}?mode=rw&nolock={int(not self._has_locks)}"
+        return closing(sqlite3.connect(address, _WAIT_SECONDS, uri=True))
 
-            yield told
+    def _load(self) -> None:
+        try:
+            if not self._real.exists() or upgrade.is_version1(self._real):
+                self._parts = _encode(upgrade.read_version1(self.path))
+                return
+            with self._connect(self._real) as database:
+                if database.execute("PRAGMA user_version").fetchone()[0] > VERSION:
+                    raise AsdpoolError(f"{self.path} is of a later asdpool; upgrade, or {_AFRESH}")
+                verdict = database.execute("PRAGMA quick_check").fetchone()[0]
+                rows = database.execute("SELECT name, crc, value FROM parts").fetchall()
+            if verdict != "ok" or any(crc != _crc(name, value) for name, crc, value in rows):
+                raise self._damaged()
+        except AsdpoolError:
+            raise
+        except sqlite3.OperationalError as error:
+            raise AsdpoolError(f"{self.path}: cannot be read: {error}") from error
+        except (sqlite3.DatabaseError, ValueError, TypeError, AttributeError):
+            raise self._damaged() from None
+        self._parts = {name: value for name, _, value in rows}
+        self._saved = dict(self._parts)
+
+    def _check_owner(self) -> None:
+        """A detector or folder that is no longer where the state has it counts as moved."""
+        for what, stored in self.get("owner", dict[str, str], {}).items():
+            given = self._owner.get(what, stored)
+            if given and stored and not os.path.exists(stored):
+                continue
+            if (given and os.path.realpath(given)) != (stored and os.path.realpath(stored)):
+                whose = f"the {what} {stored}" if stored else "a pipe"
+                raise AsdpoolError(f"{self.path} belongs to {whose}; give each watch its own state")
+
+    def _damaged(self) -> AsdpoolError:
+        return AsdpoolError(f"{self.path} is damaged; restore it, or {_AFRESH}")
 
 
-def _check(state: Mapping[str, Any]) -> int:
-    return zlib.crc32(json.dumps(state).encode())
+def is_forbidden(error: AsdpoolError) -> bool:
+    """Whether a save failed for a cause that, unlike a full disk, does not pass."""
+    cause = error.__cause__
+    if isinstance(cause, sqlite3.Error):
+        return cause.sqlite_errorname.startswith("SQLITE_READONLY")
+    return getattr(cause, "errno", None) not in _NO_ROOM
 
 
-def _starts(path: Path, start: bytes) -> bool:
-    """An empty or a cut-off file counts, as it holds nothing of anybody else's."""
+def _is_state(path: Path) -> bool:
     with path.open("rb") as file:
-        return start.startswith(file.read(len(start)))
+        return file.read(72)[68:] == _APPLICATION_ID or upgrade.is_version1(path)
+
+
+def _encode(parts: Mapping[str, Any]) -> dict[str, str | bytes]:
+    return {
+        name: value if isinstance(value, bytes) else json.dumps(value)
+        for name, value in parts.items()
+    }
+
+
+def _crc(name: str, value: str | bytes) -> int:
+    """SQLite checks its own structure, but not the values."""
+    data = value.encode() if isinstance(value, str) else value
+    return zlib.crc32(data, zlib.crc32(name.encode()))

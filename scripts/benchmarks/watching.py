@@ -143,10 +143,9 @@ def _beside(old: int, workload: Workload, detector: Path) -> tuple[float, float,
     workload.asdpool("watch", *arguments, "--once")
     for number in range(old):
         (folder / f"old_{number:06d}.wav").touch()
-    with (kept := StateFile(state, detector, folder)).held() as saved:
+    with StateFile(state, detector, folder).locked() as kept:
         keys = [file.key for file in FolderSurvey(folder, []).look()]
-        kept.done.older, kept.done.merged = np.sort(np.array(keys, np.uint64)), True
-        kept.save(saved or {})
+        kept.save({"heard": np.sort(np.array(keys, "<u8")).tobytes()})
     wav, batch, delays, rates = _wav(3000), workload.size(200, 3), [], []
     staged = detector.with_name("staged")
     with _watching(*arguments) as watch:

@@ -3,14 +3,18 @@
 import errno
 import os
 import time
+from contextlib import ExitStack
 from itertools import count
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
 
 from asdpool.detector.signal.windows import Cut
+from asdpool.watch.checkpoints import Checkpoints
 from asdpool.watch.events import WatchEvent, utc
 from asdpool.watch.outputs.dispatch import Outputs, WatchOutput
+from asdpool.watch.state import StateFile
 
 MONDAY = 1_767_571_200.0  # 2026-01-05, at midnight
 EDGES = [round(700 * ((1 + 8000 / 700) ** (n / 16) - 1)) for n in range(17)]
@@ -31,8 +35,10 @@ class Stage:
 
     def __init__(self, *outputs, state=None, folder=None, machine="pump"):
         self.record, self.machine, self.signalled = Record(), machine, False
-        self.outputs = Outputs([self.record, *outputs], machine)
-        self.outputs.open(folder, state, lambda: self.signalled)
+        self.outputs, self._lock = Outputs([self.record, *outputs], machine), ExitStack()
+        self.state = state and self._lock.enter_context(StateFile(state, Path(), None).locked())
+        self.outputs.open(folder, self.state, lambda: self.signalled)
+        self._checkpoints = Checkpoints(self.outputs, self.state, dict)
 
     def __enter__(self):
         return self
@@ -40,13 +46,14 @@ class Stage:
     def __exit__(self, *error):
         self.signalled |= any(error)
         self.outputs.close()
+        self._lock.close()
 
     def send(self, kind, moment=MONDAY, **fields):
         cut, overlap = fields.pop("cut", None), fields.pop("overlap", None)
         path, start = fields.pop("path", None), 0.0 if kind == "window" else None
         fields = fields if kind == "window" else {"text": kind, "id": f"id{next(_IDS)}"} | fields
         event = WatchEvent(kind, moment, self.machine, path, start, fields, cut, overlap)
-        self.outputs.send([event])
+        (self._checkpoints.commit if "id" in fields else self.outputs.send)([event])
         return event
 
     def window(self, moment=MONDAY, score=1.0, status="normal", bands=(0.0,) * 16, **fields):
@@ -66,10 +73,10 @@ class Stage:
 
     def seen(self, kind):
         self.outputs.tick()
-        return [one for one in self.record.events if one.type == kind]
+        return [event for event in self.record.events if event.type == kind]
 
     def problems(self):
-        return "\n".join(one["text"] for one in self.seen("problem"))
+        return "\n".join(event["text"] for event in self.seen("problem"))
 
     def until(self, condition):
         end = time.monotonic() + 120
@@ -91,5 +98,5 @@ def play(stage, hours, *, start=MONDAY, growth=lambda hour: 0.0, seed=0):
 
 
 def full_disk():
-    """Inside the block, no file can be replaced."""
+    """Inside the block, no file can be made or replaced."""
     return mock.patch("os.fsync", side_effect=OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)))

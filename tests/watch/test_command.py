@@ -189,7 +189,9 @@ def test_what_waits_at_a_signal_is_delivered_by_the_next_start(tmp_path, script)
     with running(LOG, state=state):
         pass
     assert got(tmp_path) == [one.to_json() for one in sent]
-    assert not (tmp_path / "state.outbox").exists()
+    with running(LOG, state=state):
+        pass
+    assert len(got(tmp_path)) == 2
 
 
 def test_without_a_state_what_waits_at_a_signal_is_named():
@@ -202,9 +204,10 @@ def test_without_a_state_what_waits_at_a_signal_is_named():
 def test_an_alarm_is_on_disk_once_taken_and_a_replay_is_not_queued_twice(tmp_path):
     with running(GATED, state=tmp_path / "state") as killed:
         sent = killed.alarm()
-        (tmp_path / "copy.outbox").write_bytes((tmp_path / "state.outbox").read_bytes())
+        (tmp_path / "copy").write_bytes((tmp_path / "state").read_bytes())
         killed.signalled = True
     with running(GATED, state=tmp_path / "copy") as stage:
+        assert stage.state.get("outbox", list, [])[0]["line"] == sent.to_json()
         stage.outputs.send([sent])
         (tmp_path / "gate").touch()
     assert got(tmp_path) == [sent.to_json()]

@@ -12,7 +12,6 @@ import pytest
 import soundfile
 
 from asdpool import Detector
-from asdpool.watch import state
 from asdpool.watch.sources import arrivals, finished
 from asdpool.watch.sources.folder import FolderSource
 from asdpool.watch.sources.survey import FolderSurvey, Sighting
@@ -85,7 +84,7 @@ def test_short_files_are_joined_as_in_detect_also_with_a_run_for_each(pump, fold
 
 def test_silence_waits_for_two_files_and_for_one_that_grows(pump, folder, monkeypatch):
     record_all(folder, "nnnnn", "nnnnn")
-    source = FolderSource(folder, [], state.DoneFiles(), once=True)
+    source = FolderSource(folder, [], once=True)
     source.parts = Detector.load(pump).parts()
     list(source.pieces())
     now = time.monotonic()

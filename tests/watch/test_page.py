@@ -1,5 +1,6 @@
 """`--report`: what the page says, what it remembers, and what a browser makes of it."""
 
+import base64
 import html
 import os
 import re
@@ -37,7 +38,8 @@ def shown(stage, path, words):
 
 
 def history_of(path):
-    return History.unpack(re.search(rb'id="history">([^<]*)', path.read_bytes())[1])
+    packed = re.search(rb'id="history">([^<]*)', path.read_bytes())[1]
+    return History.unpack(base64.b64decode(packed))
 
 
 def sample(stage, hours, score, every=120):
@@ -169,6 +171,22 @@ def test_history_and_an_open_alarm_survive_a_restart(path):
     assert "2026-01-05 00:29:30 30.5 minutes a new tone kept/1.wav" in text_of(path)
     assert "2026-01-05 00:30:00 5 minutes gap missing" in text_of(path)
     assert Series.of(history_of(path), DAYS, end + 1800).heard[-5:].tolist() == [0, *[900] * 4]
+
+
+def test_with_a_state_the_history_outlasts_its_page_which_is_imported_once(path, tmp_path):
+    def seconds_after(hour, state):
+        with Stage(TrendPage(path), state=state) as stage:
+            play(stage, 0.1, start=MONDAY + 3600 * hour)
+        return Series.of(history_of(path), DAYS, MONDAY + DAY).heard.sum()
+
+    assert seconds_after(0, None) == 360
+    first_page = path.read_bytes()
+    assert seconds_after(1, tmp_path / "state") == 720
+    path.unlink()
+    assert seconds_after(2, tmp_path / "state") == 1080
+    path.write_bytes(first_page)
+    assert seconds_after(3, tmp_path / "state") == 1440
+    assert seconds_after(4, None) == 1800
 
 
 def test_history_is_bounded_and_outlives_a_wrong_date(path):

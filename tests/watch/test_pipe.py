@@ -1,5 +1,6 @@
 """Watching a pipe."""
 
+import json
 import os
 import signal
 import subprocess
@@ -16,6 +17,7 @@ from asdpool.cli.app import execute
 from asdpool.detector.signal.windows import Windowing
 from asdpool.watch.sources import pipe
 from asdpool.watch.sources.pieces import BlockStream
+from asdpool.watch.state import StateFile
 from tests.support import COMMAND, RATE, cli, hum, write
 from tests.watch.plant import PATIENCE, RULE, Process, kinds, of, parse, pcm, record, sound
 
@@ -115,7 +117,8 @@ def test_a_full_standard_output_is_survived(pump, tmp_path, monkeypatch, capsys)
     said = capsys.readouterr().err
     assert said.count("No space left") == 1
     assert "has ended" in said
-    assert '"type": "raised"' in (tmp_path / "state").read_text()
+    with StateFile(tmp_path / "state", pump, None).locked() as state:
+        assert '"type": "raised"' in json.dumps(state.get("engine", dict, {}))
 
 
 def test_a_closed_standard_output_is_refused(pump, tmp_path, monkeypatch, capsys):

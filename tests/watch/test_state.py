@@ -1,15 +1,23 @@
 """Going on from a state, after a restart or a kill."""
 
+import errno
 import json
 import os
+import resource
 import shutil
 import signal
+import sqlite3
+from contextlib import closing, contextmanager
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
-from asdpool.watch import state
+from asdpool import AsdpoolWarning
+from asdpool.watch import state as state_module
+from asdpool.watch.sources.heard import HeardFiles
+from asdpool.watch.state import StateFile
 from tests.support import cli, ok
 from tests.watch.plant import (
     LONG_AGO,
@@ -27,6 +35,8 @@ from tests.watch.staged import full_disk
 
 pytestmark = pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")
 
+VERSION_1 = Path(__file__).with_name("version1.state")
+
 
 def test_the_history_and_an_open_alarm_outlast_a_restart(folder, again):
     runs = []
@@ -41,7 +51,7 @@ def test_the_history_and_an_open_alarm_outlast_a_restart(folder, again):
 
 def test_a_stored_state_of_version_1_is_gone_on_from(folder, again, tmp_path):
     """It was saved after the files of "nf" and "fff", and must open for good."""
-    shutil.copy(Path(__file__).with_name("version1.state"), tmp_path / "state")
+    shutil.copy(VERSION_1, tmp_path / "state")
     record_all(folder, "nf", "fff", "n" * 12)
     os.utime(folder / "t2000.wav", (LONG_AGO + 6,) * 2)  # so that only its samples tell it
     lines = again()
@@ -52,72 +62,140 @@ def test_a_stored_state_of_version_1_is_gone_on_from(folder, again, tmp_path):
 
 def test_the_state_of_many_files_is_small_and_forgets_the_deleted(pump, tmp_path):
     keys = np.random.default_rng(0).integers(1, 2**64, 100_000, np.uint64).tolist()
-    kept = state.StateFile(tmp_path / "state", pump, tmp_path)
-    kept.done.older = np.sort(np.array(keys[:-300], np.uint64))
-    for key in keys[-300:]:
-        kept.done.add(key, lambda: keys[10:])
-    kept.save({"untold": []})
-    assert sum(file.stat().st_size for file in tmp_path.iterdir()) < 810_000
-    assert (tmp_path / "state").stat().st_size < 6000
-    with (read := state.StateFile(tmp_path / "state", pump, tmp_path)).held():
-        assert [key in read.done for key in keys[:11] + keys[-300:]] == [False] * 10 + [True] * 301
-    (tmp_path / "state.done").unlink()
-    with pytest.raises(state.AsdpoolError, match=r"state\.done, which is missing"), read.held():
-        pass
+    heard, path = HeardFiles(), tmp_path / "state"
+    with StateFile(path, pump, tmp_path).locked() as state:
+        state.save({"heard": np.sort(np.array(keys[:-300], "<u8")).tobytes()})
+        heard.restore(state)
+        for key in keys[-300:]:
+            heard.add(key, lambda: keys[10:])
+        state.save(heard.state_parts())
+    assert path.stat().st_size < 800_000 + 5 * 4096  # the keys, and a few of SQLite's pages
+    with StateFile(path, pump, tmp_path).locked() as state:
+        (heard := HeardFiles()).restore(state)
+    assert [key in heard for key in keys[:11] + keys[-300:]] == [False] * 10 + [True] * 301
+
+
+def test_parts_keep_any_text_and_outlast_a_watch_that_does_not_know_them(pump, tmp_path):
+    path = tmp_path / "a ?#%41 \udcff" / "state"
+    for parts in ({"later": {"\udcff.wav": 2**64 - 1}, "bytes": b"[1]"}, {"engine": {}}):
+        with StateFile(path, pump, None).locked() as state:
+            state.save(parts)
+    assert state.get("later", dict[str, int], {}) == {"\udcff.wav": 2**64 - 1}
+    assert state.get("bytes", bytes, b"") == b"[1]"
+    with closing(sqlite3.connect(path)) as database:
+        assert database.execute("PRAGMA journal_mode").fetchone() == ("delete",)
+
+
+def test_a_state_that_is_deleted_under_a_watch_comes_back_whole(pump, tmp_path):
+    with StateFile(path := tmp_path / "state", pump, None).locked() as state:
+        state.save({"first": 1})
+        path.unlink()
+        state.save({"second": 2})
+    with StateFile(path, pump, None).locked() as state:
+        assert (state.get("first", int, 0), state.get("second", int, 0)) == (1, 2)
+
+
+def test_a_file_system_without_locks_gets_a_note(pump, tmp_path, monkeypatch):
+    monkeypatch.setattr(state_module, "system_lock", Mock(side_effect=OSError(errno.ENOLCK, "no")))
+    for count in (1, 2):
+        state = StateFile(tmp_path / "state", pump, None)
+        with pytest.warns(AsdpoolWarning) as notes, state.locked():
+            state.save({"count": state.get("count", int, 0) + 1})
+        assert (state.get("count", int, 0), notes[0].message.kind) == (count, "input")
 
 
 def test_a_state_that_is_not_this_watchs_is_refused_and_left_alone(pump, folder, tmp_path, again):
     record(folder / "a.wav", "n")
     again()
-    saved = (file := tmp_path / "state").read_text()
+    saved = (file := tmp_path / "state").read_bytes()
+    old = VERSION_1.read_bytes()
     other = shutil.copy(pump, tmp_path / "other.asd")
     os.mkfifo(tmp_path / "pipe")
-    for detector, source, text, cause in [
+    for detector, source, content, cause in [
         (other, folder, saved, "belongs to the detector"),
         (pump, tmp_path, saved, "belongs to the folder"),
         (pump, tmp_path / "pipe", saved, "belongs to the folder"),
-        (pump, folder, saved[:-9], "damaged"),
-        (pump, folder, saved.replace('"open": false', '"open": true'), "damaged"),
-        (pump, folder, saved.replace('"version": 1', '"version": 2'), "later asdpool"),
-        (pump, folder, "my notes", "is not the state"),
+        (pump, folder, saved[:-4096], "damaged"),
+        (pump, folder, saved[:4096] + bytes(len(saved) - 4096), "damaged"),
+        (pump, folder, saved.replace(b'"heard": 16000', b'"heard": 16001'), "damaged"),
+        (pump, folder, saved[:63] + b"\3" + saved[64:], "later asdpool"),
+        (pump, folder, saved[:68] + bytes(4) + saved[72:], "is not the state"),
+        (pump, folder, b"my notes", "is not the state"),
+        (pump, tmp_path / "pipe", old, "belongs to the folder"),
+        (pump, folder, old[:-9], "damaged"),
+        (pump, folder, old.replace(b'"open": false', b'"open": true'), "damaged"),
     ]:
-        file.write_text(text)
+        file.write_bytes(content)
         assert cause in cli("watch", detector, source, "--once", "--state", file).error
-        assert file.read_text() == text
-    file.write_text(saved)
+        assert file.read_bytes() == content
+    file.write_bytes(saved)
     assert once(pump, folder.rename(tmp_path / "moved"), "--state", file) == []
 
 
-def test_a_full_disk_is_reported_once_and_survived(folder, again):
+@contextmanager
+def no_file_may_grow():
+    """Unlike `full_disk`, this reaches SQLite's own writes."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+@pytest.mark.parametrize("exists", [False, True])
+def test_a_full_disk_is_reported_once_and_survived(folder, again, exists):
+    if exists:
+        again()
     record_all(folder, "nfff", "ff")
-    with full_disk():
+    with no_file_may_grow() if exists else full_disk():
         lines = again()
     assert (len(heard(lines)), sorted(kinds(lines))) == (6, ["problem", "raised"])
-    assert "No space left" in of(lines, "problem")[0]["text"]
+    assert "cannot be written" in of(lines, "problem")[0]["text"]
     assert of(again(), "raised") == of(lines, "raised")  # a repeat, which its id gives away
 
 
-@pytest.mark.parametrize("after", [False, True])
-def test_a_death_around_the_telling_neither_loses_nor_repeats_an_alarm(
-    pump, folder, tmp_path, again, monkeypatch, after
+@pytest.mark.parametrize("committed", [False, True])
+def test_an_alarm_its_state_and_its_delivery_commit_together(
+    pump, folder, tmp_path, monkeypatch, committed
 ):
-    real, arguments = state.StateFile.save, (*RULE, "--once", "--state", tmp_path / "state")
+    options = (*RULE, "--state", tmp_path / "state", "--events", "raised")
+    options += ("--on-event", f"tee -a '{tmp_path / 'got'}'")
+    save = StateFile.save
 
     def dying(self, parts):
-        if parts["vigil"]["open"] and not parts["untold"]:
-            raise KeyboardInterrupt
-        real(self, parts)
-        if parts["untold"] and not after:
-            monkeypatch.setattr(state.StateFile, "save", lambda *_: None)
+        if committed or not parts["outbox"]:
+            save(self, parts)
+        if parts["outbox"]:
+            monkeypatch.setattr(StateFile, "save", lambda *_: None)
             raise KeyboardInterrupt
 
     record_all(folder, "fffff")
-    monkeypatch.setattr(state.StateFile, "save", dying)
-    first = parse(cli("watch", pump, folder, *arguments).out)
-    monkeypatch.setattr(state.StateFile, "save", real)
-    second = again()
-    assert (kinds(first), kinds(second)) == ((["raised"], ["open"]) if after else ([], ["raised"]))
-    assert [start for _, start in heard(first + second)] == [0, 1, 2, 3, 4]
+    monkeypatch.setattr(StateFile, "save", dying)
+    first = parse(cli("watch", pump, folder, "--once", *options).out)
+    monkeypatch.setattr(StateFile, "save", save)
+    second = once(pump, folder, *options)
+    assert (kinds(first), kinds(second)) == ([], ["open" if committed else "raised"])
+    assert kinds(parse((tmp_path / "got").read_text())) == ["raised"]
+    assert list(dict.fromkeys(start for _, start in heard(first + second))) == [0, 1, 2, 3, 4]
+    assert not committed or len(heard(first + second)) == 5
+
+
+@pytest.mark.parametrize("deleted", [False, True])
+def test_the_journal_of_a_kill_restores_its_state_and_spoils_no_new_one(pump, tmp_path, deleted):
+    path, killed = tmp_path / "live/state", tmp_path / "killed/state"
+    with StateFile(path, pump, None).locked() as state:
+        state.save({"heard": b"old" * 99_999})
+    with closing(sqlite3.connect(path)) as database:
+        database.execute("PRAGMA cache_size = 1")  # so that pages are written before the commit
+        database.execute("UPDATE parts SET value = randomblob(299997)")
+        shutil.copytree(path.parent, killed.parent)
+    if deleted:
+        killed.unlink()
+        with StateFile(killed, pump, None).locked() as state:
+            state.save({"heard": b"new"})
+    with StateFile(killed, pump, None).locked() as state:
+        assert state.get("heard", bytes, b"") == (b"new" if deleted else b"old" * 99_999)
 
 
 def test_real_kills_lose_no_window_and_raise_no_alarm_twice(pump, folder, tmp_path):
@@ -130,8 +208,8 @@ def test_real_kills_lose_no_window_and_raise_no_alarm_twice(pump, folder, tmp_pa
         lines += watch.lines
     lines += parse(ok("watch", *arguments).out)
     whole = once(pump, folder, *RULE)
-    distinct = list(dict.fromkeys(json.dumps(one) for one in of(lines, "window")))
-    assert distinct == [json.dumps(one) for one in of(whole, "window")]
+    distinct = list(dict.fromkeys(json.dumps(line) for line in of(lines, "window")))
+    assert distinct == [json.dumps(line) for line in of(whole, "window")]
     assert len(of(whole, "raised")) == 6
     for kind in ("raised", "cleared"):
         assert of(lines, kind) == of(whole, kind)

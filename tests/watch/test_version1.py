@@ -5,13 +5,19 @@ one alarm was raised and cleared while the command failed, and which was killed 
 printed the second. ``next_run.jsonl`` has the lines of that version's next run.
 """
 
+import json
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
+from asdpool import AsdpoolError
+from asdpool.watch.state import StateFile
 from tests.watch.plant import LONG_AGO, RULE, of, once, parse, record_all
+from tests.watch.staged import full_disk
 from tests.watch.test_page import text_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")
@@ -63,13 +69,18 @@ def test_the_next_run_is_that_of_version_1(run):
     page = text_of(Path("pump.html"))
     assert f"kept/{FIRST_SOUND}" in page
     assert "last 24 hours 4.6 minutes" in page  # 260 s of the stored page, and 17 s more
+    assert not list(Path().glob("pump.state?*"))
+    Path("pump.html").unlink()
     assert run() == []
     assert delivered() == alarms
+    assert "last 24 hours 4.6 minutes" in text_of(Path("pump.html"))
 
 
 def test_an_alarm_that_was_saved_but_not_printed_comes_once(run):
     state = Path("pump.state")
     state.write_bytes(state.read_bytes().removesuffix(b"\n"))
+    outbox = Path("pump.state.outbox")
+    outbox.write_text(json.dumps(json.loads(outbox.read_text())[:-1]))
     lines = run()
     assert [line["alarm"] for line in of(lines, "raised")] == [SECOND]
     assert not of(lines, "open")
@@ -80,3 +91,87 @@ def test_an_alarm_that_was_saved_but_not_printed_comes_once(run):
 def test_kept_sound_is_still_ours_and_the_oldest_goes_first(run):
     run("--keep-size", "50kB")
     assert [path.name for path in Path("kept").glob("*.wav")] == [SECOND_SOUND]
+
+
+def parts_after_upgrade(folder):
+    with StateFile(folder / "pump.state", folder, folder).locked() as state:
+        state.save({})
+    assert [path.name for path in folder.glob("pump.state*")] == ["pump.state"]
+    assert not list(folder.glob(".*.tmp"))
+    names = ("engine", "source", "heard", "recently heard", "unreported", "outbox")
+    return {name: state.get(name, object, None) for name in names}
+
+
+#: Upgrades copies of the stored state, each in a process that is killed one file operation later.
+KILLED_UPGRADES = """
+import os, shutil, signal, sys
+from itertools import count
+from pathlib import Path
+import filelock
+from asdpool.watch.state import StateFile
+
+def kill_in_turn(event, _):
+    if event in ("open", "os.rename", "os.remove", "sqlite3.connect") and next(steps) == last:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+for last in count():
+    folder = Path(shutil.copytree(sys.argv[1], f"{sys.argv[2]}/{last}"))
+    if not os.fork():
+        with StateFile(folder / "pump.state", folder, folder).locked() as state:
+            steps = count()
+            sys.addaudithook(kill_in_turn)
+            state.save({})
+        os._exit(0)
+    if (status := os.wait()[1]) != signal.SIGKILL:
+        sys.exit(bool(status))
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it forks")
+def test_a_kill_at_any_step_of_the_upgrade_loses_nothing(tmp_path):
+    subprocess.run([sys.executable, "-c", KILLED_UPGRADES, STORED, tmp_path / "kills"], check=True)
+    whole = parts_after_upgrade(shutil.copytree(STORED, tmp_path / "whole"))
+    assert (len(whole["heard"]), len(whole["recently heard"])) == (8 * 256, 4)
+    rows = [list(event.values()) for event in whole["outbox"]]
+    assert rows == json.loads((STORED / "pump.state.outbox").read_text())
+    stages = set()
+    for folder in (tmp_path / "kills").iterdir():
+        is_database = (folder / "pump.state").read_bytes().startswith(b"SQLite")
+        stages.add((is_database, len(list(folder.glob("pump.state.*")))))
+        assert parts_after_upgrade(folder) == whole
+    assert stages == {(False, 2), (True, 2), (True, 1), (True, 0)}
+
+
+def test_on_a_full_disk_the_upgrade_waits_and_the_watch_goes_on(run):
+    with full_disk():
+        lines = run()
+    assert [line["alarm"] for line in of(lines, "cleared")] == [SECOND]
+    for stored in STORED.glob("pump.state*"):
+        assert Path(stored.name).read_bytes() == stored.read_bytes()
+
+
+def test_the_outbox_of_a_deleted_state_is_kept_and_no_other_file_is_deleted(tmp_path):
+    shutil.copy(STORED / "pump.state.outbox", tmp_path)
+    assert len(parts_after_upgrade(tmp_path)["outbox"]) == 3
+    (mine := tmp_path / "pump.state.outbox").write_text("mine")
+    with StateFile(tmp_path / "pump.state", tmp_path, tmp_path).locked() as state:
+        state.save({})
+    assert mine.exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("pump.state.done", None, "missing or damaged"),
+        ("pump.state.done", b"asdpool-watch done\n12345678", "missing or damaged"),
+        ("pump.state.outbox", b"[[{}, null, 0]]", "not a list of waiting events"),
+    ],
+)
+def test_a_damaged_side_file_is_refused(tmp_path, name, content, cause):
+    shutil.copytree(STORED, tmp_path, dirs_exist_ok=True)
+    (tmp_path / name).unlink()
+    if content:
+        (tmp_path / name).write_bytes(content)
+    with pytest.raises(AsdpoolError, match=cause):
+        parts_after_upgrade(tmp_path)
+    assert (tmp_path / "pump.state").read_bytes() == (STORED / "pump.state").read_bytes()

@@ -14,7 +14,7 @@ from rich.text import Text
 from asdpool.cli.console import print_note, printable
 from asdpool.detector.calibration.budget import duration
 from asdpool.watch.events import ENDED_BY, WatchEvent
-from asdpool.watch.outputs.dispatch import OutputLostError, Surroundings, WatchOutput
+from asdpool.watch.outputs.dispatch import OutputLostError, WatchContext, WatchOutput
 from asdpool.watch.outputs.wording import HEADLINES, TROUBLES, clock
 
 _REDRAW_SECONDS = 0.5
@@ -43,8 +43,8 @@ class LiveDisplay(WatchOutput):
         self._window: WatchEvent | None = None
         self._arrived, self._drawn, self._ended = time.monotonic(), -math.inf, False
 
-    def open(self, around: Surroundings) -> None:
-        self._machine = around.machine
+    def open(self, context: WatchContext) -> None:
+        self._machine = context.machine
 
     def take(self, event: WatchEvent) -> None:
         self._machine = event.machine

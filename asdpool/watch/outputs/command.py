@@ -13,15 +13,15 @@ import time
 from collections.abc import Container, Sequence
 from contextlib import suppress
 from io import FileIO
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 from asdpool.common.errors import AsdpoolError, some_of
 from asdpool.watch.events import ENDED_BY, WatchEvent
-from asdpool.watch.outputs.dispatch import Reminders, Surroundings, WatchOutput
-from asdpool.watch.outputs.outbox import HOLD_UP_SECONDS, MOST_WAITING, Letter, Outbox
+from asdpool.watch.outputs.dispatch import Reminders, WatchContext, WatchOutput
+from asdpool.watch.outputs.outbox import HOLD_UP_SECONDS, MOST_WAITING, Outbox, PendingEvent
 
 TYPES = (
-    *(one for pair in ENDED_BY.items() for one in pair),
+    *(kind for pair in ENDED_BY.items() for kind in pair),
     *("window", "open", "gap", "unfinished", "kept", "problem"),
     *("started", "reloaded", "stopped"),
 )
@@ -70,19 +70,20 @@ class EventCommand(WatchOutput):
     """Gives each event of a `wanted` type to one run of the command, one run at a time."""
 
     name = "--on-event"
-    durable = True
+    goes_first = True
 
     def __init__(self, words: Sequence[str], wanted: Container[str], timeout: float) -> None:
         self._words, self._wanted, self._timeout = words, wanted, timeout
         self._worker = threading.Thread(target=self._work, name="asdpool-command", daemon=True)
-        self._news, self._closing, self._abort = (threading.Event() for _ in range(3))
+        self._wake, self._closing, self._abort = (threading.Event() for _ in range(3))
         self._hold_up = HOLD_UP_SECONDS
         self._reminders = Reminders()
         self._failures = 0  # of lesser events, since the last report
 
-    def open(self, around: Surroundings) -> None:
-        self._around = around
-        self._outbox = Outbox(around.beside_state(".outbox"))
+    def open(self, context: WatchContext) -> None:
+        self._context = context
+        stored = context.state.get("outbox", list[PendingEvent], []) if context.state else []
+        self._outbox = Outbox(stored)
         if not shutil.which(self._words[0]):
             self._report(f"{self._words[0]} is not found, or may not be run")
         self._worker.start()
@@ -91,14 +92,15 @@ class EventCommand(WatchOutput):
         # The command is not told of its own failures, as each could cause the next.
         if event.type not in self._wanted or event.fields.get("output") == self.name:
             return
-        letter = Letter(event.to_json())
-        if pushed_out := self._outbox.put(letter):
+        pending = PendingEvent(event.to_json())
+        if pushed_out := self._outbox.put(pending):
             self._report(f"{pushed_out} is given up, as {MOST_WAITING} events wait")
-        try:
-            if letter.vital:
-                self._outbox.save()
-        finally:
-            self._news.set()
+        self._wake.set()
+
+    def state_parts(self, coming: Sequence[WatchEvent]) -> dict[str, Any]:
+        new = [PendingEvent(event.to_json()) for event in coming if event.type in self._wanted]
+        events = [*self._outbox.waiting(), *new]
+        return {"outbox": [pending.to_json() for pending in events if pending.vital]}
 
     def tick(self) -> None:
         if self._outbox.skipped and self._reminders.is_due("skipped"):
@@ -106,86 +108,83 @@ class EventCommand(WatchOutput):
 
     def close(self) -> None:
         self._closing.set()
-        self._news.set()
+        self._wake.set()
         deadline = float("inf")
         while self._worker.is_alive():
-            if self._around.stopping():
+            if self._context.stopping():
                 self._hold_up, deadline = 0.0, min(deadline, time.monotonic() + GRACE_SECONDS)
             if time.monotonic() > deadline:
                 self._abort.set()
             self._worker.join(_POLL_SECONDS)
-        left = self._outbox.waiting()
-        vital = [str(one) for one in left if one.vital]
+            self._save()
+        left, state, saved = self._outbox.waiting(), self._context.state, self._save()
+        vital = [str(pending) for pending in left if pending.vital]
         self._outbox.skipped += len(left) - len(vital)
         self._report_skipped()
         if self._failures:
             self._report(f"the command failed on {self._failures} more events")
-        if vital and self._outbox.file and self._save():
-            self._report(f"waiting in {self._outbox.file} for the next start: {some_of(vital)}")
+        if vital and state and saved:
+            self._report(f"waiting in {state.path} for the next start: {some_of(vital)}")
         elif vital:
-            remedy = "" if self._outbox.file else "; with --state they wait for the next start"
+            remedy = "" if state else "; with --state they wait for the next start"
             self._report(f"never delivered: {some_of(vital, 10)}{remedy}")
 
     def _work(self) -> None:
         while not self._abort.is_set():
-            self._news.clear()
+            self._wake.clear()
             closing = self._closing.is_set()
-            if letter := self._outbox.first(self._hold_up):
-                if not self._deliver(letter):
+            if pending := self._outbox.first(self._hold_up):
+                if not self._deliver(pending):
                     return
             elif closing:
                 return
             else:
-                self._news.wait()
+                self._wake.wait()
 
-    def _deliver(self, letter: Letter) -> bool:
-        """Try once, and return whether to go on."""
-        failure = self._run(json.dumps(letter.line).encode() + b"\n")
+    def _deliver(self, pending: PendingEvent) -> bool:
+        """Run the command once, and return whether the worker goes on."""
+        failure = self._run(json.dumps(pending.line).encode() + b"\n")
         if not failure:
             self._reminders.forget("failed")
         elif self._abort.is_set():
             return False
-        elif not letter.vital:
+        elif not pending.vital:
             self._failures += 1
             if self._reminders.is_due("failed"):
                 more, self._failures = self._failures - 1, 0
                 before = f", as on {more} before" * bool(more)
-                self._report(f"the command failed on {letter}{before}: {failure.cause}")
+                self._report(f"the command failed on {pending}{before}: {failure.cause}")
             if failure.hung and self._closing.is_set():
                 self._hold_up = 0.0
-                self._outbox.remove(letter)
-                return any(one.vital for one in self._outbox.waiting())
-        elif (go_on := self._keep(letter, failure)) is not None:
+                self._outbox.remove(pending)
+                return any(other.vital for other in self._outbox.waiting())
+        elif (go_on := self._retry_later(pending, failure)) is not None:
             return go_on
-        self._outbox.remove(letter)
-        if letter.vital:
-            self._save()
+        self._outbox.remove(pending)
         return True
 
-    def _keep(self, letter: Letter, failure: _Failure) -> bool | None:
-        """After a vital event failed: whether to go on with it still first. None gives it up."""
-        letter.tries += 1
-        closing, failed = self._closing.is_set(), f"the command failed on {letter}"
-        if self._outbox.must_give_way(letter) or (
-            closing and not (self._outbox.file or failure.hung)
+    def _retry_later(self, pending: PendingEvent, failure: _Failure) -> bool | None:
+        """After a vital event failed: None to give it up, or else whether to go on working."""
+        pending.tries += 1
+        closing, failed = self._closing.is_set(), f"the command failed on {pending}"
+        if self._outbox.must_give_way(pending) or (
+            closing and not (self._context.state or failure.hung)
         ):
             self._report(f"{failed}, which is given up: {failure.cause}")
             return None
-        if self._reminders.is_due("failed") or not letter.failing_since or closing:
+        if self._reminders.is_due("failed") or not pending.failing_since or closing:
             self._report(f"{failed}{', and will be tried again' * (not closing)}: {failure.cause}")
-        if not letter.failing_since:
-            letter.failing_since = time.time()
-            self._save()
-        self._wait_after(letter)
+        pending.failing_since = pending.failing_since or time.time()
+        self._wait_after(pending)
         return not closing
 
-    def _wait_after(self, letter: Letter) -> None:
+    def _wait_after(self, pending: PendingEvent) -> None:
         """Pause, for twice as long after each failure, but keep no alarm waiting meanwhile."""
-        end = time.monotonic() + min(FIRST_PAUSE * 2 ** min(letter.tries - 1, 20), _LONGEST_PAUSE)
+        end = time.monotonic() + min(FIRST_PAUSE * 2 ** min(pending.tries - 1, 20), _LONGEST_PAUSE)
         while time.monotonic() < end and not self._closing.is_set():
-            self._news.wait(end - time.monotonic())
-            self._news.clear()
-            if self._outbox.must_give_way(letter):
+            self._wake.wait(end - time.monotonic())
+            self._wake.clear()
+            if self._outbox.must_give_way(pending):
                 return
 
     def _run(self, line: bytes) -> _Failure | None:
@@ -201,8 +200,8 @@ class EventCommand(WatchOutput):
         except OSError as error:
             return _Failure(f"{self._words[0]} cannot be run: {error.strerror}")
         tail = bytearray()
-        talk = threading.Thread(target=_talk, args=(child, line, tail), daemon=True)
-        talk.start()
+        reader = threading.Thread(target=_feed_and_drain, args=(child, line, tail), daemon=True)
+        reader.start()
         end = time.monotonic() + self._timeout
         while child.poll() is None:
             if time.monotonic() > end or self._abort.is_set():
@@ -212,15 +211,17 @@ class EventCommand(WatchOutput):
                 child.wait(_POLL_SECONDS)
         if not (status := child.returncode):
             return None
-        talk.join(1.0)  # not for good: a child of the command may hold the pipe open
-        said = " ".join(tail.decode(errors="replace").split())
+        reader.join(1.0)  # with a limit, as a child of the command may hold the pipe open
+        printed = " ".join(tail.decode(errors="replace").split())
         how = f"exit status {status}" if status > 0 else f"it died of signal {-status}"
-        return _Failure(f"{how}: {said}" if said else how)
+        return _Failure(f"{how}: {printed}" if printed else how)
 
     def _save(self) -> bool:
+        """While closing, when the watch itself no longer saves. Returns whether it worked."""
         try:
-            self._outbox.save()
-        except (AsdpoolError, OSError) as error:
+            if state := self._context.state:
+                state.save(self.state_parts(()))
+        except AsdpoolError as error:
             if self._reminders.is_due("saving"):
                 self._report(str(error))
             return False
@@ -231,10 +232,10 @@ class EventCommand(WatchOutput):
             self._report(f"the command fell behind, and missed {count} of the lesser events")
 
     def _report(self, text: str) -> None:
-        self._around.emit("problem", output=self.name, text=f"{self.name}: {text}")
+        self._context.emit("problem", output=self.name, text=f"{self.name}: {text}")
 
 
-def _talk(child: "subprocess.Popen[bytes]", line: bytes, tail: bytearray) -> None:
+def _feed_and_drain(child: "subprocess.Popen[bytes]", line: bytes, tail: bytearray) -> None:
     """Give the command its line, and keep the end of what it prints."""
     with suppress(OSError), cast(FileIO, child.stdin) as stdin:  # it need not read
         stdin.write(line)

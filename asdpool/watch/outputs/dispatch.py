@@ -1,4 +1,4 @@
-"""Where events go. No output's failure stops the watch, or the other outputs."""
+"""Handing events to the outputs. The failure of one stops neither the watch nor the others."""
 
 import math
 import time
@@ -10,29 +10,26 @@ from typing import Any
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.watch.events import WatchEvent
+from asdpool.watch.state import StateFile
 
 _REMIND_SECONDS = 3600.0
 
 
 class OutputLostError(AsdpoolError):
-    """Nobody hears the events any more, so the watch must end rather than seem to work."""
+    """Nobody reads the events any more, so the watch must end rather than seem to work."""
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class WatchContext:
     """What an output knows of the watch."""
 
     machine: str | None
     folder: Path | None  # None on a pipe
-    state: Path | None
+    state: StateFile | None
     #: ``emit(type, **fields)`` gives all outputs an event. Any thread may call it.
     emit: Callable[..., None]
     #: Whether a signal has asked the watch to end.
-    stopping: Callable[[], bool] = bool
-
-    def beside_state(self, suffix: str) -> Path | None:
-        """A place for an output's own file or folder, if the watch keeps a state."""
-        return self.state and self.state.with_name(self.state.name + suffix)
+    stopping: Callable[[], bool]
 
 
 class WatchOutput:
@@ -42,39 +39,42 @@ class WatchOutput:
     name = "an output"
     #: The files and folders that it fills, which are never listened to.
     writes: Sequence[Path] = ()
-    #: A durable output gets an event before the watch counts it as told. So a kill loses it none,
-    #: but it may get one again, with the same ``id``. The others never get an ``id`` twice.
-    durable = False
+    #: Whether it gets each event before the others, such as a standard output that may be gone.
+    goes_first = False
 
-    def open(self, around: Surroundings) -> None:
-        """Get ready. An error here is the user's to mend, and the watch does not start."""
+    def open(self, context: WatchContext) -> None:
+        """Get ready. After an error here, the watch does not start."""
 
     def take(self, event: WatchEvent) -> None:
         """Handle one event."""
+
+    def state_parts(self, coming: Sequence[WatchEvent]) -> dict[str, Any]:
+        """Its parts of the state, which is saved just before it takes the `coming` events."""
+        return {}
 
     def tick(self) -> None:
         """Called several times a second, also while no sound arrives."""
 
     def close(self) -> None:
-        """Finish, however the watch ends. What it emits meanwhile goes to those still open."""
+        """Finish and save its parts, however the watch ends. It may still emit events."""
 
 
 class Reminders:
     """Lets a failure that lasts be reported once an hour."""
 
     def __init__(self) -> None:
-        self._said: dict[str, float] = {}
+        self._reported: dict[str, float] = {}
 
     def is_due(self, subject: str) -> bool:
         """Whether to report it now, which the caller then does."""
         now = time.monotonic()
-        if due := now - self._said.get(subject, -math.inf) >= _REMIND_SECONDS:
-            self._said[subject] = now
+        if due := now - self._reported.get(subject, -math.inf) >= _REMIND_SECONDS:
+            self._reported[subject] = now
         return due
 
     def forget(self, subject: str) -> None:
-        """It works again, so its next failure is news."""
-        self._said.pop(subject, None)
+        """It works again, so report its next failure at once."""
+        self._reported.pop(subject, None)
 
 
 class Outputs:
@@ -87,10 +87,10 @@ class Outputs:
         self._reminders = Reminders()
 
     def open(
-        self, folder: Path | None, state: Path | None, stopping: Callable[[], bool] = bool
+        self, folder: Path | None, state: StateFile | None, stopping: Callable[[], bool]
     ) -> None:
         for output in self._given:
-            output.open(Surroundings(self.machine, folder, state, self.emit, stopping))
+            output.open(WatchContext(self.machine, folder, state, self.emit, stopping))
             self._open.append(output)
 
     def emit(self, kind: str, **fields: Any) -> None:
@@ -103,15 +103,13 @@ class Outputs:
         if self._reminders.is_due(subject):
             self.emit("problem", text=text)
 
-    def send(self, events: Sequence[WatchEvent], told: Callable[[], None] = lambda: None) -> None:
-        """`told` is called after the durable outputs have the events, and before the others."""
-        for durable in (True, False):
-            chosen = [output for output in self._open if output.durable == durable]
-            if not durable:
-                told()
-            for output in chosen:
-                for event in events:
-                    self._guarded(output, output.take, event)
+    def send(self, events: Sequence[WatchEvent]) -> None:
+        for output in sorted(self._open, key=lambda output: not output.goes_first):
+            for event in events:
+                self._guarded(output, output.take, event)
+
+    def state_parts(self, coming: Sequence[WatchEvent]) -> dict[str, Any]:
+        return dict(part for output in self._open for part in output.state_parts(coming).items())
 
     def tick(self) -> None:
         for output in list(self._open):
@@ -139,7 +137,7 @@ class Outputs:
         try:
             method(*arguments)
         except OutputLostError:
-            self._open = [one for one in self._open if one is not output]
+            self._open = [other for other in self._open if other is not output]
             raise
         except Exception as error:
             cause = getattr(error, "strerror", None) or str(error) or type(error).__name__

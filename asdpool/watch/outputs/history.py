@@ -1,6 +1,5 @@
 """What a watch has heard over hours, days and months, in a fixed amount of memory."""
 
-import base64
 import json
 import math
 import zlib
@@ -8,6 +7,7 @@ from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -55,6 +55,15 @@ class LogEntry:
     until: float | None = None
     alarm: str | None = None
     kept: str | None = None
+
+
+@dataclass
+class _Head:
+    version: int
+    bands: list[str]
+    heard: float | None
+    entries: list[LogEntry]
+    slots: list[list[int]]
 
 
 @dataclass
@@ -141,33 +150,26 @@ class History:
             self._spread(self._summary(), rows, scale)
         return rows
 
-    def pack(self) -> str:
-        """Text that holds all of this, and needs no escaping in HTML."""
+    def pack(self) -> bytes:
+        """A line of JSON and then all rows as 32-bit floats, compressed."""
         scales = [self.rows(scale) for scale in SCALES]
-        head = {
-            "version": 1,
-            "bands": self.bands,
-            "heard": self.heard,
-            "entries": list(map(asdict, self.entries)),
-            "slots": list(map(list, scales)),
-        }
+        head = _Head(1, self.bands, self.heard, self.entries, list(map(list, scales)))
         table = np.array([row for rows in scales for row in rows.values()], "<f4")
-        packed = zlib.compress(json.dumps(head).encode() + b"\n" + table.tobytes(), 1)
-        return base64.b64encode(packed).decode()
+        line = json.dumps(asdict(head)).encode()
+        return zlib.compress(line + b"\n" + table.tobytes(), 1)
 
     @classmethod
-    def unpack(cls, text: bytes) -> "History":
+    def unpack(cls, packed: bytes) -> "History":
         """Raises `ValueError` for anything that `pack` did not give."""
         try:
-            first, _, rest = zlib.decompress(base64.b64decode(text)).partition(b"\n")
-            head = json.loads(first)
-            width = BANDS + len(head["bands"])
-            table = iter(np.frombuffer(rest, "<f4").astype(np.float64).reshape(-1, width))
-            slots = [{slot: next(table) for slot in numbers} for numbers in head["slots"]]
-            entries = [LogEntry(**one) for one in head["entries"]]
-            return cls(head["bands"], slots, entries, head["heard"])
-        except (zlib.error, KeyError, TypeError, StopIteration) as error:
+            line, _, floats = zlib.decompress(packed).partition(b"\n")
+        except zlib.error as error:
             raise ValueError(error) from error
+        head = msgspec.convert(json.loads(line), _Head)
+        shape = sum(map(len, head.slots)), BANDS + len(head.bands)
+        table = iter(np.frombuffer(floats, "<f4").astype(np.float64).reshape(shape))
+        slots = [{slot: next(table) for slot in numbers} for numbers in head.slots]
+        return cls(head.bands, slots, head.entries, head.heard)
 
     def _enter(self, new: LogEntry) -> LogEntry:
         """The same trouble, told again after a restart, keeps its one entry."""

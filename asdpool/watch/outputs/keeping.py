@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from asdpool.common.errors import AsdpoolError
 from asdpool.detector.signal.windows import Cut
 from asdpool.watch.events import WatchEvent, utc
-from asdpool.watch.outputs.dispatch import Surroundings, WatchOutput
+from asdpool.watch.outputs.dispatch import WatchContext, WatchOutput
 from asdpool.watch.outputs.kept_sound import KeptFolder
 
 MOST_BYTES = 12_000_000  # in memory, on each side of an alarm
@@ -93,9 +93,9 @@ class SoundKeeper(WatchOutput):
         self._recent = _Half(seconds)
         self._clip: _Clip | None = None
 
-    def open(self, around: Surroundings) -> None:
-        self._around, folder = around, self._kept.folder
-        if around.folder and around.folder.resolve().is_relative_to(folder.resolve()):
+    def open(self, context: WatchContext) -> None:
+        self._context, folder = context, self._kept.folder
+        if context.folder and context.folder.resolve().is_relative_to(folder.resolve()):
             raise AsdpoolError(
                 f"--keep {folder} is or holds the watched folder; give it a folder of its own"
             )
@@ -103,10 +103,10 @@ class SoundKeeper(WatchOutput):
             raise AsdpoolError(f"--keep {folder} is not a folder; choose another place")
         try:
             for name, event in self._kept.open().items():
-                if event["machine"] == around.machine:  # left by a watch that was killed
+                if event["machine"] == context.machine:  # left by a watch that was killed
                     self._tell(name, event)
         except AsdpoolError as error:  # a full disk must not keep the watch from starting
-            around.emit("problem", text=f"{self.name} failed: {error}")
+            context.emit("problem", text=f"{self.name} failed: {error}")
 
     def take(self, event: WatchEvent) -> None:
         if event.type == "window" and event.cut:
@@ -179,7 +179,7 @@ class SoundKeeper(WatchOutput):
         fields = {key: value for key, value in event.items() if key != "machine"}
         path = str(self._kept.folder / name)
         text = f"{event['seconds']:g} s of sound around the alarm are kept in {path}"
-        self._around.emit("kept", path=path, start=0.0, **fields, text=text)
+        self._context.emit("kept", path=path, start=0.0, **fields, text=text)
         self._kept.mark_reported(name)
 
 

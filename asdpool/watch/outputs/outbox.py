@@ -1,14 +1,11 @@
-"""The events that wait for a command: in order, bounded, and the vital ones also on disk."""
+"""The bounded queue of the events that wait for the command of ``--on-event``."""
 
-import json
 import threading
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
-from asdpool.common.errors import AsdpoolError
-from asdpool.common.files import write_file
 from asdpool.watch.events import ENDED_BY
 
 MOST_WAITING = 1000
@@ -19,11 +16,11 @@ _VITAL = {*ENDED_BY, *ENDED_BY.values()}
 
 
 @dataclass(eq=False)
-class Letter:
+class PendingEvent:
     """An event's JSON line, and how its delivery has gone."""
 
     line: dict[str, Any]
-    failing_since: float | None = None  # by the calendar, as it outlives the process
+    failing_since: float | None = None  # in seconds since 1970, as it outlives the process
     tries: int = 0
     queued: float = field(default_factory=time.monotonic)
 
@@ -33,91 +30,75 @@ class Letter:
 
     @property
     def vital(self) -> bool:
-        """Whether it opens or ends trouble, and so is tried until it arrives."""
+        """Whether it opens or ends an alarm or an outage, and so is tried until it arrives."""
         return self.type in _VITAL
+
+    def to_json(self) -> dict[str, Any]:
+        return {"line": self.line, "failing_since": self.failing_since, "tries": self.tries}
 
     def __str__(self) -> str:
         return f"'{self.type}' of {self.line['time']}"
 
 
 class Outbox:
-    """A queue for two threads. A letter stays in it until it is removed."""
+    """A queue for two threads. An event stays in it until it is removed."""
 
-    def __init__(self, file: Path | None) -> None:
-        self.file = file
+    def __init__(self, events: Iterable[PendingEvent]) -> None:
         self.skipped = 0
-        self._letters = _read(file) if file else []
-        self._lock, self._saving = threading.Lock(), threading.Lock()
-        self._current: Letter | None = None
+        self._events, self._lock = list[PendingEvent](), threading.Lock()
+        self._current: PendingEvent | None = None
+        for event in events:
+            self.put(event)
 
-    def waiting(self) -> list[Letter]:
+    def waiting(self) -> list[PendingEvent]:
         with self._lock:
-            return list(self._letters)
+            return list(self._events)
 
-    def put(self, letter: Letter) -> Letter | None:
-        """Add a letter unless its ``id`` waits already. Returns a vital one that had to go."""
+    def put(self, event: PendingEvent) -> PendingEvent | None:
+        """Add an event unless its ``id`` waits already. Returns a vital one that had to go."""
         with self._lock:
-            own = letter.line.get("id")
-            if own is None or all(one.line.get("id") != own for one in self._letters):
-                self._letters.append(letter)
-            if len(self._letters) <= MOST_WAITING:
+            event_id = event.line.get("id")
+            if event_id is None or all(other.line.get("id") != event_id for other in self._events):
+                self._events.append(event)
+            if len(self._events) <= MOST_WAITING:
                 return None
-            others = (one for one in self._letters if one is not self._current)
-            least = min(
-                others, key=lambda one: (one.type == "raised", one.vital, one.type != "window")
-            )
-            self._letters.remove(least)
+            least = min((other for other in self._events if other is not self._current), key=_rank)
+            self._events.remove(least)
             self.skipped += not least.vital
             return least if least.vital else None
 
-    def first(self, hold_up: float) -> Letter | None:
+    def first(self, hold_up: float) -> PendingEvent | None:
         """The next to deliver. A vital one that has waited `hold_up` seconds goes first."""
         with self._lock:
-            at = next((n for n, one in enumerate(self._letters) if one.vital), 0)
-            if at and time.monotonic() - self._letters[at].queued >= hold_up:
-                del self._letters[:at]
+            at = next((at for at, event in enumerate(self._events) if event.vital), 0)
+            if at and time.monotonic() - self._events[at].queued >= hold_up:
+                del self._events[:at]
                 self.skipped += at
-            self._current = self._letters[0] if self._letters else None
+            self._current = self._events[0] if self._events else None
             return self._current
 
-    def remove(self, letter: Letter) -> None:
+    def remove(self, event: PendingEvent) -> None:
         with self._lock:
-            self._letters.remove(letter)
+            self._events.remove(event)
 
     def take_skipped(self) -> int:
-        """How many lesser letters were skipped since the last call."""
+        """How many lesser events were skipped since the last call."""
         with self._lock:
             count, self.skipped = self.skipped, 0
         return count
 
-    def must_give_way(self, failed: Letter) -> bool:
-        """A command may fail on one kind of event for good, which must not hold back the others.
+    def must_give_way(self, failed: PendingEvent) -> bool:
+        """Whether to give up an event on which the command keeps failing, as others wait.
 
-        An alarm that is still open never gives way.
+        An alarm that is still open is never given up.
         """
-        behind = {one.type for one in self.waiting() if one.vital and one is not failed}
-        long = time.time() - (failed.failing_since or time.time()) >= PATIENCE_SECONDS
+        behind = {event.type for event in self.waiting() if event.vital and event is not failed}
+        overdue = time.time() - (failed.failing_since or time.time()) >= PATIENCE_SECONDS
         if failed.type == "raised":
-            return long and bool(behind & {"raised", "cleared"})
-        return (long and bool(behind)) or (failed.tries >= _FEW_TRIES and "raised" in behind)
-
-    def save(self) -> None:
-        if not self.file:
-            return
-        with self._saving:
-            vital = [one for one in self.waiting() if one.vital]
-            if vital:
-                rows = [[one.line, one.failing_since, one.tries] for one in vital]
-                write_file(self.file, json.dumps(rows))
-            else:
-                self.file.unlink(missing_ok=True)
+            return overdue and bool(behind & {"raised", "cleared"})
+        return (overdue and bool(behind)) or (failed.tries >= _FEW_TRIES and "raised" in behind)
 
 
-def _read(file: Path) -> list[Letter]:
-    try:
-        letters = [Letter(*row) for row in json.loads(file.read_bytes())]
-        return [one for one in letters if one.vital]
-    except FileNotFoundError:
-        return []
-    except (ValueError, TypeError, KeyError):
-        raise AsdpoolError(f"{file} is not a list of waiting events; move it away") from None
+def _rank(event: PendingEvent) -> tuple[bool, ...]:
+    """Windows are dropped first, and alarms last."""
+    return event.type == "raised", event.vital, event.type != "window"

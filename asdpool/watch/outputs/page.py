@@ -1,14 +1,18 @@
-"""The page of ``watch --report``. It carries its own history, so it is one file to replace."""
+"""The page of ``watch --report``.
+
+Its history is kept in the state. The page carries a copy, from which a watch goes on if it has no
+state, or one without a history.
+"""
 
 import base64
 import hashlib
 import math
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from asdpool.common.files import write_file
 from asdpool.detector.calibration.budget import duration
@@ -17,7 +21,7 @@ from asdpool.report.plots import label
 from asdpool.report.tables import Cell, Table
 from asdpool.watch.events import ENDED_BY, WatchEvent
 from asdpool.watch.outputs import chart
-from asdpool.watch.outputs.dispatch import Surroundings, WatchOutput
+from asdpool.watch.outputs.dispatch import WatchContext, WatchOutput
 from asdpool.watch.outputs.history import MONTHS, MOST_ENTRIES, SCALES, History, LogEntry
 from asdpool.watch.outputs.trend import Series, find_rise
 from asdpool.watch.outputs.wording import HEADLINES, TROUBLES, clock
@@ -59,7 +63,7 @@ class TrendPage(WatchOutput):
 
     def __init__(self, path: Path) -> None:
         self._path, self.writes = path, [path]
-        self._history = History()
+        self._history, self._packed = History(), b""  # packed as of the latest page
         self._window: WatchEvent | None = None
         self._run: WatchEvent | None = None  # the latest started, reloaded or stopped
         self._budget: str | None = None
@@ -67,15 +71,19 @@ class TrendPage(WatchOutput):
         self._writer = ThreadPoolExecutor(1, "asdpool-report")
         self._writing: Future[None] | None = None
 
-    def open(self, around: Surroundings) -> None:
-        self._machine = around.machine
+    def open(self, context: WatchContext) -> None:
+        self._machine, self._state = context.machine, context.state
         check_replaceable(self._path)
-        if self._path.exists() and (stored := _STORED.search(self._path.read_bytes())):
-            try:
-                self._history = History.unpack(stored[1])
-            except ValueError:
-                text = f"{self._path}: its history is damaged, and starts anew"
-                around.emit("problem", text=text)
+        packed = self._state.get("history", bytes, b"") if self._state else b""
+        try:
+            if packed := packed or _history_in(self._path):
+                self._history, self._packed = History.unpack(packed), packed
+        except ValueError:
+            text = f"{self._path}: its history is damaged, and starts anew"
+            context.emit("problem", text=text)
+
+    def state_parts(self, coming: Sequence[WatchEvent]) -> dict[str, Any]:
+        return {"history": self._packed}
 
     def take(self, event: WatchEvent) -> None:
         self._machine = event.machine
@@ -101,10 +109,15 @@ class TrendPage(WatchOutput):
 
     def close(self) -> None:
         self._writer.shutdown()
-        write_file(self._path, self._page(running=False))
+        page = self._page(running=False)
+        try:
+            if self._state:
+                self._state.save(self.state_parts(()))
+        finally:
+            write_file(self._path, page)
 
     def _page(self, *, running: bool) -> str:
-        now, history = time.time(), self._history
+        now, history, self._packed = time.time(), self._history, self._history.pack()
         # A silence is drawn up to the present. An archive's trend ends where its sound does.
         end = now if history.heard is None else history.heard
         end = max(end, now) if "silence" in history.open else end
@@ -125,7 +138,7 @@ class TrendPage(WatchOutput):
             alarms=any(one.type == "raised" for one in history.entries),
             chart=chart,
             clock=clock,
-            history=history.pack(),
+            history=base64.b64encode(self._packed).decode(),
             script=_SCRIPT,
             script_hash=_SCRIPT_HASH,
         )
@@ -151,6 +164,11 @@ class TrendPage(WatchOutput):
             yield _Banner("unknown", f"{headline}, {duration(age)} ago", text)
         else:
             yield _Banner("good" if status == "normal" else "unknown", headline, text)
+
+
+def _history_in(page: Path) -> bytes:
+    found = _STORED.search(page.read_bytes()) if page.exists() else None
+    return base64.b64decode(found[1]) if found else b""
 
 
 def _trends(history: History, end: float) -> Iterator[dict[str, object]]:

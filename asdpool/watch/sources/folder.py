@@ -1,7 +1,7 @@
 """Sound from a folder that a recorder fills."""
 
 import time
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,10 +18,11 @@ from asdpool.detector.calibration.budget import duration
 from asdpool.detector.signal.inputs import Input
 from asdpool.detector.signal.windows import Cut, Take, cut_windows
 from asdpool.watch.sources.arrivals import Arrivals
+from asdpool.watch.sources.heard import HeardFiles
 from asdpool.watch.sources.order import Rhythm
 from asdpool.watch.sources.pieces import POLL_SECONDS, Notice, SoundPiece, SoundSource
 from asdpool.watch.sources.survey import Sighting, identity
-from asdpool.watch.state import DoneFiles
+from asdpool.watch.state import StateFile
 
 LONGEST_FILE = 3900.0  # seconds for which a growing file shows that all is well
 _SLACK_SECONDS = 10.0
@@ -42,22 +43,30 @@ class _Bookmark:
     identity: str | None = None
 
 
+@dataclass
+class _Stored:
+    rhythm: Rhythm
+    bookmarks: dict[str, _Bookmark]
+
+
 class FolderSource(SoundSource):
     """Each file is cut as ``detect`` cuts it."""
 
-    def __init__(self, root: Path, ignored: Sequence[Path], done: DoneFiles, once: bool) -> None:
-        self._root, self._done, self._once = root, done, once
-        self._arrivals = Arrivals(root, ignored, done, once)
+    def __init__(self, root: Path, ignored: Sequence[Path], once: bool) -> None:
+        self._root, self._done, self._once = root, HeardFiles(), once
+        self._arrivals = Arrivals(root, ignored, self._done, once)
         self._rhythm, self._bookmarks = Rhythm(), dict[str, _Bookmark]()
         self._alive, self._last_note, self._unlisted = time.monotonic(), "", set[str]()
 
-    def restore(self, state: Mapping[str, Any]) -> None:
-        self._rhythm = Rhythm(**state["rhythm"])
-        self._bookmarks = {name: _Bookmark(**own) for name, own in state["bookmarks"].items()}
+    def restore(self, state: StateFile) -> None:
+        stored = state.get("source", _Stored, _Stored(Rhythm(), {}))
+        self._rhythm, self._bookmarks = stored.rhythm, stored.bookmarks
+        self._done.restore(state)
 
-    def to_json(self) -> dict[str, Any]:
-        bookmarks = {name: dict(vars(own)) for name, own in self._bookmarks.items()}
-        return {"rhythm": dict(vars(self._rhythm)), "bookmarks": bookmarks}
+    def state_parts(self) -> dict[str, Any]:
+        bookmarks = {name: vars(mark) for name, mark in self._bookmarks.items()}
+        stored = {"rhythm": vars(self._rhythm), "bookmarks": bookmarks}
+        return {"source": stored, **self._done.state_parts()}
 
     def recent(self) -> list[Cut]:
         cuts: list[Cut] = []

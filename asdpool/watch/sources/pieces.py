@@ -1,6 +1,6 @@
 """What a source of sound hands to the watch."""
 
-from collections.abc import Generator, Mapping
+from collections.abc import Generator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ from asdpool.audio.decoders import Samples
 from asdpool.common.errors import AsdpoolError
 from asdpool.detector.parts import DetectorParts
 from asdpool.detector.signal.windows import Cut, Cutter, Windowing
+from asdpool.watch.state import StateFile
 
 POLL_SECONDS = 0.1
 #: A shorter pause is within what file times and a recorder's change of file account for.
@@ -48,7 +49,7 @@ class SoundSource:
     def pieces(self) -> Generator[SoundPiece | Notice | None, None, None]:
         """What there is, in order. None comes at least every `POLL_SECONDS` while there is nothing.
 
-        `to_json` counts a piece as heard from the moment that it is yielded.
+        `state_parts` counts a piece as heard from the moment that it is yielded.
         """
         raise NotImplementedError
 
@@ -60,12 +61,12 @@ class SoundSource:
         """Say so if nothing has come for `limit` seconds, or for the source's own limit."""
         raise NotImplementedError
 
-    def to_json(self) -> dict[str, Any]:
+    def state_parts(self) -> dict[str, Any]:
         """What it takes to go on after a restart."""
         raise NotImplementedError
 
-    def restore(self, state: Mapping[str, Any]) -> None:
-        """Go on from `to_json`."""
+    def restore(self, state: StateFile) -> None:
+        """Go on from `state_parts`."""
         raise NotImplementedError
 
 

@@ -5,7 +5,7 @@ import select
 import sys
 import threading
 import time
-from collections.abc import Generator, Mapping
+from collections.abc import Generator
 from contextlib import suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -23,6 +23,7 @@ from asdpool.watch.sources.pieces import (
     SoundPiece,
     SoundSource,
 )
+from asdpool.watch.state import StateFile
 
 SILENCE_SECONDS = 10.0
 RECENT_SECONDS = 300.0  # after a longer restart, the rule starts afresh
@@ -65,11 +66,11 @@ class PipeSource(SoundSource):
         except OSError as error:
             self._queue.put((error, time.time()))
 
-    def restore(self, state: Mapping[str, Any]) -> None:
-        self._before = float(state["time"])
+    def restore(self, state: StateFile) -> None:
+        self._before = float(state.get("source", dict[str, Any], {}).get("time", 0.0))
 
-    def to_json(self) -> dict[str, Any]:
-        return {"time": self._stream.time or self._before}
+    def state_parts(self) -> dict[str, Any]:
+        return {"source": {"time": self._stream.time or self._before}}
 
     def silence(self, limit: float | None) -> Notice | None:
         seconds = time.monotonic() - self._alive
