@@ -1,4 +1,4 @@
-"""What a watch says. Each event is one line of JSON; docs/formats.md#output-of-watch has them."""
+"""The events of a watch. Each is one line of JSON, as in docs/formats.md#output-of-watch."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -7,9 +7,9 @@ from typing import Any
 
 from asdpool.detector.signal.windows import Cut
 
-#: The trouble that each of these types of event opens, and the type that ends it.
+#: The types of event that open an alarm or an outage, and the type that ends each.
 ENDED_BY = {"raised": "cleared", "sensor-fault": "sensor-ok", "silence": "resumed"}
-#: No news of a run with ``--once``, which may come every minute.
+#: Left out of a run with ``--once``, which may be started every minute.
 START_AND_STOP = {"started", "stopped"}
 
 

@@ -1,4 +1,4 @@
-"""Keeping a process that runs for months at the size that it had after its first minutes."""
+"""Keeping the memory of a process that runs for months from growing."""
 
 import ctypes
 import sys
@@ -19,7 +19,7 @@ class HeapTrimmer:
         self._trim, self._due = getattr(library, "malloc_trim", None), 0.0
 
     def trim_if_due(self) -> None:
-        """Not after each window of a backlog, as fetching the pages again takes time."""
+        """Trim at most twice a second, as getting the pages back slows a backlog."""
         if self._trim and (now := time.monotonic()) >= self._due:
             self._trim(0)
             self._due = now + _REST_SECONDS

@@ -57,9 +57,9 @@ def watch(
         from asdpool.watch import loop
 
         outputs = make_outputs(arguments, once)
-        kept = None if state is None else Path(state)
+        path = None if state is None else Path(state)
         loading = options.given(arguments)
-        chosen = loop.WatchOptions(Path(detector), source, loading, raw, kept, once, silence)
+        chosen = loop.WatchOptions(Path(detector), source, loading, raw, path, once, silence)
         loop.watch(chosen, outputs, lambda: bool(received))
     return _INTERRUPTED if signal.SIGINT in received else 0
 
@@ -69,12 +69,13 @@ def _signals() -> Iterator[list[int]]:
     """The first signal lets the watch finish its window. After it, Ctrl-C ends the process."""
     received: list[int] = []
 
-    def note(number: int, _: object) -> None:
+    def on_signal(number: int, _: object) -> None:
         received.append(number)
         signal.signal(signal.SIGINT, signal.SIG_DFL)
 
-    allowed = threading.current_thread() is threading.main_thread()
-    before = {one: signal.signal(one, note) for one in (signal.SIGTERM, signal.SIGINT) if allowed}
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGTERM, signal.SIGINT) if is_main else ()
+    before = {number: signal.signal(number, on_signal) for number in numbers}
     try:
         yield received
     finally:

@@ -29,7 +29,7 @@ _STYLES = {
 
 
 class LiveDisplay(WatchOutput):
-    """A terminal that cannot move its cursor gets a line for each window instead of the panel."""
+    """The live panel. A terminal that cannot move its cursor gets a line for each window."""
 
     name = "the display"
 
@@ -52,13 +52,15 @@ class LiveDisplay(WatchOutput):
             self._window, self._arrived = event, time.monotonic()
             self._recent.append((event.fields["score"], event.fields["status"]))
             if not self._console.is_interactive:
-                self._say(event.time, event.fields["status"], _figures(event))
+                self._print_line(event.time, event.fields["status"], _figures(event))
             return
         opened = WatchEvent.from_json(event["event"]) if event.type == "open" else event
         if opened.type in ENDED_BY:
             self._troubles[opened.type] = opened
-        self._troubles = {k: v for k, v in self._troubles.items() if ENDED_BY[k] != event.type}
-        self._say(event.time, event.type, event["text"])
+        self._troubles = {
+            kind: began for kind, began in self._troubles.items() if ENDED_BY[kind] != event.type
+        }
+        self._print_line(event.time, event.type, event["text"])
         if event.type == "problem" and not sys.stderr.isatty():
             print_note(f"warning: {event['text']}")
 
@@ -73,7 +75,7 @@ class LiveDisplay(WatchOutput):
         with suppress(OSError):
             self._live.stop()
 
-    def _say(self, moment: float, kind: str, text: str) -> None:
+    def _print_line(self, moment: float, kind: str, text: str) -> None:
         line = Text.assemble((clock(moment), "dim"), " ", (kind, _STYLES.get(kind, "bold")), " ")
         with self._writing():
             self._console.print(line.append(printable(text)))
@@ -149,15 +151,15 @@ class LiveDisplay(WatchOutput):
 
     def _bands(self, bands: Mapping[str, float], room: int) -> Iterator[Text]:
         """From low to high. Red is louder than normal, and blue quieter."""
-        each, bars = max(1, min(3, room // len(bands))), _row("bands", "")
+        cells, bars = max(1, min(3, room // len(bands))), _row("bands", "")
         for db in bands.values():
             style = "dim" if abs(db) < _MOVED_DB else "red" if db > 0 else "blue"
-            bars.append(self._bar(abs(db) / _FULL_BAR_DB) * each, style)
+            bars.append(self._bar(abs(db) / _FULL_BAR_DB) * cells, style)
         names = list(bands)
         yield bars.append(f" {names[0].split('-')[0]} to {names[-1].split('-')[-1]} Hz", "dim")
         moved = sorted(bands, key=lambda name: -abs(bands[name]))[:3]
-        said = [f"{n} Hz {bands[n]:+.1f} dB" for n in moved if abs(bands[n]) >= _MOVED_DB]
-        yield _row("moved", ", ".join(said) or f"none by {_MOVED_DB:g} dB or more")
+        texts = [f"{n} Hz {bands[n]:+.1f} dB" for n in moved if abs(bands[n]) >= _MOVED_DB]
+        yield _row("moved", ", ".join(texts) or f"none by {_MOVED_DB:g} dB or more")
 
     def _bar(self, share: float) -> str:
         blocks = _PLAIN_BLOCKS if self._is_plain else _BLOCKS

@@ -27,7 +27,7 @@ class JsonLines(WatchOutput):
         if self._once and event.type in START_AND_STOP:
             return
         try:
-            # One write, also where Python does not buffer, so that a kill tears no line.
+            # One write, also where Python does not buffer, so that a kill leaves no half line.
             sys.stdout.write(json.dumps(event.to_json(), allow_nan=False) + "\n")
             sys.stdout.flush()
         except OSError as error:
@@ -39,7 +39,7 @@ class JsonLines(WatchOutput):
             raise
 
     def close(self) -> None:
-        """Python would try again at its exit, and then change the exit status."""
+        """Drop what cannot be flushed, or Python would fail on it and change the exit status."""
         for stream in (sys.stdout, sys.stderr):
             try:
                 stream.flush()

@@ -45,8 +45,7 @@ output_options = options.together(
 def make_outputs(arguments: dict[str, Any], once: bool) -> "list[WatchOutput]":
     """The outputs that were asked for. Their options are taken out of `arguments`.
 
-    That of stdout comes first, and so is closed last. The keeper is closed first, so that all
-    others hear of its last file.
+    They are closed in reverse order, so that the others still get the last ``kept`` event.
     """
     from asdpool.cli.watch.lines import JsonLines
     from asdpool.watch.events import START_AND_STOP
@@ -79,8 +78,8 @@ def _with_details(name: str, arguments: dict[str, Any]) -> list[Any]:
     """An option's value and those of its details, or nothing if it was not given."""
     value, given = arguments.pop(name), options.given({k: arguments.pop(k) for k in _DETAILS[name]})
     if value is None and given:
-        detail, needed = (f"--{one.replace('_', '-')}" for one in (next(iter(given)), name))
+        detail, needed = (f"--{key.replace('_', '-')}" for key in (next(iter(given)), name))
         raise click.UsageError(f"{detail} needs {needed}.")
-    if odd := [one for one, number in given.items() if number != number]:  # a range lets NaN pass
+    if odd := [key for key, number in given.items() if number != number]:  # a range lets NaN pass
         raise click.UsageError(f"--{odd[0].replace('_', '-')} must be a number.")
     return [] if value is None else [value, *(_DETAILS[name] | given).values()]

@@ -73,12 +73,14 @@ def draw_trend(series: Series, entries: Sequence[LogEntry]) -> TrendPicture:
     bands = series.bands[::-1]
     shades = np.where(np.isnan(bands), -1, np.digitize(bands, _SHADE_EDGES))
     spans = [
-        (max(0.0, x_of(one.since)), x_of(one.until))
-        for one in entries
-        if one.type in ("silence", "gap") and one.until and series.start < one.until <= series.end
+        (max(0.0, x_of(entry.since)), x_of(entry.until))
+        for entry in entries
+        if entry.type in ("silence", "gap")
+        and entry.until
+        and series.start < entry.until <= series.end
     ]
     ticks = _round_numbers(low, high)
-    reloads = (x_of(one.since) for one in entries if one.type == "reloaded")
+    reloads = (x_of(entry.since) for entry in entries if entry.type == "reloaded")
     return TrendPicture(
         steps=len(series.rows),
         score=_line(across, y_of(series.score)),
@@ -89,28 +91,28 @@ def draw_trend(series: Series, entries: Sequence[LogEntry]) -> TrendPicture:
         outages=[(left, max(round(right - left, 1), 1.0)) for left, right in spans],
         reloads=[x for x in reloads if 0 <= x <= WIDTH],
         times=[(x_of(moment), text) for moment, text in _round_times(series.start, series.end)],
-        scores=[(round(y, 1), f"{one:g}") for y, one in zip(y_of(ticks), ticks, strict=True)],
+        scores=[(round(y, 1), f"{tick:g}") for y, tick in zip(y_of(ticks), ticks, strict=True)],
         is_cut=bool((series.peak > high).any()),
     )
 
 
 def _limits(series: Series) -> tuple[float, float]:
-    """One violent fault must not flatten all that lies below the threshold."""
+    """The range of the score axis. It is capped, to keep scores below the threshold legible."""
     if np.isnan(series.score).all():
         return 0.0, 1.0
-    bar = float(np.nanmax(series.threshold))
+    threshold = float(np.nanmax(series.threshold))
     low = float(min(np.nanmin(series.score), np.nanmin(series.threshold)))
-    room = max(bar - low, 0.25 * abs(bar), 1e-3)
-    high = min(float(np.nanmax(np.r_[series.peak, bar])), bar + room)
-    return bar - 1.1 * room, high + 0.1 * room
+    room = max(threshold - low, 0.25 * abs(threshold), 1e-3)
+    high = min(float(np.nanmax(np.r_[series.peak, threshold])), threshold + room)
+    return threshold - 1.1 * room, high + 0.1 * room
 
 
 def _states(series: Series) -> NDArray[np.intp]:
-    """Each step's place in `STATES`. The shortest alarm colours its whole step."""
+    """Each step's index in `STATES`. An alarm of any length colours its whole step."""
     seconds = dict(zip(STATUSES, series.rows[:, :PEAK].T, strict=True))
     heard, names = series.heard, list(STATES)
     rare = heard < series.step / 2
-    rare[-1] = False  # it is not over yet
+    rare[-1] = False  # the last step is not over yet
     cases = {
         "alarm": seconds["alarm"] > 0,
         "sensor fault": seconds["sensor-fault"] > 0,
@@ -153,6 +155,8 @@ def _round_numbers(low: float, high: float) -> Row:
 
 
 def _round_times(start: float, end: float) -> Iterator[tuple[float, str]]:
-    step = 60 * next(one for one in _TICK_MINUTES if end - start <= 60 * one * _MOST_TICKS)
+    step = 60 * next(
+        minutes for minutes in _TICK_MINUTES if end - start <= 60 * minutes * _MOST_TICKS
+    )
     for moment in range(math.ceil(start / step) * step, math.floor(end) + 1, step):
         yield moment, time.strftime("%H:%M" if moment % 86_400 else "%d %b", time.gmtime(moment))

@@ -40,9 +40,9 @@ AVERAGED = ((JUDGED, slice(SCORE, BANDED)), (BANDED, slice(BANDS, None)))
 #: How many of the latest entries are kept of each kind, so that no kind crowds out another.
 MOST_ENTRIES = {"raised": 200, "silence": 50, "sensor-fault": 50, "gap": 50, "other": 50}
 _OPENED_BY = {end: start for start, end in ENDED_BY.items()}
-_MOST_LETTERS, _MOST_HELD = 400, 1000
-_PRESSED = 0.99
-_CLOCK_STEP = 1800.0  # seconds; a time that jumps back further is believed
+_MOST_CHARACTERS, _MOST_WINDOWS = 400, 1000
+_COMPRESSION = 0.99
+_CLOCK_STEP = 1800.0  # seconds; a longer jump back in time means that the clock was set
 
 
 @dataclass
@@ -75,44 +75,46 @@ class History:
     slots: list[dict[int, Row]] = field(default_factory=lambda: [{} for _ in SCALES])
     entries: list[LogEntry] = field(default_factory=list)
     heard: float | None = None  # the end of the latest window
-    #: The entries of the trouble that has not ended, by type. Only a running watch knows them.
+    #: The entries of open alarms and outages, by type. They are not stored.
     open: dict[str, LogEntry] = field(default_factory=dict)
-    lead: float = 0.0  # of `heard` on the latest window's own time
+    lead: float = 0.0  # seconds by which `heard` is ahead of the latest window's time
     _minute: list[Row] = field(default_factory=list)
-    _since: float = 0.0
+    _minute_start: float = 0.0
 
     def add_window(self, event: WatchEvent) -> float:
-        """Returns the seconds of sound that it added."""
+        """Add a window, and return the seconds of new sound in it."""
         values = event.fields
         seconds = values["end"] - (event.start or 0.0)
         seconds -= (event.overlap or 0) / event.cut.rate if event.cut else 0.0
         bands = values["bands"] or {}
         if bands and list(bands) != self.bands:
             self._change_bands(list(bands))
-        self.heard = end = self._place(event, seconds)
+        self.heard = end = self._drawn_end(event, seconds)
         start = end - seconds
-        if self._minute and (start // 60 != self._since // 60 or len(self._minute) >= _MOST_HELD):
+        if self._minute and (
+            start // 60 != self._minute_start // 60 or len(self._minute) >= _MOST_WINDOWS
+        ):
             self._close_minute()
         row = np.full(BANDS + len(self.bands), np.nan)
-        row[:PEAK] = [seconds * (values["status"] == one) for one in STATUSES]
+        row[:PEAK] = [seconds * (values["status"] == status) for status in STATUSES]
         if values["score"] is not None and values["status"] not in ("sensor-fault", "off"):
             row[SCORE:BANDED] = values["score"], values["threshold"], values["level"]
             row[BANDS:] = list(bands.values()) or np.nan
         if not self._minute:
-            self._since = start
+            self._minute_start = start
         self._minute.append(row)
         return float(seconds)
 
-    def _place(self, event: WatchEvent, seconds: float) -> float:
+    def _drawn_end(self, event: WatchEvent, seconds: float) -> float:
         """Where a window ends in the pictures.
 
         Sound that comes faster than real time, as from a file in a pipe, is laid out by its length.
-        It is pressed together slightly, so that the clock catches up after a burst or with a
+        It is compressed slightly, so that the clock catches up after a burst or with a
         recorder that runs fast.
         """
         lead = 0.0
         if event.overlap is not None and self.heard is not None:
-            lead = self.heard + _PRESSED * seconds - event.time
+            lead = self.heard + _COMPRESSION * seconds - event.time
         self.lead = lead if 0 < lead < self.lead + _CLOCK_STEP + seconds else 0.0
         return event.time + self.lead
 
@@ -120,24 +122,26 @@ class History:
         if event.type == "open":
             event = WatchEvent.from_json(event["event"])
         kind, values = event.type, event.fields
-        text = label(str(values.get("text", "")), _MOST_LETTERS)
+        text = label(str(values.get("text", "")), _MOST_CHARACTERS)
         if kind == "kept":
             for entry in self.entries:
                 if entry.alarm == str(values["alarm"]):
-                    entry.kept = label(event.path or "", _MOST_LETTERS)
+                    entry.kept = label(event.path or "", _MOST_CHARACTERS)
         elif kind in _OPENED_BY:
             if ended := self.open.pop(_OPENED_BY[kind], None):
                 ended.until = max(event.time, ended.since + values.get("seconds", 0.0))
         elif kind == "raised":
             since = datetime.fromisoformat(values["since"]).timestamp()
-            self.open[kind] = self._enter(LogEntry(kind, since, text, alarm=str(values["alarm"])))
-        elif kind == "gap":  # told by the clock, but a backlog's gap lies where its sound does
+            self.open[kind] = self._add_entry(
+                LogEntry(kind, since, text, alarm=str(values["alarm"]))
+            )
+        elif kind == "gap":  # its time is when it was noticed, which in a backlog is much later
             seconds = max(values.get("seconds") or 0.0, 0.0)
             since = event.time - seconds if self.heard is None else self.heard
-            self._enter(LogEntry(kind, since, text, since + seconds))
+            self._add_entry(LogEntry(kind, since, text, since + seconds))
         else:
             since = event.time - (values["seconds"] if kind == "silence" else 0.0)
-            entry = self._enter(
+            entry = self._add_entry(
                 LogEntry(kind, since, text, None if kind in ENDED_BY else event.time)
             )
             if kind in ENDED_BY:
@@ -171,13 +175,15 @@ class History:
         slots = [{slot: next(table) for slot in numbers} for numbers in head.slots]
         return cls(head.bands, slots, head.entries, head.heard)
 
-    def _enter(self, new: LogEntry) -> LogEntry:
-        """The same trouble, told again after a restart, keeps its one entry."""
-        alike = [one for one in self.entries if _group(one) == _group(new)]
-        for one in alike:
-            if (one.type, one.text) == (new.type, new.text) and abs(one.since - new.since) < 0.01:
-                one.alarm, one.until = new.alarm, new.until
-                return one
+    def _add_entry(self, new: LogEntry) -> LogEntry:
+        """The same trouble, told again after a restart, keeps its entry entry."""
+        alike = [entry for entry in self.entries if _group(entry) == _group(new)]
+        for entry in alike:
+            if (entry.type, entry.text) == (new.type, new.text) and abs(
+                entry.since - new.since
+            ) < 0.01:
+                entry.alarm, entry.until = new.alarm, new.until
+                return entry
         if len(alike) >= MOST_ENTRIES[_group(new)]:
             self.entries.remove(alike[0])
         self.entries.append(new)
@@ -213,7 +219,7 @@ class History:
     def _spread(self, summary: Row, rows: dict[int, Row], scale: Scale) -> None:
         """Share a summary among the slots that it covers. Long windows cover several."""
         seconds = max(float(summary[:PEAK].sum()), 1e-3)
-        start, end = self._since / scale.step, (self._since + seconds) / scale.step
+        start, end = self._minute_start / scale.step, (self._minute_start + seconds) / scale.step
         for slot in range(math.floor(start), math.ceil(end)):
             share = (min(end, slot + 1) - max(start, slot)) / (end - start)
             row = summary * share
@@ -221,7 +227,7 @@ class History:
             if (old := rows.pop(slot, None)) is not None:
                 row, peak = row + old, max(peak, old[PEAK])
             rows[slot], row[PEAK] = row, peak
-        # By age of filling and not by date, so that one wrong date cannot wipe out the rest.
+        # Drop the slots filled longest ago, not the earliest: a wrong date must not wipe out all.
         while len(rows) > scale.slots:
             del rows[next(iter(rows))]
 

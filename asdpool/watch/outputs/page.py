@@ -27,15 +27,15 @@ from asdpool.watch.outputs.trend import Series, find_rise
 from asdpool.watch.outputs.wording import HEADLINES, TROUBLES, clock
 
 RENEW_SECONDS, STALE_SECONDS = 60.0, 180
-SOONEST_SECONDS = 2.0  # between two pages, however many events there are
-_UNSAVED_SECONDS = 3600.0  # of sound: a backlog passes hours in a minute
+SOONEST_SECONDS = 2.0  # the least time between two pages
+_UNSAVED_SECONDS = 3600.0  # of sound between two pages, which matters in a backlog
 _OLD_SECONDS = 3600.0
 _FEWEST_STEPS = 15
 _STORED = re.compile(rb'<template id="history">([^<]*)')
 _EARLIER_DAYS = {"last 24 hours": 0, "the day before": 1, "2 days before": 2}
 _EARLIER_DAYS |= {"a week before": 7, "2 weeks before": 14, "30 days before": 30}
 
-# Only the reader's own clock can tell that nobody writes the page any more.
+# Marks the page as out of date by the browser's clock, since a dead watch cannot do so.
 _SCRIPT = """
 function check() {
   const top = document.getElementById("now"), age = Date.now() / 1000 - top.dataset.written;
@@ -57,7 +57,7 @@ class _Banner(NamedTuple):
 
 
 class TrendPage(WatchOutput):
-    """Writes the page after each event and once a minute. The disk is waited for on a thread."""
+    """Writes the page after each event and once a minute, on a thread of its own."""
 
     name = "--report"
 
@@ -65,7 +65,7 @@ class TrendPage(WatchOutput):
         self._path, self.writes = path, [path]
         self._history, self._packed = History(), b""  # packed as of the latest page
         self._window: WatchEvent | None = None
-        self._run: WatchEvent | None = None  # the latest started, reloaded or stopped
+        self._stopped: WatchEvent | None = None
         self._budget: str | None = None
         self._written, self._due, self._unsaved = -math.inf, -math.inf, 0.0
         self._writer = ThreadPoolExecutor(1, "asdpool-report")
@@ -94,8 +94,9 @@ class TrendPage(WatchOutput):
         else:
             self._history.add_event(event)
             urgent = event.type != "gap"
-        if event.type in ("started", "reloaded", "stopped"):
-            self._run, self._budget = event, event.fields.get("budget", self._budget)
+        self._budget = event.fields.get("budget", self._budget)
+        if event.type == "stopped":
+            self._stopped = event
         if urgent:
             self._due = min(self._due, self._written + SOONEST_SECONDS)
 
@@ -134,8 +135,8 @@ class TrendPage(WatchOutput):
             rise=find_rise(history),
             trends=list(_trends(history, end)),
             bands=history.bands[::-1],
-            tables=[one for one in (_days(history, end), *_logs(history)) if one.rows],
-            alarms=any(one.type == "raised" for one in history.entries),
+            tables=[table for table in (_days(history, end), *_logs(history)) if table.rows],
+            alarms=any(entry.type == "raised" for entry in history.entries),
             chart=chart,
             clock=clock,
             history=base64.b64encode(self._packed).decode(),
@@ -146,12 +147,12 @@ class TrendPage(WatchOutput):
     def _banners(self, now: float, running: bool) -> Iterator[_Banner]:
         troubles, window = self._history.open, self._window
         if not running:
-            stopped = self._run if self._run and self._run.type == "stopped" else None
+            stopped = self._stopped
             why = f": {stopped['text'].rstrip('.')}" if stopped else ""
             tone = "unknown" if stopped and stopped["why"] in ("signal", "done") else "bad"
             yield _Banner(tone, "Not watching", f"The watch ended at {clock(now)} UTC{why}.")
-        for kind, one in troubles.items():
-            yield _Banner("bad", TROUBLES[kind], f"Since {clock(one.since)} UTC: {one.text}")
+        for kind, entry in troubles.items():
+            yield _Banner("bad", TROUBLES[kind], f"Since {clock(entry.since)} UTC: {entry.text}")
         if troubles or not running:
             return
         if not window:
@@ -188,9 +189,9 @@ def _days(history: History, end: float) -> Table:
     for name, back in _EARLIER_DAYS.items():
         if heard := days.heard[at := -1 - back]:
             figures = [days.score[at], days.threshold[at], days.level[at]]
-            texts = [None if math.isnan(one) else f"{one:.2f}" for one in figures]
+            texts = [None if math.isnan(figure) else f"{figure:.2f}" for figure in figures]
             change = dict(zip(history.bands, days.bands[:, at].tolist(), strict=True))
-            band = max(change, key=lambda one: abs(change[one]), default=None)
+            band = max(change, key=lambda name: abs(change[name]), default=None)
             known = band is not None and not math.isnan(change[band])
             furthest = f"{band} Hz, {change[band]:+.1f} dB" if band and known else None
             rows.append([name, duration(min(heard, 86_400)), *texts, furthest])
@@ -205,30 +206,32 @@ def _days(history: History, end: float) -> Table:
 def _logs(history: History) -> Iterator[Table]:
     """The alarms, the outages and the other events, each with the newest first."""
 
-    def lasted(one: LogEntry) -> str:
-        if one.until is not None:
-            return duration(one.until - one.since)
-        return "still open" if history.open.get(one.type) is one else "end not known"
+    def lasted(entry: LogEntry) -> str:
+        if entry.until is not None:
+            return duration(entry.until - entry.since)
+        return "still open" if history.open.get(entry.type) is entry else "end not known"
 
-    entries = sorted(history.entries, key=lambda one: -one.since)
-    alarms = [one for one in entries if one.type == "raised"]
-    outages = [one for one in entries if one.type in ("gap", *ENDED_BY) and one.type != "raised"]
-    others = [one for one in entries if one.type not in ("gap", *ENDED_BY)]
+    entries = sorted(history.entries, key=lambda entry: -entry.since)
+    alarms = [entry for entry in entries if entry.type == "raised"]
+    outages = [
+        entry for entry in entries if entry.type in ("gap", *ENDED_BY) and entry.type != "raised"
+    ]
+    others = [entry for entry in entries if entry.type not in ("gap", *ENDED_BY)]
     yield Table(
         "Alarms",
         ["from (UTC)", "lasted", "what happened", "kept sound"],
-        [[clock(one.since), lasted(one), one.text, one.kept] for one in alarms],
+        [[clock(entry.since), lasted(entry), entry.text, entry.kept] for entry in alarms],
         f"The latest {MOST_ENTRIES['raised']} at most.",
     ).without_empty_columns()
     yield Table(
         "Silences, sensor faults and gaps",
         ["from (UTC)", "lasted", "kind", "what happened"],
-        [[clock(one.since), lasted(one), one.type, one.text] for one in outages],
+        [[clock(entry.since), lasted(entry), entry.type, entry.text] for entry in outages],
         f"The machine was not judged then. The latest {MOST_ENTRIES['gap']} of each kind at most.",
     )
     yield Table(
         "The watch itself",
         ["at (UTC)", "kind", "what happened"],
-        [[clock(one.since), one.type, one.text] for one in others],
+        [[clock(entry.since), entry.type, entry.text] for entry in others],
         f"The latest {MOST_ENTRIES['other']} at most.",
     )

@@ -50,7 +50,7 @@ class Series:
     def joined(self, seconds: float) -> "Series":
         """In longer steps, each with the lower median of its parts and with no `peak`.
 
-        So a short alarm that has cleared does not pass for a trend.
+        The median keeps a short alarm that has cleared from looking like a trend.
         """
         parts = self.rows.reshape(-1, round(seconds / self.step), self.rows.shape[1])
         rows = parts.sum(axis=1)
@@ -118,11 +118,11 @@ class Rise:
 
 
 def find_rise(history: History) -> Rise | None:
-    """The longest period whose score is well on its way from a calm earlier one to the threshold.
+    """The longest period whose score has come `RISING_SHARE` of the way to the threshold.
 
-    Calm is the lower quartile of those with today's threshold, as another detector scores
-    differently. A shift's daily rise does not count: a period under a day must also score above
-    all that was heard over half a day ago.
+    The way starts at the lower quartile of earlier periods. Only those with today's threshold
+    count, as another detector scores differently. A period under a day must also score above all
+    that is over 12 hours old, so that a shift which is louder every day is no rise.
     """
     if history.heard is None:
         return None
@@ -136,11 +136,13 @@ def find_rise(history: History) -> Rise | None:
             continue
         calm = earlier[np.argsort(score[earlier])[len(earlier) // 4]]
         ceiling = hours.score[:-12][_is_comparable(hours, threshold)[:-12]].max(initial=-np.inf)
-        if score[calm] >= threshold or (seconds < _DAY and score[-1] <= _above(ceiling, threshold)):
+        if score[calm] >= threshold or (
+            seconds < _DAY and score[-1] <= _risen_from(ceiling, threshold)
+        ):
             continue
         change = periods.bands[:, -1] - periods.bands[:, calm]
         moved = [(history.bands[n], float(change[n])) for n in np.argsort(-np.abs(change))[:3]]
-        bands = [one for one in moved if abs(one[1]) >= MOVED_DB]
+        bands = [(band, db) for band, db in moved if abs(db) >= MOVED_DB]
         since = periods.start + calm * seconds
         rise = Rise(name, since, score[calm], score[-1], threshold, bands)
         if rise.share >= RISING_SHARE:
@@ -153,6 +155,6 @@ def _is_comparable(periods: Series, threshold: float) -> NDArray[np.bool_]:
     return np.asarray(same & (periods.rows[:, JUDGED] >= _FEWEST_WINDOWS))
 
 
-def _above(score: float, threshold: float) -> float:
-    """Clearly above a score, on the way to the threshold."""
+def _risen_from(score: float, threshold: float) -> float:
+    """The score that counts as a rise from `score`."""
     return score if math.isinf(score) else score + RISING_SHARE * max(threshold - score, 0.0)

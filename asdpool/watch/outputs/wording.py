@@ -2,7 +2,7 @@
 
 import time
 
-#: By the type of the event that opens each.
+#: By the type of the event that opens the alarm or outage.
 TROUBLES = {
     "raised": "Alarm",
     "sensor-fault": "Sensor fault",
