@@ -35,11 +35,11 @@ def running(script, types=None, timeout=120.0, **surroundings):
 
 def got(tmp_path):
     file = tmp_path / "got"
-    return [json.loads(one) for one in file.read_text().splitlines()] if file.exists() else []
+    return [json.loads(line) for line in file.read_text().splitlines()] if file.exists() else []
 
 
 def types(tmp_path):
-    return [one["type"] for one in got(tmp_path)]
+    return [line["type"] for line in got(tmp_path)]
 
 
 def test_each_event_but_windows_arrives_as_its_line_in_order(tmp_path):
@@ -47,7 +47,7 @@ def test_each_event_but_windows_arrives_as_its_line_in_order(tmp_path):
         sent = [stage.send("started"), stage.alarm(), stage.send("gap")]
         stage.window()
         sent.append(stage.alarm(kind="cleared"))
-    assert got(tmp_path) == [one.to_json() for one in sent]
+    assert got(tmp_path) == [event.to_json() for event in sent]
     assert not stage.problems()
     assert not (tmp_path / "hacked").exists()
 
@@ -188,7 +188,7 @@ def test_what_waits_at_a_signal_is_delivered_by_the_next_start(tmp_path, script)
     assert "for the next start: 'raised' of" in stage.problems()
     with running(LOG, state=state):
         pass
-    assert got(tmp_path) == [one.to_json() for one in sent]
+    assert got(tmp_path) == [event.to_json() for event in sent]
     with running(LOG, state=state):
         pass
     assert len(got(tmp_path)) == 2

@@ -35,11 +35,11 @@ def alarms(stage, *seconds):
 
 
 def kept(stage):
-    return [soundfile.read(one.path, always_2d=True)[0] for one in stage.seen("kept")]
+    return [soundfile.read(event.path, always_2d=True)[0] for event in stage.seen("kept")]
 
 
 def names(folder):
-    return sorted(one.name for one in folder.glob("*.wav"))
+    return sorted(path.name for path in folder.glob("*.wav"))
 
 
 def test_the_samples_before_and_after_are_kept_exactly_and_named(tmp_path):
@@ -90,7 +90,7 @@ def test_no_file_runs_across_a_gap_or_a_standstill(tmp_path, fields):
 def test_a_silence_or_the_next_alarm_finishes_the_file(tmp_path):
     with keep(tmp_path) as stage:
         hear(stage, 0, 3), stage.alarm(), hear(stage, 3, 4), stage.alarm(), stage.send("silence")
-        assert [len(one) for one in kept(stage)] == [4 * RATE, 3 * RATE]
+        assert [len(sound) for sound in kept(stage)] == [4 * RATE, 3 * RATE]
     assert names(tmp_path) == ["pump-20260105T000000Z-2.wav", "pump-20260105T000000Z.wav"]
 
 
@@ -105,8 +105,8 @@ def test_the_limit_holds_at_every_moment_and_across_restarts(tmp_path, monkeypat
     limit, sizes, replace = 3 * CLIP, [], Path.replace
 
     def measured(path, target):
-        files = [one for one in tmp_path.iterdir() if one.read_bytes()[:4] == b"RIFF"]
-        sizes.append(sum(one.stat().st_size for one in files))
+        files = [file for file in tmp_path.iterdir() if file.read_bytes()[:4] == b"RIFF"]
+        sizes.append(sum(file.stat().st_size for file in files))
         return replace(path, target)
 
     monkeypatch.setattr(Path, "replace", measured)
@@ -133,27 +133,27 @@ def test_only_its_own_unchanged_files_are_deleted(tmp_path):
     folder = tmp_path / "kept"
     with keep(folder) as stage:
         alarms(stage, 5, 15, 25)
-    edited, renamed, _ = (Path(one.path) for one in stage.seen("kept"))
+    edited, renamed, _ = (Path(event.path) for event in stage.seen("kept"))
     edited.write_bytes(edited.read_bytes()[:-1] + b"x")
     renamed.rename(folder / "bearing.wav")
     (folder / "pump-20260105T000035Z.wav").write_text("the name of the next")
-    theirs = {one: one.read_bytes() for one in folder.glob("*.wav") if "25Z" not in one.name}
+    theirs = {file: file.read_bytes() for file in folder.glob("*.wav") if "25Z" not in file.name}
     with keep(folder, CLIP + 200) as stage:
         alarms(stage, 35, 45)
-    assert {one: one.read_bytes() for one in theirs} == theirs
+    assert {file: file.read_bytes() for file in theirs} == theirs
     assert set(folder.glob("*.wav")) - set(theirs) == {folder / "pump-20260105T000045Z.wav"}
 
 
 @pytest.mark.parametrize("damage", [lambda rows: "{", lambda rows: rows.replace('"p', '"../p')])
-def test_a_damaged_ledger_deletes_nothing(tmp_path, damage):
+def test_a_damaged_list_deletes_nothing(tmp_path, damage):
     with keep(tmp_path / "kept") as stage:
         alarms(stage, 5)
-    own, ledger = Path(stage.seen("kept")[0].path), tmp_path / "kept" / KEPT_LIST
-    (outside := tmp_path / own.name).write_bytes(own.read_bytes())
-    assert json.loads(ledger.read_text())
-    ledger.write_text(damage(ledger.read_text()))
+    inside, listing = Path(stage.seen("kept")[0].path), tmp_path / "kept" / KEPT_LIST
+    (outside := tmp_path / inside.name).write_bytes(inside.read_bytes())
+    assert json.loads(listing.read_text())
+    listing.write_text(damage(listing.read_text()))
     with keep(tmp_path / "kept", 1):
-        assert own.exists()
+        assert inside.exists()
         assert outside.exists()
 
 
@@ -173,7 +173,7 @@ def test_a_full_disk_is_reported_and_later_sound_is_kept(tmp_path):
     with stage:
         alarms(stage, 15)
     np.testing.assert_array_equal(kept(stage), [SOUND[12 * RATE : 18 * RATE]])
-    assert sorted(one.suffix for one in tmp_path.iterdir()) == [".json", ".lock", ".wav"]
+    assert sorted(path.suffix for path in tmp_path.iterdir()) == [".json", ".lock", ".wav"]
 
 
 def test_the_watched_folder_and_a_file_are_refused(tmp_path):

@@ -5,8 +5,10 @@ import html
 import os
 import re
 import shutil
+import sqlite3
 import subprocess
 import time
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -187,6 +189,10 @@ def test_with_a_state_the_history_outlasts_its_page_which_is_imported_once(path,
     path.write_bytes(first_page)
     assert seconds_after(3, tmp_path / "state") == 1440
     assert seconds_after(4, None) == 1800
+    path.unlink()
+    with closing(sqlite3.connect(tmp_path / "state")) as database, database:
+        database.execute("DELETE FROM parts WHERE name = 'history'")  # as the manual says
+    assert seconds_after(5, tmp_path / "state") == 360
 
 
 def test_history_is_bounded_and_outlives_a_wrong_date(path):

@@ -44,8 +44,10 @@ def test_scores_are_those_of_detect_also_after_a_change_of_format(pump, piped, t
     found = Detector.load(pump, rule="3/3").detect(files)
     lines = of(parse(outcome.out), "window")
     assert outcome.status == 0
-    assert [one["score"] for one in lines] == [p.score for one in found for p in one.timeline]
-    assert [(one["path"], one["start"]) for one in lines] == [
+    assert [line["score"] for line in lines] == [
+        part.score for result in found for part in result.timeline
+    ]
+    assert [(line["path"], line["start"]) for line in lines] == [
         (None, start) for start in (0, 1, 1.5, 2.5, 2.75)
     ]
 
@@ -78,7 +80,7 @@ def test_a_new_window_length_takes_over_without_a_sample_lost():
         *stream.push(block, 100, False, 0, Windowing(1, 1, "0")),
         *stream.push(block, 100, False, 0, Windowing(2, 2, "0")),
     ]
-    assert [(one.cut.start, one.cut.end) for one in pieces][2:] == [(200, 300), (300, 500)]
+    assert [(piece.cut.start, piece.cut.end) for piece in pieces][2:] == [(200, 300), (300, 500)]
 
 
 def test_a_live_pipe(pump):
@@ -130,8 +132,10 @@ def test_a_closed_standard_output_is_refused(pump, tmp_path, monkeypatch, capsys
 
 def test_a_clock_that_is_set_moves_the_times_and_no_window():
     stream, block, windowing = BlockStream(), np.zeros((100, 1), np.float32), Windowing(1, 1, "0")
-    pieces = [one for at in (50, 9000, 7) for one in stream.push(block, 100, False, at, windowing)]
-    assert [(one.time, one.cut.start) for one in pieces] == [(50, 0), (9000, 100), (7, 200)]
+    pieces = [
+        piece for at in (50, 9000, 7) for piece in stream.push(block, 100, False, at, windowing)
+    ]
+    assert [(piece.time, piece.cut.start) for piece in pieces] == [(50, 0), (9000, 100), (7, 200)]
 
 
 def test_a_reader_that_leaves_ends_the_watch_and_loses_no_window(pump, tmp_path):

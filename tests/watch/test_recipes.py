@@ -29,8 +29,10 @@ from tests.watch.plant import PATIENCE, RULE, kinds, of, parse, record_all, soun
 pytestmark = pytest.mark.slow
 
 PAGE = blocks("docs/watching.md")
-FILES = {one.mark.removeprefix("file: "): one.text for one in PAGE if one.mark.startswith("file")}
-EVENTS, DASHBOARD = (one.text for one in PAGE if one.mark == "not run: needs a broker")
+FILES = {
+    block.mark.removeprefix("file: "): block.text for block in PAGE if block.mark.startswith("file")
+}
+EVENTS, DASHBOARD = (block.text for block in PAGE if block.mark == "not run: needs a broker")
 MOSQUITTO = shutil.which("mosquitto") or shutil.which("mosquitto", path="/usr/sbin")
 
 
@@ -209,7 +211,7 @@ def test_a_dead_recorder_fails_the_unit_and_sigterm_does_not(root, broker, ended
         assert broker.received(2)[1] == raised
         watch = psutil.Process(unit.child.pid)
         assert watch.cmdline()[: len(COMMAND)] == COMMAND
-        recorders = [one for one in watch.children() if os.getpgid(one.pid) == watch.pid]
+        recorders = [child for child in watch.children() if os.getpgid(child.pid) == watch.pid]
         (watch if ended == "watch" else recorders[0]).terminate()
         status = unit.status()
     expected = (0, "signal") if ended == "watch" else (2, "lost")
@@ -217,7 +219,7 @@ def test_a_dead_recorder_fails_the_unit_and_sigterm_does_not(root, broker, ended
     assert raised["machine"] == "pump1"
     home = root / "var/lib/asdpool/pump1"
     assert "Not watching" in (home / "report.html").read_text(encoding="utf-8")
-    assert [Path(one["path"]).parent for one in of(unit.lines, "kept")] == [home / "kept"]
+    assert [Path(line["path"]).parent for line in of(unit.lines, "kept")] == [home / "kept"]
 
 
 @pytest.mark.skipif(not shutil.which("ffmpeg"), reason="needs Debian's package ffmpeg")

@@ -176,7 +176,7 @@ class History:
         return cls(head.bands, slots, head.entries, head.heard)
 
     def _add_entry(self, new: LogEntry) -> LogEntry:
-        """The same trouble, told again after a restart, keeps its entry entry."""
+        """Log an entry. One that is reported again after a restart is not logged twice."""
         alike = [entry for entry in self.entries if _group(entry) == _group(new)]
         for entry in alike:
             if (entry.type, entry.text) == (new.type, new.text) and abs(
