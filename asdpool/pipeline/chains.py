@@ -30,18 +30,16 @@ def chains_of(recipes: Iterable[Recipe]) -> list[Chain]:
     """All recipes, in chains along whichever parameter takes the most values in each family."""
     families: dict[object, dict[tuple[float, ...], Group]] = {}
     recipes = list(recipes)
-    operators = {one.pooling.operator for recipe in recipes for one in recipe.poolers}
+    operators = {pooler.pooling.operator for recipe in recipes for pooler in recipe.poolers}
     ends = {end.simplest(): end for end in _ENDS if end.operator in operators}
     for recipe in recipes:
-        poolers = [
-            replace(one, pooling=ends.get(one.pooling, one.pooling)) for one in recipe.poolers
-        ]
+        poolers = [replace(p, pooling=ends.get(p.pooling, p.pooling)) for p in recipe.poolers]
         # The names count too, since an operator's parameters may be optional.
         family = tuple(
-            (replace(one, pooling=Pooling(one.pooling.operator)), *one.pooling.parameters)
-            for one in poolers
+            (replace(pooler, pooling=Pooling(pooler.pooling.operator)), *pooler.pooling.parameters)
+            for pooler in poolers
         )
-        values = tuple(value for one in poolers for value in one.pooling.parameters.values())
+        values = tuple(value for pooler in poolers for value in pooler.pooling.parameters.values())
         families.setdefault(family, {}).setdefault(values, []).append(recipe)
     chains: dict[object, Chain] = {}
     for kind, groups in families.items():
@@ -88,4 +86,4 @@ def along_chains(
         ]
 
     while stretches := [stretch for stretch in stretches if stretch.due]:
-        stretches = [rest for own in thread_map(score_middle, stretches) for rest in own]
+        stretches = [rest for parts in thread_map(score_middle, stretches) for rest in parts]

@@ -72,7 +72,7 @@ class Recipe:
     @property
     def own_code(self) -> list[Spec]:
         """The operators, transforms and scorers that a user registered."""
-        specs = (spec for one in self.members for spec in (one.pooler.pooling, *one.scoring.specs))
+        specs = (spec for m in self.members for spec in (m.pooler.pooling, *m.scoring.specs))
         return [spec for spec in specs if not spec.is_built_in]
 
     def fit(self, vectors: Members, **references: Any) -> ReferenceModel:
@@ -83,6 +83,7 @@ class Recipe:
         )
 
 
-def _members(source: int, own: Settings, weight: float) -> list[Member]:
-    poolers = (Pooler(source, p.simplest(), own.preprocessing, own.band_weights) for p in own.pool)
-    return [Member(pooler, own.scoring.simplest(), weight) for pooler in poolers]
+def _members(source: int, settings: Settings, weight: float) -> list[Member]:
+    variant = settings.preprocessing, settings.band_weights
+    poolers = (Pooler(source, pooling.simplest(), *variant) for pooling in settings.pool)
+    return [Member(pooler, settings.scoring.simplest(), weight) for pooler in poolers]

@@ -14,11 +14,11 @@ from asdpool.pipeline.recipes import Recipe
 from asdpool.pipeline.sampling import Sampling
 from asdpool.pipeline.sections import Fold, Section
 from asdpool.pipeline.vectors import Vectors, pool_sources
-from asdpool.score import bounds
+from asdpool.score.arrays import Floats
 from asdpool.score.model import mean_values
+from asdpool.score.neighbours import bounds
 from asdpool.score.pooled import Anchors, Pooled, as_pooled
-from asdpool.score.scorer import scorer_of
-from asdpool.score.space import Floats
+from asdpool.score.scorers.base import scorer_of
 from asdpool.storage import Cache
 
 _Between = tuple[list[Anchors], list[Anchors], int]

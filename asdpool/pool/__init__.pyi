@@ -2,11 +2,11 @@ from .engine import pool_frames as pool_frames
 from .engine import pool_many as pool_many
 from .engine import weighted_gem as weighted_gem
 from .operators import Parameter as Parameter
+from .operators import Pooling as Pooling
+from .operators import expand_numbers as expand_numbers
+from .operators import expand_poolings as expand_poolings
+from .operators import parse_pooling as parse_pooling
 from .operators import register_operator as register_operator
 from .preprocessing import Preprocessing as Preprocessing
 from .preprocessing import parse_preprocessing as parse_preprocessing
-from .spec import Pooling as Pooling
-from .spec import expand_numbers as expand_numbers
-from .spec import expand_poolings as expand_poolings
-from .spec import parse_pooling as parse_pooling
 from .transformer import PoolingTransformer as PoolingTransformer

@@ -87,9 +87,9 @@ class Batch:
         self.summarise(shifts=shifts)
         if exact or not rdp.squared_deviations(self.clips, shifts, squares):
             for index in range(len(self)):
-                own = squares[self.span(index)]
-                if not rdp.TRUSTED_SQUARE < own.max() < np.inf:
-                    own[:] = rdp.exact_squared_deviations(self.frames(index))
+                clip_squares = squares[self.span(index)]
+                if not rdp.TRUSTED_SQUARE < clip_squares.max() < np.inf:
+                    clip_squares[:] = rdp.exact_squared_deviations(self.frames(index))
 
     def fill(
         self, vectors: Floats, rows: NDArray[np.int64], pool: Callable[[Output], None]

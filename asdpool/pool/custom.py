@@ -5,7 +5,7 @@ import numpy as np
 from asdpool.common.errors import AsdpoolError
 from asdpool.pool.batch import Batch
 from asdpool.pool.inputs import ClipReader, Floats
-from asdpool.pool.spec import Pooling
+from asdpool.pool.operators import Pooling
 
 
 def apply_operator(pooling: Pooling, batch: Batch, index: int) -> Floats:

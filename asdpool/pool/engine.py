@@ -9,9 +9,8 @@ from asdpool.common.errors import AsdpoolError
 from asdpool.common.progress import Advance
 from asdpool.common.threads import thread_count, thread_map
 from asdpool.pool.inputs import ClipReader, ClipsLike, Doubles, Floats, Run
-from asdpool.pool.operators import POWER
+from asdpool.pool.operators import POWER, Pooling, parse_pooling
 from asdpool.pool.preprocessing import Preprocessing, parse_preprocessing
-from asdpool.pool.spec import Pooling, parse_pooling
 
 # A run of clips stays in the processor's cache from one kernel to the next, yet each call is long
 # enough for the time under the GIL not to count.
@@ -80,7 +79,7 @@ def pool_many(
     pooled = pool_each(
         clips, settings, parse_preprocessing(preprocessing), band_weights, names, advance
     )
-    if isinstance(pooled, list) and len({one.shape for one in pooled}) > 1:
+    if isinstance(pooled, list) and len({vectors.shape for vectors in pooled}) > 1:
         raise AsdpoolError("these operators give vectors of different widths; pool them apart")
     return np.asarray(pooled)
 
@@ -109,8 +108,8 @@ def pool_each(
         if custom:
             batch = Batch(source, first, run, preprocessing)
             batch.summarise()  # refuses NaN
-            for pooling, own in custom.items():
-                own.update({first + n: apply_operator(pooling, batch, n) for n in range(len(run))})
+            for pooling, by_clip in custom.items():
+                by_clip |= {first + n: apply_operator(pooling, batch, n) for n in range(len(run))}
 
     in_memory = isinstance(clips, np.ndarray | list | tuple)
     run_bytes = SINGLE_PASS_RUN_BYTES if plan.single_pass and in_memory else RUN_BYTES

@@ -1,6 +1,6 @@
 """Which kernel computes each setting, and what the settings share.
 
-The choice depends on the setting alone, never on its companions, so neither do its vectors.
+The choice depends on the setting alone, never on the others, so neither do its vectors.
 """
 
 from collections import defaultdict
@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 from asdpool.pool.batch import Batch, Deviations
 from asdpool.pool.inputs import ClipReader, Doubles, Floats, Run
 from asdpool.pool.kernels import gem, gwrp, rdp
-from asdpool.pool.kernels.fused import pool_alone
+from asdpool.pool.kernels.single import pool_alone
 from asdpool.pool.kernels.tiles import Output
+from asdpool.pool.operators import Pooling
 from asdpool.pool.preprocessing import Preprocessing
-from asdpool.pool.spec import Pooling
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def _gem_near_zero(batch: Batch, group: Group, emphasis: Doubles, target: Output
             target.vectors[row, target.first + index, : len(vector)] = vector
 
 
-def _fused(batch: Batch, group: Group, target: Output) -> None:
+def _single_setting(batch: Batch, group: Group, target: Output) -> None:
     """A lone RDP or GeM setting: the same arithmetic as its method's, in one call."""
     gamma = None if group.deviations == "none" else group.gamma
     p = None if group.method is _rdp else group.p
@@ -144,7 +144,7 @@ class Plan:
             method in (_rdp, _gem_by_products) and deviations != "float64"
             for method, deviations in routes
         )
-        self._pool_group = _fused if fusable else _stepwise
+        self._pool_group = _single_setting if fusable else _stepwise
         self.single_pass = alone and preprocessing == Preprocessing() and bands == 1
 
     def pool(self, first: int, run: Run, vectors: Floats) -> None:

@@ -7,8 +7,8 @@ from typing import Self
 from asdpool.common.estimator import Estimator
 from asdpool.pool.engine import pool_frames
 from asdpool.pool.inputs import ClipsLike, Floats
+from asdpool.pool.operators import Pooling, parse_pooling
 from asdpool.pool.preprocessing import Preprocessing, parse_preprocessing
-from asdpool.pool.spec import Pooling, parse_pooling
 
 
 @dataclass(eq=False, repr=False)

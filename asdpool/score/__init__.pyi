@@ -5,8 +5,8 @@ from .model import Explanation as Explanation
 from .model import GridScores as GridScores
 from .model import ReferenceModel as ReferenceModel
 from .model import score_grid as score_grid
-from .plugins import register_scorer as register_scorer
-from .plugins import register_transform as register_transform
-from .scorer import Scorer as Scorer
+from .scorers.base import Scorer as Scorer
+from .scorers.plugins import register_scorer as register_scorer
+from .scorers.plugins import register_transform as register_transform
 from .settings import ROBUST as ROBUST
 from .settings import Scoring as Scoring

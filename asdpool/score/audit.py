@@ -6,21 +6,23 @@ from functools import partial
 
 import numpy as np
 
-from asdpool.score.band import Band
-from asdpool.score.member import MemberModel
-from asdpool.score.neighbours import nearest
+from asdpool.score.arrays import Flags, Floats, Ints
+from asdpool.score.member_model import MemberModel
+from asdpool.score.neighbours.density import nearest
+from asdpool.score.neighbours.scan import NOBODY, Ranking
+from asdpool.score.neighbours.space import Space
 from asdpool.score.pooled import Pooled
-from asdpool.score.scan import NOBODY, Ranking
-from asdpool.score.scorer import scorer_of
+from asdpool.score.scorers.band import Band
+from asdpool.score.scorers.base import scorer_of
 from asdpool.score.settings import Scoring
-from asdpool.score.space import Flags, Floats, Ints, Space
 
 # Least ratios to the median distance. Normal recordings of small sets reach about 3.
 OUTLYING_RATIO, DOMINANT_RATIO, GROSS_RATIO = 1.5, 3.0, 5.0
-LARGEST_CROWD = 512  # this many references are a crowd, of whatever recordings
+LARGEST_CROWD = 512  # the most neighbours that `_alone` searches
 DOMINANT_SHARE = 0.1
 FEWEST_TO_JUDGE = 5
-# Fewer recordings give no quartiles to trust, and among more a single clip shifts no quantile.
+# Mild outliers are dropped only in sets of this many recordings: fewer give unreliable quartiles,
+# and among more a single clip does no harm.
 SENSITIVE_SIZES = range(20, 201)
 
 
@@ -48,7 +50,7 @@ class Isolation:
     def find(
         cls, members: list[tuple[Pooled, Scoring]], groups: Ints, targets: Flags
     ) -> "Isolation":
-        """Those beyond Tukey's fence, sparing the recordings of a rare way of running."""
+        """References beyond Tukey's fence, except small clusters, which may be a rare mode."""
         rows = np.flatnonzero(groups != NOBODY)
         recordings = len(np.unique(groups[rows]))
         outlying, gross = np.zeros((2, len(groups)), bool)
@@ -67,7 +69,7 @@ class Isolation:
 
 def _remoteness(bands: list[Band], scoring: Scoring, rows: Ints) -> Floats:
     """The log distance from each row to the nearest other recording, averaged over the bands."""
-    k = scorer_of(scoring).neighbours(scoring)  # any would do, and the scorer needs this search too
+    k = scorer_of(scoring).neighbours(scoring)  # the scorer's, so that it reuses this search
     densities = (band.density(k) for band in bands if not band.constant)
     logs = [np.log(density.distance[density.original[rows], 0]) for density in densities]
     mean: Floats = np.mean(logs, axis=0)
@@ -93,7 +95,7 @@ def far_out(scores: Floats) -> Flags:
 def _alone(space: Space, rows: Ints, groups: Ints, crowd: int) -> Flags:
     """Whether each row's nearest neighbour has at least `crowd` recordings nearer than the row.
 
-    If not, the two are companions away from the rest, as a rare way of running would be.
+    If not, the two form a small cluster of their own, as a rare operating mode would.
     """
     ranking, references = Ranking(groups), space.references
     search = partial(nearest, space, references, ranking, among=ranking.active)

@@ -4,12 +4,13 @@ import math
 from numbers import Real
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from asdpool.common.errors import AsdpoolError, Note
+from asdpool.score.arrays import Floats
 
 
-def _checked(scores: ArrayLike) -> NDArray[np.float64]:
+def _checked(scores: ArrayLike) -> Floats:
     array = np.asarray(scores, np.float64)
     if np.isnan(array).any():
         raise AsdpoolError(
@@ -18,7 +19,7 @@ def _checked(scores: ArrayLike) -> NDArray[np.float64]:
     return array
 
 
-def p_values(held_out: ArrayLike, scores: ArrayLike) -> NDArray[np.float64]:
+def p_values(held_out: ArrayLike, scores: ArrayLike) -> Floats:
     """``p = (1 + #{held_out >= score}) / (n + 1)``: how often a normal recording scores so high."""
     ordered = np.sort(_checked(held_out), axis=None)
     at_least = len(ordered) - np.searchsorted(ordered, _checked(scores))

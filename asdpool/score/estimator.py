@@ -7,9 +7,9 @@ from numpy.typing import ArrayLike
 
 from asdpool.common.errors import AsdpoolError, warn
 from asdpool.common.estimator import Estimator
+from asdpool.score.arrays import Floats
 from asdpool.score.model import ReferenceModel
 from asdpool.score.settings import AlphaRule, Backend, Bands, Metric, Scoring
-from asdpool.score.space import Floats
 
 
 @dataclass(eq=False, repr=False)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from asdpool.score.arrays import Floats, Ints
 from asdpool.score.settings import FusionRule
-from asdpool.score.space import Floats, Ints
 
 # The quartiles of ten scores rest on two of them, so the ranges around them are averaged.
 LOWER_LEVELS = np.linspace(0.1, 0.4, 7)
@@ -29,20 +29,20 @@ class Fusion:
     The spread is a smoothed IQR: the mean of ``Q(1 - p) - Q(p)`` for p = 0.1, 0.15 ... 0.4.
     """
 
-    def __init__(self, own: list[Floats]) -> None:
-        self._own = np.array(own)  # (members, references)
+    def __init__(self, own_scores: list[Floats]) -> None:
+        self._own = np.array(own_scores)  # (members, references)
         self._median, self.spread = _scale(np.quantile(self._own, LEVELS, axis=1)[:, :, None])
 
     def standardise(self, scores: Floats) -> Floats:
         """`scores` is (members, M)."""
         return (scores - self._median) / self.spread
 
-    def standardise_without(self, scores: Floats, groups: Ints, own_groups: Ints) -> Floats:
+    def standardise_without(self, scores: Floats, groups: Ints, owners: Ints) -> Floats:
         """Standardise each column as if its group had no own scores, as a new recording has none.
 
         Otherwise the extremes of a small set would widen their own scale, and look too normal.
         """
-        quantiles = [_quantiles_without(own, own_groups, groups) for own in self._own]
+        quantiles = [_quantiles_without(values, owners, groups) for values in self._own]
         median, spread = _scale(np.stack(quantiles, axis=1))
         return (scores - median) / spread
 

@@ -6,11 +6,11 @@ does not depend on the others in the array. Tied scores are one point of the ROC
 """
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from asdpool.common.errors import AsdpoolError
-
-Floats = NDArray[np.float64]
+from asdpool.score.arrays import Flags, Ints
+from asdpool.score.arrays import Floats as Floats
 
 MAX_FPR = 0.1
 """DCASE's pAUC covers false-positive rates from 0 to this."""
@@ -67,16 +67,14 @@ def precision_recall_f1(labels: ArrayLike, decisions: ArrayLike) -> tuple[float,
     return hits / max(raised, 1), hits / max(due, 1), 2 * hits / max(raised + due, 1)
 
 
-def _flags(values: ArrayLike, name: str) -> NDArray[np.bool_]:
+def _flags(values: ArrayLike, name: str) -> Flags:
     array = np.asarray(values)
     if array.ndim != 1 or not (array.dtype == bool or ((array == 0) | (array == 1)).all()):
         raise AsdpoolError(f"{name} must be one row of 0 (normal) and 1 (anomalous)")
     return array.astype(bool)
 
 
-def _roc_counts(
-    labels: ArrayLike, scores: ArrayLike
-) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+def _roc_counts(labels: ArrayLike, scores: ArrayLike) -> tuple[Ints, Ints]:
     """False and true positives, (..., M + 1), as the threshold falls. Ties repeat their point."""
     anomalous, values = _flags(labels, "labels"), np.asarray(scores, dtype=np.float64)
     count = len(anomalous)
@@ -101,7 +99,7 @@ def _roc_counts(
     return alarms - true, true
 
 
-def _area(false: NDArray[np.int64], true: NDArray[np.int64], max_fpr: float) -> Floats:
+def _area(false: Ints, true: Ints, max_fpr: float) -> Floats:
     """The area up to `max_fpr`. Whole trapezoids are summed as integers, so no order rounds."""
     limit = false[..., -1:] * max_fpr
     start, end, low, high = false[..., :-1], false[..., 1:], true[..., :-1], true[..., 1:]

@@ -10,15 +10,16 @@ from numpy.typing import ArrayLike
 
 from asdpool.common.errors import AsdpoolError, Note, some_of
 from asdpool.common.threads import lazy, serial_blas
+from asdpool.score import pickles
+from asdpool.score.arrays import Flags, Floats, Ints, sample
 from asdpool.score.audit import Isolation, far_out, find_dominant, first_copies
 from asdpool.score.fusion import Fusion, combine
-from asdpool.score.member import MemberModel
-from asdpool.score.neighbours import nearest
+from asdpool.score.member_model import MemberModel
+from asdpool.score.neighbours.density import nearest
+from asdpool.score.neighbours.scan import NOBODY, Ranking
 from asdpool.score.pooled import Members, Pooled, as_pooled
-from asdpool.score.scan import NOBODY, Ranking
-from asdpool.score.scorer import scorer_of
+from asdpool.score.scorers.base import scorer_of
 from asdpool.score.settings import FUSION, FusionRule, Scoring
-from asdpool.score.space import Flags, Floats, Ints, sample
 
 MAX_NEIGHBOURS = 1 << 26  # references x K, for one band: 2.5 GB of neighbour lists
 CALIBRATION_RECORDINGS = 10_000
@@ -102,8 +103,9 @@ class ReferenceModel:
             raise AsdpoolError(f"the members' weights must be above 0, not {weights!r}")
         self._weights = np.broadcast_to(self._weights, len(pooled))
         self.scoring, self._members = scorings[0], list(zip(pooled, scorings, strict=True))
-        self._k = max(scorer_of(one).neighbours(one) for one in scorings)
+        self._k = max(scorer_of(each).neighbours(each) for each in scorings)
         self.notes: list[Note] = []
+        self._version = pickles.VERSION
         count = len(pooled[0].vectors)
         if names is not None and len(names) != count:
             raise AsdpoolError(
@@ -122,18 +124,11 @@ class ReferenceModel:
             self._fusion = Fusion([m.own for m in self._models]) if len(pooled) > 1 else None
         fits = [fit for model in self._models for fit in model.fits]
         self.values = mean_values([fit.values for fit in fits])
-        for one in dict.fromkeys(scorings):
-            self.notes += scorer_of(one).notes([fit for fit in fits if fit.scoring == one])
+        for shared in dict.fromkeys(scorings):
+            self.notes += scorer_of(shared).notes([fit for fit in fits if fit.scoring == shared])
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """A pickle of the first release holds other objects, so it is fitted again."""
-        if "values" in state:
-            vars(self).update(state)
-            return
-        vectors = [member.vectors for member in state["_members"]]
-        vouched = state["_doubtful"] & (state["_groups"] != NOBODY)
-        again = type(self)(vectors, state["scoring"], groups=state["_recordings"], vouched=vouched)
-        vars(self).update(vars(again), notes=state["notes"])
+        vars(self).update(pickles.upgraded(type(self), state))
 
     @property
     def alpha(self) -> float:
@@ -151,13 +146,13 @@ class ReferenceModel:
         """Set `_groups` to each reference's recording, or to NOBODY for a copy."""
         count = len(self._recordings)
         spaces = [pooled.spaces(scoring) if count else [] for pooled, scoring in self._members]
-        for own in spaces:
-            _check_count(len(np.unique(first_copies(own))) if count else 0, count, self._k)
-        self._first = first_copies([space for own in spaces for space in own])
-        self._calibrating = distinct = self._first == np.arange(count)
+        for bands in spaces:
+            _check_count(len(np.unique(first_copies(bands))) if count else 0, count, self._k)
+        self._first_copy = first_copies([space for bands in spaces for space in bands])
+        self._calibrating = distinct = self._first_copy == np.arange(count)
         self._groups = np.where(distinct, self._recordings, NOBODY)
-        self._apart = _spare(self._groups, 1) >= self._k
-        if not self._apart:
+        self._by_recording = _count_without_largest(self._groups, 1) >= self._k
+        if not self._by_recording:
             self._groups = np.where(distinct, np.arange(count), NOBODY)
             text = (
                 "too few recordings to compare with each other, so windows of one recording are "
@@ -172,7 +167,7 @@ class ReferenceModel:
         dropped = np.flatnonzero(isolation.outlying & ~self._doubtful)
         groups = self._groups.copy()
         groups[dropped] = NOBODY
-        if len(dropped) == 0 or _spare(groups, 1) < self._k:
+        if len(dropped) == 0 or _count_without_largest(groups, 1) < self._k:
             return
         for pooled, scoring in self._members:
             if all(band.constant for band in pooled.bands(scoring, groups, self._targets)):
@@ -180,7 +175,7 @@ class ReferenceModel:
         self._groups = groups
         self._calibrating = self._calibrating & ~isolation.gross
         self._doubtful[dropped] = True
-        self.isolated = np.flatnonzero(np.isin(self._first, dropped))
+        self.isolated = np.flatnonzero(np.isin(self._first_copy, dropped))
         called = [f"reference {i}" if names is None else names[i] for i in self.isolated.tolist()]
         text = (
             f"left out as far from every other reference: {some_of(list(dict.fromkeys(called)))}; "
@@ -199,9 +194,7 @@ class ReferenceModel:
 
     def _standardised(self, tests: list[Pooled]) -> Floats:
         """(members, M)."""
-        scores = np.array(
-            [model.score(own) for model, own in zip(self._models, tests, strict=True)]
-        )
+        scores = np.array(list(map(MemberModel.score, self._models, tests)))
         return self._fusion.standardise(scores) if self._fusion else scores
 
     def score(self, members: Members) -> Floats:
@@ -216,8 +209,9 @@ class ReferenceModel:
     def centre(self) -> float:
         """The median of the references' own scores."""
         with serial_blas:
-            own = np.array([model.own for model in self._models])
-        return float(np.median(self._fused(self._fusion.standardise(own) if self._fusion else own)))
+            scores = np.array([model.own for model in self._models])
+        scores = self._fusion.standardise(scores) if self._fusion else scores
+        return float(np.median(self._fused(scores)))
 
     def held_out_scores(self) -> Floats:
         """Each reference's score (N,) as if its whole recording, and its copies, were new.
@@ -226,15 +220,15 @@ class ReferenceModel:
         """
         if not self._can_hold_out():
             return np.zeros(0)
-        rows, places = np.unique(self._first, return_inverse=True)
+        rows, places = np.unique(self._first_copy, return_inverse=True)
         return self._held_out(rows)[places]
 
     def calibration_scores(self) -> Floats:
         """What `p_values` and `threshold` need: each recording's largest held-out score.
 
-        Copies count once. One odd clip must not set the threshold, so grossly isolated references
-        don't count, nor do dropped or vouched ones that score far out. Other dropped ones do, as
-        they may be the tail of the normal. Of very many recordings, a seeded sample is taken.
+        Copies count once. So that a single odd clip cannot set the threshold, grossly isolated
+        references are left out, as are dropped or vouched ones whose score is an outlier. Other
+        dropped ones count: they may be the normal tail. Very many recordings are sampled.
         """
         if not self._can_hold_out():
             return np.zeros(0)
@@ -248,7 +242,7 @@ class ReferenceModel:
         return largest[largest > -np.inf]
 
     def _can_hold_out(self) -> bool:
-        return self._apart and _spare(self._groups, 2) >= self._k
+        return self._by_recording and _count_without_largest(self._groups, 2) >= self._k
 
     def _held_out(self, rows: Ints) -> Floats:
         # A dropped window's recording may still be present, and goes too.
@@ -256,8 +250,8 @@ class ReferenceModel:
         with serial_blas:
             scores = np.array([model.held_out(rows, recordings) for model in self._models])
         if self._fusion:
-            own = self._groups[sample(np.flatnonzero(self._groups != NOBODY))]
-            scores = self._fusion.standardise_without(scores, recordings, own)
+            owners = self._groups[sample(np.flatnonzero(self._groups != NOBODY))]
+            scores = self._fusion.standardise_without(scores, recordings, owners)
         return self._fused(scores)
 
     @lazy
@@ -309,9 +303,9 @@ def score_grid(
 
 def mean_values(fitted: Sequence[Mapping[str, float]]) -> dict[str, float]:
     """The mean of each name's values. Equal values keep their exact value."""
-    names = dict.fromkeys(name for one in fitted for name in one)
-    found = {name: np.array([one[name] for one in fitted if name in one]) for name in names}
-    return {name: float(own.mean() if np.ptp(own) else own[0]) for name, own in found.items()}
+    names = dict.fromkeys(name for fit in fitted for name in fit)
+    columns = {name: [fit[name] for fit in fitted if name in fit] for name in names}
+    return {name: float(np.mean(c) if np.ptp(c) else c[0]) for name, c in columns.items()}
 
 
 def _check_count(distinct: int, count: int, k: int) -> None:
@@ -337,6 +331,6 @@ def _number_groups(groups: ArrayLike | None, count: int) -> Ints:
     return np.unique(labels, return_inverse=True)[1]
 
 
-def _spare(groups: Ints, without: int) -> int:
-    """How many references are left without the largest `without` recordings."""
-    return int(np.sort(np.bincount(groups[groups != NOBODY]))[:-without].sum())
+def _count_without_largest(groups: Ints, recordings: int) -> int:
+    """How many references are left without so many of the largest recordings."""
+    return int(np.sort(np.bincount(groups[groups != NOBODY]))[:-recordings].sum())

@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from asdpool.common.errors import AsdpoolError
-from asdpool.score import bounds
-from asdpool.score.band import Band
-from asdpool.score.bounds import Anchor, Between
+from asdpool.score.arrays import Flags, Ints, Vectors
+from asdpool.score.neighbours import bounds
+from asdpool.score.neighbours.bounds import Anchor, Between
+from asdpool.score.neighbours.space import Points, Space
+from asdpool.score.scorers.band import Band
 from asdpool.score.settings import Backend, Bands, Metric, Scoring
-from asdpool.score.space import Flags, Ints, Points, Space, Vectors
 
 MAX_VALUES = 1 << 20  # in one vector; the bound on float32's rounding holds up to here
 
@@ -27,7 +28,7 @@ def _arrangement(scoring: Scoring) -> Arrangement:
 
 
 class Pooled:
-    """Vectors (N, bands, channels) of one of so many `members`, which share the memory."""
+    """Vectors (N, bands, channels) of a member. All `members` share the memory for products."""
 
     def __init__(self, vectors: Vectors, members: int) -> None:
         self.vectors, self._members = vectors, members
@@ -51,14 +52,14 @@ class Pooled:
 
     def _place(self, key: Arrangement, points: list[Points], spaces: list[Space]) -> None:
         first, second, stretch = self.between
-        for band, (own, space) in enumerate(zip(points, spaces, strict=True)):
-            self._placed[key, band] = own, space
+        for band, (placed, space) in enumerate(zip(points, spaces, strict=True)):
+            self._placed[key, band] = placed, space
             # A user's operator may change the width along with a parameter.
             if space.width >= bounds.FEWEST_VALUES and all(
-                (key, band) in side and side[key, band].vectors.shape == own.exact.shape
+                (key, band) in side and side[key, band].vectors.shape == placed.exact.shape
                 for side in (first, second)
             ):
-                own.shortcut = Between(first[key, band], second[key, band], stretch)
+                placed.shortcut = Between(first[key, band], second[key, band], stretch)
 
     @property
     def is_bounded(self) -> bool:
@@ -122,7 +123,7 @@ def as_pooled(members: Members, role: str, *, copy: bool = False) -> list[Pooled
                 f"(clips, bands, channels), with 1 to {MAX_VALUES} values for each clip"
             )
         pooled.append(Pooled(array if array.ndim == 3 else array[:, None], len(members)))
-    if len(counts := {len(one.vectors) for one in pooled}) > 1:
+    if len(counts := {len(member.vectors) for member in pooled}) > 1:
         raise AsdpoolError(
             f"the members hold different numbers of {role} clips ({sorted(counts)}); "
             "give the same clips to each"

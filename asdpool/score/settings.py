@@ -20,7 +20,7 @@ KNN_SETTINGS = ("alpha", "k", "density_cap")  # the other built-in scorers ignor
 
 def _built_in(path: str, **parameters: Parameter) -> Method:
     """Code is given by its import path, so that reading settings does not load NumPy."""
-    return Method(parameters, f"asdpool.score.{path}")
+    return Method(parameters, f"asdpool.score.scorers.{path}")
 
 
 def _count(default: int) -> Parameter:
@@ -51,7 +51,7 @@ TRANSFORMS = Registry(
         "whiten": _built_in("transforms:whiten", components=_count(32)),
     },
 )
-REMEDIES = Registry(
+DOMAIN_METHODS = Registry(
     "domain method",
     {
         "pooled": Method({}),
@@ -73,7 +73,7 @@ class TransformSpec(Spec):
 
 
 class DomainsSpec(Spec):
-    registry, _noun = REMEDIES, "domains"
+    registry, _noun = DOMAIN_METHODS, "domains"
 
 
 @dataclass(frozen=True)
@@ -150,8 +150,8 @@ class Scoring:
     )
 
     def __post_init__(self) -> None:
-        for name, own in _SETTINGS.items():
-            object.__setattr__(self, name, own.checked(name, getattr(self, name)))
+        for name, declaration in _SETTINGS.items():
+            object.__setattr__(self, name, declaration.checked(name, getattr(self, name)))
 
     @property
     def specs(self) -> list[Spec]:

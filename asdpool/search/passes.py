@@ -7,7 +7,7 @@ from asdpool.pipeline.chains import chains_of
 from asdpool.pipeline.recipes import Pooler, Recipe
 from asdpool.pipeline.sections import Section
 from asdpool.pipeline.vectors import BLOCK_BYTES
-from asdpool.score.space import DENSE_REFERENCES
+from asdpool.score.neighbours.space import DENSE_REFERENCES
 from asdpool.storage import Cache
 
 _TOUCH_COST = 3  # touching new memory takes about this many times as long as reading cached frames

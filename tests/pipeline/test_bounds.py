@@ -10,7 +10,8 @@ from asdpool.extract import import_arrays
 from asdpool.pipeline.chains import along_chains, chains_of
 from asdpool.pool import Parameter, pool_frames, register_operator
 from asdpool.pool.operators import OPERATORS
-from asdpool.score import ReferenceModel, Scoring, bounds, space
+from asdpool.score import ReferenceModel, Scoring
+from asdpool.score.neighbours import bounds, space
 from asdpool.score.pooled import as_pooled
 from asdpool.search import dispatch, passes
 from tests.score.plain import Plain, distances
@@ -27,9 +28,9 @@ def any_size(monkeypatch):
 
 def fitted(vectors, scoring, around=None):
     """The model and scores of one setting's (references, tests), and what it leaves as anchors."""
-    pooled = [as_pooled([own], "any")[0] for own in np.split(vectors, [-8])]
-    for number, own in enumerate(pooled if around else []):
-        own.between = around[0][number], around[1][number], 0  # never declined
+    pooled = [as_pooled([part], "any")[0] for part in np.split(vectors, [-8])]
+    for number, part in enumerate(pooled if around else []):
+        part.between = around[0][number], around[1][number], 0  # never declined
     model = ReferenceModel(pooled[:1], scoring)
     return model, model.score(pooled[1:]), pooled
 
@@ -57,17 +58,17 @@ def test_bounds_hold_and_scores_equal_the_plain_ones(
     start = random.normal(size=(3, 64))[random.integers(3, size=48)] + noise[0] + offset * tightness
     start[1] = start[0]
     first, middle, last = (
-        (scale * own).astype("f4")
-        for own in (
+        (scale * part).astype("f4")
+        for part in (
             start,
             start + step * noise[1] + bend * noise[2],
             (1 + step) * start + 3 * step * noise[1],
         )
     )
-    around = [[own.anchors() for own in fitted(end, scoring)[2]] for end in (first, last)]
+    around = [[part.anchors() for part in fitted(end, scoring)[2]] for end in (first, last)]
     model, scores, pooled = fitted(middle, scoring, around)
-    for own in pooled:
-        [(points, where)] = own._placed.values()
+    for part in pooled:
+        [(points, where)] = part._placed.values()
         assert points.is_bounded
         exact = (distances(points.exact, where.references.exact) * where.scale) ** 2
         total = points.norms[:, None] + where.references.norms
@@ -102,7 +103,7 @@ def swept(cache, monkeypatch, **axes):
     score, multiply = dispatch.score_section, space.multiply
     with monkeypatch.context() as patch:
         patch.setattr(
-            dispatch, "score_section", lambda *a, **k: found.update(own := score(*a, **k)) or own
+            dispatch, "score_section", lambda *a, **k: found.update(part := score(*a, **k)) or part
         )
         patch.setattr(space, "multiply", lambda a, b: products.append(a is b) or multiply(a, b))
         asdpool.sweep(cache, **axes)
@@ -119,7 +120,7 @@ def test_the_default_grid_takes_under_half_the_products_and_equals_the_plain_sco
         [arrays[name] for name in sorted(arrays) if s in name] for s in ("/train/", "/test/")
     )
     for recipe, values in list(scores.items())[::3]:
-        references, new = (pool_frames(own, recipe.poolers[0].pooling) for own in (train, tests))
+        references, new = (pool_frames(part, recipe.poolers[0].pooling) for part in (train, tests))
         assert values == pytest.approx(Plain(references).score(new, 1), abs=1e-9)
 
 
@@ -173,7 +174,7 @@ def test_an_operators_parameters_may_change_its_width_or_be_left_out(frames, mon
 
 def test_mean_and_max_end_a_chain_and_a_stretch_is_halved_by_its_steps(frames, monkeypatch):
     recipes = swept(frames[0], monkeypatch, pool=["gwrp:r=0..1:0.5", "rdp:gamma=0..2"])[0]
-    chains = [[str(group[0].poolers[0].pooling) for group in one] for one in chains_of(recipes)]
+    chains = [[str(group[0].poolers[0].pooling) for group in chain] for chain in chains_of(recipes)]
     assert sorted(chains) == [["max", "gwrp:r=0.5", "mean"], ["rdp:gamma=1", "rdp:gamma=2"]]
     order = []
     with asdpool.use_threads(1):

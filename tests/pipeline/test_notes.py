@@ -3,10 +3,11 @@ import json
 import numpy as np
 import pytest
 
+from asdpool import AsdpoolWarning, pool_cache
 from asdpool.extract import import_arrays
 from tests.support import dcase_names, frames_for, ok
 
-CLAMP = "are negative, and GeM pooling"
+REMEDY = "--pool mean"  # the text of the note of kind "clamp" names it
 
 
 def cache_of(folder, shift=-0.5, **options):
@@ -17,11 +18,11 @@ def cache_of(folder, shift=-0.5, **options):
 
 def test_every_command_that_clamps_centred_frames_says_so(tmp_path):
     cache = cache_of(tmp_path)
-    assert CLAMP in ok("pool", cache, "--pool", "gem", "--out", tmp_path / "vectors.npz").err
+    assert REMEDY in ok("pool", cache, "--pool", "gem", "--out", tmp_path / "vectors.npz").err
     for command in ("score", "sweep"):
-        assert CLAMP in ok(command, cache, "--pool", "rdp-gem", "--out", tmp_path / command).err
-        assert CLAMP in (tmp_path / command / "report.html").read_text("utf-8")
-    assert CLAMP in str(json.loads((tmp_path / "score/metrics.json").read_text())["notes"])
+        assert REMEDY in ok(command, cache, "--pool", "rdp-gem", "--out", tmp_path / command).err
+        assert REMEDY in (tmp_path / command / "report.html").read_text("utf-8")
+    assert REMEDY in str(json.loads((tmp_path / "score/metrics.json").read_text())["notes"])
 
 
 @pytest.mark.parametrize(
@@ -37,8 +38,9 @@ def test_no_note_where_the_clamp_is_harmless_or_meant(tmp_path, made, options):
     assert ok("pool", cache_of(tmp_path, **made), *options, "--out", tmp_path / "out.npz").err == ""
 
 
-def test_a_cache_whose_time_became_its_bands_is_said(tmp_path):
+def test_a_cache_whose_time_became_its_bands_gets_a_note(tmp_path):
     arrays = {name: np.ones((1, 100, 4)) for name in dcase_names()}
     import_arrays(arrays, tmp_path / "cache", axes="time,bands,dims")
-    outcome = ok("pool", tmp_path / "cache", "--pool", "mean", "--out", tmp_path / "out.npz")
-    assert "one frame of 100 bands" in outcome.err
+    with pytest.warns(AsdpoolWarning) as caught:
+        pool_cache(tmp_path / "cache", pool="mean")
+    assert [warning.message.kind for warning in caught] == ["axes"]

@@ -52,7 +52,7 @@ def test_in_score_sweep_and_pool(plugin, tmp_path, forget):
     import_arrays(frames, cache)
     assert "--plugin" in cli("score", cache, "--out", tmp_path / "a", *OWN).error
     ok("score", cache, "--out", tmp_path / "a", *OWN, *plugin)
-    rows = {name: np.r_[own.mean(0), own.std(0)].ravel() for name, own in frames.items()}
+    rows = {name: np.r_[clip.mean(0), clip.std(0)].ravel() for name, clip in frames.items()}
     scores = scores_in(tmp_path / "a")
     theirs = make_pipeline(MinMaxScaler(), LocalOutlierFactor(3, novelty=True))
     theirs.fit([row for name, row in rows.items() if name not in scores])

@@ -85,4 +85,5 @@ def test_supported_rates():
     assert supported_rate(0.05, 19, "recordings") == (0.05, [])
     rate, [note] = supported_rate(0.01, 19, "recordings")
     assert rate == 0.05
-    assert "needs 99" in note
+    assert note.kind == "rate"
+    assert "99" in note

@@ -60,12 +60,12 @@ def test_members_differ_in_encoder_pooling_transform_and_scorer(caches, tmp_path
         ("b", np.max, reduced, 1),
     ]
     model = ReferenceModel(
-        [pooled(*one[:2], TRAIN) for one in plan],
-        [one[2] for one in plan],
+        [pooled(*member[:2], TRAIN) for member in plan],
+        [member[2] for member in plan],
         fusion="mean",
-        weights=[one[3] for one in plan],
+        weights=[member[3] for member in plan],
     )
-    expected = model.score([pooled(*one[:2], TEST) for one in plan])
+    expected = model.score([pooled(*member[:2], TEST) for member in plan])
     assert list(scores_in(tmp_path).values()) == pytest.approx(expected, abs=1e-4)
     settings = json.loads((tmp_path / "metrics.json").read_text())["settings"]
     assert (settings["members"], settings["fusion"]) == (members, "mean")
@@ -109,10 +109,10 @@ def test_each_fused_encoder_takes_its_own_choice_from_best_json(caches, tmp_path
     (tmp_path / "mine.json").write_text(json.dumps(best))
     plan = [("a", np.max), ("b", np.mean)]
     model = ReferenceModel(
-        [pooled(*one, TRAIN) for one in plan], [Scoring(), Scoring(scorer="mahalanobis")]
+        [pooled(*member, TRAIN) for member in plan], [Scoring(), Scoring(scorer="mahalanobis")]
     )
     assert scores_of(asdpool.score_cache(caches, preset=tmp_path / "mine.json")) == pytest.approx(
-        model.score([pooled(*one, TEST) for one in plan]), abs=1e-4
+        model.score([pooled(*member, TEST) for member in plan]), abs=1e-4
     )
 
 
@@ -165,7 +165,7 @@ def test_a_setting_that_changes_nothing_gets_a_note(caches, command, options, ca
         (asdpool.sweep if command == "sweep" else asdpool.score_cache)(
             caches[0], pool="max", **options
         )
-    said = {str(one.message) for one in caught if "changes nothing" in str(one.message)}
+    said = {str(warning.message) for warning in caught if "changes nothing" in str(warning.message)}
     assert [text[: len(cause or "")] for text in said] == [cause] * bool(cause)
 
 
@@ -195,7 +195,10 @@ def test_draws_are_nested_seeded_and_have_the_targets_asked_for():
         Sampling(n, 2, seed).draw(TARGETS) for n, seed in ((5, 1), (9, 1), (9, 2))
     )
     assert set(small) < set(large) != set(other)
-    assert [(len(own), sum(TARGETS[n] for n in own)) for own in (small, large)] == [(5, 2), (9, 2)]
+    assert [(len(drawn), sum(TARGETS[n] for n in drawn)) for drawn in (small, large)] == [
+        (5, 2),
+        (9, 2),
+    ]
     assert len(Sampling("all", 0).draw(TARGETS)) == 16
     for sampling in (Sampling(23), Sampling("all", 7), Sampling(2, 3)):
         with pytest.raises(asdpool.AsdpoolError, match="references"):
@@ -222,13 +225,13 @@ def test_the_number_of_references_gives_a_curve_and_is_never_chosen(caches, tmp_
         (row["setting"], row["references"]): row for row in read_csv(tmp_path / "references.csv")
     }
     assert set(curve) == {(pool, n) for pool in ("max", "mean") for n in ("4", "8", "all")}
-    own = [
+    draws = [
         float(row["score"]) for row in rows if (row["pooling"], row["references"]) == ("max", "8")
     ]
     assert [
         float(curve["max", "8"][key]) for key in ("mean", "lowest", "highest")
-    ] == pytest.approx([np.mean(own), min(own), max(own)])
-    assert min(own) < max(own)
+    ] == pytest.approx([np.mean(draws), min(draws), max(draws)])
+    assert min(draws) < max(draws)
     best = json.loads((tmp_path / "best.json").read_text())
     assert not {"references", "seed"} & set(best["settings"])
     assert best["selection_score"] == max(
@@ -252,6 +255,6 @@ def test_a_detector_stores_every_later_setting(tmp_path):
     loaded, new = asdpool.Detector.load(tmp_path / "pump"), [hum("a"), hum("b", faulty=True)]
     assert loaded.detect(new, RATE) == fitted.detect(new, RATE)
     assert loaded.predict(new, RATE).tolist() == [0, 1]
-    assert sum(one.target for one in loaded._fitted().references) == 5
+    assert sum(reference.target for reference in loaded._fitted().references) == 5
     assert "fusion rms" in loaded.describe()
     assert "of 20 recordings" in loaded.describe()

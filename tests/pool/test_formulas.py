@@ -128,9 +128,9 @@ def test_weighted_gem(p):
     rng = np.random.default_rng(0)
     clips = [rng.normal(3, 2, (length, 70)).astype(np.float32) for length in (1, 9, 80)]
     weights = [[7], [0, *rng.uniform(0, 1, 8)], 10 ** rng.uniform(-100, 100, 80)]
-    for vector, clip, own in zip(weighted_gem(clips, weights, p), clips, weights, strict=True):
+    for vector, clip, row in zip(weighted_gem(clips, weights, p), clips, weights, strict=True):
         with np.errstate(divide="ignore"):
-            wanted = formulas.weighted_gem(clip.astype(np.float64), np.log(own), p)
+            wanted = formulas.weighted_gem(clip.astype(np.float64), np.log(row), p)
         assert_close(vector, wanted, clip)
 
 

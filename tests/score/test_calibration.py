@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from asdpool.common.errors import AsdpoolError
-from asdpool.score import ROBUST, ReferenceModel, Scoring, knn, p_values, threshold
+from asdpool.score import ROBUST, ReferenceModel, Scoring, p_values, threshold
 from asdpool.score.fusion import Fusion
+from asdpool.score.scorers import knn
 from tests.score.plain import Plain
 
 
@@ -52,10 +53,10 @@ def test_copies_are_held_out_together_and_calibrate_once():
 
 def test_a_held_out_recording_does_not_standardise_itself():
     rng = np.random.default_rng(2)
-    own, owners = np.round(rng.normal(size=(2, 40)), 1), rng.integers(6, size=40)
+    values, owners = np.round(rng.normal(size=(2, 40)), 1), rng.integers(6, size=40)
     scores, groups = rng.normal(size=(2, 8)), np.arange(8)
-    expected = [Fusion(list(own[:, owners != g])).standardise(scores[:, [g]]) for g in groups]
-    found = Fusion(list(own)).standardise_without(scores, groups, owners)
+    expected = [Fusion(list(values[:, owners != g])).standardise(scores[:, [g]]) for g in groups]
+    found = Fusion(list(values)).standardise_without(scores, groups, owners)
     assert found == pytest.approx(np.hstack(expected))
 
 
@@ -86,7 +87,7 @@ def test_very_few_recordings(count, windows, calibrated, scoring):
     assert np.isfinite(model.held_out_scores()).sum() == calibrated * windows
     assert len(model.calibration_scores()) == calibrated
     assert threshold(model.calibration_scores(), 0.1) == np.inf
-    assert any("too few recordings" in note for note in model.notes) == (count == 1)
+    assert any(note.kind == "references" for note in model.notes) == (count == 1)
 
 
 def test_p_values_count_ties_against_an_alarm():

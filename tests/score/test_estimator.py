@@ -81,9 +81,10 @@ def test_flat_objectives_have_defined_answers():
 
 
 def test_varmin_warns_at_a_bound():
-    with pytest.warns(AsdpoolWarning, match="a bound of its range"):
+    with pytest.warns(AsdpoolWarning) as caught:
         scorer = KnnScorer(k=2).fit([[0], [3], [12], [15]])
     assert scorer.alpha_ in (0, 2)
+    assert [warning.message.kind for warning in caught] == ["fit"]
 
 
 def poisoned(vectors, row, value):
@@ -161,12 +162,12 @@ def test_mismatched_inputs_are_refused():
 
 
 def test_on_macos_faiss_is_never_loaded_beside_torch(monkeypatch):
-    monkeypatch.setattr("asdpool.score.space.DENSE_REFERENCES", 10)
+    monkeypatch.setattr("asdpool.score.neighbours.space.DENSE_REFERENCES", 10)
     expected = KnnScorer().fit(REFERENCES).anomaly_score(TESTS)
     monkeypatch.setattr(
-        "asdpool.score.space.sys", SimpleNamespace(platform="darwin", modules=["torch"])
+        "asdpool.score.neighbours.space.sys", SimpleNamespace(platform="darwin", modules=["torch"])
     )
-    monkeypatch.setitem(sys.modules, "asdpool.score.faiss_search", None)
+    monkeypatch.setitem(sys.modules, "asdpool.score.neighbours.faiss_search", None)
     assert np.array_equal(KnnScorer().fit(REFERENCES).anomaly_score(TESTS), expected)
     with pytest.raises(AsdpoolError, match="crashes beside torch"):
         KnnScorer(backend="faiss").fit(REFERENCES)

@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from asdpool.common.threads import use_threads
-from asdpool.score import ROBUST, ReferenceModel, Scoring, score_grid, space
+from asdpool.score import ROBUST, ReferenceModel, Scoring, score_grid
+from asdpool.score.neighbours import space
 from tests.score.plain import Plain
 
 BACKENDS = ["dense", "faiss"]
@@ -116,12 +117,12 @@ def test_bands_apart_and_fusion_equal_the_brute_force():
     for member in members:
         bands = [(Plain(band[:50], cap=0.9), band[50:]) for band in member.transpose(1, 0, 2)]
         usual = np.median([p.own(0.5) for p, _ in bands], axis=1, keepdims=True)
-        own, new = (
+        normal, new = (
             np.log(np.sqrt(np.mean(np.exp(np.array(scores) - usual) ** 2, axis=0)))
-            for scores in ([p.own(0.5) for p, _ in bands], [p.score(x, 0.5) for p, x in bands])
+            for scores in ([p.normal(0.5) for p, _ in bands], [p.score(x, 0.5) for p, x in bands])
         )
-        spread = np.mean([np.ptp(np.percentile(own, [p, 100 - p])) for p in range(10, 41, 5)])
-        fused.append((new - np.median(own)) / spread)
+        spread = np.mean([np.ptp(np.percentile(normal, [p, 100 - p])) for p in range(10, 41, 5)])
+        fused.append((new - np.median(normal)) / spread)
     model, tests = ReferenceModel([m[:50] for m in members], ROBUST), [m[50:] for m in members]
     assert model.score(tests) == pytest.approx(np.max(fused, axis=0), abs=1e-9)
     assert (model.explain(tests).member == np.argmax(fused, axis=0)).all()

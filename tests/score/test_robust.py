@@ -46,6 +46,7 @@ def test_an_isolated_reference_and_its_copies_are_dropped_without_trace(count, b
     clean = ReferenceModel([references], scoring)
     spoilt = ReferenceModel([np.vstack([dead, references])], scoring, names=names)
     assert (len(clean.isolated), spoilt.isolated.tolist()) == (0, [0, 1])
+    assert spoilt.notes[0].kind == "isolated"
     assert "0.wav, 1.wav" in spoilt.notes[0]
     assert np.array_equal(spoilt.score([tests]), clean.score([tests]))
     assert np.array_equal(spoilt.calibration_scores(), clean.calibration_scores())

@@ -1,6 +1,7 @@
 """Every scorer, transform and domain method against scikit-learn or its plain formula."""
 
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -83,7 +84,7 @@ def test_held_out_scores_are_those_of_a_fit_without_the_recording(scorer):
 
 
 def test_gmm_says_when_a_covariance_is_singular():
-    assert "fewer references than its 90 values" in fitted(sample(30, 90), scorer="gmm").notes[0]
+    assert [note.kind for note in fitted(sample(30, 90), scorer="gmm").notes] == ["fit"]
     assert not fitted(sample(30, 90), scorer="gmm:reg=0.1").notes
     assert not fitted(sample(80, 12), scorer="gmm").notes
 
@@ -110,8 +111,8 @@ def test_a_transform_is_fitted_on_the_references_alone(transform, count, width, 
     x[:, 0] = 3  # a value that never varies
 
     def plain(references, tests, alpha):
-        own = TRANSFORMS[transform].fit(references)
-        return Plain(own.transform(references), metric=metric).score(own.transform(tests), alpha)
+        step = TRANSFORMS[transform].fit(references)
+        return Plain(step.transform(references), metric=metric).score(step.transform(tests), alpha)
 
     model = fitted(x, transform=transform, metric=metric)
     assert model.score([y]) == pytest.approx(plain(x, y, model.alpha), abs=1e-7)
@@ -140,18 +141,19 @@ def test_very_few_references_and_a_copy_of_one(scorer, count):
 
 
 @pytest.mark.parametrize(
-    ("settings", "words"),
+    ("settings", "numbers"),
     [
-        ({"scorer": "kmeans"}, "16 clusters become 10"),
-        ({"scorer": "pca-residual"}, "keeps 6 components, not 32"),
-        ({"scorer": "mahalanobis:shrinkage=0"}, "only 9 of 12 directions"),
-        ({"transform": "pca"}, "span only 9 axes"),
-        ({"domains": "smote"}, "10 source and 0 target"),
+        ({"scorer": "kmeans"}, {16, 10}),
+        ({"scorer": "pca-residual"}, {6, 32}),
+        ({"scorer": "mahalanobis:shrinkage=0"}, {9, 12}),
+        ({"transform": "pca"}, {9, 32}),
+        ({"domains": "smote"}, {10, 0}),
     ],
 )
-def test_a_setting_that_cannot_be_met_in_full_gets_a_note(settings, words):
+def test_a_setting_that_cannot_be_met_in_full_gets_a_note(settings, numbers):
     [note] = fitted(sample(10, 12), alpha=1, **settings).notes
-    assert words in note
+    assert note.kind == "fit"
+    assert numbers <= set(map(int, re.findall(r"\d+", note)))
 
 
 @pytest.mark.parametrize(
@@ -190,17 +192,17 @@ def test_smote_adds_points_between_near_targets():
     assert len(vectors) == 60
     between, to_added = distances(target, target), distances(vectors[45:], target)
     detours = [
-        to_added[:, one] + to_added[:, other] - between[one, other]
-        for one in range(5)
-        for other in between[one].argsort()[1:3]
+        to_added[:, first] + to_added[:, other] - between[first, other]
+        for first in range(5)
+        for other in between[first].argsort()[1:3]
     ]
     assert np.min(detours, axis=0) == pytest.approx(0, abs=1e-9)
 
 
 def test_apart_takes_the_lower_of_each_domains_standardised_score():
     y, z = SHIFTED[30:] + 0.7, []
-    for own in (Plain(SHIFTED[:40]), Plain(SHIFTED[40:])):
-        z.append((own.score(y, 0) - own.own(0).mean()) / own.own(0).std())
+    for domain in (Plain(SHIFTED[:40]), Plain(SHIFTED[40:])):
+        z.append((domain.score(y, 0) - domain.own(0).mean()) / domain.own(0).std())
     scores = fitted(SHIFTED, domains="apart", alpha=0, targets=TARGETS).score([y])
     source = Plain(SHIFTED[:40]).own(0)
     assert scores == pytest.approx(source.mean() + np.min(z, axis=0) * source.std())
@@ -212,9 +214,9 @@ def test_fusion_rules_with_weights(fusion):
     x, y, z = [sample(30, n) for n in (5, 9)], [sample(9, n, 1) for n in (5, 9)], []
     levels = np.linspace(0.1, 0.4, 7)
     for references, tests in zip(x, y, strict=True):
-        own = (plain := Plain(references)).own(1)
-        spread = np.mean(np.quantile(own, 1 - levels) - np.quantile(own, levels))
-        z.append((plain.score(tests, 1) - np.median(own)) / spread)
+        normal = (plain := Plain(references)).own(1)
+        spread = np.mean(np.quantile(normal, 1 - levels) - np.quantile(normal, levels))
+        z.append((plain.score(tests, 1) - np.median(normal)) / spread)
     a, b = z
     expected = {
         "max": np.maximum(a, b / 3),

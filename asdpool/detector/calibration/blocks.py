@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asdpool.common.errors import AsdpoolError
+from asdpool.score.arrays import Flags, Floats, Ints
 from asdpool.score.calibration import needed_for
-from asdpool.score.space import Flags, Floats, Ints
 
 UNUSED = -1
 _FEWEST_BLOCKS = 10

@@ -11,8 +11,8 @@ from asdpool.detector.alarms.latch import Latch, Policy
 from asdpool.detector.alarms.rule import ROUNDING, AlarmRule
 from asdpool.detector.calibration.tail import Tail
 from asdpool.detector.calibration.target import DAY, HOUR, Aim, Budget
+from asdpool.score.arrays import Flags, Floats
 from asdpool.score.audit import far_out
-from asdpool.score.space import Flags, Floats
 
 SLAM, MINUTE = 3.0, 60.0  # seconds: what must raise nothing, and by when a fault must be raised
 _USUAL = 0.95  # of normal windows stay below the threshold, however loose the budget

@@ -29,9 +29,9 @@ from asdpool.detector.references import Finding, Reference
 from asdpool.detector.signal.windows import Window
 from asdpool.pipeline.recipes import Pooler, Recipe
 from asdpool.score import ReferenceModel, p_values, threshold
+from asdpool.score.arrays import Flags, Floats, Ints
 from asdpool.score.audit import far_out
 from asdpool.score.calibration import supported_rate
-from asdpool.score.space import Flags, Floats, Ints
 
 _KEPT = "kept, which can hide faults; remove it if it is not normal"
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from asdpool.score.space import Flags, Floats, Ints, sample
+from asdpool.score.arrays import Flags, Floats, Ints, sample
 
 Points = Sequence[NDArray[np.floating]]
 

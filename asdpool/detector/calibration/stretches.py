@@ -11,7 +11,7 @@ from asdpool.common.threads import serial_blas
 from asdpool.detector.calibration.dependence import Points, find_stretches
 from asdpool.detector.references import Reference
 from asdpool.detector.signal.inputs import natural_key
-from asdpool.score.space import Flags, Floats, Ints
+from asdpool.score.arrays import Flags, Floats, Ints
 
 GROUPINGS = ("auto", "folder", "none")
 _MOST_FITS = 20  # more stretches than this are held out together with their neighbours

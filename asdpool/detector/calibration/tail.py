@@ -12,7 +12,7 @@ from statistics import NormalDist
 import numpy as np
 
 from asdpool.detector.alarms.rule import AlarmRule
-from asdpool.score.space import Floats
+from asdpool.score.arrays import Floats
 
 CONFIDENCE, TOLERANCE = 0.9, 3  # how sure it is that a rate holds within this factor
 FEWEST_SCORES = 3

@@ -12,8 +12,8 @@ from asdpool.common.files import StrPath, refuse_foreign, write_file
 from asdpool.detector.alarms.events import Detection
 from asdpool.detector.calibration.calibrated import Calibrated
 from asdpool.score import threshold
+from asdpool.score.arrays import Floats
 from asdpool.score.metrics import auc
-from asdpool.score.space import Floats
 
 _RATES = (0.001, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5)
 _SIGNATURE = "asdpool assess"

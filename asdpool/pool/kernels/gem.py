@@ -177,7 +177,7 @@ def _raise(tile: Floats, length: int, tops: Floats, p: int) -> None:
 @building_block
 def weighted_power(scaled: Lanes, p: int) -> Lanes:
     """``HEADROOM * max(scaled, 0)^p``."""
-    if p == 3:  # the paper's, which deserves to go without a loop
+    if p == 3:  # the paper's power, unrolled
         base = at_least(scaled, 2.0**-33)
         return (base * HEADROOM) * (base * base)
     power = at_least(scaled * HEADROOM, 1.0)
@@ -218,14 +218,14 @@ def gem_by_logarithms(
             for setting in range(len(ps)):
                 index = place(target, setting, clip, column)
                 p = ps[setting] if ps[setting] < 1e20 else 1e20  # the root is 1 by then
-                own = offsets[setting * length :]
+                weighting = offsets[setting * length :]
                 for lane in range(0, TILE, LANES):
                     peak = splat(-np.inf, LANES)
                     for t in range(length):
-                        peak = maximum(load(logs, t * PITCH + lane, LANES) + own[t], peak)
+                        peak = maximum(load(logs, t * PITCH + lane, LANES) + weighting[t], peak)
                     terms = lost = splat(0.0, LANES)
                     for t in range(length):  # Kahan's sum, since a small p magnifies its error
-                        z = load(logs, t * PITCH + lane, LANES) + own[t]
+                        z = load(logs, t * PITCH + lane, LANES) + weighting[t]
                         term = exp2(maximum((z - peak) * p, -64.0)) - lost
                         lost = ((terms + term) - terms) - term
                         terms += term

@@ -95,14 +95,6 @@ def write_vector(builder: Any, address: Any, value: Any) -> None:
     builder.store(value, builder.bitcast(address, value.type.as_pointer()), align=1)
 
 
-def request_line(builder: Any, address: Any) -> None:
-    """For intrinsics: a prefetch."""
-    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
-    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-    read, second_level, data = _INT(0), _INT(2), _INT(1)
-    builder.call(function, [builder.bitcast(address, cgutils.voidptr_t), read, second_level, data])
-
-
 def _converts_halves(context: Any) -> bool:
     triple, _, features = context.codegen().magic_tuple()
     return triple.startswith(("aarch64", "arm64")) or {"+f16c", "+avx"} <= set(features.split(","))
@@ -164,7 +156,11 @@ def prefetch(_: Any, memory: Any, index: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         address = element_address(context, builder, memory, args[0], args[1])
-        request_line(builder, address)
+        address = builder.bitcast(address, cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        read, second_level, data = _INT(0), _INT(2), _INT(1)
+        builder.call(function, [address, read, second_level, data])
 
     return types.void(memory, types.intp), emit
 

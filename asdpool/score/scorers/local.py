@@ -3,12 +3,13 @@
 import numpy as np
 
 from asdpool.common.threads import lazy
-from asdpool.score.band import Band
-from asdpool.score.neighbours import distinct, log_mean, nearest
-from asdpool.score.scan import Ranking
-from asdpool.score.scorer import Scorer
+from asdpool.score.arrays import Floats, Ints
+from asdpool.score.neighbours.density import distinct, log_mean, nearest
+from asdpool.score.neighbours.scan import Ranking
+from asdpool.score.neighbours.space import EXACT_MATCH, Points
+from asdpool.score.scorers.band import Band
+from asdpool.score.scorers.base import Scorer
 from asdpool.score.settings import ScorerSpec, Scoring
-from asdpool.score.space import EXACT_MATCH, Floats, Ints, Points
 
 
 class _Local(Scorer):
@@ -46,9 +47,9 @@ class Lof(_Local):
     def fit(self, references: Band, k: int) -> None:
         super().fit(references, k)
         self._density = references.density(k)
-        self._own = self._density.index[:, :k], self._density.distance[:, :k]
-        self._kth = np.where(self._own[0] < 0, 0, self._own[1]).max(axis=1)
-        self._log_reaches = self._log_reach(*self._own)
+        self._neighbours = self._density.index[:, :k], self._density.distance[:, :k]
+        self._kth = np.where(self._neighbours[0] < 0, 0, self._neighbours[1]).max(axis=1)
+        self._log_reaches = self._log_reach(*self._neighbours)
 
     def _log_reach(self, index: Ints, distance: Floats) -> Floats:
         return log_mean(self._space, np.maximum(distance, self._kth[index]))
@@ -65,4 +66,4 @@ class Lof(_Local):
     def own(self) -> Floats:
         """As in scikit-learn: each reference's factor, with all other reaches as they are."""
         rows = self._density.original[self.references.own_rows]
-        return self._factor(self._own[0][rows], self._own[1][rows])
+        return self._factor(self._neighbours[0][rows], self._neighbours[1][rows])

@@ -27,7 +27,7 @@ def squared_distances(_: Any, left: Any, right: Any, pairs: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         arrays = zip(signature.args, args, strict=True)
-        *sides, chosen = (context.make_array(kind)(context, builder, one) for kind, one in arrays)
+        *sides, chosen = (context.make_array(kind)(context, builder, arg) for kind, arg in arrays)
         width = builder.extract_value(sides[0].shape, 1)
         number = width.type
         indices = (_read(builder, chosen.data, number(at), number) for at in range(2 * PAIRS))

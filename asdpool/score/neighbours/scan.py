@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from asdpool.common.threads import lazy
-from asdpool.score.space import Floats, Ints, Points, Space
+from asdpool.score.arrays import Floats, Ints
+from asdpool.score.neighbours.space import Points, Space
 
 NOBODY = -1
 
@@ -41,7 +42,7 @@ class Ranking:
 
 @dataclass(frozen=True)
 class Neighbours:
-    """Each row's best references, best first, as (rows, k). A lacking one is -1, at infinity."""
+    """Each row's best references, best first, as (rows, k). A missing one is -1, at infinity."""
 
     index: Ints
     distance: Floats
@@ -65,7 +66,7 @@ class Search:
 
     def offer(self, places: Ints, columns: Ints) -> None:
         """Measure new pairs of a place in `rows` and a reference, and keep the best."""
-        from asdpool.score import kernels
+        from asdpool.score.neighbours import kernels
 
         distances = self.points.distances(self.space, self.rows[places], columns)
         best = self.found.index, self.found.distance, self.found.key
@@ -73,7 +74,7 @@ class Search:
 
     def scan(self, places: Ints, columns: Ints | None = None) -> None:
         """Search `columns`, or all references, for these places in `rows`."""
-        from asdpool.score import kernels
+        from asdpool.score.neighbours import kernels
 
         rows, references = self.rows[places], self.space.references
         if columns is None:

@@ -3,10 +3,11 @@
 import numpy as np
 
 from asdpool.common.threads import serial_blas
-from asdpool.score.band import Band
-from asdpool.score.scorer import Scorer
-from asdpool.score.space import Floats, Points
-from asdpool.score.span import Span
+from asdpool.score.arrays import Floats
+from asdpool.score.neighbours.space import Points
+from asdpool.score.scorers.band import Band
+from asdpool.score.scorers.base import Scorer
+from asdpool.score.scorers.span import Span
 
 _LEAST_FACTORED = 1e-5  # under less shrinkage, rounding could spoil a Cholesky factor
 
@@ -29,7 +30,7 @@ class Mahalanobis(Scorer):
             self._factor = np.linalg.cholesky(shrunk)
         elif not s and span.rank < span.width:
             self.note(
-                f"without shrinkage, mahalanobis hears only {span.rank} of {span.width} "
+                f"without shrinkage, mahalanobis uses only {span.rank} of {span.width} "
                 "directions; add references, or give it a shrinkage above 0"
             )
 

@@ -1,18 +1,16 @@
 """The references as a scorer sees them: one band of them, or their whole vectors."""
 
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from asdpool.common.threads import lazy
-from asdpool.score.neighbours import Density
-from asdpool.score.scan import NOBODY
+from asdpool.score.arrays import Flags, Ints, Vectors, sample
+from asdpool.score.neighbours.density import Density
+from asdpool.score.neighbours.scan import NOBODY
+from asdpool.score.neighbours.space import Points, Space
+from asdpool.score.scorers.span import Span
 from asdpool.score.settings import Metric
-from asdpool.score.space import Flags, Ints, Points, Space, Vectors, sample
-from asdpool.score.span import Span
-
-BandModel = Matches = SimpleNamespace  # named in older pickles; see ReferenceModel.__setstate__
 
 
 class Band:
@@ -65,7 +63,7 @@ class Band:
     def density(self, k: int) -> Density:
         """Each reference's `k` nearest neighbours. All scorers share the search."""
         if k not in self._densities:
-            wider = next((one for one in self._densities.values() if one.k > k), None)
+            wider = next((known for known in self._densities.values() if known.k > k), None)
             earlier = wider or (self._whole._densities.get(k) if self._whole else None)
             self._densities[k] = Density(self.space, self.groups, k, earlier)
         return self._densities[k]

@@ -3,23 +3,21 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import SimpleNamespace
 
 import numpy as np
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.threads import lazy
-from asdpool.score.band import Band
+from asdpool.score.arrays import Flags, Floats, Ints
 from asdpool.score.fusion import Fusion, combine
+from asdpool.score.neighbours.space import EXACT_MATCH, Points
 from asdpool.score.pooled import Pooled
-from asdpool.score.scorer import Scorer, scorer_of
+from asdpool.score.scorers.band import Band
+from asdpool.score.scorers.base import Scorer, scorer_of
 from asdpool.score.settings import Scoring
-from asdpool.score.space import EXACT_MATCH, Flags, Floats, Ints, Points
-
-Member = SimpleNamespace  # named in older pickles; see ReferenceModel.__setstate__
 
 
-class _Constant:
+class _ConstantBand:
     """Stands in for the scorer in a band whose references are identical, with a borrowed scale."""
 
     def __init__(self, band: Band, log_radius: float, typical: float) -> None:
@@ -44,16 +42,16 @@ class MemberModel:
     def __init__(self, references: Pooled, scoring: Scoring, groups: Ints, targets: Flags) -> None:
         self.references, self.scoring = references, scoring
         scorer, bands = scorer_of(scoring), references.bands(scoring, groups, targets)
-        with self._blamed():
+        with self._naming_failures():
             fits = [None if band.constant else scorer(band, scoring) for band in bands]
             self.fits: list[Scorer] = [fit for fit in fits if fit is not None]
             self._bands = [
-                _Constant(band, *scorer.borrowed_scale(self.fits)) if fit is None else fit
+                _ConstantBand(band, *scorer.borrowed_scale(self.fits)) if fit is None else fit
                 for fit, band in zip(fits, bands, strict=True)
             ]
 
     @contextmanager
-    def _blamed(self) -> Iterator[None]:
+    def _naming_failures(self) -> Iterator[None]:
         """Turn a failure in a user's or another library's code into an error that names it."""
         try:
             yield
@@ -66,7 +64,7 @@ class MemberModel:
     def _by_band(self, count: int, score: Callable[[int], Floats]) -> Floats:
         if not count:
             return np.zeros((len(self._bands), 0))
-        with self._blamed():
+        with self._naming_failures():
             scores = np.array([score(band) for band in range(len(self._bands))], np.float64)
         if scores.shape[1:] != (count,) or not np.isfinite(scores).all():
             raise AsdpoolError(f"scorer {self.scoring.scorer} must give one finite score per clip")

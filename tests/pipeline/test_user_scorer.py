@@ -34,7 +34,7 @@ def registered(monkeypatch):
 
 FRAMES = frames_for(dcase_names(tests=5), strength=0.5)
 TRAIN, TEST = ([name for name in sorted(FRAMES) if f"/{s}/" in name] for s in ("train", "test"))
-REFERENCES, TESTS = (np.array([FRAMES[n].max(0).ravel() for n in own]) for own in (TRAIN, TEST))
+REFERENCES, TESTS = (np.array([FRAMES[n].max(0).ravel() for n in names]) for names in (TRAIN, TEST))
 
 
 def to_mean(references, tests, order=2):
@@ -84,13 +84,13 @@ def test_best_json_keeps_the_scorer(cache, tmp_path):
 def test_in_a_detector_with_bands_fusion_and_the_audit(tmp_path):
     normal = [*(hum(n) for n in range(20)), seeded("hiss").normal(0, 0.2, RATE)]
     fitted = asdpool.Detector(scorer="to-mean").fit(normal, RATE)
-    assert [(one.recording, one.issue) for one in fitted.audit_] == [("array 20", "outlier")]
+    assert [(entry.recording, entry.issue) for entry in fitted.audit_] == [("array 20", "outlier")]
     fitted.save(tmp_path / "pump")
     new = [hum("faulty", faulty=True), *(hum(f"new {n}") for n in range(20))]
     alarm, *others = asdpool.Detector.load(tmp_path / "pump").detect(new, RATE)
     assert alarm == fitted.detect(new[0], RATE)[0]
     assert alarm.events[0].reason.low_hz < 3000 < alarm.events[0].reason.high_hz
-    assert sum(one.alarm for one in others) <= 3
+    assert sum(entry.alarm for entry in others) <= 3
     with zipfile.ZipFile(tmp_path / "pump") as file:
         assert json.loads(file.read("asdpool-detector.json"))["version"] == 2
     SCORERS.added.clear()

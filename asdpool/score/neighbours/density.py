@@ -3,8 +3,9 @@
 import numpy as np
 
 from asdpool.common.threads import even_slices, lazy, thread_map
-from asdpool.score.scan import NOBODY, Neighbours, Ranking, Search
-from asdpool.score.space import TASK_VALUES, Floats, Ints, Points, Space
+from asdpool.score.arrays import Floats, Ints
+from asdpool.score.neighbours.scan import NOBODY, Neighbours, Ranking, Search
+from asdpool.score.neighbours.space import TASK_VALUES, Points, Space
 
 
 def nearest(
@@ -34,7 +35,7 @@ def nearest(
     elif space.backend == "dense":
         tasks = points.row_blocks(space, len(rows))
     else:
-        from asdpool.score.faiss_search import search_approximately, search_exactly
+        from asdpool.score.neighbours.faiss_search import search_approximately, search_exactly
 
         (search_exactly if space.backend == "faiss" else search_approximately)(search)
         return search.found
@@ -58,7 +59,7 @@ def distinct(space: Space, groups: Ints) -> tuple[Ints, Ints]:
     original[kept] = kept[first][inverse]
     owners = np.full(len(groups), NOBODY)
     owners[kept[first]] = groups[kept[first]]
-    # A value that several recordings share, such as silence in a band, outlives any of them.
+    # A value that several recordings share, such as silence in a band, stays when any is held out.
     shared = original[kept[groups[kept] != groups[original[kept]]]]
     owners[shared] = len(groups) + shared
     return original, owners
@@ -82,7 +83,7 @@ class Density:
         self.active = np.flatnonzero(self.owners != NOBODY)
 
         # One more than K, so that holding out a neighbour rarely needs another search. Not so
-        # in a sweep, which holds nothing out, and whose bounds make each neighbour dear.
+        # in a sweep, which holds nothing out, and whose bounds make each neighbour costly.
         spare = int(not space.swept)
         self.index = np.full((len(groups), k + spare), -1)
         self.distance = np.full(self.index.shape, np.inf)

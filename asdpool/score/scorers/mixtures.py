@@ -5,10 +5,11 @@ import math
 import numpy as np
 
 from asdpool.common.threads import serial_libraries
-from asdpool.score.band import Band
-from asdpool.score.scorer import Scorer
+from asdpool.score.arrays import Floats
+from asdpool.score.neighbours.space import Points
+from asdpool.score.scorers.band import Band
+from asdpool.score.scorers.base import Scorer
 from asdpool.score.settings import ScorerSpec
-from asdpool.score.space import Floats, Points
 
 
 class _Mixture(Scorer):
@@ -31,7 +32,7 @@ class KMeans(_Mixture):
             self._centres = model.fit(references.vectors.astype(np.float64)).cluster_centers_
 
     def score(self, tests: Points) -> Floats:
-        distances = [np.linalg.norm(tests.vectors - one, axis=1) for one in self._centres]
+        distances = [np.linalg.norm(tests.vectors - centre, axis=1) for centre in self._centres]
         return self.references.space.log_or_floor(np.min(distances, axis=0))
 
 

@@ -4,7 +4,8 @@ import numpy as np
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.threads import lazy
-from asdpool.score.space import Floats, Vectors, multiply
+from asdpool.score.arrays import Floats, Vectors
+from asdpool.score.neighbours.space import multiply
 
 MAX_RANK = 8192
 

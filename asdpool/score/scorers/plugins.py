@@ -10,11 +10,12 @@ import numpy as np
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.specs import Parameter
 from asdpool.common.threads import serial_libraries
-from asdpool.score.band import Band
-from asdpool.score.scorer import Scorer
+from asdpool.score.arrays import Floats, Vectors
+from asdpool.score.neighbours.space import Points
+from asdpool.score.scorers.band import Band
+from asdpool.score.scorers.base import Scorer
+from asdpool.score.scorers.transforms import AddNote, Apply
 from asdpool.score.settings import SCORERS, TRANSFORMS
-from asdpool.score.space import Floats, Points, Vectors
-from asdpool.score.transforms import Apply, Tell
 
 
 def register_scorer(name: str, scorer: Any, /, **parameters: float | Parameter) -> None:
@@ -84,7 +85,7 @@ def _make(given: Any, **parameters: float) -> Any:
     return estimator
 
 
-def _fit_transform(make: Callable[..., Any], references: Band, tell: Tell, **given: float) -> Apply:
+def _fit_transform(make: Callable[..., Any], references: Band, _: AddNote, **given: float) -> Apply:
     estimator = make(**given)
     with serial_libraries():
         estimator.fit(references.vectors.astype(np.float64))

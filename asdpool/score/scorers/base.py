@@ -1,4 +1,4 @@
-"""What a scorer must do. Bands, fusion, the audit and calibration work with any that does it."""
+"""The base classes of scorers. Bands, fusion, the audit and calibration work with any subclass."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -10,9 +10,10 @@ import numpy as np
 from asdpool.common.errors import AsdpoolError, Note
 from asdpool.common.specs import Spec
 from asdpool.common.threads import lazy, thread_map
-from asdpool.score.band import Band
+from asdpool.score.arrays import Floats, Ints
+from asdpool.score.neighbours.space import Points
+from asdpool.score.scorers.band import Band
 from asdpool.score.settings import Scoring, TransformSpec
-from asdpool.score.space import Floats, Ints, Points
 
 FOLDS = 10
 
@@ -27,11 +28,11 @@ class Scorer(ABC):
     logarithmic : bool
         Whether a score is the log of a distance. If not, bands are standardised to be averaged.
     like : Scorer or None
-        While holding references out: the fit to all of them, for what should stay as it was.
+        While references are held out: the fit to all of them, whose parameters a fold may keep.
     """
 
     logarithmic = True
-    #: Where single references decide the own scores: finds the one that decides each.
+    #: For a nearest-neighbour scorer: gives the reference that decides each of the `own` scores.
     winners: Callable[[], Ints] | None = None
     _last_held_out = b"", np.zeros(0)
 
@@ -55,7 +56,7 @@ class Scorer(ABC):
         By default the recordings are dealt to ten folds, and each is scored by a fit without it.
         """
         band, key = self.references, rows.tobytes() + groups.tobytes()
-        if key == self._last_held_out[0]:  # calibration often asks what `own` did
+        if key == self._last_held_out[0]:  # calibration often repeats the request of `own`
             return self._last_held_out[1]
         recordings = np.unique(band.groups[band.kept])
         all_folds, folds = (np.searchsorted(recordings, g) % FOLDS for g in (band.groups, groups))
@@ -77,7 +78,7 @@ class Scorer(ABC):
 
     @lazy
     def own(self) -> Floats:
-        """The references' own scores, which put bands and members on one scale."""
+        """Each reference's score against the other recordings. These scale bands and members."""
         band = self.references
         return self.held_out(band.own_rows, band.groups[band.own_rows])
 
@@ -122,7 +123,7 @@ class Stage(Scorer):
 
     @classmethod
     def notes(cls, fits: Sequence[Self]) -> list[Note]:
-        inner = [one for fit in fits for one in fit.inner]
+        inner = [scorer for fit in fits for scorer in fit.inner]
         return super().notes(fits) + type(inner[0]).notes(inner)
 
 

@@ -7,13 +7,14 @@ import numpy as np
 
 from asdpool.common.errors import Note
 from asdpool.common.threads import lazy
-from asdpool.score.alpha import LARGEST_VARMIN, closed_form, varmin
-from asdpool.score.band import Band
-from asdpool.score.neighbours import nearest
-from asdpool.score.scan import Neighbours, Ranking
-from asdpool.score.scorer import Scorer
+from asdpool.score.arrays import Floats, Ints
+from asdpool.score.neighbours.density import nearest
+from asdpool.score.neighbours.scan import Neighbours, Ranking
+from asdpool.score.neighbours.space import EXACT_MATCH, Points
+from asdpool.score.scorers.alpha import LARGEST_VARMIN, closed_form, varmin
+from asdpool.score.scorers.band import Band
+from asdpool.score.scorers.base import Scorer
 from asdpool.score.settings import Scoring
-from asdpool.score.space import EXACT_MATCH, Floats, Ints, Points
 
 FEW_PAIRS = 1024  # up to here, measuring all pairs is quicker than a search
 

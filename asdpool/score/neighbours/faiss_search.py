@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asdpool.common.threads import even_slices, thread_map
-from asdpool.score.kernels import UNDERFLOW
-from asdpool.score.scan import Neighbours, Ranking, Search
-from asdpool.score.space import TASK_VALUES, Ints, Space, sample
+from asdpool.score.arrays import Ints, sample
+from asdpool.score.neighbours.kernels import UNDERFLOW
+from asdpool.score.neighbours.scan import Neighbours, Ranking, Search
+from asdpool.score.neighbours.space import TASK_VALUES, Space
 
 QUERY_BLOCK = 2048
 SPARE_CANDIDATES = 16
@@ -139,7 +140,7 @@ def search_approximately(search: Search) -> None:
     """Search only the cells nearest to each row, and the references of widest radius.
 
     The latter can win from far away. A row that finds nothing within the usual reach is searched
-    exactly: if it had missed its cluster, it would be a false alarm or a blinding reference.
+    exactly: if it had missed its cluster, it would be a false alarm or get too wide a radius.
     """
     space, ranking = search.space, search.ranking
     if space.cells is None:
@@ -159,7 +160,7 @@ def search_approximately(search: Search) -> None:
         places, rows = np.arange(block.start, block.stop), search.rows[block]
         probed = np.zeros((count + 1, len(rows)), bool)
         nearest = _nearest_cells(cells.centres, search.points.centred[rows], probes)
-        # The largest cells have the most central means, and would be everybody's neighbours.
+        # The largest cells have the most central means, and would be probed for every row.
         within = np.cumsum(sizes[nearest.index], axis=1) <= probes * sizes.mean()
         within &= nearest.distance <= nearest.distance[:, :1] + cells.reach * space.scale
         within[:, 0] = probed[count] = True

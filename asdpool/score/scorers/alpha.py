@@ -3,8 +3,8 @@
 import numpy as np
 
 from asdpool.common.threads import thread_map
-from asdpool.score.neighbours import Density
-from asdpool.score.space import SAMPLE, Flags, Floats, Ints, sample
+from asdpool.score.arrays import SAMPLE, Flags, Floats, Ints, sample
+from asdpool.score.neighbours.density import Density
 
 LARGEST_VARMIN = 2.0
 APPROXIMATE_SAMPLE = 1024
@@ -45,7 +45,7 @@ def _own_score_lines(
     density: Density, log_radii: Floats, widest_first: Ints, rows: Ints
 ) -> tuple[Ints, Floats, Floats, Floats]:
     """The pieces of these references' own scores: row, first alpha, log distance, log radius."""
-    from asdpool.score import kernels
+    from asdpool.score.neighbours import kernels
 
     space, references = density.space, density.space.references
     norms, owners = references.norms, density.owners
@@ -68,7 +68,7 @@ def _own_score_lines(
     # Bounds first, so that only the lines that may reach an envelope are measured.
     total = norms[rows][row] + norms[column]
     error = space.slack * total + kernels.UNDERFLOW
-    nearest, farthest = (total - 2 * own[at[row], column] for own in products)
+    nearest, farthest = (total - 2 * bound[at[row], column] for bound in products)
     highs = space.log_distance(np.sqrt(np.fmin(farthest + error, np.inf)))
     lows = space.log_distance(np.sqrt(np.fmax(nearest - error, 0)))
     _, touches = _envelopes(row, highs, lows, log_radii[column])
@@ -82,7 +82,7 @@ def _own_score_lines(
 
 
 def _envelopes(row: Ints, highs: Floats, lows: Floats, slopes: Floats) -> tuple[Floats, Flags]:
-    from asdpool.score import kernels
+    from asdpool.score.neighbours import kernels
 
     starts = np.flatnonzero(np.diff(row, prepend=-1, append=-1))
     begins, touches = np.full(len(row), np.nan), np.zeros(len(row), bool)

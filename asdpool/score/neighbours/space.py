@@ -11,29 +11,18 @@ from numpy.typing import NDArray
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.threads import even_slices, lazy, thread_map
+from asdpool.score.arrays import Floats, Ints, Vectors
 from asdpool.score.settings import Backend, Metric
 
-Vectors = NDArray[np.floating[Any]]
-Floats = NDArray[np.float64]
-Ints = NDArray[np.int64]
 Products = tuple[NDArray[np.float32], NDArray[np.float32]]  # upper and lower bounds
-Flags = NDArray[np.bool_]
 
 MAX_MAGNITUDE = 1e250
 DENSE_REFERENCES = 8192  # above this, "auto" goes through FAISS
 KEPT_PRODUCTS = DENSE_REFERENCES**2  # float32 products that one model may keep: 256 MB
 TASK_VALUES = 1 << 20  # a thread is worth starting for about this many values
 TILE = 512
-SAMPLE = 4096
 EXACT_MATCH = -60 * math.log(2)  # distance 0 counts as 2^-60 of a radius, so its log is finite
 SHORT_VECTOR = 64  # below this, computing again is as quick as looking up
-
-
-def sample(items: Ints, most: int = SAMPLE) -> Ints:
-    """All `items`, or a seeded sample of them, in order. Statistics of large sets use this."""
-    if len(items) <= most:
-        return items
-    return items[np.sort(np.random.default_rng(0).choice(len(items), most, replace=False))]
 
 
 def check_values(vectors: Vectors, role: str) -> None:
@@ -186,7 +175,7 @@ class Points:
             check_values(vectors, role)
 
     def _centre(self, *, keep: bool) -> tuple[NDArray[np.float32], Floats, Floats]:
-        from asdpool.score import kernels
+        from asdpool.score.neighbours import kernels
 
         count, size = self.exact.shape
         centred = np.empty((count if keep else 0, size), np.float32)
@@ -224,7 +213,7 @@ class Points:
 
     def distances(self, space: Space, rows: Ints, columns: Ints) -> Floats:
         """The exact Euclidean distance from each of `rows` to its reference in `columns`."""
-        from asdpool.score import kernels, simd
+        from asdpool.score.neighbours import kernels, simd
 
         out = np.empty(len(rows))
         queries, references = read_only(self.exact), read_only(space.references.exact)

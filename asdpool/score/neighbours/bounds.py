@@ -16,7 +16,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from asdpool.score.space import Floats, Points, Products, Space, Vectors, read_only
+from asdpool.score.arrays import Floats, Vectors
+from asdpool.score.neighbours.space import Points, Products, Space, read_only
 
 # With fewer references or values than these, a product costs little more than its bounds.
 FEWEST_REFERENCES, FEWEST_VALUES = 256, 512
@@ -26,7 +27,7 @@ _ROUNDING = 1e-9  # far above what float64 loses in the length of a vector
 
 
 def turn(first: Vectors, second: Vectors) -> float:
-    """About the angle between two settings' centred vectors, from a few clips. It steers only."""
+    """About the angle between two settings' centred vectors, from a few clips. A heuristic."""
     if first.shape != second.shape:
         return 1.0
     units = []
@@ -67,15 +68,15 @@ class Between:
 
     def __call__(self, points: Points, space: Space) -> Products | None:
         """Bounds on the products, or None where they would leave too many pairs to measure."""
-        from asdpool.score.bound_kernels import bound_products
+        from asdpool.score.neighbours.kernels import bound_products
 
         first, second = (anchor.products for anchor in self._anchors)
         whole = space.references.shortcut
         if first is None or second is None or not isinstance(whole, Between) or whole.declined:
             return None
         self.declined = True
-        norms = [one.norms for one in (points, space.references, *self._anchors, *whole._anchors)]
-        if not all(np.isfinite(own).all() and own.any() for own in norms):
+        norms = [side.norms for side in (points, space.references, *self._anchors, *whole._anchors)]
+        if not all(np.isfinite(row).all() and row.any() for row in norms):
             return None
         columns = whole.terms(space.references, space, whole)
         rows = self.terms(points, space, whole)
@@ -83,7 +84,7 @@ class Between:
         bound_products(first, second, whole.factors, space.slack, rows, columns, most, least)
 
         sampled = slice(None, None, -(-len(most) // _SAMPLE))
-        lows, highs = (columns[0] - 2 * own[sampled] for own in (most, least))
+        lows, highs = (columns[0] - 2 * bound[sampled] for bound in (most, least))
         needed = min(2 + (self is whole), len(columns[0]))  # a reference also finds itself
         ceilings = np.partition(highs, needed - 1)[:, needed - 1, None]
         surplus = np.count_nonzero(lows <= ceilings) / len(lows) - needed
@@ -92,15 +93,15 @@ class Between:
 
     def terms(self, points: Points, space: Space, whole: "Between") -> Floats:
         """(4, N): ``|M|^2``, ``(u + v) (u |A|^2 + v |B|^2)``, ``sqrt(u v) s`` and ``|E|``."""
-        from asdpool.score.bound_kernels import deviations
+        from asdpool.score.neighbours.kernels import deviations
 
         if self._terms is None:
             if self is whole:
                 self._fit(points, space)
             (a, b), (u, v) = self._anchors, whole.weights
-            own, first, second = map(read_only, (points.exact, a.vectors, b.vectors))
+            middle, first, second = map(read_only, (points.exact, a.vectors, b.vectors))
             lengths = np.empty((2, len(points)))
-            deviations(own, first, second, whole.origins, whole.scales, whole.weights, lengths)
+            deviations(middle, first, second, whole.origins, whole.scales, whole.weights, lengths)
             mixed = whole.factors[0] * a.norms + whole.factors[1] * b.norms
             miss = lengths[0] + _ROUNDING * (np.sqrt(points.norms) + np.sqrt(mixed))
             self._terms = np.stack([points.norms, mixed, math.sqrt(u * v) * lengths[1], miss])
@@ -109,11 +110,11 @@ class Between:
     def _fit(self, references: Points, space: Space) -> None:
         """Scale both anchors to one size, and fit u and v to some rows. Any would be valid."""
         a, b = self._anchors
-        units = np.array([one.norms.mean() ** -0.5 for one in (a, b)])
+        units = np.array([anchor.norms.mean() ** -0.5 for anchor in (a, b)])
         self.origins = np.stack([space.origin, a.origin, b.origin])
         self.scales = np.array([space.scale, *(units * [a.scale, b.scale])])
         rows = slice(None, None, -(-len(references) // 8))
-        sample = np.stack([own[rows] for own in (references.exact, a.vectors, b.vectors)])
+        sample = np.stack([vectors[rows] for vectors in (references.exact, a.vectors, b.vectors)])
         sample = ((sample - self.origins[:, None]) * self.scales[:, None, None]).reshape(3, -1)
         gram = sample @ sample.T
         self.weights = np.maximum(np.linalg.lstsq(gram[1:, 1:], gram[1:, 0])[0], 0)

@@ -1,38 +1,39 @@
-"""Remedies for a target domain with few references. None looks at a test clip or its domain."""
+"""Methods for a target domain with few references. None looks at a test clip or its domain."""
 
 import numpy as np
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.threads import lazy
-from asdpool.score.band import Band
-from asdpool.score.neighbours import nearest
-from asdpool.score.scan import NOBODY, Ranking
-from asdpool.score.scorer import Stage
-from asdpool.score.space import Floats, Ints, Points
+from asdpool.score.arrays import Floats, Ints
+from asdpool.score.neighbours.density import nearest
+from asdpool.score.neighbours.scan import NOBODY, Ranking
+from asdpool.score.neighbours.space import Points
+from asdpool.score.scorers.band import Band
+from asdpool.score.scorers.base import Stage
 
 MAX_ADDED_VALUES = 1 << 28
 FEWEST_APART = 3
 
 
-class _Remedy(Stage):
+class _DomainMethod(Stage):
     def _domains(self, fewest: int) -> tuple[Ints, Ints] | None:
-        """The source and target rows. With too few of either, it fits without the remedy."""
+        """The source and target rows. With too few of either, it fits without the method."""
         band = self.references
         source, target = (band.kept[band.targets[band.kept] == kind] for kind in (False, True))
         if min(len(source), len(target)) >= fewest:
             return source, target
-        self._do_nothing(f"there are {len(source)} source and {len(target)} target references")
+        self._fit_unchanged(f"there are {len(source)} source and {len(target)} target references")
         return None
 
-    def _do_nothing(self, reason: str) -> None:
+    def _fit_unchanged(self, reason: str) -> None:
         self.note(f"domains {self.scoring.domains} changes nothing, since {reason}")
         self.fit_inner(self.references)
 
 
-class _Mixing(_Remedy):
-    def _near(self, rows: Ints, among: Ints, k: int) -> Ints:
-        space, own = self.references.space, np.arange(len(self.references.groups))
-        ranking = Ranking(np.where(np.isin(own, among), own, NOBODY))
+class _Mixing(_DomainMethod):
+    def _nearest_among(self, rows: Ints, among: Ints, k: int) -> Ints:
+        space, every = self.references.space, np.arange(len(self.references.groups))
+        ranking = Ranking(np.where(np.isin(every, among), every, NOBODY))
         return nearest(
             space, space.references, ranking, rows=rows, barred=(rows,), k=k, among=among
         ).index
@@ -71,10 +72,10 @@ class Smote(_Mixing):
             return
         source, target = domains
         if (count := int(ratio * len(source)) - len(target)) <= 0:
-            self._do_nothing(f"the target references are {ratio:g} of the source ones already")
+            self._fit_unchanged(f"the target references are {ratio:g} of the source ones already")
             return
         random = np.random.default_rng(seed)
-        near = self._near(target, target, min(k, len(target) - 1))
+        near = self._nearest_among(target, target, min(k, len(target) - 1))
         chosen = random.integers(len(target), size=count)
         pairs = np.stack([target[chosen], near[chosen, random.integers(near.shape[1], size=count)]])
         weights = random.random(count)
@@ -91,11 +92,11 @@ class MemMixup(_Mixing):
     def fit(self, references: Band, weight: float, k: int) -> None:
         if domains := self._domains(1):
             source, target = domains
-            near = self._near(target, source, min(k, len(source)))
+            near = self._nearest_among(target, source, min(k, len(source)))
             self._add(np.repeat(target, near.shape[1]), near.ravel(), np.full(near.size, weight))
 
 
-class Apart(_Remedy):
+class Apart(_DomainMethod):
     """Fits each domain alone, standardises its scores on its own references, and takes the lower.
 
     The result is put on the scale of the source domain's scores, so that bands can be averaged.
@@ -107,7 +108,7 @@ class Apart(_Remedy):
         bands = [references.only(references.targets == kind) for kind in (False, True)]
         recordings = min(len(np.unique(band.groups[band.kept])) for band in bands)
         if recordings < FEWEST_APART or any(band.constant for band in bands):
-            self._do_nothing(f"a domain has fewer than {FEWEST_APART} recordings that differ")
+            self._fit_unchanged(f"a domain has fewer than {FEWEST_APART} recordings that differ")
         else:
             self.fit_inner(*bands)
 
@@ -122,5 +123,5 @@ class Apart(_Remedy):
     @lazy
     def _source_scale(self) -> tuple[float, float]:
         """Holding a few references out hardly moves it, so every fold takes the whole fit's."""
-        own = (self.like or self).inner[0].own
-        return float(own.mean()), float(own.std()) or 1.0
+        scores = (self.like or self).inner[0].own
+        return float(scores.mean()), float(scores.std()) or 1.0
