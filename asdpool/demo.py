@@ -29,6 +29,7 @@ Machine = Callable[[np.random.Generator, float, bool], Wave]  # from its speed, 
 
 
 def _ring(at: float, hertz: float, decay: float) -> Wave:
+    """A tone that starts at second `at` and dies away."""
     since = np.maximum(_TIME - at, 0.0)
     return np.asarray(np.sin(2 * np.pi * hertz * since) * np.exp(-np.minimum(since / decay, 30)))
 
@@ -56,7 +57,7 @@ _MACHINES: dict[str, Machine] = {"synthetic_fan": _fan, "synthetic_valve": _valv
 
 def write_demo_data(folder: StrPath) -> Path:
     """Write the sounds, which are the same each time. The target domain runs faster."""
-    files = {}
+    output, files = OutputFolder(folder, "demo"), {}
     for machine, sound in _MACHINES.items():
         for (split, domain, label), count in _CLIPS.items():
             for index in range(count):
@@ -68,5 +69,5 @@ def write_demo_data(folder: StrPath) -> Path:
                     buffer, wave + random.normal(0, 0.01, len(wave)), RATE, format="WAV"
                 )
                 files[name] = buffer.getvalue()
-    OutputFolder(folder, "demo").write(files)
+    output.write(files)
     return Path(folder)

@@ -44,7 +44,9 @@ def ranking(cache, **settings):
 
 def fold_areas(cache, **settings):
     """Each id's AUC within folds."""
-    return np.array([one.fold_auc for one in asdpool.score_cache(cache, **settings).sections])
+    return np.array(
+        [section.fold_auc for section in asdpool.score_cache(cache, **settings).sections]
+    )
 
 
 def with_interval(found):
@@ -62,7 +64,7 @@ def compare_settings(encoder, valve, mimii):
         paired_difference([rankings["robust"]], [rankings["paper"]]),
         mean_interval(areas["robust"] - areas["paper"], Unit.SECTIONS),
     )
-    bases = (one.cell().basis for one in rows["paper"])
+    bases = (interval.cell().basis for interval in rows["paper"])
     print(f"| {encoder} | intervals over | {' | '.join(bases)} |")
     for name, pair in rows.items():
         print(f"| {encoder} | {name} | {' | '.join(map(with_interval, pair))} |")
@@ -79,10 +81,10 @@ def compare_back_ends(valve, mimii):
         areas = fold_areas(mimii, pool="max", **chosen)
         plain = plain or (rankings, areas)
         pooled, robust = (
-            [figure_interval(own), paired_difference([own], [other])]
-            for own, other in zip(rankings, plain[0], strict=True)
+            [figure_interval(ranked), paired_difference([ranked], [other])]
+            for ranked, other in zip(rankings, plain[0], strict=True)
         )
-        folded = [mean_interval(own, Unit.SECTIONS) for own in (areas, areas - plain[1])]
+        folded = [mean_interval(values, Unit.SECTIONS) for values in (areas, areas - plain[1])]
         cells = map(with_interval, pooled + folded + robust)
         print(f"| `--{name} {value}` | {' | '.join(cells)} |")
 
@@ -109,7 +111,7 @@ def add_bad_references(valve, mimii, scratch):
             results = (
                 asdpool.score_cache(scratch / "dirty", preset=p) for p in ("paper", "robust")
             )
-            scores.append([100 * one.official_score for one in results])
+            scores.append([100 * result.official_score for result in results])
         print(f"| {name} | {' | '.join(f'{score:.1f}' for score in np.min(scores, axis=0))} |")
 
 
@@ -154,7 +156,7 @@ def main(valve, mimii, *encoders):
     print(f"| valve, as split | {false} of {len(normal)} | {100 * caught:.0f}% |")
     count_alarms("valve, 5 folds", [(sorted(valve.rglob("*_normal_*")), faults)], 5)
     ids = sorted(mimii.glob("*/id_*"))
-    machines = [[sorted(one.glob(f"{kind}/*")) for kind in ("normal", "abnormal")] for one in ids]
+    machines = [[sorted(unit.glob(f"{kind}/*")) for kind in ("normal", "abnormal")] for unit in ids]
     count_alarms("MIMII, 10 folds", machines, 10)
     count_tones(valve)
 

@@ -36,9 +36,9 @@ def simulations():
     found = {}
     for name in SERIES:
         found[name] = [simulate(name, minutes, fits=FITS, rises=RISES) for minutes in MINUTES]
-        row(name, *(rate(one.ratios) for one in found[name]))
+        row(name, *(rate(trial.ratios) for trial in found[name]))
     for name, trials in found.items():
-        row(name, *(", ".join(f"{100 * v:.0f}" for v in one.caught.values()) for one in trials))
+        row(name, *(", ".join(f"{100 * v:.0f}" for v in trial.caught.values()) for trial in trials))
     for title, options in OTHERS.items():
         names = ("Gaussian, 0.5", "Student, 0.5", "Student, 0.9", "Slow drift")
         row(title, *(rate(simulate(name, 5, fits=FITS, **options).ratios) for name in names))
@@ -76,7 +76,7 @@ def streams(name, encoder, references, normal, faulty):
             for shape in ((200, round(minutes * MINUTE / window)) for minutes in (1, 5))
         ]
         false = f"{count_raised(policy, normal, window)}, {count_raised(policy, day, window)}"
-        cells += [false, ", ".join(f"{one:.0%}" for one in caught)]
+        cells += [false, ", ".join(f"{share:.0%}" for share in caught)]
     row(name, f"`{encoder}`", *cells)
 
 
@@ -94,7 +94,7 @@ def added_faults(name, references, normal):
 
 def faintest(detector, clips, sound):
     for db in range(-20, 21, 10):
-        faulty = [one + one.std() * 10 ** (db / 20) * sound for one in clips]
+        faulty = [clip + clip.std() * 10 ** (db / 20) * sound for clip in clips]
         if detector.predict(faulty, RATE).any():
             return f"{db:+d}"
     return "none"
@@ -105,16 +105,22 @@ def real(valve, mimii, propeller):
         return sorted(Path(root).glob(f"{pattern}.*"))
 
     sets = {
-        "Valve": [clips(valve, one) for one in ("train/*", "test/*_normal_*", "test/*_anomaly_*")],
-        "Propeller": [clips(propeller, f"{one}/*") for one in ("train", "*/normal", "*/abnormal")],
+        "Valve": [
+            clips(valve, glob) for glob in ("train/*", "test/*_normal_*", "test/*_anomaly_*")
+        ],
+        "Propeller": [
+            clips(propeller, f"{part}/*") for part in ("train", "*/normal", "*/abnormal")
+        ],
     }
     for machine in sorted(Path(mimii).glob("*/id_*")):
         normal, name = clips(machine, "normal/*"), f"{machine.parent.name} {machine.name}"
         sets[name] = [normal[:8], normal[8:], clips(machine, "abnormal/*")]
-    for name, own in sets.items():
+    for name, split in sets.items():
         for encoder in ("logmel", "spectra"):
-            streams(name, encoder, *own)
-    added_faults("Valve", *([soundfile.read(one)[0] for one in own] for own in sets["Valve"][:2]))
+            streams(name, encoder, *split)
+    added_faults(
+        "Valve", *([soundfile.read(file)[0] for file in split] for split in sets["Valve"][:2])
+    )
     hums = [hum(number, 10) for number in range(42)]
     added_faults("Generated hum", hums[:36], hums[36:])
 

@@ -77,8 +77,8 @@ def simulate(design, shifts, trials, seed=0):
     for part in range(design.parts):
         of_part = random.normal(0, 0.2 * (design.unit is Unit.PARTS), (2, trials, 1))
         for section in range(design.sections):
-            own = random.normal(0, 0.2 * (design.unit is not Unit.CLIPS), (2, trials, 1))
-            shift = (np.reshape(shifts, (2, 1, 1)) + of_part + own) * any(shifts)
+            of_section = random.normal(0, 0.2 * (design.unit is not Unit.CLIPS), (2, trials, 1))
+            shift = (np.reshape(shifts, (2, 1, 1)) + of_part + of_section) * any(shifts)
             noise = random.standard_normal((3, trials, len(classes.normal))) * 0.5**0.5
             both = noise[:2] + noise[2] + shift * classes.anomalous
             both += 0.4 * classes.of_domain("target")
@@ -132,9 +132,9 @@ def main(trials="4000"):
     for design in (DESIGNS[4], DESIGNS[9]):
         for settings in (3, 20):
             cells = [
-                f"{100 * np.mean([one.value for one in own]):+.2f}, "
-                f"{100 * np.mean([one.low <= 0 <= one.high for one in own]):.1f}"
-                for own in zip(*select_on_noise(design, settings, int(trials) // 4), strict=True)
+                f"{100 * np.mean([gain.value for gain in gains]):+.2f}, "
+                f"{100 * np.mean([gain.low <= 0 <= gain.high for gain in gains]):.1f}"
+                for gains in zip(*select_on_noise(design, settings, int(trials) // 4), strict=True)
             ]
             print(f"| {design.unit} | {design.sections} | {settings} | {' | '.join(cells)} |")
 

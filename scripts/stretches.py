@@ -33,11 +33,12 @@ def main(propeller=None):
         print(f"| {name} | {found} of {TRIALS} | {' | '.join(shares)} |", flush=True)
     for name, count, size in (("independent", 40, 1), ("4 ways of running, shuffled", 4, 10)):
         sets = (seeded(n).permutation(takes(seeded(-n), count, size)) for n in range(NULL_TRIALS))
-        print(f"{name}: found in {sum(found_in(one) is not None for one in sets)} of {NULL_TRIALS}")
+        found = sum(found_in(vectors) is not None for vectors in sets)
+        print(f"{name}: found in {found} of {NULL_TRIALS}")
     for group in ("none", "auto") if propeller else ():
         detector = asdpool.Detector(false_alarm_rate=0.1, group=group).fit(Path(propeller, "train"))
         heard = (detector.predict(Path(propeller, "test", kind)) for kind in ("normal", "abnormal"))
-        print(f"propeller, {group}: {', '.join(f'{np.mean(one):.0%}' for one in heard)}")
+        print(f"propeller, {group}: {', '.join(f'{np.mean(alarms):.0%}' for alarms in heard)}")
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ ENCODERS = ("logmel", "spectra")
 
 def levelled(data, folder):
     """A copy in which each clip has the level that --ignore-gain gives it."""
-    for file in (one for one in data.rglob("*") if one.suffix in AUDIO_SUFFIXES):
+    for file in (path for path in data.rglob("*") if path.suffix in AUDIO_SUFFIXES):
         wave, rate = soundfile.read(file, dtype="float32")
         copy = folder / data.name / file.relative_to(data).with_suffix(".wav")
         copy.parent.mkdir(parents=True, exist_ok=True)
@@ -34,15 +34,15 @@ def area(data, encoder):
     with tempfile.TemporaryDirectory() as folder:
         extract_frames(data, cache := Path(folder) / "frames", encoder=encoder)
         results = asdpool.score_cache(cache, preset="robust", false_alarm_rate=None)
-    return 100 * np.mean([one["fold_auc"] or one["auc"] for one in results.to_json()["sections"]])
+    return 100 * np.mean([row["fold_auc"] or row["auc"] for row in results.to_json()["sections"]])
 
 
 def compare_areas(*sets):
     with tempfile.TemporaryDirectory() as folder:
         copies = [levelled(data, Path(folder)) for data in sets]
-        for option, own in (("", sets), (" --ignore-gain", copies)):
+        for option, folders in (("", sets), (" --ignore-gain", copies)):
             for encoder in ENCODERS:
-                cells = (f"{area(data, encoder):.1f}" for data in own)
+                cells = (f"{area(data, encoder):.1f}" for data in folders)
                 print(f"| `{encoder}{option}` | {' | '.join(cells)} |", flush=True)
 
 
@@ -54,8 +54,8 @@ def count_alarms(*sets):
             for data in sets:
                 detector = asdpool.Detector(encoder, "robust", 0.1, ignore_gain=ignore_gain)
                 detector.fit(data / "train")
-                tests = sorted(one for one in (data / "test").rglob("*") if one.is_file())
-                faulty, alarms = ["anomaly" in one.name for one in tests], detector.predict(tests)
+                tests = sorted(path for path in (data / "test").rglob("*") if path.is_file())
+                faulty, alarms = ["anomaly" in path.name for path in tests], detector.predict(tests)
                 false = alarms[np.logical_not(faulty)]
                 cells += [f"{false.sum()} of {len(false)}", f"{100 * alarms[faulty].mean():.0f}%"]
             print(f"| `{encoder}{' --ignore-gain' * ignore_gain}` | {' | '.join(cells)} |")

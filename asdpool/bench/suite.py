@@ -86,15 +86,21 @@ def run_benchmark(
         raise AsdpoolError(f"there is no group {unknown[0]!r}; there are {', '.join(GROUPS)}")
     if cache and sound:
         raise AsdpoolError("give a cache or a folder of sound, not both")
+    folder = output_folder(out)
     import_extra("torch", extra="bench", purpose="The benchmark")
     chosen = {name: pkgutil.resolve_name(f"asdpool.bench.{GROUPS[name]}") for name in groups}
-    return measure_groups(chosen, out=out, cache=cache, quick=quick, sound=sound)
+    return measure_groups(chosen, folder, cache=cache, quick=quick, sound=sound)
+
+
+def output_folder(out: StrPath | None) -> OutputFolder | None:
+    """Check that the results can be written, before anything is measured."""
+    return None if out is None else OutputFolder(out, "bench", ["bench.json", "bench.svg"])
 
 
 def measure_groups(
     groups: Mapping[str, Callable[[Workload], Iterable[Row]]],
+    folder: OutputFolder | None,
     *,
-    out: StrPath | None,
     quick: bool,
     cache: StrPath | None = None,
     sound: StrPath | None = None,
@@ -104,7 +110,6 @@ def measure_groups(
 
     from asdpool.bench.limits import product_rate
 
-    folder = None if out is None else OutputFolder(out, "bench", ["bench.json", "bench.svg"])
     torch.set_num_threads(thread_count())
     # Until a block this large has been freed, glibc may hand each of the baselines' temporaries
     # back to the system, which would slow them.

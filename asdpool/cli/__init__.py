@@ -13,7 +13,7 @@ __all__ = ["main"]
 
 def main() -> NoReturn:
     """Run the command in ``sys.argv``, and exit with its status."""
-    if sys.argv[1:2] == ["watch"]:  # its orderly end, also while modules and plug-ins are imported
+    if sys.argv[1:2] == ["watch"]:  # SIGTERM must give status 0 during the imports too
         signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     from asdpool.cli import app
 

@@ -72,12 +72,12 @@ def app() -> None:
 
 def execute(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
-    said: set[str] = set()
-    notes: list[Note] = []  # for a command that puts them in its results too
+    shown: set[str] = set()
+    notes: list[Note] = []  # the context's object, so that detect can put them in its results
 
     def show(message: Warning | str, *_: object, **__: object) -> None:
-        if (text := str(message)) not in said:
-            said.add(text)
+        if (text := str(message)) not in shown:
+            shown.add(text)
             notes.append(Note(text, getattr(message, "kind", "input")))
             print_note(f"warning: {text}")
 
@@ -98,7 +98,7 @@ def execute(arguments: Sequence[str] | None = None) -> int:
                 "interrupted; a download, a cache or a sweep goes on from here when run again"
             )
             return INTERRUPTED
-        except SystemExit:  # click's answer to a closed pipe, with the status of an alarm
+        except SystemExit:  # click exits with 1 on a closed pipe, which would read as an alarm
             pass
         except AsdpoolError as error:
             print_note(f"error: {error}")
@@ -107,7 +107,7 @@ def execute(arguments: Sequence[str] | None = None) -> int:
             print_note(f"error: {name}{error.strerror or error}")
         except MemoryError:
             print_note("error: out of memory; free some, or work on less at once")
-        except Exception:  # a bug keeps its traceback, but must not pass for an alarm
+        except Exception:  # a bug keeps its traceback, but its status must not be an alarm's
             traceback.print_exc()
     return ERROR
 
@@ -121,7 +121,7 @@ def main() -> NoReturn:
     logging.getLogger("matplotlib").setLevel(logging.ERROR)
     logging.getLogger("asdpool").setLevel(logging.INFO)
     logging.getLogger("asdpool").addHandler(NoteHandler())
-    # Imports make many lasting objects, and collecting among them takes a fifth of a short run.
+    # Imports make many long-lived objects, and collecting garbage takes a fifth of a short run.
     gc.set_threshold(100_000, 50)
     status = execute()
     gc.freeze()

@@ -18,7 +18,7 @@ _NUMBER = re.compile(r"[-+]?[\d,.]+(e[-+]?\d+)? ?(%|x|s|ms|Hz|kHz|[kMGT]?B(/s)?)
 
 
 def printable(text: str) -> str:
-    """One line in which a file's name cannot act as a terminal's escape sequence."""
+    """Escape control characters, so that a file name cannot steer the terminal."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 

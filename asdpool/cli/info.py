@@ -1,5 +1,6 @@
 """What ``asdpool info`` prints of a cache or a detector."""
 
+from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,14 +14,14 @@ if TYPE_CHECKING:
 
 
 def is_detector(location: str) -> bool:
-    """Whether this is a file that no cache can be. Opening it as a detector says the rest."""
+    """Whether `location` is named .asd or is a ZIP file, as no cache is."""
     path = Path(location)
     if path.suffix.lower() == ".asd" and not path.is_dir():
         return True
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        return file.read(2) == b"PK"  # a ZIP file
+        return file.read(2) == b"PK"
 
 
 def show_detector(path: str, weights: str | None) -> None:
@@ -30,14 +31,18 @@ def show_detector(path: str, weights: str | None) -> None:
     facts = Detector.load(path, weights=weights).info()
     recordings, notes, settings = (facts.pop(key) for key in ("recordings", "notes", "settings"))
     lines = [(name.replace("_", " "), value) for name, value in facts.items()]
-    lines += [("settings", ", ".join(f"{k}={v}" for k, v in one.items())) for one in settings]
+    lines += [("settings", _assignments(member)) for member in settings]
     for name, value in [*lines, *(("note", note) for note in notes)]:
         if value is not None:
             print_result(f"{name:17} {_shown(value)}")
-    columns = [key for key in recordings[0] if any(one[key] for one in recordings)]
+    columns = [key for key in recordings[0] if any(recording[key] for recording in recordings)]
     print_result("")
-    rows = ([_shown(one[key] or "-") for key in columns] for one in recordings)
+    rows = ([_shown(recording[key] or "-") for key in columns] for recording in recordings)
     print_table([key.replace("_", " ") for key in columns], rows)
+
+
+def _assignments(settings: Mapping[str, object]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in settings.items())
 
 
 def _shown(value: object) -> str:
@@ -52,10 +57,9 @@ def show_cache(location: str, verify: bool) -> None:
     from asdpool.storage.completeness import check_complete
 
     layers = cache_layers(location)
-    each: list[int | None] = [*layers] if layers else [None]
     with ExitStack() as stack:
         caches, faults = [], []
-        for layer in each:
+        for layer in layers or [None]:
             try:
                 caches.append(stack.enter_context(open_cache(location, layer=layer)))
             except AsdpoolError as error:
@@ -81,11 +85,11 @@ def show_cache(location: str, verify: bool) -> None:
 
 def _verify(cache: "Cache", prefix: str) -> None:
     damage = cache.verify()
-    for one in damage:
-        print_result(f"damaged: {prefix}{one.path}: {one.reason}")
+    for fault in damage:
+        print_result(f"damaged: {prefix}{fault.path}: {fault.reason}")
     if damage:
         raise AsdpoolError(
-            f"{cache.name}: {sum(one.is_clip for one in damage)} clips are damaged, the "
+            f"{cache.name}: {sum(fault.is_clip for fault in damage)} clips are damaged, the "
             f"first being {damage[0].path}; extract or import again to repair them"
             if damage[0].is_clip
             else f"{cache.name}: {damage[0].path} is damaged, but no clip is lost; "
@@ -103,35 +107,37 @@ def _shape(cache: "Cache") -> str:
 
 
 def _describe(caches: "list[Cache]", layers: list[int]) -> None:
+    import humanize
+
     cache = max(caches, key=len)
-    made, clips = cache.provenance, cache.clips
-    shapes = ", ".join(map(_shape, caches if made.views else [cache]))
+    provenance, clips = cache.provenance, cache.clips
+    shapes = ", ".join(map(_shape, caches if provenance.views else [cache]))
     facts = {
         "cache": f"{cache.location} ({cache.kind}, format version {cache.version})",
-        "encoder": made.encoder + (" (imported)" if made.imported else ""),
-        "weights": made.weights,
+        "encoder": provenance.encoder + (" (imported)" if provenance.imported else ""),
+        "weights": provenance.weights,
         "layers" if layers[1:] else "layer": ", ".join(map(str, layers)) or None,
-        "channel": made.channel or None,
-        "sample rate": made.sample_rate and f"{made.sample_rate} Hz",
-        "settings": ", ".join(f"{name}={value}" for name, value in made.settings.items()) or None,
+        "channel": provenance.channel or None,
+        "sample rate": provenance.sample_rate and f"{provenance.sample_rate} Hz",
+        "settings": _assignments(provenance.settings) or None,
         "edition": cache.edition,
         "clips": len(clips),
-        "frames": f"{shapes} {made.dtype}",
-        "size": f"{sum(one.stored_bytes for one in caches) / 1e6:,.1f} MB",
+        "frames": f"{shapes} {provenance.dtype}",
+        "size": humanize.naturalsize(sum(layer.stored_bytes for layer in caches)),
     }
     for name, value in facts.items():
         if value is not None:
             print_result(f"{name:12} {value}")
     rows = []
     for (machine, section), positions in by_section(clips).items():
-        own = [clips[position] for position in positions]
-        tests = [clip.label for clip in own if clip.split in ("test", "")]
-        counts = [sum(clip.split == "train" for clip in own)]
+        members = [clips[position] for position in positions]
+        tests = [clip.label for clip in members if clip.split in ("test", "")]
+        counts = [sum(clip.split == "train" for clip in members)]
         counts += [tests.count(label) for label in ("normal", "anomaly", "")]
-        rows.append([machine, section, own[0].part, *map(str, counts)])
+        rows.append([machine, section, members[0].part, *map(str, counts)])
     print_result("")
     print_table(["machine", "section", "part", "train", "normal", "anomalous", "unlabelled"], rows)
-    skipped = ((absent.entry.path, absent.reason) for one in caches for absent in one.absent)
+    skipped = ((absent.entry.path, absent.reason) for layer in caches for absent in layer.absent)
     for path, reason in dict.fromkeys(skipped):
         if reason:
             print_result(f"skipped: {path}: {reason}")

@@ -1,4 +1,4 @@
-"""Options that several commands share. Each is named as the library's argument is."""
+"""Options that several commands share. Each has the name of the library's argument."""
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
@@ -44,41 +44,45 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def dropped_options(command: click.Command, arguments: Sequence[str]) -> Iterator[Note]:
-    """A note for each option that keeps one value, but was given several."""
-    single = [one for one in command.params if isinstance(one, click.Option) and not one.multiple]
-    # The same command line, parsed as if every option kept all its values.
-    keeping = [copy.copy(one) for one in command.params]
-    for one in keeping:
-        one.multiple = isinstance(one, click.Option)
-    twin = click.Command(command.name, params=keeping)
+    """A note for each option that takes one value, but was given several."""
+    # Parse the same arguments as if every option were repeatable.
+    params = [copy.copy(param) for param in command.params]
+    for param in params:
+        param.multiple = isinstance(param, click.Option)
+    twin = click.Command(command.name, params=params)
     parser = twin.make_parser(click.Context(twin, resilient_parsing=True))
     values = parser.parse_args(list(arguments))[0]
-    for option in single:
+    for option in command.params:
+        if not isinstance(option, click.Option) or option.multiple:
+            continue
         *earlier, last = values.get(str(option.name), [None])
-        if dropped := list(dict.fromkeys(value for value in earlier if value != last)):
-            flag = option.opts[0]
-            kept, *lost = (
-                (option.opts if value else option.secondary_opts)[0]
-                if option.is_flag
-                else f"{flag} {value}"
-                for value in (last, *dropped)
-            )
+        if dropped := [
+            _as_typed(option, value) for value in dict.fromkeys(earlier) if value != last
+        ]:
             text = (
-                f"{flag} is repeated, but {command.name} takes only one: {kept} is used, and "
-                f"{some_of(lost)} is dropped"
+                f"{option.opts[0]} is repeated, but {command.name} takes only one: "
+                f"{_as_typed(option, last)} is used, and {some_of(dropped)} is dropped"
             )
             if option.name in FIELDS and command.name in ("run", "score"):
                 text += "; sweep compares several"
             yield Note(text, "option")
 
 
+def _as_typed(option: click.Option, value: object) -> str:
+    if option.is_flag:
+        return (option.opts if value else option.secondary_opts)[0]
+    return f"{option.opts[0]} {value}"
+
+
 def setting(name: str, *, multiple: bool = False) -> Decorator[Any]:
     """The option for a declared setting."""
-    own = (FIELDS | _ENCODER)[name]
-    kind = int if own.values is int else str
-    text = own.help + (f"  [default: {own.default}]" if name in _ENCODER and own.default else "")
+    field = (FIELDS | _ENCODER)[name]
+    kind = int if field.values is int else str
+    text = field.help + (
+        f"  [default: {field.default}]" if name in _ENCODER and field.default else ""
+    )
     flag = "--" + name.replace("_", "-")
-    return click.option(flag, metavar=own.metavar, help=text, multiple=multiple, type=kind)
+    return click.option(flag, metavar=field.metavar, help=text, multiple=multiple, type=kind)
 
 
 def settings(default: str, *, multiple: bool = False) -> Decorator[Any]:
@@ -188,6 +192,6 @@ encoding = together(
 
 
 def false_alarm_rate(default: float) -> Decorator[Any]:
-    """The rate at which decisions are drawn."""
+    """The option that sets the threshold by a share of false alarms."""
     text = f"The share of normal recordings that may raise an alarm.  [default: {default}]"
     return click.option("--false-alarm-rate", type=float, metavar="R", help=text)

@@ -27,7 +27,7 @@ class SectionedCommand(click.Command):
         title = "Options"
         for option in self.get_params(ctx):
             title = getattr(option, "heading", title) if option in self.params else "Options"
-            if record := option.get_help_record(ctx):
+            if isinstance(option, click.Option) and (record := option.get_help_record(ctx)):
                 sections.setdefault(title, []).append(record)
         for title, records in sections.items():
             with formatter.section(title):

@@ -31,7 +31,7 @@ class Entry:
 
 
 Columns = dict[str, list[Any]]
-"""Entries in the order of their paths, as a list for each field. That is far quicker to make."""
+"""Entries sorted by path, as one list for each field, which is far quicker to build."""
 
 
 def columns_of(entries: Iterable[Entry]) -> Columns:
@@ -64,5 +64,5 @@ def by_section(entries: Iterable[Entry]) -> dict[tuple[str, str], list[int]]:
 
 
 def section_name(machine: str, section: str) -> str:
-    """How messages and tables call a section."""
+    """A section's name in messages and tables."""
     return " ".join(filter(None, (machine, section))) or "all clips"

@@ -18,7 +18,7 @@ class ClipError(AsdpoolError):
 
 
 class Note(str):
-    """One line that a result should be read with. It is plain text that also has a `kind`."""
+    """A one-line remark on a result: a string with a `kind`, which programs can test."""
 
     kind: str
 

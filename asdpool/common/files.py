@@ -1,4 +1,4 @@
-"""Writing files whole or not at all, and never over somebody else's."""
+"""Atomic writes, file locks, and refusals to overwrite files that asdpool did not make."""
 
 import errno
 import os
@@ -64,7 +64,7 @@ def sync_folder(folder: Path) -> None:
 
 
 def nearest_existing(path: Path) -> Path:
-    """`path`, or the first folder above it that is there: the disk that it will be written to."""
+    """`path` or its nearest existing parent, which lies on the disk that it will be written to."""
     return next(filter(os.path.exists, (path.absolute(), *path.absolute().parents)))
 
 

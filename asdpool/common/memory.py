@@ -27,7 +27,7 @@ def resident() -> int:
 
 
 def default_limit() -> int:
-    """What this process holds now and a safe share of what is free, within its job's limit."""
+    """The resident bytes plus a safe share of the free memory, within any cgroup's limit."""
     free = int(psutil.virtual_memory().available)
     for limit in _cgroup_limits():
         free = min(free, limit - resident())

@@ -12,7 +12,7 @@ _display: ContextVar[Display | None] = ContextVar("display", default=None)
 
 
 def silent(line: str) -> None:
-    """The `Say` of a caller who gave none."""
+    """The default `Say`, which discards the line."""
 
 
 def progress(description: str, total: int | None) -> AbstractContextManager[Advance]:

@@ -20,7 +20,7 @@ _WORDS = {
 
 @dataclass(frozen=True)
 class Choice:
-    """Allowed values: some words, and the numbers that `number` returns in place of None."""
+    """Allowed values: `words`, and the numbers for which `number` does not return None."""
 
     expected: str
     words: tuple[object, ...] = ()
@@ -87,5 +87,7 @@ def setting(default: Any, metavar: str, help: str, values: Choice | Callable[[st
 
 def declared(*classes: type) -> dict[str, Setting]:
     """The settings of some dataclasses, by name."""
-    found = (one for owner in classes for one in fields(owner))
-    return {one.name: one.metadata["setting"] for one in found if "setting" in one.metadata}
+    entries = (entry for owner in classes for entry in fields(owner))
+    return {
+        entry.name: entry.metadata["setting"] for entry in entries if "setting" in entry.metadata
+    }

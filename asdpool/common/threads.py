@@ -1,8 +1,8 @@
-"""The one way in which asdpool computes in parallel: serial GIL-free tasks on threads.
+"""Parallel computing, always as serial GIL-free tasks on threads.
 
 Numba's own parallel kernels abort when called from two threads or after a fork, and BLAS threads
-would fight ours. So tasks are serial and BLAS is held to one thread while they run. How work is
-cut into tasks must not depend on the thread count; then no result does.
+would compete with ours. So tasks are serial and BLAS is held to one thread while they run. Cut
+work into tasks without regard to the thread count, so that no result depends on it.
 """
 
 import os
@@ -24,8 +24,10 @@ R = TypeVar("R")
 
 MAX_THREADS = 1024
 _chosen: ContextVar[int | None] = ContextVar("threads", default=None)
-# In a task of `thread_map`: how to ask that map's other threads for help, and how many they are.
-_crew: ContextVar[tuple[ThreadPoolExecutor, int] | None] = ContextVar("crew", default=None)
+# Inside a task of `thread_map`: that map's executor, and the number of its other threads.
+_outer_map: ContextVar[tuple[ThreadPoolExecutor, int] | None] = ContextVar(
+    "outer_map", default=None
+)
 
 
 def thread_count() -> int:
@@ -65,9 +67,7 @@ class _SerialBlas:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._users = 0
-        self._limits: dict[
-            Any, Any
-        ] = {}  # one more each time that an import may have loaded a BLAS
+        self._limits: dict[Any, Any] = {}  # by controller; an import may load another BLAS
 
     def __enter__(self) -> None:
         with self._lock:
@@ -93,7 +93,7 @@ def serial_libraries() -> Iterator[None]:
 
 
 def _executor(threads: int) -> ThreadPoolExecutor:
-    # A task counts one thread as its own, so nesting never multiplies the threads.
+    # Inside a task the thread count is 1, so nesting never multiplies the threads.
     return ThreadPoolExecutor(threads, "asdpool", initializer=lambda: _chosen.set(1))
 
 
@@ -106,18 +106,18 @@ def even_slices(count: int, most: int) -> list[slice]:
 def thread_map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     """``[function(item) for item in items]`` on `thread_count` threads.
 
-    In a task of another such map, it starts no threads, but is helped by those that are idle.
+    A nested call starts no threads, but shares its items with the outer call's idle ones.
     """
     items, threads = list(items), thread_count()
     with serial_blas:
-        if len(items) > 1 and (crew := _crew.get()):
-            return _map_with_help(function, items, *crew)
+        if len(items) > 1 and (outer := _outer_map.get()):
+            return _nested_map(function, items, *outer)
         if min(threads, len(items)) <= 1:
             return [function(item) for item in items]
         executor = _executor(threads)
 
         def task(item: T) -> R:
-            _crew.set((executor, threads - 1))
+            _outer_map.set((executor, threads - 1))
             return function(item)
 
         try:
@@ -126,23 +126,23 @@ def thread_map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
             executor.shutdown(cancel_futures=True)
 
 
-def _map_with_help(
+def _nested_map(
     function: Callable[[T], R], items: list[T], executor: ThreadPoolExecutor, others: int
 ) -> list[R]:
-    """Calls for help wait behind the outer tasks, so they hold nothing but the queue."""
+    """Helpers queue behind the outer tasks and may start late, so they refer only to the queue."""
     outcomes: list[Future[R]] = [Future() for _ in items]
-    due = deque((function, *pair) for pair in zip(items, outcomes, strict=True))
+    queue = deque((function, *pair) for pair in zip(items, outcomes, strict=True))
     for _ in range(min(others, len(items) - 1)):
-        executor.submit(_work_off, due)
-    _work_off(due)
+        executor.submit(_drain, queue)
+    _drain(queue)
     wait(outcomes)
     return [outcome.result() for outcome in outcomes]
 
 
-def _work_off(due: deque[tuple[Callable[[T], R], T, Future[R]]]) -> None:
+def _drain(queue: deque[tuple[Callable[[T], R], T, Future[R]]]) -> None:
     with suppress(IndexError):
         while True:
-            function, item, outcome = due.popleft()
+            function, item, outcome = queue.popleft()
             try:
                 outcome.set_result(function(item))
             except BaseException as error:

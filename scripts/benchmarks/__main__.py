@@ -2,7 +2,7 @@
 
 import click
 
-from asdpool.bench.suite import measure_groups
+from asdpool.bench.suite import measure_groups, output_folder
 from asdpool.cli import options
 from asdpool.cli.bench import print_benchmark
 
@@ -26,7 +26,8 @@ GROUPS = {
 @options.threads
 def main(groups: tuple[str, ...], out: str | None, quick: bool) -> None:
     """Measure these groups. They need up to 15 GB of scratch space."""
-    print_benchmark(measure_groups({name: GROUPS[name] for name in groups}, out=out, quick=quick))
+    chosen = {name: GROUPS[name] for name in groups}
+    print_benchmark(measure_groups(chosen, output_folder(out), quick=quick))
 
 
 if __name__ == "__main__":

@@ -28,10 +28,5 @@ def run(name, moment, *arguments):
     main()
 
 
-def run_logged(log, *arguments):
-    os.dup2(os.open(log, os.O_WRONLY), 2)
-    run(*arguments)
-
-
 if __name__ == "__main__":
     run(*sys.argv[1:])

@@ -15,10 +15,11 @@ from asdpool.extract import extract_frames
 from asdpool.pool.operators import OPERATORS
 from asdpool.score.settings import SCORERS, TRANSFORMS
 from asdpool.storage import convert_cache, open_cache
+from tests.cli import forks
 from tests.extract.encoders.tiny import write_tiny
 from tests.pipeline.test_plugins import OWN, PLUGIN
 from tests.s3 import ACCESS_KEY, SECRET_KEY, s3, s3_server  # noqa: F401
-from tests.support import COMMAND, cli, dcase_names, ok, read_csv, scores_in, write_sounds
+from tests.support import cli, dcase_names, ok, read_csv, scores_in, write_sounds
 
 pytestmark = pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")
 
@@ -72,9 +73,9 @@ def client(tmp_path_factory):
             connected.wait_for_workers(2, timeout=120)
             yield connected
     finally:
-        for one in started:
-            os.killpg(one.pid, signal.SIGKILL)
-            one.wait()
+        for child in started:
+            os.killpg(child.pid, signal.SIGKILL)
+            child.wait()
 
 
 def assert_same_frames(cache, local):
@@ -184,9 +185,9 @@ def test_workers_open_a_cache_with_the_clients_options(client, local, s3):  # no
 
 
 def test_shards_fill_one_cache_at_once(local, tmp_path):
-    command = [*COMMAND, "extract", str(local / "data"), "--cache", str(tmp_path / "frames")]
-    jobs = [subprocess.Popen([*command, "--shard", f"{index}/3"]) for index in (0, 1, 2, 2)]
-    assert [job.wait() for job in jobs] == [0] * 4
+    arguments = ("extract", local / "data", "--cache", tmp_path / "frames", "--shard")
+    jobs = [forks.start(forks.command, *arguments, f"{index}/3") for index in (0, 1, 2, 2)]
+    assert [wait().status for wait in jobs] == [0] * 4
     assert_same_frames(tmp_path / "frames", local)
 
 
@@ -201,8 +202,6 @@ def test_an_unreachable_scheduler(local, tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_workers_fill_add_and_sweep_layers(client, local, tmp_path):
-    from tests.extract.encoders.tiny import write_tiny
-
     client.wait_for_workers(2, timeout=120)
     data, encoder = (
         local / "data/fan",

@@ -1,27 +1,20 @@
 """After any fault, the same command gives the clean result and redoes only what was lost."""
 
-import multiprocessing
 import re
-import resource
 import signal
 import subprocess
 import sys
-import tempfile
 
 import numpy as np
 import pytest
 
 from asdpool import AsdpoolError
 from asdpool.storage import open_cache
-from tests.cli import interrupted
-from tests.support import COMMAND, cli, dcase_names, ok, process, scores_in, write_sounds
+from tests.cli import forks, interrupted
+from tests.support import cli, dcase_names, ok, scores_in, write_sounds
 
 CLIPS = len(dcase_names())
 STORES = pytest.mark.parametrize("store", ["frames.zarr", "frames.h5"])
-FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(
-    [interrupted.__name__, "pytest", "h5py", "soundfile", "asdpool.search.sweeping"]
-)
 
 
 @pytest.fixture(scope="module")
@@ -40,25 +33,15 @@ def frames_in(path):
         return [cache.frames(number).tobytes() for number in range(len(cache))]
 
 
-def started(words):
-    command = [sys.executable, interrupted.__file__, *words]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
-    return done.returncode, done.stderr
-
-
-def forked(words):
-    """Saves the imports, but skips Python's own shutdown, as a kill does anyway."""
-    with tempfile.NamedTemporaryFile("r") as log:
-        child = FORKS.Process(target=interrupted.run_logged, args=(log.name, *words), daemon=True)
-        child.start()
-        child.join()
-        return child.exitcode, log.read()
-
-
 def interrupt(name, moment, *arguments):
     """Whether the command was still running at that moment."""
-    words = [str(word) for word in (name, moment, *arguments)]
-    status, errors = forked(words) if name == "SIGKILL" else started(words)
+    if name == "SIGKILL":
+        outcome = forks.start(interrupted.run, name, moment, *arguments)()
+        status, errors = outcome.status, outcome.err
+    else:  # a whole process, as Python's own shutdown is part of the test
+        command = [sys.executable, interrupted.__file__, *map(str, (name, moment, *arguments))]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+        status, errors = done.returncode, done.stderr
     assert "Traceback" not in errors
     assert status in (0, 130 if name == "SIGINT" else -signal.SIGKILL), errors
     return status != 0
@@ -127,16 +110,13 @@ def test_fit_is_interrupted(clean, tmp_path):
 
 @STORES
 def test_a_full_disk(clean, tmp_path, store):
-    def little_room():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000))
-
     cache, out = tmp_path / store, tmp_path / "out"
     for arguments in (
         ("extract", clean / "data", "--cache", cache),
         ("score", cache, "--out", out),
         ("fit", clean / "data/fan/train", "--out", out / "pump.asd"),
     ):
-        assert "too large" in process(*arguments, preexec_fn=little_room).error
+        assert "too large" in forks.start(forks.command_on_full_disk, *arguments)().error
         ok(*arguments)
     assert scores_in(out) == scores_in(clean)
     assert not list(tmp_path.rglob("*.tmp"))
@@ -144,11 +124,9 @@ def test_a_full_disk(clean, tmp_path, store):
 
 @STORES
 def test_two_writers_at_once(clean, tmp_path, store):
-    arguments = ["extract", str(clean / "data"), "--cache", str(tmp_path / store)]
-    writers = [
-        subprocess.Popen([*COMMAND, *arguments], stderr=subprocess.PIPE, text=True) for _ in "ab"
-    ]
-    refusals = [error for writer in writers if (error := writer.communicate()[1])]
+    arguments = ("extract", clean / "data", "--cache", tmp_path / store)
+    writers = [forks.start(forks.command, *arguments) for _ in range(2)]
+    refusals = [error for wait in writers if (error := wait().err)]
     assert len(refusals) <= store.endswith(".h5")
     assert all("one writer at a time" in error for error in refusals)
     assert frames_in(tmp_path / store) == frames_in(clean / "logmel.zarr")

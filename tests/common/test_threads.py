@@ -8,7 +8,7 @@ from asdpool.common.threads import map_ahead, thread_count, thread_map, use_thre
 
 
 def blas_threads():
-    return [one["num_threads"] for one in threadpool_info() if one["user_api"] == "blas"]
+    return [info["num_threads"] for info in threadpool_info() if info["user_api"] == "blas"]
 
 
 def test_tasks_run_together_but_each_is_serial_inside():

@@ -1,5 +1,6 @@
 """The stored files and outputs that the first release did not have."""
 
+import functools
 import json
 import shutil
 import subprocess
@@ -39,23 +40,25 @@ def _watch(folder, *, faulty):
     return [json.loads(line) for line in done.stdout.splitlines()]
 
 
-def _watched(release, folder):
+@functools.cache
+def _watched(release):
     """The stored alarm is cleared, and another is raised."""
-    for name in ("budget.asd", "watch.state"):
-        shutil.copy(release / name, folder)
-    return _watch(folder, faulty=False) + _watch(folder, faulty=True)
+    with tempfile.TemporaryDirectory() as folder:
+        for name in ("budget.asd", "watch.state"):
+            shutil.copy(release / name, folder)
+        return _watch(folder, faulty=False) + _watch(folder, faulty=True)
 
 
 def outputs(release, folder):
     """Each output's text, by a name that ends as its format's files do."""
-    lines = [line for line in _watched(release, folder) if line["type"] != "gap"]
+    lines = [line for line in _watched(release) if line["type"] != "gap"]
     ok("score", CACHES["float32"], "--layer", 0, "--out", folder / "other")
     texts = {f"watch {line['type']}.json": json.dumps(line) for line in lines}
     return texts | {"compare.json": ok("compare", folder / "other", folder / "score", "--json").out}
 
 
 def results(release, folder):
-    lines = _watched(release, folder)
+    lines = _watched(release)
     windows = [[line["score"], line["threshold"]] for line in lines if line["type"] == "window"]
     alarms = [line["type"] for line in lines if line["type"] in ("open", "cleared", "raised")]
     found = {"watch": [alarms, windows]}

@@ -7,6 +7,7 @@ something else. A release's stored files and their results are never written aga
 
 import csv
 import dataclasses
+import functools
 import importlib
 import inspect
 import io
@@ -167,16 +168,21 @@ def output_forms(release, folder):
         return {"vectors.npz": list(arrays)} | {name: _form(name, texts[name]) for name in texts}
 
 
+@functools.cache
+def _scored(cache, *options):
+    """Most settings are the same for all releases, and are scored once."""
+    with tempfile.TemporaryDirectory() as out:
+        ok("score", cache, "--out", out, *options)
+        rows = read_csv(Path(out, "scores.csv"))
+    return [[float(row["score"]), float(row["p_value"]), row["decision"]] for row in rows]
+
+
 def stored_results(release, folder):
     """What each stored file gives: scores, p-values and decisions."""
     results = {}
     for cache in CACHES.values():
         for name, options in {**SETTINGS, "best": ["--preset", release / "best.json"]}.items():
-            ok("score", cache, "--out", folder / "out", *options)
-            results[f"{cache.name} {name}"] = [
-                [float(row["score"]), float(row["p_value"]), row["decision"]]
-                for row in read_csv(folder / "out/scores.csv")
-            ]
+            results[f"{cache.name} {name}"] = _scored(cache, *options)
     for file in (FIRST_DETECTOR, release / "detector.asd"):
         detector = asdpool.Detector.load(file)
         verdicts = [detection.to_json() for detection in detector.detect(recordings(), RATE)]
