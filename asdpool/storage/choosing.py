@@ -1,4 +1,4 @@
-"""From the caches and layers that a user names to one open cache for each source."""
+"""Open the caches and layers that a user names, each layer as a cache."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -29,30 +29,30 @@ def open_caches(
     if not given:
         raise AsdpoolError("no cache was given")
     chosen = parse_layers(layer)
-    facts = list(map(_facts, given))
+    described = list(map(_describe, given))
     for wanted in () if chosen == "all" else chosen:
-        if not any(wanted in held for _, _, held in facts):
-            place, _, held = max(facts, key=lambda one: len(one[2]))
+        if not any(wanted in held for _, _, held in described):
+            place, _, held = max(described, key=lambda entry: len(entry[2]))
             raise no_such_layer(place, wanted, held)
     with ExitStack() as stack:
         opened = []
-        for cache, (place, made, held) in zip(given, facts, strict=True):
-            own = chosen
-            if not own and len(held) > 1:
-                own = default(made.encoder) or ("all" if made.views else ())
-            layers: list[int | None] = [one for one in held if own == "all" or one in own]
-            if held and own != "all" and own and not (layers if chosen else set(own) <= set(held)):
-                raise no_such_layer(place, min(set(own) - set(held)), held)
+        for cache, (place, made, held) in zip(given, described, strict=True):
+            wanted_layers = chosen
+            if not chosen and len(held) > 1:
+                wanted_layers = default(made.encoder) or ("all" if made.views else ())
+            numbers = set(held if wanted_layers == "all" else wanted_layers)
+            layers: list[int | None] = [number for number in held if number in numbers]
+            # Chosen layers may be spread over the caches, but a default must be held whole.
+            if held and (missing := numbers.difference(held)) and not (chosen and layers):
+                raise no_such_layer(place, min(missing), held)
             if isinstance(cache, Cache):
                 opened.append(cache)
                 continue
-            opened += [
-                stack.enter_context(open_cache(cache, layer=one)) for one in layers or [None]
-            ]
+            opened += [stack.enter_context(open_cache(cache, layer=n)) for n in layers or [None]]
         yield opened
 
 
-def _facts(cache: CacheLike) -> tuple[str, Provenance, list[int]]:
+def _describe(cache: CacheLike) -> tuple[str, Provenance, list[int]]:
     """A cache's location, its provenance, and the layers that it can give."""
     if not isinstance(cache, Cache):
         made, held = peek(cache)

@@ -41,8 +41,10 @@ def convert_cache(
     place = locate(target, storage_options).location
     with ExitStack() as stack:
         caches = {
-            one: stack.enter_context(open_cache(source, layer=one, storage_options=storage_options))
-            for one in layers
+            number: stack.enter_context(
+                open_cache(source, layer=number, storage_options=storage_options)
+            )
+            for number in layers
         }
         first = caches[layers[0]]
         if os.path.realpath(place) == os.path.realpath(first.location):
@@ -52,33 +54,34 @@ def convert_cache(
         writers = stack.enter_context(
             LayerWriters(address, provenance, shared=False, any_layer=len(layers) > 1)
         )
-        if others := [one for one in writers.held() if one not in caches]:
+        if others := [number for number in writers.held() if number not in caches]:
             raise AsdpoolError(
                 f"{place} is another cache, with {name_layers(others)}; name a new one"
             )
-        # What is there is checked before a layer is added, and all are added before any is whole.
+        # Check the existing layers before adding any, and add all before finishing any.
         order = dict.fromkeys([*writers.held(), *layers])
-        copied = {one: _already_copied(caches[one], writers[one]) for one in order}
-        for one, kept in copied.items():
-            _copy(caches[one], writers[one], kept)
+        copied = {number: _already_copied(caches[number], writers[number]) for number in order}
+        for number, kept in copied.items():
+            _copy(caches[number], writers[number], kept)
 
 
 def _entries(cache: Cache) -> list[Entry]:
     return [*cache.clips, *(absent.entry for absent in cache.absent)]
 
 
-def _is_finished(cache: Cache, writer: CacheWriter) -> bool:
-    columns = columns_of(_entries(cache))
-    return writer.listing == Listing(columns, cache.edition, cache.shards, False)
+def _listing(cache: Cache) -> Listing:
+    return Listing(columns_of(_entries(cache)), cache.edition, cache.shards)
 
 
 def _already_copied(cache: Cache, writer: CacheWriter) -> set[str]:
-    """The clips that the target has. One that is no copy of `cache` is refused."""
+    """The clips that the target has already. A target that is another cache is refused."""
     stored, found = writer.stored, writer.listing
     copies = {(copy.path, copy.fingerprint, copy.n_frames) for copy in stored.values()}
-    kept = {one.path for one in cache.clips if (one.path, one.fingerprint, one.n_frames) in copies}
-    outdated = any(one.path in stored and one.path not in kept for one in _entries(cache))
-    if found and not found.converting and (outdated or not _is_finished(cache, writer)):
+    kept = {
+        clip.path for clip in cache.clips if (clip.path, clip.fingerprint, clip.n_frames) in copies
+    }
+    outdated = any(clip.path in stored and clip.path not in kept for clip in _entries(cache))
+    if found and not found.converting and (outdated or found != _listing(cache)):
         raise AsdpoolError(
             f"{writer.location} is another cache, with other clips than {cache.location}; "
             "name a new one"
@@ -87,12 +90,12 @@ def _already_copied(cache: Cache, writer: CacheWriter) -> set[str]:
 
 
 def _copy(cache: Cache, writer: CacheWriter, kept: set[str]) -> None:
-    entries = _entries(cache)
+    listing = _listing(cache)
     kept -= writer.damaged(kept)
     to_copy = [index for index, clip in enumerate(cache.clips) if clip.path not in kept]
-    if _is_finished(cache, writer) and not to_copy:
+    if writer.listing == listing and not to_copy:
         return
-    writer.set_listing(entries, edition=cache.edition, shards=cache.shards, converting=True)
+    writer.store_listing(replace(listing, converting=True))
     rounding = RoundingCheck(writer.provenance)
     with progress("Converting", len(to_copy)) as advance:
         parts = _parts(cache, to_copy, writer.provenance.frame_bytes)
@@ -101,7 +104,7 @@ def _copy(cache: Cache, writer: CacheWriter, kept: set[str]) -> None:
             rounding.add(*clips)
             advance(len(clips))
     writer.drop({absent.entry.path: absent.reason for absent in cache.absent})
-    writer.set_listing(entries, edition=cache.edition, shards=cache.shards)
+    writer.store_listing(listing)
     warn(*rounding_notes(rounding.flushed(), writer.provenance))
 
 

@@ -113,7 +113,7 @@ class _Block:
         return None if data is None else data[first : first + clip.n_frames * size]
 
     def faults(self) -> dict[str, str]:
-        """Read the clips, and look at each by itself only if not all is well."""
+        """The damaged clips. They are checked in bulk first, which is quicker."""
         source, clips, data = self.source, self.clips, self.read()
         size = source.provenance.frame_bytes
         if (

@@ -1,4 +1,4 @@
-"""Replaying a cache's records into what they say together."""
+"""Replay a cache's records to find its present clips and frames."""
 
 import threading
 from collections.abc import Iterator, Mapping
@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate, repeat
 from typing import NamedTuple
+
+from msgspec.structs import astuple
 
 from asdpool.common.clips import Entry
 from asdpool.common.threads import map_ahead
@@ -43,12 +45,12 @@ class Stored(NamedTuple):
 
 def stored_clips(name: str, commit: Commit) -> Iterator[Stored]:
     starts = accumulate(commit.n_frames, initial=0)
-    return map(Stored._make, zip(*vars(commit).values(), starts, repeat(name), strict=False))
+    return map(Stored._make, zip(*astuple(commit), starts, repeat(name), strict=False))
 
 
 @dataclass
 class State:
-    """What a set of records says. It is shared, so nothing changes it once it is replayed."""
+    """The result of replaying records. It is shared, so nothing changes it afterwards."""
 
     texts: dict[str, bytes] = field(default_factory=dict)  # every readable record, by name
     lost: list[str] = field(default_factory=list)  # records without a readable copy

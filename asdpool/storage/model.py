@@ -1,4 +1,4 @@
-"""What goes into a cache and what comes out, and the limits on both."""
+"""The types that a cache stores and returns, and their size limits."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -96,7 +96,7 @@ class Provenance:
 
     def differences(self, wanted: "Provenance") -> list[str]:
         """Each setting in which `wanted` differs, as in ``layer is 3, not 4``."""
-        names = [each.name for each in fields(self) if each.name != "settings"]
+        names = [entry.name for entry in fields(self) if entry.name != "settings"]
         pairs = [(name, getattr(self, name), getattr(wanted, name)) for name in names]
         pairs += [
             (name, self.settings.get(name), wanted.settings.get(name))
@@ -110,7 +110,7 @@ def layer_shapes(shapes: Sequence[tuple[int, float]]) -> dict[str, Plain]:
     return {_LAYER_SHAPES: " ".join(f"{channels}@{rate!r}" for channels, rate in shapes)}
 
 
-_FIELD_TYPES: dict[str, Any] = {each.name: each.type for each in fields(Provenance)}
+_FIELD_TYPES: dict[str, Any] = {entry.name: entry.type for entry in fields(Provenance)}
 _FIELD_TYPES |= {"dtype": str, "frame_rate": float | int | None, "settings": Mapping}
 
 

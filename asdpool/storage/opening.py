@@ -78,7 +78,7 @@ def _open(
         raise AsdpoolError(
             f"{container.location}: the encoder's settings exceed {MAX_HEADER_BYTES} bytes"
         )
-    # In this order: a racing creator's header is in place before anything else that it writes.
+    # Read the header again if there are files: a racing creator writes it before any other.
     header = _matching_header(container, provenance, any_layer)
     if header is None and not container.is_vacant():
         header = _matching_header(container, provenance, any_layer)
@@ -106,8 +106,8 @@ def _matching_header(
 ) -> Header | None:
     header = container.read_header()
     if header and any_layer and header.provenance.layer is not None:
-        own, layer = header.provenance.encoder == provenance.encoder, header.provenance.layer
-        provenance = provenance.at_layer(layer) if own else replace(provenance, layer=layer)
+        same, layer = header.provenance.encoder == provenance.encoder, header.provenance.layer
+        provenance = provenance.at_layer(layer) if same else replace(provenance, layer=layer)
     if header and (differences := header.provenance.differences(provenance)):
         also = f" and {container.location}.parts" if container.kind == "hdf5" else ""
         raise AsdpoolError(

@@ -199,8 +199,8 @@ def peek(location: StrPath, storage_options: StorageOptions = None) -> tuple[Pro
 
 
 def _held_layers(container: Container, header: Header) -> list[int]:
-    own = header.provenance.layer
-    return [] if own is None else sorted([own, *container.added_layers(header)])
+    first = header.provenance.layer
+    return [] if first is None else sorted([first, *container.added_layers(header)])
 
 
 def layer_not_chosen(location: str, held: Sequence[int]) -> AsdpoolError:

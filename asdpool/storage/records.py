@@ -2,11 +2,12 @@
 
 import json
 import re
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from itertools import accumulate, pairwise
-from typing import Any, get_args
+from typing import Annotated, Any, TypeVar
 
+import msgspec
 import xxhash
 
 from asdpool.common.clips import Columns, Domain, Label, Part, Split
@@ -28,15 +29,8 @@ _DIGITS = slice(13, 29)
 _BODY = slice(38, -1)
 _WORTH_THE_GIL = 1 << 14  # bytes; fewer are hashed sooner than another thread wakes
 
-_ENTRY_COLUMNS: dict[str, Collection[str] | None] = {
-    "path": None,
-    "machine": None,
-    "section": None,
-    "split": get_args(Split),
-    "domain": get_args(Domain),
-    "label": get_args(Label),
-    "part": get_args(Part),
-}
+T = TypeVar("T")
+Table = TypeVar("Table", "Commit", "Drop", "_Entries")
 
 
 class UnreadableError(AsdpoolError):
@@ -67,7 +61,7 @@ class Header:
 
     @property
     def identity(self) -> str:
-        """Every record repeats this, so none can pass in a cache of other settings."""
+        """The header's checksum. Records repeat it, so that another cache's are refused."""
         return self.text[_DIGITS].decode()
 
 
@@ -75,32 +69,31 @@ class Header:
 class Listing:
     """Which clips exist, and their labels.
 
-    A job of an array adds `stamps`, one for each shard's files, and the fingerprints that are
+    Readers refuse a cache while it is `converting`.
+    A job with a shard adds `stamps`, one for each shard's files, and the fingerprints that are
     `expected` of clips which it found changed. Frames with another fingerprint do not count.
     """
 
     columns: Columns
     edition: int | None
     shards: int | None
-    converting: bool
+    converting: bool = False
     stamps: list[str] = field(default_factory=list)
     expected: dict[str, str] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class Commit:
+class Commit(msgspec.Struct):
     """The clip table of one part. The clips' frames follow each other in this order."""
 
     path: list[str]
     fingerprint: list[str]
     sample_rate: list[int]
     audio_channels: list[int]
-    n_frames: list[int]
+    n_frames: list[Annotated[int, msgspec.Meta(ge=1)]]
     checksum: list[str]
 
 
-@dataclass(frozen=True)
-class Drop:
+class Drop(msgspec.Struct):
     """These clips' frames no longer count."""
 
     path: list[str]
@@ -109,10 +102,20 @@ class Drop:
 
 @dataclass(frozen=True)
 class Lost:
-    """Stands where both copies of a record were lost. What it overruled is unknown."""
+    """Replaces a record of which both copies were lost. Earlier records may be out of date."""
 
 
 Record = Listing | Commit | Drop | Lost
+
+
+class _Entries(msgspec.Struct):
+    path: list[str]
+    machine: list[str]
+    section: list[str]
+    split: list[Split]
+    domain: list[Domain]
+    label: list[Label]
+    part: list[Part]
 
 
 def encode_header(provenance: Provenance) -> Header:
@@ -148,7 +151,7 @@ def encode_record(record: Record, name: str, header: Header) -> bytes:
         if record.stamps or record.expected:
             body |= {"stamps": record.stamps, "expected": record.expected}
     elif not isinstance(record, Lost):
-        body["clips"] = vars(record)
+        body["clips"] = msgspec.structs.asdict(record)
     return _seal(body)
 
 
@@ -160,62 +163,36 @@ def decode_record(text: bytes, name: str, header: Header) -> Record:
     kind = body.get("kind")
     if kind == "lost":
         return Lost()
-    table = _Table(body.get("clips"))
     if kind == "drop":
-        return Drop(table.paths, table.column("reason", str, type(None)))
+        return _clip_table(body, Drop)
     if kind == "commit":
-        return _decode_commit(table, header.provenance.frame_bytes)
+        commit, size = _clip_table(body, Commit), header.provenance.frame_bytes
+        longest, total = max(commit.n_frames, default=0), sum(commit.n_frames)
+        if not 0 < longest * size <= MAX_CLIP_BYTES or total * size > MAX_PART_BYTES:
+            raise UnreadableError("it claims no frames, or more than a clip or a part may hold")
+        return commit
     if kind != "listing":
         raise UnreadableError("it is of an unknown kind")
-    columns = {column: table.column(column, str) for column in _ENTRY_COLUMNS}
-    for column, allowed in _ENTRY_COLUMNS.items():
-        if allowed and not set(columns[column]).issubset(allowed):
-            raise UnreadableError(f"a clip's {column} is none of {allowed}")
-    edition, shards = body.get("edition"), body.get("shards")
-    if not (isinstance(edition, int | None) and isinstance(shards, int | None)):
-        raise UnreadableError("its edition or shard count is not a whole number")
-    if table.paths != sorted(table.paths):
+    entries = _clip_table(body, _Entries)
+    if entries.path != sorted(entries.path):
         raise UnreadableError("its clips are out of order")
-    stamps, expected = body.get("stamps", []), body.get("expected", {})
-    if not (isinstance(stamps, list) and isinstance(expected, dict)):
-        raise UnreadableError("its stamps or expected fingerprints are malformed")
-    return Listing(columns, edition, shards, bool(body.get("converting")), stamps, expected)
+    listing = _convert(body | {"columns": {}}, Listing)
+    return replace(listing, columns=msgspec.structs.asdict(entries))
 
 
-def _decode_commit(table: "_Table", frame_bytes: int) -> Commit:
-    lengths = table.column("n_frames", int)
-    if not lengths or min(lengths) < 1:
-        raise UnreadableError("it lacks frames")
-    if max(lengths) * frame_bytes > MAX_CLIP_BYTES or sum(lengths) * frame_bytes > MAX_PART_BYTES:
-        raise UnreadableError("it claims more frames than a clip or a part may hold")
-    return Commit(
-        table.paths,
-        table.column("fingerprint", str),
-        table.column("sample_rate", int),
-        table.column("audio_channels", int),
-        lengths,
-        table.column("checksum", str),
-    )
+def _clip_table(body: dict[str, Any], kind: type[Table]) -> Table:
+    table = _convert(body.get("clips"), kind)
+    if {len(column) for column in msgspec.structs.astuple(table)} != {len(set(table.path))}:
+        raise UnreadableError("it names a clip twice, or its columns differ in length")
+    return table
 
 
-class _Table:
-    """The columns of a record's "clips", each checked as it is taken."""
-
-    def __init__(self, columns: Any) -> None:
-        if not isinstance(columns, dict) or not isinstance(columns.get("path"), list):
-            raise UnreadableError("it has no clip table")
-        self._columns = columns
-        self.paths = self.column("path", str)
-        if len(set(self.paths)) != len(self.paths):
-            raise UnreadableError("it names a clip twice")
-
-    def column(self, name: str, *types: type) -> list[Any]:
-        values = self._columns.get(name)
-        if not isinstance(values, list) or len(values) != len(self._columns["path"]):
-            raise UnreadableError(f"its column {name} is missing or of the wrong length")
-        if not set(map(type, values)).issubset(types):
-            raise UnreadableError(f"its column {name} holds a value of the wrong type")
-        return values
+def _convert(value: object, kind: type[T]) -> T:
+    """Check what `json` has parsed. msgspec's own parser refuses lone surrogates."""
+    try:
+        return msgspec.convert(value, kind)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise UnreadableError(f"it is malformed: {error!s:.200}") from error
 
 
 def _seal(body: dict[str, Any]) -> bytes:
@@ -232,6 +209,4 @@ def _unseal(text: bytes) -> dict[str, Any]:
         body = json.loads(inner.decode("ascii"))
     except (ValueError, RecursionError) as error:
         raise UnreadableError("it is not JSON") from error
-    if not isinstance(body, dict):
-        raise UnreadableError("it is not a JSON object")
-    return body
+    return _convert(body, dict[str, Any])

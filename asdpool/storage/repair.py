@@ -1,4 +1,4 @@
-"""Finding damaged copies of records, writing them anew, and tidying up after killed writers."""
+"""Find and rewrite damaged copies of records, and delete what killed writers left."""
 
 import posixpath
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ from asdpool.storage.containers.base import (
     TEMPORARY,
     Container,
     Names,
-    Piece,
+    NativeRecord,
     spare_key,
 )
 from asdpool.storage.containers.objects import LOG
@@ -25,9 +25,9 @@ from asdpool.storage.records import Commit, Header, Lost, Record, decode_record,
 ABANDONED_SECONDS = 24 * 3600
 
 
-def piece_of(record: Record, name: str, text: bytes, header: Header) -> Piece:
+def native_record_of(record: Record, name: str, text: bytes, header: Header) -> NativeRecord:
     lengths = record.n_frames if isinstance(record, Commit) else []
-    return Piece(name, text, header.provenance, lengths)
+    return NativeRecord(name, text, header.provenance, lengths)
 
 
 def damaged_copies(
@@ -40,8 +40,8 @@ def damaged_copies(
 
     def check(name: str) -> list[tuple[str, str]]:
         text = state.texts[name]
-        piece = Piece(name, text, header.provenance, state.lengths.get(name, []))
-        keys = [] if container.is_intact(piece) else [container.native_key(name)]
+        native = NativeRecord(name, text, header.provenance, state.lengths.get(name, []))
+        keys = [] if container.is_intact(native) else [container.native_key(name)]
         if container.objects.get(spare_key(name), len(text)) not in (text, None):
             keys.append(spare_key(name))
         return [(name, key) for key in keys]
@@ -66,7 +66,7 @@ def restore_copy(container: Container, header: Header, name: str, text: bytes, k
     record = decode_record(text, name, header)
     frames = _salvage(container, header, name, record) if isinstance(record, Commit) else None
     container.objects.release()
-    container.write_native(piece_of(record, name, text, header), frames)
+    container.write_native(native_record_of(record, name, text, header), frames)
 
 
 def _salvage(container: Container, header: Header, name: str, commit: Commit) -> Frames | None:

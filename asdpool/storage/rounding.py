@@ -39,9 +39,9 @@ class RoundingCheck:
             shared = min(len(sample), len(before))
             folder = clip.path.rpartition("/")[0]
             pairs = ((sample[:shared], before[:shared]), (sample[1:], sample[:-1]))
-            for kind, (one, other) in enumerate(pairs):
-                differ = one != other
-                merged = differ & (one.astype(self._dtype) == other.astype(self._dtype))
+            for kind, (later, earlier) in enumerate(pairs):
+                differ = later != earlier
+                merged = differ & (later.astype(self._dtype) == earlier.astype(self._dtype))
                 self._different[folder, kind] += int(differ.sum())
                 self._flushed[folder, kind] += int(merged.sum())
             self._before = sample

@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from asdpool.common.clips import Entry, columns_of, entries_of
+from asdpool.common.clips import Entry, columns_of
 from asdpool.common.errors import AsdpoolError, ClipError
 from asdpool.storage import repair
 from asdpool.storage.containers.base import CLAIM_KEY, Container, spare_key
@@ -39,7 +39,7 @@ from asdpool.storage.records import (
 class CacheWriter:
     """Adds to one layer of a cache; `open_writer` makes one. A write is durable when it returns.
 
-    The log is read only when `stored`, `listed`, `edition`, `damaged` or `set_listing` needs it,
+    The log is read only when `stored`, `listing`, `edition`, `damaged` or `set_listing` needs it,
     so a writer that only commits is cheap to open.
     """
 
@@ -49,7 +49,7 @@ class CacheWriter:
         self._container, self._header, self._shared = container, header, shared
         self._names = container.names()
         self._clock: int | None = latest_clock(container, self._names)
-        self._own_listing: Listing | None = None
+        self._new_listing: Listing | None = None
         self._has_written = self._closed = False
         self._appending = threading.Lock()
         self._lock = lock.pop_all()  # last, so that a failure above still releases it
@@ -81,7 +81,7 @@ class CacheWriter:
 
     def refresh(self) -> None:
         """Take in what this writer and others have stored since it was opened."""
-        self._names, self._own_listing = self._container.names(), None
+        self._names, self._new_listing = self._container.names(), None
         vars(self).pop("_state", None)
 
     def claim(self, fingerprints: Mapping[str, str]) -> dict[str, str]:
@@ -107,22 +107,16 @@ class CacheWriter:
 
     @property
     def listing(self) -> Listing | None:
-        return self._own_listing or self._state.trusted_listing
-
-    @property
-    def listed(self) -> list[Entry]:
-        """The entries of the latest listing."""
-        listing = self._own_listing or self._state.listing
-        return entries_of(listing.columns) if listing else []
+        return self._new_listing or self._state.trusted_listing
 
     @property
     def listed_paths(self) -> Sequence[str]:
-        listing = self._own_listing or self._state.listing
+        listing = self._new_listing or self._state.listing
         return listing.columns["path"] if listing else []
 
     @property
     def edition(self) -> int | None:
-        listing = self._own_listing or self._state.listing
+        listing = self._new_listing or self._state.listing
         return listing.edition if listing else None
 
     def damaged(self, paths: Iterable[str]) -> set[str]:
@@ -133,13 +127,13 @@ class CacheWriter:
         """
         state = self._current_state() if self._has_written else self._state
         clips = list(filter(None, map(state.trusted_frames.get, paths)))
-        self._mend(state, {clip.record for clip in clips} if self._shared else state.texts)
+        self._repair_copies(state, {clip.record for clip in clips} if self._shared else state.texts)
         return set(find_faults(FrameReader(self._container, self.provenance), clips))
 
     def _current_state(self) -> State:
         return load_state(self._container, self._header, self._container.names())
 
-    def _mend(self, state: State, names: Iterable[str]) -> None:
+    def _repair_copies(self, state: State, names: Iterable[str]) -> None:
         container, header = self._container, self._header
         for name, key in repair.damaged_copies(container, header, state, names):
             with self._appending:
@@ -147,42 +141,30 @@ class CacheWriter:
                 repair.restore_copy(container, header, name, state.texts[name], key)
 
     def set_listing(
-        self,
-        entries: Sequence[Entry],
-        *,
-        edition: int | None,
-        shards: int | None = None,
-        converting: bool = False,
-        stamps: Sequence[str] = (),
-        expected: Mapping[str, str] | None = None,
+        self, entries: Sequence[Entry], *, edition: int | None, shards: int | None = None
     ) -> None:
-        """Say which clips the whole data set has. Nothing is written if that is unchanged.
-
-        While `converting` is set, readers refuse the cache. For the last two, see `Listing`.
-        """
-        self.store_listing(
-            Listing(
-                columns_of(entries), edition, shards, converting, [*stamps], dict(expected or {})
-            )
-        )
+        """Say which clips the whole data set has. Nothing is written if that is unchanged."""
+        self.store_listing(Listing(columns_of(entries), edition, shards))
 
     def store_listing(self, listing: Listing) -> None:
         """`set_listing`, for clips that are in columns already."""
         if self._shared:
-            # This is called once a job, not once a task, so the upkeep that no task does is here.
-            # Another job of the array may have written the same listing since this one began.
+            # This is called once a job, not once a task, so it does the repairs that no task does.
+            # A job with another shard may have written the same listing since this one began.
             state = self._current_state()
-            self._mend(state, state.texts.keys() - {clip.record for clip in state.listed_frames})
+            self._repair_copies(
+                state, state.texts.keys() - {clip.record for clip in state.listed_frames}
+            )
             repair.tidy(self._container)
             latest = state.trusted_listing
         else:
             latest = self.listing
         if listing != latest:
             self._append(listing)
-        self._own_listing = listing
+        self._new_listing = listing
 
     def drop(self, reasons: Mapping[str, str | None]) -> None:
-        """Void these clips' frames. A reason says why a clip is skipped; None, that it changed."""
+        """Discard these clips' frames. A reason says why one is skipped; None, that it changed."""
         if reasons:
             self._append(Drop(list(reasons), list(reasons.values())))
 
@@ -237,7 +219,7 @@ class CacheWriter:
             except UnreadableError as error:
                 raise AsdpoolError(f"{self.location}: cannot store the record: {error}") from None
             self._clock, self._has_written = None, True  # a failure leaves the clock unknown
-            container.write_native(repair.piece_of(record, name, text, header), frames)
+            container.write_native(repair.native_record_of(record, name, text, header), frames)
             container.objects.put(spare_key(name), [text])
             container.announce(name)
             self._clock = clock

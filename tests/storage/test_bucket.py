@@ -28,8 +28,7 @@ from tests.storage.support import (
 
 @pytest.fixture
 def url(s3, monkeypatch):
-    monkeypatch.setattr(bucket, "FIRST_PAUSES", [0] * len(bucket.FIRST_PAUSES))
-    monkeypatch.setattr(bucket, "PAUSES", [0] * len(bucket.PAUSES))
+    monkeypatch.setattr("botocore.retryhandler.delay_exponential", lambda *_, **__: 0)
     return f"{s3.url}/cache.zarr"
 
 
@@ -79,6 +78,16 @@ def test_the_first_header_wins(s3, url):
     for text in (b"first", b"second"):
         objects.put(HEADER_KEY, [text], overwrite=False)
     assert s3.read(f"cache.zarr/{HEADER_KEY}") == b"first"
+
+
+@pytest.mark.parametrize("answer", [(409, "ConditionalRequestConflict"), (501, "NotImplemented")])
+def test_a_creation_that_the_store_puts_off_is_made_and_overwrites_nothing(s3, url, answer):
+    objects = locate(url).objects
+    for text in (b"first", b"second"):
+        answers = iter([answer])
+        s3.server.intercept = lambda method, path, due=answers: method == "PUT" and next(due, None)
+        objects.put(HEADER_KEY, [text], overwrite=False)
+        assert s3.read(f"cache.zarr/{HEADER_KEY}") == b"first"
 
 
 def test_passing_errors_are_retried(s3, url):

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from asdpool.common.clips import Entry
+from asdpool.common.clips import Entry, entries_of
 from asdpool.common.errors import AsdpoolError, ClipError
 from asdpool.storage import (
     Absent,
@@ -98,9 +98,9 @@ def test_relabelling_keeps_the_frames(path):
     fill(path)
     relabelled = [Entry(path=name, label="normal") for name in NAMES]
     with open_writer(path, PROVENANCE) as writer:
-        assert writer.listed == entries(NAMES)
+        assert writer.listed_paths == NAMES
         writer.set_listing(relabelled, edition=2021)
-        assert (writer.listed, writer.edition) == (relabelled, 2021)
+        assert (entries_of(writer.listing.columns), writer.edition) == (relabelled, 2021)
     assert {clip.label for clip in open_cache(path).clips} == {"normal"}
     assert_holds(path)
 

@@ -10,7 +10,9 @@ import pytest
 import xxhash
 import zarr
 
+from asdpool.common.clips import columns_of
 from asdpool.storage import Absent, Encoded, Provenance, convert_cache, open_cache, open_writer
+from asdpool.storage.records import Listing
 from tests.storage import version1, version2
 from tests.storage.support import (
     NAMES,
@@ -108,7 +110,8 @@ def test_the_examples_leave_out_what_a_shard_found_outdated(tmp_path, monkeypatc
     monkeypatch.chdir(tmp_path)
     fill(path := tmp_path / "frames.zarr")
     with open_writer(path, PROVENANCE) as writer:
-        writer.set_listing(entries(NAMES), edition=None, expected={NAMES[0]: "v2", NAMES[1]: "v1"})
+        expected = {NAMES[0]: "v2", NAMES[1]: "v1"}
+        writer.store_listing(Listing(columns_of(entries(NAMES)), None, None, expected=expected))
     assert [row["path"] for row in run_examples(".zarr")] == NAMES[1:]
 
 

@@ -25,7 +25,7 @@ TEMPORARY = re.compile(rf"{TOKEN}\.tmp")
 
 _BEFORE_HEADER = re.compile(rf"lock|\.filelock-.*|{TEMPORARY.pattern}")
 _LAYER_NAME = re.compile(r"(0|[1-9][0-9]{0,2})(\.h5(\.parts)?)?")
-_LITTER = {".DS_Store", "Thumbs.db", "lost+found"}  # what an empty folder gathers unasked
+_SYSTEM_FILES = {".DS_Store", "Thumbs.db", "lost+found"}
 
 
 class ForeignError(AsdpoolError):
@@ -42,8 +42,8 @@ class Names:
 
 
 @dataclass(frozen=True)
-class Piece:
-    """One record with what its native copy needs. Only a commit has `lengths`."""
+class NativeRecord:
+    """A record as Zarr or HDF5 stores it. Only a commit has `lengths`."""
 
     name: str
     text: bytes
@@ -112,11 +112,11 @@ class Container(ABC):
         """A record's native copy: None if its file is missing, empty if that is unreadable."""
 
     @abstractmethod
-    def is_intact(self, piece: Piece) -> bool:
+    def is_intact(self, native: NativeRecord) -> bool:
         """Whether all of a record's native copy, but for the frames' values, is as written."""
 
     @abstractmethod
-    def write_native(self, piece: Piece, frames: Frames | None) -> None:
+    def write_native(self, native: NativeRecord, frames: Frames | None) -> None:
         """Store a record and its frames. A commit without frames reads as NaN."""
 
     @abstractmethod
@@ -129,10 +129,10 @@ class Container(ABC):
 
     def added_layers(self, header: Header) -> list[int]:
         """The layers beside the header's own. One that is named but missing still counts."""
-        if (own := header.provenance.layer) is None:
+        if (first := header.provenance.layer) is None:
             return []
         found = layer_numbers([*self.objects.names(LAYERS), *self.announced_layers()])
-        return [number for number in found if number != own]
+        return [number for number in found if number != first]
 
     def layer_location(self, number: int | None) -> str:
         return f"{self.location} (layer {number})"
@@ -173,7 +173,7 @@ class Container(ABC):
 
     def is_vacant(self) -> bool:
         """Whether the place holds nothing, or only what a writer leaves before the header."""
-        return _LITTER.union([LOG]).issuperset(self.objects.names("")) and all(
+        return _SYSTEM_FILES.union([LOG]).issuperset(self.objects.names("")) and all(
             _BEFORE_HEADER.fullmatch(name) for name in self.objects.names(LOG)
         )
 

@@ -1,33 +1,21 @@
-"""Objects on S3, through Zarr's FsspecStore and s3fs."""
+"""Objects on S3, through s3fs."""
 
-import asyncio
-import atexit
 import os
-import random
 import re
 import threading
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import suppress
-from typing import Any, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from asdpool.common.errors import AsdpoolError, import_extra
 from asdpool.storage.containers.objects import Bytes, Objects
 
-T = TypeVar("T")
-
-# Seconds between attempts. A store that has never answered is most likely misnamed, so it gets
-# little patience. One that has answered is given about a minute to come back.
-FIRST_PAUSES: Sequence[float] = (0.2, 0.6)
-PAUSES: Sequence[float] = (0.1, 0.3, 1, 2, 4, 8, 16, 30)
-FIRST_CONTACT_SECONDS = 10.0
-CONNECT_SECONDS = 5
-READ_SECONDS = 60
+ATTEMPTS = 7  # botocore's pauses between them double from 1 s at most, so up to a minute in all
+FIRST_CONTACT_SECONDS = 10.0  # a store that has never answered is most likely misnamed
 
 _URL = re.compile(r"(?i:s3)://([A-Za-z0-9][A-Za-z0-9._-]*)(/[^?#]*)?")
-_PASSING_CODES = {"RequestTimeout", "ConditionalRequestConflict", "OperationAborted", "BadDigest"}
 _EXPIRED_CODES = {"ExpiredToken", "ExpiredTokenException", "InvalidToken", "TokenRefreshRequired"}
 _REGION_CODES = {
     "AuthorizationHeaderMalformed",
@@ -39,6 +27,10 @@ _SETTINGS = "the endpoint, the region, the credentials and the storage options"
 
 _filesystems: dict[str, Any] = {}
 _filesystems_lock = threading.Lock()
+
+
+class _RequestError(AsdpoolError):
+    code, status, is_missing = "", 0, False
 
 
 class Bucket(Objects):
@@ -59,8 +51,7 @@ class Bucket(Objects):
                 "a cache's URL has the form s3://bucket/path, without credentials or a query; "
                 f"for credentials, {_CREDENTIALS}"
             )
-        self._bucket = match[1]
-        self._path = "/".join([self._bucket, *steps])
+        self._path = "/".join([match[1], *steps])
         self.url = f"s3://{self._path}"
         self._has_answered, self._options = False, options
         try:
@@ -68,112 +59,59 @@ class Bucket(Objects):
         except (TypeError, AttributeError):
             raise AsdpoolError(f"{self.url}: s3fs does not accept these storage options") from None
 
-        from zarr.core.buffer import default_buffer_prototype
-        from zarr.storage import FsspecStore
+    def _call(self, method: str, key: str, **arguments: Any) -> Any:
+        """Call one of s3fs's methods on an object. It does the retries."""
+        path = f"{self._path}/{key}".rstrip("/")
+        timeout = None if self._has_answered else FIRST_CONTACT_SECONDS
+        try:
+            result = getattr(self._filesystem, method)(path, timeout=timeout, **arguments)
+        except Exception as error:
+            code, status = _answer(error)
+            cause = _explain(error, code, status, path.partition("/")[0])
+            failure = _RequestError(f"{self.url}: {cause}")
+            failure.code, failure.status = code, status
+            # s3fs reports a missing object without an errno. With one, a local file is missing.
+            absent = isinstance(error, FileNotFoundError) and error.errno is None
+            failure.is_missing = code != "NoSuchBucket" and (status == 404 if status else absent)
+            self._has_answered |= failure.is_missing
+        else:
+            self._has_answered = True
+            return result
+        raise failure  # out here, the original error is not attached
 
-        self._prototype = default_buffer_prototype()
-        # With no exception allowed, a missing bucket can be told from a missing object.
-        self._store = FsspecStore(self._filesystem, path=self._path, allowed_exceptions=())
-
-    def _call(
-        self,
-        request: Callable[[], Awaitable[T]],
-        *,
-        expected: Sequence[str] = (),
-        writes: bool = False,
-    ) -> T | None:
-        """The result of `request`, tried again after passing errors.
-
-        None: the answer was an `expected` code or, unless the request `writes`, "no such object".
-        """
-        pauses = iter(PAUSES if self._has_answered else FIRST_PAUSES)
-        deadline = None if self._has_answered else time.monotonic() + FIRST_CONTACT_SECONDS
-        while True:
-            try:
-                result = _wait(request(), None if deadline is None else deadline - time.monotonic())
-            except Exception as error:
-                code, status = _answer(error)
-                if code in expected or (not writes and _is_missing(error, code, status)):
-                    self._has_answered = True
-                    return None
-                pause = next(pauses, None) if _is_passing(error, code, status) else None
-                if pause is None or (deadline is not None and time.monotonic() + pause > deadline):
-                    failure = self._explain(error, code, status)
-                    break
-                time.sleep(pause * random.uniform(0.5, 1))  # so that workers don't retry in step
-            else:
-                self._has_answered = True
-                return result
-        raise AsdpoolError(f"{self.url}: {failure}")  # out here, the original error isn't attached
-
-    def _explain(self, error: Exception, code: str, status: int) -> str:
-        kind = type(error).__name__
-        if code == "NoSuchBucket":
-            return f"the bucket {self._bucket} does not exist; create it, or check the endpoint"
-        if code in _EXPIRED_CODES or (kind == "RuntimeError" and "still expired" in str(error)):
-            return (
-                "the credentials have expired or are invalid; renew them and run the command again"
-            )
-        if code in _REGION_CODES or 300 <= status < 400:
-            return (
-                f"the bucket {self._bucket} is in another region ({code}); set AWS_DEFAULT_REGION "
-                "to its region, and check the endpoint (AWS_ENDPOINT_URL)"
-            )
-        if code == "RequestTimeTooSkewed":
-            return "this machine's clock differs too much from the object store's; set it right"
-        if isinstance(error, OSError) and error.filename and not status:
-            return (
-                f"the credentials need {error.filename}, which cannot be used ({error.strerror}); "
-                "check credential_process and the files that the AWS settings name"
-            )
-        if any(word in kind for word in ("Credential", "Profile", "Token", "SSO")):
-            return f"no usable credentials were found ({kind}); {_CREDENTIALS}"
-        if status in (401, 403):
-            return f"access was refused ({code}); check the credentials and their permissions"
-        if status:
-            passing = _is_passing(error, code, status)
-            remedy = "run the command again later" if passing else f"check {_SETTINGS}"
-            return f"the object store answered {status} {code}; {remedy}"
-        if _is_passing(error, code, status):
-            return (
-                f"the object store cannot be reached ({kind}); "
-                "check the network and the endpoint (AWS_ENDPOINT_URL)"
-            )
-        return f"the request failed ({kind}); check {_SETTINGS}"
+    def _find(self, method: str, key: str, **arguments: Any) -> Any:
+        """As `_call`, but None for a missing object."""
+        try:
+            return self._call(method, key, **arguments)
+        except _RequestError as error:
+            if error.status == 416:  # the object ends before the range starts
+                return b""
+            if not error.is_missing:
+                raise
+        return None
 
     def get(self, key: str, limit: int) -> bytes | None:
         data = self.read(key, 0, limit + 1)
         return None if data is None else data.tobytes() if len(data) <= limit else b""
 
     def read(self, key: str, offset: int, size: int) -> Bytes | None:
-        from zarr.abc.store import RangeByteRequest
-
-        async def request() -> Bytes:
-            span = RangeByteRequest(offset, offset + size)
-            try:
-                buffer = await self._store.get(key, self._prototype, span)
-            except OSError as error:
-                if _answer(error)[1] != 416:  # the object ends before the range starts
-                    raise
-                buffer = None
-            return np.frombuffer(b"" if buffer is None else buffer.as_numpy_array(), np.uint8)
-
-        return self._call(request)
+        data = self._find("cat_file", key, start=offset, end=offset + size)
+        return None if data is None else np.frombuffer(data, np.uint8)
 
     def put(self, key: str, pieces: Sequence[Any], *, overwrite: bool = True) -> None:
-        data = b"".join(pieces)
-        if overwrite:
-            buffer = self._prototype.buffer.from_bytes(data)
-            self._call(lambda: self._store.set(key, buffer), writes=True)
+        data, mode = b"".join(pieces), "overwrite" if overwrite else "create"
+        for attempts_left in reversed(range(ATTEMPTS)):
+            try:
+                self._call("pipe_file", key, data=data, mode=mode)
+            except _RequestError as error:
+                if attempts_left and error.code == "ConditionalRequestConflict":
+                    time.sleep(1)  # another writer is creating it just now
+                    continue
+                if overwrite or error.code not in ("PreconditionFailed", "NotImplemented"):
+                    raise
+                if self.get(key, 0) is None:  # the store has no conditional writes
+                    self.put(key, [data])
             return
-        # FsspecStore.set_if_not_exists looks and then writes, which lets both racers through.
-        self._call(
-            lambda: self._filesystem._pipe_file(f"{self._path}/{key}", data, mode="create"),
-            expected=("PreconditionFailed", "NotImplemented"),
-            writes=True,
-        )
-        if self.get(key, 0) is None:  # the store has no conditional writes
-            self.put(key, [data])
 
     def below(self, prefix: str) -> "Bucket":
         inner = Bucket(f"{self.url}/{prefix}", self._options)
@@ -181,19 +119,15 @@ class Bucket(Objects):
         return inner
 
     def names(self, prefix: str) -> list[str]:
-        # FsspecStore.list_dir mangles the names that begin as the store's path does.
-        folder = f"{self._path}/{prefix}".rstrip("/")
-        found = self._call(lambda: self._filesystem._ls(folder, detail=False)) or []
+        found = self._find("ls", prefix, detail=False) or []
         # The folder marker that consoles make has no name, and an object in its place has one.
         return list(filter(None, (path.rpartition("/")[2] for path in found)))
 
     def delete(self, key: str) -> None:
-        # FsspecStore.delete takes any FileNotFoundError for success.
-        self._call(lambda: self._filesystem._rm_file(f"{self._path}/{key}"))
+        self._find("rm_file", key)
 
     def age(self, key: str) -> float:
-        details = self._call(lambda: self._filesystem._info(f"{self._path}/{key}")) or {}
-        written = details.get("LastModified")
+        written = (self._find("info", key) or {}).get("LastModified")
         return time.time() - float(written.timestamp()) if written else 0.0
 
 
@@ -207,31 +141,33 @@ def _answer(error: BaseException) -> tuple[str, int]:
     return code if re.fullmatch(r"\w{1,60}", code) else "", status
 
 
-def _is_missing(error: Exception, code: str, status: int) -> bool:
-    """Whether the store lacks the object. An error with an errno is about a local file."""
+def _explain(error: Exception, code: str, status: int, bucket: str) -> str:
+    kind = type(error).__name__
+    if code == "NoSuchBucket":
+        return f"the bucket {bucket} does not exist; create it, or check the endpoint"
+    if code in _EXPIRED_CODES or (kind == "RuntimeError" and "still expired" in str(error)):
+        return "the credentials have expired or are invalid; renew them and run the command again"
+    if code in _REGION_CODES or 300 <= status < 400:
+        return (
+            f"the bucket {bucket} is in another region ({code}); set AWS_DEFAULT_REGION to its "
+            "region, and check the endpoint (AWS_ENDPOINT_URL)"
+        )
+    if code == "RequestTimeTooSkewed":
+        return "this machine's clock differs too much from the object store's; set it right"
+    if isinstance(error, OSError) and error.filename and not status:
+        return (
+            f"the credentials need {error.filename}, which cannot be used ({error.strerror}); "
+            "check credential_process and the files that the AWS settings name"
+        )
+    if re.search("Credential|Profile|Token|SSO", kind):
+        return f"no usable credentials were found ({kind}); {_CREDENTIALS}"
+    if status in (401, 403):
+        return f"access was refused ({code}); check the credentials and their permissions"
     if status:
-        return status == 404 and code != "NoSuchBucket"
-    return isinstance(error, FileNotFoundError) and error.errno is None
-
-
-def _is_passing(error: Exception, code: str, status: int) -> bool:
-    from botocore.exceptions import ConnectionError as NoConnectionError
-    from s3fs.core import S3_RETRYABLE_ERRORS
-
-    if status:
-        return (status >= 500 and status != 501) or status in (408, 429) or code in _PASSING_CODES
-    broken = (NoConnectionError, ConnectionError, TimeoutError, *S3_RETRYABLE_ERRORS)
-    return isinstance(error, broken) or type(error).__module__.startswith("aiohttp")
-
-
-def _wait(request: Awaitable[T], seconds: float | None) -> T:
-    from fsspec.asyn import get_loop
-
-    future = asyncio.run_coroutine_threadsafe(asyncio.wait_for(request, seconds), get_loop())
-    try:
-        return future.result()
-    finally:
-        future.cancel()  # after Ctrl-C
+        is_busy = status >= 500 or status in (408, 409, 429)
+        remedy = "run the command again later" if is_busy else f"check {_SETTINGS}"
+        return f"the object store answered {status} {code}; {remedy}"
+    return f"the object store cannot be reached ({kind}); check the network, {_SETTINGS}"
 
 
 def _filesystem(options: Mapping[str, Any]) -> Any:
@@ -242,22 +178,18 @@ def _filesystem(options: Mapping[str, Any]) -> Any:
     with _filesystems_lock:
         if key not in _filesystems:
             config = {
-                "connect_timeout": CONNECT_SECONDS,
-                "read_timeout": READ_SECONDS,
+                "connect_timeout": 5,
+                "read_timeout": 60,
                 "max_pool_connections": 32,
-                "retries": {"total_max_attempts": 1},  # retries in three layers would multiply
+                "retries": {"mode": "legacy", "total_max_attempts": ATTEMPTS},  # it covers 429
                 **options.get("config_kwargs", {}),
             }
-            fixed = {"asynchronous": True, "use_listings_cache": False, "skip_instance_cache": True}
+            fixed = {
+                "asynchronous": False,
+                "use_listings_cache": False,
+                "skip_instance_cache": True,
+            }
             filesystem = s3fs.S3FileSystem(**{**options, **fixed, "config_kwargs": config})
-            filesystem.retries = 1
-            atexit.register(_close, filesystem, os.getpid())
+            filesystem.retries = 2  # for an answer that breaks off; these multiply with botocore's
             _filesystems[key] = filesystem
         return _filesystems[key]
-
-
-def _close(filesystem: Any, owner: int) -> None:
-    """Without this, aiohttp complains on stderr as the process ends."""
-    if os.getpid() == owner and filesystem._s3 is not None:
-        with suppress(Exception):
-            _wait(filesystem._s3.close(), 2)

@@ -19,7 +19,7 @@ from asdpool.storage.containers.base import (
     Container,
     ForeignError,
     Names,
-    Piece,
+    NativeRecord,
     layer_numbers,
     record_names,
 )
@@ -59,9 +59,11 @@ class Hdf5Container(Container):
                 if version == LAYERED_VERSION and index.id.links.exists(LAYERS.encode()):
                     version = VERSION
         except _MALFORMED:
-            # Only what could be the remains of an index may be replaced by one.
-            wreck = _SIGNATURE.startswith(content[:8].rstrip(b"\0")) or FORMAT.encode() in content
-            if wreck and self._index.is_file() and self._index.stat().st_size == len(content):
+            # A writer replaces a damaged index, so no other file may pass for one.
+            was_index = (
+                _SIGNATURE.startswith(content[:8].rstrip(b"\0")) or FORMAT.encode() in content
+            )
+            if was_index and self._index.is_file() and self._index.stat().st_size == len(content):
                 return b""
             raise self.foreign() from None
         if name != FORMAT.encode():
@@ -186,28 +188,28 @@ class Hdf5Container(Container):
         found = self._parse(name)
         return None if found is None else found[0]
 
-    def is_intact(self, piece: Piece) -> bool:
-        layout = (piece.shape, piece.provenance.stored_dtype) if piece.lengths else None
-        return self._parse(piece.name) == (piece.text, layout)
+    def is_intact(self, native: NativeRecord) -> bool:
+        layout = (native.shape, native.provenance.stored_dtype) if native.lengths else None
+        return self._parse(native.name) == (native.text, layout)
 
-    def write_native(self, piece: Piece, frames: Frames | None) -> None:
+    def write_native(self, native: NativeRecord, frames: Frames | None) -> None:
         image = io.BytesIO()
         # Metadata and data get separate pages, so the frames start where the second page does.
         paged = {"fs_strategy": "page", "fs_page_size": self.frames_offset}
         with h5py.File(image, "w", libver=_LIBVER, **paged) as part:
-            if piece.lengths:
-                dtype = piece.provenance.stored_dtype
+            if native.lengths:
+                dtype = native.provenance.stored_dtype
                 fill = dtype.type("nan") if frames is None else None
-                array = part.create_dataset("frames", piece.shape, dtype, frames, fillvalue=fill)
+                array = part.create_dataset("frames", native.shape, dtype, frames, fillvalue=fill)
                 if frames is not None and array.id.get_offset() != self.frames_offset:
                     raise AsdpoolError(
                         f"{self.location}: HDF5 {h5py.version.hdf5_version} lays files out in an "
                         "unknown way; use a Zarr cache"
                     )
-            part["record"] = np.frombuffer(piece.text, np.uint8)
+            part["record"] = np.frombuffer(native.text, np.uint8)
         content = image.getbuffer()
         rest_of_page = bytes(-len(content) % self.frames_offset)  # BytesIO won't grow by truncate()
-        self.objects.put(self.native_key(piece.name), [content, rest_of_page])
+        self.objects.put(self.native_key(native.name), [content, rest_of_page])
 
 
 _ROOT_ATTRIBUTES = ("format", "version", "header")

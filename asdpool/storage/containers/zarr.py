@@ -14,7 +14,7 @@ from asdpool.storage.containers.base import (
     LAYERS,
     Container,
     Names,
-    Piece,
+    NativeRecord,
     layer_numbers,
     record_names,
 )
@@ -56,34 +56,34 @@ _FIXED_NODES = {
 }
 
 
-def _chunking(piece: Piece) -> tuple[int, int]:
+def _chunking(native: NativeRecord) -> tuple[int, int]:
     """The number of chunks and the frames in each: one clip a chunk if all are of one length."""
-    if len(set(piece.lengths)) == 1:
-        return len(piece.lengths), piece.lengths[0]
-    total = piece.shape[0]
-    rows = -(-total // -(-piece.frames_bytes // CHUNK_BYTES))
+    if len(set(native.lengths)) == 1:
+        return len(native.lengths), native.lengths[0]
+    total = native.shape[0]
+    rows = -(-total // -(-native.frames_bytes // CHUNK_BYTES))
     return -(-total // rows), rows
 
 
-def _metadata(piece: Piece) -> bytes:
-    record = piece.text.decode()
-    if not piece.lengths:
+def _metadata(native: NativeRecord) -> bytes:
+    record = native.text.decode()
+    if not native.lengths:
         return _group(record=record)
-    count, rows = _chunking(piece)
-    total, *frame = piece.shape
+    count, rows = _chunking(native)
+    total, *frame = native.shape
     layout = {"chunk_shape": [rows, *frame], "codecs": [_RAW], "index_codecs": [_RAW]}
     codec = {"name": "sharding_indexed", "configuration": {**layout, "index_location": "end"}}
-    dtype = piece.provenance.dtype
+    dtype = native.provenance.dtype
     return _array([total, *frame], [count * rows, *frame], dtype, codec, record=record)
 
 
-def _shard_tail(piece: Piece) -> bytes:
+def _shard_tail(native: NativeRecord) -> bytes:
     """What follows the frames: zeros up to a whole chunk, then each chunk's offset and length."""
-    count, rows = _chunking(piece)
-    size = rows * piece.provenance.frame_bytes
+    count, rows = _chunking(native)
+    size = rows * native.provenance.frame_bytes
     index = np.full((count, 2), size, "<u8")
     index[:, 0] *= np.arange(count, dtype="<u8")
-    return bytes(count * size - piece.frames_bytes) + index.tobytes()
+    return bytes(count * size - native.frames_bytes) + index.tobytes()
 
 
 class ZarrContainer(Container):
@@ -126,19 +126,19 @@ class ZarrContainer(Container):
         wrong = {
             key: text for key, text in nodes.items() if self.objects.get(key, len(text)) != text
         }
-        ours: dict[str, Any] = {
+        required: dict[str, Any] = {
             "format": FORMAT,
             "version": VERSION,
             "header": header.text.decode(),
         }
         if layers:
-            ours |= {"version": LAYERED_VERSION, LAYERS: layers}
+            required |= {"version": LAYERED_VERSION, LAYERS: layers}
         # Users may add attributes to the root, or consolidate the metadata there.
         root = self.objects.get(self.root_key, _METADATA_BYTES) or b""
         if self.native_header() != header.text or not _is_group(root):
-            wrong[self.root_key] = _group(**ours)
-        elif (found := json.loads(root)["attributes"]) != found | ours:
-            wrong[self.root_key] = _group(**found | ours)
+            wrong[self.root_key] = _group(**required)
+        elif (found := json.loads(root)["attributes"]) != found | required:
+            wrong[self.root_key] = _group(**found | required)
         return wrong
 
     def structure_damage(self, header: Header) -> list[str]:
@@ -174,22 +174,22 @@ class ZarrContainer(Container):
             return None
         return str(attributes.get("record", "")).encode(errors="replace")
 
-    def is_intact(self, piece: Piece) -> bool:
-        metadata = _metadata(piece)
-        if self.objects.get(self.native_key(piece.name), len(metadata)) != metadata:
+    def is_intact(self, native: NativeRecord) -> bool:
+        metadata = _metadata(native)
+        if self.objects.get(self.native_key(native.name), len(metadata)) != metadata:
             return False
-        if not piece.lengths:
+        if not native.lengths:
             return True
-        tail = _shard_tail(piece)
-        found = self.objects.read(self.frames_key(piece.name), piece.frames_bytes, len(tail) + 1)
+        tail = _shard_tail(native)
+        found = self.objects.read(self.frames_key(native.name), native.frames_bytes, len(tail) + 1)
         return found is None or found.tobytes() == tail
 
-    def write_native(self, piece: Piece, frames: Frames | None) -> None:
+    def write_native(self, native: NativeRecord, frames: Frames | None) -> None:
         if frames is not None:
-            self.objects.put(self.frames_key(piece.name), [frames.data, _shard_tail(piece)])
-        elif piece.lengths:
-            self.objects.delete(self.frames_key(piece.name))
-        self.objects.put(self.native_key(piece.name), [_metadata(piece)])
+            self.objects.put(self.frames_key(native.name), [frames.data, _shard_tail(native)])
+        elif native.lengths:
+            self.objects.delete(self.frames_key(native.name))
+        self.objects.put(self.native_key(native.name), [_metadata(native)])
 
     def discard(self, name: str) -> None:
         self.objects.delete(self.frames_key(name))
