@@ -30,6 +30,7 @@ _cache = click.option(
     help="Check the stored frames and repair them, which reads the cache.  [default: verify]",
 )
 @options.encoding
+@options.plugin
 @heading("Working in parallel")
 @click.option("--shard", metavar="I/N", help="Do one share, while other jobs do the rest.")
 @options.scheduler

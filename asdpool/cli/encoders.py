@@ -23,6 +23,7 @@ _ON_CPU = (
 @options.setting("weights")
 @options.setting("device")
 @options.setting("precision")
+@options.plugin
 @options.threads
 def encoders(check: str | None, **arguments: Any) -> None:
     """List the encoders and whether their weights are present, or check one."""
@@ -62,8 +63,10 @@ def _check(name: str, chosen: dict[str, Any]) -> None:
 
 
 def _list() -> None:
+    from humanize import naturalsize
+
     from asdpool.encoders.catalog import BUILT_IN
-    from asdpool.encoders.registry import plugins
+    from asdpool.encoders.registry import ENCODERS, HF_PATTERN
     from asdpool.encoders.weights import weights_status
 
     rows = [
@@ -72,15 +75,17 @@ def _list() -> None:
             f"{encoder.sample_rate / 1000:g} kHz",
             f"{encoder.frame_rate:g}",
             f"{encoder.bands} x {encoder.channels}",
-            f"{encoder.bytes_per_hour / 1e6:.0f} MB",
+            naturalsize(encoder.bytes_per_hour, format="%.0f"),
             encoder.licence,
             weights_status(encoder),
         )
         for encoder in BUILT_IN.values()
     ]
     unknown = ("-",) * 5
-    rows.append(("hf:<id or folder>", *unknown, "a Transformers model"))
-    rows.extend((name, *unknown, f"from {point.module}") for name, point in plugins().items())
+    rows.append((HF_PATTERN, *unknown, "a Transformers model"))
+    origins = {name: point.module for name, point in ENCODERS.installed().items()}
+    origins |= dict.fromkeys(ENCODERS.added, "a plug-in")
+    rows.extend((name, *unknown, f"from {origin}") for name, origin in origins.items())
     print_table(
         ("encoder", "rate", "frames/s", "frame", "disk/hour", "licence", "weights"),
         rows,

@@ -111,7 +111,7 @@ plugin = click.option(
     metavar="FILE.py",
     expose_value=False,
     callback=_load_plugins,
-    help="Run this file, which registers operators, transforms or scorers. Repeatable.",
+    help="Run this file, which registers encoders, operators, transforms or scorers. Repeatable.",
 )
 threads = click.option(
     "--threads",

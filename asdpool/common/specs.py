@@ -7,10 +7,13 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, ClassVar, NamedTuple, Self, cast
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, cast
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.ranges import MAX_GRID, check_text, expand_numbers, format_number
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
 
 
 @dataclass(frozen=True)
@@ -58,21 +61,34 @@ class Method(NamedTuple):
 
 
 class Registry:
-    """The built-in methods of one kind, and those that users or installed packages add."""
+    """The built-in methods of one kind, and those that users or installed packages add.
 
-    def __init__(self, kind: str, built_in: Mapping[str, Method]) -> None:
-        self.kind, self.built_in = kind, built_in
+    An entry point names a module that registers the method. With `adopt`, it may instead name the
+    method's code, which ``adopt(name, code)`` makes ready for use.
+    """
+
+    def __init__(
+        self,
+        kind: str,
+        built_in: Mapping[str, Method],
+        adopt: Callable[[str, Any], Any] | None = None,
+    ) -> None:
+        self.kind, self.built_in, self._adopt = kind, built_in, adopt
         self.added: dict[str, Method] = {}
 
-    def add(
-        self, name: str, code: Callable[..., Any], parameters: Mapping[str, float | Parameter]
-    ) -> None:
+    def check_name(self, name: str) -> None:
+        """Refuse a name that a user's method cannot have."""
         if not isinstance(name, str) or not re.fullmatch(r"[a-z][a-z0-9_-]*", name):
             raise AsdpoolError(
                 f"{name!r} cannot name the {self.kind}; use lower-case letters, digits, - and _"
             )
         if name in self.built_in:
             raise AsdpoolError(f"{name} is a built-in {self.kind}; choose another name")
+
+    def add(
+        self, name: str, code: Callable[..., Any], parameters: Mapping[str, float | Parameter]
+    ) -> None:
+        self.check_name(name)
         if not callable(code):
             raise AsdpoolError(f"{self.kind} {name} needs a function, not {type(code).__name__}")
         declared = {}
@@ -87,15 +103,19 @@ class Registry:
     def __getitem__(self, name: str) -> Method:
         return self.built_in.get(name) or self.added.get(name) or self._load(name)
 
-    def _load(self, name: str) -> Method:
-        # Both are slow to import, and seldom needed.
-        from difflib import get_close_matches
-        from importlib.metadata import entry_points
+    def installed(self) -> dict[str, "EntryPoint"]:
+        """What other packages provide, not yet imported. None can replace a built-in method."""
+        from importlib.metadata import entry_points  # slow to import, and seldom needed
 
-        kind = self.kind
-        installed = entry_points(group=f"asdpool.{kind}s")
-        if name not in installed.names:
-            known = list(dict.fromkeys([*self.built_in, *self.added, *sorted(installed.names)]))
+        points = sorted(entry_points(group=f"asdpool.{self.kind}s"), key=lambda point: point.name)
+        return {point.name: point for point in points if point.name not in self.built_in}
+
+    def _load(self, name: str) -> Method:
+        kind, installed = self.kind, self.installed()
+        if name not in installed:
+            from difflib import get_close_matches
+
+            known = list(dict.fromkeys([*self.built_in, *self.added, *installed]))
             close = get_close_matches(str(name), known, n=1)
             hint = f" (did you mean {close[0]}?)" if close else ""
             remedy = "join several in --members" if "+" in name else "load yours with --plugin"
@@ -104,12 +124,14 @@ class Registry:
             )
         module = installed[name].value
         try:
-            installed[name].load()
+            loaded = installed[name].load()
         except Exception as error:
             raise AsdpoolError(
                 f"{kind} {name} cannot be loaded from {module}: {error!r}; "
                 "repair or remove the package that provides it"
             ) from error
+        if name not in self.added and self._adopt and callable(loaded):
+            return Method({}, self._adopt(name, loaded))
         if name not in self.added:
             raise AsdpoolError(f"importing {module} must call register_{kind}({name!r}, ...)")
         return self.added[name]

@@ -58,11 +58,19 @@ class Encoder(ABC):
         """As `encode`, for any layers up to its own: for each clip, the frames of each layer."""
         raise AsdpoolError(f"{self.info.name} cannot give several layers in one pass")
 
+    def encode_chosen(
+        self, waves: NDArray[np.float32], layers: Sequence[int | None]
+    ) -> Iterable[Iterable[NDArray[np.float32]]]:
+        """As `encode_layers`, but through `encode` if only the loaded layer is wanted."""
+        if list(layers) == [self.info.layer]:
+            return [[clip] for clip in self.encode(waves)]
+        return self.encode_layers(waves, cast(Sequence[int], layers))
+
     def check_several_layers(self) -> None:
         """Refuse, before any work, if this encoder has no `encode_layers`."""
         if type(self).encode_layers is Encoder.encode_layers:
-            own = "no layers to choose" if self.info.layer is None else "one layer at a time"
-            raise AsdpoolError(f"{self.info.name} gives {own}")
+            gives = "no layers to choose" if self.info.layer is None else "one layer at a time"
+            raise AsdpoolError(f"{self.info.name} gives {gives}")
 
     def batch_size(self, samples: int) -> int:
         """How many waves of this length `encode` is best given at once."""
@@ -79,6 +87,10 @@ class Encoder(ABC):
     def value_spans(self, layer: int | None) -> NDArray[np.float64] | None:
         """As `band_spans`, for each value of a layer's frames: (bands, channels, 2)."""
         return None
+
+    def layer_shape(self, layer: int) -> tuple[int, float]:
+        """The channels and the frame rate of one of the `views`. All have the same bands."""
+        return self.info.channels, self.info.frame_rate
 
     def subject(self, layer: int | None) -> str:
         """What a layer describes: ``sound``, or ``rhythm`` for a view of modulation."""
@@ -113,11 +125,8 @@ class Encoder(ABC):
         self, prepared: NDArray[np.float32], layers: Sequence[int | None]
     ) -> list[NDArray[np.float32]]:
         """The checked frames of one prepared wave, in each of the layers."""
-        if list(layers) == [self.info.layer]:
-            frames = [self.encode(prepared[None])[0]]
-        else:
-            [[*frames]] = self.encode_layers(prepared[None], cast(Sequence[int], layers))
-        if not all(np.isfinite(own).all() for own in frames):
+        [[*frames]] = self.encode_chosen(prepared[None], layers)
+        if not all(np.isfinite(layer).all() for layer in frames):
             raise ClipError(
                 f"{self.info.name} overflowed; scale the wave to [-1, 1], and avoid precision fp16"
             )

@@ -42,7 +42,7 @@ class BuiltIn:
     """An encoder as its makers published it."""
 
     name: str
-    factory: str  # "module:class" in this package
+    factory: str  # "module:class" in this package, or in `networks` if it has weights
     sample_rate: int
     hop: int  # samples from one time step to the next
     bands: int
@@ -90,7 +90,7 @@ def _eat(name: str, repo: str, channels: int, layers: int, revision: str | None 
 _OPENL3_FILE = "torchopenl3_mel128_env_512.pth.tar"
 _OPENL3_PAGE = "https://github.com/torchopenl3/torchopenl3-models"
 
-# Both are as other projects record them; see docs/encoders.md#weights.
+# Both are as several other projects record them.
 _BEATS_SHA256 = "8d1b234032a9ccff353612dc6c20982346dc2968b205b79d97303eb5e77bfb34"
 _EAT_LARGE_REVISION = "1109aaae544915a2b82182c643c1894b1b4d9f27"
 

@@ -1,4 +1,4 @@
-"""A minute's trial of an encoder: its weights, its device against the CPU, and its speed."""
+"""Check an encoder's weights, compare its device with the CPU, and measure its speed."""
 
 import statistics
 import time

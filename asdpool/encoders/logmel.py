@@ -22,6 +22,18 @@ def decibels(power: NDArray[np.float64]) -> NDArray[np.float64]:
     return 10.0 * np.log10(power + _FLOOR) + _OFFSET_DB
 
 
+def chosen_rate(name: str, options: EncoderOptions, lowest: int) -> int:
+    """The sample rate for an encoder without weights, which refuses the options of a network."""
+    if options.weights or options.precision != "fp32":
+        raise AsdpoolError(f"{name} has no weights or precision to choose")
+    if options.device not in ("auto", "cpu"):
+        raise AsdpoolError(f"{name} runs on the CPU only, not on {options.device!r}")
+    rate = DEFAULT_RATE if options.sample_rate is None else options.sample_rate
+    if not lowest <= rate <= MAX_RATE:
+        raise AsdpoolError(f"{name} runs at {lowest} to {MAX_RATE} Hz, not at {rate}")
+    return rate
+
+
 class LogMel(Encoder):
     """``10 log10(mel power + 1e-10) + 100`` of 64 ms Hann windows every 32 ms, as 8 bands of 16.
 
@@ -31,13 +43,9 @@ class LogMel(Encoder):
     parallel_calls = True
 
     def __init__(self, options: EncoderOptions) -> None:
-        if options.weights or options.layer is not None or options.precision != "fp32":
-            raise AsdpoolError("logmel has no weights, layers or precision to choose")
-        if options.device not in ("auto", "cpu"):
-            raise AsdpoolError(f"logmel runs on the CPU only, not on {options.device!r}")
-        rate = DEFAULT_RATE if options.sample_rate is None else options.sample_rate
-        if not MIN_RATE <= rate <= MAX_RATE:
-            raise AsdpoolError(f"logmel runs at {MIN_RATE} to {MAX_RATE} Hz, not at {rate}")
+        if options.layer is not None:
+            raise AsdpoolError("logmel has no layers to choose")
+        rate = chosen_rate("logmel", options, MIN_RATE)
         self._hop = round(_HOP_SECONDS * rate)
         self.min_samples = size = 2 * self._hop
         self._window = filterbanks.periodic_hann(size)

@@ -23,6 +23,6 @@ class EncoderOptions:
 
 def options_among(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """The encoder options among a function's arguments, with the weights' path made absolute."""
-    options = {one.name: arguments[one.name] for one in fields(EncoderOptions)}
+    options = {option.name: arguments[option.name] for option in fields(EncoderOptions)}
     weights = options["weights"]
     return options | {"weights": None if weights is None else Path(weights).absolute()}

@@ -40,7 +40,7 @@ def weights_origin(info: EncoderInfo, given: Path | None) -> WeightsOrigin | Non
 
 
 def weight_notes(name: str, given: Path | None) -> list[Note]:
-    """What to say at every load: where a wrong file is easily taken for the right one."""
+    """A note if the file differs from the official one by its known hash or pinned revision."""
     listed = BUILT_IN.get(name)
     if listed is None or (source := listed.weights) is None:
         return []
@@ -68,7 +68,7 @@ def _by_sha256(file: Path, source: WeightSource) -> WeightsOrigin:
 
 
 def _by_revision(file: Path, source: WeightSource) -> WeightsOrigin:
-    copy = next((one for one in hub_copies(source) if one.samefile(file)), None)
+    copy = next(filter(file.samefile, hub_copies(source)), None)
     if copy is None:
         return _unknown(file)
     repo, revision = source.hub_repo, copy.parent.name

@@ -1,20 +1,77 @@
-"""Finding an encoder by its name."""
+"""Finding an encoder by its name, and registering users' encoders."""
 
 import pkgutil
-from importlib.metadata import EntryPoint, entry_points
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from numbers import Integral
+from typing import Any
 
 from asdpool.common.errors import AsdpoolError, import_extra, warn
 from asdpool.common.files import StrPath
 from asdpool.common.layers import Layers
+from asdpool.common.plugins import UserCode
+from asdpool.common.specs import Method, Registry, UnknownMethodError
 from asdpool.encoders.base import Encoder, brief
 from asdpool.encoders.catalog import BUILT_IN
-from asdpool.encoders.logmel import LogMel
 from asdpool.encoders.options import EncoderOptions, options_among
 from asdpool.encoders.origin import weight_notes
-from asdpool.encoders.spectra import Spectra
+from asdpool.encoders.plugins import Plugin
 
-ENTRY_POINT_GROUP = "asdpool.encoders"
 HF_PREFIX = "hf:"
+HF_PATTERN = f"{HF_PREFIX}<id or folder>"
+
+
+def _load_built_in(name: str, options: EncoderOptions) -> Encoder:
+    factory = BUILT_IN[name].factory
+    if BUILT_IN[name].weights is None:
+        encoder: Encoder = pkgutil.resolve_name(f"{__package__}.{factory}")(options)
+    else:
+        encoder = _load_network(factory, name, options, "torch", "safetensors")
+        warn(*weight_notes(name, options.weights))
+    return encoder
+
+
+ENCODERS = Registry(
+    "encoder",
+    {name: Method({}, partial(_load_built_in, name)) for name in BUILT_IN}
+    | {HF_PATTERN: Method({})},
+    adopt=Plugin,
+)
+
+
+def register_encoder(
+    name: str,
+    make: Callable[[EncoderOptions], Any],
+    *,
+    sample_rate: int | None = None,
+    hop: int | None = None,
+) -> None:
+    """Make your own encoder available under `name`.
+
+    Caches and detectors record a digest of the calling file and of your modules that it imports,
+    and refuse to go on with other code.
+
+    Parameters
+    ----------
+    make
+        A subclass of `Encoder`, or a function from `EncoderOptions` to an `Encoder` or to a torch
+        module. The module maps waves (clips, samples) to (clips, time, dims) or
+        (clips, time, bands, channels), and several threads call it at once.
+    sample_rate, hop
+        For a torch module: the rate of its waves, and the samples from one frame to the next.
+    """
+    if hasattr(make, "state_dict") and not isinstance(make, type):
+        raise AsdpoolError(f"encoder {name} needs a function that makes the module from options")
+    if not callable(make):
+        raise AsdpoolError(f"encoder {name} needs a class or a function, not {type(make).__name__}")
+    whole = all(isinstance(number, Integral) and number > 0 for number in (sample_rate, hop))
+    if (sample_rate, hop) != (None, None) and not whole:
+        raise AsdpoolError(f"encoder {name} needs both sample_rate and hop, as whole numbers")
+    ENCODERS.check_name(name)
+    code = UserCode.of(sys._getframe(1), make)
+    ENCODERS.add(name, Plugin(name, make, sample_rate, hop, code), {})
 
 
 def load_encoder(
@@ -32,7 +89,7 @@ def load_encoder(
     ----------
     name
         ``logmel``, ``spectra``, ``beats``, ``eat-large``, ``eat-base``, ``dasheng``, ``openl3``,
-        ``hf:<model id or folder>``, or a name that another package has registered.
+        ``hf:<model id or folder>``, or a name from `register_encoder` or another package.
     weights
         A file or a folder. By default the official weights, downloaded once where that is possible.
     device
@@ -51,36 +108,29 @@ def load_encoder(
     (311, 8, 16)
     """
     options = EncoderOptions(**options_among(locals()))
-    if name == "logmel":
-        return LogMel(options)
-    if name == "spectra":
-        return Spectra(options)
     if name.startswith(HF_PREFIX):
         return _load_network("hf:load_model", name, options, "hf", "transformers")
-    if name in BUILT_IN:
-        encoder = _load_network(BUILT_IN[name].factory, name, options, "torch", "safetensors")
-        warn(*weight_notes(name, options.weights))
-        return encoder
-    return _load_plugin(name, options)
+    encoder: Encoder = ENCODERS[name].code(options)
+    return encoder
+
+
+def find_plugin(name: str) -> Plugin | None:
+    """The user's encoder of this name, if this process knows it. A Dask worker may know others."""
+    with suppress(UnknownMethodError):
+        if not name.startswith(HF_PREFIX) and isinstance(code := ENCODERS[name].code, Plugin):
+            return code
+    return None
 
 
 def views_of(name: str) -> tuple[int, ...]:
     """The layers that an encoder gives together unless some are chosen. Most have none."""
-    return tuple(range(1, len(BUILT_IN[name].views) + 1)) if name in BUILT_IN else ()
+    declaration = plugin.make if (plugin := find_plugin(name)) else BUILT_IN.get(name)
+    return tuple(range(1, len(getattr(declaration, "views", ())) + 1))
 
 
 def layer_to_load(name: str, layers: Layers) -> int | None:
     """The layer from which an encoder gives all of these: the deepest, or the first view."""
     return layers[0 if views_of(name) else -1] if layers and layers != "all" else None
-
-
-def plugins() -> dict[str, EntryPoint]:
-    """Other packages' encoders by name, not yet imported. None can replace a built-in one."""
-    return {
-        point.name: point
-        for point in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda point: point.name)
-        if point.name not in BUILT_IN and not point.name.startswith(HF_PREFIX)
-    }
 
 
 def _load_network(
@@ -99,24 +149,4 @@ def _load_network(
             f"{name} ran out of memory while its weights were loaded ({brief(error)}); free some, "
             "or choose another --device"
         ) from None
-    return encoder
-
-
-def _load_plugin(name: str, options: EncoderOptions) -> Encoder:
-    known = plugins()
-    if name not in known:
-        names = ", ".join([*BUILT_IN, *known])
-        raise AsdpoolError(f"unknown encoder {name!r}; choose {names} or hf:<model id or folder>")
-    origin = known[name].value
-    try:
-        factory = known[name].load()
-    except Exception as error:  # an import runs the other package's code, so anything can come up
-        raise AsdpoolError(
-            f"encoder {name}: {origin} cannot be imported ({brief(error)}); reinstall its package"
-        ) from error
-    encoder = factory(options)
-    if not isinstance(encoder, Encoder) or not hasattr(encoder, "info"):
-        raise AsdpoolError(
-            f"encoder {name}: {origin} must return an asdpool.extract.Encoder that has its `info`"
-        )
     return encoder

@@ -15,7 +15,7 @@ from asdpool.common.errors import AsdpoolError
 from asdpool.encoders import filterbanks
 from asdpool.encoders.base import Encoder, EncoderInfo
 from asdpool.encoders.catalog import BUILT_IN
-from asdpool.encoders.logmel import BANDS, DEFAULT_RATE, MAX_RATE, decibels
+from asdpool.encoders.logmel import BANDS, DEFAULT_RATE, chosen_rate, decibels
 from asdpool.encoders.options import EncoderOptions
 from asdpool.storage.model import layer_shapes
 
@@ -43,13 +43,7 @@ class Spectra(Encoder):
     views = BUILT_IN["spectra"].views
 
     def __init__(self, options: EncoderOptions) -> None:
-        if options.weights or options.precision != "fp32":
-            raise AsdpoolError("spectra has no weights or precision to choose")
-        if options.device not in ("auto", "cpu"):
-            raise AsdpoolError(f"spectra runs on the CPU only, not on {options.device!r}")
-        self._rate = rate = DEFAULT_RATE if options.sample_rate is None else options.sample_rate
-        if not MIN_RATE <= rate <= MAX_RATE:
-            raise AsdpoolError(f"spectra runs at {MIN_RATE} to {MAX_RATE} Hz, not at {rate}")
+        self._rate = rate = chosen_rate("spectra", options, MIN_RATE)
         self._layer = _checked(MEL if options.layer is None else options.layer)
         unit = round(_UNIT * max(rate / DEFAULT_RATE, math.sqrt(rate / DEFAULT_RATE)))
         self._sizes = {MEL: 64 * unit, FINE: 256 * unit, FAST: 16 * unit}
@@ -98,7 +92,7 @@ class Spectra(Encoder):
             views[FINE] = decibels(np.array(power))
         if MODULATION in layers:
             views[MODULATION] = np.array(list(map(_modulation, np.array_split(views[FAST], parts))))
-        return [views[one].astype(np.float32).reshape(len(views[one]), BANDS, -1) for one in layers]
+        return [views[n].astype(np.float32).reshape(len(views[n]), BANDS, -1) for n in layers]
 
     def _spectrogram(self, wave: NDArray[np.float32], view: int) -> NDArray[np.float32]:
         blocks = _powers(wave, self._sizes[view], self._hops[view])

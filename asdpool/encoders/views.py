@@ -4,18 +4,24 @@ Unlike a transformer's blocks, views are extracted and fused together unless som
 Nothing here loads an encoder, so that a cache is scored without torch and without its plug-in.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
-from asdpool.encoders.catalog import BUILT_IN, View
+from asdpool.encoders.catalog import BUILT_IN
 from asdpool.pipeline.presets import EncoderKey
-from asdpool.storage.model import Plain, Provenance
+from asdpool.storage.model import Plain, Provenance, layer_shapes
+
+if TYPE_CHECKING:
+    from asdpool.encoders.base import Encoder
 
 _POOLINGS = "layer_poolings"
 
 
-def pooling_setting(views: Sequence[View]) -> dict[str, Plain]:
-    """The setting that records the default poolings of an encoder outside the catalog."""
-    return {_POOLINGS: " ".join("+".join(view.poolings) for view in views)}
+def view_settings(encoder: "Encoder") -> dict[str, Plain]:
+    """The settings that record the shapes and poolings of a plug-in's views."""
+    shapes = [encoder.layer_shape(layer) for layer in range(1, len(encoder.views) + 1)]
+    poolings = " ".join("+".join(view.poolings).replace(" ", "") for view in encoder.views)
+    return layer_shapes(shapes) | {_POOLINGS: poolings} if shapes else {}
 
 
 def default_poolings(

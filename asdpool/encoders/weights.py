@@ -53,7 +53,7 @@ def hub_copies(source: WeightSource) -> list[Path]:
 
 
 def unpinned_copy(name: str) -> Path | None:
-    """The hub's copy that the pinned one has displaced, for what was made with it before."""
+    """The hub's cached copy of ``main`` beside the pinned one, for what was stored with it."""
     source = BUILT_IN[name].weights if name in BUILT_IN else None
     if not (source and source.revision) or _first_file(weights_folder(name), source.files):
         return None

@@ -1,4 +1,4 @@
-"""Recordings to frame embeddings: finding clips, decoding audio, and the encoders."""
+"""Filling a cache with the frames of recordings, or with arrays made elsewhere."""
 
 import lazy_loader
 

@@ -36,7 +36,7 @@ class ArraySource:
     axes: Axes
 
     def fitted(self, items: Sequence[Item]) -> "ArraySource":
-        """With the axes and the frame of most of the arrays, so that an odd one sets nothing."""
+        """This source with the axes and frame shape of the majority of a sample of the arrays."""
         shapes = []
         stride = max(1, len(items) // _SHAPE_VOTERS)
         for position in sorted(range(len(items)), key=lambda position: position % stride):
@@ -109,19 +109,19 @@ def bundled_clips(location: Path, key: str | None) -> dict[str, object] | None:
     clips: dict[str, object] = {}
     for file in files:
         try:
-            own = {path.replace("\\", "/"): array for path, array in clips_in(file, key).items()}
+            held = {path.replace("\\", "/"): array for path, array in clips_in(file, key).items()}
         except ClipError as error:
             raise AsdpoolError(f"{file}: {error}") from error
-        if not own:
+        if not held:
             raise AsdpoolError(
                 f"{file}: does not name its clips; give a folder with a file for each clip, or "
                 "save the clips' paths in the file, as its keys or as an array called path"
             )
-        if twice := own.keys() & clips.keys():
+        if twice := held.keys() & clips.keys():
             raise AsdpoolError(
                 f"{file}: another file holds {min(twice)} too; give one run's folder"
             )
-        clips |= own
+        clips |= held
     if not any(map(_is_absolute, clips)):
         return clips or None
     # Relative to the folder above the machines, as a data set's paths are.

@@ -81,16 +81,16 @@ def guess_axes(shapes: Sequence[Shape]) -> tuple[Axes, list[Note]]:
     [(rank, _)] = Counter(map(len, shapes)).most_common(1)
     alike = Counter(shape for shape in shapes if len(shape) == rank)
     [(shape, _)] = alike.most_common(1)
-    varying = [axis for axis in range(rank) if len({one[axis] for one in alike}) > 1]
+    varying = [axis for axis in range(rank) if len({lengths[axis] for lengths in alike}) > 1]
     batches = 0
-    while batches < rank - 2 and all(one[batches] == 1 for one in alike):
+    while batches < rank - 2 and all(lengths[batches] == 1 for lengths in alike):
         batches += 1
     inner = shape[batches:]
     if not 0 < len(inner) <= len(_FRAME) or (rank == 1 and varying):
         return Axes(), []
     # Only time differs between clips. Two lengths alone may be those of two models.
-    is_told = len(varying) == 1 and len(alike) > 2
-    time = varying[0] - batches if is_told else 0
+    time_is_known = len(varying) == 1 and len(alike) > 2
+    time = varying[0] - batches if time_is_known else 0
     if rank == 3 and batches and not varying and 1 < inner[0] <= USUAL_BANDS:
         return Axes(), [_note(shape, Axes(), "batch,time,dims")]
     names = ["bands", "dims"][-max(len(inner) - 1, 1) :]
@@ -100,8 +100,8 @@ def guess_axes(shapes: Sequence[Shape]) -> tuple[Axes, list[Note]]:
     if rank == 1:
         return axes, [_note(shape, axes, "")]
     if batches or time:
-        is_plain = len(inner) == 2 and not time and (is_told or inner[0] == 1)
-        other = ",".join(_FRAME) if rank == 3 and not is_told else ""
+        is_plain = len(inner) == 2 and not time and (time_is_known or inner[0] == 1)
+        other = ",".join(_FRAME) if rank == 3 and not time_is_known else ""
         return axes, [] if is_plain else [_note(shape, axes, other)]
     if rank == 3 and shape[1] > max(USUAL_BANDS, shape[0]):  # such as every layer's frames
         return Axes(), [_note(shape, axes, "bands,time,dims")]

@@ -1,4 +1,4 @@
-"""Keeping runs on different data from mixing their clips in one cache."""
+"""Refuse to write a second data set into a cache."""
 
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -24,13 +24,13 @@ def same_data(source: Source, writer: CacheWriter, items: Sequence[Item]) -> Ite
         writer.withdraw_claim()  # of a killed run
         yield
         return
-    ours = {}
+    claim = {}
     for item in _claimed(items):
         with suppress(ClipError):
-            ours[item.path] = source.fingerprint(item)
-    first = writer.claim(ours)
+            claim[item.path] = source.fingerprint(item)
+    first = writer.claim(claim)
     claimed = ((item, first[item.path]) for item in items if item.path in first)
-    if first and first != ours and not _shares_a_clip(source, claimed):
+    if first and first != claim and not _shares_a_clip(source, claimed):
         raise AsdpoolError(
             f"{writer.location}: another run has begun to fill this cache from other data; give "
             "each data set its own cache, or delete this one if that run was killed"
@@ -44,15 +44,15 @@ def same_data(source: Source, writer: CacheWriter, items: Sequence[Item]) -> Ite
 
 
 def _claimed(items: Sequence[Item]) -> list[Item]:
-    """A few items from all over the data. A large file is among them only if all are large."""
+    """A few evenly spaced items to identify the data by: small ones, or else the smallest."""
 
     def size(item: Item) -> int:
         with suppress(OSError):  # an array in memory has no file
             return item.file.stat().st_size
         return 0
 
-    spread = items[:: max(1, -(-len(items) // _CLAIMED_CLIPS))]
-    return [item for item in spread if size(item) <= _CLAIMED_BYTES] or sorted(spread, key=size)[:1]
+    sample = items[:: max(1, -(-len(items) // _CLAIMED_CLIPS))]
+    return [item for item in sample if size(item) <= _CLAIMED_BYTES] or sorted(sample, key=size)[:1]
 
 
 def _refuse_other_data(source: Source, writer: CacheWriter, items: Sequence[Item]) -> None:
@@ -81,13 +81,13 @@ def refuse_mixture(layers: Iterable[tuple[CacheWriter, Mapping[str, str]]]) -> N
         stored = writer.stored
         foreign = [
             path
-            for path, ours in fingerprints.items()
-            if (clip := stored.get(path)) and clip.fingerprint != ours
+            for path, fingerprint in fingerprints.items()
+            if (clip := stored.get(path)) and clip.fingerprint != fingerprint
         ]
         writer.drop(dict.fromkeys(foreign))
         mixed += [writer.location] if foreign else []
     if mixed:
-        raise _overtaken(mixed[0])
+        raise _changed_meanwhile(mixed[0])
 
 
 def content_digest(columns: Columns, edition: int | None, fingerprints: Mapping[str, str]) -> str:
@@ -103,10 +103,10 @@ def check_content(cache: Cache, digest: str) -> None:
     entries = [*cache.clips, *(absent.entry for absent in cache.absent)]
     fingerprints = {clip.path: clip.fingerprint for clip in cache.clips}
     if content_digest(columns_of(entries), cache.edition, fingerprints) != digest:
-        raise _overtaken(cache.location)
+        raise _changed_meanwhile(cache.location)
 
 
-def _overtaken(location: str) -> AsdpoolError:
+def _changed_meanwhile(location: str) -> AsdpoolError:
     return AsdpoolError(
         f"{location}: another run changed this cache at the same time; run the command again, "
         "and give each data set its own cache"

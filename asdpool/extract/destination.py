@@ -6,6 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
+from humanize import naturalsize
+
 from asdpool.common.cluster import run_tasks, worker_count
 from asdpool.common.errors import AsdpoolError, Note, warn
 from asdpool.common.files import free_bytes
@@ -53,14 +55,12 @@ class Destination:
         return cache_exists(self.location, storage_options=self.address.options)
 
     def check_space(self, steps: Mapping[Layer, int]) -> None:
-        """Refuse so many frames if they cannot fit. For several layers, say what they will take."""
-        needed = 0.0
+        """Refuse if so many frames cannot fit on the disk. For several layers, note their size."""
+        needed, rate = 0.0, self.provenance.frame_rate or 1
         for layer, count in steps.items():  # counted at the frame rate of the provenance's layer
-            own = self.provenance.at_layer(layer)
-            needed += (
-                count * own.frame_bytes * (own.frame_rate or 1) / (self.provenance.frame_rate or 1)
-            )
-        estimate = f"about {needed / 1e9:.3g} GB"
+            made = self.provenance.at_layer(layer)
+            needed += count * made.frame_bytes * (made.frame_rate or 1) / rate
+        estimate = f"about {naturalsize(needed)}"
         if "://" not in self.location:
             free = free_bytes(Path(self.location))
             if needed > free:
@@ -69,16 +69,16 @@ class Destination:
                 if self.provenance.dtype == "float32":
                     remedies.append("or use --dtype float16 for half the size")
                 raise AsdpoolError(
-                    f"{self.location}: the frames need {estimate}, but only {free / 1e9:.3g} GB "
+                    f"{self.location}: the frames need {estimate}, but only {naturalsize(free)} "
                     f"are free; {', '.join(remedies)}"
                 )
-            estimate += f" of the {free / 1e9:,.1f} GB that are free"
+            estimate += f" of the {naturalsize(free)} that are free"
         if needed and len(self.layers) > 1 and not self.provenance.views:
             text = f"the new frames of {name_layers(self.layers)} will take {estimate}"
             warn(Note(text, "disk").about(self.location))
 
 
-def spread(
+def distribute(
     task: Callable[..., R],
     writers: Writers,
     items: Sequence[Item],
@@ -118,6 +118,6 @@ def _on_worker(
             f"a Dask worker cannot see the cache {target.location}; put it on storage that all "
             "machines share, under the same name"
         )
-    # Its own provenance, so that a worker with other weights is refused.
+    # The worker's provenance, so that one with other weights is refused.
     with replace(target, provenance=source.provenance()).open(shared=True) as cache:
         return task(source, {layer: cache[layer] for layer in layers}, items, lambda steps: None)

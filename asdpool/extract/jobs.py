@@ -16,11 +16,13 @@ from asdpool.common.cluster import run_tasks
 from asdpool.common.errors import AsdpoolError, warn
 from asdpool.common.files import StrPath
 from asdpool.common.layers import LayerChoice, parse_layers
+from asdpool.common.plugins import UserCode
 from asdpool.data.dataset import dataset_entries, file_names, find_clips
 from asdpool.data.layouts.names import ARRAY_SUFFIXES, AUDIO_SUFFIXES, portable
+from asdpool.encoders.base import Encoder
 from asdpool.encoders.options import EncoderOptions, options_among
 from asdpool.encoders.origin import weight_notes
-from asdpool.encoders.registry import layer_to_load, load_encoder, views_of
+from asdpool.encoders.registry import find_plugin, layer_to_load, load_encoder, views_of
 from asdpool.encoders.weights import unpinned_copy
 from asdpool.extract.arrays import ArraySource, bundled_clips
 from asdpool.extract.axes import Axes
@@ -98,20 +100,24 @@ def extract_frames(
     layers = parse_layers(layer) or several_layers(address)
     layers = (views_of(encoder) if layers in ((), "all") else ()) or layers
     layer = layer_to_load(encoder, layers)
-    load = partial(load_encoder, encoder, **options_among(locals()))
+    options = options_among(locals())
+    load: Callable[..., Encoder] = partial(load_encoder, encoder, **options)
+    if (plugin := find_plugin(encoder)) and plugin.code:  # Dask sends its code to the workers
+        _call_on_worker(client, UserCode.check_unchanged, plugin.code)
+        load = partial(plugin, EncoderOptions(**options))
     several = layers == "all" or len(layers) > 1
     source = RecordingSource(load, parse_channel(channel), dtype, whole_rate(csv_rate), several)
     try:
-        provenance = _ask(client, RecordingSource.provenance, source)
+        provenance = _call_on_worker(client, RecordingSource.provenance, source)
         if client is not None:  # what a worker warns of stays in its log
-            warn(*_ask(client, partial(weight_notes, encoder), load.keywords["weights"]))
-        copy = _ask(client, unpinned_copy, encoder) if weights is None else None
+            warn(*_call_on_worker(client, partial(weight_notes, encoder), options["weights"]))
+        copy = _call_on_worker(client, unpinned_copy, encoder) if weights is None else None
         if copy and _has_other_weights(address, provenance):
             source = replace(source, load=partial(load, weights=copy), job=f"{source.job}+")
-            provenance = _ask(client, RecordingSource.provenance, source)
+            provenance = _call_on_worker(client, RecordingSource.provenance, source)
         if layers == "all":
             layers = tuple(range(1, (provenance.layer or 0) + 1))
-        elif len(layers) == 1:  # the encoder's word counts, should it ignore the option
+        elif len(layers) == 1:  # record the layer that the encoder gives, if it ignores the option
             layers = () if provenance.layer is None else (provenance.layer,)
         target = Destination(address, provenance, layers)
         done = update_cache(
@@ -133,8 +139,8 @@ def extract_frames(
     return account_for_bad_clips(done, skip_bad)
 
 
-def _ask(client: "Client | None", function: Callable[[T], R], item: T) -> R:
-    """On a worker if there are any, since this machine may have neither the weights nor a GPU."""
+def _call_on_worker(client: "Client | None", function: Callable[[T], R], item: T) -> R:
+    """Call `function` on a worker if there is one: this machine may lack the weights or a GPU."""
     if client is None:
         return function(item)
     [(_, answer)] = run_tasks(client, function, [item])
@@ -219,6 +225,7 @@ def _list_names(paths: list[str], edition: int | None) -> Inventory:
 
 
 def account_for_bad_clips(done: Extraction, skip_bad: bool) -> Extraction:
+    """Name the bad clips, and fail unless they may be skipped."""
     lines = [f"{path}: {reason}" for path, reason in done.skipped.items()]
     if skip_bad or len(lines) > 1:
         for line in lines:

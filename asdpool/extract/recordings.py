@@ -1,4 +1,4 @@
-"""Recordings as a source of frames: decoding overlaps with encoding."""
+"""Decode recordings and encode them, with the two steps overlapping."""
 
 import threading
 import uuid
@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Literal, cast
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -193,15 +193,11 @@ def _equal_lengths(
 
 
 def _encode_batch(batch: list[_Wave], encoder: Encoder, layers: Sequence[Layer]) -> list[Outcome]:
-    frames: Iterable[Iterable[NDArray[np.float32]]]  # each clip's layers
     try:
         with _within_memory():
             samples = [wave.samples for wave in batch]
             waves = np.stack(samples) if len(samples) > 1 else samples[0][None]
-            if list(layers) == [encoder.info.layer]:
-                frames = [[clip] for clip in encoder.encode(waves)]
-            else:
-                frames = encoder.encode_layers(waves, cast(Sequence[int], layers))
+            frames = encoder.encode_chosen(waves, layers)
     except ClipError as error:
         return [Outcome(wave.path, None, str(error)) for wave in batch]
     return [wave.outcome(clip) for wave, clip in zip(batch, frames, strict=True)]

@@ -1,4 +1,4 @@
-"""What one job of an array does about the other jobs' clips, in case those jobs never run.
+"""Let a job with one shard notice changed files in the others, whose jobs may never run.
 
 Hashing every file in every job would multiply the reading by the number of jobs. So the listing
 keeps a stamp of each shard's file sizes and dates, and only shards with a new stamp are hashed.
@@ -45,7 +45,7 @@ def find_outdated(
     expected = dict(listing.expected) if listing else {}
 
     def present(item: Item) -> str | None:
-        with suppress(ClipError):  # its disk may only be away
+        with suppress(ClipError):  # its disk may be unmounted
             return known.get(item.path) or fingerprint(item)
         return None
 

@@ -1,4 +1,4 @@
-"""What a cache is filled from. Recordings and ready-made arrays both come through this."""
+"""The interface that recordings and imported arrays share as sources of frames."""
 
 import hashlib
 import os
@@ -32,7 +32,7 @@ class Item(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    """A clip's frames, or none. `note` is the reason for none, or else a note.
+    """A clip's frames with any `note` about them, or no frames with the reason in `note`.
 
     Of several layers, `encoded` has the first one's frames and `further` the others'.
     """

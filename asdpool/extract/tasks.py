@@ -28,7 +28,7 @@ class Survey:
     """What one layer lacks of some items."""
 
     steps: dict[str, int] = field(default_factory=dict)  # frames expected of each clip to encode
-    unusable: dict[str, str] = field(default_factory=dict)  # the reason for each
+    unusable: dict[str, str] = field(default_factory=dict)  # why each cannot be encoded
     unchecked: dict[str, str] = field(default_factory=dict)  # stored, but the file is unreadable
     changed: list[str] = field(default_factory=list)  # stored, but from other content
     damaged: list[str] = field(default_factory=list)
@@ -45,7 +45,7 @@ class Survey:
 
 @dataclass
 class Filled:
-    """What became of the items that were to be encoded for one layer."""
+    """The result of encoding some items for one layer."""
 
     skipped: dict[str, str] = field(default_factory=dict)
     notes: dict[str, str] = field(default_factory=dict)
@@ -91,7 +91,7 @@ def survey(
         for at, path, clip, fingerprint in zip(count(), paths, stored[layer], present):
             if clip:
                 if isinstance(fingerprint, ClipError):
-                    # Its disk may only be away, which is no reason to lose its frames.
+                    # Its disk may be unmounted, so its frames are kept.
                     found.unchecked[path] = str(fingerprint)
                     continue
                 found.fingerprints[path] = fingerprint
@@ -104,14 +104,14 @@ def survey(
             if layer in chosen:
                 lacking[at].append(found)
 
-    _expect(source, {items[at]: lacking[at] for at in lacking if not is_stored[at]}, advance)
+    _read_headers(source, {items[at]: lacking[at] for at in lacking if not is_stored[at]}, advance)
     again = {items[at]: lacking[at] for at in lacking if is_stored[at]}
-    _expect(source, again, lambda steps: None)  # these were counted when they were hashed
+    _read_headers(source, again, lambda steps: None)  # these were counted when they were hashed
     return surveys
 
 
-def _expect(source: Source, due: Mapping[Item, Sequence[Survey]], advance: Advance) -> None:
-    """Enter what each item's header says in the surveys of the layers that lack it."""
+def _read_headers(source: Source, due: Mapping[Item, Sequence[Survey]], advance: Advance) -> None:
+    """Read each item's header, and add its length to the surveys of the layers that lack it."""
     headers = scan(source.expected_steps, list(due), advance)
     for (item, surveys), steps in zip(due.items(), headers, strict=True):
         for found in surveys:
@@ -162,7 +162,7 @@ def fill(
 def _usable(
     outcome: Outcome, position: int, provenance: Provenance, filled: Filled
 ) -> Encoded | None:
-    """The clip's frames of one layer, if they can be stored. `filled` records the answer."""
+    """The clip's frames of one layer, if they can be stored. Either way `filled` is updated."""
     if outcome.encoded is None:
         filled.skipped[outcome.path] = str(outcome.note)
         return None

@@ -11,7 +11,7 @@ from asdpool.common.clips import Columns
 from asdpool.common.errors import AsdpoolError, Note, warn
 from asdpool.common.layers import name_layers
 from asdpool.extract.conflicts import content_digest, refuse_mixture, same_data
-from asdpool.extract.destination import Destination, spread
+from asdpool.extract.destination import Destination, distribute
 from asdpool.extract.sharding import find_outdated, stamp_shards
 from asdpool.extract.sources import Item, Layer, Source
 from asdpool.extract.tasks import Filled, Survey, Writers, fill, survey
@@ -45,7 +45,7 @@ class Extraction:
 
 @dataclass(frozen=True)
 class Inventory:
-    """A whole data set: what it says of each clip, and where each is."""
+    """A whole data set: the labels of its clips, and their files."""
 
     columns: Columns
     items: Sequence[Item]
@@ -68,15 +68,15 @@ def update_cache(
     the data again under the edition that the cache records.
     """
     shared, chosen = shard is not None or client is not None, target.chosen
-    mine = [item for item in listing.items if shard is None or item.path in shard]
+    share = [item for item in listing.items if shard is None or item.path in shard]
     # Stamped before any is hashed: a file that changes meanwhile looks changed to the next job.
     stamps = stamp_shards(listing.items, shard.count) if shard else []
-    run = partial(spread, source=source, target=target, client=client)
+    run = partial(distribute, source=source, target=target, client=client)
     with ExitStack() as stack:
 
         def open_target() -> tuple[LayerWriters, CacheWriter]:
             layers = stack.enter_context(target.open(shared=shared))
-            fullest = max(map(layers.__getitem__, layers.held()), key=lambda one: len(one.stored))
+            fullest = max(map(layers.__getitem__, layers.held()), key=lambda w: len(w.stored))
             stack.enter_context(same_data(source, fullest, listing.items))
             return layers, fullest
 
@@ -87,44 +87,44 @@ def update_cache(
             listing = relist(fullest.edition)
         writers = {layer: layers[layer] for layer in layers.held()} if layers else {}
         found: dict[Layer, Survey] = defaultdict(Survey)
-        look = partial(survey, chosen=chosen, verify=verify)
-        for surveys in run(look, writers, mine, "Checking clips", _MOST_CLIPS_PER_SURVEY):
+        check = partial(survey, chosen=chosen, verify=verify)
+        for surveys in run(check, writers, share, "Checking clips", _MOST_CLIPS_PER_SURVEY):
             for layer, piece in surveys.items():
                 found[layer].add(piece)
         target.check_space({layer: sum(found[layer].steps.values()) for layer in chosen})
         if layers is None:
-            if mine and not found[chosen[0]].steps and shard is None:
+            if share and not found[chosen[0]].steps and shard is None:
                 path, reason = next(iter(found[chosen[0]].unusable.items()))
-                raise AsdpoolError(f"no clip can be used, out of {len(mine)}; {path}: {reason}")
+                raise AsdpoolError(f"no clip can be used, out of {len(share)}; {path}: {reason}")
             layers, _ = open_target()
         writers = {layer: layers[layer] for layer in (*chosen, *writers)}
 
         paths = listing.columns["path"]
-        before = {layer: writers[layer].listed_paths for layer in writers}
-        differing = {layer: set(own) for layer, own in before.items() if own != paths}
-        _void_outdated(source, writers, listing, stamps, found)
+        before = {layer: writer.listed_paths for layer, writer in writers.items()}
+        differing = {layer: set(listed) for layer, listed in before.items() if listed != paths}
+        _drop_outdated(source, writers, listing, stamps, found)
         filled: dict[Layer, Filled] = defaultdict(Filled)
-        for lacking, due in _by_lacking_layers(mine, chosen, found).items():
-            own = {layer: writers[layer] for layer in lacking}
-            for done in run(fill, own, due, "Extracting", _MOST_CLIPS_PER_FILL):
+        for lacking, due in _by_lacking_layers(share, chosen, found).items():
+            due_writers = {layer: writers[layer] for layer in lacking}
+            for done in run(fill, due_writers, due, "Extracting", _MOST_CLIPS_PER_FILL):
                 for layer, part in done.items():
                     filled[layer].add(part)
         seen = {
             layer: _fingerprints(writers[layer], found[layer], filled[layer]) for layer in writers
         }
-        _settle(source, writers, listing, stamps, seen)
+        _check_other_runs(source, writers, listing, stamps, seen)
 
     flushed = {folder for layer in chosen for folder in filled[layer].flushed}
     warn(*rounding_notes(flushed, target.provenance))
     others = [layer for layer in writers if layer not in chosen]
-    grown = {layer for layer, own in differing.items() if not own.issuperset(paths)}
-    if behind := [one for one in others if found[one].changed or one in grown]:
+    grown = {layer for layer, listed in differing.items() if not listed.issuperset(paths)}
+    if behind := [layer for layer in others if found[layer].changed or layer in grown]:
         text = (
             f"clips are now missing from {name_layers(behind)}; extract without --layer adds them"
         )
         warn(Note(text, "data").about(target.location))
     return replace(
-        _summary(len(mine), [(found[layer], filled[layer]) for layer in chosen]),
+        _summary(len(share), [(found[layer], filled[layer]) for layer in chosen]),
         removed=len(set().union(*differing.values()).difference(paths)),
         digests={
             layer: "" if shard else content_digest(listing.columns, listing.edition, seen[layer])
@@ -133,14 +133,14 @@ def update_cache(
     )
 
 
-def _void_outdated(
+def _drop_outdated(
     source: Source,
     writers: Writers,
     listing: Inventory,
     stamps: Sequence[str],
     found: Mapping[Layer, Survey],
 ) -> None:
-    """This comes before any encoding, so that an interrupted run never leaves old frames in use."""
+    """Drop changed clips before any encoding, so that a killed run leaves no old frames in use."""
     for layer, writer in writers.items():
         writer.drop({**dict.fromkeys(found[layer].changed), **found[layer].unusable})
     fingerprint = cache(source.fingerprint)
@@ -159,7 +159,7 @@ def _by_lacking_layers(
 
 
 def _fingerprints(writer: CacheWriter, found: Survey, filled: Filled) -> dict[str, str]:
-    """Of the clips that this run kept or stored."""
+    """The fingerprints of the clips that this run kept or stored."""
     kept, stored = found.fingerprints.copy(), writer.stored
     for path in (*found.changed, *found.damaged):
         kept.pop(path, None)
@@ -167,7 +167,7 @@ def _fingerprints(writer: CacheWriter, found: Survey, filled: Filled) -> dict[st
     return kept | unread | filled.fingerprints
 
 
-def _settle(
+def _check_other_runs(
     source: Source,
     writers: Writers,
     listing: Inventory,
@@ -196,7 +196,7 @@ def _set_listing(
     fingerprint: Callable[[Item], str],
     known: Mapping[str, str],
 ) -> None:
-    """List the data set. A job of an array, which has `stamps`, also names the outdated clips."""
+    """Store the list of clips. A job with a shard, which has `stamps`, names the outdated ones."""
     expected = find_outdated(writer, listing.items, stamps, fingerprint, known) if stamps else {}
     shards = len(stamps) or None
     writer.store_listing(
@@ -205,11 +205,11 @@ def _set_listing(
 
 
 def _summary(clips: int, layers: Sequence[tuple[Survey, Filled]]) -> Extraction:
-    """Give the layers' notes, and count each clip once."""
+    """Warn of the clips' notes, and count each clip once over all the layers."""
     found, filled = Survey(), Filled()
-    for own_found, own_filled in layers:
-        found.add(own_found)
-        filled.add(own_filled)
+    for layer_found, layer_filled in layers:
+        found.add(layer_found)
+        filled.add(layer_filled)
     skipped = found.unusable | filled.skipped
     for path, reason in found.unchecked.items():
         skipped[path] = f"{reason}; its cached frames are kept, and still count"

@@ -87,13 +87,9 @@ class _Chunked(Transformer):
 
     def _hidden(self, inputs: Tensor, layers: Sequence[int]) -> Tensor:
         """The model's tokens, (clips, layers, tokens, channels)."""
-        device, dtype = self.runtime.device.type, self.runtime.dtype
         kept: dict[int, Tensor] = {}
         self._taps.wanted, self._taps.kept = layers, kept
-        with (
-            torch.autocast(device, dtype, enabled=dtype != torch.float32),
-            suppress(_DeepEnoughError),
-        ):
+        with self.runtime.autocast(), suppress(_DeepEnoughError):
             kept[self.last_layer] = self._model(inputs, return_dict=True).last_hidden_state
         return torch.stack([kept[layer].float() for layer in layers], 1)
 

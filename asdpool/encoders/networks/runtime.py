@@ -78,6 +78,10 @@ class Runtime:
             return f"{self.device} ({torch.cuda.get_device_name(self.device)})"
         return str(self.device)
 
+    def autocast(self) -> torch.autocast:
+        """Run the products of another library's model in the chosen type."""
+        return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
+
     def table(self, values: NDArray[Any]) -> Tensor:
         """A constant of a front end, in float32 on the device."""
         return torch.tensor(np.asarray(values, np.float32, order="C"), device=self.device)

@@ -54,12 +54,13 @@ def listing():
 def test_another_package_adds_an_encoder_but_replaces_none(plugin):
     assert load_encoder("loudness").embed(np.full(3300, -0.5), 16_000).tolist() == [[[0.5]]] * 2
     assert load_encoder("logmel").info.name == "logmel"
+    assert load_encoder("loudness").info.settings == {}  # as the caches made with it record
     assert listing()["loudness"][-1] == "from loudness_plugin"
 
 
 def test_unknown_and_broken_encoders(plugin):
-    assert "openl3, broken, loudness, wrong or hf:" in refusal("beets")
-    assert "cannot be imported" in refusal("broken")
+    assert "openl3, hf:<id or folder>, broken, loudness, wrong, or load" in refusal("beets")
+    assert "cannot be loaded" in refusal("broken")
     assert "must return" in refusal("wrong")
 
 
