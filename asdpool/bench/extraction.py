@@ -6,9 +6,9 @@ from functools import partial
 
 import torch
 
-from asdpool.bench.encoders import clip_flops, standin_encoder
 from asdpool.bench.limits import product_rate
 from asdpool.bench.measure import Row, race, speedup
+from asdpool.bench.standins import clip_flops, standin_encoder
 from asdpool.bench.workload import Workload, noise
 
 _ENCODERS = ("beats", "eat-base", "eat-large", "dasheng", "openl3")

@@ -8,8 +8,8 @@ from functools import partial
 import numpy as np
 import soundfile
 
-from asdpool.bench.encoders import Size, standin_tensors, write_standin
 from asdpool.bench.measure import Row, cost, race, speedup
+from asdpool.bench.standins import Size, standin_tensors, write_standin
 from asdpool.bench.workload import RATE, Workload, noise, write_recordings
 from asdpool.common.layers import name_layers
 from asdpool.common.threads import use_threads

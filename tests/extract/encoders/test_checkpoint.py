@@ -7,7 +7,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from asdpool.bench.encoders import BEATS_CONFIG, Size, standin_tensors, write_standin
+from asdpool.bench.standins import BEATS_CONFIG, Size, standin_tensors, write_standin
 from asdpool.encoders.networks import checkpoint
 from asdpool.encoders.networks.blocks import BATCH_NORM_PARTS
 from asdpool.extract import load_encoder

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from asdpool.bench import encoders as standins
+from asdpool.bench import standins
 from asdpool.common.errors import ClipError
 from asdpool.common.threads import thread_map, use_threads
 from asdpool.encoders.catalog import BUILT_IN

@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 import pytest
 
-from asdpool.bench.encoders import Size, standin_tensors, write_standin
+from asdpool.bench.standins import Size, standin_tensors, write_standin
 from asdpool.common.errors import AsdpoolError
 from asdpool.encoders.catalog import BUILT_IN
 from asdpool.encoders.weights import git_hash
