@@ -12,10 +12,10 @@ import numpy as np
 import soundfile
 
 import asdpool
+from asdpool.detector.calibration import calibration
 from asdpool.detector.calibration.budget import MINUTE, calibrate, count_raised
-from asdpool.detector.calibration.calibrated import Calibrated
 from asdpool.detector.calibration.stretches import Grouping
-from asdpool.detector.calibration.target import Aim, Budget
+from asdpool.detector.calibration.target import AlarmTarget, Budget
 from tests.detector.simulation import SERIES, scored, simulate, wandering
 from tests.support import RATE, hum, seeded
 
@@ -48,15 +48,15 @@ def simulations():
 
 def wandering_machine(hours=8):
     """Each fit takes the start of one hour for its references, and hears the other hours."""
-    parts = [asdpool.Detector().fit(wandering(n, 360), RATE).parts() for n in range(hours)]
-    runs = [one.by_rate.own.references for one in parts]
-    aim, cells = Aim(budget=Budget.parse("1/day")), []
+    detectors = [asdpool.Detector().fit(wandering(n, 360), RATE).fitted_ for n in range(hours)]
+    runs, recipe = [fit.references for fit in detectors], detectors[0].front_end.recipe
+    target, cells = AlarmTarget(budget=Budget.parse("1/day")), []
     for minutes in (2, 5, 20, 60):
         rates = []
         for run in runs:
-            fitted = Calibrated(run[: 6 * minutes], parts[0].recipe, aim, None, Grouping())
+            fitted = calibration.calibrate(run[: 6 * minutes], recipe, target, Grouping())
             heard = [one.vectors for other in runs if other is not run for one in other]
-            scores = fitted._model.score([np.concatenate(own) for own in zip(*heard, strict=True)])
+            scores = fitted.model.score([np.concatenate(own) for own in zip(*heard, strict=True)])
             rates.append(count_raised(fitted.policy, scores, 10) * 24 / (hours - 1))
         cells.append(f"{np.median(rates):.0f}, {max(rates):.0f}")
     row("Wandering", *cells)
@@ -65,11 +65,11 @@ def wandering_machine(hours=8):
 def streams(name, encoder, references, normal, faulty):
     """Each clip is one window, so its score is the same wherever it stands in a stream."""
     detector = asdpool.Detector(encoder).fit(references)
-    fitted, cells = detector.parts().by_rate.own, []
+    fitted, cells = detector.fitted_.calibration, []
     window, random = fitted.window_seconds, seeded(name)
     normal, faulty = detector.anomaly_score(normal), detector.anomaly_score(faulty)
     for budget in ("1/hour", "1/day"):
-        policy = calibrate(fitted.series, window, Budget.parse(budget), None, fitted.log_step)
+        policy = calibrate(fitted.series, window, Budget.parse(budget), None, fitted.model.log_step)
         day = random.choice(normal, round(1440 * MINUTE / window))
         caught = [
             np.mean([count_raised(policy, one, window) > 0 for one in random.choice(faulty, shape)])

@@ -33,7 +33,7 @@ def assess(
     --normal and --faulty take files, folders or CSV manifests, and can be repeated.
     """
     from asdpool import Detector
-    from asdpool.detector.calibration.budget import duration
+    from asdpool.common.units import duration
     from asdpool.detector.report.assessment import check_plot
 
     if plot:
@@ -59,10 +59,10 @@ def assess(
         if stream := found.in_a_row:
             print_result(f"The table judges each recording alone. In a row, under {found.budget}:")
             for kind, count in (("normal", good), ("faulty", bad)):
-                own = stream[kind]
+                sums = stream[kind]
                 print_result(
-                    f"  {duration(own['seconds'])} of {kind} sound; alarms raised: "
-                    f"{own['alarms']}, over {own['recordings_in_alarm']} of {count} recordings"
+                    f"  {duration(sums['seconds'])} of {kind} sound; alarms raised: "
+                    f"{sums['alarms']}, over {sums['recordings_in_alarm']} of {count} recordings"
                 )
     if plot:
         found.write_plot(plot)

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from asdpool.cli import options
-from asdpool.cli.console import print_json, print_note, print_result, print_table, printable
+from asdpool.cli.console import print_json, print_note, print_result, printable
 from asdpool.cli.sections import SectionedCommand, heading
 from asdpool.common.errors import AsdpoolError, Note, some_of
 
@@ -81,7 +81,7 @@ def fit(
             detector.save(out)
             break
     print_result(f"{out}: {detector.describe()}")
-    unreadable = [one for one in detector.audit_ if one.issue == "unreadable"]
+    unreadable = [finding for finding in detector.audit_ if finding.issue == "unreadable"]
     if unreadable and not skip_bad:
         raise AsdpoolError(
             f"{out} was made without {len(unreadable)} unreadable recordings, the first being "
@@ -117,7 +117,7 @@ def detect(
     from asdpool import Detector
     from asdpool.common.outputs import format_csv
     from asdpool.detector.alarms.events import Detection
-    from asdpool.detector.report.listing import CSV_COLUMNS, detections_table, rows_of
+    from asdpool.detector.report.listing import CSV_COLUMNS, rows_of, terminal_lines
 
     if as_json and as_csv:
         raise click.UsageError("Choose --json or --csv, not both.")
@@ -133,29 +133,28 @@ def detect(
         # What else stderr has been told is about the run, and so about every recording.
         general += [note for note in said if note not in found.notes]
         said.clear()
-        detections.append(one := replace(found, notes=(*found.notes, *general)))
-        if one.error:
-            print_note(f"{'warning' if skip_bad else 'error'}: {one.path}: {one.error}")
+        detections.append(detection := replace(found, notes=(*found.notes, *general)))
+        if detection.error:
+            print_note(f"{'warning' if skip_bad else 'error'}: {detection.path}: {detection.error}")
         if as_json:
-            print_json(one.to_json(), one_line=True)
-    heard = [one for one in detections if one.status != "error"]
-    rows = (row for one in detections for row in rows_of(one))
+            print_json(detection.to_json(), one_line=True)
+    readable = [detection for detection in detections if detection.status != "error"]
+    rows = (row for detection in detections for row in rows_of(detection))
     if as_csv:
         safe = ([printable(c) if isinstance(c, str) else c for c in row] for row in rows)
         sys.stdout.write(format_csv(CSV_COLUMNS, safe))
     elif not as_json:
-        table = detections_table(rows)
-        print_table(table.columns, table.texts)
+        print("\n".join(terminal_lines(rows, loaded.threshold_, printable)), flush=True)
     if report:
         loaded.write_report(detections, report)
-    if not heard or (any(one.error for one in detections) and not skip_bad):
+    if not readable or (any(detection.error for detection in detections) and not skip_bad):
         return _ERROR
-    if any(one.alarm for one in detections):
+    if any(detection.alarm for detection in detections):
         return _ALARM
     # A job that runs for each new file must not take a lasting fault for a healthy machine.
-    if all(one.status == "undecided" for one in heard):
+    if all(detection.status == "undecided" for detection in readable):
         raise AsdpoolError(
-            f"{some_of([one.path for one in heard])}: abnormal, but too short to decide "
+            f"{some_of([clip.path for clip in readable])}: abnormal, but too short to decide "
             "under a budget; give the recordings before it in the same call"
         )
     return 0

@@ -10,11 +10,12 @@ import os
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import asdict, astuple, dataclass, field, replace
+from dataclasses import asdict, astuple, dataclass
 from pathlib import Path
 from tokenize import TokenError
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -22,26 +23,25 @@ from asdpool.common.errors import AsdpoolError, Note
 from asdpool.common.files import refuse_foreign, replacing, system_lock
 from asdpool.common.specs import UnknownMethodError
 from asdpool.detector.calibration.stretches import Grouping, Stretches
-from asdpool.detector.references import Reference
-from asdpool.detector.signal.loudness import PROFILE_SIZE, Profile, no_profiles
+from asdpool.detector.references import Reference, all_rows
+from asdpool.detector.signal.loudness import NO_PROFILES, PROFILE_SIZE, Profile
 from asdpool.detector.signal.sketch import SKETCH_SIZE
-from asdpool.detector.signal.summary import SUMMARY_SIZE
+from asdpool.detector.signal.summary import NO_SUMMARIES, SUMMARY_SIZE
 from asdpool.encoders.base import EncoderInfo
-from asdpool.pipeline.settings import Settings, format_version
+from asdpool.pipeline.settings import Settings
 
 FORMAT, VERSION = "asdpool-detector", 2
 _HEADER = "asdpool-detector.json"
 _NAME_OFFSET = 30  # of the first member's name in a ZIP file
-# Format 1 does not say which references were lossy, but their names mostly do.
 _LOSSY = (".mp3", ".ogg", ".oga", ".opus", ".m4a", ".mp4", ".aac", ".webm", ".wma", ".amr")
 _UNREADABLE = (
-    *(zipfile.BadZipFile, EOFError, RuntimeError, SyntaxError, TokenError),
+    *(zipfile.BadZipFile, EOFError, RuntimeError, SyntaxError, TokenError, msgspec.ValidationError),
     *(ValueError, TypeError, LookupError, AttributeError, ArithmeticError, OSError),
 )
 
 
 class ChangedError(AsdpoolError):
-    """An updated detector would replace a file that holds somebody else's update."""
+    """Saving an update would overwrite that of another process."""
 
 
 class Revision(NamedTuple):
@@ -53,24 +53,22 @@ class Revision(NamedTuple):
 
 @dataclass(frozen=True)
 class Archive:
-    """All that a detector needs. `arguments` are its constructor's, but for the settings."""
+    """All that a detector needs. `arguments` are its constructor's, except the settings."""
 
     arguments: Mapping[str, Any]
     encoder: EncoderInfo
-    settings: Settings
+    settings: Sequence[Settings]  # for each layer
     references: Sequence[Reference]
-    threshold: float | None = None  # only to notice that a plug-in or a library has changed
-    revision: Revision | None = None
-    fused: Sequence[Settings] = ()  # of each layer after the first
-    off: Profile = field(default_factory=no_profiles)  # of windows with the machine off
-    grouping: Grouping | None = None
+    off: Profile  # of windows with the machine off
+    grouping: Grouping | None
+    threshold: float | None  # only to notice that a plug-in or a library has changed
 
     def check_encoder(self, found: EncoderInfo) -> None:
         """Refuse an encoder whose frames would not compare with the references'."""
-        for (name, own), other in zip(asdict(self.encoder).items(), astuple(found), strict=True):
-            if own != other:
+        for (name, stored), other in zip(asdict(self.encoder).items(), astuple(found), strict=True):
+            if stored != other:
                 raise AsdpoolError(
-                    f"it was fitted with other encoder {name} ({own}, not {other}); "
+                    f"it was fitted with other encoder {name} ({stored}, not {other}); "
                     "pass the same weights, or fit again"
                 )
 
@@ -86,6 +84,39 @@ class Archive:
             )
 
 
+class _StoredReference(msgspec.Struct):
+    name: str
+    file: str | None
+    fingerprint: str
+    sample_rate: int
+    vouched: bool
+    windows: Annotated[int, msgspec.Meta(ge=1)]
+    lossy: bool
+    group: str | None = None
+
+
+class _StoredGrouping(msgspec.Struct):
+    how: str
+    gap: Annotated[int, msgspec.Meta(ge=0)] = 0
+    named: bool = False
+    check: float = 0.0
+    windows: int = 0  # 0 if there are no stretches
+
+
+class _Header(msgspec.Struct):
+    arguments: dict[str, Any]
+    encoder: EncoderInfo
+    settings: dict[str, Any]
+    references: Annotated[list[_StoredReference], msgspec.Meta(min_length=1)]
+    shapes: list[tuple[int, int]]
+    targets: list[bool]
+    threshold: float | None = None
+    fused_with: tuple[dict[str, Any], ...] = ()
+    grouping: _StoredGrouping | None = None
+    summaries: int = 0
+    off_windows: Annotated[int, msgspec.Meta(ge=0)] | None = None  # None without profiles
+
+
 def check_replaceable(path: Path) -> None:
     """Refuse to write a detector over anything but a detector."""
     refuse_foreign(path, "a detector", _is_detector)
@@ -98,59 +129,12 @@ def write_archive(path: Path, archive: Archive, base: Revision | None = None) ->
     """
     path = Path(os.path.realpath(path))  # a link keeps pointing at the detector
     check_replaceable(path)
-    references = archive.references
-    header: dict[str, Any] = {
-        "format": FORMAT,
-        "version": format_version(archive.settings.to_json()),
-        "arguments": archive.arguments,
-        "encoder": asdict(archive.encoder),
-        "settings": archive.settings.to_json(),
-        "references": [
-            {
-                "name": one.name,
-                "file": one.file and _relative(one.file, path),
-                "fingerprint": one.fingerprint,
-                "sample_rate": one.sample_rate,
-                "vouched": one.vouched,
-                "windows": len(one.spans),
-                **({} if one.profiles is None else {"lossy": one.lossy}),
-                **({"group": one.group} if one.group else {}),
-            }
-            for one in references
-        ],
-    }
-    shapes = [own.shape[1:] for own in references[0].vectors]
-    later = header["version"] > 1
-    later = later or not {"csv_rate", "false_alarms", "threshold"}.isdisjoint(archive.arguments)
-    summaries = [one.summaries for one in references if one.summaries is not None]
-    summarised = len(summaries) == len(references)  # not after an update of format 1
-    later = later or summarised or bool(archive.grouping) or "name" in archive.arguments
-    if archive.fused:
-        header["fused_with"] = [one.to_json() for one in archive.fused]
-    if later or archive.fused or set(shapes) != {(archive.encoder.bands, archive.encoder.channels)}:
-        finite = archive.threshold if np.isfinite(archive.threshold or 0) else None
-        targets = [one.target for one in references]
-        header |= {"version": 2, "shapes": shapes, "targets": targets, "threshold": finite}
-    arrays: dict[str, NDArray[Any]] = {}
-    arrays["spans"] = np.concatenate([one.spans for one in references]).astype("<f8")
-    arrays["sketches"] = np.stack([one.sketch for one in references])
-    if archive.grouping:
-        header["grouping"] = {"how": archive.grouping.how}
-        if found := archive.grouping.stretches:
-            header["grouping"] |= {"gap": found.gap, "named": found.named, "check": found.check}
-            header["grouping"]["windows"] = len(found.numbers)
-            arrays["stretches"] = found.numbers.astype("<i8")
-            arrays["held-out"] = found.scores.astype("<f8")
-    if summarised:
-        header["summaries"] = SUMMARY_SIZE
-        arrays["summaries"] = np.concatenate(summaries).astype("<f2")
-    profiles = [one.profiles for one in references if one.profiles is not None]
-    if len(profiles) == len(references):
-        header["off_windows"] = len(archive.off)
-        arrays["profiles"] = np.concatenate([*profiles, archive.off]).astype("<f4")
-    for number, member in enumerate(zip(*(one.vectors for one in references), strict=True)):
-        arrays[f"vectors-{number}"] = np.concatenate(member).astype("<f4")
-    with _turn(path, base), replacing(path) as temporary, zipfile.ZipFile(temporary, "w") as file:
+    header, arrays = _encode(archive, path)
+    with (
+        _update_lock(path, base),
+        replacing(path) as temporary,
+        zipfile.ZipFile(temporary, "w") as file,
+    ):
         text = json.dumps(header, indent=1, allow_nan=False, default=np.generic.item)
         file.writestr(zipfile.ZipInfo(_HEADER), text)
         for name, array in arrays.items():
@@ -159,8 +143,59 @@ def write_archive(path: Path, archive: Archive, base: Revision | None = None) ->
         return _revision(file, path)
 
 
+def _encode(archive: Archive, path: Path) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
+    references, (first, *fused) = (
+        archive.references,
+        [layer.to_json() for layer in archive.settings],
+    )
+    header: dict[str, Any] = {
+        "format": FORMAT,
+        "version": VERSION,
+        "arguments": archive.arguments,
+        "encoder": asdict(archive.encoder),
+        "settings": first,
+        "references": [
+            {
+                "name": reference.name,
+                "file": reference.file and _relative(reference.file, path),
+                "fingerprint": reference.fingerprint,
+                "sample_rate": reference.sample_rate,
+                "vouched": reference.vouched,
+                "windows": len(reference.spans),
+                "lossy": reference.lossy,
+                **({"group": reference.group} if reference.group else {}),
+            }
+            for reference in references
+        ],
+        **({"fused_with": fused} if fused else {}),
+        "shapes": [member.shape[1:] for member in references[0].vectors],
+        "targets": [reference.target for reference in references],
+        "threshold": archive.threshold if np.isfinite(archive.threshold or 0) else None,
+    }
+    arrays: dict[str, NDArray[Any]] = {
+        "spans": np.concatenate([reference.spans for reference in references]).astype("<f8"),
+        "sketches": np.stack([reference.sketch for reference in references]),
+    }
+    if archive.grouping:
+        header["grouping"] = {"how": archive.grouping.how}
+        if found := archive.grouping.stretches:
+            header["grouping"] |= {"gap": found.gap, "named": found.named, "check": found.check}
+            header["grouping"]["windows"] = len(found.numbers)
+            arrays["stretches"] = found.numbers.astype("<i8")
+            arrays["held-out"] = found.scores.astype("<f8")
+    if len(summaries := all_rows([reference.summaries for reference in references])):
+        header["summaries"], arrays["summaries"] = SUMMARY_SIZE, summaries.astype("<f2")
+    if len(profiles := all_rows([reference.profiles for reference in references])):
+        header["off_windows"] = len(archive.off)
+        arrays["profiles"] = np.concatenate([profiles, archive.off]).astype("<f4")
+    members = zip(*(reference.vectors for reference in references), strict=True)
+    for number, member in enumerate(members):
+        arrays[f"vectors-{number}"] = np.concatenate(member).astype("<f4")
+    return header, arrays
+
+
 @contextmanager
-def _turn(path: Path, base: Revision | None) -> Iterator[None]:
+def _update_lock(path: Path, base: Revision | None) -> Iterator[None]:
     """Keep other updates out from the check of `base` until the new file is in place."""
     with ExitStack() as stack:
         if base and base.path == path:
@@ -178,8 +213,8 @@ def _revision(file: zipfile.ZipFile, path: Path) -> Revision:
     return Revision(path.resolve(), [member.CRC for member in file.infolist()])
 
 
-def read_archive(path: Path) -> Archive:
-    """Read and check a detector's file. No size that it claims is believed beyond its own."""
+def read_archive(path: Path) -> tuple[Archive, Revision]:
+    """Read and check a detector's file. Memory is bounded by the file's size."""
     if not path.is_file():
         raise AsdpoolError(f"{path}: there is no such file; make a detector with asdpool fit")
     if not _is_detector(path):
@@ -189,84 +224,84 @@ def read_archive(path: Path) -> Archive:
             for member in file.infolist():
                 if member.compress_type or member.compress_size > path.stat().st_size:
                     raise ValueError(f"{member.filename} is not stored as it should be")
-            return _decode(file, path)
-    except _NewerError as error:
-        raise AsdpoolError(
-            f"{path} has format version {error}, and this asdpool reads up to {VERSION}; upgrade it"
-        ) from None
+            # Names of files may hold lone surrogates, which msgspec's own parser refuses.
+            header = json.loads(file.read(_HEADER))
+            if header["version"] <= VERSION:
+                checked = msgspec.convert(upgrade(header), _Header, strict=False)
+                return _decode(checked, file, path), _revision(file, path)
     except UnknownMethodError as error:
         raise AsdpoolError(f"{path}: {error}") from None
     except _UNREADABLE as error:
         raise AsdpoolError(f"{path} is damaged ({error}); restore it or fit again") from error
+    raise AsdpoolError(
+        f"{path} has format version {header['version']}, and this asdpool reads up to {VERSION}; "
+        "upgrade it"
+    )
 
 
-class _NewerError(Exception):
-    pass
+def upgrade(header: dict[str, Any]) -> dict[str, Any]:
+    """Fill in what a header of version 1 lacks.
+
+    Loudness and summaries cannot be rebuilt, so such references have no rows of them.
+    """
+    encoder, references = header["encoder"], header["references"]
+    for reference in references:
+        reference.setdefault("lossy", reference["name"].lower().endswith(_LOSSY))
+    shapes = [(encoder["bands"], encoder["channels"])] * len(
+        Settings.from_json(header["settings"]).pool
+    )
+    return {"shapes": shapes, "targets": [False] * len(references), **header}
 
 
-def _decode(file: zipfile.ZipFile, path: Path) -> Archive:
-    header = json.loads(file.read(_HEADER))
-    if header["version"] > VERSION:
-        raise _NewerError(header["version"])
-    encoder, settings = EncoderInfo(**header["encoder"]), Settings.from_json(header["settings"])
-    counts = [int(one["windows"]) for one in header["references"]]
-    if min(counts) < 1:
-        raise ValueError("a reference has no windows")
-    spans = _read_array(file, "spans", "<f8", (sum(counts), 2))
-    shapes = header.get("shapes") or [(encoder.bands, encoder.channels)] * len(settings.pool)
+def _decode(header: _Header, file: zipfile.ZipFile, path: Path) -> Archive:
+    settings = [Settings.from_json(layer) for layer in (header.settings, *header.fused_with)]
+    if header.fused_with and len(settings) != len(header.arguments["layer"]):
+        raise ValueError("it does not have settings for each layer")
+    total = sum(stored.windows for stored in header.references)
+    spans = _read_array(file, "spans", "<f8", (total, 2))
     members = [
-        _read_array(file, f"vectors-{n}", "<f4", (sum(counts), *shape))
-        for n, shape in enumerate(shapes)
+        _read_array(file, f"vectors-{number}", "<f4", (total, *shape))
+        for number, shape in enumerate(header.shapes)
     ]
-    targets = header.get("targets") or [False] * len(counts)
-    sketches = _read_array(file, "sketches", "i1", (len(counts), SKETCH_SIZE))
-    summaries = None
-    if "summaries" in header:
-        summaries = _read_array(file, "summaries", "<f2", (sum(counts), SUMMARY_SIZE))
-    profiles, off = None, no_profiles()
-    if "off_windows" in header:
-        shape = (sum(counts) + max(0, header["off_windows"]), PROFILE_SIZE)
-        profiles, off = np.split(_read_array(file, "profiles", "<f4", shape), [sum(counts)])
-    references, start = [], 0
-    for one, count, sketch, target in zip(
-        header["references"], counts, sketches, targets, strict=True
-    ):
-        rows = slice(start, start := start + count)
+    sketches = _read_array(file, "sketches", "i1", (len(header.references), SKETCH_SIZE))
+    summaries, profiles = NO_SUMMARIES, NO_PROFILES
+    if header.summaries:
+        summaries = _read_array(file, "summaries", "<f2", (total, SUMMARY_SIZE))
+    if header.off_windows is not None:
+        profiles = _read_array(file, "profiles", "<f4", (total + header.off_windows, PROFILE_SIZE))
+    references, start, folder = [], 0, path.resolve().parent
+    for stored, sketch, target in zip(header.references, sketches, header.targets, strict=True):
+        rows = slice(start, start := start + stored.windows)
         references.append(
             Reference(
-                name=str(one["name"]),
-                file=one["file"] and Path(os.path.abspath(path.resolve().parent / one["file"])),
-                fingerprint=str(one["fingerprint"]),
+                name=stored.name,
+                file=Path(os.path.abspath(folder / stored.file)) if stored.file else None,
+                fingerprint=stored.fingerprint,
                 sketch=sketch,
-                sample_rate=int(one["sample_rate"]),
-                vouched=bool(one["vouched"]),
+                sample_rate=stored.sample_rate,
+                vouched=stored.vouched,
                 spans=spans[rows],
-                lossy=bool(one.get("lossy", str(one["name"]).lower().endswith(_LOSSY))),
-                profiles=None if profiles is None else profiles[rows],
-                summaries=None if summaries is None else summaries[rows],
+                lossy=stored.lossy,
+                profiles=profiles[rows],
+                summaries=summaries[rows],
                 vectors=[member[rows] for member in members],
-                target=bool(target),
-                group=str(one["group"]) if "group" in one else None,
+                target=target,
+                group=stored.group,
             )
         )
-    threshold = None if header.get("threshold") is None else float(header["threshold"])
-    revision = _revision(file, path)
-    arguments, fused = dict(header["arguments"]), header.get("fused_with", [])
-    if fused and len(fused) + 1 != len(arguments["layer"]):
-        raise ValueError("it does not have settings for each layer")
-    further = list(map(Settings.from_json, fused))
-    archive = Archive(arguments, encoder, settings, references, threshold, revision, further, off)
-    return replace(archive, grouping=_read_grouping(file, header.get("grouping")))
+    off, grouping = profiles[total:], _read_grouping(file, header.grouping)
+    return Archive(
+        header.arguments, header.encoder, settings, references, off, grouping, header.threshold
+    )
 
 
-def _read_grouping(file: zipfile.ZipFile, stored: Mapping[str, Any] | None) -> Grouping | None:
-    if stored is None or "windows" not in stored:
-        return Grouping(stored["how"], settled=True) if stored else None
-    shape, gap = (stored["windows"],), max(0, int(stored["gap"]))
-    numbers = _read_array(file, "stretches", "<i8", shape)
-    scores = _read_array(file, "held-out", "<f8", shape)
-    found = Stretches(numbers, gap, bool(stored["named"]), scores, float(stored["check"]))
-    return Grouping(stored["how"], True, found)
+def _read_grouping(file: zipfile.ZipFile, stored: _StoredGrouping | None) -> Grouping | None:
+    if not stored or not stored.windows:
+        return Grouping(stored.how, settled=True) if stored else None
+    numbers = _read_array(file, "stretches", "<i8", (stored.windows,))
+    scores = _read_array(file, "held-out", "<f8", (stored.windows,))
+    found = Stretches(numbers, stored.gap, stored.named, scores, stored.check)
+    return Grouping(stored.how, True, found)
 
 
 def _read_array(

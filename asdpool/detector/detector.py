@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
-from functools import partial
+from operator import length_hint
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,31 +15,31 @@ from asdpool.audio.waves import whole_rate
 from asdpool.common.errors import AsdpoolError, Note, warn
 from asdpool.common.files import StrPath, write_file
 from asdpool.common.layers import LayerChoice, parse_layers
-from asdpool.detector import upkeep
+from asdpool.common.progress import progress
 from asdpool.detector.alarms.events import Detection
 from asdpool.detector.archive import Archive, Revision, read_archive, write_archive
 from asdpool.detector.calibration.blocks import check_block
-from asdpool.detector.calibration.calibrated import Calibrated
 from asdpool.detector.calibration.stretches import Grouping
-from asdpool.detector.calibration.target import Aim
-from asdpool.detector.core import DetectorCore
-from asdpool.detector.defaults import DEFAULT_RATE, DEFAULT_RULE, DEFAULT_WINDOW, given
-from asdpool.detector.learning import learn
+from asdpool.detector.calibration.target import AlarmTarget
+from asdpool.detector.fitted import FittedDetector, fit_detector
+from asdpool.detector.fitting import FitResult, forget, learn
 from asdpool.detector.references import Finding
 from asdpool.detector.report import assessment, description
+from asdpool.detector.signal.frontend import FrontEnd
 from asdpool.detector.signal.inputs import Audios, list_inputs, with_groups
-from asdpool.detector.signal.layers import Ears
-from asdpool.detector.signal.lengths import follow_lengths
-from asdpool.detector.signal.loudness import no_profiles
+from asdpool.detector.signal.layers import EncoderLayers
 from asdpool.detector.signal.windows import MIN_WINDOW, Windowing
+from asdpool.detector.verdicts import judge_recordings
 from asdpool.encoders.options import EncoderOptions, options_among
 from asdpool.encoders.registry import layer_to_load, views_of
 from asdpool.encoders.weights import unpinned_copy
 from asdpool.pipeline.presets import choose_settings, preferred_layers
 from asdpool.score.calibration import check_false_alarm_rate
 
+_LONGEST_DEFAULT_WINDOW = 10.0
 
-class Detector(DetectorCore):
+
+class Detector:
     """Learns what a machine normally sounds like, and raises calibrated alarms.
 
     This is triage, not a safety system. Recordings are given as paths of files, folders or
@@ -53,7 +53,8 @@ class Detector(DetectorCore):
     preset
         ``"robust"``, ``"paper"``, or the path of a sweep's ``best.json``.
     false_alarm_rate
-        The share of normal recordings, as long as the references, that may raise an alarm.
+        The share of normal recordings, as long as the references, that may raise an alarm. By
+        default it is 0.05.
     false_alarms
         A budget instead: ``"1/day"``, ``"N/hour"`` or ``"N/week"`` of running time. The recordings
         of one call are then one stream, in which an alarm is raised by sound that lasts.
@@ -63,7 +64,8 @@ class Detector(DetectorCore):
         The length of a window, and the step between windows (by default the same), in seconds.
         Unless a window is given, it follows references that are shorter than 10 s.
     rule
-        ``"M/N"``: an alarm needs M abnormal windows among N in a row. A budget chooses its own.
+        ``"M/N"``: an alarm needs M abnormal windows among N in a row. The default is 1/1, but a
+        budget chooses its own.
     block
         Calibrate on blocks of this many seconds, not on whole recordings.
     group
@@ -102,13 +104,13 @@ class Detector(DetectorCore):
         self,
         encoder: str = "logmel",
         preset: StrPath = "robust",
-        false_alarm_rate: float = DEFAULT_RATE,
+        false_alarm_rate: float | None = None,
         *,
         false_alarms: str | None = None,
         threshold: float | None = None,
-        window: float = DEFAULT_WINDOW,
+        window: float | None = None,
         hop: float | None = None,
-        rule: str = DEFAULT_RULE,
+        rule: str | None = None,
         block: float | None = None,
         group: str = "auto",
         channel: int | str = 0,
@@ -123,34 +125,80 @@ class Detector(DetectorCore):
         **overrides: object,
     ) -> None:
         options = options_among(locals())
-        check_false_alarm_rate(false_alarm_rate)
-        self._aim = Aim().changed(given(false_alarm_rate), false_alarms, threshold, given(rule))
+        self._target = AlarmTarget(block=block).changed(
+            false_alarm_rate, false_alarms, threshold, rule
+        )
         choose = choose_settings(preset, overrides)
-        layers = parse_layers(layer) or preferred_layers(preset, overrides)(encoder)
-        layers = layers or views_of(encoder)
-        follows, window = window is DEFAULT_WINDOW, +window  # as a plain number
-        self.windowing = Windowing(window, window if hop is None else hop, parse_channel(channel))
-        self._longest, self._grouping = self.windowing if follows else None, Grouping(group)
-        check_block(block, MIN_WINDOW if follows else window)
-        self._block, self._csv_rate = block, whole_rate(csv_rate)
-        self._stored: Revision | None = None  # the file that this was last read from or written to
-        self._updated = False  # since then
-        self._name = None if name is None else str(name).strip()
-        self._ears = replace(Ears.load(encoder, layers, options), ignore_gain=bool(ignore_gain))
-        self._off = no_profiles()
-        self.encoder, several = self._ears.encoder, len(self._ears.layers) > 1
-        options["layer"] = list(self._ears.layers) if several else layer_to_load(encoder, layers)
+        chosen = parse_layers(layer) or preferred_layers(preset, overrides)(encoder)
+        chosen = chosen or views_of(encoder)
+        seconds = _LONGEST_DEFAULT_WINDOW if window is None else window
+        windowing = Windowing(seconds, seconds if hop is None else hop, parse_channel(channel))
+        self._grouping, self._follows_lengths = Grouping(group), window is None
+        check_block(block, window or MIN_WINDOW)
+        table_rate, layers = whole_rate(csv_rate), EncoderLayers.load(encoder, chosen, options)
+        settings = choose(layers.keys(windowing.channel))
+        self._front_end = FrontEnd(layers, settings, windowing, bool(ignore_gain), table_rate)
+        several = len(layers.numbers) > 1
+        options["layer"] = list(layers.numbers) if several else layer_to_load(encoder, chosen)
         del options["device"]  # chosen anew wherever the detector is loaded
         options["weights"] = None if weights is None else os.path.abspath(weights)
         self._encoder_arguments = {"encoder": encoder, **options}
-        self._keys = self._ears.keys(self.windowing.channel)
-        self._settings, *self._fused = choose(self._keys)  # the first layer's, and the others'
+        self._name = None if name is None else str(name).strip()
+        self._fitted: FittedDetector | None = None
+        self._stored: Revision | None = None  # the file that this was last read from or written to
+        self._updated = False  # since then
+        self.encoder = layers.encoder
         self.audit_: list[Finding] = []
 
     @property
     def name(self) -> str | None:
         """The machine's name: the one given, or else that of the detector's file."""
         return self._name or (self._stored.path.stem if self._stored else None)
+
+    @property
+    def false_alarm_rate(self) -> float:
+        """The rate that was asked for. Setting it calibrates a fitted detector again."""
+        return self._target.rate
+
+    @false_alarm_rate.setter
+    def false_alarm_rate(self, rate: float) -> None:
+        check_false_alarm_rate(rate)
+        warn(*self._retarget(self._target.changed(rate)))
+
+    @property
+    def false_alarms(self) -> str | None:
+        """The budget, such as ``"1/day"``. Setting it calibrates a fitted detector again."""
+        return str(self._target.budget) if self._target.budget else None
+
+    @false_alarms.setter
+    def false_alarms(self, budget: str | None) -> None:
+        warn(*self._retarget(replace(self._target, budget=None).changed(false_alarms=budget)))
+
+    @property
+    def rule(self) -> str:
+        """The rule in force: the one given, the one calibrated for a budget, or ``"1/1"``."""
+        return str(self._fitted.calibration.rule if self._fitted else self._target.rule or "1/1")
+
+    @rule.setter
+    def rule(self, rule: str) -> None:
+        notes = self._retarget(self._target.changed(rule=str(rule)))
+        warn(*(notes if self._target.budget else ()))
+
+    @property
+    def fitted_(self) -> FittedDetector:
+        """What `fit` made. It is private to asdpool, and may change with any release."""
+        if self._fitted is None:
+            raise AsdpoolError("the detector has no normal recordings yet; call fit first")
+        return self._fitted
+
+    @property
+    def false_alarm_rate_(self) -> float:
+        found = self.fitted_.calibration
+        return found.rate if self._target.by_rate else found.p_value(found.threshold)
+
+    @property
+    def threshold_(self) -> float:
+        return self.fitted_.calibration.threshold
 
     def fit(
         self,
@@ -182,20 +230,11 @@ class Detector(DetectorCore):
 
         They are taken to be normal on your word, so none is dropped as an outlier.
         """
-        return self._learn(normal, sample_rate, skip_bad, self._fitted(), off, groups)
+        return self._learn(normal, sample_rate, skip_bad, self.fitted_, off, groups)
 
     def remove(self, recordings: Audios, sample_rate: int | None = None) -> Self:
         """Take out references, given by their files or folders, which may be gone, or by sound."""
-        listed = partial(
-            list_inputs, sample_rate=sample_rate, default_rate=self.encoder.info.sample_rate
-        )
-        kept = upkeep.without(
-            self._fitted().references, recordings, lambda one: self._stream(listed(one))
-        )
-        fitted = self._calibrate(kept, upkeep.regrouping(self._fitted(), kept))
-        self._updated, self.audit_ = True, fitted.outliers()
-        warn(*(Note(str(finding), finding.issue) for finding in self.audit_), *fitted.notes)
-        return self
+        return self._adopt(forget(self.fitted_, recordings, sample_rate), updated=True)
 
     def assess(
         self,
@@ -206,8 +245,10 @@ class Detector(DetectorCore):
         skip_bad: bool = False,
     ) -> assessment.Assessment:
         """The AUC on known recordings, and the faults caught and false alarms at each threshold."""
-        heard = (self.detect(own, sample_rate, skip_bad=skip_bad) for own in (normal, faulty))
-        return assessment.assess(self._fitted(), *heard)
+        verdicts = (
+            self.detect(known, sample_rate, skip_bad=skip_bad) for known in (normal, faulty)
+        )
+        return assessment.assess(self.fitted_, *verdicts)
 
     def detect(
         self, recordings: Audios, sample_rate: int | None = None, *, skip_bad: bool = False
@@ -226,31 +267,27 @@ class Detector(DetectorCore):
 
         Under a budget, an abnormal recording waits for the next few, which decide about it.
         """
-        self.parts()
-        return self._listen(recordings, sample_rate, skip_bad, verdicts=True)
+        self.fitted_.check_calibrated()
+        return self._judge(recordings, sample_rate, skip_bad=skip_bad, scores_only=False)
 
     def anomaly_score(
         self, recordings: Audios, sample_rate: int | None = None
     ) -> NDArray[np.float64]:
         """One score for each recording. Higher is more anomalous."""
-        heard = self._listen(recordings, sample_rate, False, verdicts=False)
-        return np.array([one.anomaly_score for one in heard], np.float64)
+        detections = self._judge(recordings, sample_rate, skip_bad=False, scores_only=True)
+        return np.array([detection.anomaly_score for detection in detections], np.float64)
 
     def predict(self, recordings: Audios, sample_rate: int | None = None) -> NDArray[np.int64]:
         """1 for each recording that raises an alarm or shows a sensor fault, else 0."""
-        return np.array([one.alarm for one in self.detect(recordings, sample_rate)], np.int64)
+        return np.array([found.alarm for found in self.detect(recordings, sample_rate)], np.int64)
 
     def describe(self) -> str:
         """One line on what the detector holds and promises."""
-        settings, encoder = (self._settings, *self._fused), self.encoder.info.name
-        return description.one_line(self._fitted(), encoder, self._ears.layers, settings)
+        return description.one_line(self.fitted_)
 
     def info(self) -> dict[str, Any]:
         """What the detector holds: its arguments, settings, calibration and recordings."""
-        settings = [one.to_json() for one in (self._settings, *self._fused)]
-        own = {"name": self.name, **self._arguments()}
-        own |= {"sample_rate": self.encoder.info.sample_rate, "settings": settings}
-        return own | description.contents(self._fitted())
+        return {"name": self.name, **self._arguments(), **description.contents(self.fitted_)}
 
     def write_report(self, detections: Sequence[Detection], path: StrPath) -> None:
         """Write a self-contained page that shows and plays the alarms among `detections`."""
@@ -258,30 +295,17 @@ class Detector(DetectorCore):
         from asdpool.report.page import check_replaceable
 
         check_replaceable(Path(path))
-        channel, rate = self.windowing.channel, self.encoder.info.sample_rate
-        page = detections_page(
-            detections,
-            name=self.name,
-            notes=self._fitted().notes,
-            threshold=self.threshold_,
-            budget=self.false_alarms,
-            description=self.describe(),
-            channel=channel,
-            rate=rate,
-            csv_rate=self._csv_rate,
-        )
-        write_file(Path(path), page)
+        write_file(Path(path), detections_page(self.fitted_, self.name, detections))
 
     def save(self, path: StrPath) -> None:
         """Write the detector to exactly `path`, atomically.
 
         After `update`, it is an error if another process has replaced the file since it was read.
         """
-        references = self._fitted().references
-        arguments = self._arguments()
-        archive = Archive(arguments, self.encoder.info, self._settings, references, self.threshold_)
-        archive = replace(
-            archive, grouping=self._fitted().grouping, fused=self._fused, off=self._off
+        fitted, calibration = self.fitted_, self.fitted_.calibration
+        method = self._arguments(), self.encoder.info, fitted.front_end.settings
+        archive = Archive(
+            *method, fitted.references, fitted.off, calibration.grouping, calibration.threshold
         )
         before, existed = self._stored, os.path.exists(path)
         self._stored = write_archive(Path(path), archive, before if self._updated else None)
@@ -305,66 +329,91 @@ class Detector(DetectorCore):
         name: str | None = None,
     ) -> Self:
         """Open a saved detector. `weights` says where its encoder's weights are now."""
-        Aim().changed(false_alarm_rate, false_alarms, threshold, rule)  # no fault of the file's
-        archive = read_archive(Path(path))
+        asked = false_alarm_rate, false_alarms, threshold, rule
+        AlarmTarget().changed(*asked)  # checked first, so that the error does not blame the file
+        archive, revision = read_archive(Path(path))
         new = {"weights": weights, "csv_rate": csv_rate, "name": name}
         arguments = {**archive.arguments, **{k: v for k, v in new.items() if v is not None}}
         try:
-            stored = Aim.taken_from(arguments)
+            target = AlarmTarget.pop_from(arguments).changed(*asked)
             detector = cls(device=device, **arguments)
             copy = None if arguments.get("weights") else unpinned_copy(archive.encoder.name)
             if copy and detector.encoder.info.weights != archive.encoder.weights:
                 arguments["weights"] = copy
                 detector = cls(device=device, **arguments)
-            detector._aim = aim = stored.changed(false_alarm_rate, false_alarms, threshold, rule)
             archive.check_encoder(detector.encoder.info)
-            detector._settings, detector._fused = archive.settings, list(archive.fused)
-            detector._stored, detector._off = archive.revision, archive.off
+            detector._front_end = front_end = replace(
+                detector._front_end, settings=archive.settings
+            )
+            detector._target, detector._stored = target, revision
             detector._grouping = Grouping((archive.grouping or Grouping()).how)
-            detector._calibrate(archive.references, archive.grouping)
+            fitted = fit_detector(
+                front_end, archive.references, archive.off, target, archive.grouping
+            )
         except (AsdpoolError, TypeError) as error:
             raise AsdpoolError(f"{path}: {error}") from error
-        asked = false_alarm_rate, false_alarms, threshold, aim.budget and rule
-        if all(one is None for one in asked):
-            warn(*(note.about(str(path)) for note in archive.moved(detector.threshold_)))
+        detector._fitted = fitted
+        if any(given is not None for given in (*asked[:3], target.budget and rule)):
+            warn(*fitted.calibration.notes)
         else:
-            warn(*detector._fitted().notes)
+            warn(*(note.about(str(path)) for note in archive.moved(detector.threshold_)))
         return detector
 
     def _arguments(self) -> dict[str, Any]:
-        return {
-            **self._encoder_arguments,
-            **asdict(self.windowing),
-            **self._aim.to_json(),
-            "block": self._block,
-            **({"ignore_gain": True} if self._ears.ignore_gain else {}),
-            **({"csv_rate": self._csv_rate} if self._csv_rate else {}),
-            **({"name": self._name} if self._name else {}),
-        }
+        front_end = self.fitted_.front_end
+        optional = {"ignore_gain": front_end.ignore_gain, "csv_rate": front_end.csv_rate}
+        given = {key: value for key, value in (optional | {"name": self._name}).items() if value}
+        return (
+            self._encoder_arguments | asdict(front_end.windowing) | self._target.to_json() | given
+        )
+
+    def _retarget(self, target: AlarmTarget) -> Sequence[Note]:
+        self._fitted, self._target = self._fitted and self._fitted.with_target(target), target
+        return self._fitted.calibration.notes if self._fitted else ()
 
     def _learn(
         self,
         normal: Audios,
         rate: int | None,
         skip_bad: bool,
-        before: Calibrated | None,
+        before: FittedDetector | None,
         off: Audios | None,
         groups: Iterable[object] | None,
     ) -> Self:
-        own_rate = self.encoder.info.sample_rate
-        inputs = with_groups(list_inputs(normal, rate, default_rate=own_rate, normal=True), groups)
-        stopped = None if off is None else list_inputs(off, rate, default_rate=own_rate)
-        if self._longest and not before:
-            self._calibrated = None  # it belongs to the old window
-            inputs, self.windowing = follow_lengths(inputs, self._longest, self._csv_rate)
-            check_block(self._block, self.windowing.window)
-        recipe, window = self._recipe, self.windowing.window
-        lesson = learn(
-            inputs, stopped, before, self._stream, recipe=recipe, window=window, skip_bad=skip_bad
+        front_end = before.front_end if before else self._front_end
+        inputs = list_inputs(normal, rate, default_rate=front_end.sample_rate, normal=True)
+        inputs = with_groups(inputs, groups)
+        stopped = (
+            None if off is None else list_inputs(off, rate, default_rate=front_end.sample_rate)
         )
-        grouping = upkeep.regrouping(before, lesson.references) if before else self._grouping
-        fitted = self._calibrate(lesson.references, grouping)
-        self._off = np.concatenate([self._off if before else no_profiles(), *lesson.off])
-        self._updated, self.audit_ = bool(before), lesson.findings + fitted.outliers()
-        warn(*(Note(str(one), one.issue) for one in self.audit_), *lesson.notes(fitted, own_rate))
+        if self._follows_lengths and not before:
+            inputs, front_end = front_end.following(inputs)
+            check_block(self._target.block, front_end.windowing.window)
+        result = learn(
+            front_end,
+            self._target,
+            self._grouping,
+            inputs,
+            stopped,
+            before=before,
+            skip_bad=skip_bad,
+        )
+        return self._adopt(result, updated=bool(before))
+
+    def _adopt(self, result: FitResult, *, updated: bool) -> Self:
+        self._fitted, self.audit_, self._updated = result.detector, result.findings, updated
+        warn(*(Note(str(finding), finding.issue) for finding in self.audit_), *result.notes)
         return self
+
+    def _judge(
+        self, recordings: Audios, rate: int | None, *, skip_bad: bool, scores_only: bool
+    ) -> Iterator[Detection]:
+        fitted, in_order = self.fitted_, bool(self._target.budget)
+        default_rate = fitted.front_end.sample_rate
+        inputs = list_inputs(recordings, rate, default_rate=default_rate, in_order=in_order)
+        with progress("Listening", length_hint(inputs) or None) as advance:
+            for found in judge_recordings(
+                fitted, inputs, skip_bad=skip_bad, scores_only=scores_only
+            ):
+                yield found
+                advance(1)

@@ -1,73 +1,71 @@
 """Ways in which a recording is unlike the references, so that the false-alarm rate may not hold."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from asdpool.common.errors import Note
-from asdpool.detector.calibration.bandwidth import Narrowed, edge
-from asdpool.detector.calibration.calibrated import Calibrated
-from asdpool.detector.references import Reference
+from asdpool.detector.calibration.bandwidth import edge
+from asdpool.detector.fitted import FittedDetector
 from asdpool.detector.signal.loudness import FLAT_SHARE
-from asdpool.detector.signal.windows import Take
 
 _UNLIKE_LENGTH = 2.0
 _SLOW_RATE = 4000
 _CLOCK_DRIFT = 0.01  # by which the rates that one logger's time columns give may differ
 
 
-def other_bandwidth(rate: int, fitted: Calibrated, encoder_rate: int) -> Iterator[Note]:
-    """Warn if no reference has this sample rate, unless `fitted` allows for that at little cost."""
-    known = sorted({one.sample_rate for one in fitted.references})
-    if isinstance(fitted, Narrowed):
-        if rate < (1 - _CLOCK_DRIFT) * min(*known, encoder_rate):
-            yield Note(f"recordings at {rate} Hz {_deaf(rate)}", "mismatch")
-        return
-    edges = [edge(one, encoder_rate) for one in known]
-    if not any(math.isclose(edge(rate, encoder_rate), one, rel_tol=_CLOCK_DRIFT) for one in edges):
-        stored = any(one.profiles is None for one in fitted.references)
+def other_bandwidth(rate: int, detector: FittedDetector) -> Iterator[Note]:
+    """Warn if no reference has this sample rate, unless allowing for that costs little."""
+    known, encoder_rate = detector.sample_rates, detector.front_end.sample_rate
+    heard = edge(rate, encoder_rate)
+    if detector.calibration_at(rate).masks:
+        if rate < (1 - _CLOCK_DRIFT) * min(known[0], encoder_rate):
+            yield Note(f"recordings at {rate} Hz {_narrowed(rate)}", "mismatch")
+    elif not any(math.isclose(heard, edge(r, encoder_rate), rel_tol=_CLOCK_DRIFT) for r in known):
         text = (
             f"recordings at {rate} Hz have another bandwidth than the normal ones at {known[0]} "
             "Hz, which alone can raise an alarm; record at that rate, or fit anew"
         )
-        yield Note(text + ("" if stored else " with logmel or spectra"), "mismatch")
+        yield Note(text + " with logmel or spectra" * bool(len(detector.profiles)), "mismatch")
 
 
-def mixed_references(fitted: Calibrated, encoder_rate: int) -> Iterator[Note]:
+def mixed_references(detector: FittedDetector) -> Iterator[Note]:
     """Warn if slower references cost all of them their highest frequencies, or some are lossy."""
-    slowest = min(fitted.references, key=lambda one: one.sample_rate)
-    rate, fastest = slowest.sample_rate, max(one.sample_rate for one in fitted.references)
-    if isinstance(fitted, Narrowed) and rate < (1 - _CLOCK_DRIFT) * min(fastest, encoder_rate):
-        text = f"it is at {rate} Hz, so faster recordings too {_deaf(rate)}"
+    references, rate = detector.references, detector.sample_rates[0]
+    fastest = min(detector.sample_rates[-1], detector.front_end.sample_rate)
+    if detector.calibration.masks and rate < (1 - _CLOCK_DRIFT) * fastest:
+        slowest = next(reference for reference in references if reference.sample_rate == rate)
+        text = f"it is at {rate} Hz, so faster recordings too {_narrowed(rate)}"
         yield Note(text, "mismatch").about(slowest.name)
-    if 0 < len(lossy := [one for one in fitted.references if one.lossy]) < len(fitted.references):
+    lossy = [reference.name for reference in references if reference.lossy]
+    if 0 < len(lossy) < len(references):
         text = (
-            f"{len(lossy)} of the {len(fitted.references)} normal recordings are lossy, the first "
-            f"being {lossy[0].name}; a codec changes the sound, so keep to one format"
+            f"{len(lossy)} of the {len(references)} normal recordings are lossy, the first "
+            f"being {lossy[0]}; a codec changes the sound, so keep to one format"
         )
         yield Note(text, "mismatch")
 
 
-def _deaf(rate: int) -> str:
+def _narrowed(rate: int) -> str:
     return (
         f"have less bandwidth, and are compared only below {FLAT_SHARE * rate / 2:.0f} Hz; "
         "a fault above that goes unheard"
     )
 
 
-def other_codec(take: Take, references: Sequence[Reference]) -> Iterator[Note]:
-    """Warn if a file is lossy and no reference is, or the reverse."""
-    if take.source.file and all(one.lossy != take.lossy for one in references):
+def other_codec(lossy: bool, detector: FittedDetector) -> Iterator[Note]:
+    """Warn if a file is `lossy` and no reference is, or the reverse."""
+    if all(reference.lossy != lossy for reference in detector.references):
         kinds = ["lossless", "lossy (such as MP3)"]
         text = (
-            f"some files are {kinds[take.lossy]} and the normal ones {kinds[not take.lossy]}; a "
+            f"some files are {kinds[lossy]} and the normal ones {kinds[not lossy]}; a "
             "codec changes the sound, which alone can raise an alarm, so keep to one format"
         )
         yield Note(text, "mismatch")
 
 
-def slow_sensor(references: Sequence[Reference], encoder_rate: int) -> Iterator[Note]:
+def slow_sensor(detector: FittedDetector) -> Iterator[Note]:
     """Warn if most bands lie above the sound, where they hold only the resampler's edges."""
-    if (rate := min(one.sample_rate for one in references)) < min(_SLOW_RATE, encoder_rate):
+    if (rate := detector.sample_rates[0]) < min(_SLOW_RATE, detector.front_end.sample_rate):
         text = (
             f"recordings at {rate} Hz leave most of the encoder's bands empty, so faults are "
             f"missed and false alarms raised more often; fit with --encoder spectra "
@@ -76,29 +74,30 @@ def slow_sensor(references: Sequence[Reference], encoder_rate: int) -> Iterator[
         yield Note(text, "rate")
 
 
-def other_window(seconds: float, fitted: Calibrated) -> Iterator[Note]:
+def other_window(seconds: float, detector: FittedDetector) -> Iterator[Note]:
     """Warn if windows are over twice as long or short as the references'."""
-    ratio = seconds / fitted.window_seconds
-    if fitted.aim.budget and ratio < 1 / _UNLIKE_LENGTH:
+    usual = detector.calibration.window_seconds
+    if detector.calibration.target.budget and seconds / usual < 1 / _UNLIKE_LENGTH:
         text = (
-            f"some recordings are far shorter than the windows of {fitted.window_seconds:.3g} s. "
+            f"some recordings are far shorter than the windows of {usual:.3g} s. "
             "Several in a row are taken to be unbroken sound, and each is scored with those "
             "before it. The first score high; fit on files as long as these to avoid that"
         )
         yield Note(text, "mismatch")
-    elif not 1 / _UNLIKE_LENGTH <= ratio <= _UNLIKE_LENGTH:
+    elif not 1 / _UNLIKE_LENGTH <= seconds / usual <= _UNLIKE_LENGTH:
         text = (
-            f"some windows are far {'shorter' if ratio < 1 else 'longer'} than the normal ones "
-            f"of {fitted.window_seconds:.3g} s, which alone can raise an alarm"
+            f"some windows are far {'shorter' if seconds < usual else 'longer'} than the normal "
+            f"ones of {usual:.3g} s, which alone can raise an alarm"
         )
         yield Note(text, "mismatch")
 
 
-def more_chances(seconds: float, fitted: Calibrated) -> Iterator[Note]:
+def more_chances(seconds: float, detector: FittedDetector) -> Iterator[Note]:
     """Warn if a recording is over twice as long as those that the rate was calibrated on."""
-    if seconds > _UNLIKE_LENGTH * fitted.seconds:
+    calibration, usual = detector.calibration, detector.calibration.windows.unit_seconds
+    if calibration.target.by_rate and calibration.rule.n == 1 and seconds > _UNLIKE_LENGTH * usual:
         text = (
-            f"the false-alarm rate of {fitted.rate:.3g} holds for each {fitted.seconds:.3g} s, so "
+            f"the false-alarm rate of {calibration.rate:.3g} holds for each {usual:.3g} s, so "
             "longer recordings raise more false alarms; a rule such as 2/3 quiets them"
         )
         yield Note(text, "rate")

@@ -1,23 +1,24 @@
 """A detector's normal windows, and the audit that decides which are kept."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from asdpool.common.progress import Advance
-from asdpool.detector.signal.loudness import Profile
+from asdpool.detector.signal.frontend import RecordingInfo, WindowStream
+from asdpool.detector.signal.loudness import NO_PROFILES, Profile
 from asdpool.detector.signal.sketch import SKETCH_SIZE, Sketch, Sketches
-from asdpool.detector.signal.summary import Summary
-from asdpool.detector.signal.windows import Take, Window
+from asdpool.detector.signal.summary import NO_SUMMARIES, Summary
 from asdpool.pipeline.vectors import Vectors
 
 _CODEC_PADDING = 0.25  # seconds
 
 Issue = Literal["unreadable", "incomplete", "silent", "clipped", "duplicate", "outlier"]
+Value = TypeVar("Value", bound=np.generic)
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Finding:
         return f"{self.recording}: {self.issue} ({self.detail}); {self.action}"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Reference:
     """A normal recording. One that is `vouched` for was added on purpose and is no outlier."""
 
@@ -47,24 +48,28 @@ class Reference:
     vectors: list[Vectors]  # for each fused pooling, (windows, bands, channels)
     target: bool = False  # of the target domain
     lossy: bool = False
-    profiles: Profile | None = None  # each window's loudness; format 1 has none
-    summaries: Summary | None = None  # a row for each window; format 1 has none
+    # A row for each window, or none if the detector's file lacks them.
+    profiles: Profile = field(default_factory=NO_PROFILES.copy)
+    summaries: Summary = field(default_factory=NO_SUMMARIES.copy)
     group: str | None = None  # as the user named it
 
 
+def all_rows(arrays: Sequence[NDArray[Value]]) -> NDArray[Value]:
+    """The references' rows together. There are none if any reference lacks them."""
+    return np.concatenate(arrays) if all(map(len, arrays)) else arrays[0][:0]
+
+
 def audit_references(
-    stream: Iterable[tuple[Take, Iterable[Window]]],
-    known: Sequence[Reference],
-    advance: Advance,
-    *,
-    vouched: bool,
+    stream: WindowStream, known: Sequence[Reference], advance: Advance
 ) -> tuple[list[Reference], list[Finding]]:
-    """The `known` references followed by the new ones that are sound, and what was found."""
-    kept = _Kept(known)
+    """The `known` references followed by the usable new ones, and what was found.
+
+    Recordings that are added to known ones are vouched for.
+    """
+    kept, vouched = _Kept(known), bool(known)
     findings: list[Finding] = []
-    for take, windows in stream:
-        spans, vectors, faults, summaries = [], [], [], []
-        profiles = []
+    for recording, windows in stream:
+        spans, vectors, faults, summaries, profiles = [], [], [], [], []
         sketch = np.zeros(SKETCH_SIZE, np.int8)
         for window in windows:
             sketch = sketch if window.sketch is None else window.sketch
@@ -75,28 +80,28 @@ def audit_references(
                 vectors.append(window.vectors)
                 profiles.append(window.loudness.profile())
                 summaries.append(window.sound().summary())
-        name = take.source.name
-        twin = kept.twin(take.fingerprint, sketch, spans)
-        if take.error:
-            findings.append(Finding(name, "unreadable", take.error, "left out"))
+        name = recording.source.name
+        twin = kept.twin(recording.fingerprint, sketch, spans)
+        if recording.error:
+            findings.append(Finding(name, "unreadable", recording.error, "left out"))
         elif twin and (twin.vouched or not vouched):
             findings.append(
                 Finding(name, "duplicate", f"same sound as {twin.name}", "counted once")
             )
         else:
-            findings += _window_findings(take, faults, len(spans))
+            findings += _window_findings(recording, faults, len(spans))
             if spans:
                 reference = Reference(
                     name=name,
-                    file=take.source.file,
-                    fingerprint=take.fingerprint,
+                    file=recording.source.file,
+                    fingerprint=recording.fingerprint,
                     sketch=sketch,
-                    sample_rate=take.sample_rate,
+                    sample_rate=recording.sample_rate,
                     vouched=vouched,
-                    target=take.source.target,
-                    group=take.source.group,
+                    target=recording.source.target,
+                    group=recording.source.group,
                     spans=np.array(spans),
-                    lossy=take.lossy,
+                    lossy=recording.lossy,
                     profiles=np.stack(profiles),
                     summaries=np.stack(summaries),
                     vectors=[np.concatenate(member) for member in zip(*vectors, strict=True)],
@@ -126,22 +131,24 @@ class _Kept:
     def twin(
         self, fingerprint: str, sketch: Sketch, spans: Sequence[tuple[float, float]]
     ) -> Reference | None:
-        """Held out, a copy would find its twin, and make the threshold far too low."""
+        """The reference with the same sound. Held out, a copy would score far too low."""
         if fingerprint in self.references or not spans:
             return self.references.get(fingerprint)
-        for one in map(self._sketched.__getitem__, self._sketches.alike(sketch)):
-            as_long = abs(one.spans[-1, 1] - spans[-1][1]) < _CODEC_PADDING
-            if as_long and self.references.get(one.fingerprint) is one:
-                return one
+        for other in map(self._sketched.__getitem__, self._sketches.alike(sketch)):
+            as_long = abs(other.spans[-1, 1] - spans[-1][1]) < _CODEC_PADDING
+            if as_long and self.references.get(other.fingerprint) is other:
+                return other
         return None
 
 
-def _window_findings(take: Take, faults: Sequence[Issue], sound: int) -> list[Finding]:
-    name, windows = take.source.name, sound + len(faults)
-    findings = [Finding(name, "incomplete", take.note, "kept")] if take.note else []
+def _window_findings(
+    recording: RecordingInfo, faults: Sequence[Issue], usable: int
+) -> list[Finding]:
+    name, windows = recording.source.name, usable + len(faults)
+    findings = [Finding(name, "incomplete", recording.note, "kept")] if recording.note else []
     for fault in dict.fromkeys(faults):
         count = faults.count(fault)
         extent = "throughout" if count == windows else f"in {count} of {windows} windows"
-        action = "those windows left out" if sound else "left out"
+        action = "those windows left out" if usable else "left out"
         findings.append(Finding(name, fault, extent, action))
     return findings

@@ -16,10 +16,12 @@ from asdpool.audio.channels import used_channels
 from asdpool.audio.waves import check_rate
 from asdpool.common.errors import AsdpoolError, ClipError, Note, warn
 from asdpool.detector.detector import Detector
-from asdpool.detector.signal.windows import NO_SOUND, Cut, analyse_cut, is_sound
+from asdpool.detector.fitted import FittedDetector
+from asdpool.detector.signal.windows import NO_SOUND, Cut, is_sound
 from asdpool.watch.checkpoints import Checkpoints
 from asdpool.watch.events import WatchEvent
 from asdpool.watch.memory import HeapTrimmer
+from asdpool.watch.monitor import DEFAULT_BUDGET, Monitor, for_stream
 from asdpool.watch.outputs.dispatch import Outputs, WatchOutput
 from asdpool.watch.sources.folder import FolderSource
 from asdpool.watch.sources.pieces import (
@@ -32,7 +34,6 @@ from asdpool.watch.sources.pieces import (
 from asdpool.watch.sources.pipe import PipeSource
 from asdpool.watch.sources.survey import identity
 from asdpool.watch.state import StateFile
-from asdpool.watch.vigil import DEFAULT_BUDGET, Vigil
 
 
 @dataclass(frozen=True)
@@ -79,12 +80,12 @@ def watch(
         if state:
             stack.enter_context(state.locked())
         loader = _Loader(options.detector, options.loading)
-        vigil = Vigil(loader.load())
-        dispatcher = stack.enter_context(closing(Outputs(outputs, vigil.machine)))
+        monitor = Monitor(*loader.load())
+        dispatcher = stack.enter_context(closing(Outputs(outputs, monitor.machine)))
         dispatcher.open(folder, state, stopping)
         written = [path for output in outputs for path in output.writes]
         source = pipe or FolderSource(folder or Path(), written, options.once)
-        loop = _Loop(options, loader, vigil, source, dispatcher, state)
+        loop = _Loop(options, loader, monitor, source, dispatcher, state)
         loop.begin(state)
         loop.run(stopping)
 
@@ -97,25 +98,25 @@ class _Loader:
         self._loaded = self._seen = identity(path)
         self._due = 0.0
 
-    def load(self) -> Detector:
+    def load(self) -> tuple[FittedDetector, str | None]:
+        """The detector, and its machine's name."""
         self._loaded = identity(self._path)
         detector = Detector.load(self._path, **self._arguments)
-        budget = detector.false_alarms
-        parts = detector.parts(DEFAULT_BUDGET)
-        if detector.false_alarms and not budget and "threshold" not in self._arguments:
+        fitted = for_stream(detector)
+        if fitted is not detector.fitted_ and "threshold" not in self._arguments:
             text = (
                 f"it has no budget of false alarms, so {DEFAULT_BUDGET} is taken; --false-alarms "
                 "sets another"
             )
             warn(Note(text, "rate").about(str(self._path)))
         # The first window would otherwise wait while the kernels are loaded.
-        rate = parts.ears.encoder.info.sample_rate
-        noise = np.random.default_rng(0).normal(0, 0.1, (round(parts.windowing.window * rate), 1))
+        rate, windowing = fitted.front_end.sample_rate, fitted.front_end.windowing
+        shape = round(windowing.window * rate), max(used_channels(windowing.channel, 1)) + 1
+        noise = np.random.default_rng(0).normal(0, 0.1, shape).astype(np.float32)
         with suppress(ClipError):
-            cut = Cut(0, noise.astype(np.float32), rate, own_scale=False)
-            if window := analyse_cut(cut, parts.ears, "0", parts.recipe.poolers):
-                parts.by_rate.own.score(window)
-        return detector
+            if window := fitted.front_end.analyse(Cut(0, noise, rate, own_scale=False)):
+                fitted.calibration.score(window)
+        return fitted, detector.name
 
     def is_replaced(self) -> bool:
         """A file that is being copied into place is left until it has stopped changing."""
@@ -130,32 +131,32 @@ class _Loop:
         self,
         options: WatchOptions,
         loader: _Loader,
-        vigil: Vigil,
+        monitor: Monitor,
         source: SoundSource,
         outputs: Outputs,
         state: StateFile | None,
     ) -> None:
-        self._options, self._loader, self._vigil = options, loader, vigil
+        self._options, self._loader, self._monitor = options, loader, monitor
         self._source, self._outputs = source, outputs
         self._checkpoints = Checkpoints(outputs, state, self._snapshot)
         self._failure, self._heap = "", HeapTrimmer()
         self._unreported: list[dict[str, Any]] = []  # saved by version 1, but never printed
-        source.parts = vigil.parts
+        source.detector = monitor.detector
 
     def _snapshot(self) -> dict[str, Any]:
-        parts = {"engine": self._vigil.to_json(), "unreported": self._unreported}
+        parts = {"engine": self._monitor.to_json(), "unreported": self._unreported}
         return parts | self._source.state_parts()
 
     def begin(self, state: StateFile | None) -> None:
         if state and (engine := state.get("engine", dict[str, Any], {})):
-            self._vigil.restore(engine)
+            self._monitor.restore(engine)
             self._source.restore(state)
-            self._vigil.meter.recall(self._source.recent())
+            self._monitor.recall(self._source.recent())
             self._unreported = state.get("unreported", list[dict[str, Any]], [])
         self._checkpoints.begin()
         unreported, self._unreported = list(map(WatchEvent.from_json, self._unreported)), []
-        self._outputs.emit("started", **self._vigil.settings())
-        for event in self._vigil.open.values():
+        self._outputs.emit("started", **self._monitor.settings())
+        for event in self._monitor.open.values():
             if event not in unreported:
                 line = event.to_json()
                 text = f"{event.type} at {line['time']} is still open: {line['text']}"
@@ -203,14 +204,14 @@ class _Loop:
 
     def _hear(self, piece: SoundPiece) -> None:
         try:
-            window, *changes = self._vigil.hear(piece)
+            window, *changes = self._monitor.hear(piece)
         except AsdpoolError as error:
             self._fail(piece, str(error))
             return
         self._outputs.send([window])
         self._checkpoints.commit(changes)
         if piece.cut.own_scale:
-            samples, channel = piece.cut.samples, self._vigil.parts.windowing.channel
+            samples, channel = piece.cut.samples, self._monitor.detector.front_end.windowing.channel
             if not is_sound(samples[:, used_channels(channel, samples.shape[1])]).all():
                 self._fail(piece, f"{NO_SOUND}, which are left out")
 
@@ -222,24 +223,24 @@ class _Loop:
 
     def _report(self, notice: Notice) -> None:
         if notice.breaks:
-            self._vigil.gap()
+            self._monitor.gap()
         seconds = {} if notice.seconds is None else {"seconds": round(notice.seconds, 3)}
         self._outputs.emit(notice.type, path=notice.path, **seconds, text=notice.text)
 
     def _mind_silence(self) -> None:
-        if "silence" not in self._vigil.open and (
+        if "silence" not in self._monitor.open and (
             notice := self._source.silence(self._options.silence)
         ):
-            self._checkpoints.commit([self._vigil.silence(notice)])
+            self._checkpoints.commit([self._monitor.silence(notice)])
 
     def _reload(self) -> None:
         try:
-            self._vigil.use(self._loader.load())
+            self._monitor.use(*self._loader.load())
         except (AsdpoolError, OSError, MemoryError) as error:
             cause = str(error) or "there is too little memory to load the new detector"
             self._outputs.emit("problem", text=f"{cause}; the detector loaded before stays in use")
             return
-        self._source.parts, self._outputs.machine = self._vigil.parts, self._vigil.machine
-        self._vigil.meter.recall(self._source.recent())
-        self._outputs.emit("reloaded", **self._vigil.settings())
+        self._source.detector, self._outputs.machine = self._monitor.detector, self._monitor.machine
+        self._monitor.recall(self._source.recent())
+        self._outputs.emit("reloaded", **self._monitor.settings())
         gc.collect()  # the old detector refers to itself, and windows never set off a collection

@@ -1,6 +1,5 @@
 """The library's `watch`."""
 
-import copy
 import time as clock
 from collections.abc import Iterable
 
@@ -12,8 +11,8 @@ from asdpool.common.files import StrPath
 from asdpool.detector.detector import Detector
 from asdpool.detector.signal.inputs import ArrayRecording
 from asdpool.watch.events import WatchEvent
+from asdpool.watch.monitor import Monitor, for_stream
 from asdpool.watch.sources.pieces import BlockStream, SoundPiece
-from asdpool.watch.vigil import Vigil
 
 
 class Watcher:
@@ -43,14 +42,15 @@ class Watcher:
 
     def __init__(self, detector: Detector | StrPath, sample_rate: int) -> None:
         check_rate(sample_rate)
-        own = copy.copy(detector) if isinstance(detector, Detector) else Detector.load(detector)
-        self._vigil, self._stream, self._rate = Vigil(own), BlockStream(), sample_rate
+        loaded = detector if isinstance(detector, Detector) else Detector.load(detector)
+        self._monitor = Monitor(for_stream(loaded), loaded.name)
+        self._stream, self._rate = BlockStream(), sample_rate
         self._ended = 0.0
 
     @property
     def alarm(self) -> bool:
         """Whether an alarm is open, or the sensor is silent."""
-        return bool(self._vigil.open)
+        return bool(self._monitor.open)
 
     def feed(self, samples: ArrayLike, time: float | None = None) -> list[WatchEvent]:
         """The events of the windows that a block of (samples,) or (samples, channels) completes.
@@ -62,7 +62,7 @@ class Watcher:
             return []
         block = ArrayRecording(array, self._rate)
         floats, self._ended = block.read(len(array)), clock.time() if time is None else time
-        windowing = self._vigil.parts.windowing
+        windowing = self._monitor.detector.front_end.windowing
         return self._hear(
             self._stream.push(floats, self._rate, block.own_scale, self._ended, windowing)
         )
@@ -75,8 +75,8 @@ class Watcher:
         """
         stream, self._stream = self._stream, BlockStream()
         events = self._hear(stream.finish(self._ended))
-        self._vigil.gap()
+        self._monitor.gap()
         return events
 
     def _hear(self, pieces: Iterable[SoundPiece]) -> list[WatchEvent]:
-        return [event for piece in pieces for event in self._vigil.hear(piece)]
+        return [event for piece in pieces for event in self._monitor.hear(piece)]

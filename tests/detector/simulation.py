@@ -5,11 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import signal, stats
 
+from asdpool.common.units import DAY
 from asdpool.detector.alarms.latch import Latch
+from asdpool.detector.calibration import calibration
 from asdpool.detector.calibration.budget import MINUTE, calibrate, count_raised
-from asdpool.detector.calibration.calibrated import Calibrated
 from asdpool.detector.calibration.stretches import Grouping
-from asdpool.detector.calibration.target import DAY, Aim, Budget
+from asdpool.detector.calibration.target import AlarmTarget, Budget
 from asdpool.detector.references import Reference
 from asdpool.pipeline.presets import EncoderKey, choose_settings
 from asdpool.pipeline.recipes import Recipe
@@ -83,7 +84,7 @@ def raised(policy, scores, window):
         if place >= at:
             latch, at = Latch(policy), max(fresh, place - n + 1)
             while at < len(scores) and (at <= place or latch.open):
-                change = latch.hear(at * window, (at + 1) * window, scores[at])
+                change = latch.push(at * window, (at + 1) * window, scores[at])
                 count, at = count + (change == "raised"), at + 1
                 fresh = at if change == "cleared" else fresh
     return count
@@ -124,7 +125,7 @@ def daily(recordings):
         Reference(str(n), None, str(n), None, RATE, False, span, [one])
         for n, (span, one) in enumerate(zip(spans, recordings, strict=True))
     ]
-    return Calibrated(own, recipe, Aim(budget=Budget.parse("1/day")), None, Grouping())
+    return calibration.calibrate(own, recipe, AlarmTarget(budget=Budget.parse("1/day")), Grouping())
 
 
 def scored(memory, references, *, fits, days=3):
@@ -136,5 +137,5 @@ def scored(memory, references, *, fits, days=3):
             for count in (references, round(days * DAY / 10))
         )
         fitted = daily(known[:, None])
-        ratios.append(raised(fitted.policy, fitted._model.score([new]), 10) / days)
+        ratios.append(raised(fitted.policy, fitted.model.score([new]), 10) / days)
     return np.array(ratios)

@@ -73,7 +73,7 @@ def test_it_is_the_distances_behind_the_scores_that_are_extrapolated():
 def test_only_a_scorer_of_log_distances_has_a_log_step():
     normal = [hum(n) for n in range(12)]
     steps = [
-        Detector(**options).fit(normal, RATE).parts().by_rate.own.log_step
+        Detector(**options).fit(normal, RATE).fitted_.calibration.model.log_step
         for options in ({}, {"pool": "mean"}, {"scorer": "gmm:components=1"})
     ]
     assert (0 < steps[0] < 1, *steps[1:]) == (True, 1, 0)
@@ -82,7 +82,7 @@ def test_only_a_scorer_of_log_distances_has_a_log_step():
 @pytest.mark.parametrize("wanders", [True, False])
 def test_references_that_wander_get_a_warning_of_their_own(wanders):
     normal = wandering(0, 120) if wanders else [hum(n, 10) for n in range(30)]
-    notes = Detector(false_alarms="1/day").fit(normal, RATE).parts().by_rate.own.notes
+    notes = Detector(false_alarms="1/day").fit(normal, RATE).fitted_.calibration.notes
     assert any("may raise far more than 1/day" in note for note in notes) == wanders
 
 

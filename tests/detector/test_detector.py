@@ -9,9 +9,9 @@ import pytest
 
 from asdpool import AsdpoolError, AsdpoolWarning, Detector
 from asdpool.audio.recording import Recording
-from asdpool.detector.alarms.rule import AlarmRule, Heard, Levels
+from asdpool.detector.alarms.rule import AlarmRule, Levels, ScoredWindow
 from asdpool.detector.calibration.blocks import held_out_groups
-from asdpool.detector.listener import Listener
+from asdpool.detector.engine import AlarmEngine
 from asdpool.detector.signal.inputs import ArrayRecording, Input
 from asdpool.detector.signal.sensor import sensor_fault
 from asdpool.detector.signal.windows import Windowing, cut_windows
@@ -146,7 +146,7 @@ def test_the_rule_against_a_plain_count(m, n):
         and any(high[s : s + n].sum() >= m for s in range(max(0, at - n + 1), min(at, 60 - n) + 1))
         for at in range(60)
     ]
-    windows = [Heard(at, at + 1, score, None, None) for at, score in enumerate(scores)]
+    windows = [ScoredWindow(at, at + 1, score, None, None) for at, score in enumerate(scores)]
     assert list(levels(AlarmRule(m, n), windows) > 0.5) == expected
 
 
@@ -154,7 +154,9 @@ def test_the_rule_against_a_plain_count(m, n):
 def test_one_click_in_overlapping_windows_does_not_satisfy_a_rule(hop):
     starts = [*np.arange(0, 2.1, hop), 2.1]
     for click in (0.6, 1.7, 2.5):
-        windows = [Heard(at, at + 1, float(at < click < at + 1), None, None) for at in starts]
+        windows = [
+            ScoredWindow(at, at + 1, float(at < click < at + 1), None, None) for at in starts
+        ]
         assert levels(AlarmRule(2, 3), windows).max() == 0
         assert levels(AlarmRule(1, 1), windows).max() == 1
 
@@ -297,12 +299,15 @@ def test_other_weights_are_refused(tmp_path):
         Detector.load(tmp_path / "d", weights=other)
 
 
-def test_the_core_reports_an_alarm_with_the_window_that_completes_the_rule(detector):
-    wave = np.concatenate([FAULTY, usual(), FAULTY, FAULTY, 0 * FAULTY, usual()])
-    listener = Listener(detector._fitted(), AlarmRule(2, 3), None)
-    for _, windows in detector._stream([Input("a", wave=(wave, RATE))]):
-        changes = [[one.start for one in listener.hear(window)] for window in windows]
-    assert changes == [[], [], [0, 2], [3], [4], []]
+def test_the_engine_raises_an_alarm_with_the_window_that_completes_the_rule():
+    wave = np.concatenate([FAULTY, usual(), FAULTY, FAULTY, 0 * FAULTY, *[usual()] * 5])
+    fitted = Detector(rule="2/3").fit(NORMAL, RATE).fitted_
+    engine = AlarmEngine(fitted)
+    for _, windows in fitted.front_end.stream([Input("a", wave=(wave, RATE))]):
+        steps = [step for window in windows for step in engine.push(window, 0.0)]
+    events = {step.window.start: step.events for step in steps if step.events}
+    assert events == {2: ["raised"], 4: ["sensor-fault"], 9: ["sensor-ok", "cleared"]}
+    assert [step.window.start for step in steps if step.scored.alarm] == [0, 2, 3]
 
 
 def test_an_endless_iterator_gets_each_verdict_before_the_next_recording_is_asked_for(detector):

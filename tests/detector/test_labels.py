@@ -5,7 +5,6 @@ import warnings
 import pytest
 
 from asdpool import AsdpoolError
-from asdpool.data.layouts.words import suggested_label
 from asdpool.detector.signal.inputs import list_inputs
 
 
@@ -22,24 +21,9 @@ def said(tmp_path, monkeypatch):
         with warnings.catch_warnings(record=True, action="always") as caught:
             given = [f"plant/{argument}" for argument in arguments or [""]]
             list_inputs(given, None, default_rate=16_000, normal=True)
-        return [str(warning.message) for warning in caught]
+        return [warning.message.args[0] for warning in caught]
 
     return fit
-
-
-FAULTS = """AnomalousSound_CNT abnormal_dir ABNORMAL2 anomaly_carA engine2_broken pump-NG niO n.i.O.
-tubeleak bearingFault horizontal-misalignment imbalance outer_race not_ok non-normal damaged_prop
-Störung fehlerhaft défaut 異常音 故障1 비정상 аномалия pump_no1_fault detected_faults
-anomaly_detection_NG 20240501-bad 1101010001_ToyCar_case1_ab01_IND_ch1_0001.wav"""
-FINE = "NormalSound_IND engine1_good no_fault fault-free non_defective faultless false_alarms iO"
-NEITHER = "default AnomalousSoundDetection 7f3bad41-c2.wav running badminton cracker 2024-05-01 fan"
-
-
-@pytest.mark.parametrize(("names", "label"), [(FAULTS, "anomaly"), (FINE, "normal"), (NEITHER, "")])
-def test_what_names_suggest(names, label):
-    assert {name: suggested_label(name) for name in names.split()} == dict.fromkeys(
-        names.split(), label
-    )
 
 
 @pytest.mark.parametrize(
@@ -53,51 +37,39 @@ def test_a_folder_of_faults_beside_its_counterpart_is_refused(said, pair):
 
 
 @pytest.mark.parametrize(
-    ("paths", "arguments", "named"),
+    ("paths", "argument", "named"),
     [
-        ("abnormal_dir/a.wav", ["abnormal_dir"], "abnormal_dir/"),
-        ("abnormal/bearing/a.wav", ["abnormal/bearing"], "abnormal/"),
-        ("abnormal/a.wav", ["abnormal/a.wav"], "abnormal/"),
-        ("a/a.wav b_leak/a.wav", ["a/a.wav", "b_leak/a.wav"], "b_leak/"),
-        ("train/mon/a.wav train/worn_belt/mon/a.wav", [], "worn_belt/"),
-        ("a.wav a_fault_2.wav", [], "a_fault_2.wav"),
-        ("Healthy/a.wav Flywheel/a.wav", [], "Flywheel/"),
-        ("train/a.wav supplemental/a.wav", [], "supplemental/"),
+        ("abnormal_dir/a.wav", "abnormal_dir", "abnormal_dir/"),
+        ("engine1_good/a.wav engine2_broken/a.wav", "", "engine2_broken/"),
+        ("train/mon/a.wav train/damaged_belt/mon/a.wav", "", "damaged_belt/"),
+        ("a.wav a_fault_2.wav", "", "a_fault_2.wav"),
+        ("a.wav pump-NG.wav", "list.csv", "pump-NG.wav"),
     ],
 )
-def test_what_may_be_abnormal_is_named(said, paths, arguments, named):
-    [note] = said(paths, *arguments)
-    assert note.startswith(f"{named}: ")
-    assert "learnt as normal" in note
+def test_what_is_plainly_named_like_a_fault_is_refused(said, paths, argument, named):
+    with pytest.raises(AsdpoolError, match=f"includes recordings .*{named}"):
+        said(paths, argument, manifest="path\na.wav\npump-NG.wav")
+
+
+def test_the_user_can_insist_on_a_file(said):
+    for path in ("abnormal/a.wav", "pump-NG.wav"):
+        [note] = said(path, path)
+        assert (note.kind, path in note) == ("labels", True)
+    assert said("", "list.csv", manifest="path,label\npump-NG.wav,normal") == []
 
 
 @pytest.mark.parametrize(
-    ("paths", "arguments", "named"),
+    ("paths", "argument", "rows", "named"),
     [
-        ("fan/a.wav pump/a.wav", [], "fan, pump"),
-        ("Motor1/a.wav Motor2/a.wav", ["Motor1", "Motor2"], "Motor1, Motor2"),
-        ("x/normal/a.wav y/normal/a.wav", ["x/normal", "y/normal"], "x, y"),
-        ("id_00/normal/a.wav id_02/normal/a.wav", [], "section 00, section 02"),
-        ("normal_id_00_0.wav normal_id_02_0.wav", [], "section 00, section 02"),
-        ("train/fan/a.wav train/valve/a.wav", [], "fan, valve"),
+        ("id_00/normal/a.wav id_02/normal/a.wav", "", "", "section 00, section 02"),
+        ("normal_id_00_0.wav normal_id_02_0.wav", "", "", "section 00, section 02"),
+        ("a.wav b.wav", "list.csv", "path,machine,label\na.wav,x,normal\nb.wav,y,normal", "x, y"),
+        ("a.wav b.wav", "list.csv", "path,machine,section\na.wav,x,1\nb.wav,x,2", "x 01, x 02"),
     ],
 )
-def test_several_machines_are_named(said, paths, arguments, named):
-    [note] = said(paths, *arguments)
-    assert note.startswith(f"{named}: these seem to be 2 machines")
-
-
-@pytest.mark.parametrize(
-    ("rows", "named"),
-    [
-        ("path,machine,label\na.wav,x,normal\nb.wav,y,normal", "x, y"),
-        ("path,machine,section\na.wav,x,1\nb.wav,x,2", "x 01, x 02"),
-        ("path\nfan/a.wav\npump/a.wav", "fan, pump"),
-    ],
-)
-def test_a_manifests_machines_are_named(said, rows, named):
-    [note] = said("a.wav b.wav fan/a.wav pump/a.wav", "list.csv", manifest=rows)
-    assert note.startswith(f"{named}: these seem to be 2 machines")
+def test_several_machines_are_named(said, paths, argument, rows, named):
+    [note] = said(paths, argument, manifest=rows)
+    assert (note.kind, note.partition(":")[0]) == ("machines", named)
 
 
 @pytest.mark.parametrize(
@@ -110,6 +82,7 @@ def test_a_manifests_machines_are_named(said, rows, named):
         ("fault_data/healthy/a.wav", ["fault_data"]),
         ("anomaly/fan/train/a.wav", ["anomaly/fan/train"]),
         ("anomaly_detection/a.wav", ["anomaly_detection"]),
+        ("no_fault/a.wav fault-free/a.wav default/a.wav", []),
         ("normal/a.wav false_alarms/a.wav", []),
         ("normal/a.wav extra/a.wav", ["normal", "extra"]),
         ("a.wav fan/a.wav", ["list.csv"]),

@@ -12,7 +12,7 @@ NORMAL = np.linspace(-1, 1, 21)
 
 
 def changes(latch, scores):
-    heard = (latch.hear(at, at + 1, score) for at, score in enumerate(scores))
+    heard = (latch.push(at, at + 1, score) for at, score in enumerate(scores))
     return [(at, change) for at, change in enumerate(heard) if change]
 
 
@@ -46,14 +46,14 @@ def test_a_gap_ends_the_history_but_not_an_alarm():
 def test_a_recorder_that_pauses_after_each_clip_can_raise_an_alarm():
     latch, said = Latch(PLAIN), []
     for score in (0, 0, 3, 3):
-        said.append(latch.hear(0, 1, score))
+        said.append(latch.push(0, 1, score))
         latch.gap()
     assert said == [None, None, None, "raised"]
 
 
 def test_the_last_windows_of_files_do_not_count_together():
     latch = Latch(PLAIN)
-    assert not any(latch.hear(a, b, 3 * (a % 1 > 0.1 and round(b / 5.5, 6) % 1 == 0))
+    assert not any(latch.push(a, b, 3 * (a % 1 > 0.1 and round(b / 5.5, 6) % 1 == 0))
                    for a, b in spans(1, 1, 5.5, 55))  # fmt: skip
 
 
@@ -65,8 +65,8 @@ def test_the_state_is_small_and_survives_json_at_every_step(window):
         restored = Latch.from_json(policy, json.loads(text := json.dumps(restored.to_json())))
         if random.random() < 0.02:
             steady.gap(), restored.gap()
-        said.append(steady.hear(start, end, score := random.normal()))
-        assert restored.hear(start, end, score) == said[-1]
+        said.append(steady.push(start, end, score := random.normal()))
+        assert restored.push(start, end, score) == said[-1]
         assert len(text) < 1500
     assert said.count("cleared") > 5
 
@@ -89,7 +89,7 @@ def test_a_slam_raises_nothing_and_a_fault_one_alarm_within_a_minute(window, hop
             def said(seconds, heard, onset=onset, policy=policy):
                 latch = Latch(policy)
                 loud = [(a, b, 9 * heard(a - onset, b - onset, seconds)) for a, b in windows]
-                return [(one, b - onset) for a, b, x in loud if (one := latch.hear(a, b, x))]
+                return [(one, b - onset) for a, b, x in loud if (one := latch.push(a, b, x))]
 
             assert said(SLAM, lambda a, b, seconds: b > 0 and a < seconds) == []
             # At worst, only the windows that lie wholly in a fault hear it.

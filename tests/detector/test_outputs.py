@@ -54,9 +54,13 @@ def agreed_records(folder, *arguments):
     page = (folder / "page.html").read_text()
     records = [json.loads(line) for line in cli("detect", *arguments, "--json").out.splitlines()]
     rows = list(csv.DictReader(io.StringIO(cli("detect", *arguments, "--csv").out)))
-    header, _, *lines = (re.split(r"\s{3,}", line.strip()) for line in table.out.splitlines())
-    shown = page_rows(page)
-    assert [dict(zip(header, line, strict=True)) for line in lines] == shown
+    shown, listing = page_rows(page), " ".join(table.out.split())
+    assert listing.count("threshold") == 1
+    assert listing.startswith(f"threshold {shown[0]['threshold']} recording status")
+    at = 0
+    for cells in shown:  # all else, row after row
+        texts = [text for key, text in cells.items() if text != "-" and key != "threshold"]
+        at = max(listing.index(text, at) for text in texts)
     events = [
         (one, event)
         for one in records
@@ -100,6 +104,16 @@ def test_a_standstill_and_the_level_are_the_same_in_all_outputs(folder, tmp_path
     records = agreed_records(tmp_path, tmp_path / "d", *files)
     assert [one["status"] for one in records] == ["normal", "off", "normal", "alarm"]
     assert (records[0]["level_db"], records[1]["score"]) == (pytest.approx(6, abs=0.2), None)
+
+
+def test_the_listing_fits_100_columns_and_cuts_no_path(folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    paths = [f"{'long/' * 16 * (name == 'alarm')}{name}.wav" for name in SOUNDS]
+    for path, wave in zip(paths, SOUNDS.values(), strict=True):
+        write(folder / path, wave)
+    lines = cli("detect", "pump 7.asd", *paths).out.splitlines()
+    assert max(map(len, lines)) <= 100
+    assert {line.split()[0] for line in lines[2:] if line[0] != " "} == set(paths)
 
 
 def test_a_clipped_fault_never_scores_as_healthy(folder):

@@ -8,7 +8,9 @@ import soundfile
 
 from asdpool import Detector
 from asdpool.audio.waves import resample
-from asdpool.detector.reasons.wording import Novelty
+from asdpool.detector.archive import read_archive, write_archive
+from asdpool.detector.reasons.wording import SoundChange
+from asdpool.detector.signal.summary import NO_SUMMARIES
 from tests.support import RATE, hum, seeded
 
 pytestmark = pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")
@@ -147,9 +149,12 @@ def test_reasons_survive_saving_and_another_sample_rate(machine, tmp_path):
 
 def test_a_detector_without_summaries_goes_by_its_vectors(tmp_path):
     detector, wave = Detector().fit([fan(n) for n in range(19)], RATE), fan("new")
-    detector._calibrate([replace(one, summaries=None) for one in detector._fitted().references])
-    detector.update(fan("one more"), RATE).save(tmp_path / "d")
-    assert b'"version": 1' in (tmp_path / "d").read_bytes()
+    detector.save(tmp_path / "d")
+    archive, _ = read_archive(tmp_path / "d")
+    bare = [replace(reference, summaries=NO_SUMMARIES) for reference in archive.references]
+    write_archive(tmp_path / "d", replace(archive, references=bare, grouping=None))
+    Detector.load(tmp_path / "d").update(fan("one more"), RATE).save(tmp_path / "d")
+    assert b"summaries" not in (tmp_path / "d").read_bytes()
     old = Detector.load(tmp_path / "d")
     assert reason_for(old, wave * 10 ** (3 / 20)).text == "everything 3 dB louder"
     tone = reason_for(old, with_tone(wave, 2100, 25))
@@ -167,12 +172,12 @@ def test_slow_sensors_short_windows_and_high_rates(rate, seconds):
 
 
 def test_the_words():
-    tone = Novelty("tone", 1, 0, 1, 2090, 2110, 14.2, hz=2100)
+    tone = SoundChange("tone", 1, 0, 1, 2090, 2110, 14.2, hz=2100)
     assert str(tone) == "a new tone at 2.1 kHz, 14 dB above normal"
     assert str(replace(tone, hz=440, seconds=2.54)).endswith(
         "440 Hz, 14 dB above normal, for 2.5 s"
     )
-    bang = Novelty("bang", 1, 0, 1, 437, 1844, 20, 0.208)
+    bang = SoundChange("bang", 1, 0, 1, 437, 1844, 20, 0.208)
     assert str(bang) == "a bang of 0.2 s, at 440 Hz-1.8 kHz, 20 dB above the background"
 
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from asdpool import AsdpoolError, AsdpoolWarning, Detector
-from asdpool.detector.calibration.calibrated import Calibrated
+from asdpool.detector.calibration.calibration import calibrate
 from asdpool.detector.calibration.dependence import find_stretches
 from asdpool.detector.calibration.stretches import Grouping, thresholds
-from asdpool.detector.calibration.target import Aim
+from asdpool.detector.calibration.target import AlarmTarget
 from asdpool.detector.references import Reference
 from asdpool.pipeline.presets import EncoderKey, choose_settings
 from asdpool.pipeline.recipes import Recipe
@@ -43,14 +43,14 @@ def calibrated(points, how="auto", **settings):
         Reference(str(n), None, str(n), None, RATE, False, np.array([[0, 1.0]]), [one[None]])
         for n, one in enumerate(points)
     ]
-    return Calibrated(references, recipe, Aim(0.1), None, Grouping(how))
+    return calibrate(references, recipe, AlarmTarget(0.1), Grouping(how))
 
 
 def false_alarms(make, trials, how="auto", **settings):
     shares = []
     for random in map(seeded, range(trials)):
         fitted = calibrated(make(random), how, **settings)
-        shares.append(np.mean(fitted._model.score([takes(random, 100, 1)]) > fitted.threshold))
+        shares.append(np.mean(fitted.model.score([takes(random, 100, 1)]) > fitted.threshold))
     return np.mean(shares)
 
 

@@ -22,11 +22,11 @@ def saved(tmp_path):
 
 
 def test_the_window_follows_short_references_unless_it_is_given(saved):
-    assert Detector.load(saved).windowing.window == 0.5
-    assert Detector(window=10.0).fit(NORMAL, RATE).windowing.window == 10
+    assert Detector.load(saved).info()["window"] == 0.5
+    assert Detector(window=10.0).fit(NORMAL, RATE).info()["window"] == 10
     fitted = Detector().fit(iter([hum("long", 2), *NORMAL]), RATE)
-    assert (fitted.windowing.hop, fitted.info()["recordings"][0]["windows"]) == (0.5, 4)
-    assert fitted.fit([hum(n, 0.7) for n in range(3)], RATE).windowing.window == 0.7
+    assert (fitted.info()["hop"], fitted.info()["recordings"][0]["windows"]) == (0.5, 4)
+    assert fitted.fit([hum(n, 0.7) for n in range(3)], RATE).info()["window"] == 0.7
 
 
 def test_info_and_replacing(saved, tmp_path):

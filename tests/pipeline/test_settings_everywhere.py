@@ -255,6 +255,6 @@ def test_a_detector_stores_every_later_setting(tmp_path):
     loaded, new = asdpool.Detector.load(tmp_path / "pump"), [hum("a"), hum("b", faulty=True)]
     assert loaded.detect(new, RATE) == fitted.detect(new, RATE)
     assert loaded.predict(new, RATE).tolist() == [0, 1]
-    assert sum(reference.target for reference in loaded._fitted().references) == 5
+    assert sum(reference.target for reference in loaded.fitted_.references) == 5
     assert "fusion rms" in loaded.describe()
     assert "of 20 recordings" in loaded.describe()

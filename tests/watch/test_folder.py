@@ -85,7 +85,7 @@ def test_short_files_are_joined_as_in_detect_also_with_a_run_for_each(pump, fold
 def test_silence_waits_for_two_files_and_for_one_that_grows(pump, folder, monkeypatch):
     record_all(folder, "nnnnn", "nnnnn")
     source = FolderSource(folder, [], once=True)
-    source.parts = Detector.load(pump).parts()
+    source.detector = Detector.load(pump).fitted_
     list(source.pieces())
     now = time.monotonic()
     for later, said in ((15, False), (21, True)):

@@ -12,7 +12,7 @@ from rich.live import Live
 from rich.text import Text
 
 from asdpool.cli.console import print_note, printable
-from asdpool.detector.calibration.budget import duration
+from asdpool.common.units import duration
 from asdpool.watch.events import ENDED_BY, WatchEvent
 from asdpool.watch.outputs.dispatch import OutputLostError, WatchContext, WatchOutput
 from asdpool.watch.outputs.wording import HEADLINES, TROUBLES, clock

@@ -7,7 +7,8 @@ from typing import Any, Literal
 from asdpool.common.errors import Note
 from asdpool.detector.alarms.timeline import Stretch
 
-_UNSCORED = {
+Status = Literal["normal", "alarm", "sensor-fault", "undecided", "off", "error"]
+UNSCORED_TEXTS = {
     "silent": "no sound arrives; check the microphone and its cable",
     "clipped": "too loud for the recorder: a violent fault, or too much gain",
     "off": "the machine is not running",
@@ -53,7 +54,7 @@ class Event:
     @property
     def text(self) -> str | None:
         """What happened, in words."""
-        return self.reason.text if self.reason else _UNSCORED.get(self.kind)
+        return self.reason.text if self.reason else UNSCORED_TEXTS.get(self.kind)
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class Detection:
     """
 
     path: str
-    status: Literal["normal", "alarm", "sensor-fault", "undecided", "off", "error"]
+    status: Status
     score: float | None = None
     p_value: float | None = None
     seconds: float | None = None

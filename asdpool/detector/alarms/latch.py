@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from asdpool.detector.alarms.rule import ROUNDING, AlarmRule, Heard, Levels
+from asdpool.detector.alarms.rule import ROUNDING, AlarmRule, Levels, ScoredWindow
 
 Change = Literal["raised", "cleared"]
 
@@ -54,7 +54,7 @@ class Latch:
         """Whether any earlier window still counts."""
         return bool(self._levels.chains)
 
-    def hear(self, start: float, end: float, score: float | None) -> Change | None:
+    def push(self, start: float, end: float, score: float | None) -> Change | None:
         """Take the next window. One without a score is not judged, and changes nothing."""
         if score is None:
             return None
@@ -68,7 +68,7 @@ class Latch:
         # Negated, the scores that clear an alarm are the high ones too.
         value = -score if self.open else score
         self._levels.rule = policy.clear_rule if self.open else policy.rule
-        self._levels.add(Heard(self.running - length, self.running, value, weight=weight))
+        self._levels.add(ScoredWindow(self.running - length, self.running, value, weight=weight))
         self._levels.forget(self.running - 2 * length - ROUNDING)
         reached = self._levels.reached
         if not (reached >= -policy.clear if self.open else reached > policy.threshold):
@@ -87,13 +87,13 @@ class Latch:
         self._end, self._since_gap = None, 0
 
     def to_json(self) -> dict[str, Any]:
-        """The whole state, but for the policy."""
+        """The whole state, except the policy."""
         chains = [
-            [[one.start, one.end, one.score, one.weight] for one in chain]
+            [[past.start, past.end, past.score, past.weight] for past in chain]
             for chain in self._levels.chains
         ]
-        own = {"open": self.open, "running": self.running, "end": self._end}
-        return own | {"since_gap": self._since_gap, "chains": chains}
+        state = {"open": self.open, "running": self.running, "end": self._end}
+        return state | {"since_gap": self._since_gap, "chains": chains}
 
     @classmethod
     def from_json(cls, policy: Policy, state: Mapping[str, Any]) -> "Latch":
@@ -105,5 +105,5 @@ class Latch:
         latch._levels.rule = policy.clear_rule if latch.open else policy.rule
         for rows in filter(None, state["chains"]):
             numbers = (map(float, row) for row in rows)
-            latch._levels.chains.append([Heard(a, b, s, weight=w) for a, b, s, w in numbers])
+            latch._levels.chains.append([ScoredWindow(a, b, s, weight=w) for a, b, s, w in numbers])
         return latch

@@ -34,7 +34,7 @@ class AlarmRule:
 
 
 @dataclass(slots=True, eq=False)
-class Heard:
+class ScoredWindow:
     """What is kept of a scored window.
 
     `level` is its score, lowered to the highest that M of some N windows around it reach. It passes
@@ -48,6 +48,8 @@ class Heard:
     reason: Reason | None = None
     level: float = float("-inf")
     weight: float = 1.0  # as how many windows it counts
+    alarm: int = 0  # the number of the stream's alarm that it is part of, from 1
+    undecided: bool = False  # the sound ended before it could raise one
 
 
 class Levels:
@@ -60,39 +62,38 @@ class Levels:
 
     def __init__(self, rule: AlarmRule) -> None:
         self.rule = rule
-        self.chains: list[list[Heard]] = []
+        self.chains: list[list[ScoredWindow]] = []
         self.reached = self.highest = float("-inf")
 
-    def add(self, window: Heard) -> list[Heard]:
-        """Take the next window, and return the windows whose level rose."""
+    def add(self, window: ScoredWindow) -> None:
+        """Take the next window. Its level, and those of the N before it, may rise."""
         start = window.start + ROUNDING
         chain = next((chain for chain in self.chains if chain[-1].end <= start), None)
         if chain is None:
-            chain = [one for chain in self.chains[:1] for one in chain if one.end <= start]
+            chain = [past for chain in self.chains[:1] for past in chain if past.end <= start]
             self.chains.append(chain)
         chain.append(window)
-        excess = sum(one.weight for one in chain) - self.rule.n
+        excess = sum(member.weight for member in chain) - self.rule.n
         while excess > _SLACK and len(chain) > 1:
             excess -= chain.pop(0).weight
-        return self._raise(chain, self.rule.m)
+        self._raise(chain, self.rule.m)
 
     def forget(self, before: float) -> None:
         """Drop the chains that ended `before`, as that of a file's last, overlapping window."""
         self.chains = [chain for chain in self.chains if chain[-1].end >= before]
 
-    def finish(self) -> list[Heard]:
-        """As `add`, at the end. A recording with fewer than M windows needs all that it has."""
+    def finish(self) -> None:
+        """End a recording. With fewer than M windows, it needs all that it has."""
         m = min(self.rule.m, max(map(len, self.chains), default=0))
-        return [window for chain in self.chains for window in self._raise(chain, m)]
+        for chain in self.chains:
+            self._raise(chain, m)
 
-    def _raise(self, chain: list[Heard], m: float) -> list[Heard]:
+    def _raise(self, chain: list[ScoredWindow], m: float) -> None:
         self.reached = reached = float("-inf")
         for window in sorted(chain, key=attrgetter("score"), reverse=True):
             if (m := m - window.weight) <= _SLACK:
                 self.reached = reached = window.score
                 break
         self.highest = max(self.highest, reached)
-        risen = [one for one in chain if one.level < reached and one.level < one.score]
-        for window in risen:
-            window.level = min(window.score, reached)
-        return risen
+        for window in chain:
+            window.level = max(window.level, min(window.score, reached))

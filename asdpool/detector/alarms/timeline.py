@@ -23,8 +23,8 @@ class Timeline:
     def __init__(self, stretches: Iterable[Stretch] = ()) -> None:
         self.stretches: list[Stretch] = []
         self._width, self._count = 1, 0
-        for one in stretches:
-            self.add(one)
+        for stretch in stretches:
+            self.add(stretch)
 
     def add(self, new: Stretch) -> None:
         held = self.stretches
@@ -40,7 +40,11 @@ class Timeline:
 
 def _joined(first: Stretch, second: Stretch) -> Stretch:
     pair = (first, second)
-    worst = max(pair, key=lambda one: -math.inf if one.score is None else one.score - one.threshold)
-    faults = [one.fault for one in pair if one.fault]
+    worst = max(pair, key=_excess)
+    faults = [stretch.fault for stretch in pair if stretch.fault]
     fault = min(faults, key=lambda fault: fault == "off", default=None)
     return worst._replace(start=first.start, end=second.end, fault=fault)
+
+
+def _excess(stretch: Stretch) -> float:
+    return -math.inf if stretch.score is None else stretch.score - stretch.threshold

@@ -2,11 +2,17 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from asdpool.common.errors import AsdpoolError
+from asdpool.common.errors import AsdpoolError, Note
+from asdpool.common.threads import lazy
+from asdpool.detector.references import Reference
+from asdpool.pipeline.recipes import Recipe
+from asdpool.pipeline.vectors import Vectors
+from asdpool.score import ReferenceModel
 from asdpool.score.arrays import Flags, Floats, Ints
 from asdpool.score.calibration import needed_for
 
@@ -16,6 +22,57 @@ _FEW_RECORDINGS = 2.5  # three of about one length are enough to hold one out
 _FAR_LONGER = 4
 
 Spans = NDArray[np.float64]  # (windows, 2)
+
+
+@dataclass(frozen=True, eq=False)
+class ReferenceWindows:
+    """The windows that are fitted, as rows. Their `units` are held out together."""
+
+    owners: list[Reference]
+    recordings: Ints  # the owners' numbers
+    units: Ints  # recordings, or blocks of time where those are too few
+    spans: Spans
+    members: list[Vectors]
+    in_blocks: bool
+
+    @classmethod
+    def of(
+        cls, references: Sequence[Reference], rate: float, block: float | None
+    ) -> "ReferenceWindows":
+        spans = [reference.spans for reference in references]
+        units = held_out_groups(spans, rate, block)
+        used = units != UNUSED
+        recordings = np.repeat(np.arange(len(references)), list(map(len, spans)))[used]
+        members = zip(*(reference.vectors for reference in references), strict=True)
+        vectors = [np.concatenate(member)[used] for member in members]
+        owners, in_blocks = [references[n] for n in recordings], units.max() >= len(references)
+        return cls(owners, recordings, units[used], np.concatenate(spans)[used], vectors, in_blocks)
+
+    @property
+    def unit_name(self) -> str:
+        return "blocks of time" if self.in_blocks else "recordings"
+
+    @lazy
+    def unit_seconds(self) -> float:
+        """How long a typical unit is. The false-alarm rate is for sound of this length."""
+        ends = np.flatnonzero(np.diff(self.units, append=-1))
+        starts = np.concatenate([[0], ends[:-1] + 1])
+        return float(np.median(self.spans[ends, 1] - self.spans[starts, 0]))
+
+    def fit(self, recipe: Recipe, kept: Flags | slice = slice(None)) -> ReferenceModel:
+        return recipe.fit(
+            [member[kept] for member in self.members],
+            groups=self.units[kept],
+            vouched=np.array([owner.vouched for owner in self.owners])[kept],
+            targets=np.array([owner.target for owner in self.owners])[kept],
+        )
+
+    def notes(self) -> list[Note]:
+        text = (
+            f"calibrated on blocks of {self.unit_seconds:.0f} s, which cannot show how the sound "
+            "varies from day to day; add recordings made at other times when you can"
+        )
+        return [Note(text, "rate")] if self.in_blocks else []
 
 
 def check_block(block: float | None, window: float) -> None:
@@ -44,9 +101,9 @@ def held_out_groups(
     groups: list[int] = []
     number = -1
     for spans, count in zip(recordings, blocks, strict=True):
-        own = np.arange(len(spans)) * int(np.clip(count, 1, len(spans))) // len(spans)
+        indices = np.arange(len(spans)) * int(np.clip(count, 1, len(spans))) // len(spans)
         current, heard_until = -1, -math.inf
-        for (start, end), index in zip(spans, own.tolist(), strict=True):
+        for (start, end), index in zip(spans, indices.tolist(), strict=True):
             if index != current and start < heard_until - 1e-6:
                 groups.append(UNUSED)
                 continue

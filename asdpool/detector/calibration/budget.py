@@ -7,14 +7,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from asdpool.common.errors import Note
+from asdpool.common.units import duration
 from asdpool.detector.alarms.latch import Latch, Policy
 from asdpool.detector.alarms.rule import ROUNDING, AlarmRule
 from asdpool.detector.calibration.tail import Tail
-from asdpool.detector.calibration.target import DAY, HOUR, Aim, Budget
+from asdpool.detector.calibration.target import AlarmTarget, Budget
 from asdpool.score.arrays import Flags, Floats
 from asdpool.score.audit import far_out
 
-SLAM, MINUTE = 3.0, 60.0  # seconds: what must raise nothing, and by when a fault must be raised
+SLAM, MINUTE = 3.0, 60.0  # seconds: a noise that must raise no alarm; the delay for a lasting fault
 _USUAL = 0.95  # of normal windows stay below the threshold, however loose the budget
 _CONFIRMING = 3  # no alarm in the time of three shows, with 95% confidence, that the rate holds
 
@@ -38,7 +39,7 @@ def slam_windows(window: float) -> int:
 
 
 def policy_at(threshold: float, rule: AlarmRule, scores: Floats, window: float | None) -> Policy:
-    """Add the way to clear: five windows of six must be back halfway to the usual score.
+    """The policy in which an alarm clears once five windows of six are halfway back to usual.
 
     The level is raised where the normal `scores` themselves would seldom do that.
     """
@@ -93,23 +94,23 @@ def count_raised(policy: Policy, scores: Floats, window: float) -> int:
     """How many alarms these windows raise, one after the other."""
     latch = Latch(policy)
     windows = enumerate(scores.tolist())
-    return sum(latch.hear(n * window, (n + 1) * window, score) == "raised" for n, score in windows)
+    return sum(latch.push(n * window, (n + 1) * window, score) == "raised" for n, score in windows)
 
 
 def threshold_alone(
-    aim: Aim, scores: Floats, window: float, seconds: float, log_step: float
+    target: AlarmTarget, scores: Floats, window: float, seconds: float, log_step: float
 ) -> float:
-    """What all of some `seconds` must pass, where they are too few for the persistence."""
-    if aim.threshold is not None or not aim.budget:
+    """The score that every window must pass in sound of `seconds` too short for the rule."""
+    if target.threshold is not None or not target.budget:
         return -math.inf
     count = max(1, int(seconds / window + 0.1))
-    return Tail(scores, log_step).level(AlarmRule(count, count), window / aim.budget.seconds)
+    return Tail(scores, log_step).level(AlarmRule(count, count), window / target.budget.seconds)
 
 
-def is_extrapolated(aim: Aim, scores: Floats, window: float) -> bool:
+def is_extrapolated(target: AlarmTarget, scores: Floats, window: float) -> bool:
     """Whether a budget sets the threshold, on less sound than would confirm it."""
-    own = aim.budget if aim.threshold is None else None
-    return own is not None and len(scores) * window < confirming_seconds(own)
+    budget = target.budget if target.threshold is None else None
+    return budget is not None and len(scores) * window < confirming_seconds(budget)
 
 
 def confirming_seconds(budget: Budget) -> float:
@@ -117,20 +118,22 @@ def confirming_seconds(budget: Budget) -> float:
     return _CONFIRMING * budget.seconds
 
 
-def budget_notes(aim: Aim, policy: Policy, scores: Floats, window: float) -> Iterator[Note]:
+def budget_notes(
+    target: AlarmTarget, policy: Policy, scores: Floats, window: float
+) -> Iterator[Note]:
     """What a budget rests on, and what it cannot give. `policy` is the calibrated one."""
-    if not (budget := aim.budget):
+    if not (budget := target.budget):
         return
     heard, needed = len(scores) * window, confirming_seconds(budget)
-    if aim.threshold is not None:
-        lower = aim.threshold < policy.threshold
+    if target.threshold is not None:
+        lower = target.threshold < policy.threshold
         cost = "expect more false alarms" if lower else "more faults are missed"
         text = (
-            f"the threshold of {aim.threshold:g} overrides the {policy.threshold:.2f} that "
+            f"the threshold of {target.threshold:g} overrides the {policy.threshold:.2f} that "
             f"{budget} needs, so {cost}"
         )
         yield Note(text, "rate")
-    elif is_extrapolated(aim, scores, window):
+    elif is_extrapolated(target, scores, window):
         far = policy.threshold - scores.max() > scores.max() - np.median(scores)
         text = (
             f"{budget} is extrapolated from {duration(heard)} of normal sound: its scores reach "
@@ -146,16 +149,9 @@ def budget_notes(aim: Aim, policy: Policy, scores: Floats, window: float) -> Ite
         text = f"under the rule {rule} one door slam can raise an alarm; with --rule auto it cannot"
         yield Note(text, "rate")
     elif (delay := (rule.m + 1) * window) > MINUTE + 1:
+        remedy = "pass --rule auto" if target.rule else "fit with --window 10"
         text = (
             f"{rule.m} windows of {window:.3g} s take up to {duration(delay)} to raise an alarm; "
-            f"for one within a minute, {'pass --rule auto' if aim.rule else 'fit with --window 10'}"
+            f"for one within a minute, {remedy}"
         )
         yield Note(text, "rate")
-
-
-def duration(seconds: float) -> str:
-    """A length of time in the unit that people would choose."""
-    for size, unit in ((365 * DAY, "years"), (DAY, "days"), (HOUR, "hours"), (60, "minutes")):
-        if seconds >= 2 * size:
-            return f"{round(seconds / size, 1):g} {unit}"
-    return f"{seconds:.3g} s"

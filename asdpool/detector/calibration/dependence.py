@@ -26,7 +26,7 @@ def find_stretches(points: Points, targets: Flags) -> tuple[Ints, int] | None:
     """Each reference's stretch, and how many places on each side must be held out with a stretch.
 
     None if the references are independent, as far as their order shows. `targets` marks those of
-    the target domain, whose standing together is known and so is no sign of anything.
+    the target domain, which are known to stand together, so that this does not count.
     """
     count = len(targets)
     if not _reach(points, targets):
@@ -59,8 +59,8 @@ def _reach(points: Points, targets: Flags) -> int:
     # Leaving any references out makes the nearest one farther. Shuffled lags show by how much.
     shuffled = np.random.default_rng(0).permuted(lags, axis=1)
     nearest, by_chance = (
-        np.array([np.where(own > gap, distances, np.inf).min(axis=1) for gap in gaps])
-        for own in (lags, shuffled)
+        np.array([np.where(apart > gap, distances, np.inf).min(axis=1) for gap in gaps])
+        for apart in (lags, shuffled)
     )
     rise = (nearest - by_chance).mean(axis=1)
     return int(gaps[np.argmax(rise >= rise.max() - _NEGLIGIBLE * _deviation(nearest[-1]))])
@@ -78,8 +78,8 @@ def _chance_of_order(distances: Floats, rows: Ints, targets: Flags) -> float:
     places, random = np.tile(involved, (_SHUFFLES + 1, 1)), np.random.default_rng(0)
     for domain in (targets[involved], ~targets[involved]):
         places[1:, domain] = random.permuted(places[1:, domain], axis=1)
-    own = places[:, pairs[:, 0]]
-    sums = weights @ [np.log(np.abs(own - places[:, other])).sum(axis=1) for other in pairs.T[1:]]
+    first = places[:, pairs[:, 0]]
+    sums = weights @ [np.log(np.abs(first - places[:, other])).sum(axis=1) for other in pairs.T[1:]]
     return float(np.mean(sums <= sums[0] + 1e-9))
 
 
@@ -88,11 +88,11 @@ def _jumps(points: Points) -> Flags:
 
     Far is measured against the steps on both sides, so neither drift nor one odd clip is a jump.
     """
-    one, two, three = (_steps(points, lag) for lag in (1, 2, 3))
-    across = np.min([one[1:-1], two[:-1], two[1:], three], axis=0)
-    beside = (one[:-2] + one[2:]) / 2
-    within = np.minimum(one[:-1], one[1:])  # one of a clip's two steps stays in its take
-    jumps = np.zeros(len(one) + 1, bool)
+    lag1, lag2, lag3 = (_steps(points, lag) for lag in (1, 2, 3))
+    across = np.min([lag1[1:-1], lag2[:-1], lag2[1:], lag3], axis=0)
+    beside = (lag1[:-2] + lag1[2:]) / 2
+    within = np.minimum(lag1[:-1], lag1[1:])  # one of a clip's two steps stays in its take
+    jumps = np.zeros(len(lag1) + 1, bool)
     least = max(_JUMP, np.sqrt(2 * np.log(len(jumps))))  # about the largest of so many by chance
     jumps[2:-1] = across - beside > least * _deviation(within)
     return jumps

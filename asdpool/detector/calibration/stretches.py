@@ -1,6 +1,7 @@
 """Holding out whole stretches of references that depend on each other, under any scorer."""
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,9 +9,12 @@ import numpy as np
 
 from asdpool.common.errors import AsdpoolError, Note
 from asdpool.common.threads import serial_blas
-from asdpool.detector.calibration.dependence import Points, find_stretches
+from asdpool.detector.calibration.blocks import ReferenceWindows
+from asdpool.detector.calibration.dependence import find_stretches
 from asdpool.detector.references import Reference
 from asdpool.detector.signal.inputs import natural_key
+from asdpool.pipeline.recipes import Recipe
+from asdpool.score import ReferenceModel
 from asdpool.score.arrays import Flags, Floats, Ints
 
 GROUPINGS = ("auto", "folder", "none")
@@ -64,29 +68,30 @@ def natural_order(owners: Sequence[Reference]) -> Ints:
     return np.array(sorted(range(len(owners)), key=key))
 
 
-def named_stretches(owners: Sequence[Reference], how: str) -> Ints | None:
+def _named_stretches(owners: Sequence[Reference], how: str) -> Ints | None:
     """Each window's group as the user named it, if any is named. A recording without is alone."""
-    labels = [(one.file and one.file.parent) if how == "folder" else one.group for one in owners]
+    labels = [
+        (owner.file and owner.file.parent) if how == "folder" else owner.group for owner in owners
+    ]
     if how == "none" or not any(labels):
         return None
     numbers: dict[object, int] = {}
-    keys = (label or (one.fingerprint,) for label, one in zip(labels, owners, strict=True))
+    keys = (label or (owner.fingerprint,) for label, owner in zip(labels, owners, strict=True))
     return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
 
 
-def found_stretches(
-    members: Points, units: Ints, owners: Sequence[Reference]
-) -> tuple[Ints, int] | None:
+def _found_stretches(windows: ReferenceWindows) -> tuple[Ints, int] | None:
     """Each window's stretch as the references show it, and the gap in windows.
 
-    `units` numbers the recordings or blocks, each of which takes part as the mean of its windows.
+    Each recording or block takes part as the mean of its windows.
     Whole recordings and blocks are looked at apart: that one long take is steady says nothing
     about the clips beside it.
     """
-    _, starts, sizes = np.unique(units, return_index=True, return_counts=True)
+    owners = windows.owners
+    _, starts, sizes = np.unique(windows.units, return_index=True, return_counts=True)
     order = natural_order([owners[start] for start in starts])
     divisors = sizes[:, None, None].astype(np.float32)
-    means = [np.add.reduceat(member, starts) / divisors for member in members]
+    means = [np.add.reduceat(member, starts) / divisors for member in windows.members]
     targets = np.array([owners[row].target for row in starts])
     whole = sizes == [len(owners[row].spans) for row in starts]
     numbers, gaps = order.argsort(), []
@@ -94,25 +99,67 @@ def found_stretches(
         with serial_blas:
             found = find_stretches([member[rows] for member in means], targets[rows])
         if found:
-            numbers[rows] = numbers[rows][np.searchsorted(found[0], found[0])]  # their first's
+            numbers[rows] = numbers[rows][
+                np.searchsorted(found[0], found[0])
+            ]  # the number of the stretch's first unit
             gaps.append(round(found[1] * sizes[rows].mean()))
     if not gaps:
         return None
     return np.repeat(np.unique(numbers, return_inverse=True)[1], sizes), max(gaps)
 
 
-def hold_out(
-    numbers: Ints, gap: int, order: Ints, score: Callable[[Flags, Flags], Floats]
-) -> Floats:
-    """Each window's score, by `score(kept, held)`, without its stretch and the gap around it."""
+def score_stretches(
+    windows: ReferenceWindows,
+    recipe: Recipe,
+    model: ReferenceModel,
+    grouping: Grouping,
+    check: float,
+    notes: list[Note],
+) -> Stretches | None:
+    """Find the stretches, and score each without itself. Stored ones are used where they hold."""
+    stored, named = grouping.stretches, _named_stretches(windows.owners, grouping.how)
+    if named is not None and not named.any():
+        text = "all recordings are in one group, which cannot be held out; using --group auto"
+        notes.append(Note(text, "stretches"))
+        named = None
+    if grouping.how == "none" or (grouping.settled and not stored):
+        return None
+    count = len(windows.units)
+    if stored and len(stored.numbers) == count and math.isclose(stored.check, check, rel_tol=1e-5):
+        return stored
+    if named is not None:
+        found = None if np.array_equal(named, windows.units) else (named, 0)
+    elif stored:
+        # Another rate gives other blocks, and so uses a few more or fewer overlapping windows.
+        found = stored.numbers[np.arange(count) * len(stored.numbers) // count], stored.gap
+    else:
+        found = _found_stretches(windows)
+    if not found:
+        return None
+    scores = np.empty(count)
+    for kept, held in _folds(*found, natural_order(windows.owners)):
+        try:
+            scores[held] = windows.fit(recipe, kept).score([rows[held] for rows in windows.members])
+        except AsdpoolError as error:
+            text = (
+                f"the group of {windows.owners[held.argmax()].name} leaves too little to compare "
+                f"it with ({error}), so its recordings count as independent and the rate may not "
+                "hold"
+            )
+            notes.append(Note(text, "rate"))
+            scores[held] = model.held_out_scores()[held]
+    return Stretches(*found, named is not None, scores, check)
+
+
+def _folds(numbers: Ints, gap: int, order: Ints) -> Iterator[tuple[Flags, Flags]]:
+    """The windows to fit on and to score. The `gap` around the scored ones is in neither."""
     _, ranks = np.unique(numbers, return_inverse=True)
     folds = ranks * min(_MOST_FITS, ranks.max() + 1) // (ranks.max() + 1)
-    scores, places = np.empty(len(numbers)), order.argsort()
+    places = order.argsort()
     for fold in np.unique(folds):
         held = folds == fold
         near = (places >= places[held].min() - gap) & (places <= places[held].max() + gap)
-        scores[held] = score(~near if gap else ~held, held)
-    return scores
+        yield ~near if gap else ~held, held
 
 
 def thresholds(scores: Floats, stretches: Ints, single: Floats) -> Floats:
@@ -123,12 +170,12 @@ def thresholds(scores: Floats, stretches: Ints, single: Floats) -> Floats:
     `scores`, or the n `single` ones, were independent.
     """
     order = np.argsort(-scores, kind="stable")
-    scores, (_, own, sizes) = scores[order], np.unique(stretches[order], False, True, True)
+    scores, (_, inverse, sizes) = scores[order], np.unique(stretches[order], False, True, True)
     ranks = np.empty(len(scores))
-    ranks[np.argsort(own, kind="stable")] = np.concatenate([np.arange(size) for size in sizes])
+    ranks[np.argsort(inverse, kind="stable")] = np.concatenate([np.arange(size) for size in sizes])
     # The rates that a threshold at each score gives, which lets pass all scores before it.
-    shares = np.cumsum(1 / sizes[own]) - 1 / sizes[own]
-    worst = np.maximum.accumulate(np.concatenate([[0], (ranks + 1) / sizes[own]]))[:-1]
+    shares = np.cumsum(1 / sizes[inverse]) - 1 / sizes[inverse]
+    worst = np.maximum.accumulate(np.concatenate([[0], (ranks + 1) / sizes[inverse]]))[:-1]
     rates = np.minimum((1 + shares) / (len(sizes) + 1), worst)
     rates = np.maximum(rates, np.arange(1, len(scores) + 1) / (len(scores) + 1))
     wanted = np.arange(1, len(single) + 1) / (len(single) + 1)

@@ -1,8 +1,8 @@
 """How high normal scores may go, and stay, far beyond the time that was recorded.
 
-The scores are taken to be a bent Gaussian series, of which some share remembers its past. A few
-minutes fit many such series. So all are weighed by how well they fit, and the level is one that
-most of them keep to. docs/method.md#from-minutes-to-days gives the steps.
+The scores are modelled as a sinh-arcsinh transform of a Gaussian series, some share of which is
+autocorrelated. A few minutes fit many such models. So each is weighted by how well it fits, and
+the level is one that holds for most of that weight. docs/method.md#from-minutes-to-days has more.
 """
 
 import math
@@ -18,20 +18,20 @@ CONFIDENCE, TOLERANCE = 0.9, 3  # how sure it is that a rate holds within this f
 FEWEST_SCORES = 3
 
 # The series that are weighed. A shape of 1 is a Gaussian tail, 1/2 an exponential one.
-_SHAPES, _SKEWS = (one.ravel() for one in np.meshgrid(np.linspace(0.3, 1, 8), np.arange(4) / 4))
+_SHAPES, _SKEWS = (grid.ravel() for grid in np.meshgrid(np.linspace(0.3, 1, 8), np.arange(4) / 4))
 _CORRELATIONS = (np.arange(20) + 0.5) / 20
 _DRIFT_SHARES, _DRIFT_WINDOWS = (np.arange(5) + 0.5) / 5, 20 * 3 ** np.arange(8)
 _NODES = np.array([NormalDist().inv_cdf((at + 0.5) / 15) for at in range(15)])
 _LEVELS = np.linspace(0, 7.5, 76)  # standard deviations
 _MARGINS = np.linspace(-9, 9, 721)
-_CHANCES = np.array([math.erfc(-one / math.sqrt(2)) / 2 for one in _MARGINS])
+_CHANCES = np.array([math.erfc(-z / math.sqrt(2)) / 2 for z in _MARGINS])
 
 
 class Tail:
-    """What these `scores`, of windows in their order, say about those to come.
+    """The distribution of future scores, given the `scores` of windows in their order.
 
     Where a step of the score is `log_step` in the log of a distance, it is the distances that are
-    extrapolated. So heavy a tail in their logs would lead beyond any sound that there is.
+    extrapolated. The same tail in their logs would give a level that no sound reaches.
     """
 
     def __init__(self, scores: Floats, log_step: float = 0.0) -> None:
@@ -74,9 +74,9 @@ class Tail:
 
 
 def _memories(count: int) -> tuple[Floats, Floats]:
-    """The share of each series that remembers, and its correlation from one window to the next.
+    """Each series' autocorrelated share, and that share's correlation between neighbours.
 
-    Either all of it remembers, or a part drifts, no more slowly than `count` windows can show.
+    Either all of it is correlated, or a part drifts, no more slowly than `count` windows can show.
     """
     shares, times = np.meshgrid(_DRIFT_SHARES, _DRIFT_WINDOWS[count >= _DRIFT_WINDOWS * 2])
     whole = np.ones(len(_CORRELATIONS))
@@ -86,9 +86,9 @@ def _memories(count: int) -> tuple[Floats, Floats]:
 def _spectra(shares: Floats, memories: Floats, count: int) -> Floats:
     """(series, count): the variance of each term of the cosine transform, exact for the mean."""
     share, memory, angles = shares[:, None], memories[:, None], np.arange(count) * np.pi / count
-    own = (1 - memory**2) / (1 + memory**2 - 2 * memory * np.cos(angles))
-    own[:, 0] -= 2 * memories * (1 - memories**count) / (count * (1 - memories) ** 2)
-    return np.asarray(share * own + 1 - share)
+    spectra = (1 - memory**2) / (1 + memory**2 - 2 * memory * np.cos(angles))
+    spectra[:, 0] -= 2 * memories * (1 - memories**count) / (count * (1 - memories) ** 2)
+    return np.asarray(share * spectra + 1 - share)
 
 
 def _fit(angles: Floats, shape: float, skew: float, inverse: Floats) -> Floats:

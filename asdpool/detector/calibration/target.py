@@ -7,10 +7,10 @@ from numbers import Real
 from typing import Any
 
 from asdpool.common.errors import AsdpoolError
+from asdpool.common.units import DAY, HOUR
 from asdpool.detector.alarms.rule import AlarmRule
 from asdpool.score.calibration import check_false_alarm_rate
 
-HOUR, DAY = 3600.0, 86_400.0
 _PERIODS = {"hour": HOUR, "day": DAY, "week": 7 * DAY, "month": 30 * DAY, "year": 365 * DAY}
 _SHORT = {"h": "hour", "hr": "hour", "d": "day", "w": "week", "wk": "week", "mo": "month"}
 _SHORT |= {"y": "year", "yr": "year"}
@@ -40,7 +40,7 @@ class Budget:
                 f"a budget of false alarms is N/hour, N/day or N/week, such as 1/day, not {text!r}"
                 + "; --false-alarm-rate takes a share of recordings, such as 0.05" * bool(share)
             )
-        count, periods = (float((one or "1").replace(",", ".")) for one in match.group(1, 2))
+        count, periods = (float((part or "1").replace(",", ".")) for part in match.group(1, 2))
         budget = cls(count, unit, periods)
         if not count or not _SHORTEST <= budget.seconds <= _LONGEST:
             raise AsdpoolError(
@@ -59,13 +59,14 @@ class Budget:
 
 
 @dataclass(frozen=True)
-class Aim:
+class AlarmTarget:
     """A `threshold` overrides the `budget`, and that the `rate`. A `rule` is the user's own."""
 
     rate: float = 0.05
     budget: Budget | None = None
     threshold: float | None = None
     rule: AlarmRule | None = None
+    block: float | None = None  # seconds: the rate is for blocks this long, not for recordings
 
     @property
     def by_rate(self) -> bool:
@@ -78,11 +79,11 @@ class Aim:
         false_alarms: str | None = None,
         threshold: float | None = None,
         rule: str | None = None,
-    ) -> "Aim":
+    ) -> "AlarmTarget":
         """With what is given. A new rate or budget ends whatever would have overridden it."""
-        aim = self
+        target = self
         if rule is not None:
-            aim = replace(aim, rule=None if rule == "auto" else AlarmRule.parse(rule))
+            target = replace(target, rule=None if rule == "auto" else AlarmRule.parse(rule))
         if false_alarm_rate is not None:
             check_false_alarm_rate(false_alarm_rate)
             if false_alarms is not None or threshold is not None:
@@ -90,28 +91,30 @@ class Aim:
                 raise AsdpoolError(
                     f"--false-alarm-rate and {other} both set the threshold; give one of them"
                 )
-            aim = Aim(false_alarm_rate, rule=aim.rule)
+            target = replace(target, rate=false_alarm_rate, budget=None, threshold=None)
         if false_alarms is not None:
-            aim = replace(aim, budget=Budget.parse(false_alarms), threshold=None)
+            target = replace(target, budget=Budget.parse(false_alarms), threshold=None)
         if threshold is not None:
             if not isinstance(threshold, Real) or not math.isfinite(threshold):
                 raise AsdpoolError(f"a threshold is a score such as 4.5, not {threshold!r}")
-            aim = replace(aim, threshold=float(threshold))
-        return aim
+            target = replace(target, threshold=float(threshold))
+        return target
 
     def to_json(self) -> dict[str, Any]:
         """As a detector's file holds it, among the arguments."""
-        own = {"false_alarms": self.budget and str(self.budget), "threshold": self.threshold}
+        optional = {"false_alarms": self.budget and str(self.budget), "threshold": self.threshold}
         rule = str(self.rule) if self.rule else None if self.budget else "1/1"
-        given = {name: value for name, value in own.items() if value is not None}
-        return {"false_alarm_rate": self.rate, "rule": rule, **given}
+        given = {name: value for name, value in optional.items() if value is not None}
+        return {"false_alarm_rate": self.rate, "rule": rule, **given, "block": self.block}
 
     @classmethod
-    def taken_from(cls, arguments: dict[str, Any]) -> "Aim":
-        """Remove what `to_json` added. Without a budget, 1/1 is stored for no rule at all."""
+    def pop_from(cls, arguments: dict[str, Any]) -> "AlarmTarget":
+        """Take it out of stored arguments. Without a budget, 1/1 is stored for no rule at all."""
         rate, budget, threshold, rule = (
             arguments.pop(name, None)
             for name in ("false_alarm_rate", "false_alarms", "threshold", "rule")
         )
         rule = None if rule == "1/1" and budget is None else rule
-        return cls().changed(rate).changed(None, budget, threshold, rule)
+        return (
+            cls(block=arguments.get("block")).changed(rate).changed(None, budget, threshold, rule)
+        )

@@ -12,8 +12,16 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from asdpool.detector.reasons.wording import Novelty
-from asdpool.detector.signal.summary import BANDS, CELLS, Floats, Sound, decibels, power_frames
+from asdpool.detector.reasons.wording import SoundChange
+from asdpool.detector.signal.summary import (
+    BANDS,
+    CELLS,
+    MEDIANS,
+    Floats,
+    Sound,
+    decibels,
+    power_frames,
+)
 
 _LIKE, _KNOWN = 8, 64  # normal windows that show how the levels vary, and which tones occur
 _AS_NEAR = 1.5  # times the nearest one's distance
@@ -46,15 +54,15 @@ def find_changes(
     focus: tuple[float, float],
     *,
     ignore_gain: bool = False,
-) -> list[Novelty]:
+) -> list[SoundChange]:
     """The main changes below `top_hz`, given the summaries of the window and the `normal` ones.
 
     `focus` is the band that raised the alarm. A change elsewhere counts half.
     """
     cells = int(np.count_nonzero(sound.cell_hz < top_hz))
     bands = max(1, int(np.count_nonzero(sound.band_hz[1:] <= top_hz)))
-    own = _Levels.of(summary, cells, bands)
-    offsets = own.usual - normal[:, -2 * BANDS : -BANDS][:, :bands]
+    heard = _Levels.of(summary, cells, bands)
+    offsets = heard.usual - normal[:, MEDIANS][:, :bands]
     gains = np.median(offsets, axis=1)
     # Absolute differences, so that a change in a few bands does not pick other windows.
     distances = np.abs(offsets - gains[:, None]).mean(axis=1)
@@ -63,30 +71,30 @@ def find_changes(
     known = normal[rows] + ignore_gain * gains[rows, None]
     like = _Levels.of(known[:_LIKE], cells, bands)
     sound = replace(sound, cells=sound.cells[:, :cells], bands=sound.bands[:, :bands])
-    compared = _Comparison(sound, own, like, near)
+    compared = _Comparison(sound, heard, like, near)
     burst, level = compared.burst(), compared.level()
     tone = compared.tone(_Levels.of(known, cells, bands).spectrum, focus)
     if burst and tone and _during(tone, burst):
         tone = None  # the same sound, or the ring of the bang
-    steady = None if level else compared.frequencies(own.usual, like.usual, "range")
+    steady = None if level else compared.frequencies(heard.usual, like.usual, "range")
     if steady and tone and steady.low_hz <= tone.high_hz and tone.low_hz <= steady.high_hz:
         # A tone lifts its own band and the next; what is wider is more than the tone.
         inside = (sound.band_hz >= steady.low_hz) & (sound.band_hz < steady.high_hz)
         steady = steady if inside.sum() > 2 or steady.db < 0 else None
-    found = [one for one in (burst, tone, level, steady) if one]
+    found = [change for change in (burst, tone, level, steady) if change]
     if not found:
-        plain = compared.frequencies(own.peak, like.peak, "peaks")
-        plain = plain or compared.frequencies(own.usual, like.usual[:near], "range")
+        plain = compared.frequencies(heard.peak, like.peak, "peaks")
+        plain = plain or compared.frequencies(heard.usual, like.usual[:near], "range")
         return [plain] if plain and abs(plain.db) >= _DOUBLE else []
 
-    def weight(one: Novelty) -> float:
-        return one.size / (1 if one.low_hz < focus[1] and focus[0] < one.high_hz else 2)
+    def weight(change: SoundChange) -> float:
+        return change.size / (1 if change.low_hz < focus[1] and focus[0] < change.high_hz else 2)
 
     found.sort(key=weight, reverse=True)
-    return [one for one in found[:2] if 2 * weight(one) >= weight(found[0])]
+    return [change for change in found[:2] if 2 * weight(change) >= weight(found[0])]
 
 
-def _during(tone: Novelty, burst: Novelty) -> bool:
+def _during(tone: SoundChange, burst: SoundChange) -> bool:
     shared = min(tone.end, burst.end) - max(tone.start, burst.start)
     return shared > (tone.end - tone.start) / 4
 
@@ -97,8 +105,8 @@ class _Comparison:
     A change's `size` is the root sum of squares, over the bands, of the dB beyond all of them.
     """
 
-    def __init__(self, sound: Sound, own: _Levels, like: _Levels, near: int) -> None:
-        self._sound, self._own, self._like, self._near = sound, own, like, near
+    def __init__(self, sound: Sound, heard: _Levels, like: _Levels, near: int) -> None:
+        self._sound, self._heard, self._like, self._near = sound, heard, like, near
         self._seconds = (len(sound.bands) + 1) * sound.band_step
 
     def _normal(self, levels: Floats) -> Floats:
@@ -108,41 +116,41 @@ class _Comparison:
         return float(self._sound.band_hz[bands[0]]), float(self._sound.band_hz[bands[-1] + 1])
 
     def _wide(self, bands: NDArray[np.intp]) -> bool:
-        return len(bands) >= _ALL * len(self._own.usual)
+        return len(bands) >= _ALL * len(self._heard.usual)
 
-    def level(self) -> Novelty | None:
+    def level(self) -> SoundChange | None:
         """All bands, and their peaks, moved by about as much."""
-        own, like = self._own, self._like
-        moved = own.usual - self._normal(like.usual)
+        heard, like = self._heard, self._like
+        moved = heard.usual - self._normal(like.usual)
         gain = float(np.median(moved))
         if abs(gain) < _AUDIBLE:
             return None
         along = np.flatnonzero(np.abs(moved - gain) < abs(gain) * 2 / 3)
-        peaks = np.median(own.peak - like.peak, axis=1) / gain
+        peaks = np.median(heard.peak - like.peak, axis=1) / gain
         if not self._wide(along) or peaks.max() < 1 / 2:
             return None
         # Against the near windows alone: the others may be of a louder way of running.
-        least = max(0.0, (np.median(own.usual - like.usual[: self._near], axis=1) / gain).min())
+        least = max(0.0, (np.median(heard.usual - like.usual[: self._near], axis=1) / gain).min())
         size = least * abs(gain) * len(moved) ** 0.5
         hertz = self._hertz(np.arange(len(moved)))
-        return Novelty("level", size, 0.0, self._seconds, *hertz, gain) if least else None
+        return SoundChange("level", size, 0.0, self._seconds, *hertz, gain) if least else None
 
-    def frequencies(self, own: Floats, like: Floats, kind: str) -> Novelty | None:
+    def frequencies(self, heard: Floats, like: Floats, kind: str) -> SoundChange | None:
         """The run of bands that rose or fell most."""
-        moved, beyond = own - self._normal(like), own - own.clip(like.min(0), like.max(0))
+        moved, beyond = heard - self._normal(like), heard - heard.clip(like.min(0), like.max(0))
         centre = int(np.abs(beyond).argmax())
         if abs(beyond[centre]) < _AUDIBLE:
             return None
         bands = _run_around(moved / moved[centre] >= 1 / 3, centre)
         size, db = float(np.linalg.norm(beyond[bands])), float(np.median(moved[bands]))
         wide = self._wide(bands)
-        return Novelty(kind, size, 0.0, self._seconds, *self._hertz(bands), db, everywhere=wide)
+        return SoundChange(kind, size, 0.0, self._seconds, *self._hertz(bands), db, everywhere=wide)
 
-    def burst(self) -> Novelty | None:
+    def burst(self) -> SoundChange | None:
         """Sound that comes and goes, and stands out from its window more than normal peaks do."""
-        own, like, levels = self._own, self._like, self._sound.bands
-        ceiling = np.maximum(like.peak.max(axis=0), own.usual + (like.peak - like.usual).max(0))
-        rise, over = levels - np.median(levels, axis=0), own.peak - ceiling
+        heard, like, levels = self._heard, self._like, self._sound.bands
+        ceiling = np.maximum(like.peak.max(axis=0), heard.usual + (like.peak - like.usual).max(0))
+        rise, over = levels - np.median(levels, axis=0), heard.peak - ceiling
         odd = (over >= _DOUBLE) & (rise.max(axis=0) >= _CLEAR)
         if not odd.any():
             return None
@@ -171,11 +179,11 @@ class _Comparison:
         count = len(_runs(np.union1d(others, frames), gap))
         db, hertz = float(np.median(heights[bands])), self._hertz(bands)
         kind = "bang" if seconds <= _LONGEST_BANG and db >= _CLEAR else "range"
-        return Novelty(kind, size, start, end, *hertz, db, seconds, None, count, wide)
+        return SoundChange(kind, size, start, end, *hertz, db, seconds, None, count, wide)
 
-    def _brief_tone(self, start: float, end: float) -> Novelty | None:
+    def _brief_tone(self, start: float, end: float) -> SoundChange | None:
         """The stretch as a tone, if most of what it adds lies around one frequency."""
-        sound, cells = self._sound, len(self._own.spectrum)
+        sound, cells = self._sound, len(self._heard.spectrum)
         if sound.wave is None:
             first = int(start / sound.cell_step)
             power = sound.cells[first : max(first + 1, int(end / sound.cell_step))].mean(axis=0)
@@ -193,19 +201,19 @@ class _Comparison:
             return None
         hertz = float(np.average(sound.cell_hz[:cells][around], weights=added[around] + 1e-30))
         db = float(decibels(power)[cell] - self._normal(self._like.spectrum)[cell])
-        return Novelty(
+        return SoundChange(
             "tone", 0.0, start, end, hertz - reach, hertz + reach, db, end - start, hertz
         )
 
     def _spacing(self, cell: int) -> float:
         return float(np.gradient(self._sound.cell_hz)[cell])
 
-    def tone(self, like: Floats, focus: tuple[float, float]) -> Novelty | None:
+    def tone(self, like: Floats, focus: tuple[float, float]) -> SoundChange | None:
         """A peak of the spectrum that is higher above its surroundings than any normal one."""
-        sound, own = self._sound, self._own.spectrum
+        sound, heard = self._sound, self._heard.spectrum
         side = max(4, len(sound.cell_hz) // _AROUND)
         height, heights = (
-            own - _sliding(own, side, np.median),
+            heard - _sliding(heard, side, np.median),
             like - _sliding(like, side, np.median),
         )
         # A tone that moved by a cell is the same tone. The slack is what noise alone can reach.
@@ -214,24 +222,24 @@ class _Comparison:
         frames = len(sound.cells)
         slack = 10 * np.log10(1 + 4 / frames**0.5 + 6 / frames)
         normal = self._normal(like)
-        margins = (np.minimum(height - known, own - normal) - slack).clip(0)
+        margins = (np.minimum(height - known, heard - normal) - slack).clip(0)
         # New beside the near windows is enough, but a tone that others have counts for less.
-        crests = (own >= _sliding(own, 2, np.max)) & (margins[0] >= _DOUBLE)
+        crests = (heard >= _sliding(heard, 2, np.max)) & (margins[0] >= _DOUBLE)
         beyond = margins.mean(axis=0)
         crests[:2] = False  # drift, not a tone
         if not crests.any():
             return None
-        hertzes = sound.cell_hz[: len(own)]
+        hertzes = sound.cell_hz[: len(heard)]
         aside = (hertzes < focus[0]) | (hertzes > focus[1])
         cell = int(np.where(crests, beyond / (1 + aside), 0).argmax())
-        around = slice(cell - 1, min(cell + 2, len(own)))
-        hertz = float(np.average(sound.cell_hz[around], weights=10 ** (own[around] / 10)))
+        around = slice(cell - 1, min(cell + 2, len(heard)))
+        hertz = float(np.average(sound.cell_hz[around], weights=10 ** (heard[around] / 10)))
         course = sound.cells[:, around].sum(axis=1, dtype=np.float64)
         sums = np.concatenate([[0.0], np.cumsum(course - course.mean() / 2)])
         last = int((sums - np.minimum.accumulate(sums)).argmax())
         first = int(sums[: last + 1].argmin())
         start, end, seconds = 0.0, self._seconds, None
-        db, reach = float(own[cell] - normal[cell]), 2 * self._spacing(cell)
+        db, reach = float(heard[cell] - normal[cell]), 2 * self._spacing(cell)
         if last - first < 3 / 4 * frames:
             start, end = (first + 0.5) * sound.cell_step, (last + 0.5) * sound.cell_step
             seconds = end - start
@@ -240,7 +248,7 @@ class _Comparison:
         kind, size = "louder-tone" if louder else "tone", beyond[cell]
         count = np.count_nonzero(crests & (beyond >= size / 2))
         low, high = hertz - reach, hertz + reach
-        return Novelty(kind, float(size), start, end, low, high, db, seconds, hertz, int(count))
+        return SoundChange(kind, float(size), start, end, low, high, db, seconds, hertz, int(count))
 
 
 def _sliding(values: Floats, side: int, statistic: Callable[..., object]) -> Floats:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Novelty:
+class SoundChange:
     """One way in which a window differs from normal. Times are seconds into the window."""
 
     kind: str
@@ -30,8 +30,8 @@ class Novelty:
             what = f"{self.count} bangs, the loudest" if several else "a bang"
             return f"{what} of {length}, {where}, {amount} above the background"
         if self.hz is not None:
-            one = "a new tone" if self.kind == "tone" else "a louder tone"
-            what = f"{self.count} new or louder tones, the clearest" if several else one
+            single = "a new tone" if self.kind == "tone" else "a louder tone"
+            what = f"{self.count} new or louder tones, the clearest" if several else single
             return f"{what} at {pitch(self.hz)}, {amount} above normal{lasting}"
         if self.kind == "peaks":
             return f"peaks {amount} {'louder' if up else 'weaker'} {where}"

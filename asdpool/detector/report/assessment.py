@@ -10,7 +10,7 @@ import numpy as np
 from asdpool.common.errors import AsdpoolError, Note, some_of, warn
 from asdpool.common.files import StrPath, refuse_foreign, write_file
 from asdpool.detector.alarms.events import Detection
-from asdpool.detector.calibration.calibrated import Calibrated
+from asdpool.detector.fitted import FittedDetector
 from asdpool.score import threshold
 from asdpool.score.arrays import Floats
 from asdpool.score.metrics import auc
@@ -21,7 +21,7 @@ _SIGNATURE = "asdpool assess"
 
 @dataclass(frozen=True)
 class Tradeoff:
-    """What one threshold gives. `rate` is the false-alarm rate that sets it, if any does."""
+    """What a threshold gives. `rate` is the false-alarm rate that sets it, if any does."""
 
     threshold: float
     rate: float | None
@@ -43,11 +43,11 @@ class Assessment:
 
     @property
     def in_a_row(self) -> dict[str, Any] | None:
-        """Under a budget, what each kind of recording raises when they are heard as one stream."""
+        """Under a budget, what each kind of recording raises as a single stream."""
         if not self.budget:
             return None
         kinds = {"normal": self.normal, "faulty": self.faulty}
-        return {"budget": self.budget} | {kind: _raised(heard) for kind, heard in kinds.items()}
+        return {"budget": self.budget} | {kind: _raised(cases) for kind, cases in kinds.items()}
 
     def to_json(self) -> dict[str, Any]:
         """What ``assess --json`` prints."""
@@ -67,12 +67,12 @@ class Assessment:
         with canvas(6.4, 3.6) as figure:
             axes = figure.subplots()
             figure.subplots_adjust(0.1, 0.14, 0.97, 0.84)
-            for heard, name, colour in (
+            for cases, name, colour in (
                 (self.faulty, "faults caught", ORANGE),
                 (self.normal, "false alarms", BLUE),
             ):
-                shares = 100 * _alarms(heard, steps) / len(heard)
-                label = f"{name}, of {len(heard)}"
+                shares = 100 * _alarms(cases, steps) / len(cases)
+                label = f"{name}, of {len(cases)}"
                 axes.step(steps, shares, where="post", color=colour, label=label)
             label = f"in force, {self.threshold:.2f}"
             axes.axvline(self.threshold, color=GREY, linestyle="--", label=label)
@@ -95,71 +95,75 @@ def check_plot(path: Path) -> None:
 
 
 def assess(
-    fitted: Calibrated, normal: Sequence[Detection], faulty: Sequence[Detection]
+    detector: FittedDetector, normal: Sequence[Detection], faulty: Sequence[Detection]
 ) -> Assessment:
     """Compare the verdicts on both kinds of recording."""
-    warn(*_notes(fitted, normal, faulty))
+    calibration = detector.calibration
+    warn(*_notes(detector, normal, faulty))
     normal, faulty = (
-        [one for one in heard if one.status not in ("error", "off")] for heard in (normal, faulty)
+        [case for case in cases if case.status not in ("error", "off")]
+        for cases in (normal, faulty)
     )
     if not normal or not faulty:
         raise AsdpoolError(f"no {'faulty' if normal else 'normal'} recording has a score; add some")
-    in_force = fitted.rate if fitted.aim.by_rate else None
-    chosen: dict[float, tuple[float | None, str]] = {fitted.threshold: (in_force, "in force")}
+    in_force = calibration.rate if calibration.target.by_rate else None
+    chosen: dict[float, tuple[float | None, str]] = {calibration.threshold: (in_force, "in force")}
     for rate in _RATES:
-        chosen.setdefault(threshold(fitted.held_out, rate), (rate, ""))
+        chosen.setdefault(threshold(calibration.held_out, rate), (rate, ""))
     chosen.setdefault(float(_scores(normal).max()), (None, "the highest normal score"))
     lowest = float(np.nextafter(_scores(faulty).min(), -np.inf))
     chosen.setdefault(lowest, (None, "below the lowest faulty score"))
-    levels = np.array(sorted((one for one in chosen if np.isfinite(one)), reverse=True))
-    counts = zip(*(_alarms(heard, levels).tolist() for heard in (faulty, normal)), strict=True)
+    levels = np.array(sorted(filter(np.isfinite, chosen), reverse=True))
+    counts = zip(*(_alarms(cases, levels).tolist() for cases in (faulty, normal)), strict=True)
     rows = [
         Tradeoff(level, chosen[level][0], caught, false, chosen[level][1])
         for level, (caught, false) in zip(levels.tolist(), counts, strict=True)
     ]
     labels = np.arange(len(normal) + len(faulty)) >= len(normal)
     area = float(auc(labels, _scores([*normal, *faulty])))
-    budget = str(fitted.aim.budget) if fitted.aim.budget else None
-    return Assessment(area, fitted.threshold, rows, normal, faulty, budget)
+    budget = str(calibration.target.budget) if calibration.target.budget else None
+    return Assessment(area, calibration.threshold, rows, normal, faulty, budget)
 
 
-def _raised(heard: Sequence[Detection]) -> dict[str, float]:
+def _raised(cases: Sequence[Detection]) -> dict[str, float]:
     return {
-        "seconds": sum(one.seconds or 0 for one in heard),
-        "alarms": sum(event.kind == "alarm" for one in heard for event in one.events),
-        "recordings_in_alarm": sum(one.alarm for one in heard),
+        "seconds": sum(case.seconds or 0 for case in cases),
+        "alarms": sum(event.kind == "alarm" for case in cases for event in case.events),
+        "recordings_in_alarm": sum(case.alarm for case in cases),
     }
 
 
-def _scores(heard: Sequence[Detection]) -> Floats:
-    return np.array([one.anomaly_score for one in heard], np.float64)
+def _scores(cases: Sequence[Detection]) -> Floats:
+    return np.array([case.anomaly_score for case in cases], np.float64)
 
 
-def _has_sensor_fault(one: Detection) -> bool:
-    return any(event.kind in ("silent", "clipped") for event in one.events)
+def _has_sensor_fault(case: Detection) -> bool:
+    return any(event.kind in ("silent", "clipped") for event in case.events)
 
 
-def _alarms(heard: Sequence[Detection], thresholds: Floats) -> Floats:
-    ordered = np.sort(np.where(list(map(_has_sensor_fault, heard)), np.inf, _scores(heard)))
+def _alarms(cases: Sequence[Detection], thresholds: Floats) -> Floats:
+    ordered = np.sort(np.where(list(map(_has_sensor_fault, cases)), np.inf, _scores(cases)))
     return np.asarray(len(ordered) - np.searchsorted(ordered, thresholds, "right"))
 
 
 def _notes(
-    fitted: Calibrated, normal: Sequence[Detection], faulty: Sequence[Detection]
+    detector: FittedDetector, normal: Sequence[Detection], faulty: Sequence[Detection]
 ) -> Iterator[Note]:
-    heard = [*normal, *faulty]
-    files = {one.path: Path(one.path).resolve() for one in heard if Path(one.path).is_file()}
-    known = {one.file.resolve() for one in fitted.references if one.file}
-    good = {files.get(one.path) for one in normal} - {None}
-    found = {
+    cases = [*normal, *faulty]
+    files = {case.path: Path(case.path).resolve() for case in cases if Path(case.path).is_file()}
+    known = {reference.file.resolve() for reference in detector.references if reference.file}
+    good = {files.get(case.path) for case in normal} - {None}
+    doubtful = {
         "among the detector's own references, so the figures are not those of new recordings": [
-            one for one in heard if files.get(one.path) in known
+            case for case in cases if files.get(case.path) in known
         ],
-        "given both as normal and as faulty": [o for o in faulty if files.get(o.path) in good],
-        "silent or clipped, which is an alarm at any threshold": filter(_has_sensor_fault, heard),
-        "left out, since the machine is off": [one for one in heard if one.status == "off"],
-        "left out as unreadable": [one for one in heard if one.status == "error"],
+        "given both as normal and as faulty": [
+            bad for bad in faulty if files.get(bad.path) in good
+        ],
+        "silent or clipped, which is an alarm at any threshold": filter(_has_sensor_fault, cases),
+        "left out, since the machine is off": [case for case in cases if case.status == "off"],
+        "left out as unreadable": [case for case in cases if case.status == "error"],
     }
-    for text, some in found.items():
-        if names := [one.path for one in some]:
+    for text, chosen in doubtful.items():
+        if names := [case.path for case in chosen]:
             yield Note(text, "input").about(some_of(names))

@@ -17,29 +17,29 @@ _UNITS = (("hours", 3600), ("minutes", 60), ("seconds", 1))
 
 
 def timeline_picture(detections: Sequence[Detection], threshold: float) -> str | None:
-    """The recordings one after another. None if nothing was heard."""
-    heard = [one for one in detections if one.timeline]
+    """The recordings one after another. None if there is no window."""
+    heard = [found for found in detections if found.timeline]
     if not heard:
         return None
-    *starts, total = accumulate((one.timeline[-1].end for one in heard), initial=0.0)
-    unit, length = next((one for one in _UNITS if total >= 3 * one[1]), _UNITS[-1])
+    *starts, total = accumulate((found.timeline[-1].end for found in heard), initial=0.0)
+    unit, length = next((pair for pair in _UNITS if total >= 3 * pair[1]), _UNITS[-1])
     stretches = Timeline(
-        one._replace(
-            start=(start + one.start) / length,
-            end=(start + one.end) / length,
+        part._replace(
+            start=(start + part.start) / length,
+            end=(start + part.end) / length,
             threshold=threshold if detection.threshold is None else detection.threshold,
         )
         for start, detection in zip(starts, heard, strict=True)
-        for one in detection.timeline
+        for part in detection.timeline
     ).stretches
     with canvas(11, 2.7) as figure:
         axes = figure.add_axes((0.06, 0.17, 0.79, 0.73))
         _draw(axes, stretches, threshold)
         if len(heard) <= _MOST_NAMES:
-            for start, one in zip(starts, heard, strict=True):
+            for start, found in zip(starts, heard, strict=True):
                 axes.axvline(start / length, color=GREY, linewidth=0.5)
-                if (room := int(130 * one.timeline[-1].end / total)) >= 8:
-                    name, place = label(PurePath(one.path).name, room), (start / length, 1.03)
+                if (room := int(130 * found.timeline[-1].end / total)) >= 8:
+                    name, place = label(PurePath(found.path).name, room), (start / length, 1.03)
                     axes.annotate(name, place, xycoords=("data", "axes fraction"), size=8)
         joined = f", with the {len(heard)} recordings one after another" * (len(heard) > 1)
         axes.set(xlabel=unit + joined, ylabel="score", xlim=(0, total / length))
@@ -49,7 +49,7 @@ def timeline_picture(detections: Sequence[Detection], threshold: float) -> str |
 
 def _draw(axes: Axes, stretches: Sequence[Stretch], threshold: float) -> None:
     start, end, score, bar = np.array(
-        [(one.start, one.end, one.score, one.threshold) for one in stretches], float
+        [(part.start, part.end, part.score, part.threshold) for part in stretches], float
     ).T  # NaN where there is no score
     axes.plot([*start, end[-1]], [*bar, bar[-1]], "k--", lw=1, ds="steps-post", label="threshold")
     for chosen, colour, name in ((score > bar, ORANGE, "above"), (score <= bar, BLUE, "below")):
@@ -63,10 +63,10 @@ def _draw(axes: Axes, stretches: Sequence[Stretch], threshold: float) -> None:
                 capstyle="round",
                 label=name,
             )
-    for fault in dict.fromkeys(one.fault for one in stretches if one.fault):
+    for fault in dict.fromkeys(part.fault for part in stretches if part.fault):
         colour = {"silent": "black", "clipped": PINK}.get(fault, GREY)
         axes.broken_barh(
-            [(one.start, one.end - one.start) for one in stretches if one.fault == fault],
+            [(part.start, part.end - part.start) for part in stretches if part.fault == fault],
             (0, 1),
             transform=axes.get_xaxis_transform(),
             color=(colour, 0.3),

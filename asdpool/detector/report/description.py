@@ -1,76 +1,89 @@
 """What a detector holds and promises, in one line and in full."""
 
-from collections.abc import Sequence
-
 from asdpool.common.layers import name_layers
-from asdpool.detector.calibration.budget import duration
-from asdpool.detector.calibration.calibrated import Calibrated
+from asdpool.common.units import duration
+from asdpool.detector.calibration.calibration import Calibration
 from asdpool.detector.calibration.stretches import natural_order
-from asdpool.pipeline.settings import LATER_FIELDS, Settings
+from asdpool.detector.fitted import FittedDetector
+from asdpool.pipeline.settings import FIELDS
+
+_NAMED_IF_SET = list(FIELDS)[list(FIELDS).index("scorer") :]
 
 
-def one_line(
-    fitted: Calibrated, encoder: str, layers: Sequence[int | None], settings: Sequence[Settings]
-) -> str:
-    """What `Detector.describe` says. There are `settings` for each of the fused `layers`."""
-    windows = sum(len(one.spans) for one in fitted.references)
-    later = {name: value for name, value in settings[0].to_json().items() if name in LATER_FIELDS}
-    poolings = " / ".join(one.spec for one in settings)
-    parts = [f"{name} {value}" for name, value in ({"pooling": poolings} | later).items()]
-    method = ", ".join([name_layers(layers)] * (len(settings) > 1) + parts)
-    return (
-        f"{encoder}, {method}, {windows} windows of {len(fitted.references)} recordings; "
-        f"{_promise(fitted)}"
-    )
+def one_line(detector: FittedDetector) -> str:
+    """What `Detector.describe` says."""
+    layers, settings = detector.front_end.layers, detector.front_end.settings
+    windows = sum(len(reference.spans) for reference in detector.references)
+    parts = [layers.encoder.info.name, *[name_layers(layers.numbers)] * (len(settings) > 1)]
+    parts.append("pooling " + " / ".join(layer.spec for layer in settings))
+    for name, value in settings[0].to_json().items():
+        if name in _NAMED_IF_SET and value != FIELDS[name].default:
+            parts.append(f"{name} {value}")
+    parts.append(f"{windows} windows of {len(detector.references)} recordings")
+    return f"{', '.join(parts)}; {_promise(detector.calibration)}"
 
 
-def _promise(fitted: Calibrated) -> str:
-    aim, basis = fitted.aim, f"calibrated on {fitted.basis}"
-    if aim.by_rate or not fitted.rate:
-        return f"{basis} for a false-alarm rate of {fitted.rate:.3g} per {fitted.seconds:.3g} s"
-    if aim.threshold is None:
-        promise = f"{basis} for false alarms of {aim.budget}"
-        promise += " (extrapolated)" * fitted.extrapolated
+def _basis(calibration: Calibration) -> str:
+    """What the threshold rests on, as in ``40 recordings in 8 groups``."""
+    basis = f"{len(calibration.held_out)} {calibration.windows.unit_name}"
+    if found := calibration.stretches:
+        basis += f" in {found.count} {'groups' if found.named else 'independent stretches'}"
+    return basis
+
+
+def _promise(calibration: Calibration) -> str:
+    target, basis = calibration.target, f"calibrated on {_basis(calibration)}"
+    if target.by_rate or not calibration.rate:
+        seconds = calibration.windows.unit_seconds
+        return f"{basis} for a false-alarm rate of {calibration.rate:.3g} per {seconds:.3g} s"
+    if target.threshold is None:
+        promise = f"{basis} for false alarms of {target.budget}"
+        promise += " (extrapolated)" * calibration.extrapolated
     else:
-        promise = f"a given threshold of {aim.threshold:g}, so no rate is promised"
-    if not aim.budget:
+        promise = f"a given threshold of {target.threshold:g}, so no rate is promised"
+    if not target.budget:
         return promise
-    rule, window = fitted.rule, fitted.window_seconds
+    rule, window = calibration.rule, calibration.window_seconds
     return (
         f"{promise}; an alarm needs {duration(rule.m * window)} of {duration(rule.n * window)} "
-        f"above {fitted.threshold:.2f}, and clears below {fitted.policy.clear:.2f}"
+        f"above {calibration.threshold:.2f}, and clears below {calibration.policy.clear:.2f}"
     )
 
 
-def _persistence(fitted: Calibrated) -> dict[str, object]:
-    policy = fitted.policy
+def _persistence(calibration: Calibration) -> dict[str, object]:
+    policy = calibration.policy
     clearing = {"clear_level": policy.clear, "clear_rule": str(policy.clear_rule)}
-    return {"rule": str(policy.rule), **clearing, "extrapolated": fitted.extrapolated}
+    return {"rule": str(policy.rule), **clearing, "extrapolated": calibration.extrapolated}
 
 
-def contents(fitted: Calibrated) -> dict[str, object]:
-    """What `Detector.info` says of the calibration and of each recording."""
-    stretch_of, references = fitted.stretch_of(), fitted.references
+def contents(detector: FittedDetector) -> dict[str, object]:
+    """What `Detector.info` says of the settings, the calibration and each recording."""
+    calibration, references = detector.calibration, detector.references
+    numbers = calibration.stretches.numbers.tolist() if calibration.stretches else []
+    rows = [*zip(calibration.windows.owners, numbers, strict=False)]
+    stretch_of = {owner.fingerprint: number + 1 for owner, number in reversed(rows)}  # its first
     recordings = [
         {
-            "name": one.name,
-            "seconds": float(one.spans[-1, 1]),
-            "windows": len(one.spans),
-            "sample_rate": one.sample_rate,
-            "group": one.group,
-            "stretch": stretch_of.get(one.fingerprint),
-            "added": one.vouched,
+            "name": reference.name,
+            "seconds": float(reference.spans[-1, 1]),
+            "windows": len(reference.spans),
+            "sample_rate": reference.sample_rate,
+            "group": reference.group,
+            "stretch": stretch_of.get(reference.fingerprint),
+            "added": reference.vouched,
         }
-        for one in (references[row] for row in natural_order(references))
+        for reference in (references[row] for row in natural_order(references))
     ]
     return {
-        "group": fitted.grouping.how if fitted.grouping else "none",
-        "threshold": fitted.threshold if fitted.rate else None,
-        "false_alarm_rate": fitted.rate if fitted.aim.by_rate else None,
-        "per_seconds": fitted.seconds if fitted.aim.by_rate else None,
-        **({"threshold_given": True} if fitted.aim.threshold is not None else {}),
-        **(_persistence(fitted) if fitted.aim.budget and fitted.rate else {}),
-        "calibrated_on": fitted.basis,
-        "notes": list(map(str, fitted.notes)),
+        "sample_rate": detector.front_end.sample_rate,
+        "settings": [layer.to_json() for layer in detector.front_end.settings],
+        "group": calibration.grouping.how if calibration.grouping else "none",
+        "threshold": calibration.threshold if calibration.rate else None,
+        "false_alarm_rate": calibration.rate if calibration.target.by_rate else None,
+        "per_seconds": calibration.windows.unit_seconds if calibration.target.by_rate else None,
+        **({"threshold_given": True} if calibration.target.threshold is not None else {}),
+        **(_persistence(calibration) if calibration.target.budget and calibration.rate else {}),
+        "calibrated_on": _basis(calibration),
+        "notes": list(map(str, calibration.notes)),
         "recordings": recordings,
     }

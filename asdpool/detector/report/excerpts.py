@@ -42,18 +42,22 @@ def read_excerpts(
         with suppress(ClipError), open_recording(file, csv_rate) as recording:
             check_channel(channel, recording.channels)
             used = used_channels(channel, recording.channels)
-            own, held, at = recording.sample_rate, recording.read(0), 0  # `held` starts at `at`
+            file_rate, held, at = (
+                recording.sample_rate,
+                recording.read(0),
+                0,
+            )  # `held` starts at `at`
             for place in sorted({place for place in places if place.file == file}):
-                start, count = round(place.start * own), round(place.seconds * own)
+                start, count = round(place.start * file_rate), round(place.seconds * file_rate)
                 while at + len(held) < start + count and len(new := recording.read(count)):
                     passed = min(len(held), start - at)
                     held, at = np.concatenate([held[passed:], new]), at + passed
                 samples = held[start - at :][:count]
                 samples = samples[np.isfinite(samples[:, used]).all(axis=1)]
-                if len(samples) > own // 20:
-                    wave = select_channel(samples, channel, own)
+                if len(samples) > file_rate // 20:
+                    wave = select_channel(samples, channel, file_rate)
                     # An offset such as gravity would drown the sound, in the player too.
-                    waves[place] = resample(wave - wave.mean(), own, rate)
+                    waves[place] = resample(wave - wave.mean(), file_rate, rate)
     return waves
 
 

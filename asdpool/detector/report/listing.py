@@ -1,14 +1,17 @@
 """Verdicts as rows. The table, the CSV and the page are all made from these."""
 
-from collections.abc import Iterable, Iterator
+import textwrap
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, get_args
+
+from rich.cells import cell_len
 
 from asdpool.detector.alarms.events import Detection, Event
 from asdpool.detector.signal.sensor import Fault
 from asdpool.report.tables import Cell, Table
 
 
-class Line(NamedTuple):
+class Row(NamedTuple):
     """One event, or a recording without any. The first five fields describe the recording."""
 
     path: str
@@ -38,29 +41,44 @@ class Line(NamedTuple):
     level_db: float | None = None
 
 
-CSV_COLUMNS = Line._fields
+WIDTH = 100  # of the terminal's listing
+CSV_COLUMNS = Row._fields
+_FIGURES = {"status": "<", "score": ">", "p-value": ">", "level": ">", "during": "<"}
+_DETAILS = {
+    "what happened": "",
+    "listen at": "listen at ",
+    "nearest normal": "nearest normal: ",
+    "error": "",
+}
+_WRAPPER = textwrap.TextWrapper(
+    WIDTH, "    ", "      ", break_long_words=False, break_on_hyphens=False
+)
 _BRIEF = "above the threshold, but too briefly for an alarm"
 _UNDECIDED = "abnormal, but the sound is too short to tell if it lasts; listen to it"
 
 
-def rows_of(one: Detection) -> Iterator[Line]:
+def rows_of(found: Detection) -> Iterator[Row]:
     """One row for each event, and one for a recording that is normal or has none."""
-    whole = Line(one.path, one.status, int(one.alarm), one.score, one.p_value)._replace(
-        error=one.error,
-        threshold=one.threshold,
-        notes=" | ".join(one.notes) or None,
-        level_db=one.level_db,
+    whole = Row(found.path, found.status, int(found.alarm), found.score, found.p_value)._replace(
+        error=found.error,
+        threshold=found.threshold,
+        notes=" | ".join(found.notes) or None,
+        level_db=found.level_db,
     )
-    if not one.events or one.status in ("normal", "undecided"):
+    if not found.events or found.status in ("normal", "undecided"):
         # A standstill must not hide that the rest ran.
-        high = one.score is not None and one.threshold is not None and one.score > one.threshold
-        brief = _BRIEF if high and not one.alarm else None
-        yield whole._replace(reason=_UNDECIDED if one.status == "undecided" else brief)
-    for event in one.events:
+        high = (
+            found.score is not None
+            and found.threshold is not None
+            and found.score > found.threshold
+        )
+        brief = _BRIEF if high and not found.alarm else None
+        yield whole._replace(reason=_UNDECIDED if found.status == "undecided" else brief)
+    for event in found.events:
         yield _with_event(whole, event)
 
 
-def _with_event(whole: Line, event: Event) -> Line:
+def _with_event(whole: Row, event: Event) -> Row:
     row = whole._replace(
         event=event.kind,
         start=event.start,
@@ -97,7 +115,7 @@ def _clock(seconds: float) -> str:
     return f"{minutes // 60}:{minutes % 60:02d}:{tenths / 10:04.1f}"
 
 
-def cells(row: Line) -> dict[str, Cell]:
+def cells(row: Row) -> dict[str, Cell]:
     """A row as people read it. Beside an event stand that event's own status and figures."""
     status, score, p_value, during, listen = row.status, row.score, row.p_value, None, None
     if row.start is not None and row.end is not None:
@@ -123,15 +141,45 @@ def cells(row: Line) -> dict[str, Cell]:
     }
 
 
-def detections_table(rows: Iterable[Line], *, lasting: bool = False) -> Table:
+def detections_table(rows: Iterable[Row], *, lasting: bool = False) -> Table:
     """The rows for people, without the columns that none of them fills."""
-    columns = list(cells(Line("", "", 0, None, None)))
+    columns = list(cells(Row("", "", 0, None, None)))
     caption = (
         f"A score above the threshold is an alarm{' if it lasts' * lasting}. The p-value is about "
         "the share of normal recordings that score at least as high."
     )
     body = [list(cells(row).values()) for row in rows]
     return Table("Recordings", columns, body, caption).without_empty_columns()
+
+
+def terminal_lines(
+    rows: Iterable[Row], threshold: float, clean: Callable[[str], str]
+) -> Iterator[str]:
+    """The rows within `WIDTH` columns, each with its reason beneath it. `clean` escapes a text.
+
+    A path is never cut, so a long one gets a line to itself.
+    """
+    shown = [{key: clean(str(cell)) for key, cell in cells(row).items() if cell} for row in rows]
+    columns = [key for key in _FIGURES if any(key in row for row in shown)]
+    shown.insert(0, {key: key for key in ("recording", *columns)})
+    widths = [max(len(row.get(key, "-")) for row in shown) for key in columns]
+    room = WIDTH - sum(widths) - 2 * len(widths)
+    lengths = [cell_len(row["recording"]) for row in shown]
+    first = max(length for length in lengths if length <= room)
+    yield f"threshold {threshold:.3f}"
+    for row, length in zip(shown, lengths, strict=True):
+        path = row["recording"] + " " * (first - length)
+        if length > first:
+            yield path
+            path = " " * first
+        figures = (
+            f"{row.get(key, '-'):{_FIGURES[key]}{n}}"
+            for key, n in zip(columns, widths, strict=True)
+        )
+        yield "  ".join([path, *figures]).rstrip()
+        for key, prefix in _DETAILS.items():
+            text = prefix + row[key] if key in row else ""
+            yield from _WRAPPER.wrap(text)
 
 
 def _figure(value: float | None) -> str | None:

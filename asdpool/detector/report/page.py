@@ -10,9 +10,11 @@ from typing import TypeVar
 import numpy as np
 
 from asdpool.common.errors import some_of
+from asdpool.common.units import duration
 from asdpool.detector.alarms.events import Detection, Reason
-from asdpool.detector.calibration.budget import duration
+from asdpool.detector.fitted import FittedDetector
 from asdpool.detector.report.chart import timeline_picture
+from asdpool.detector.report.description import one_line
 from asdpool.detector.report.excerpts import (
     Excerpt,
     Wave,
@@ -21,7 +23,7 @@ from asdpool.detector.report.excerpts import (
     read_excerpts,
     spectrogram,
 )
-from asdpool.detector.report.listing import Line, cells, detections_table, rows_of
+from asdpool.detector.report.listing import Row, cells, detections_table, rows_of
 from asdpool.report.page import render
 from asdpool.report.plots import label
 
@@ -45,23 +47,20 @@ class _Side:
 
 
 def detections_page(
-    detections: Sequence[Detection],
-    *,
-    name: str | None,
-    description: str,
-    notes: Sequence[str],
-    threshold: float,
-    budget: str | None,
-    channel: str,
-    rate: int,
-    csv_rate: int | None,
+    detector: FittedDetector, name: str | None, detections: Sequence[Detection]
 ) -> str:
-    """The page for these verdicts. `channel` and `rate` are how the detector heard the files."""
+    """The page for these verdicts on the machine of that `name`."""
+    front_end, calibration, rate = (
+        detector.front_end,
+        detector.calibration,
+        detector.front_end.sample_rate,
+    )
+    threshold, budget = calibration.threshold, calibration.target.budget
     alarms = [
         (row, event.reason)
-        for one in detections
-        if one.status == "alarm"
-        for row, event in zip(rows_of(one), one.events, strict=True)
+        for found in detections
+        if found.status == "alarm"
+        for row, event in zip(rows_of(found), found.events, strict=True)
         if event.reason
     ]
     alarms.sort(key=lambda pair: -(pair[0].event_score or 0.0))
@@ -69,37 +68,35 @@ def detections_page(
     alarms.sort(key=lambda pair: pair[0].event == "ongoing")
     strongest = alarms[:_MOST_ALARMS]
     places = [place for row, reason in strongest for place in _places(row, reason)]
-    waves = read_excerpts(places, channel, rate, csv_rate)
+    waves = read_excerpts(places, front_end.windowing.channel, rate, front_end.csv_rate)
     shown = list(_within(_ALARMS_SIZE, (_alarm(*pair, waves, rate) for pair in strongest)))
-    rows = [row for one in detections for row in rows_of(one)]
-    listed, said = _listed(rows), _notes(detections, notes)
+    rows = [row for found in detections for row in rows_of(found)]
+    listed, said = _listed(rows), _notes(detections, calibration.notes)
     kept = list(_within(_NOTES_SIZE, said))
     if len(kept) < len(said):
         kept.append(f"and {len(said) - len(kept)} more notes, which --csv and --json give")
     table = detections_table(listed, lasting=bool(budget))
-    # Recordings of a lower bandwidth have a threshold of their own.
-    thresholds = [*dict.fromkeys(one.threshold for one in detections if one.threshold)] or [
-        threshold
-    ]
-    statuses = Counter(one.status for one in detections)
+    # The verdicts may come from calls with different rates.
+    thresholds = [*dict.fromkeys(found.threshold for found in detections if found.threshold)]
+    statuses = Counter(found.status for found in detections)
     order = dict.fromkeys(["alarm", "sensor-fault", "undecided", "error", *statuses])
-    counts = [(str(one), statuses[one]) for one in order if statuses[one] or one == "alarm"]
-    if budget:  # one alarm may last through many recordings
+    counts = [(str(kind), statuses[kind]) for kind in order if statuses[kind] or kind == "alarm"]
+    if budget:  # an alarm may last through many recordings
         raised = sum(row.event == "alarm" for row in rows)
-        heard = duration(sum(one.seconds or 0 for one in detections))
+        heard = duration(sum(found.seconds or 0 for found in detections))
         counts = [(f"recordings: {status}", count) for status, count in counts]
         counts.insert(0, (f"alarms raised in {heard}", raised))
     return render(
         "detections.html",
         name=name and label(name, 200),
-        detector=description,
-        threshold=" or ".join(f"{one:.3f}" for one in thresholds[:3]),
+        detector=one_line(detector),
+        threshold=" or ".join(f"{level:.3f}" for level in thresholds[:3] or [threshold]),
         counts=counts,
         notes=kept,
         timeline=timeline_picture(detections, threshold),
         alarms=shown,
         unshown=len(alarms) - len(shown),
-        table=table.arranged({one: one for one in (*_COLUMNS, *table.columns)}),
+        table=table.arranged({column: column for column in (*_COLUMNS, *table.columns)}),
         unlisted=len(rows) - len(listed),
     )
 
@@ -113,7 +110,7 @@ def _within(size: int, items: Iterable[Item]) -> Iterator[Item]:
         yield item
 
 
-def _listed(rows: Sequence[Line]) -> list[Line]:
+def _listed(rows: Sequence[Row]) -> list[Row]:
     """The rows that fit, in their order. Normal ones are the first to go, then weak alarms."""
 
     def rank(number: int) -> tuple[bool, float]:
@@ -129,9 +126,9 @@ def _listed(rows: Sequence[Line]) -> list[Line]:
 def _notes(detections: Sequence[Detection], general: Sequence[str]) -> list[str]:
     """Each note once, with the recordings that it is about unless that is all or it names them."""
     about: dict[str, list[str]] = {}
-    for one in detections:
-        for note in one.notes:
-            about.setdefault(note, []).append(one.path)
+    for found in detections:
+        for note in found.notes:
+            about.setdefault(note, []).append(found.path)
     particular = [
         note
         if len(paths) == len(detections) or note.startswith(paths[0]) or note in general
@@ -141,16 +138,16 @@ def _notes(detections: Sequence[Detection], general: Sequence[str]) -> list[str]
     return list(dict.fromkeys([*general, *particular]))
 
 
-def _places(row: Line, reason: Reason) -> tuple[Excerpt, Excerpt]:
+def _places(row: Row, reason: Reason) -> tuple[Excerpt, Excerpt]:
     """The stretch around an alarm, and as much of the nearest normal recording."""
     seconds = min(reason.window_end - reason.window_start, _MOST_SECONDS)
     start = max(reason.window_start, min(reason.start - seconds / 2, reason.window_end - seconds))
-    own = Excerpt(Path(row.path), start, seconds)
-    return own, Excerpt(reason.nearest_file, reason.nearest_start, seconds)
+    heard = Excerpt(Path(row.path), start, seconds)
+    return heard, Excerpt(reason.nearest_file, reason.nearest_start, seconds)
 
 
 def _alarm(
-    row: Line, reason: Reason, excerpts: Mapping[Excerpt, Wave], rate: int
+    row: Row, reason: Reason, excerpts: Mapping[Excerpt, Wave], rate: int
 ) -> dict[str, object]:
     places = _places(row, reason)
     captions = ["This recording", f"Nearest normal recording: {reason.nearest}"]

@@ -1,4 +1,4 @@
-"""What a detector listens to: files, folders, manifests and arrays."""
+"""A detector's inputs: files, folders, manifests and arrays."""
 
 import os
 import re
@@ -76,7 +76,7 @@ def list_inputs(
     normal: bool = False,
     in_order: bool = False,
 ) -> Iterable[Input]:
-    """One input for each recording, with folders and manifests opened up.
+    """One input for each recording, with folders and manifests expanded.
 
     An iterator is read only as its recordings are needed. Anything else is checked at once and
     gives a list. With `normal`, a folder or manifest with abnormal recordings is refused. With
@@ -88,16 +88,16 @@ def list_inputs(
         arguments: list[Argument] = []
         for audio in each_audio(audios):
             if isinstance(audio, str | os.PathLike):
-                argument = _opened_up(Path(audio))
+                argument = _expand(Path(audio))
                 arguments += [argument] if normal else []
                 found = [
-                    Input(str(file), file.absolute(), None, target, group)
-                    for file, target, group in zip(
-                        argument.files, argument.targets(), argument.groups(), strict=True
+                    Input(
+                        str(file), file.absolute(), None, row.domain == "target", row.group or None
                     )
+                    for file, row in zip(argument.files, argument.clips(), strict=True)
                 ]
                 if in_order and Path(audio).is_dir():
-                    found.sort(key=lambda one: natural_key(one.name))
+                    found.sort(key=lambda source: natural_key(source.name))
             else:
                 if not (warned or _is_rated(audio)):
                     warn(f"the arrays are taken to be at {default_rate} Hz; pass their sample_rate")
@@ -127,7 +127,7 @@ def with_groups(inputs: Iterable[Input], groups: Iterable[object] | None) -> Ite
         raise AsdpoolError(
             f"there are {len(labels)} groups for {len(inputs)} recordings; give one label each"
         )
-    return [replace(one, group=label) for one, label in zip(inputs, labels, strict=True)]
+    return [replace(source, group=label) for source, label in zip(inputs, labels, strict=True)]
 
 
 def _label(value: object) -> str | None:
@@ -155,7 +155,7 @@ def each_audio(audios: Audios) -> Iterable[Audio]:
     return audios  # type: ignore[return-value]
 
 
-def _opened_up(path: Path) -> Argument:
+def _expand(path: Path) -> Argument:
     if path.is_dir():
         names = walk_recordings(path)
         find_downloads(path, names)  # refuses one that is not finished

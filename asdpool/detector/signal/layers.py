@@ -1,4 +1,4 @@
-"""The encoder that a detector listens through, and those of its layers that are fused."""
+"""A detector's encoder, and those of its layers that are fused."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,15 +13,14 @@ from asdpool.pipeline.presets import EncoderKey
 
 
 @dataclass(frozen=True)
-class Ears:
-    """Each of the `layers` is one source of a recipe. An encoder without layers has one, None."""
+class EncoderLayers:
+    """Each layer is one source of a recipe. An encoder without layers has the one number None."""
 
     encoder: Encoder
-    layers: tuple[int | None, ...]
-    ignore_gain: bool = False  # each window is first brought to one level
+    numbers: tuple[int | None, ...]
 
     @classmethod
-    def load(cls, name: str, layers: Layers, options: Mapping[str, Any]) -> "Ears":
+    def load(cls, name: str, layers: Layers, options: Mapping[str, Any]) -> "EncoderLayers":
         with use_threads(1):  # a CPU's threads each take a window
             encoder = load_encoder(name, **{**options, "layer": layer_to_load(name, layers)})
         if layers != "all" and len(layers) < 2:
@@ -32,14 +31,8 @@ class Ears:
         return cls(encoder, layers)
 
     def keys(self, channel: str) -> list[EncoderKey]:
-        info = self.encoder.info
+        name, info = self.encoder.info.name, self.encoder.info
         return [
-            EncoderKey(
-                info.name,
-                layer,
-                channel,
-                info.sample_rate,
-                default_poolings(info.name, layer, info.settings),
-            )
-            for layer in self.layers
+            EncoderKey(name, n, channel, info.sample_rate, default_poolings(name, n, info.settings))
+            for n in self.numbers
         ]

@@ -23,6 +23,7 @@ _FAINTEST, _RANGE = 1e-30, 1e-6  # an octave 60 dB below the whole holds only le
 _STANDARD_DB, _QUIETEST_DB = -26.0, -160.0  # anything quieter is a sensor fault
 
 Profile = NDArray[np.float32]
+NO_PROFILES: Profile = np.zeros((0, PROFILE_SIZE), np.float32)
 
 
 @dataclass(frozen=True)
@@ -78,10 +79,6 @@ class Loudness:
         octaves = np.r_[self.powers.mean(axis=0), self.powers.max(axis=0)] + _RANGE * totals.mean()
         levels = [self.level, self.stretches.min(), blocks.min(), blocks.max()]
         return np.asarray(np.r_[levels, _decibels(octaves)], np.float32)
-
-
-def no_profiles() -> Profile:
-    return np.zeros((0, PROFILE_SIZE), np.float32)
 
 
 def _decibels(power: NDArray[np.float64]) -> NDArray[np.float64]:

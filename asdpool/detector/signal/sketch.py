@@ -50,10 +50,10 @@ class Sketches:
         self._count = 0
         self._bits = np.empty((2, SKETCH_SIZE // 64, 64), np.uint64)  # a column for each sketch
 
-    def add(self, one: Sketch) -> None:
+    def add(self, signs: Sketch) -> None:
         if self._count == self._bits.shape[2]:
             self._bits = np.concatenate([self._bits, self._bits], axis=2)
-        self._bits[:, :, self._count] = _packed(one)
+        self._bits[:, :, self._count] = _packed(signs)
         self._count += 1
 
     def alike(self, other: Sketch) -> list[int]:
@@ -69,5 +69,5 @@ class Sketches:
         return [int(number) for number in np.flatnonzero(is_alike)]
 
 
-def _packed(one: Sketch) -> NDArray[np.uint64]:
-    return np.packbits([one != 0, one > 0], axis=1).view(np.uint64)
+def _packed(signs: Sketch) -> NDArray[np.uint64]:
+    return np.packbits([signs != 0, signs > 0], axis=1).view(np.uint64)

@@ -1,4 +1,4 @@
-"""A window's sound in decibels, whatever the encoder: the little that a reason is made from."""
+"""A window's sound in decibels, whatever the encoder. Reasons are made from it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ from asdpool.encoders import filterbanks
 
 CELLS, BANDS = 1024, 16
 SUMMARY_SIZE = CELLS + 2 * BANDS
+MEDIANS = slice(-2 * BANDS, -BANDS)  # of a summary
 FRAME_SECONDS = 0.032
 _FLOOR = 1e-24  # of the power: far below a sensor that counts as silent
 _BLOCK = 2**17  # samples transformed at once, so that long windows stay small
@@ -20,6 +21,7 @@ _BLOCK = 2**17  # samples transformed at once, so that long windows stay small
 Floats = NDArray[np.float64]
 #: In dB: the mean spectrum, then each band's median over time, then each band's peak.
 Summary = NDArray[np.float16]
+NO_SUMMARIES: Summary = np.zeros((0, SUMMARY_SIZE), np.float16)
 
 
 def decibels(power: NDArray[np.floating]) -> Floats:
@@ -55,9 +57,9 @@ class Sound:
     wave: NDArray[np.float32] | None = None  # at twice the highest edge
 
     @classmethod
-    def of(cls, wave: NDArray[np.float32], own_rate: int, rate: int) -> Self:
+    def of(cls, wave: NDArray[np.float32], wave_rate: int, rate: int) -> Self:
         """What an encoder that runs at `rate` can hear of a wave."""
-        wave = resample(wave - wave.mean(), own_rate, rate)
+        wave = resample(wave - wave.mean(), wave_rate, rate)
         half = max(round(FRAME_SECONDS * rate / 2), BANDS)  # a bin for each band, at any rate
         corners = filterbanks.htk_corners(BANDS - 1, 0.0, rate / 2)
         edges = np.maximum(np.round(corners / (rate / 2) * half), np.arange(BANDS + 1)).astype(int)

@@ -1,27 +1,20 @@
-"""Recordings of any length as a stream of pooled windows, in constant memory."""
+"""Cutting sound into windows, and what is known of each."""
 
-import hashlib
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import groupby
-from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from asdpool.audio.channels import check_channel, select_channel, used_channels
 from asdpool.audio.recording import Recording
-from asdpool.common.errors import AsdpoolError, ClipError
-from asdpool.common.threads import map_ahead, serial_blas, thread_count
-from asdpool.detector.signal.inputs import ArrayRecording, Input
-from asdpool.detector.signal.layers import Ears
+from asdpool.common.errors import AsdpoolError
+from asdpool.detector.signal.inputs import ArrayRecording
 from asdpool.detector.signal.loudness import Loudness
-from asdpool.detector.signal.sensor import Fault, sensor_fault
-from asdpool.detector.signal.sketch import Sketch, sketch
+from asdpool.detector.signal.sensor import Fault
+from asdpool.detector.signal.sketch import Sketch
 from asdpool.detector.signal.summary import Sound
-from asdpool.pipeline.recipes import Pooler
-from asdpool.pipeline.vectors import Vectors, pool_sources
+from asdpool.pipeline.vectors import Vectors
 
 MIN_WINDOW, MAX_WINDOW = 0.1, 600.0
 _MOST_OVERLAP = 100
@@ -55,20 +48,6 @@ class Windowing:
 
 
 @dataclass(frozen=True)
-class Stop:
-    """Why the machine is taken not to run throughout a window."""
-
-    kind: Literal["off", "start-stop"]
-    below: float  # the quietest running sound, in dB
-    known: bool  # from recordings of the stopped machine, not just from the level
-    sure: bool  # that this is no machine that has only become quieter
-
-    def holds(self, abnormal: bool) -> bool:
-        """What sounds normal is no standstill, unless it matches a recording of one."""
-        return abnormal or (self.known and self.kind == "off")
-
-
-@dataclass(frozen=True)
 class Window:
     """One stretch of a recording, with one row of vectors for each fused pooling."""
 
@@ -82,24 +61,11 @@ class Window:
     rate: int  # the recording's
     encoder_rate: int
     loudness: Loudness  # as recorded, even where the gain is ignored
-    stop: Stop | None = None
     borrowed: float = 0.0  # seconds before `start`, of earlier recordings, that were heard with it
 
     def sound(self) -> Sound:
         """What a reason is made from. Only references and abnormal windows need it."""
         return Sound.of(self.wave, self.rate, self.encoder_rate)
-
-
-@dataclass(eq=False)
-class Take:
-    """What is learnt about a recording while its windows are read. An `error` cuts it short."""
-
-    source: Input
-    fingerprint: str = ""  # of the samples, so the same in any lossless format
-    sample_rate: int = 0
-    lossy: bool = False
-    note: str | None = None
-    error: str | None = None
 
 
 @dataclass(frozen=True)
@@ -129,105 +95,16 @@ class Joiner:
 
     def fill(self, cut: Cut) -> Cut:
         """The next window, as it is to be analysed."""
-        last, self._last, own = self._last, None, cut.samples
+        last, self._last, new = self._last, None, cut.samples
         size = round(self._seconds * cut.rate)
-        if len(own) >= WHOLE * size or not is_sound(own).all():
+        if len(new) >= WHOLE * size or not is_sound(new).all():
             return cut
-        if last and (last.rate, last.samples.shape[1]) == (cut.rate, own.shape[1]):
-            count = len(before := last.samples[len(own) - size :])
-            samples = np.concatenate([before, own])
+        if last and (last.rate, last.samples.shape[1]) == (cut.rate, new.shape[1]):
+            count = len(before := last.samples[len(new) - size :])
+            samples = np.concatenate([before, new])
             cut = replace(cut, start=cut.start - count, samples=samples, borrowed=count)
         self._last = cut
         return cut
-
-
-def stream_takes(
-    inputs: Iterable[Input],
-    ears: Ears,
-    windowing: Windowing,
-    poolers: Sequence[Pooler],
-    csv_rate: int | None = None,
-    joiner: Joiner | None = None,
-) -> Iterator[tuple[Take, Iterator[Window]]]:
-    """Each input with its windows. Read all of them before looking at the take, or going on.
-
-    Decoding overlaps with encoding, across inputs too if they are given as a list.
-    """
-
-    def analyse(item: tuple[Take, Cut | None]) -> tuple[Take, Window | None]:
-        take, cut = item
-        try:
-            return take, analyse_cut(cut, ears, windowing.channel, poolers) if cut else None
-        except ClipError as error:
-            take.error = str(error)
-            return take, None
-
-    threads = min(thread_count(), 8) if ears.encoder.parallel_calls else 1
-    # Reading ahead in an iterator would hold back a verdict until the next recording arrives.
-    for batch in [inputs] if isinstance(inputs, Sequence) else ([one] for one in inputs):
-        cuts = (cut for source in batch for cut in _cut_input(source, windowing, csv_rate))
-        if joiner:
-            cuts = ((take, cut and joiner.fill(cut)) for take, cut in cuts)
-        analysed = map_ahead(analyse, cuts, ahead=threads, threads=threads)
-        for take, items in groupby(analysed, key=lambda item: item[0]):
-            yield take, (window for _, window in items if window)
-
-
-def analyse_cut(cut: Cut, ears: Ears, channel: str, poolers: Sequence[Pooler]) -> Window | None:
-    """Encode and pool one window. None if most of its samples are no sound."""
-    samples, encoder = cut.samples, ears.encoder
-    if not is_sound(samples).all():
-        used = samples[:, used_channels(channel, samples.shape[1])]
-        samples = samples[is_sound(used).all(axis=1)]
-        if 2 * len(samples) < len(cut.samples):
-            return None
-    wave = select_channel(samples, channel, cut.rate)
-    with serial_blas:
-        prepared = encoder.prepare(wave, cut.rate)
-        signs = None if cut.start else sketch(wave, cut.rate)
-        loudness = Loudness.of(prepared, encoder.info.sample_rate)
-        if ears.ignore_gain:
-            wave, prepared = loudness.levelled(wave), loudness.levelled(prepared)
-        frames = encoder.frames_of(prepared, ears.layers)
-    vectors = pool_sources([[own] for own in frames], poolers, ["a window"])
-    return Window(
-        start=(cut.start + cut.borrowed) / cut.rate,
-        end=cut.end / cut.rate,
-        fault=sensor_fault(samples[cut.borrowed :], channel, cut.own_scale),
-        frames=frames[0],
-        vectors=[vectors[pooler] for pooler in poolers],
-        sketch=signs,
-        wave=wave,
-        loudness=loudness,
-        rate=cut.rate,
-        encoder_rate=encoder.info.sample_rate,
-        borrowed=cut.borrowed / cut.rate,
-    )
-
-
-def _cut_input(
-    source: Input, windowing: Windowing, csv_rate: int | None
-) -> Iterator[tuple[Take, Cut | None]]:
-    take, digest = Take(source), hashlib.sha256()
-    try:
-        with source.open(csv_rate) as recording:
-            check_channel(windowing.channel, recording.channels)
-            take.sample_rate, take.lossy = recording.sample_rate, recording.lossy
-            used = used_channels(windowing.channel, recording.channels)
-            for cut in cut_windows(recording, windowing):
-                digest.update(cut.samples.data)
-                if not take.error and not (finite := is_sound(cut.samples)[:, used]).all():
-                    at = (cut.start + finite.all(axis=1).argmin()) / cut.rate
-                    take.error = f"{NO_SOUND}, first at {at:.2f} s"
-                yield take, cut
-    except ClipError as error:
-        take.error = str(error)
-        yield take, None
-    except MemoryError:
-        take.error = "it is too large for the free memory; cut it, or use shorter windows"
-        yield take, None
-    else:
-        take.fingerprint, take.note = digest.hexdigest()[:32], recording.note
 
 
 def cut_windows(recording: Recording | ArrayRecording, windowing: Windowing) -> Iterator[Cut]:

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from asdpool.common.files import write_file
-from asdpool.detector.calibration.budget import duration
+from asdpool.common.units import duration
 from asdpool.report.page import check_replaceable, render
 from asdpool.report.plots import label
 from asdpool.report.tables import Cell, Table

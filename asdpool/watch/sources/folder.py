@@ -12,11 +12,10 @@ import xxhash
 from asdpool.audio.channels import check_channel
 from asdpool.audio.recording import Recording, open_recording
 from asdpool.common.errors import ClipError, warn
+from asdpool.common.units import duration
 from asdpool.data.tables.samples import holds_samples, names_a_table
 from asdpool.detector import notes
-from asdpool.detector.calibration.budget import duration
-from asdpool.detector.signal.inputs import Input
-from asdpool.detector.signal.windows import Cut, Take, cut_windows
+from asdpool.detector.signal.windows import Cut, cut_windows
 from asdpool.watch.sources.arrivals import Arrivals
 from asdpool.watch.sources.heard import HeardFiles
 from asdpool.watch.sources.order import Rhythm
@@ -74,18 +73,27 @@ class FolderSource(SoundSource):
             for name, mark in reversed(self._bookmarks.items()):
                 if not mark.heard:
                     continue
-                with open_recording(self._root / name, self.parts.csv_rate) as recording:
-                    cut = next(cut_windows(recording, self.parts.windowing), None)
+                with open_recording(
+                    self._root / name, self.detector.front_end.csv_rate
+                ) as recording:
+                    cut = next(cut_windows(recording, self.detector.front_end.windowing), None)
                 if not cut or xxhash.xxh3_64_hexdigest(cut.samples.data) != mark.digest:
                     break
                 cuts.insert(0, cut)
-                if sum(one.end / one.rate for one in cuts) >= self.parts.windowing.window:
+                if (
+                    sum(one.end / one.rate for one in cuts)
+                    >= self.detector.front_end.windowing.window
+                ):
                     break
         return cuts
 
     def silence(self, limit: float | None) -> Notice | None:
         now, growing, own = time.monotonic(), self._arrivals.growing, limit is None
-        limit = limit or 2 * max(self._rhythm.period, self.parts.windowing.window) + _SLACK_SECONDS
+        limit = (
+            limit
+            or 2 * max(self._rhythm.period, self.detector.front_end.windowing.window)
+            + _SLACK_SECONDS
+        )
         if (seconds := now - self._alive) < limit:
             return None
         text = f"no sound has come from {self._root} for {duration(seconds)}; check the recorder"
@@ -135,13 +143,13 @@ class FolderSource(SoundSource):
 
     def _read(self, file: Sighting, path: Path) -> Pieces:
         mark, digest = self._bookmark(file.name), xxhash.xxh3_64()
-        with open_recording(path, self.parts.csv_rate) as recording:
-            check_channel(self.parts.windowing.channel, recording.channels)
+        with open_recording(path, self.detector.front_end.csv_rate) as recording:
+            check_channel(self.detector.front_end.windowing.channel, recording.channels)
             rate, follows = recording.sample_rate, self._rhythm.name == file.name
             if mark and follows and recording.seconds > self._rhythm.seconds:
                 self._rhythm.extend(recording.seconds)
             hashed = 0
-            for cut in cut_windows(recording, self.parts.windowing):
+            for cut in cut_windows(recording, self.detector.front_end.windowing):
                 digest.update(cut.samples[hashed - cut.start :].data)
                 hashed = cut.end
                 if not mark:
@@ -179,7 +187,7 @@ class FolderSource(SoundSource):
     def _measure(self, path: Path, most: float = float("inf")) -> tuple[float, str]:
         """The seconds and the hash of the first `most` samples."""
         count, digest = 0, xxhash.xxh3_64()
-        with open_recording(path, self.parts.csv_rate) as recording:
+        with open_recording(path, self.detector.front_end.csv_rate) as recording:
             while len(block := recording.read(int(min(_BLOCK, most - count)))):
                 count += len(block)
                 digest.update(block.tobytes())
@@ -187,8 +195,7 @@ class FolderSource(SoundSource):
 
     def _notes(self, recording: Recording, path: Path) -> Pieces:
         """What is amiss with every file of a recorder is said for the first alone."""
-        take = Take(Input(str(path), path), lossy=recording.lossy)
-        warn(*notes.other_codec(take, self.parts.by_rate.own.references))
+        warn(*notes.other_codec(recording.lossy, self.detector))
         wording = "".join(filter(str.isalpha, recording.note or ""))
         if wording and wording != self._last_note:
             yield Notice("problem", f"{path}: {recording.note}", str(path))

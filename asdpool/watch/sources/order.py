@@ -9,7 +9,7 @@ from itertools import pairwise
 from operator import attrgetter
 from statistics import median, median_low
 
-from asdpool.detector.calibration.budget import duration
+from asdpool.common.units import duration
 from asdpool.detector.signal.inputs import natural_key
 from asdpool.watch.sources.pieces import GAP_SECONDS, Notice
 from asdpool.watch.sources.survey import Sighting

@@ -7,7 +7,7 @@ from typing import Any
 from asdpool.audio.channels import check_channel
 from asdpool.audio.decoders import Samples
 from asdpool.common.errors import AsdpoolError
-from asdpool.detector.parts import DetectorParts
+from asdpool.detector.fitted import FittedDetector
 from asdpool.detector.signal.windows import Cut, Cutter, Windowing
 from asdpool.watch.state import StateFile
 
@@ -42,9 +42,9 @@ class Notice:
 
 
 class SoundSource:
-    """A pipe or a folder. The watch sets `parts`, and may change it at any time."""
+    """A pipe or a folder. The watch sets `detector`, and may change it at any time."""
 
-    parts: DetectorParts
+    detector: FittedDetector
 
     def pieces(self) -> Generator[SoundPiece | Notice | None, None, None]:
         """What there is, in order. None comes at least every `POLL_SECONDS` while there is nothing.

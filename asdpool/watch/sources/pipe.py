@@ -13,7 +13,7 @@ from typing import Any
 
 from asdpool.audio.wavstream import WavStream
 from asdpool.common.errors import AsdpoolError, ClipError, Note, warn
-from asdpool.detector.calibration.budget import duration
+from asdpool.common.units import duration
 from asdpool.watch.sources.pieces import (
     GAP_SECONDS,
     POLL_SECONDS,
@@ -118,5 +118,5 @@ class PipeSource(SoundSource):
                 text = f"nothing was heard for {duration(missed)}, while the watch was not running"
                 yield Notice("gap", text, seconds=missed, breaks=missed > RECENT_SECONDS)
             self._before = 0.0
-            windowing = self.parts.windowing
+            windowing = self.detector.front_end.windowing
             yield from self._stream.push(block, form.rate, form.own_scale, arrived, windowing)

@@ -1,0 +1,130 @@
+"""The alarm engine of `detect` and `watch`: it takes one window at a time, in constant memory."""
+
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple
+
+from asdpool.detector.alarms.latch import Latch, Policy
+from asdpool.detector.alarms.rule import ROUNDING, AlarmRule, ScoredWindow
+from asdpool.detector.fitted import FittedDetector
+from asdpool.detector.signal.stops import Stop
+from asdpool.detector.signal.windows import Window
+
+EngineEvent = Literal["raised", "cleared", "sensor-fault", "sensor-ok"]
+_Span = tuple[float, float]  # on the engine's clock
+
+
+class Step(NamedTuple):
+    """What the engine made of a window. One with a `stop` is not judged."""
+
+    window: Window
+    scored: ScoredWindow
+    stop: Stop | None
+    abnormal: bool  # it counts towards an alarm: it scores above the threshold, or is clipped
+    events: list[EngineEvent]
+
+
+class AlarmEngine:
+    """Scores windows, excuses a stopped machine, and raises and clears alarms.
+
+    A machine that runs down may be quiet only from the next window on. With `wait_for_stops`, a
+    window that ends quieter than any reference is held back until that one shows whether it does.
+
+    Attributes
+    ----------
+    clock
+        The seconds of sound so far.
+    alarm, sensor
+        The latches of abnormal sound and of a silent sensor.
+    candidates
+        The abnormal windows that may yet raise an alarm, each with the running time at its end.
+    judged
+        How many windows were neither silent nor stopped.
+    """
+
+    def __init__(self, detector: FittedDetector, *, wait_for_stops: bool = False) -> None:
+        self.clock, self.judged, self._alarms = 0.0, 0, 0
+        self.candidates: deque[tuple[float, ScoredWindow]] = deque()
+        self._wait_for_stops = wait_for_stops
+        self._held: tuple[Window, _Span] | None = None
+        self.alarm, self.sensor = (Latch(detector.calibration.policy) for _ in range(2))
+        self.use(detector)
+
+    def use(self, detector: FittedDetector) -> None:
+        """Go on with another detector. The history and an open alarm stay."""
+        self.detector, self.alarm.policy = detector, detector.calibration.policy
+        # Report a silent sensor at once, and clear it slowly, so a loose contact is one fault.
+        self.sensor.policy = Policy(0.5, AlarmRule(1, 1), 0.5, self.alarm.policy.clear_rule)
+        self._last_stop: Stop | None = None
+
+    def push(self, window: Window, overlap: float | None) -> list[Step]:
+        """Take the next window, and give the steps that it completes.
+
+        `overlap` is the seconds that it shares with the last window, or None if it does not follow.
+        """
+        span, stops = self._advance(window.end - window.start, overlap), self.detector.stops
+        stop, self._last_stop = stops.after(None if overlap is None else self._last_stop, window)
+        steps = self.flush(self._last_stop and replace(self._last_stop, kind="start-stop"))
+        if self._wait_for_stops and not stop and stops.is_quiet_at(window, -1):
+            self._held = window, span
+            return steps
+        return [*steps, self._judge(window, span, stop)]
+
+    def push_missing(self, seconds: float, overlap: float | None) -> list[EngineEvent]:
+        """Take a window of which most samples are not numbers. It counts as a silent sensor."""
+        self._last_stop = None
+        return self._check_sensor(self._advance(seconds, overlap), silent=True)
+
+    def flush(self, stop: Stop | None = None) -> list[Step]:
+        """Judge the window that is held back, if there is one."""
+        held, self._held = self._held, None
+        return [self._judge(*held, stop)] if held else []
+
+    def gap(self) -> None:
+        """Sound was lost, so earlier windows may no longer count. An open alarm stays open."""
+        self.alarm.gap()
+        if not self.alarm.remembers:
+            self.candidates.clear()
+
+    def confirm_candidates(self, *, new_alarm: bool) -> None:
+        """Make the candidates part of the latest alarm, or of a new one."""
+        self._alarms += new_alarm
+        while self.candidates:
+            self.candidates.pop()[1].alarm = self._alarms
+
+    def _advance(self, seconds: float, overlap: float | None) -> _Span:
+        self.clock += seconds - (overlap or 0.0)
+        return self.clock - seconds, self.clock
+
+    def _check_sensor(self, span: _Span, *, silent: bool) -> list[EngineEvent]:
+        changed = self.sensor.push(*span, float(silent))
+        return ["sensor-fault" if self.sensor.open else "sensor-ok"] if changed else []
+
+    def _judge(self, window: Window, span: _Span, stop: Stop | None) -> Step:
+        calibration, policy = self.detector.calibration_at(window.rate), self.alarm.policy
+        scored = ScoredWindow(window.start, window.end, calibration.score(window), window.fault)
+        events = self._check_sensor(span, silent=window.fault == "silent")
+        if stop and calibration.rate and stop.holds(scored.score > policy.threshold):
+            return Step(window, scored, stop, False, events)
+        if window.fault == "silent":
+            return Step(window, scored, None, False, events)
+        score = policy.clipped(scored.score) if window.fault else scored.score
+        change, self.judged = self.alarm.push(*span, score), self.judged + 1
+        if abnormal := score > policy.threshold:
+            self.candidates.append((self.alarm.running, scored))
+        oldest = self.alarm.running - self.detector.calibration.rule_seconds + ROUNDING
+        while self.candidates and self.candidates[0][0] < oldest:
+            self.candidates.popleft()
+        if self.alarm.open:
+            self.confirm_candidates(new_alarm=change == "raised")
+        return Step(window, scored, None, abnormal, [*events, change] if change else events)
+
+    def to_json(self) -> dict[str, Any]:
+        """The state that `restore` goes on from."""
+        return {"clock": self.clock, "sound": self.alarm.to_json(), "dead": self.sensor.to_json()}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self.clock = state["clock"]
+        self.alarm = Latch.from_json(self.alarm.policy, state["sound"])
+        self.sensor = Latch.from_json(self.sensor.policy, state["dead"])

@@ -1,0 +1,219 @@
+"""`detect`: the engine's steps, grouped into a verdict for each recording."""
+
+import math
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import groupby
+from statistics import median
+
+from asdpool.common.errors import AsdpoolError, Note, warn
+from asdpool.detector import notes
+from asdpool.detector.alarms.events import Detection, Event, Status
+from asdpool.detector.alarms.rule import ROUNDING, Levels, ScoredWindow
+from asdpool.detector.alarms.timeline import Stretch, Timeline
+from asdpool.detector.ending import decide_ending, is_too_short
+from asdpool.detector.engine import AlarmEngine, Step
+from asdpool.detector.fitted import FittedDetector
+from asdpool.detector.reasons.explanation import explain
+from asdpool.detector.signal.frontend import RecordingInfo
+from asdpool.detector.signal.inputs import Input
+from asdpool.detector.signal.stops import Stop
+
+
+def judge_recordings(
+    detector: FittedDetector, inputs: Iterable[Input], *, skip_bad: bool, scores_only: bool
+) -> Iterator[Detection]:
+    """Each recording's verdict, in order.
+
+    Under a rate, each is judged alone. Under a budget they are one stream, and a verdict waits
+    while it may yet become an alarm.
+    """
+    engine = AlarmEngine(detector, wait_for_stops=True)
+    is_stream = bool(detector.calibration.target.budget) and not scores_only
+    waiting: deque[_Tally] = deque()
+    announced: set[int] | None = set() if is_stream else None
+    for recording, windows in detector.front_end.stream(inputs, detector.joiner()):
+        waiting.append(tally := _Tally(detector, recording, scores_only, announced))
+        last_end = None
+        for window in windows:
+            tally.add(engine.push(window, None if last_end is None else last_end - window.start))
+            last_end = window.end
+        tally.add(engine.flush())
+        if recording.error:
+            engine.gap()
+        while waiting and not (is_stream and _may_change(engine, *waiting)):
+            yield waiting.popleft().verdict(skip_bad)
+    ending = decide_ending(engine) if is_stream else []
+    warn(*ending)
+    for tally in waiting:
+        detection = tally.verdict(skip_bad)
+        yield replace(detection, notes=(*detection.notes, *ending))
+
+
+def _may_change(engine: AlarmEngine, first: "_Tally", *later: "_Tally") -> bool:
+    """Whether the `first` verdict should wait. None waits long while the machine is off."""
+    detector = engine.detector
+    pending = any(scored is first.last_abnormal for _, scored in engine.candidates)
+    waited = sum(tally.seconds or detector.front_end.windowing.window for tally in later)
+    return (pending or is_too_short(engine)) and waited < 2 * detector.calibration.rule_seconds
+
+
+class _Tally:
+    """One recording's steps. Its memory grows only with the windows that are `flagged`.
+
+    In a stream, `announced` has the numbers of the alarms that earlier verdicts have reported.
+    """
+
+    def __init__(
+        self,
+        detector: FittedDetector,
+        recording: RecordingInfo,
+        scores_only: bool,
+        announced: set[int] | None,
+    ) -> None:
+        self._detector, self._recording = detector, recording
+        self._scores_only, self._announced = scores_only, announced
+        rate, self._rule = recording.sample_rate, detector.calibration.rule
+        self._calibration = detector.calibration_at(rate) if rate else detector.calibration
+        self._sound, self._faulty = Levels(self._rule), Levels(self._rule)
+        self._timeline, self._power, self._judged = Timeline(), 0.0, 0
+        self._pauses: list[Event] = []
+        self._doubtful: Stop | None = None  # the unsure stop that is nearest to running
+        self.flagged: list[ScoredWindow] = []  # abnormal, or with a sensor fault
+        self.last_abnormal: ScoredWindow | None = None
+        self.seconds = 0.0
+
+    def add(self, steps: Iterable[Step]) -> None:
+        for window, scored, stop, abnormal, _ in steps:
+            self.seconds, unscored = window.end, "off" if stop else window.fault
+            score = None if unscored else scored.score
+            self._timeline.add(Stretch(window.start, window.end, score, unscored))
+            self.last_abnormal = scored if abnormal else self.last_abnormal
+            if abnormal or window.fault:
+                self.flagged.append(scored)
+            if stop:
+                self._add_pause(window.start, window.end, stop)
+            elif window.fault:
+                self._faulty.add(scored)
+            else:
+                self._sound.add(scored)
+                self._power += 10 ** (window.loudness.level / 10)
+                self._judged += 1
+                if abnormal and not self._scores_only:
+                    scored.reason = explain(self._detector, window)
+
+    def _add_pause(self, start: float, end: float, stop: Stop) -> None:
+        pauses = self._pauses
+        if pauses and pauses[-1].kind == stop.kind and start <= pauses[-1].end + ROUNDING:
+            start = pauses.pop().start
+        pauses.append(Event(stop.kind, start, end))
+        if not stop.sure and (not self._doubtful or stop.below < self._doubtful.below):
+            self._doubtful = stop
+
+    def verdict(self, skip_bad: bool) -> Detection:
+        """An unreadable recording is an error, unless what could be read of it is abnormal."""
+        name, error = self._recording.source.name, self._recording.error
+        detection = self._detection() if self.seconds else None
+        if not detection or (error and (self._scores_only or not detection.alarm)):
+            if not skip_bad:
+                raise AsdpoolError(f"{name}: {error}")
+            return Detection(name, "error", error=error, threshold=self._calibration.threshold)
+        found = list(self._notes())
+        if error and not skip_bad:
+            found.append(Note(error, "incomplete").about(name))
+        warn(*found)
+        return replace(detection, notes=tuple(found))
+
+    def _detection(self) -> Detection:
+        """The score is the highest that meets the rule, of sound windows if there are any.
+
+        A sensor fault counts its clipped windows too, or a violent fault would score as healthy.
+        A machine that is off shows no score, and ranks as a typical normal recording.
+        """
+        self._sound.finish()
+        self._faulty.finish()
+        score = (self._sound if self._judged else self._faulty).highest
+        events = list(self._events())
+        alarm = any(event.kind in ("alarm", "ongoing") for event in events)
+        if events and not alarm:
+            score = max([score, *(bad.score for bad in self.flagged if bad.fault == "clipped")])
+        if off := not (self._judged or self.flagged):
+            score = float(median(self._calibration.held_out))
+        undecided = any(scored.undecided for scored in self.flagged)
+        calm: Status = "off" if off else "undecided" if undecided else "normal"
+        usual, level_db = self._detector.usual_level, None
+        if self._detector.front_end.ignore_gain and usual is not None and self._judged:
+            level_db = 10 * math.log10(self._power / self._judged) - usual
+        return Detection(
+            path=self._recording.source.name,
+            status="alarm" if alarm else "sensor-fault" if events else calm,
+            score=None if off else score,
+            p_value=None if off else self._calibration.p_value(score),
+            seconds=self.seconds,
+            events=tuple(sorted([*events, *self._pauses], key=lambda event: event.start)),
+            warning=self._recording.note,
+            error=self._recording.error,
+            threshold=float(self._calibration.threshold),
+            level_db=level_db,
+            timeline=tuple(self._timeline.stretches),
+            anomaly_score=score,
+        )
+
+    def _events(self) -> Iterator[Event]:
+        """Alone, a recording's alarms are its windows that meet the rule; else the engine's."""
+        if self._announced is None:
+            threshold = self._calibration.threshold
+            met = (scored for scored in self.flagged if scored.fault or scored.level > threshold)
+            for run in self._runs(met):
+                yield self._event(run, max(scored.level for scored in run))
+            return
+        for run in self._runs(scored for scored in self.flagged if scored.fault == "silent"):
+            yield Event("silent", run[0].start, run[-1].end)
+        confirmed = (scored for scored in self.flagged if scored.alarm)
+        for number, members in groupby(confirmed, key=lambda scored: scored.alarm):
+            event = self._event(list(members))
+            if event.kind == "alarm":
+                event = replace(event, kind="ongoing") if number in self._announced else event
+                self._announced.add(number)
+            yield event
+
+    def _runs(self, windows: Iterable[ScoredWindow]) -> list[list[ScoredWindow]]:
+        runs: list[list[ScoredWindow]] = []
+        for window in windows:
+            # Windows that meet the rule together are one alarm, even with a quiet one between.
+            gaps = 0 if window.fault else self._rule.n - self._rule.m
+            reach = ROUNDING + gaps * (window.end - window.start)
+            last = runs[-1][-1] if runs else None
+            if not last or last.fault != window.fault or window.start - last.end > reach:
+                runs.append([])
+            runs[-1].append(window)
+        return runs
+
+    def _event(self, run: list[ScoredWindow], score: float | None = None) -> Event:
+        """The reason is that of the worst window that has no sensor fault."""
+        start, end = run[0].start, run[-1].end
+        worst = max(run, key=lambda scored: (not scored.fault, scored.score))
+        if worst.fault:
+            return Event(worst.fault, start, end)
+        score = worst.score if score is None else score
+        return Event("alarm", start, end, score, self._calibration.p_value(score), worst.reason)
+
+    def _notes(self) -> Iterator[Note]:
+        recording, detector, name = self._recording, self._detector, self._recording.source.name
+        if self._doubtful:
+            yield self._doubtful.doubt().about(name)
+        brief = (scored.fault == "clipped" and not scored.alarm for scored in self.flagged)
+        if self._announced is not None and any(brief):
+            text = "it is clipped, but too briefly to count as a sensor fault"
+            yield Note(text, "clipped").about(name)
+        if recording.note:
+            yield Note(recording.note, "incomplete").about(name)
+        yield from notes.other_bandwidth(recording.sample_rate, detector)
+        if recording.source.file:
+            yield from notes.other_codec(recording.lossy, detector)
+        yield from notes.other_window(
+            min(self.seconds, detector.front_end.windowing.window), detector
+        )
+        if not self._scores_only:
+            yield from notes.more_chances(self.seconds, detector)
