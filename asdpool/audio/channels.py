@@ -30,7 +30,7 @@ def check_channel(channel: str, available: int) -> None:
 
 
 def used_channels(channel: str, available: int) -> list[int]:
-    """The channels that the choice `channel` listens to."""
+    """The channels that the choice `channel` reads."""
     return list({"mix": range(available), "cancel": range(2)}.get(channel) or [int(channel)])
 
 

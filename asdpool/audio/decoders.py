@@ -9,6 +9,7 @@ import math
 import os
 import re
 from collections.abc import Generator, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import TYPE_CHECKING
@@ -17,7 +18,7 @@ import numpy as np
 import soundfile
 from numpy.typing import NDArray
 
-from asdpool.audio.headers import Part
+from asdpool.audio.headers import FilePart
 
 if TYPE_CHECKING:
     import av
@@ -25,12 +26,12 @@ if TYPE_CHECKING:
 Samples = NDArray[np.float32]  # (time, channels)
 
 _BLOCK_VALUES = 1 << 20
-# These need no header, so FFmpeg also sees them in data that is nothing of the kind.
-_BARE = ("mp3", "aac", "ac3", "eac3", "loas", "mpeg")
+# These need no header, so FFmpeg also claims to find them in data that is no sound.
+_HEADERLESS = "mp3,aac,ac3,eac3,loas,mpeg"
 # Only formats that hold their own sound and rate: no playlists, and no raw samples.
 _CONTAINERS = "wav,w64,aiff,caf,au,sox,flac,ogg,mov,matroska,asf,amr,wv,ape,tta,avi,flv,mpegts"
-_OPTIONS = {"format_whitelist": ",".join([_CONTAINERS, *_BARE]), "protocol_whitelist": "none"}
-_TRIAL_PACKETS, _MOST_TRIAL_FAILURES = 32, 3
+_OPTIONS = {"format_whitelist": f"{_CONTAINERS},{_HEADERLESS}", "protocol_whitelist": "none"}
+_TRIAL_PACKETS, _MAX_TRIAL_FAILURES = 32, 3
 _CODEC_PADDING = 0.25  # seconds by which a lossy stream may differ from its stated length
 _MP3_FRAMES = re.compile(rb"(?:Xing|Info)\0\0\0[\x01-\x0f](.{4})", re.DOTALL)
 # An MP3 of "free" bit rate, which only libsndfile reads.
@@ -38,11 +39,11 @@ _FREE_MP3 = re.compile(rb"\xff[\xe2\xe3\xf2\xf3\xfa\xfb][\0-\x0b]")
 
 
 @dataclass
-class Decoded:
-    """Samples on their way out of a decoder. `notes` is complete once `blocks` has ended.
+class DecodedSound:
+    """A decoder's output. `notes` is complete once `blocks` has ended.
 
     `blocks` gives samples with their rate, which a stream may change. `length` is what the header
-    states, or 0. With `own_scale` the values are floats in any unit, so that 1 means nothing.
+    states, or 0. With `own_scale` the values are floats in any unit, so 1 is not full scale.
     """
 
     rate: int
@@ -54,7 +55,7 @@ class Decoded:
     lossy: bool = False
 
 
-def decode(part: Part) -> Decoded | None:
+def decode(part: FilePart) -> DecodedSound | None:
     """The sound in `part`, by its content, or None if neither decoder finds any."""
     head = part.head(4)
     if part.oversized or head.startswith((b"fLaC", b"\xff")):
@@ -62,19 +63,19 @@ def decode(part: Part) -> Decoded | None:
     return _libsndfile(part) or _ffmpeg(part)
 
 
-class _Sequential(soundfile.SoundFile):  # type: ignore[misc]
+class _SequentialFile(soundfile.SoundFile):  # type: ignore[misc]
     """soundfile seeks after each read if it can, which garbles the next samples of some codecs."""
 
     def seekable(self) -> bool:
         return False
 
 
-def _libsndfile(part: Part) -> Decoded | None:
+def _libsndfile(part: FilePart) -> DecodedSound | None:
     part.seek(0)
     descriptor = part.descriptor()
     try:
         # libsndfile closes its descriptor, even when it fails to open.
-        file = _Sequential(part if descriptor is None else os.dup(descriptor))
+        file = _SequentialFile(part if descriptor is None else os.dup(descriptor))
     except soundfile.SoundFileError:
         return None
     estimated = file.frames >= 2**62 or file.subtype.startswith("MPEG")
@@ -84,37 +85,35 @@ def _libsndfile(part: Part) -> Decoded | None:
     def blocks() -> Generator[tuple[Samples, int], None, None]:
         count, size = 0, max(1, _BLOCK_VALUES // file.channels)
         with file:
-            try:
+            with suppress(soundfile.SoundFileError):
                 while wanted := min(size, file.frames - count):
                     if not len(block := file.read(wanted, dtype="float32", always_2d=True)):
                         break
                     count += len(block)
                     yield block, file.samplerate
-            except soundfile.SoundFileError:
-                pass
             if count < length or (file.format == "OGG" and not _ogg_is_closed(part)):
                 notes.append("it is damaged or cut short")
         if count < length or not length:  # FFmpeg goes on where libsndfile gives up
-            yield from _after(_ffmpeg(part), count / file.samplerate)
+            yield from _skip_seconds(_ffmpeg(part), count / file.samplerate)
 
     own_scale = file.subtype in ("FLOAT", "DOUBLE")
     lossy = not own_scale and not file.subtype.startswith(("PCM", "DPCM", "ALAC", "DWVW"))
-    return Decoded(file.samplerate, file.channels, length, own_scale, blocks(), notes, lossy)
+    return DecodedSound(file.samplerate, file.channels, length, own_scale, blocks(), notes, lossy)
 
 
-def _ogg_is_closed(part: Part) -> bool:
+def _ogg_is_closed(part: FilePart) -> bool:
     part.seek(-(1 << 16), os.SEEK_END)  # the largest page
     return bool(re.search(rb"OggS\0[\x04-\x07]", part.read()))
 
 
-def _after(sound: Decoded | None, seconds: float) -> Iterator[tuple[Samples, int]]:
+def _skip_seconds(sound: DecodedSound | None, seconds: float) -> Iterator[tuple[Samples, int]]:
     for block, rate in sound.blocks if sound else ():
         skipped = min(len(block), max(0, round(seconds * rate)))
         seconds -= skipped / rate
         yield block[skipped:], rate
 
 
-def _ffmpeg(part: Part) -> Decoded | None:
+def _ffmpeg(part: FilePart) -> DecodedSound | None:
     import av  # it takes a tenth of a second, which WAV files need not pay
 
     part.seek(0)
@@ -124,10 +123,10 @@ def _ffmpeg(part: Part) -> Decoded | None:
         return None
     tracks = [track for track in container.streams.audio if track.codec_context]
     frames = _frames(container, tracks[0]) if tracks else iter(())
-    if bare := container.format.name in _BARE:
+    if headerless := container.format.name in _HEADERLESS.split(","):
         trial = list(islice(frames, _TRIAL_PACKETS))
-        kinds = {(one.sample_rate, one.layout.nb_channels) for one in trial if one}
-        if len(kinds) != 1 or trial.count(None) > min(_MOST_TRIAL_FAILURES, len(trial) // 3):
+        kinds = {(frame.sample_rate, frame.layout.nb_channels) for frame in trial if frame}
+        if len(kinds) != 1 or trial.count(None) > min(_MAX_TRIAL_FAILURES, len(trial) // 3):
             return None
         frames = chain(trial, frames)
     start = []
@@ -152,7 +151,7 @@ def _ffmpeg(part: Part) -> Decoded | None:
                     continue
                 if failed:  # what fails after the last sound is a tag, or shows in the length
                     damage.append(seconds)
-                if frame.time is not None:  # a container passes over its own damage in silence
+                if frame.time is not None:  # containers skip damage without an error
                     before, ahead = ahead, frame.time - seconds
                     damage += [seconds] if ahead - before > _CODEC_PADDING else []
                 seconds, failed = seconds + frame.samples / frame.sample_rate, False
@@ -161,13 +160,12 @@ def _ffmpeg(part: Part) -> Decoded | None:
             notes.append(f"it is damaged at {damage[0]:.2f} s, and sound is missing there")
         elif length and abs(seconds - length / rate) > slack + 0.002:
             notes.append(f"its header states {length / rate:.2f} s, which is not what it holds")
-        elif failed and not (length or bare):
+        elif failed and not (length or headerless):
             notes.append("its end is damaged or cut short")
 
-    own_scale = codec.lossless and first.format.name.startswith(("flt", "dbl"))
-    return Decoded(
-        rate, first.layout.nb_channels, length, own_scale, blocks(), notes, not codec.lossless
-    )
+    channels, lossy = first.layout.nb_channels, not codec.lossless
+    own_scale = not lossy and first.format.name.startswith(("flt", "dbl"))
+    return DecodedSound(rate, channels, length, own_scale, blocks(), notes, lossy)
 
 
 def _frames(
@@ -190,7 +188,7 @@ def _frames(
         yield None
 
 
-def _stated_length(container: "av.container.InputContainer", part: Part, rate: int) -> int:
+def _stated_length(container: "av.container.InputContainer", part: FilePart, rate: int) -> int:
     """The samples that the header states, or 0. FFmpeg's estimates from a bit rate do not count."""
     name, track = container.format.name, container.streams.audio[0]
     if name == "mp3":

@@ -1,8 +1,7 @@
-"""Finding where the sound lies in a file whose header may not say so.
+"""Cutting a file into well-formed recordings, and repairing the lengths in their headers.
 
 Decoders stop where a header tells them to. But a recorder that loses power leaves a length that is
-too short, a pipe leaves a placeholder, and files get joined end to end. So a file is first cut into
-parts, each of which is one well-formed recording.
+too short, a pipe leaves a placeholder, and files get joined end to end.
 """
 
 import io
@@ -15,30 +14,27 @@ from asdpool.common.errors import ClipError
 
 _BLOCK = 1 << 20
 _SLACK = 16  # bytes by which writers overstate a size, when they miscount the header
-_MOST_PADDING = 1 << 15  # a memory card's cluster; more filler than this is worth a note
-_MOST_CHUNKS = 1000
+_MAX_PADDING = 1 << 15  # a memory card's cluster; more blank bytes than this get a note
+_MAX_CHUNKS = 1000
 
 _ID3 = rb"ID3[\x02-\x04]\0[\0\x10\x40\x80][\0-\x7f]{4}"
 _MP3 = re.compile(rb"\xff[\xe2\xe3\xf2\xf3\xfa\xfb]")
 _MP3_HEADER = _MP3.pattern + rb"..(?:..)?\0{7,32}(?:Xing|Info)\0\0\0"
 _NEXT_MP3 = re.compile(_ID3 + b"|" + _MP3_HEADER, re.DOTALL)
 # How Ogg, FLAC, WebM and MP4 begin. None of these is short enough to occur in sound by chance.
-_STREAMS = [
-    re.compile(signature, re.DOTALL)
-    for signature in (
-        rb"OggS\0\x02\0{8}",
-        rb"fLaC[\0\x80]\0\0\x22",
-        rb"\x1a\x45\xdf\xa3.{1,8}\x42\x86\x81\x01",
-        rb"\0\0\0[\x10-\x40]ftyp",
-    )
-]
+_STREAMS = (
+    re.compile(rb"OggS\0\x02\0{8}"),
+    re.compile(rb"fLaC[\0\x80]\0\0\x22"),
+    re.compile(rb"\x1a\x45\xdf\xa3.{1,8}\x42\x86\x81\x01", re.DOTALL),
+    re.compile(rb"\0\0\0[\x10-\x40]ftyp"),
+)
 METADATA = re.compile(
     rb"LIST|list|id3 |ID3[ \x02-\x04]|bext|iXML|axml|cue |smpl|_PMX|guan|JUNK|PEAK|ANNO|MARK|NAME"
     rb"|info|free|TAG|APETAGEX|RIFF"
 )
 
 
-class Part(io.RawIOBase):
+class FilePart(io.RawIOBase):
     """The bytes of `file` from `start` to `end`, with `patch` laid over them at its offset.
 
     It has no name, so that no decoder can guess a format from a suffix.
@@ -85,7 +81,7 @@ class Part(io.RawIOBase):
         return _read(self._file, self.start, min(count, self.end - self.start))
 
     def descriptor(self) -> int | None:
-        """The file's own descriptor, rewound, if a decoder may just as well read the whole file."""
+        """The file's descriptor, rewound, if this part is the whole file as it is on disk."""
         if self.start or self._patch[1] or self.end != self._file.seek(0, io.SEEK_END):
             return None
         self._file.seek(0)
@@ -93,7 +89,7 @@ class Part(io.RawIOBase):
 
 
 @dataclass(frozen=True)
-class _Chunked:
+class _ChunkFormat:
     """A format made of chunks, each a name, a size and a body. One of them holds the sound."""
 
     signature: bytes
@@ -113,18 +109,18 @@ class _Chunked:
         return header[:4], body, body + max(size, 0)
 
 
-_WAV = _Chunked(rb"RIFF....WAVE", "little")
-_RF64 = _Chunked(rb"(?:RF|BW)64....WAVEds64", "little")
-_AIFF = _Chunked(rb"FORM....AIF[FC]", "big", sound=b"SSND")
-_AU = _Chunked(rb"\.snd\0\0", "big")  # it has no chunks, but its size is mended in the same way
+_WAV = _ChunkFormat(rb"(?s)RIFF....WAVE", "little")
+_RF64 = _ChunkFormat(rb"(?s)(?:RF|BW)64....WAVEds64", "little")
+_AIFF = _ChunkFormat(rb"(?s)FORM....AIF[FC]", "big", sound=b"SSND")
+_AU = _ChunkFormat(rb"\.snd\0\0", "big")  # no chunks, but its size is repaired in the same way
 _CHUNKED = (
-    *(_WAV, _RF64, _AIFF, _AU, replace(_WAV, signature=rb"RIFX....WAVE", order="big")),
-    _Chunked(rb"caff\0\x01\0\0", "big", first=8, size_bytes=8, align=1),
-    _Chunked(rb"riff\x2e\x91\xcf\x11", "little", 40, b"data", 16, 8, align=8, counted=24),
+    *(_WAV, _RF64, _AIFF, _AU, replace(_WAV, signature=rb"(?s)RIFX....WAVE", order="big")),
+    _ChunkFormat(rb"caff\0\x01\0\0", "big", first=8, size_bytes=8, align=1),
+    _ChunkFormat(rb"riff\x2e\x91\xcf\x11", "little", 40, b"data", 16, 8, align=8, counted=24),
 )
 
 
-def split_parts(file: io.FileIO) -> Iterator[Part]:
+def split_parts(file: io.FileIO) -> Iterator[FilePart]:
     """The recordings that follow each other in `file`. Nearly always there is one."""
     start, size = 0, file.seek(0, io.SEEK_END)
     while start < size:
@@ -132,11 +128,10 @@ def split_parts(file: io.FileIO) -> Iterator[Part]:
         if re.match(_ID3, head):
             start += _tag_size(head)
             continue
-        form = next((one for one in _CHUNKED if re.match(one.signature, head, re.DOTALL)), None)
-        if form:
-            part, start = _mend(file, form, start, size)
+        if form := next((form for form in _CHUNKED if re.match(form.signature, head)), None):
+            part, start = _repair(file, form, start, size)
         else:
-            part = Part(file, start, start := _stream_end(file, head, start, size))
+            part = FilePart(file, start, start := _stream_end(file, head, start, size))
         yield part
 
 
@@ -163,7 +158,7 @@ def _stream_end(file: io.FileIO, head: bytes, start: int, size: int) -> int:
     """Where the next recording of the same format begins, or else the file's end."""
     if _MP3.match(head):
         return _find(file, _NEXT_MP3, start + 4, size)
-    signature = next((one for one in _STREAMS if one.match(head)), None)
+    signature = next((stream for stream in _STREAMS if stream.match(head)), None)
     if signature is None:
         return size
     # Each track of an Ogg file has a first page, and these stand together.
@@ -173,53 +168,53 @@ def _stream_end(file: io.FileIO, head: bytes, start: int, size: int) -> int:
     return _find(file, signature, start + 1, size)
 
 
-def _mend(file: io.FileIO, form: _Chunked, start: int, size: int) -> tuple[Part, int]:
+def _repair(file: io.FileIO, form: _ChunkFormat, start: int, size: int) -> tuple[FilePart, int]:
     """The recording at `start` with its true length in its header, and where the next begins."""
     if form is _AU:
         field, width = start + 8, 4
         body = start + int.from_bytes(_read(file, start + 4, 4), "big")
     else:
         at = start + form.first
-        for _ in range(_MOST_CHUNKS):
+        for _ in range(_MAX_CHUNKS):
             name, body, end = form.chunk(file, at)
             if name == form.sound or end >= size:
                 break
             at = end + -(end - body) % form.align
         if name != form.sound:
-            return Part(file, start, size), size  # the decoders may still make sense of it
+            return FilePart(file, start, size), size  # the decoders may still make sense of it
         field, width = (start + 28, 8) if form is _RF64 else (at + form.name_bytes, form.size_bytes)
     body = min(body, size)
     stated = body + max(0, int.from_bytes(_read(file, field, width), form.order) - form.counted)
     if stated <= size + _SLACK and (after := _metadata_end(file, form, stated, size)) is not None:
-        return Part(file, start, after), after
+        return FilePart(file, start, after), after
 
-    after = _find(file, re.compile(form.signature, re.DOTALL), body, size)
+    after = _find(file, re.compile(form.signature), body, size)
     if body + _SLACK < stated < after and _is_filler(file, stated, after):
-        part = Part(file, start, stated)
-        if after - stated > _MOST_PADDING:
+        part = FilePart(file, start, stated)
+        if after - stated > _MAX_PADDING:
             part.note = f"its last {after - stated} bytes, past its stated length, are blank"
         return part, after
     end = _sound_end(file, form, body, after)
     length, unknown = end - body + form.counted, 256**width - 1
     if length >= unknown and form is _AIFF:
         raise ClipError("it is over the 4 GiB that AIFF can hold; record WAV or FLAC instead")
-    part = Part(file, start, end, (field, min(length, unknown).to_bytes(width, form.order)))
+    part = FilePart(file, start, end, (field, min(length, unknown).to_bytes(width, form.order)))
     part.oversized = length >= unknown
     claim = "less" if stated < end else "more"
     part.note = f"its header states {claim} sound than it holds, as after a power cut or a pipe"
     return part, after
 
 
-def _metadata_end(file: io.FileIO, form: _Chunked, at: int, size: int) -> int | None:
+def _metadata_end(file: io.FileIO, form: _ChunkFormat, at: int, size: int) -> int | None:
     """Where the file or this recording ends, if all from `at` to there is chunks and tags."""
-    for count in range(_MOST_CHUNKS):
+    for count in range(_MAX_CHUNKS):
         if size - at < 8:
             return size
         # Some writers pad a chunk of odd size and some do not.
         head = _read(file, at, 40)
         padding = min(len(head) - len(head.lstrip(b"\0")), max(form.align - 1, 1))
         at, head = at + padding, head[padding:]
-        if re.match(form.signature, head, re.DOTALL):
+        if re.match(form.signature, head):
             return at
         name, _, end = form.chunk(file, at)
         if re.match(_ID3, head):
@@ -236,13 +231,13 @@ def _metadata_end(file: io.FileIO, form: _Chunked, at: int, size: int) -> int | 
 
 
 def _is_filler(file: io.FileIO, start: int, end: int) -> bool:
-    """Whether these bytes were set aside and never written: zeros, or erased flash memory."""
+    """Whether these bytes were reserved and never written: zeros, or erased flash memory."""
     filler = _read(file, start, 1)
     blocks = (_read(file, at, min(_BLOCK, end - at)) for at in range(start, end, _BLOCK))
     return filler in (b"\0", b"\xff") and all(block == filler * len(block) for block in blocks)
 
 
-def _sound_end(file: io.FileIO, form: _Chunked, body: int, end: int) -> int:
+def _sound_end(file: io.FileIO, form: _ChunkFormat, body: int, end: int) -> int:
     """Where sound of unknown length stops: at metadata that reaches exactly to `end`, if any."""
     start = max(body, end - _BLOCK)
     for match in METADATA.finditer(_read(file, start, end - start)):

@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 import soxr
 
-from asdpool.audio.decoders import Decoded, Samples, decode
+from asdpool.audio.decoders import DecodedSound, Samples, decode
 from asdpool.audio.headers import split_parts
-from asdpool.audio.series import read_series
+from asdpool.audio.sample_table import read_sample_table
 from asdpool.audio.waves import check_rate
 from asdpool.common.errors import ClipError, Note
 from asdpool.data.tables.samples import holds_samples
@@ -45,11 +45,11 @@ _CAUSES = {
 class Recording:
     """Sound that is read from start to end. Errors give the cause, and the caller adds the name.
 
-    All of it comes at the rate and with the channels that it starts with. `seconds` is the length
-    that the header states, or 0. `note` is set once the last sample is read, if anything was amiss.
+    It is converted to the rate and the channels that it starts with. `seconds` is the length
+    that the header states, or 0. If it was damaged, `note` is set after the last sample is read.
     """
 
-    def __init__(self, first: Decoded, others: Iterable[Decoded] = ()) -> None:
+    def __init__(self, first: DecodedSound, others: Iterable[DecodedSound] = ()) -> None:
         check_rate(first.rate)
         self.sample_rate, self.channels = first.rate, first.channels
         self.own_scale, self.lossy = first.own_scale, first.lossy
@@ -73,7 +73,7 @@ class Recording:
     def close(self) -> None:
         self._blocks.close()
 
-    def _joined(self, sounds: Iterable[Decoded]) -> Iterator[tuple[Samples, int]]:
+    def _joined(self, sounds: Iterable[DecodedSound]) -> Iterator[tuple[Samples, int]]:
         notes = []
         try:
             for sound in sounds:
@@ -87,8 +87,9 @@ class Recording:
         self._notes += chain(*notes)
 
     def _uniform(self, blocks: Iterator[tuple[Samples, int]]) -> Generator[Samples, None, None]:
+        """The blocks in the first one's rate and channels. The last sets `note`."""
         count = 0
-        for (rate, channels), run in groupby(blocks, lambda one: (one[1], one[0].shape[1])):
+        for (rate, channels), run in groupby(blocks, lambda pair: (pair[1], pair[0].shape[1])):
             samples: Iterator[Samples] = (block for block, _ in run)
             if (rate, channels) != (self.sample_rate, self.channels):
                 self._notes.append(f"it changes to {rate} Hz and {channels} channels")
@@ -134,14 +135,16 @@ def open_recording(path: Path, csv_rate: int | None = None) -> Iterator[Recordin
         raise ClipError(f"it cannot be read: {error.strerror}") from error
 
 
-def _sounds(file: io.FileIO, path: Path, csv_rate: int | None) -> Generator[Decoded, None, None]:
+def _sounds(
+    file: io.FileIO, path: Path, csv_rate: int | None
+) -> Generator[DecodedSound, None, None]:
     """At least one sound, or the error that says why there is none."""
     if not (head := file.read(512)):
         raise ClipError("the file is empty")
     if holds_samples(path, head):
-        yield read_series(path, csv_rate)
+        yield read_sample_table(path, csv_rate)
         return
-    latest: Decoded | None = None
+    latest: DecodedSound | None = None
     notes: list[str] = []  # of parts that came before any sound
     for part in split_parts(file):
         if sound := decode(part):
@@ -153,16 +156,15 @@ def _sounds(file: io.FileIO, path: Path, csv_rate: int | None) -> Generator[Deco
         if part.failure:
             raise part.failure
     if latest is None:
-        raise ClipError(_cause(head, path))
+        raise ClipError(_why_undecodable(head, path))
 
 
-def _cause(head: bytes, path: Path) -> str:
+def _why_undecodable(head: bytes, path: Path) -> str:
     for start, cause in _CAUSES.items():
         if re.match(start, head, re.DOTALL):
             return cause
-    source = path.absolute()
-    command = ["ffmpeg", "-f", "s16le", "-ar", "16000", "-ac", "1", "-i", str(source)]
+    files = shlex.join([str(path.absolute()), f"{path.absolute()}.wav"])
     return (
         "it cannot be decoded: it has no known header, and so no sample rate; if it is raw 16-bit "
-        f"mono at 16 kHz, convert it with: {shlex.join([*command, f'{source}.wav'])}"
+        f"mono at 16 kHz, convert it with: ffmpeg -f s16le -ar 16000 -ac 1 -i {files}"
     )

@@ -19,7 +19,7 @@ from asdpool.common.errors import ClipError
 _MAGIC = re.compile(rb"(?:RIFF|RF64|BW64)....WAVE[ -~]{4}", re.DOTALL)
 _EXAMPLES = (b"RIFF....WAVEfmt ", b"RF64....WAVEds64", b"BW64....WAVEds64")
 _MAGIC_BYTES, _CHUNK_BYTES = 16, 8
-_MOST_METADATA = 1 << 24
+_MAX_METADATA = 1 << 24
 _WIDTHS = {"PCM_U8": 1, "ULAW": 1, "ALAW": 1, "PCM_16": 2, "PCM_24": 3, "PCM_32": 4}
 _WIDTHS |= {"FLOAT": 4, "DOUBLE": 8}
 _REMEDY = "have ffmpeg convert it, with -f wav at the end"
@@ -32,7 +32,7 @@ class SampleFormat:
     subtype: str
 
     @classmethod
-    def of(cls, chunk: bytes) -> "SampleFormat":
+    def from_chunk(cls, chunk: bytes) -> "SampleFormat":
         """What a whole ``fmt`` chunk says, as libsndfile reads it."""
         body = b"WAVE" + chunk + b"data\0\0\0\0"
         try:
@@ -61,83 +61,83 @@ class SampleFormat:
 
 
 class WavStream:
-    """With `raw`, bytes without a header are mono 16-bit samples at that rate."""
+    """Decodes a pipe. With `raw`, bytes without a header are mono 16-bit samples at that rate."""
 
     def __init__(self, raw: int | None) -> None:
         self.format = SampleFormat(raw, 1, "PCM_16") if raw else None
-        self._bytes = bytearray()
+        self._buffer = bytearray()
         self._in_header = False
-        self._stated: int | None = None  # bytes of sound that the header still promises
+        self._left: int | None = None  # bytes of sound that are left, by the header
         self._padded = 0
 
     def push(self, data: bytes) -> Iterator[tuple[Samples, SampleFormat]]:
         """The samples that are whole now. No `data` means that none follows at once."""
-        self._bytes += data
-        while self._skip_header() if self._in_header else self._bytes:
-            found = _MAGIC.search(self._bytes)
-            count = found.start() if found else len(self._bytes) - self._doubtful(bool(data))
-            if self._stated is not None and self._stated < 1:
+        self._buffer += data
+        while self._skip_header() if self._in_header else self._buffer:
+            found = _MAGIC.search(self._buffer)
+            count = found.start() if found else len(self._buffer) - self._held_back(bool(data))
+            if self._left is not None and self._left < 1:
                 if not self._skip_trailer():
                     return
                 continue
             if count and not self.format:
-                raise ClipError(_not_wav(bytes(self._bytes)))
+                raise ClipError(_not_wav(bytes(self._buffer)))
             if count and self.format:
                 size = self.format.frame_bytes
-                whole = min(count, count if self._stated is None else self._stated) // size * size
+                whole = min(count, count if self._left is None else self._left) // size * size
                 if whole:
-                    sound = self._bytes[:whole]
-                    del self._bytes[:whole]
-                    self._stated = self._stated and self._stated - whole
+                    sound = self._buffer[:whole]
+                    del self._buffer[:whole]
+                    self._left = self._left and self._left - whole
                     yield self.format.decode(sound), self.format
                     continue
             if not found:
                 return
-            del self._bytes[: count + 12]  # with half a sample, if the recorder was cut off
+            del self._buffer[: count + 12]  # with half a sample, if the recorder was cut off
             self._in_header, self.format = True, None
 
-    def _doubtful(self, more: bool) -> int:
-        """How many of the last bytes may start a header. A mere letter or two never waits long."""
-        for count in range(min(len(self._bytes), _MAGIC_BYTES - 1), 0, -1):
-            tail = bytes(self._bytes[-count:])
+    def _held_back(self, more: bool) -> int:
+        """How many of the last bytes may start a header. Up to three wait only if `more` comes."""
+        for count in range(min(len(self._buffer), _MAGIC_BYTES - 1), 0, -1):
+            tail = bytes(self._buffer[-count:])
             if any(_MAGIC.match(tail + example[count:]) for example in _EXAMPLES):
                 return count if more or count > 3 or not self.format else 0
         return 0
 
     def _skip_header(self) -> bool:
         """Read the chunks before the sound. False if they have not all come yet."""
-        while len(self._bytes) >= _CHUNK_BYTES:
+        while len(self._buffer) >= _CHUNK_BYTES:
             name, size = self._chunk(0)
             if name == b"data" and self.format:
-                del self._bytes[:_CHUNK_BYTES]
-                self._stated = None if size % self.format.frame_bytes else size or None
+                del self._buffer[:_CHUNK_BYTES]
+                self._left = None if size % self.format.frame_bytes else size or None
                 self._in_header, self._padded = False, size % 2
                 return True
-            if name == b"data" or size > _MOST_METADATA:
+            if name == b"data" or size > _MAX_METADATA:
                 raise ClipError(f"its WAV header is damaged; {_REMEDY}")
-            if len(self._bytes) < (end := _CHUNK_BYTES + size + size % 2):
+            if len(self._buffer) < (end := _CHUNK_BYTES + size + size % 2):
                 break
             if name == b"fmt ":
-                self.format = SampleFormat.of(bytes(self._bytes[:end]))
-            del self._bytes[:end]
+                self.format = SampleFormat.from_chunk(bytes(self._buffer[:end]))
+            del self._buffer[:end]
         return False
 
     def _skip_trailer(self) -> bool:
         """Past the stated length, drop one chunk of metadata. False if it is too early to tell."""
-        if len(self._bytes) < self._padded + _CHUNK_BYTES:
+        if len(self._buffer) < self._padded + _CHUNK_BYTES:
             return False
         name, size = self._chunk(self._padded)
-        if name == b"RIFF" or size > _MOST_METADATA or not METADATA.fullmatch(name):
-            self._stated = None
-        elif len(self._bytes) < (end := self._padded + _CHUNK_BYTES + size):
+        if name == b"RIFF" or size > _MAX_METADATA or not METADATA.fullmatch(name):
+            self._left = None
+        elif len(self._buffer) < (end := self._padded + _CHUNK_BYTES + size):
             return False
         else:
-            del self._bytes[:end]
+            del self._buffer[:end]
             self._padded = size % 2
         return True
 
     def _chunk(self, at: int) -> tuple[bytes, int]:
-        head = bytes(self._bytes[at : at + _CHUNK_BYTES])
+        head = bytes(self._buffer[at : at + _CHUNK_BYTES])
         return head[:4], int.from_bytes(head[4:], "little")
 
 

@@ -21,9 +21,9 @@ from asdpool.data.layouts.names import (
     portable,
     section_label,
 )
+from asdpool.data.tables.clip_table import FILE_COLUMN, ClipTable, plain_word, read_table
 from asdpool.data.tables.decimals import NARROW_DIGITS
 from asdpool.data.tables.samples import lists_tables, names_a_table
-from asdpool.data.tables.sheets import FILE_COLUMN, Sheet, plain_word, read_table
 from asdpool.data.walk import MAX_NESTING
 
 _HEADINGS = {
@@ -93,7 +93,7 @@ def read_manifest(
     return drafts, dict(zip(paths, files, strict=True))
 
 
-def _columns_by_content(table: Sheet, is_file: Callable[[str], bool]) -> dict[str, int]:
+def _columns_by_content(table: ClipTable, is_file: Callable[[str], bool]) -> dict[str, int]:
     """Without a header, words identify their columns; the rest are the machine and the section."""
     columns: dict[str, int] = {}
     unnamed = []
@@ -122,7 +122,7 @@ def _columns_by_content(table: Sheet, is_file: Callable[[str], bool]) -> dict[st
 
 
 def _find_files(
-    table: Sheet, home: str, written: Sequence[str], suffixes: tuple[str, ...]
+    table: ClipTable, home: str, written: Sequence[str], suffixes: tuple[str, ...]
 ) -> list[str]:
     """Each row's file as the disk spells it, which may differ in letter case or normal form."""
     listings: dict[str, dict[str, list[str]]] = {}
@@ -197,7 +197,7 @@ def _whole(cell: str) -> str:
     return match[1] if (match := _WHOLE_NUMBER.fullmatch(cell)) else cell
 
 
-def _ids(table: Sheet, column: int | None, missing: Sequence[str]) -> list[str]:
+def _ids(table: ClipTable, column: int | None, missing: Sequence[str]) -> list[str]:
     """A column of names or numbers, as they were before a program took them for numbers."""
     ids = []
     for position, cell in enumerate([] if column is None else table.texts(column)):
@@ -220,7 +220,7 @@ def _id_key(name: str) -> str:
     return name.lstrip("0") or "0" if name.isdecimal() else name.casefold()
 
 
-def _apply_machines(table: Sheet, columns: Mapping[str, int], drafts: Sequence[Draft]) -> None:
+def _apply_machines(table: ClipTable, columns: Mapping[str, int], drafts: Sequence[Draft]) -> None:
     machines = _ids(table, columns.get("machine"), _MISSING)  # a plant may well be called NA
     sections = _ids(table, columns.get("section"), (*_MISSING, "na"))
     by_folder = {draft.machine for draft in drafts} - {""}
@@ -235,7 +235,7 @@ def _apply_machines(table: Sheet, columns: Mapping[str, int], drafts: Sequence[D
             draft.section = spelling.setdefault(_id_key(section), section)
 
 
-def _apply_roles(table: Sheet, columns: Mapping[str, int], drafts: Sequence[Draft]) -> None:
+def _apply_roles(table: ClipTable, columns: Mapping[str, int], drafts: Sequence[Draft]) -> None:
     if "split" in columns:
         splits = table.choices(columns["split"], _SPLITS, "train, test or supplemental")
         for draft, split in zip(drafts, splits, strict=True):
@@ -251,7 +251,7 @@ def _apply_roles(table: Sheet, columns: Mapping[str, int], drafts: Sequence[Draf
             draft.label = label or draft.label
 
 
-def _check_roles(table: Sheet, drafts: Sequence[Draft], root_name: str) -> None:
+def _check_roles(table: ClipTable, drafts: Sequence[Draft], root_name: str) -> None:
     """Give every clip a machine, and refuse one that is neither reference nor test."""
     named = {draft.machine for draft in drafts} - {""}
     for position, draft in enumerate(drafts):

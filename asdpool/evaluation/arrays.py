@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from asdpool.common.clips import PART_NAMES, Entry, by_section, section_name
 from asdpool.common.errors import AsdpoolError, warn
 from asdpool.data.layouts.names import DOMAIN_CELLS, LABEL_CELLS
-from asdpool.data.tables.sheets import plain_word
+from asdpool.data.tables.clip_table import plain_word
 from asdpool.evaluation.summary import Metrics, ScoredSection, summarise
 
 _MISSING = ("", "nan", "none", "<na>")

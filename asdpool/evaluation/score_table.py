@@ -15,7 +15,7 @@ from asdpool.data.layouts.names import (
     portable,
     section_label,
 )
-from asdpool.data.tables.sheets import FILE_COLUMN, read_table
+from asdpool.data.tables.clip_table import FILE_COLUMN, read_table
 from asdpool.evaluation.summary import ScoredSection
 
 _NEEDED = ("machine", "section", "domain", "label", "score")

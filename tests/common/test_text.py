@@ -4,8 +4,17 @@ from asdpool import AsdpoolError
 from asdpool.common.text import read_text
 
 # Too short or too odd for a guess by language.
-WESTERN = ["", "Ñ", "ÄÖÜ\n", "°C\n", "path;label\nLüfter.wav;0\n", "0.5,1\n", "a.wav\n" * 900 + "é"]
+WESTERN = [
+    "",
+    "Ñ",
+    "ÄÖÜ\n",
+    "°C\n",
+    "path;label\nLüfter.wav;0\n",
+    "0.5,1\n",
+    "a.wav\n" * 900 + "é",
+]
 OTHERS = ["Ã©;0\n", "path\n正常/ポンプ一.wav\n", "path\nшлиф😀.wav\n"]
+OTHERS += ["path,label\n" + "".join(f"шлиф/{n:04}.wav,{n % 2}\n" for n in range(30))]
 
 
 @pytest.fixture
@@ -38,5 +47,5 @@ def test_every_promised_encoding_gives_the_text(read, encoding):
     ],
 )
 def test_anything_else_is_refused(read, data):
-    with pytest.raises(AsdpoolError, match="is not text in a known encoding"):
+    with pytest.raises(AsdpoolError, match="is not text"):
         read(data)

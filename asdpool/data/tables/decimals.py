@@ -6,13 +6,14 @@ from collections.abc import Callable, Sequence
 
 from asdpool.common.errors import AsdpoolError
 
+NARROW_DIGITS = {ord(sign) + 0xFEE0: sign for sign in "0123456789+-.,%"}  # from the full-width ones
+
 _NUMBER = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
 _SPACED_THOUSANDS = re.compile(r"(?<=\d)[ '\u2019\u00a0\u202f](?=\d{3}(?!\d))")
 _GROUPED = {
     mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(?:\{other}\d{{3}})+(?:\{mark}\d*)?", re.ASCII)
     for mark, other in (".,", ",.")
 }
-NARROW_DIGITS = {ord(sign) + 0xFEE0: sign for sign in "0123456789+-.,%"}  # from the full-width ones
 _MARK_NAMES = {".": "point", ",": "comma"}
 
 
@@ -30,37 +31,40 @@ def read_decimal(text: str, mark: str) -> float | None:
     return float(text) if _NUMBER.fullmatch(text) and math.isfinite(float(text)) else None
 
 
-def read_decimals(
-    texts: Sequence[str], usual_mark: str, error: Callable[[int, str], AsdpoolError]
-) -> list[float]:
-    """A column of numbers. Its values that can be read only one way settle the decimal mark.
+def is_number(text: str) -> bool:
+    return read_decimal(text, ".") is not None or read_decimal(text, ",") is not None
 
-    `usual_mark` goes with the file's delimiter. `error` makes the error for a position and a cause.
+
+def read_decimals(
+    texts: Sequence[str], delimiter: str, error: Callable[[int, str], AsdpoolError]
+) -> list[float]:
+    """A column of numbers. Values that can be read only one way decide the decimal mark.
+
+    Otherwise the table's `delimiter` does. `error` makes the error for a position and a cause.
     """
     readings = {mark: [read_decimal(text, mark) for text in texts] for mark in ".,"}
-    settled = ""
+    chosen = ""
     for position, text in enumerate(texts):
         marks = [mark for mark in ".," if readings[mark][position] is not None]
         if not marks:
             raise error(position, f"{text[:40]!r} is not a finite number; correct it")
-        if settled and settled not in marks:
+        if chosen and chosen not in marks:
             raise error(
                 position,
                 f"{text!r} has a decimal {_MARK_NAMES[marks[0]]}, but earlier rows have a decimal "
-                f"{_MARK_NAMES[settled]}; use one of them throughout",
+                f"{_MARK_NAMES[chosen]}; use one of them throughout",
             )
         if len(marks) == 1:
-            settled = marks[0]
-    if not settled:
-        written = {mark for text in texts for mark in ".," if mark in text}
-        # Where every value has the mark, it is not there to group thousands.
-        everywhere = [mark for mark in written if all(mark in text for text in texts)]
-        if not everywhere and written - {usual_mark}:
-            position = next(i for i, text in enumerate(texts) if (written - {usual_mark}) & {*text})
+            chosen = marks[0]
+    if not chosen:
+        usual, unusual = (",", ".") if delimiter == ";" else (".", ",")
+        marked = [position for position, text in enumerate(texts) if unusual in text]
+        # A mark that every value has is not there to group thousands.
+        if 0 < len(marked) < len(texts) and not all(usual in text for text in texts):
             raise error(
-                position,
-                f"{texts[position]!r} may have decimals or grouped thousands; save the file with "
+                marked[0],
+                f"{texts[marked[0]]!r} may have decimals or grouped thousands; save the file with "
                 "commas between columns, decimal points and no thousands separator",
             )
-        settled = everywhere[0] if everywhere else usual_mark
-    return [value for value in readings[settled] if value is not None]
+        chosen = unusual if len(marked) == len(texts) else usual
+    return [value for value in readings[chosen] if value is not None]

@@ -11,7 +11,7 @@ from asdpool.common.clips import Domain, Label
 from asdpool.common.errors import AsdpoolError, some_of
 from asdpool.data.layouts.editions import WRONG_2022_LIST, machine_key
 from asdpool.data.layouts.names import DOMAIN_CELLS, LABEL_CELLS, names_a_clip, parse_name
-from asdpool.data.tables.sheets import plain_word, read_rows
+from asdpool.data.tables.clip_table import plain_word, read_rows
 from asdpool.data.truth.section_files import Pairs, listed, read_pairs, section_files
 from asdpool.data.walk import is_junk_folder
 

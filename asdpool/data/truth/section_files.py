@@ -19,7 +19,7 @@ from asdpool.data.layouts.names import (
     portable,
     section_label,
 )
-from asdpool.data.tables.sheets import FILE_COLUMN, Sheet, read_table
+from asdpool.data.tables.clip_table import FILE_COLUMN, ClipTable, read_table
 
 MAX_NAME_BYTES = 100
 """A longer machine or section name is cut short in file names, which hold at most 255 bytes."""
@@ -118,7 +118,7 @@ def clip_key(name: str) -> str:
 class Pairs(NamedTuple):
     """A file's rows: each clip's name, and the column of `table` that holds its value."""
 
-    table: Sheet
+    table: ClipTable
     names: list[str]
     column: int
 

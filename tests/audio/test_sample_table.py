@@ -1,9 +1,10 @@
+import re
 from datetime import datetime, timedelta
 
 import numpy as np
 import pytest
 
-from asdpool.audio import series
+from asdpool.audio import sample_table
 from asdpool.audio.recording import open_recording
 from asdpool.common.errors import ClipError
 from tests.support import cli, ok, read_csv, seeded
@@ -24,6 +25,10 @@ def stamp(form):
 
 def jittery(n):
     return n / 800 + seeded(n).exponential(0.001)
+
+
+def figures(note):
+    return [float(number) for number in re.findall(r"\d[\d.]*", note)]
 
 
 PLAIN = table("time,x,y", lambda n: n / 800)
@@ -48,6 +53,8 @@ TABLES = {
     "quoted": table('"t","x","y"', lambda n: n / 800, '"{t}","{x}","{y}"'),
     "pandas": table(",x,y,time", lambda n: n / 800, "{n},{x},{y},{t}"),
     "titles": "Logger 7\nfile,run.wav\nrate,800\n\n" + PLAIN + "\nTotal,4000\n",
+    "totals": table("when,x,y", stamp("%H:%M:%S.%f")) + "Total,1.5,2.5\n# the end\n",
+    "Excel's hint": "sep=~\n" + PLAIN.replace(",", "~"),
     "units": table("Time,x,y\nms,m/s2,m/s2", lambda n: n * 1.25),
     "numbered": table("time,1/2,2/2", lambda n: n / 800),
     "rounded ms": table("millis,x,y", lambda n: round(n * 1.25)),
@@ -60,7 +67,7 @@ TABLES = {
     "jitter": table("time,x,y", jittery),
     "spreadsheet dates": table("Date,x,y", lambda n: f"{45352.5 + n / 800 / 86400:.10f}"),
     "named like units": table("t,s,min", lambda n: n / 800),
-    "asides": table(
+    "auxiliary columns": table(
         "time,RPM,Temp (C),hour,x,y", lambda n: f"{n / 800},{900 + n % 7},21.5,9", "{t},{x},{y}"
     ),
     "a label that changes once": table("time,state,x,y", lambda n: f"{n / 800},{'ab'[n > 50]}"),
@@ -70,7 +77,7 @@ TABLES = {
 
 @pytest.mark.parametrize("name", TABLES)
 def test_tables_as_loggers_write_them(read, monkeypatch, name):
-    monkeypatch.setattr(series, "_BLOCK_CHARACTERS", 30_000)
+    monkeypatch.setattr(sample_table, "_BLOCK_CHARACTERS", 30_000)
     samples, rate, note = read(TABLES[name])
     np.testing.assert_array_equal(samples, VALUES.astype(np.float32))
     assert (rate, note) == (800, None)
@@ -92,10 +99,16 @@ def test_one_column_with_decimal_commas(read, header):
 def test_a_gap_is_noted_and_does_not_change_the_rate(read, time):
     _, rate, note = read(table("time,x,y", lambda n: time(n) + 3 * (n >= 800)))
     assert rate == 800
-    assert "jump by 3 s in all, most at 1.00 s" in note
+    assert (note.kind, figures(note)[:2]) == ("incomplete", [3, 1])  # its length, and where
 
 
-def test_an_aside_alone_is_the_signal(read):
+def test_totals_are_no_samples(read):
+    samples, _, note = read(table("sensor,x,y", str, "a,{x},{y}") + "Total,1.5,2.5\n", 800)
+    np.testing.assert_array_equal(samples, VALUES.astype(np.float32))
+    assert note is None
+
+
+def test_an_auxiliary_column_alone_is_the_signal(read):
     samples, _, _ = read(table("time,rpm", lambda n: n / 800, "{t},{x}"))
     np.testing.assert_array_equal(samples, VALUES[:, :1].astype(np.float32))
 
@@ -118,13 +131,13 @@ def test_a_table_that_is_not_a_row_for_each_moment_is_refused(read, text, cause)
 def test_a_garbled_first_row_is_no_heading(read):
     _, rate, note = read(TABLES["rounded ms"].replace("\n0,", "\nn/a,"))
     assert rate == 800
-    assert "the first on line 2)" in note
+    assert (note.kind, figures(note)[:2]) == ("incomplete", [1, 2])  # the count, and the line
 
 
 def test_a_garbled_row_is_named(read):
     samples, _, note = read(PLAIN.replace("\n0.125,", "\n0.125,?") + "5.0,0.1")
     np.testing.assert_array_equal(samples, np.delete(VALUES, 100, 0).astype(np.float32))
-    assert "(2, the first on line 102)" in note
+    assert (note.kind, figures(note)[:2]) == ("incomplete", [2, 102])
 
 
 @pytest.mark.parametrize(
@@ -164,5 +177,5 @@ def test_folders_and_manifests_of_tables_in_every_command(tmp_path):
 
 def test_commas_that_may_be_decimal_get_a_note(read):
     rows = "".join(f"{9 + n % 2},{n * 7 % 10}\n" for n in range(2000))
-    assert "may be decimal" in read(rows, 800)[2]
+    assert read(rows, 800)[2].kind == "incomplete"
     assert read("x,y\n" + rows, 800)[2] is None

@@ -10,7 +10,8 @@ from asdpool.common import text as text_module
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.outputs import format_csv
 from asdpool.common.text import read_text
-from asdpool.data.tables.sheets import read_table
+from asdpool.data.tables.clip_table import read_table
+from tests.zenodo import zipped
 
 PLAIN = "é.wav,0.5\nb c.wav,-1250\n"
 
@@ -40,6 +41,10 @@ def read(folder, content):
         "Results, second try\n\n,\nFile Name,SCORE\n\n" + PLAIN + ",,\n# the end\n",
         "Datei,Wert\n" + PLAIN,
         "0,1\n" + PLAIN,
+        "# path,score\n" + PLAIN,
+        "path,score\n-,[dB]\n" + PLAIN,
+        "|path|score|\n|:--|--:|\n|é.wav|0.5|\n|b c.wav|-1250|",
+        'path,note,score\né.wav,"loud,\n""as"" in\nb.wav",0.5\nb c.wav,3" pipe,-1250',
         ",score\n" + PLAIN,
         f"```csv\n{PLAIN}Total,-1249.5\n```",
         PLAIN.replace("5", "\uff15"),
@@ -60,7 +65,7 @@ def test_the_index_that_pandas_writes_is_not_data(tmp_path, header):
 
 
 def test_an_endless_line_is_refused_before_the_file_is_read(tmp_path, monkeypatch):
-    monkeypatch.setattr("asdpool.data.tables.sheets.read_text", None)
+    monkeypatch.setattr("asdpool.data.tables.clip_table.read_text", None)
     with pytest.raises(AsdpoolError, match="line of over 128 KiB"):
         read(tmp_path, PLAIN + "a," * 2**17)
 
@@ -69,6 +74,10 @@ def test_delimiters_inside_names_stay_there(tmp_path):
     assert read(tmp_path, "a;b.wav,1") == read(tmp_path, "a;b.wav\t1") == [("a;b.wav", 1)]
     assert read(tmp_path, "a,b.wav;1,5") == [("a,b.wav", 1.5)]
     assert read(tmp_path, "path\na,b.wav\nc;d.wav") == ["a,b.wav", "c;d.wav"]
+
+
+def test_a_spreadsheet_error_does_not_pass_for_a_comment(tmp_path):
+    assert read(tmp_path, "#N/A,1\nb.wav,2\n#REF!,3") == [("#N/A", 1), ("b.wav", 2), ("#REF!", 3)]
 
 
 def test_a_mistyped_first_row_does_not_pass_for_a_title(tmp_path):
@@ -86,8 +95,10 @@ def test_a_mistyped_first_row_does_not_pass_for_a_title(tmp_path):
         ('a.wav,1,"x\nb.wav,2\nc.wav,3', "line 1: .*quote is not closed"),
         *((f"a.wav,{cell}", "line 1: .* not a finite") for cell in ("nan", "inf", "1e999", "1_0")),
         ("", "no row names a clip"),
-        (b"PK\x03\x04", "workbook"),
-        (b"\xff\xfea", "not text"),
+        (zipped({"xl/workbook.xml": "<workbook/>"}), "workbook"),
+        ("a.wav,1".encode("utf-16")[:-1], "not text"),
+        ('a.wav,1,"x\nb.wav,2,"y\nc.wav,3', "line 1: .*quote is not closed"),
+        ("a.wav" + ",1" * 1000, "line 1: has over 1000 columns"),
     ],
 )
 def test_a_fault_is_named_with_its_line(tmp_path, content, cause):

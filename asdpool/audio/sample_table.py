@@ -1,0 +1,181 @@
+"""A table of samples as a recording: read its columns, choose the channels, then find the rate."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+from asdpool.audio.decoders import DecodedSound
+from asdpool.audio.timing import Column, choose_rate, is_time_column, time_unit
+from asdpool.common.errors import AsdpoolError, ClipError, some_of
+from asdpool.common.text import read_text
+from asdpool.data.tables.decimals import is_number, read_decimals
+from asdpool.data.tables.rows import clean_cells, is_remark, split_lines
+from asdpool.data.tables.samples import CLOCK, HEAD_CHARACTERS, SampleLayout, sample_layout
+
+_BLOCK_CHARACTERS = 1 << 20
+_SAMPLED_ROWS = 200
+_MAX_GARBLED_SHARE = 0.05
+_MAX_INTERLEAVED = 12
+_LIKE_A_ROW = re.compile(r"""(?i)[\s"';,|]*(?:[-+.\d]|(?:nan|inf|n/a|#n/a)\b)""")
+_NO_CHANNEL = re.compile(r"(?:.*[ _])?(?:id|label|class|index|date)|unnamed: \d+", re.IGNORECASE)
+_SOURCE = re.compile(r"(?:sensor|channel|ch|axis|device|node)(?:[ _]?(?:id|no))?|id", re.IGNORECASE)
+# What loggers write beside the samples. Such a column is a channel only if there is no other.
+_AUXILIARY = re.compile(
+    r"(?:rpm|temp(?:eratur[ae]?)?|humidity|batt(?:ery)?|rssi|status|flags?|seq(?:uence)?|counter"
+    r"|packet|device|node|year|month|day|hours?)(?:[ _]?(?:no|nr|num|number|[ckf]|[(\[].*))?",
+    re.IGNORECASE,
+)
+
+
+def read_sample_table(path: Path, csv_rate: int | None) -> DecodedSound:
+    """The table's columns of numbers, but for times and counters, as channels in their own unit."""
+    try:
+        text = read_text(path)
+    except AsdpoolError as error:
+        raise ClipError(str(error).removeprefix(f"{path}: ")) from error
+    if not (layout := sample_layout(text)):
+        raise ClipError("it is text, but not a table of samples; save it as CSV UTF-8")
+    _refuse_interleaved(text, layout)
+    columns, notes = _read_columns(text, layout)
+    times, channels = _sort_columns(columns, layout)
+    with np.errstate(over="ignore"):
+        samples = np.stack(channels, axis=1, dtype=np.float32)
+    is_pair = layout.delimiter == "," and len(layout.kinds) == len(channels) == 2
+    if is_pair and not layout.headings[1] and (samples % 1 == 0).all() and columns[1].min() >= 0:
+        notes.append(
+            "its rows are read as two channels, but their commas may be decimal ones; if so, "
+            "save it with decimal points, and if not, give both columns a heading"
+        )
+    # Of a date and a time, or of whole seconds and a finer clock, the finer one counts.
+    known = [column * unit for column, unit in times if unit]
+    seconds = max(known, key=lambda column: np.count_nonzero(np.diff(column)), default=None)
+    if seconds is not None and np.mean(np.diff(seconds) <= 0) > 0.99 and seconds[0] > seconds[-1]:
+        seconds, samples = seconds[::-1], samples[::-1].copy()  # the newest row came first
+    rate = choose_rate(seconds, bool(times), csv_rate, notes)
+    blocks = ((block, rate) for block in [samples])
+    return DecodedSound(rate, len(channels), len(samples), True, blocks, notes)
+
+
+def _sort_columns(
+    columns: dict[int, Column], layout: SampleLayout
+) -> tuple[list[tuple[Column, float | None]], list[Column]]:
+    """The time columns, each with the seconds in its unit, and the channels in their order."""
+    times: list[tuple[Column, float | None]] = []
+    headings: dict[int, str] = {}  # of the columns that may be channels
+    for position, column in columns.items():
+        heading = layout.headings[position]
+        if layout.kinds[position] == "clock":
+            times.append((np.unwrap(column, period=12 * 3600), 1.0))
+        elif is_time_column(heading, column):
+            times.append((column, time_unit(heading, column)))
+        elif not _NO_CHANNEL.fullmatch(heading):
+            headings[position] = heading.lower()
+    if not headings:
+        raise ClipError("it has no column of samples, only times and counters")
+    chosen = [i for i in headings if not _AUXILIARY.fullmatch(headings[i])] or list(headings)
+    if len({re.sub("[xyz]", "x", headings[i]) for i in chosen}) == 1:  # axes come as x, y, z
+        chosen.sort(key=headings.__getitem__)
+    return times, [columns[position] for position in chosen]
+
+
+def _refuse_interleaved(text: str, layout: SampleLayout) -> None:
+    """Refuse a table with a row for each axis or sensor in turn, which would read as one wave."""
+    lines = text[:HEAD_CHARACTERS].split("\n")[layout.first_line : -1][:_SAMPLED_ROWS]
+    rows = [row for row in split_lines(lines, layout.delimiter) if len(row) >= len(layout.kinds)]
+    for position, column in enumerate(zip(*rows, strict=False)):
+        cells = [cell.strip() for cell in column]
+        names = list(dict.fromkeys(cells))
+        if not (all(names) and 1 < len(names) <= min(_MAX_INTERLEAVED, len(cells) // 4)):
+            continue
+        if any(is_number(name) or CLOCK.search(name) for name in names):
+            heading = "".join(layout.headings[position : position + 1])
+            turns = bool(_SOURCE.fullmatch(heading)) and cells[len(names) :] == cells[: -len(names)]
+        else:
+            turns = 4 * sum(cell != below for cell, below in pairwise(cells)) > len(cells)
+        if turns:
+            raise ClipError(
+                f"its rows take turns between {some_of([name[:20] for name in names])} (column "
+                f"{position + 1}); give each of these a column or a file of its own"
+            )
+
+
+def _read_columns(text: str, layout: SampleLayout) -> tuple[dict[int, Column], list[str]]:
+    """The columns of numbers and times by position, and a note if garbled rows are left out."""
+    width, blocks, garbled = len(layout.kinds), [], []
+    used = [position for position, kind in enumerate(layout.kinds) if kind != "text"]
+    for first_line, lines in _blocks_of_lines(text, layout.first_line):
+        rows = split_lines(lines, layout.delimiter)
+        whole = [i for i, row in enumerate(rows) if len(row) >= width]
+        block = np.full((len(used), len(rows)), np.nan)
+        for values, position in zip(block, used, strict=True):
+            cells = [rows[i][position] for i in whole]
+            if layout.kinds[position] == "clock":
+                values[whole] = [_clock_seconds(cell) for cell in cells]
+            else:
+                values[whole] = _numbers(cells, layout.delimiter, [first_line + i for i in whole])
+        good = np.isfinite(block).all(axis=0)
+        # Two rows that ran together, or a decimal comma among points, put a number past the last.
+        usual = max(width, np.median([len(row) for row in rows] or [0]))
+        good[[i for i in whole if len(rows[i]) > usual and is_number(rows[i][-1].strip())]] = False
+        # Totals come last, and may have a number in every column that is used.
+        last = [i for i in whole[-10:] if rows[i][0] != rows[whole[0]][0]]
+        for i in sorted({*np.flatnonzero(~good).tolist(), *last}):
+            if is_remark(clean_cells(rows[i])):
+                good[i] = False
+            elif not good[i] and (np.isfinite(block[:, i]).any() or _LIKE_A_ROW.match(lines[i])):
+                garbled.append(first_line + i)
+        blocks.append(block[:, good])
+    table = np.concatenate(blocks, axis=1)
+    where = f", the first on line {garbled[0]}" if garbled else ""
+    if len(garbled) > max(1, _MAX_GARBLED_SHARE * table.shape[1]) or table.shape[1] < 2:
+        raise ClipError(f"{len(garbled)} of its rows lack a finite number{where}; correct them")
+    note = f"rows that lack a finite number are left out ({len(garbled)}{where})"
+    return dict(zip(used, table, strict=True)), [note] if garbled else []
+
+
+def _blocks_of_lines(text: str, skipped: int) -> Iterator[tuple[int, list[str]]]:
+    """Lines after the first `skipped`, each block with its first line's number."""
+    start, number = 0, 1
+    while start < len(text):
+        end = text.find("\n", start + _BLOCK_CHARACTERS)
+        end = len(text) if end < 0 else end
+        lines = text[start:end].removesuffix("\n" if end == len(text) else "").split("\n")
+        yield number + skipped, lines[skipped:]
+        start, number, skipped = end + 1, number + len(lines), 0
+
+
+def _numbers(cells: list[str], delimiter: str, lines: Sequence[int]) -> Column:
+    """The cells as `read_decimals` reads them, and NaN for those that are no number.
+
+    That reader is slow, so NumPy reads the cells wherever the two agree on the first ones.
+    """
+
+    def read_slowly(texts: list[str]) -> Column:
+        found = {i: text for i, text in enumerate(map(str.strip, texts)) if is_number(text)}
+        values = np.full(len(texts), np.nan)
+        values[list(found)] = read_decimals(
+            list(found.values()),
+            delimiter,
+            lambda position, cause: ClipError(f"line {lines[list(found)[position]]}: {cause}"),
+        )
+        return values
+
+    with suppress(ValueError):
+        joined = "\n".join(cells)
+        if not ("," in joined and "." in joined):
+            fast = np.array(joined.replace(",", ".").split("\n") if "," in joined else cells, float)
+            if np.array_equal(fast[:_SAMPLED_ROWS], read_slowly(cells[:_SAMPLED_ROWS])):
+                return fast
+    return read_slowly(cells)
+
+
+def _clock_seconds(cell: str) -> float:
+    """The time of day. The date is not needed, so it may be written in any way."""
+    if not (match := CLOCK.search(cell)):
+        return np.nan
+    hours, minutes, seconds, fraction = match.groups("0")
+    return 3600 * int(hours) + 60 * int(minutes) + float(f"{seconds}.{fraction}")
