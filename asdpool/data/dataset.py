@@ -10,8 +10,7 @@ from pathlib import Path
 from asdpool.common.clips import Columns, Entry, entries_of
 from asdpool.common.errors import AsdpoolError, some_of, warn
 from asdpool.common.files import StrPath
-from asdpool.data.downloaded import find_downloads, settle_downloads
-from asdpool.data.layouts.drafts import read_paths
+from asdpool.data.downloads import find_downloads, finish_downloaded
 from asdpool.data.layouts.editions import check_edition
 from asdpool.data.layouts.names import (
     ARRAY_SUFFIXES,
@@ -20,7 +19,8 @@ from asdpool.data.layouts.names import (
     names_a_clip,
     portable,
 )
-from asdpool.data.layouts.sections import LAYOUTS, select_clips, settle
+from asdpool.data.layouts.paths import read_paths
+from asdpool.data.layouts.sections import LAYOUTS, finish_entries, select_clips
 from asdpool.data.manifest import read_manifest
 from asdpool.data.tables.samples import holds_samples, walk_recordings
 from asdpool.data.walk import walk_relative
@@ -40,7 +40,7 @@ class Dataset:
         return self._root / self._files[entry.path]
 
     def file_names(self) -> list[str]:
-        """Each entry's `file` as text, which is many times quicker to make."""
+        """Each entry's `file` as a string, which is many times faster than making paths."""
         return file_names((entry.path for entry in self.entries), self._root, self._files)
 
 
@@ -76,16 +76,16 @@ def find_clips(
             raise AsdpoolError(f"{data}: holds no {some_of(list(suffixes))} files; check the path")
         root = Path(portable(os.path.abspath(location))).parts[1:]
         paths = sorted(files) if audio else _each_array_once(files)
-        drafts = select_clips(read_paths(paths, root, join=True), str(data))
+        clips = select_clips(read_paths(paths, root, join=True), str(data))
         if downloads:
-            return *settle_downloads(downloads, drafts), location.absolute(), files
+            return *finish_downloaded(downloads, clips), location.absolute(), files
     elif not os.path.exists(location):
         raise AsdpoolError(f"{data}: no such folder or manifest; check the path")
     elif names_a_clip(location.name) or holds_samples(location):
         raise AsdpoolError(f"{data}: is one clip, not a data set; {LAYOUTS}")
     else:
-        drafts, files = read_manifest(location, suffixes)
-    return *settle(drafts, edition), location.absolute(), files
+        clips, files = read_manifest(location, suffixes)
+    return *finish_entries(clips, edition), location.absolute(), files
 
 
 def dataset_entries(
@@ -95,7 +95,8 @@ def dataset_entries(
     files = _by_portable_path(path.replace("\\", "/").removeprefix("./") for path in paths)
     if not files:
         raise AsdpoolError("a data set needs at least one clip")
-    columns, edition = settle(select_clips(read_paths(list(files)), "the listing"), edition)
+    clips = select_clips(read_paths(list(files)), "the listing")
+    columns, edition = finish_entries(clips, edition)
     return tuple(entries_of(columns)), edition
 
 
@@ -109,18 +110,18 @@ def _each_array_once(paths: Collection[str]) -> list[str]:
         kept.update(stems.values())
     if copies:
         warn(f"leaving out arrays that are also there in another format: {some_of(copies)}")
-    if strays := _beside_npy_files(sorted({*paths}.difference(copies))):
+    if companions := _companion_files(sorted({*paths}.difference(copies))):
         warn(
-            f"leaving out files that seem to be no clips, beside .npy files: {some_of(strays)}; "
+            f"leaving out files that seem to be no clips, beside .npy files: {some_of(companions)}; "
             "list them in a manifest if they are"
         )
-    once = sorted({*paths}.difference(copies, strays))
-    _note_twins(path for path in once if path.lower().endswith(ARRAY_SUFFIXES))
+    once = sorted({*paths}.difference(copies, companions))
+    _note_versions(path for path in once if path.lower().endswith(ARRAY_SUFFIXES))
     return once
 
 
-def _beside_npy_files(paths: Sequence[str]) -> list[str]:
-    """Other formats' files above all ``.npy`` files, without a number, or named after one."""
+def _companion_files(paths: Sequence[str]) -> list[str]:
+    """Files like ``stats.npz``: above all ``.npy`` files, with no number, or named after one."""
     stems = {path[:-4] for path in paths if path.lower().endswith(".npy")}
     depth = min((stem.count("/") for stem in stems), default=0)
     return [
@@ -133,13 +134,13 @@ def _beside_npy_files(paths: Sequence[str]) -> list[str]:
     ]
 
 
-def _note_twins(arrays: Iterable[str]) -> None:
+def _note_versions(arrays: Iterable[str]) -> None:
     """Warn of arrays like ``x_layer6.npy`` and ``x_layer12.npy``, which come from one recording."""
     first: dict[tuple[str, str], str] = {}
     for path in arrays:
-        if (twin := first.setdefault((path.rpartition("/")[0], file_stem(path)), path)) != path:
+        if (other := first.setdefault((path.rpartition("/")[0], file_stem(path)), path)) != path:
             warn(
-                f"{twin} and {path} seem to be of one recording, but count as two clips; unless "
+                f"{other} and {path} seem to be of one recording, but count as two clips; unless "
                 "they are two, give each kind of array a folder or a manifest of its own"
             )
             return
@@ -148,8 +149,7 @@ def _note_twins(arrays: Iterable[str]) -> None:
 def _by_portable_path(paths: Iterable[str]) -> dict[str, str]:
     files: dict[str, str] = {}
     for path in paths:
-        key = portable(path)
-        if key in files:
+        if (key := portable(path)) in files:
             raise AsdpoolError(f"{key}: two files have this name, perhaps spelt apart; rename one")
         files[key] = path
     return files

@@ -2,27 +2,28 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+import unicodedata
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from asdpool.common.clips import Domain, Label, Split
 from asdpool.common.errors import AsdpoolError, some_of, warn
-from asdpool.data.layouts.drafts import Draft, read_paths
 from asdpool.data.layouts.names import (
     AUDIO_SUFFIXES,
     DOMAIN_CELLS,
     DOMAIN_WORDS,
     LABEL_CELLS,
     LABEL_WORDS,
-    MORE_AUDIO_SUFFIXES,
     SPLIT_WORDS,
     TABLE_SUFFIXES,
     names_a_clip,
     portable,
     section_label,
 )
-from asdpool.data.tables.clip_table import FILE_COLUMN, ClipTable, plain_word, read_table
+from asdpool.data.layouts.paths import PendingEntry, read_paths
+from asdpool.data.tables.clip_table import FILE_COLUMN, ClipTable, IsFile, plain_word, read_table
 from asdpool.data.tables.decimals import NARROW_DIGITS
+from asdpool.data.tables.rows import SPREADSHEET_ERROR
 from asdpool.data.tables.samples import lists_tables, names_a_table
 from asdpool.data.walk import MAX_NESTING
 
@@ -38,27 +39,25 @@ _MISSING = ("", "n/a", "#n/a", "#nv", "nan", "<na>", "none", "null")  # as progr
 _EMPTY = (*_MISSING, "-", "na", "unknown")
 _WHOLE_NUMBER = re.compile(r"(\d+)[.,]0+", re.ASCII)
 _SCIENTIFIC = re.compile(r"(\d)(?:[.,](\d+))?[eE]\+(\d\d)", re.ASCII)
-_SPLITS: dict[str, Split] = {**SPLIT_WORDS, **dict.fromkeys(_EMPTY, "")}
-_DOMAINS: dict[str, Domain] = {**DOMAIN_CELLS, **dict.fromkeys(_EMPTY, "")}
-_LABELS: dict[str, Label] = {**LABEL_CELLS, **dict.fromkeys(_EMPTY, "")}
-_WORDS: dict[str, Mapping[str, str]] = {
-    "split": SPLIT_WORDS,
-    "domain": DOMAIN_WORDS,
-    "label": LABEL_WORDS,
+_WORDS = {"split": {*SPLIT_WORDS}, "domain": {*DOMAIN_WORDS}, "label": {*LABEL_WORDS}}
+_ROLE_CELLS: dict[str, tuple[Mapping[str, str], str]] = {
+    "split": (SPLIT_WORDS, "train, test or supplemental"),
+    "domain": (DOMAIN_CELLS, "source or target"),
+    "label": (LABEL_CELLS, "normal, anomaly, 0 or 1"),
 }
 _ADD_HEADER = f"add a header with the names {FILE_COLUMN}, {', '.join(_HEADINGS)}, as they apply"
 
 
 def read_manifest(
     manifest: Path, suffixes: Sequence[str], *, needs_roles: bool = True
-) -> tuple[list[Draft], dict[str, str]]:
+) -> tuple[list[PendingEntry], dict[str, str]]:
     """The clips, and the file of each by its entry's path.
 
     Without `needs_roles`, a bare list of files will do, and a column may name their groups.
     """
-    is_file: Callable[[str], bool] = names_a_clip
+    is_file: IsFile = names_a_clip
     if tuple(suffixes) == AUDIO_SUFFIXES:
-        suffixes = (*suffixes, *MORE_AUDIO_SUFFIXES, ".csv", ".tsv")
+        suffixes = (*suffixes, ".csv", ".tsv")
         if lists_tables(manifest):
             suffixes, is_file = (*suffixes, *TABLE_SUFFIXES), names_a_table
     table = read_table(manifest, is_file, _HEADINGS if needs_roles else _HEADINGS | _GROUP)
@@ -74,34 +73,32 @@ def read_manifest(
     files = _find_files(table, home, written, tuple(map(str.lower, suffixes)))
     root = _common_folder(files)
     below_root = _relative(files, root)
-    drafts = read_paths(below_root, Path(portable(root)).parts[1:])
+    clips = read_paths(below_root, Path(portable(root)).parts[1:])
     paths = _relative(files, home)
     # Absolute paths elsewhere would tie the entries to where the data lies today.
     if any(os.path.isabs(w) and p.startswith("../") for w, p in zip(written, paths, strict=True)):
         paths = below_root
     lines: dict[str, int] = {}
-    for position, (draft, path) in enumerate(zip(drafts, paths, strict=True)):
+    for position, (clip, path) in enumerate(zip(clips, paths, strict=True)):
         if path in lines:
             raise table.error(position, f"{path} is also on line {lines[path]}; list it once")
-        draft.path, lines[path] = path, table.rows[position].line
-    _apply_machines(table, columns, drafts)
-    _apply_roles(table, columns, drafts)
-    for draft, group in zip(drafts, _ids(table, columns.get("group"), _EMPTY), strict=False):
-        draft.group = _id_key(group)
+        clip.path, lines[path] = path, table.rows[position].line
+    _apply_ids(table, columns, clips)
+    _apply_roles(table, columns, clips)
+    for clip, group in zip(clips, _ids(table, columns.get("group"), _EMPTY), strict=False):
+        clip.group = _id_key(group)
     if needs_roles:
-        _check_roles(table, drafts, portable(os.path.basename(root)))
-    return drafts, dict(zip(paths, files, strict=True))
+        _check_roles(table, clips, portable(os.path.basename(root)))
+    return clips, dict(zip(paths, files, strict=True))
 
 
-def _columns_by_content(table: ClipTable, is_file: Callable[[str], bool]) -> dict[str, int]:
+def _columns_by_content(table: ClipTable, is_file: IsFile) -> dict[str, int]:
     """Without a header, words identify their columns; the rest are the machine and the section."""
     columns: dict[str, int] = {}
     unnamed = []
     for column in range(table.width):
         cells = set(map(plain_word, set(table.texts(column)))).difference(_EMPTY)
-        kinds = [
-            kind for kind, words in _WORDS.items() if cells & words.keys() and kind not in columns
-        ]
+        kinds = [kind for kind in _WORDS if cells & _WORDS[kind] and kind not in columns]
         if FILE_COLUMN not in columns and any(map(is_file, cells)):
             columns[FILE_COLUMN] = column
         elif kinds:
@@ -114,7 +111,7 @@ def _columns_by_content(table: ClipTable, is_file: Callable[[str], bool]) -> dic
     for rank, (column, cells) in enumerate(unnamed):
         # A label is never written 00, as a section is.
         is_code = cells <= LABEL_CELLS.keys() and not {"00", "01"} & {*table.texts(column)}
-        is_number = all(section_label(_whole(cell)).isdecimal() for cell in cells)
+        is_number = all(section_label(_as_integer(cell)).isdecimal() for cell in cells)
         if rank > 1 or (is_code and "label" not in columns) or (rank == 0 and is_number):
             raise table.error(0, f"cannot tell what column {column + 1} holds; {_ADD_HEADER}")
         columns[("machine", "section")[rank]] = column
@@ -146,33 +143,25 @@ def _find_files(
 
     files = []
     for position, text in enumerate(written):
-        if not text.lower().endswith(suffixes):
-            raise table.error(
-                position, f"{text[:200]!r} is not a file that ends in {suffixes[0]} or the like"
-            )
         path = os.path.normpath(os.path.join(home, os.path.expanduser(text)))
-        if path.count(os.sep) > MAX_NESTING:
-            raise table.error(
-                position,
-                f"the path is over {MAX_NESTING} folders deep, the limit; move the file up",
-            )
-        if (file := find(path)) is None:
-            raise table.error(
-                position,
-                f"{text[:300]!r} does not exist; paths are absolute or relative to the manifest",
-            )
-        files.append(file)
+        if not text.lower().endswith(suffixes):
+            cause = f"{text[:200]!r} is not a file that ends in {suffixes[0]} or the like"
+        elif path.count(os.sep) > MAX_NESTING:
+            cause = f"the path is over {MAX_NESTING} folders deep, the limit; move the file up"
+        elif (file := find(path)) is None:
+            cause = f"{text[:300]!r} does not exist; paths are absolute or relative to the manifest"
+        else:
+            files.append(file)
+            continue
+        raise table.error(position, cause)
     return files
 
 
 def _spellings(folder: str) -> dict[str, list[str]]:
-    try:
-        names = os.listdir(folder)
-    except OSError:  # a folder that cannot be listed may still be entered
-        return {}
     spellings: dict[str, list[str]] = {}
-    for name in names:
-        spellings.setdefault(portable(name).casefold(), []).append(name)
+    with suppress(OSError):  # a folder that cannot be listed may still be entered
+        for name in os.listdir(folder):
+            spellings.setdefault(portable(name).casefold(), []).append(name)
     return spellings
 
 
@@ -192,7 +181,7 @@ def _relative(files: Sequence[str], start: str) -> list[str]:
     return [portable(prefixes[folder] + name) for folder, name in map(os.path.split, files)]
 
 
-def _whole(cell: str) -> str:
+def _as_integer(cell: str) -> str:
     """``7`` for the ``7.0`` that pandas writes once a column of numbers has a gap."""
     return match[1] if (match := _WHOLE_NUMBER.fullmatch(cell)) else cell
 
@@ -205,63 +194,58 @@ def _ids(table: ClipTable, column: int | None, missing: Sequence[str]) -> list[s
         if match := _SCIENTIFIC.fullmatch(cell):
             digits, length = match[1] + (match[2] or ""), int(match[3]) + 1
             if len(digits) < length:
-                raise table.error(
-                    position,
-                    f"{cell} is a rounded number, so machines may have lost their own ids; format "
-                    "the column as text, and enter them again",
-                )
+                remedy = "format the column as text, and enter the ids again"
+                raise table.error(position, f"{cell} is a rounded number; {remedy}")
             cell = cell if digits[length:].strip("0") else digits[:length]
-        ids.append("" if cell.casefold() in missing else portable(_whole(cell)))
+        elif SPREADSHEET_ERROR.fullmatch(cell) and cell.casefold() not in missing:
+            raise table.error(position, f"{cell} is a spreadsheet's error; correct its formula")
+        ids.append("" if cell.casefold() in missing else portable(_as_integer(cell)))
     return ids
 
 
 def _id_key(name: str) -> str:
-    """The same for ids that differ in letter case, or in the zeros that spreadsheets drop."""
+    """The same for ids that differ in letter case or width, or in leading zeros."""
+    name = unicodedata.normalize("NFKC", name)
     return name.lstrip("0") or "0" if name.isdecimal() else name.casefold()
 
 
-def _apply_machines(table: ClipTable, columns: Mapping[str, int], drafts: Sequence[Draft]) -> None:
+def _apply_ids(table: ClipTable, columns: Mapping[str, int], clips: Sequence[PendingEntry]) -> None:
     machines = _ids(table, columns.get("machine"), _MISSING)  # a plant may well be called NA
     sections = _ids(table, columns.get("section"), (*_MISSING, "na"))
-    by_folder = {draft.machine for draft in drafts} - {""}
+    by_folder = {clip.machine for clip in clips} - {""}
     spelling = {_id_key(machine): machine for machine in sorted(by_folder)}
-    for draft, machine in zip(drafts, machines, strict=False):
+    for clip, machine in zip(clips, machines, strict=False):
         if machine:
             known = machine in by_folder
-            draft.machine = machine if known else spelling.setdefault(_id_key(machine), machine)
-    spelling = {_id_key(one): one for one in sorted({draft.section for draft in drafts}) if one}
-    for draft, section in zip(drafts, map(section_label, sections), strict=False):
+            clip.machine = machine if known else spelling.setdefault(_id_key(machine), machine)
+    spelling = {_id_key(name): name for name in sorted({clip.section for clip in clips}) if name}
+    for clip, section in zip(clips, map(section_label, sections), strict=False):
         if section:
-            draft.section = spelling.setdefault(_id_key(section), section)
+            clip.section = spelling.setdefault(_id_key(section), section)
 
 
-def _apply_roles(table: ClipTable, columns: Mapping[str, int], drafts: Sequence[Draft]) -> None:
-    if "split" in columns:
-        splits = table.choices(columns["split"], _SPLITS, "train, test or supplemental")
-        for draft, split in zip(drafts, splits, strict=True):
-            if split:
-                draft.split, draft.place = split, draft.place._replace(split=split)
-    if "domain" in columns:
-        domains = table.choices(columns["domain"], _DOMAINS, "source or target")
-        for draft, domain in zip(drafts, domains, strict=True):
-            draft.domain = domain or draft.domain
-    if "label" in columns:
-        labels = table.choices(columns["label"], _LABELS, "normal, anomaly, 0 or 1")
-        for draft, label in zip(drafts, labels, strict=True):
-            draft.label = label or draft.label
+def _apply_roles(
+    table: ClipTable, columns: Mapping[str, int], clips: Sequence[PendingEntry]
+) -> None:
+    for role, (words, expected) in _ROLE_CELLS.items():
+        if role in columns:
+            values = table.choices(columns[role], {**words, **dict.fromkeys(_EMPTY, "")}, expected)
+            for clip, value in zip(clips, values, strict=True):
+                setattr(clip, role, value or getattr(clip, role))
+                if value and role == "split":  # it now counts as a folder's split does
+                    clip.place = clip.place._replace(split=clip.split)
 
 
-def _check_roles(table: ClipTable, drafts: Sequence[Draft], root_name: str) -> None:
+def _check_roles(table: ClipTable, clips: Sequence[PendingEntry], root_name: str) -> None:
     """Give every clip a machine, and refuse one that is neither reference nor test."""
-    named = {draft.machine for draft in drafts} - {""}
-    for position, draft in enumerate(drafts):
-        if not draft.machine:
+    named = {clip.machine for clip in clips} - {""}
+    for position, clip in enumerate(clips):
+        if not clip.machine:
             if len(named) > 1:
-                raise table.error(position, f"nothing gives the machine of {draft.path}; add it")
-            draft.machine = min(named, default=root_name)
-    trained = {(draft.machine, draft.section) for draft in drafts if draft.split == "train"}
-    for position, draft in enumerate(drafts):
-        if not draft.fits and (draft.machine, draft.section) not in trained:
-            raise table.error(
-                position, f"nothing says what {draft.path} is for; give its split or its label"
-            )
+                raise table.error(position, f"nothing gives the machine of {clip.path}; add it")
+            clip.machine = min(named, default=root_name)
+    trained = {(clip.machine, clip.section) for clip in clips if clip.split == "train"}
+    for position, clip in enumerate(clips):
+        if not clip.fits and (clip.machine, clip.section) not in trained:
+            cause = f"nothing says what {clip.path} is for; give its split or its label"
+            raise table.error(position, cause)

@@ -6,44 +6,45 @@ import json
 import os
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Literal
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import write_file
 from asdpool.common.text import read_text
-from asdpool.data.layouts.editions import EDITIONS
+from asdpool.data.layouts.editions import check_edition
 
 RECEIPT = "asdpool-download.json"
 VERSION = 1
 
-State = Literal["wanted", "begun", "done"]
-
 
 @dataclass
-class Delivery:
-    """One archive. It is "begun" before its first file is in place, and "done" after its last.
-
-    `clips` counts its clips in each subfolder of the machine's folder.
-    """
+class ArchiveStatus:
+    """An archive is "begun" before its first file is in place, and "done" after its last."""
 
     machine: str
     part: str
     file: str
     size: int
     md5: str | None
-    state: State = "wanted"
-    clips: dict[str, int] = field(default_factory=dict)
+    state: Literal["wanted", "begun", "done"] = "wanted"
+    clips: dict[str, int] = field(default_factory=dict)  # the count in each subfolder
+
+
+@dataclass
+class Credit:
+    licence: str
+    citation: str
 
 
 @dataclass
 class Receipt:
-    """`labels` has the MD5 of each label file, and `credits` each record's licence and citation."""
+    """`labels` has the MD5 of each label file, and `credits` is by Zenodo record."""
 
     edition: int
-    archives: dict[str, Delivery] = field(default_factory=dict)
+    archives: dict[str, ArchiveStatus] = field(default_factory=dict)
     labels: dict[str, str] = field(default_factory=dict)
     labels_from: str = ""
-    credits: dict[str, dict[str, str]] = field(default_factory=dict)
+    credits: dict[str, Credit] = field(default_factory=dict)
 
     def write(self, folder: Path) -> None:
         content = {"version": VERSION, **asdict(self)}
@@ -53,48 +54,30 @@ class Receipt:
         return [name for name in self.labels if not (folder / name).is_file()]
 
     def changed_labels(self, folder: Path) -> list[str]:
-        """The label files that are there, but no longer as they came."""
-        paths = {name: folder / name for name in self.labels}
-        return [n for n, path in paths.items() if path.is_file() and md5_of(path) != self.labels[n]]
+        present = (name for name in self.labels if (folder / name).is_file())
+        return [name for name in present if md5_of(folder / name) != self.labels[name]]
 
 
 def md5_of(content: bytes | Path) -> str:
-    """Zenodo's kind of checksum."""
     with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as file:
         return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
 
 
 def read_receipt(folder: Path) -> Receipt | None:
     """None unless `folder` is a download's."""
-    path = folder / RECEIPT
-    if not os.path.exists(path):
+    if not os.path.exists(path := folder / RECEIPT):
         return None
+    import msgspec
+
     try:
         content = json.loads(read_text(path))
-        if (version := content.pop("version")) == VERSION:
-            archives = {key: Delivery(**one) for key, one in content.pop("archives").items()}
-            receipt = Receipt(archives=archives, **content)
-            _check(receipt)
+        if (version := content["version"]) == VERSION:
+            receipt = msgspec.convert(content, Receipt)
+            check_edition(receipt.edition)
             return receipt
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+    except (msgspec.ValidationError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise AsdpoolError(
             f"{path}: is damaged; download to a new folder, or delete this file and give "
             "--edition and --truth yourself"
         ) from error
     raise AsdpoolError(f"{path}: has version {version!r:.20}, not {VERSION}; upgrade asdpool")
-
-
-def _check(receipt: Receipt) -> None:
-    texts = [*receipt.labels.values()]
-    texts += [one[key] for one in receipt.credits.values() for key in ("licence", "citation")]
-    numbers = [receipt.edition]
-    for one in receipt.archives.values():
-        texts += [one.machine, one.part, one.file]
-        numbers += [one.size, *one.clips.values()]
-    if (
-        receipt.edition not in EDITIONS
-        or any(one.state not in get_args(State) for one in receipt.archives.values())
-        or {*map(type, texts)} - {str}
-        or {*map(type, numbers)} - {int}
-    ):
-        raise ValueError("a field has the wrong type or value")

@@ -79,7 +79,7 @@ def walk_relative(folder: StrPath, suffixes: Iterable[str]) -> list[str]:
 def _scan(real: str, shown: Path) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(real) as items:
-            # The paths are then made in order too, and every later pass reads memory in a row.
+            # Paths that are made in order lie in order in memory, which speeds up later passes.
             return sorted(items, key=attrgetter("name"))
     except OSError as error:
         raise AsdpoolError(f"{shown}: cannot be listed: {error.strerror or error}") from error

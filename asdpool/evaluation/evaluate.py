@@ -15,7 +15,7 @@ from asdpool.common.text import read_text
 from asdpool.data.layouts.editions import EDITIONS, check_edition, with_parts, years
 from asdpool.data.layouts.names import parse_name
 from asdpool.data.truth.matching import Truth, load_truth
-from asdpool.data.truth.section_files import listed, section_files
+from asdpool.data.truth.section_files import list_folder, section_files
 from asdpool.data.walk import is_junk_folder
 from asdpool.evaluation.score_table import read_scores
 from asdpool.evaluation.submissions import SCORES, read_submission
@@ -155,7 +155,7 @@ def find_submission(folder: Path) -> Path:
             raise AsdpoolError(f"{found[0]} and {found[1]} are both submissions; give one of them")
         if found:
             return found[0]
-        children = (child for parent in level for child in listed(parent))
+        children = (child for parent in level for child in list_folder(parent))
         level = [child for child in children if child.is_dir() and not is_junk_folder(child.name)]
     return folder
 

@@ -9,13 +9,13 @@ import numpy as np
 from asdpool.common.clips import Domain, Entry, section_name
 from asdpool.common.errors import AsdpoolError, some_of
 from asdpool.common.outputs import format_exact_csv
-from asdpool.data.layouts.drafts import read_paths
 from asdpool.data.layouts.names import LABEL_CELLS, file_stem, parse_name
+from asdpool.data.layouts.paths import read_paths
 from asdpool.data.truth.section_files import (
     Ending,
     clip_key,
     format_ending,
-    read_pairs,
+    read_values,
     section_files,
 )
 from asdpool.evaluation.rules import Rule, metric_rule
@@ -87,7 +87,7 @@ def read_submission(folder: Path) -> tuple[list[ScoredSection], set[int]]:
 
 
 def _read_file(ending: Ending, path: Path, decision_path: Path | None) -> ScoredSection:
-    table, names, column = read_pairs(path, ("score", "anomalyscore", "scores"))
+    table, names, column = read_values(path, ("score", "anomalyscore", "scores"))
     entries = []
     for position, draft in enumerate(read_paths(names)):
         for kind, in_row, in_file in (
@@ -112,7 +112,7 @@ def _read_file(ending: Ending, path: Path, decision_path: Path | None) -> Scored
     scores = np.array(table.numbers(column))
     if decision_path is None:
         return ScoredSection(ending.machine, ending.section, entries, scores)
-    table, decided, column = read_pairs(decision_path, ("decision", "decisionresult", "result"))
+    table, decided, column = read_values(decision_path, ("decision", "decisionresult", "result"))
     labels = table.choices(column, LABEL_CELLS, "0 or 1")
     alarms = {
         clip_key(name): label == "anomaly" for name, label in zip(decided, labels, strict=True)

@@ -92,7 +92,7 @@ def _check(edition: int, files: Mapping[str, bytes], source: str) -> None:
             (path := Path(temporary, name)).parent.mkdir(exist_ok=True)
             path.write_bytes(content)
         try:
-            facts = read_truth(Path(temporary))[0].facts
+            facts = read_truth(Path(temporary))[0].sections
         except AsdpoolError as error:
             raise AsdpoolError(str(error).replace(temporary, source)) from error
     lacking = [

@@ -63,7 +63,7 @@ def test_edition_and_part_follow_from_the_names(paths, edition, part):
 
 def test_test_names_without_attributes_are_read_as_2021_aloud():
     paths = ["fan/test/section_00_source_test_normal_0000.wav"]
-    with pytest.warns(AsdpoolWarning, match="read as DCASE 2021"):
+    with pytest.warns(AsdpoolWarning, match="--edition"):
         assert dataset_entries(paths)[1] == 2021
     assert dataset_entries(paths, edition=2023)[1] == 2023
 
@@ -102,7 +102,7 @@ def test_the_baselines_copies_count_once(original, copy):
 
 
 def test_renamed_clips_of_2022_come_with_the_caveat():
-    with pytest.warns(AsdpoolWarning, match="wrong labels"):
+    with pytest.warns(AsdpoolWarning, match="dcase2022_evaluator"):
         dataset_entries(["ToyCar/test_rename/section_03_source_test_normal_0000_a.wav"])
 
 

@@ -36,6 +36,7 @@ def listing(folder):
             "fan/id_00/normal/a.wav": "fan,00,,normal",
         },
         {"dev/fan/normal/a.wav": "dev/fan,,,normal", "eval/fan/normal/a.wav": "eval/fan,,,normal"},
+        {f"{x}/{day}/a.wav": f"plant,,,{x}" for x in ("normal", "anomaly") for day in "ab"},
         {"OK/a.wav": "plant,,,normal", "NG/a.wav": "plant,,,anomaly"},
         {
             "case1/NormalSound_IND/a.wav": "case1,,,normal",
@@ -51,30 +52,23 @@ def test_layouts(make, expected):
 
 
 @pytest.mark.parametrize(
-    ("expected", "caveat"),
+    ("expected", "named"),
     [
-        ({"train/a.wav": "plant,,train,normal", "spare/a.wav": None}, "no layout: spare/a.wav"),
-        ({"test/id_01_0.wav": "plant,01,test,", "test/a.wav": None}, "no layout: test/a.wav"),
-        ({"train/abnormal/a.wav": "plant,,supplemental,anomaly"}, "neither references nor"),
-        ({"train/anomaly_id_00_0.wav": "plant,00,supplemental,anomaly"}, "neither references nor"),
+        ({"train/a.wav": "plant,,train,normal", "spare/a.wav": None}, "spare/a.wav"),
+        ({"test/id_01_0.wav": "plant,01,test,", "test/a.wav": None}, "test/a.wav"),
+        ({"train/abnormal/a.wav": "plant,,supplemental,anomaly"}, "abnormal/a.wav"),
+        ({"train/anomaly_id_00_0.wav": "plant,00,supplemental,anomaly"}, "anomaly_id_00_0"),
         (
             {"normal/a.wav": "plant,,train,normal", "test/a.wav": "plant,,test,"},
-            "are the references",
+            "plant",
         ),
-        ({"abnormal/normal_1.wav": "plant,,,anomaly"}, "folder's label overrides"),
-        (
-            {
-                f"{label}/{day}/a.wav": f"plant,,,{label}"
-                for label in ("normal", "anomaly")
-                for day in "xy"
-            },
-            "x, y share one reference set",
-        ),
+        ({"abnormal/normal_1.wav": "plant,,,anomaly"}, "normal_1.wav"),
     ],
 )
-def test_doubtful_layouts_are_said(make, expected, caveat):
-    with pytest.warns(AsdpoolWarning, match=caveat):
+def test_doubtful_layouts_are_said(make, expected, named):
+    with pytest.warns(AsdpoolWarning, match=named) as caught:
         assert listing(make(*expected)) == {path: row for path, row in expected.items() if row}
+    assert [note.message.kind for note in caught] == ["input"]
 
 
 @pytest.mark.parametrize("folder", ["engine2_broken", "pump-NG", "bearingFault", "ABNORMAL2"])
@@ -130,7 +124,7 @@ def test_links_are_followed_and_loops_are_not(make):
 def test_a_link_cannot_make_references_of_test_clips(make):
     root = make("train/a.wav", "test/b.wav")
     (root / "train/more").symlink_to("../test")
-    with pytest.warns(AsdpoolWarning, match="already listed: train/more"):
+    with pytest.warns(AsdpoolWarning, match="train/more"):
         assert list(listing(root)) == ["test/b.wav", "train/a.wav"]
 
 

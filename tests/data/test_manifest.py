@@ -48,6 +48,8 @@ def read(make):
         f"Unnamed: 0,{HEADER}" + "".join(f"{n},{row}\n" for n, row in enumerate(ROWS.split())),
         HEADER.removeprefix("path") + ROWS.replace("normal", "0").replace("anomaly", "tensor(1)"),
         HEADER + ROWS.replace("01", "\uff11").replace("test", "\uff54est"),
+        HEADER + ROWS.replace("b/2.wav,Mill", "b/2.wav,\uff2dill"),
+        HEADER + ",,-,,,\n" + ROWS,
         "train,a/é.wav,normal,source,Mill,01\ntest,b/2.wav,abnormal,target,Mill,01\n",
     ],
 )
@@ -77,9 +79,9 @@ def test_numbered_machines_and_gaps_are_read_as_before_pandas_saved_them(read):
 
 
 def test_doubts_are_said(read):
-    with pytest.warns(AsdpoolWarning, match="ignoring the columns mashine"):
+    with pytest.warns(AsdpoolWarning, match="mashine"):
         read("path,mashine,label\na/é.wav,x,normal\n")
-    with pytest.warns(AsdpoolWarning, match="neither references nor scored"):
+    with pytest.warns(AsdpoolWarning, match="fan/train/3.wav"):
         assert read("path,label\nfan/train/3.wav,anomaly\n")[0].split == "supplemental"
 
 
@@ -91,6 +93,7 @@ def test_doubts_are_said(read):
         (HEADER + ROWS + "notes.txt", "line 4: 'notes.txt' is not a file that ends in"),
         (HEADER + ROWS.replace("anomaly", "odd"), "line 3: 'odd' is not normal"),
         (HEADER + ROWS.replace("Mill", "1.23457E+11"), "line 2: 1.23457E.11 is a rounded number"),
+        (HEADER + ROWS.replace("01", "#DIV/0!"), "line 2: #DIV/0! is a spreadsheet's error"),
         (HEADER + "d/" * 1500 + "a.wav", "line 2: the path is over 200 folders deep"),
         ("a/é.wav,0\nb/2.wav,1", "line 1: cannot tell what column 2 holds"),
         ("path\na/é.wav", "line 2: nothing says what a/é.wav is for"),

@@ -96,8 +96,8 @@ def test_sections_must_match(tmp_path):
     with pytest.raises(AsdpoolError, match="has no labels for shaker 00"):
         facts([write(tmp_path, FILES)], *listing(Vacuum=ANONYMOUS, shaker=ANONYMOUS))
     truth = load_truth([write(tmp_path, evaluator_files("shaker"))])
-    assert "also covers shaker 00" in truth.remarks([listing(Vacuum=ANONYMOUS)])[0]
-    assert truth.remarks([listing(Vacuum=ANONYMOUS), listing(shaker=ANONYMOUS)]) == []
+    assert "also covers shaker 00" in truth.notes([listing(Vacuum=ANONYMOUS)])[0]
+    assert truth.notes([listing(Vacuum=ANONYMOUS), listing(shaker=ANONYMOUS)]) == []
 
 
 def test_clips_under_labelled_names_are_counted(tmp_path):
@@ -124,7 +124,7 @@ def test_development_clips_keep_their_labels(tmp_path):
     entries, edition = listing(fan=LABELLED)
     truth = load_truth([write(tmp_path, evaluator_files("fan"))])
     assert truth.label(entries, edition) == list(entries)
-    assert "labels nothing" in truth.remarks([(entries, edition)])[0]
+    assert "labels nothing" in truth.notes([(entries, edition)])[0]
 
 
 def test_a_machine_of_two_editions_gets_its_own_years_labels(tmp_path):

@@ -3,11 +3,16 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache
-from typing import Protocol
+from typing import TYPE_CHECKING, TypeAlias
 
 from asdpool.common.clips import Entry, Part, section_name
 from asdpool.common.errors import AsdpoolError, some_of, warn
-from asdpool.data.layouts.names import Name, parse_name
+from asdpool.data.layouts.names import ClipName, parse_name
+
+if TYPE_CHECKING:
+    from asdpool.data.layouts.paths import PendingEntry
+
+AnyEntry: TypeAlias = "Entry | PendingEntry"
 
 EDITIONS = frozenset(range(2020, 2027))
 _SINCE_2021 = EDITIONS - {2020}
@@ -47,23 +52,8 @@ WRONG_2022_LIST = (
 )
 
 
-class Placed(Protocol):
-    """What is read here of an entry, and so also of one in the making."""
-
-    @property
-    def path(self) -> str: ...
-    @property
-    def machine(self) -> str: ...
-    @property
-    def section(self) -> str: ...
-    @property
-    def split(self) -> str: ...
-    @property
-    def domain(self) -> str: ...
-
-
 def machine_key(machine: str) -> str:
-    """A machine's own name, without the enclosing folders that tell it from a namesake."""
+    """A machine's name without the enclosing folders that tell it from a namesake."""
     return machine.rpartition("/")[2].casefold()
 
 
@@ -81,8 +71,8 @@ def official_sections(edition: int, part: Part) -> list[tuple[str, str]]:
     """The machines and sections of one part, as the organisers spell them."""
     return sorted(
         (machine, section)
-        for year, own_part, machines, sections in _SECTIONS
-        if (year, own_part) == (edition, part)
+        for year, row_part, machines, sections in _SECTIONS
+        if (year, row_part) == (edition, part)
         for machine in machines.split()
         for section in sections.split()
     )
@@ -103,7 +93,7 @@ def years(editions: Iterable[int]) -> str:
 def possible_editions(entries: Sequence[Entry], edition: int | None = None) -> frozenset[int]:
     """The editions that the names allow: all where none is a DCASE name, one if it is given."""
     check_edition(edition)
-    return _possible(_dcase_named(entries), edition)
+    return _allowed(_dcase_named(entries), edition)
 
 
 def is_named_as_2021(entries: Iterable[Entry]) -> bool:
@@ -119,24 +109,20 @@ def with_parts(
     Without `guess_2021`, names that later editions could have too are not read as that year's.
     """
     parts, edition = find_parts(entries, _dcase_named(entries), edition, guess_2021=guess_2021)
-    placed = [
-        entry if part == entry.part else replace(entry, part=part)
-        for entry in entries
-        for part in (parts.get((entry.machine, entry.section), "unknown"),)
-    ]
-    return placed, edition
+    found = ((entry, parts.get((entry.machine, entry.section), "unknown")) for entry in entries)
+    return [e if part == e.part else replace(e, part=part) for e, part in found], edition
 
 
 def find_parts(
-    entries: Sequence[Placed],
-    named: Sequence[tuple[Placed, Name]],
+    entries: Sequence[AnyEntry],
+    named: Sequence[tuple[AnyEntry, ClipName]],
     edition: int | None,
     *,
     guess_2021: bool = True,
 ) -> tuple[dict[tuple[str, str], Part], int | None]:
-    """`with_parts`, by machine and section. `named` holds the entries that have DCASE names."""
+    """The part of each section, and the edition. `named` has the entries with DCASE names."""
     check_edition(edition)
-    possible = _possible(named, edition, guess_2021=guess_2021 or edition is not None)
+    possible = _allowed(named, edition, guess_2021=guess_2021 or edition is not None)
     if edition is None and len(possible) > 1 and 2021 in possible and _looks_like_2021(named):
         warn("test clips named without attributes are read as DCASE 2021; else give --edition")
         possible = _ONLY_2021
@@ -151,21 +137,21 @@ def find_parts(
         if entry.split == "test":
             seen.add(bool(name.label))
     parts = {key: _part(*key, possible, seen) for key, seen in labelled.items()}
-    doubtful = [
+    suspect = [
         section_name(*key)
         for key, seen in labelled.items()
         if True in seen and parts[key] == "eval" and machine_key(key[0]) in ("toycar", "toytrain")
     ]
-    if doubtful and 2022 in possible:
-        warn(f"{some_of(doubtful)}: evaluation clips have labelled names, but {WRONG_2022_LIST}")
+    if suspect and 2022 in possible:
+        warn(f"{some_of(suspect)}: evaluation clips have labelled names, but {WRONG_2022_LIST}")
     return parts, min(possible) if len(possible) == 1 else None
 
 
-def _dcase_named(entries: Iterable[Entry]) -> list[tuple[Entry, Name]]:
+def _dcase_named(entries: Iterable[Entry]) -> list[tuple[Entry, ClipName]]:
     return [(entry, name) for entry in entries if (name := parse_name(entry.path)).form]
 
 
-def _form_editions(entry: Placed, name: Name) -> frozenset[int]:
+def _form_editions(entry: AnyEntry, name: ClipName) -> frozenset[int]:
     """The editions that name a clip in this way."""
     if name.form == "id":
         return EDITIONS - _SINCE_2021
@@ -179,43 +165,42 @@ def _form_editions(entry: Placed, name: Name) -> frozenset[int]:
     return _SINCE_2021
 
 
-def _possible(
-    named: Sequence[tuple[Placed, Name]], edition: int | None, *, guess_2021: bool = True
+def _allowed(
+    named: Sequence[tuple[AnyEntry, ClipName]], edition: int | None, *, guess_2021: bool = True
 ) -> frozenset[int]:
-    witnesses: dict[frozenset[int], str] = {}
+    """The editions that all names allow. Those that contradict each other are refused."""
+    examples: dict[frozenset[int], str] = {}  # for each set of editions, what points to it
     for entry, name in named:
-        witnesses.setdefault(_form_editions(entry, name), entry.path)
-    if not guess_2021 and _SINCE_2021 in witnesses and _ONLY_2021 not in witnesses:
-        witnesses.setdefault(_SINCE_2022, witnesses[_SINCE_2021])
-    by_form = EDITIONS.intersection(*witnesses)
+        examples.setdefault(_form_editions(entry, name), entry.path)
+    if not guess_2021 and _SINCE_2021 in examples and _ONLY_2021 not in examples:
+        examples.setdefault(_SINCE_2022, examples[_SINCE_2021])
+    by_form = EDITIONS.intersection(*examples)
     for key in dict.fromkeys((entry.machine, entry.section) for entry, _ in named):
-        # A section that no edition of this form has is somebody's own, and rules out nothing.
+        # A section that no edition of this form has is the user's, and rules out nothing.
         if editions := by_form.intersection(official_parts(*key)):
-            witnesses.setdefault(editions, section_name(*key))
+            examples.setdefault(editions, section_name(*key))
     possible = EDITIONS
-    for editions, witness in witnesses.items():
+    for editions, example in examples.items():
         if edition is not None and edition not in editions:
             raise AsdpoolError(
-                f"{witness} is named as in DCASE {years(editions)}, not {edition}; "
+                f"{example} is named as in DCASE {years(editions)}, not {edition}; "
                 "correct --edition or leave it out"
             )
         if not possible & editions:
             raise AsdpoolError(
-                f"{witness} is named as in DCASE {years(editions)}, but other clips as in "
+                f"{example} is named as in DCASE {years(editions)}, but other clips as in "
                 f"{years(possible)}; keep each edition in a folder of its own"
             )
         possible &= editions
     return possible if edition is None else frozenset({edition})
 
 
-def _looks_like_2021(named: Sequence[tuple[Placed, Name]]) -> bool:
+def _looks_like_2021(named: Sequence[tuple[AnyEntry, ClipName]]) -> bool:
     """Only 2021 has no attributes in its test names, but generated data often has none either."""
     tests = [name for entry, name in named if entry.split == "test"]
-    return (
-        bool(tests)
-        and not any(name.has_attributes for name in tests)
-        and all(2021 in official_parts(entry.machine, entry.section) for entry, _ in named)
-    )
+    if not tests or any(name.has_attributes for name in tests):
+        return False
+    return all(2021 in official_parts(entry.machine, entry.section) for entry, _ in named)
 
 
 def _part(machine: str, section: str, possible: frozenset[int], labelled: set[bool]) -> Part:

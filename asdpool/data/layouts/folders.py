@@ -20,10 +20,10 @@ Folders = tuple[str, ...]
 _SECTION_FOLDER = re.compile(r"(?:id|section)[-_ ]?\d+", re.ASCII)
 
 
-class Place(NamedTuple):
-    """`owner` ends with the machine's folder. `copy` marks the baseline's ``test_rename``."""
+class FolderRoles(NamedTuple):
+    """What a clip's folders say. `copy` marks the baseline's ``test_rename``."""
 
-    owner: Folders
+    owner: Folders  # the machine's folder, after those that enclose it
     section: str = ""
     split: Split = ""
     domain: Domain = ""
@@ -34,7 +34,7 @@ class Place(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def _roles(folder: str) -> Mapping[str, str]:
-    """The words that a folder's name gives, by kind."""
+    """The split, label, domain or section that a folder's name gives."""
     word = folder.strip().casefold()
     if word in ("source_test", "target_test"):
         return {"split": "test", "domain": word.removesuffix("_test")}
@@ -52,27 +52,29 @@ def common_start(paths: Iterable[Sequence[str]]) -> Folders:
     return tuple(names.pop() for names in takewhile(lambda names: len(names) == 1, levels))
 
 
-def place_folders(folders: Iterable[Folders], root: Sequence[str] = ()) -> dict[Folders, Place]:
-    """The place of each folder. `root` holds the names down to the one that they are relative to.
+def read_folders(
+    folders: Iterable[Folders], root: Sequence[str] = ()
+) -> dict[Folders, FolderRoles]:
+    """The roles of each folder. `root` is the path that they are relative to, as names.
 
     The root counts because DATA may be one machine, one id, or one ``train`` folder.
     """
     plain = _with_plain_labels(set(folders))
     relative = set(plain.values())
-    # Above sorted clips, a root called "test" or "normal" is just somebody's name for the data.
+    # Above sorted clips, a root called "test" or "normal" is only a name, and gives no role.
     is_sorted = any(_roles(name).keys() - {"section"} for path in relative for name in path)
     start = len(root) - 1
     while start > 0 and (roles := _roles(root[start])) and ("section" in roles or not is_sorted):
         start -= 1
     above = tuple(root[max(start, 0) :]) or ("",)
-    tree = _Tree(above + path for path in relative)
-    return {path: tree.place(above + own) for path, own in plain.items()}
+    tree = _FolderTree(above + path for path in relative)
+    return {path: tree.roles(above + renamed) for path, renamed in plain.items()}
 
 
 def _with_plain_labels(folders: set[Folders]) -> dict[Folders, Folders]:
     """Each path, with a pair like ``OK`` and ``NG`` renamed to ``normal`` and ``anomaly``.
 
-    Alone, or above other roles, such a name may be just somebody's name for the data.
+    Alone, or above other roles, such a name gives no label.
     """
     found: dict[Folders, int] = {}
     labels: dict[Folders, set[str]] = {}
@@ -88,19 +90,19 @@ def _with_plain_labels(folders: set[Folders]) -> dict[Folders, Folders]:
     }
 
 
-class _Tree:
-    """Knows which role folders have a counterpart, as ``train`` has in a ``test`` beside it."""
+class _FolderTree:
+    """All folders of a data set, to tell which have a counterpart like ``train`` and ``test``."""
 
     def __init__(self, folders: Iterable[Folders]) -> None:
         self._values: dict[tuple[Folders, str, Folders], set[str]] = {}
-        self._sorted: set[Folders] = set()
+        self._has_roles_below: set[Folders] = set()
         for path in folders:
             for depth, name in enumerate(path):
                 for kind, value in _roles(name).items():
                     for below in ((), path[depth + 1 : depth + 2]):
                         self._values.setdefault((path[:depth], kind, below), set()).add(value)
                     if any(map(_roles, path[depth + 2 :])):
-                        self._sorted.add(path[:depth] + path[depth + 1 : depth + 2])
+                        self._has_roles_below.add(path[:depth] + path[depth + 1 : depth + 2])
 
     def _is_paired(self, parent: Folders, kind: str, below: Folders = ()) -> bool:
         return len(self._values.get((parent, kind, below), ())) > 1
@@ -109,16 +111,16 @@ class _Tree:
         """Whether ``train/x`` is a machine: it has a counterpart, and a machine's name or roles."""
         parent, below = path[:-2], path[-1:]
         return any(self._is_paired(parent, kind, below) for kind in _roles(path[-2])) and (
-            parent + below in self._sorted or path[-1].casefold() in MACHINES
+            parent + below in self._has_roles_below or path[-1].casefold() in MACHINES
         )
 
-    def place(self, path: Folders) -> Place:
+    def roles(self, path: Folders) -> FolderRoles:
         # The first name is the root's, which is never a role.
         end = len(path)
         while end > 1 and not _roles(path[end - 1]):
             end -= 1
         if end == 1:
-            return Place(path)
+            return FolderRoles(path)
         found: dict[str, str] = {}
         start = end
         while start > 1 and (roles := _roles(path[start - 1])) and not roles.keys() & found.keys():
@@ -136,7 +138,7 @@ class _Tree:
                         found[kind] = value
                         shared = not is_paired or self._is_machine(path[: depth + 2])
                         owner = owner[:depth] + (owner[depth + 1 :] if shared else ())
-        return Place(
+        return FolderRoles(
             owner,
             found.get("section", ""),
             SPLIT_WORDS.get(found.get("split", ""), ""),

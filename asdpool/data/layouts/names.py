@@ -11,12 +11,11 @@ AUDIO_SUFFIXES = (
     *(".wav", ".wave", ".bwf", ".rf64", ".w64", ".flac", ".aif", ".aiff", ".aifc", ".caf"),
     *(".au", ".snd", ".mp3", ".mp2", ".ogg", ".oga", ".opus"),
     *(".m4a", ".m4b", ".mp4", ".aac", ".wma", ".amr", ".3gp", ".webm", ".mka", ".ac3"),
-    *(".ape", ".wv", ".alac"),
+    *(".ape", ".wv", ".alac", ".weba", ".3ga", ".3gpp", ".awb", ".spx"),
 )
-MORE_AUDIO_SUFFIXES = (".weba", ".3ga", ".3gpp", ".awb", ".spx")  # the tuple above is released
 ARRAY_SUFFIXES = (".npy", ".npz", ".pt", ".pth", ".safetensors")
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")  # of tables of samples, as of manifests
-_CLIP_SUFFIXES = frozenset({*AUDIO_SUFFIXES, *MORE_AUDIO_SUFFIXES, *ARRAY_SUFFIXES})
+_CLIP_SUFFIXES = frozenset({*AUDIO_SUFFIXES, *ARRAY_SUFFIXES})
 
 LABEL_WORDS: dict[str, Label] = {
     "normal": "normal",
@@ -56,7 +55,7 @@ _TAG = (
     r"(?:emb(?:ed|edding)?s?|feat(?:ure)?s?|frames|(?:last_)?hidden(?:_states?)?|layer_?\d+|logmel"
     r"|mel|fbank|beats|eat|dasheng|openl3|vggish|yamnet|panns|ast|clap|wav2vec2?|hubert|wavlm)"
 )
-_AROUND_A_CLIP = tuple(
+_TAGGED_NAMES = tuple(
     re.compile(pattern, re.IGNORECASE | re.ASCII | re.DOTALL)
     for pattern in (
         rf"(.+?)(?:{'|'.join(map(re.escape, AUDIO_SUFFIXES))})[._-].+",
@@ -68,11 +67,10 @@ _AROUND_A_CLIP = tuple(
     )
 )
 
-
 Form = Literal["id", "section", ""]
 
 
-class Name(NamedTuple):
+class ClipName(NamedTuple):
     """`form` is "id" for DCASE 2020, "section" for later editions, and empty for other names."""
 
     stem: str
@@ -84,24 +82,18 @@ class Name(NamedTuple):
     has_attributes: bool = False
 
 
-def parse_name(path: str) -> Name:
+def parse_name(path: str) -> ClipName:
     """Read the last part of a path with forward slashes. The stem comes back case-folded."""
     stem = file_stem(path).casefold()
-    return Name(stem, *read_stem(stem))
+    return ClipName(stem, *read_stem(stem))
 
 
 def read_stem(stem: str) -> tuple[Form, str, Split, Domain, Label, bool]:
-    """The fields of a `Name` that follow its case-folded stem."""
+    """The fields of a `ClipName` that follow its case-folded stem."""
     if match := _SECTION_NAME.fullmatch(stem):
         section, domain, split, label, attributes = match.groups()
-        return (
-            "section",
-            section,
-            SPLIT_WORDS[split or "test"],
-            DOMAIN_WORDS.get(domain, ""),
-            LABEL_WORDS.get(label, ""),
-            bool(attributes),
-        )
+        roles = SPLIT_WORDS[split or "test"], DOMAIN_WORDS.get(domain, "")
+        return "section", section, *roles, LABEL_WORDS.get(label, ""), bool(attributes)
     if match := _ID_NAME.fullmatch(stem):
         label = LABEL_WORDS.get(match["label"], "")
         return "id", match["section"], "" if label else "test", "", label, False
@@ -110,17 +102,17 @@ def read_stem(stem: str) -> tuple[Form, str, Split, Domain, Label, bool]:
 
 
 def file_stem(path: str) -> str:
-    """The clip's own name: ``x`` for ``a/x.wav``, ``x.wav.npy`` and ``x_embedding.pt``."""
+    """The clip's name: ``x`` for ``a/x.wav``, ``x.wav.npy`` and ``x_embedding.pt``."""
     name = path.rpartition("/")[2]
     stem, dot, suffix = name.partition(".")
-    if (dot + suffix).lower() in AUDIO_SUFFIXES:  # nearly every name, and all below would agree
+    if (dot + suffix).lower() in AUDIO_SUFFIXES:  # a shortcut for nearly every name
         return stem
     name = name[: name.rfind(".")] if name.lower().endswith(TABLE_SUFFIXES) else name
     is_array = name.lower().endswith(ARRAY_SUFFIXES) and len(name) < 256
     for _ in range(2):
         if name[name.rfind(".") :].lower() in _CLIP_SUFFIXES:
             name = name[: name.rfind(".")]
-    for pattern in _AROUND_A_CLIP if is_array else ():
+    for pattern in _TAGGED_NAMES if is_array else ():
         if match := pattern.fullmatch(name):
             name = match[1]
     return name

@@ -1,11 +1,11 @@
-"""From first readings to entries: what can be settled only by looking at a whole section."""
+"""From paths to final entries: what can be decided only by looking at a whole section."""
 
 from collections.abc import Iterable, Sequence
 
 from asdpool.common.clips import Columns, columns_of, section_name
 from asdpool.common.errors import AsdpoolError, some_of, warn
-from asdpool.data.layouts.drafts import Draft
 from asdpool.data.layouts.editions import find_parts
+from asdpool.data.layouts.paths import PendingEntry
 from asdpool.data.layouts.words import names_a_fault
 
 LAYOUTS = (
@@ -14,164 +14,144 @@ LAYOUTS = (
 )
 
 
-def select_clips(drafts: Sequence[Draft], source: str) -> list[Draft]:
-    """The clips of a folder that count: neither copies nor, with a warning, strays."""
-    kept: list[Draft] = []
-    strays = [draft for draft in drafts if not draft.fits]
-    sections = _grouped(draft for draft in drafts if draft.fits)
+def select_clips(clips: Sequence[PendingEntry], source: str) -> list[PendingEntry]:
+    """A folder's clips without the baseline's copies and, with a note, those that fit no layout."""
+    kept: list[PendingEntry] = []
+    strays = [clip for clip in clips if not clip.fits]
+    sections = _by_section(clip for clip in clips if clip.fits)
     numbered: dict[str, list[str]] = {}
     for machine, section in sections:
         if section:
             numbered.setdefault(machine, []).append(section)
     for (machine, section), members in sections.items():
         if not section and machine in numbered:
-            for draft in members:
-                if draft.split == "supplemental" and len(numbered[machine]) == 1:
-                    draft.section = numbered[machine][0]
-                    kept.append(draft)
-            members = [draft for draft in members if not draft.section]
+            for clip in members:
+                if clip.split == "supplemental" and len(numbered[machine]) == 1:
+                    clip.section = numbered[machine][0]
+                    kept.append(clip)
+            members = [clip for clip in members if not clip.section]
             # Among numbered sections, clips without a number count only as a set of their own.
-            if len({(draft.split, draft.label) for draft in members}) < 2:
+            if len({(clip.split, clip.label) for clip in members}) < 2:
                 strays += members
                 continue
         kept += _without_copies(members)
     if not kept:
-        raise AsdpoolError(f"{source}: no layout fits {_listed(strays)}; {LAYOUTS}")
+        raise AsdpoolError(f"{source}: no layout fits {_some_paths(strays)}; {LAYOUTS}")
     if strays:
-        warn(f"{source}: leaving out what fits no layout: {_listed(strays)}; {LAYOUTS}")
+        warn(f"{source}: leaving out what fits no layout: {_some_paths(strays)}; {LAYOUTS}")
     _check_names(kept)
-    _warn_of_merged_subfolders(kept)
     _refuse_faulty_references(kept)
     return kept
 
 
-def settle(drafts: Sequence[Draft], edition: int | None) -> tuple[Columns, int | None]:
+def finish_entries(
+    clips: Sequence[PendingEntry], edition: int | None
+) -> tuple[Columns, int | None]:
     """The entries, with their final splits and parts, and the edition."""
-    misfiled = [draft for draft in drafts if (draft.split, draft.label) == ("train", "anomaly")]
-    if misfiled:
-        warn(f"anomalous training clips are neither references nor scored: {_listed(misfiled)}")
-    for draft in misfiled:
-        draft.split = "supplemental"
-    promoted = [
-        section_name(*key) for key, members in _grouped(drafts).items() if _fill_splits(members)
-    ]
-    if promoted:
+    faulty = [clip for clip in clips if (clip.split, clip.label) == ("train", "anomaly")]
+    if faulty:
+        warn(f"anomalous training clips are neither references nor scored: {_some_paths(faulty)}")
+    for clip in faulty:
+        clip.split = "supplemental"
+    sections = _by_section(clips)
+    if promoted := [section_name(*key) for key in sections if _fill_splits(sections[key])]:
         warn(
             f"{some_of(promoted)}: there are test clips but no train clips, so the normal clips "
             "outside the test split are the references"
         )
-    drafts = sorted(drafts, key=lambda draft: draft.path)
-    named = [(draft, draft.name) for draft in drafts if draft.name.form]
-    parts, edition = find_parts(drafts, named, edition)
+    clips = sorted(clips, key=lambda clip: clip.path)
+    named = [(clip, clip.name) for clip in clips if clip.name.form]
+    parts, edition = find_parts(clips, named, edition)
     columns = columns_of([])
-    for draft in drafts:
-        columns["path"] += (paths := draft.paths)
+    for clip in clips:
+        columns["path"] += (paths := clip.paths)
         for field, value in (
-            ("machine", draft.machine),
-            ("section", draft.section),
-            ("split", draft.split),
-            ("domain", draft.domain),
-            ("label", "normal" if draft.split == "train" else draft.label),
-            ("part", parts.get((draft.machine, draft.section), "unknown")),
+            ("machine", clip.machine),
+            ("section", clip.section),
+            ("split", clip.split),
+            ("domain", clip.domain),
+            ("label", "normal" if clip.split == "train" else clip.label),
+            ("part", parts.get((clip.machine, clip.section), "unknown")),
         ):
             columns[field] += [value] * len(paths)
     return columns, edition
 
 
-def _grouped(drafts: Iterable[Draft]) -> dict[tuple[str, str], list[Draft]]:
-    sections: dict[tuple[str, str], list[Draft]] = {}
-    for draft in drafts:
-        sections.setdefault((draft.machine, draft.section), []).append(draft)
+def _by_section(clips: Iterable[PendingEntry]) -> dict[tuple[str, str], list[PendingEntry]]:
+    sections: dict[tuple[str, str], list[PendingEntry]] = {}
+    for clip in clips:
+        sections.setdefault((clip.machine, clip.section), []).append(clip)
     return sections
 
 
-def _listed(drafts: Sequence[Draft]) -> str:
-    return some_of(sorted(path for draft in drafts for path in draft.paths))
+def _some_paths(clips: Sequence[PendingEntry]) -> str:
+    return some_of(sorted(path for clip in clips for path in clip.paths))
 
 
-def _fill_splits(section: Sequence[Draft]) -> bool:
-    """Leave splits empty only where all are. True if that made references of normal clips."""
-    splits = {draft.split for draft in section}
-    if "train" not in splits and all(d.place.label and not d.place.split for d in section):
+def _fill_splits(section: Sequence[PendingEntry]) -> bool:
+    """Give all clips a split if any has one. True if that made references of normal clips."""
+    splits = {clip.split for clip in section}
+    if "train" not in splits and all(clip.place.label and not clip.place.split for clip in section):
         # Sorted into normal/ and abnormal/ by hand: a "test" in the names no longer applies.
-        for draft in section:
-            if draft.split == draft.name.split:
-                draft.split = ""
-        splits = {draft.split for draft in section}
+        for clip in section:
+            if clip.split == clip.name.split:
+                clip.split = ""
+        splits = {clip.split for clip in section}
     if not splits & {"train", "test"}:
         return False
     promoted = False
-    for draft in section:
-        if not draft.split:
-            is_reference = "train" not in splits and draft.label == "normal"
-            draft.split = "train" if is_reference else "test"
+    for clip in section:
+        if not clip.split:
+            is_reference = "train" not in splits and clip.label == "normal"
+            clip.split = "train" if is_reference else "test"
             promoted |= is_reference
     return promoted
 
 
-def _without_copies(section: list[Draft]) -> list[Draft]:
+def _without_copies(section: list[PendingEntry]) -> list[PendingEntry]:
     """Drop the baseline's ``test_rename/``, and the ``test/`` in which it merges 2021's domains."""
-    if any(draft.split == "test" and not draft.place.copy for draft in section):
-        section = [draft for draft in section if not draft.place.copy]
-    if not any(draft.name.form and draft.place.domain for draft in section):
+    if any(clip.split == "test" and not clip.place.copy for clip in section):
+        section = [clip for clip in section if not clip.place.copy]
+    if not any(clip.name.form and clip.place.domain for clip in section):
         return section
-    section = [single for draft in section for single in draft.apart()]
-    originals = {draft.name.stem for draft in section if draft.name.form and draft.place.domain}
-    return [
-        draft
-        for draft in section
-        if draft.place.domain or draft.place.split != "test" or draft.name.stem not in originals
-    ]
+    section = [single for clip in section for single in clip.separate()]
+    originals = {clip.name.stem for clip in section if clip.name.form and clip.place.domain}
+    merged = (clip for clip in section if clip.place.split == "test" and not clip.place.domain)
+    copies = {clip.path for clip in merged if clip.name.stem in originals}
+    return [clip for clip in section if clip.path not in copies]
 
 
-def _check_names(drafts: Sequence[Draft]) -> None:
+def _check_names(clips: Sequence[PendingEntry]) -> None:
     """Refuse a DCASE clip that is there twice, or whose folder contradicts its name."""
     seen: dict[tuple[str, str], dict[str, str]] = {}
     relabelled = []
-    for draft in drafts:
-        name, place = draft.name, draft.place
+    for clip in clips:
+        name, place = clip.name, clip.place
         if not name.form:
             if name.label and place.label not in ("", name.label):
-                relabelled.append(draft)
+                relabelled.append(clip)
             continue
-        for kind, by_name, by_folder in (
-            ("label", name.label, place.label),
-            ("domain", name.domain, place.domain),
-            ("section", name.section, place.section),
-        ):
+        for kind in ("label", "domain", "section"):
+            by_name, by_folder = getattr(name, kind), getattr(place, kind)
             if by_name and by_folder and by_name != by_folder:
                 raise AsdpoolError(
-                    f"{draft.path}: the name gives the {kind} {by_name}, but the folder gives "
+                    f"{clip.path}: the name gives the {kind} {by_name}, but the folder gives "
                     f"{by_folder}; move or rename the clip"
                 )
-        by_stem = seen.setdefault((draft.machine, draft.split), {})
-        for path, stem in zip(draft.paths, (name.stem, *draft.alike_stems), strict=True):
+        by_stem = seen.setdefault((clip.machine, clip.split), {})
+        for path, stem in zip(clip.paths, (name.stem, *clip.joined_stems), strict=True):
             if (first := by_stem.setdefault(stem, path)) != path:
                 raise AsdpoolError(f"{first} and {path} are the same DCASE clip; remove one")
     if relabelled:
-        warn(f"the folder's label overrides the one in the name of {_listed(relabelled)}")
+        warn(f"the folder's label overrides the one in the name of {_some_paths(relabelled)}")
 
 
-def _refuse_faulty_references(drafts: Sequence[Draft]) -> None:
+def _refuse_faulty_references(clips: Sequence[PendingEntry]) -> None:
     """Refuse a folder like ``train/engine2_broken``, whose clips would count as normal."""
-    normal = (d for d in drafts if d.label == "normal" or (d.split == "train" and not d.label))
-    names = {name for draft in normal for name in draft.place.subfolders}
+    normal = (clip for clip in clips if clip.label == "normal" or clip.split == "train")
+    names = {name for clip in normal if clip.label != "anomaly" for name in clip.place.subfolders}
     if faulty := sorted(f"{name}/" for name in names if names_a_fault(name)):
         raise AsdpoolError(
             f"{some_of(faulty)}: is named like a fault, but its clips would count as normal; move "
             "it to an abnormal/ folder or, if it is normal, rename it or give a manifest"
         )
-
-
-def _warn_of_merged_subfolders(drafts: Sequence[Draft]) -> None:
-    """``train/a``, ``train/b``, ``test/a`` and ``test/b`` may be two days, or two machines."""
-    for key, section in _grouped(drafts).items():
-        sides: dict[str, set[tuple[str, str]]] = {}
-        for place in {draft.place for draft in section if draft.place.subfolders}:
-            sides.setdefault(place.subfolders[0], set()).add((place.split, place.label))
-        recurring = sorted(name for name, seen in sides.items() if len(seen) > 1)
-        if len(recurring) > 1:
-            warn(
-                f"{section_name(*key)}: the subfolders {some_of(recurring)} share one reference "
-                "set; if they are different machines, put each machine's folder first"
-            )

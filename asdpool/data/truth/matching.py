@@ -20,20 +20,25 @@ from asdpool.data.layouts.editions import (
     years,
 )
 from asdpool.data.layouts.names import parse_name
-from asdpool.data.truth.files import Fact, Facts, TruthFiles, read_truth
+from asdpool.data.truth.files import ClipTruth, TruthBySection, TruthFiles, read_truth
 
 Section = tuple[str, str]
+_PARTIAL = "the score is not that of the whole part"
 
 
 @dataclass(frozen=True)
 class _Source:
-    """One body of ground truth. `has_year` says that the user gave its year."""
+    """One evaluator's folder or one list, with the editions that it can be of."""
 
     path: Path
-    facts: Facts
+    sections: TruthBySection
     editions: frozenset[int]
-    has_year: bool
-    is_wrong: bool
+    has_year: bool  # the user gave it as YEAR=DIR
+    is_wrong: bool  # it is the baseline's list of 2022
+
+    def clips_of(self, entry: Entry) -> dict[str, ClipTruth]:
+        """The ground truth of the entry's section, by stem. Empty if it has none."""
+        return self.sections.get(_key((entry.machine, entry.section)), {})
 
 
 @dataclass(frozen=True)
@@ -57,54 +62,45 @@ class Truth:
         labelled = list(entries)
         if not self._sources:
             return labelled
-        tests, wanting, source = self._match(labelled, edition)
+        tests, unlabelled, source = self._match(labelled, edition)
         if source is None:
             return labelled
-        for key, positions in tests.items():
-            section = [labelled[position] for position in positions]
-            if key not in wanting and not _lists_by_name(section, source):
+        for key, rows in tests.items():
+            section = [labelled[row] for row in rows]
+            known = source.clips_of(section[0])
+            if key in unlabelled or any(parse_name(entry.path).stem in known for entry in section):
+                for row, entry in zip(rows, _join_by_name(section, source, edition), strict=True):
+                    labelled[row] = entry
+            else:
                 _check_counts(section, source)
-                continue
-            for position, entry, fact in zip(
-                positions, section, _facts_of(section, source, edition), strict=True
-            ):
-                labelled[position] = replace(
-                    entry, label=fact.label, domain=fact.domain or entry.domain
-                )
         if complete and (absent := _uncovered(source, tests)):
             raise AsdpoolError(f"{source.path}: there are no scores for {absent}; add them")
         return labelled
 
     def notes(self, listings: Iterable[tuple[Sequence[Entry], int | None]]) -> list[Note]:
-        """What of the ground truth goes unused by all these listings, each with its edition."""
+        """Notes on ground truth that is unused, or that overrules labels, in these listings."""
         used: dict[int, tuple[_Source, list[Section]]] = {}
-        any_wanting = False
+        any_unlabelled = False
         listings = list(listings)
         overruled: list[Note] = []
         for entries, edition in listings if self._sources else []:
-            tests, wanting, source = self._match(entries, edition)
-            any_wanting |= bool(wanting)
+            tests, unlabelled, source = self._match(entries, edition)
+            any_unlabelled |= bool(unlabelled)
             if source:
                 used.setdefault(id(source), (source, []))[1].extend(tests)
                 clips = (entries[row] for rows in tests.values() for row in rows)
-                if changed := some_of([one.path for one in clips if _overrules(source, one)], 1):
+                if changed := some_of([clip.path for clip in clips if _overrules(source, clip)], 1):
                     text = f"{source.path} overrules the label or domain that came with {changed}"
                     overruled.append(Note(text, "labels"))
-        notes = _partial_notes(listings) + overruled
-        if self._sources and not any_wanting:
+        notes = _absent_notes(listings) + overruled
+        if self._sources and not any_unlabelled:
             paths = some_of([str(source.path) for source in self._sources])
             text = f"{paths} labels nothing: there are no unlabelled evaluation clips"
             return notes if overruled else [*notes, Note(text, "labels")]
-        return notes + [
-            Note(
-                f"{source.path} also covers {absent}: the score is not that of the whole part",
-                "labels",
-            )
-            for source, sections in used.values()
-            if (absent := _uncovered(source, sections))
-        ]
-
-    remarks = notes  # its name in the first release
+        for source, sections in used.values():
+            if absent := _uncovered(source, sections):
+                notes.append(Note(f"{source.path} also covers {absent}: {_PARTIAL}", "labels"))
+        return notes
 
     def _match(
         self, entries: Sequence[Entry], edition: int | None
@@ -114,54 +110,49 @@ class Truth:
         for position, entry in enumerate(entries):
             if entry.split == "test" and entry.part != "dev":
                 tests.setdefault((entry.machine, entry.section), []).append(position)
-        wanting = [key for key, rows in tests.items() if not all(entries[i].label for i in rows)]
+        unlabelled = [key for key, rows in tests.items() if not all(entries[i].label for i in rows)]
         possible = possible_editions(entries, edition)
-        source = self._choose(wanting or sorted(tests), possible)
-        if source is None and wanting:
-            self._say_unused(wanting, possible)
-        return tests, wanting, source
+        source = self._choose(unlabelled or sorted(tests), possible)
+        if source is None and unlabelled:
+            self._report_unused(unlabelled, possible)
+        return tests, unlabelled, source
 
-    def _choose(self, wanting: Sequence[Section], possible: frozenset[int]) -> _Source | None:
+    def _choose(self, unlabelled: Sequence[Section], possible: frozenset[int]) -> _Source | None:
         """The one source that is about these sections."""
-        keys = set(map(_key, wanting))
-        fitting = [s for s in self._sources if s.editions & possible and keys & s.facts.keys()]
+        keys = set(map(_key, unlabelled))
+        fitting = [s for s in self._sources if s.editions & possible and keys & s.sections.keys()]
         if not fitting:
             return None
         source = fitting[0]
         for other in fitting[1:]:
-            if other.facts != source.facts:
+            if other.sections != source.sections:
                 raise AsdpoolError(
                     f"{source.path} and {other.path} could both label these clips; give only "
                     "one, or give the clips' year with --edition"
                 )
         if source.is_wrong:
             raise AsdpoolError(f"{source.path}: {WRONG_2022_LIST}")
-        if len(keys) < len(wanting):
-            warn(
-                f"{source.path} labels several machines of one name; check that all are its year's"
-            )
-        official = [possible.intersection(official_parts(*key)) for key in wanting]
+        if len(keys) < len(unlabelled):
+            warn(f"{source.path} labels several machines of one name; check that they share a year")
+        official = [possible.intersection(official_parts(*key)) for key in unlabelled]
         if all(len(editions) > 1 for editions in official):
             warn(
-                f"{section_name(*wanting[0])} may be of DCASE {years(official[0])}, and is "
+                f"{section_name(*unlabelled[0])} may be of DCASE {years(official[0])}, and is "
                 f"labelled from {source.path}; confirm the clips' year with --edition"
             )
         return source
 
-    def _say_unused(self, wanting: Sequence[Section], possible: frozenset[int]) -> None:
+    def _report_unused(self, unlabelled: Sequence[Section], possible: frozenset[int]) -> None:
         paths = some_of([str(source.path) for source in self._sources])
-        names = some_of([section_name(*key) for key in wanting])
-        cause = f"{paths} labels nothing: it does not cover {names}"
+        names = some_of([section_name(*key) for key in unlabelled])
+        reason = f"it does not cover {names}"
         if not any(source.editions & possible for source in self._sources):
             held = years(frozenset().union(*(source.editions for source in self._sources)))
-            cause = (
-                f"{paths} labels nothing: it is of DCASE {held}, and {names} of {years(possible)}"
-            )
+            reason = f"it is of DCASE {held}, and {names} of {years(possible)}"
+        cause = f"{paths} labels nothing: {reason}"
         # With YEAR= the user has said that it is for another data set, as in a sweep of several.
         if not all(source.has_year and not source.editions & possible for source in self._sources):
-            raise AsdpoolError(
-                f"{cause}; give their ground truth, or mark other years' as YEAR=DIR"
-            )
+            raise AsdpoolError(f"{cause}; give their ground truth, or mark others as YEAR=DIR")
         warn(cause)
 
 
@@ -173,7 +164,7 @@ def load_truth(specs: StrPath | Sequence[StrPath]) -> Truth:
         if (match := re.fullmatch(r"([0-9]{4})=(.+)", text)) and not os.path.exists(text):
             text, year = match[2], int(match[1])
             check_edition(year)
-        found = [_source(files, year) for files in read_truth(Path(os.path.expanduser(text)))]
+        found = [_as_source(files, year) for files in read_truth(Path(os.path.expanduser(text)))]
         if year is not None:
             held = frozenset().union(*(source.editions for source in found))
             found = [replace(s, editions=frozenset({year})) for s in found if year in s.editions]
@@ -185,10 +176,10 @@ def load_truth(specs: StrPath | Sequence[StrPath]) -> Truth:
     return Truth(tuple(sources))
 
 
-def _source(files: TruthFiles, year: int | None) -> _Source:
+def _as_source(files: TruthFiles, year: int | None) -> _Source:
     samples = [
         Entry(path=f"{min(clips)}.wav", machine=machine, section=section, split="test")
-        for (machine, section), clips in files.facts.items()
+        for (machine, section), clips in files.sections.items()
     ]
     try:
         editions = possible_editions(samples)
@@ -199,11 +190,11 @@ def _source(files: TruthFiles, year: int | None) -> _Source:
     if named and int(named[1]) in editions:
         editions = frozenset({int(named[1])})
     is_wrong = files.is_list and editions == {2022}
-    return _Source(files.path, files.facts, editions, year is not None, is_wrong)
+    return _Source(files.path, files.sections, editions, year is not None, is_wrong)
 
 
-def _partial_notes(listings: Iterable[tuple[Sequence[Entry], int | None]]) -> list[Note]:
-    """What is absent of an evaluation part whose clips came with labels, as a download's do."""
+def _absent_notes(listings: Iterable[tuple[Sequence[Entry], int | None]]) -> list[Note]:
+    """Notes on the sections that an evaluation part lacks, where it came with its labels."""
     held: dict[int, set[Section]] = {}
     for entries, edition in listings:
         samples = {
@@ -216,15 +207,15 @@ def _partial_notes(listings: Iterable[tuple[Sequence[Entry], int | None]]) -> li
             held.setdefault(edition, set()).update(anonymous)
     notes = []
     for edition, keys in sorted(held.items()):
-        due = official_sections(edition, "eval")
-        if absent := some_of([section_name(*key) for key in due if _key(key) not in keys]):
-            text = f"DCASE {edition} also has {absent}: the score is not that of the whole part"
-            notes.append(Note(text, "labels"))
+        expected = official_sections(edition, "eval")
+        if absent := some_of([section_name(*key) for key in expected if _key(key) not in keys]):
+            notes.append(Note(f"DCASE {edition} also has {absent}: {_PARTIAL}", "labels"))
     return notes
 
 
 def _uncovered(source: _Source, sections: Iterable[Section]) -> str:
-    absent = source.facts.keys() - set(map(_key, sections))
+    """The sections of `source` that are not among these, for a message."""
+    absent = source.sections.keys() - set(map(_key, sections))
     return some_of([section_name(*key) for key in sorted(absent)])
 
 
@@ -233,67 +224,58 @@ def _key(section: Section) -> Section:
 
 
 def _overrules(source: _Source, entry: Entry) -> bool:
-    if not entry.label:
-        return False
-    known = source.facts.get(_key((entry.machine, entry.section)), {})
-    fact = known.get(parse_name(entry.path).stem)
-    return fact is not None and _conflict(entry.label, entry.domain, fact) is not None
+    truth = source.clips_of(entry).get(parse_name(entry.path).stem) if entry.label else None
+    return truth is not None and _conflict(entry.label, entry.domain, truth) is not None
 
 
-def _conflict(label: str, domain: str, fact: Fact) -> tuple[str, str] | None:
-    pairs = ((label, fact.label), (domain, fact.domain))
+def _conflict(label: str, domain: str, truth: ClipTruth) -> tuple[str, str] | None:
+    pairs = ((label, truth.label), (domain, truth.domain))
     return next(((given, true) for given, true in pairs if given and true and given != true), None)
-
-
-def _lists_by_name(section: Sequence[Entry], source: _Source) -> bool:
-    known = source.facts.get(_key((section[0].machine, section[0].section)), {})
-    return any(parse_name(entry.path).stem in known for entry in section)
 
 
 def _check_counts(section: Sequence[Entry], source: _Source) -> None:
     """Clips under their labelled names cannot be joined to the ground truth, but can be counted."""
     key = section[0].machine, section[0].section
-    due = Counter(fact.label for fact in source.facts.get(_key(key), {}).values())
+    expected = Counter(truth.label for truth in source.clips_of(section[0]).values())
     found = Counter(entry.label for entry in section)
-    if due and found != due:
+    if expected and found != expected:
         raise AsdpoolError(
-            f"{source.path}: lists {due['normal']} normal and {due['anomaly']} anomalous clips of "
+            f"{source.path}: lists {expected['normal']} normal and {expected['anomaly']} anomalous clips of "
             f"{section_name(*key)}, not {found['normal']} and {found['anomaly']}; check the clips"
         )
 
 
-def _facts_of(section: Sequence[Entry], source: _Source, edition: int | None) -> list[Fact]:
-    """The fact about each test clip of one section, joined by file name."""
-    key = section[0].machine, section[0].section
-    name, known = section_name(*key), source.facts.get(_key(key))
-    if known is None:
+def _join_by_name(section: Sequence[Entry], source: _Source, edition: int | None) -> list[Entry]:
+    """The test clips of one section, each with the label and the domain of its file name."""
+    name, known = section_name(section[0].machine, section[0].section), source.clips_of(section[0])
+    if not known:
         raise AsdpoolError(f"{source.path}: has no labels for {name}; add them, or leave it out")
     clips: dict[str, Entry] = {}
     for entry in section:
         parsed = parse_name(entry.path)
-        fact = known.get(parsed.stem)
-        if fact is None:
+        if (truth := known.get(parsed.stem)) is None:
             raise AsdpoolError(
                 f"{source.path}: has no label for {entry.path} of {name}; check the clip's name "
                 "and the ground truth's year"
             )
-        if (other := clips.setdefault(parsed.stem, entry)) is not entry:
+        if other := clips.get(parsed.stem):
             raise AsdpoolError(f"{other.path} and {entry.path} of {name} share a name; rename one")
-        if parsed.form == "section" and not (fact.domain or entry.domain):
+        if parsed.form == "section" and not (truth.domain or entry.domain):
             raise AsdpoolError(
                 f"{source.path}: has no domains for {name}; put ground_truth_data and "
                 "ground_truth_domain side by side, as in the evaluator's repository"
             )
-        # With the year certain, only the clip's own name can stand against its ground truth.
-        held = parsed if edition and entry.part == "eval" and entry.label else entry
-        if conflict := _conflict(held.label, held.domain, fact):
+        # With the year certain, only a label in the clip's name can contradict the ground truth.
+        given = parsed if edition and entry.part == "eval" and entry.label else entry
+        if conflict := _conflict(given.label, given.domain, truth):
             raise AsdpoolError(
                 f"{source.path}: says that {entry.path} of {name} is {conflict[1]}, but the data "
                 f"set says {conflict[0]}; correct one of them"
             )
+        clips[parsed.stem] = replace(entry, label=truth.label, domain=truth.domain or entry.domain)
     if missing := known.keys() - clips.keys():
         raise AsdpoolError(
             f"{source.path}: {name} lacks {some_of(sorted(missing))}, which the ground truth "
             "lists; add them, since the official score needs every clip"
         )
-    return [known[stem] for stem in clips]
+    return list(clips.values())

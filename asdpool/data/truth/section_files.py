@@ -21,8 +21,7 @@ from asdpool.data.layouts.names import (
 )
 from asdpool.data.tables.clip_table import FILE_COLUMN, ClipTable, read_table
 
-MAX_NAME_BYTES = 100
-"""A longer machine or section name is cut short in file names, which hold at most 255 bytes."""
+MAX_NAME_BYTES = 100  # of a machine or section in a file name, which holds at most 255
 
 _UNSAFE = r'[\x00-\x1f\x7f/\\:*?"<>|%]'
 _ENDINGS = tuple(
@@ -37,7 +36,7 @@ _ENDINGS = tuple(
 
 
 class Ending(NamedTuple):
-    """What a file's name says. Only the baseline's file names give the `year`."""
+    """What the end of a file's name says. Only the baseline's file names give the `year`."""
 
     machine: str
     section: str
@@ -88,8 +87,7 @@ def parse_ending(path: Path, prefix: str) -> Ending:
     )
 
 
-def listed(folder: Path) -> list[Path]:
-    """What a folder holds, sorted."""
+def list_folder(folder: Path) -> list[Path]:
     try:
         return sorted(folder.iterdir())
     except OSError as error:
@@ -100,7 +98,7 @@ def section_files(folder: Path, prefix: str) -> dict[Ending, Path]:
     """The CSV files in `folder` whose names start with `prefix`, by what they are about."""
     files: dict[Ending, Path] = {}
     seen: dict[Ending, Path] = {}
-    for path in listed(folder):
+    for path in list_folder(folder):
         if path.name.lower().startswith(prefix) and path.suffix.lower() == ".csv":
             ending = parse_ending(path, prefix)
             if (other := seen.setdefault(ending._replace(year=None), path)) != path:
@@ -115,7 +113,7 @@ def clip_key(name: str) -> str:
     return parsed.stem if parsed.form else name
 
 
-class Pairs(NamedTuple):
+class ClipValues(NamedTuple):
     """A file's rows: each clip's name, and the column of `table` that holds its value."""
 
     table: ClipTable
@@ -123,7 +121,7 @@ class Pairs(NamedTuple):
     column: int
 
 
-def read_pairs(path: Path, headings: tuple[str, ...], *, extra_cells: bool = False) -> Pairs:
+def read_values(path: Path, headings: tuple[str, ...], *, extra_cells: bool = False) -> ClipValues:
     """Read rows of a file name and a value, whose column may be headed by one of `headings`."""
     kind = headings[0]
     table = read_table(path, names_a_clip, {kind: headings})
@@ -153,4 +151,4 @@ def read_pairs(path: Path, headings: tuple[str, ...], *, extra_cells: bool = Fal
         line = lines.setdefault(clip_key(name), table.rows[position].line)
         if line != table.rows[position].line:
             raise table.error(position, f"{name} is also on line {line}; list each clip once")
-    return Pairs(table, names, others[0])
+    return ClipValues(table, names, others[0])

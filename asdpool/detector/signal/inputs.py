@@ -14,7 +14,7 @@ from asdpool.audio.recording import Recording, open_recording
 from asdpool.audio.waves import as_samples, check_rate
 from asdpool.common.errors import AsdpoolError, ClipError, warn
 from asdpool.common.files import StrPath
-from asdpool.data.downloaded import find_downloads
+from asdpool.data.downloads import find_downloads
 from asdpool.data.tables.samples import is_manifest, walk_recordings
 from asdpool.detector.signal.labels import Argument, check_normal
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from asdpool.common.clips import section_name
 from asdpool.common.errors import AsdpoolError, Note, some_of, warn
-from asdpool.data.layouts.drafts import Draft, read_paths
 from asdpool.data.layouts.names import AUDIO_SUFFIXES, SPLIT_WORDS
+from asdpool.data.layouts.paths import PendingEntry, read_paths
 from asdpool.data.layouts.words import names_a_fault, stated_label
 from asdpool.data.manifest import read_manifest
 
@@ -18,7 +18,7 @@ class Argument(NamedTuple):
 
     path: Path
     files: Sequence[Path]
-    rows: Sequence[Draft] = ()
+    rows: Sequence[PendingEntry] = ()
 
     @classmethod
     def of_manifest(cls, path: Path) -> "Argument":
@@ -26,7 +26,7 @@ class Argument(NamedTuple):
         rows.sort(key=lambda row: row.path)
         return cls(path, [Path(files[row.path]) for row in rows], rows)
 
-    def clips(self) -> Sequence[Draft]:
+    def clips(self) -> Sequence[PendingEntry]:
         """What each recording is, by its row, or else by its name and folders."""
         return self.rows or read_paths([file.as_posix().lstrip("/") for file in self.files])
 

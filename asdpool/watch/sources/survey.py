@@ -18,10 +18,9 @@ from typing import NamedTuple
 
 import xxhash
 
-from asdpool.data.layouts.names import AUDIO_SUFFIXES, MORE_AUDIO_SUFFIXES, TABLE_SUFFIXES
+from asdpool.data.layouts.names import AUDIO_SUFFIXES, TABLE_SUFFIXES
 from asdpool.data.walk import MAX_NESTING, is_junk_folder
 
-_AUDIO = (*AUDIO_SUFFIXES, *MORE_AUDIO_SUFFIXES)
 _TEMPORARY = re.compile(r"^[.~]|\.(tmp|temp|part|partial)\.\w+$", re.IGNORECASE)
 _TURN = 200  # known files that are looked at each time
 _COARSE_SECONDS = 2.5  # a folder's time may not show a second change within this
@@ -146,10 +145,12 @@ class FolderSurvey:
                 del keys[name]
         for name in new:
             keys[name], lower = _OTHER, name.lower()
-            named = lower.endswith((*_AUDIO, *TABLE_SUFFIXES)) and not _TEMPORARY.search(name)
+            named = lower.endswith((*AUDIO_SUFFIXES, *TABLE_SUFFIXES)) and not _TEMPORARY.search(
+                name
+            )
             wanted = named and f"{listed.real}{os.sep}{name}" not in self._shut
             if wanted and (seen := self.sight(prefix + name)):
-                self._has_audio = self._has_audio or lower.endswith(_AUDIO)
+                self._has_audio = self._has_audio or lower.endswith(AUDIO_SUFFIXES)
                 yield seen
             elif os.path.isdir(folder + name) and not is_junk_folder(name):
                 real = os.path.realpath(folder + name)

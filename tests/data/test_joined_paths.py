@@ -1,4 +1,4 @@
-"""Neighbours that share a draft must be listed, noted and refused as they are one by one."""
+"""Paths that share an entry must be listed, noted and refused as they are one by one."""
 
 import warnings
 
@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from asdpool.common.errors import AsdpoolError
-from asdpool.data.layouts.drafts import read_paths
-from asdpool.data.layouts.sections import select_clips, settle
+from asdpool.data.layouts.paths import read_paths
+from asdpool.data.layouts.sections import finish_entries, select_clips
 
 FOLDERS = "train test source_test test_rename supplemental normal abnormal train/a test/id_00 x"
 NAMES = (
@@ -28,7 +28,7 @@ def outcome(paths, join):
     with warnings.catch_warnings(record=True) as notes:
         warnings.simplefilter("always")
         try:
-            result = settle(select_clips(read_paths(paths, join=join), "data"), None)
+            result = finish_entries(select_clips(read_paths(paths, join=join), "data"), None)
         except AsdpoolError as error:
             result = str(error)
     return result, [str(note.message) for note in notes]
@@ -36,7 +36,7 @@ def outcome(paths, join):
 
 @settings(max_examples=300, deadline=None)
 @given(st.lists(RUNS, min_size=1, max_size=5))
-def test_joined_drafts_give_what_single_ones_do(runs):
+def test_joined_entries_give_what_single_ones_do(runs):
     paths = {
         f"{machine}/{folder}/{name.format(number)}{suffix}"
         for machine, folder, name, numbers, suffix in runs
@@ -45,7 +45,7 @@ def test_joined_drafts_give_what_single_ones_do(runs):
     assert outcome(sorted(paths), True) == outcome(sorted(paths), False)
 
 
-def test_a_folder_of_like_names_takes_one_draft():
+def test_a_folder_of_like_names_takes_one_entry():
     paths = [f"fan/train/section_00_source_train_normal_{n:04}_v{n % 3}.wav" for n in range(50)]
-    (draft,) = read_paths(paths, join=True)
-    assert draft.paths == paths
+    (entry,) = read_paths(paths, join=True)
+    assert entry.paths == paths
