@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from asdpool.cli.console import print_note, print_result
+from asdpool.cli.console import print_result
 
 machine = click.option(
     "--machine", "machines", multiple=True, metavar="NAME", help="Only this machine. Repeatable."
@@ -41,8 +41,8 @@ def download(
     run and extract then need neither --edition nor --truth. Run it again to go on after an
     interruption, or to add machines.
     """
-    from asdpool.fetch.job import carry_out
-    from asdpool.fetch.plan import list_addresses, plan_download
+    from asdpool.fetch import job
+    from asdpool.fetch.plan import list_addresses
 
     if listing:
         for address in list_addresses(edition, labels=not no_labels, **choice):
@@ -50,9 +50,8 @@ def download(
         return
     if to is None:
         raise click.UsageError("Missing option '--to'.")
-    plan = plan_download(edition, to, labels=not no_labels, as_mirror=as_mirror, **choice)
-    for line in plan.describe():
-        print_result(line)
-    carry_out(plan, print_note)
+    folder = job.download(
+        edition, to, labels=not no_labels, as_mirror=as_mirror, say=print_result, **choice
+    )
     use = "download takes it as --mirror" if as_mirror else "run and extract take it as DATA"
-    print_result(f"DCASE {edition} is in {plan.folder}; {use}.")
+    print_result(f"DCASE {edition} is in {folder}; {use}.")

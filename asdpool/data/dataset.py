@@ -110,18 +110,18 @@ def _each_array_once(paths: Collection[str]) -> list[str]:
         kept.update(stems.values())
     if copies:
         warn(f"leaving out arrays that are also there in another format: {some_of(copies)}")
-    if companions := _companion_files(sorted({*paths}.difference(copies))):
+    if extras := _companion_files(sorted({*paths}.difference(copies))):
         warn(
-            f"leaving out files that seem to be no clips, beside .npy files: {some_of(companions)}; "
+            f"leaving out files that seem to be no clips, beside .npy files: {some_of(extras)}; "
             "list them in a manifest if they are"
         )
-    once = sorted({*paths}.difference(copies, companions))
+    once = sorted({*paths}.difference(copies, extras))
     _note_versions(path for path in once if path.lower().endswith(ARRAY_SUFFIXES))
     return once
 
 
 def _companion_files(paths: Sequence[str]) -> list[str]:
-    """Files like ``stats.npz``: above all ``.npy`` files, with no number, or named after one."""
+    """Files like ``stats.npz``: above all ``.npy`` files, unnumbered, or named after one."""
     stems = {path[:-4] for path in paths if path.lower().endswith(".npy")}
     depth = min((stem.count("/") for stem in stems), default=0)
     return [

@@ -53,8 +53,8 @@ def find_downloads(
 
     def download_at(folder: Path) -> ListedDownload | None:
         if (root := Path(os.path.realpath(folder))) not in found:
-            receipt = read_receipt(root)
-            found[root] = receipt and ListedDownload(root, receipt, root.is_relative_to(top))
+            receipt, is_whole = read_receipt(root), root.is_relative_to(top)
+            found[root] = ListedDownload(root, receipt, is_whole) if receipt else None
         return found[root]
 
     download_at(top)

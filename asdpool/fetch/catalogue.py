@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
+from operator import attrgetter
 from typing import Literal
 
 from asdpool.common.clips import Part
@@ -45,6 +46,10 @@ class Location:
     path: str
 
     @property
+    def url(self) -> str:
+        return f"{self.host}/{self.path}"
+
+    @property
     def name(self) -> str:
         return self.path.rpartition("/")[2]
 
@@ -82,7 +87,7 @@ class DcaseArchive:
 
     @property
     def key(self) -> str:
-        """What stays the same when a revision replaces the archive."""
+        """A name that stays the same across revisions."""
         return f"{self.machine}-{self.role}"
 
     @property
@@ -99,18 +104,14 @@ class DcaseArchive:
 
     @property
     def name(self) -> str:
-        """Of the latest revision that we know."""
+        """The file name of the latest revision that we know."""
         return f"{self.stem}{'_r2' * ((self.edition, self.role, self.machine) in _REVISED)}.zip"
 
     def latest(self, names: Collection[str]) -> str | None:
-        """The highest revision among `names`, unless even that is known to be superseded."""
+        """The highest revision among `names`, or None if we know of a later one."""
         pattern = re.compile(rf"{self.stem}(?:_r([0-9]{{1,3}}))?\.zip")
-        revisions = {
-            name: int(match[1] or 1)
-            for name in (self.name, *names)
-            if (match := pattern.fullmatch(name))
-        }
-        best = max(revisions, key=revisions.__getitem__)
+        matches = filter(None, map(pattern.fullmatch, (self.name, *names)))
+        best = max(matches, key=lambda match: int(match[1] or 1))[0]
         return best if best in names else None
 
 
@@ -129,21 +130,20 @@ def select_archives(
         for role in _ROLES
         for machine in dict(official_sections(edition, "dev" if role == "dev" else "eval"))
     ]
-    archives = sorted((one for one in archives if one.part in wanted), key=lambda one: one.machine)
-    known = {one.machine.casefold(): one.machine for one in archives}
+    archives = sorted((a for a in archives if a.part in wanted), key=attrgetter("machine"))
+    known = {archive.machine.casefold(): archive.machine for archive in archives}
     chosen = split_words(machines)
     for name in chosen:
         if name.casefold() not in known:
             where = f"DCASE {edition}" + (f"'s {min(wanted)} part" if len(wanted) == 1 else "")
-            raise AsdpoolError(
-                f"{where} has no machine {name!r}; choose from {', '.join(known.values())}"
-            )
+            choices = ", ".join(known.values())
+            raise AsdpoolError(f"{where} has no machine {name!r}; choose from {choices}")
     keys = set(map(str.casefold, chosen)) or known.keys()
-    return [one for one in archives if one.machine.casefold() in keys]
+    return [archive for archive in archives if archive.machine.casefold() in keys]
 
 
 def split_words(given: str | Iterable[object]) -> list[str]:
-    """An empty text stays, to be refused: an unset shell variable must not select everything."""
+    """Split at commas and spaces. An empty text stays, so that it does not select everything."""
     texts = [given] if isinstance(given, str) else map(str, given)
     return [word for text in texts for word in text.replace(",", " ").split() or [text]]
 

@@ -1,4 +1,4 @@
-"""The folder that an edition is downloaded to: what it has already, and how more gets in."""
+"""The folder that an edition is downloaded to: adding and removing archives and labels."""
 
 import json
 import os
@@ -9,28 +9,25 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from humanize import naturalsize
+
 from asdpool.common.errors import AsdpoolError, some_of
 from asdpool.common.files import free_bytes, refuse_loop, sync_folder, write_file
 from asdpool.data.layouts.editions import MACHINES
-from asdpool.data.receipt import RECEIPT, Delivery, Receipt, md5_of, read_receipt
+from asdpool.data.receipt import RECEIPT, ArchiveStatus, Credit, Receipt, md5_of, read_receipt
 from asdpool.fetch.catalogue import LIST_NAME, DcaseArchive
 from asdpool.fetch.labels import LabelFiles
-from asdpool.fetch.origins import Parcel
+from asdpool.fetch.origins import RemoteFile
 from asdpool.fetch.records import ZenodoRecord
 from asdpool.fetch.unpack import is_clip, machine_members, open_zip, unpack
 
-WORK = ".asdpool-download"  # hidden, and so never listed as data
-
-
-def size_text(size: float) -> str:
-    unit, scale = ("GB", 1e9) if size >= 1e9 else ("MB", 1e6) if size >= 1e6 else ("kB", 1e3)
-    return f"{size / scale:,.1f} {unit}"
+WORK_FOLDER = ".asdpool-download"  # hidden, and so never listed as data
 
 
 def check_room(folder: Path, needed: int, what: str) -> None:
     if needed > (free := free_bytes(folder)):
         raise AsdpoolError(
-            f"{folder}: {what} needs about {size_text(needed)}, but only {size_text(free)} are "
+            f"{folder}: {what} needs about {naturalsize(needed)}, but only {naturalsize(free)} are "
             "free; make room, choose another disk, or limit it with --machine or --part"
         )
 
@@ -47,7 +44,8 @@ class EditionFolder:
 
     def __init__(self, path: Path, edition: int) -> None:
         check_is_folder(path)
-        self.path, self.work, self.staging = path, path / WORK, path / WORK / "unpacking"
+        self.path, self.work = path, path / WORK_FOLDER
+        self.staging = self.work / "unpacking"
         # Listed first: another download writes its receipt before any of the files that it owns.
         names = os.listdir(path) if path.is_dir() else []
         self.receipt = read_receipt(path) or Receipt(edition)
@@ -58,12 +56,12 @@ class EditionFolder:
         self._refuse_other_data(names)
 
     def _refuse_other_data(self, names: Iterable[str]) -> None:
-        """Folders of different years look alike, and would be scored as one data set."""
+        """Refuse a folder with other DCASE data: all years would be scored as one data set."""
         if os.path.exists((above := self.path.resolve().parent) / RECEIPT):
             raise AsdpoolError(
                 f"{self.path}: lies in the download {above}; choose a folder beside it"
             )
-        ours = {one.machine for one in self.receipt.archives.values()}
+        ours = {status.machine for status in self.receipt.archives.values()}
         ours |= {name.partition("/")[0] for name in self.receipt.labels}
         ours |= {LIST_NAME} if self.receipt.edition == 2020 else set()  # no other year has it
         if others := sorted(
@@ -92,16 +90,16 @@ class EditionFolder:
     def remove(self, archive: DcaseArchive) -> None:
         """Delete the files that only this archive brought, unless they have changed in size."""
         machine, archives = (self.path / archive.machine).resolve(), self.receipt.archives
-        others = [k for k, one in archives.items() if one.machine == archive.machine]
-        others = [key for key in others if key != archive.key]
+        others = {key for key in archives if archives[key].machine == archive.machine}
+        others.discard(archive.key)
         sizes = self.contents(archive)
-        own = set(sizes).difference(*map(self._contents, others))
-        for name in own:
+        names = set(sizes).difference(*map(self._contents, others))
+        for name in names:
             with suppress(FileNotFoundError):
                 file = machine / name
                 if file.resolve() == file and file.stat().st_size == sizes[name]:
                     file.unlink()
-        for folder in (*sorted({(machine / name).parent for name in own}, reverse=True), machine):
+        for folder in (*sorted({(machine / name).parent for name in names}, reverse=True), machine):
             with suppress(OSError):  # it holds something else too
                 folder.rmdir()
         if others or not machine.exists():
@@ -111,100 +109,89 @@ class EditionFolder:
         self.receipt.write(self.path)
         (self.work / f"{archive.key}.json").unlink(missing_ok=True)
 
-    def held(self, archive: DcaseArchive) -> Parcel | None:
+    def unpacked_from(self, archive: DcaseArchive) -> RemoteFile | None:
         """The file that the archive was unpacked from, if all its clips are still there."""
-        delivery, sizes = self.receipt.archives.get(archive.key), self.contents(archive)
-        if not (delivery and delivery.state == "done" and sizes):
+        status, sizes = self.receipt.archives.get(archive.key), self.contents(archive)
+        if not (status and status.state == "done" and sizes):
             return None
-        folder = os.path.join(self.path, archive.machine, "")
-        try:
-            if any(
-                os.path.getsize(folder + name) != sizes[name] for name in filter(is_clip, sizes)
-            ):
-                return None
-        except OSError:
-            return None
-        return Parcel(archive, delivery.file, delivery.size, delivery.md5)
+        folder, clips = os.path.join(self.path, archive.machine, ""), filter(is_clip, sizes)
+        with suppress(OSError):
+            if all(os.path.getsize(folder + name) == sizes[name] for name in clips):
+                return RemoteFile(archive, status.file, status.size, status.md5)
+        return None
 
-    def lacks(self, parcel: Parcel) -> bool:
-        held = self.held(parcel.archive)
-        return held is None or held.name != parcel.name
+    def lacks(self, remote: RemoteFile) -> bool:
+        unpacked = self.unpacked_from(remote.archive)
+        return unpacked is None or unpacked.name != remote.name
 
     def has_labels(self) -> bool:
         return bool(self.receipt.labels) and not self.receipt.lost_labels(self.path)
 
-    def partial(self, parcel: Parcel) -> Path:
-        return self.work / f"{parcel.name}.part"
+    def partial(self, remote: RemoteFile) -> Path:
+        return self.work / f"{remote.name}.part"
 
-    def credit(self, number: int) -> ZenodoRecord | None:
+    def stored_record(self, number: int) -> ZenodoRecord | None:
         known = self.receipt.credits.get(str(number))
-        return ZenodoRecord(number, known["licence"], known["citation"]) if known else None
+        return ZenodoRecord(number, known.licence, known.citation) if known else None
 
-    def expect(self, parcels: Sequence[Parcel], records: Iterable[ZenodoRecord]) -> None:
-        """Note what is to come, so that the folder is refused as data until it has come.
+    def register(self, files: Sequence[RemoteFile], records: Iterable[ZenodoRecord]) -> None:
+        """Enter the coming files in the receipt, so that the folder is refused until it has them.
 
-        What an earlier download never got to is forgotten, unless half of that part is there.
+        Entries of an earlier download are dropped if nothing of their machine and part arrived.
         """
         archives = self.receipt.archives
         begun = {
-            (one.machine, one.part)
-            for one in archives.values()
-            if one.state != "wanted" and os.path.lexists(self.path / one.machine)
+            (status.machine, status.part)
+            for status in archives.values()
+            if status.state != "wanted" and os.path.lexists(self.path / status.machine)
         }
-        for key, one in list(archives.items()):
-            if (one.machine, one.part) not in begun:
+        for key, status in list(archives.items()):
+            if (status.machine, status.part) not in begun:
                 del archives[key]
-        for parcel in parcels:
-            archive = parcel.archive
-            earlier = archives.get(archive.key)
-            archives[archive.key] = Delivery(
-                archive.machine,
-                archive.part,
-                parcel.name,
-                parcel.size,
-                parcel.md5,
-                "begun" if earlier and earlier.state != "wanted" else "wanted",
-            )
+        for file in files:
+            archive, earlier = file.archive, archives.get(file.archive.key)
+            status = ArchiveStatus(archive.machine, archive.part, file.name, file.size, file.md5)
+            status.state = "begun" if earlier and earlier.state != "wanted" else "wanted"
+            archives[archive.key] = status
         for record in records:
             if record.text or str(record.number) not in self.receipt.credits:
-                credit = {"licence": record.licence, "citation": record.citation}
-                self.receipt.credits[str(record.number)] = credit
+                self.receipt.credits[str(record.number)] = Credit(record.licence, record.citation)
         self.receipt.write(self.path)
         shutil.rmtree(self.staging, ignore_errors=True)
 
     def add_labels(self, labels: LabelFiles) -> None:
-        """A file that the user has corrected, or put there, stays as it is."""
+        """Write the label files, except any that the user has changed or put there."""
         ours = self.receipt.labels.keys() - self.receipt.changed_labels(self.path)
-        self.receipt.labels = {name: md5_of(one) for name, one in labels.files.items()}
+        self.receipt.labels = {name: md5_of(content) for name, content in labels.files.items()}
         self.receipt.labels_from = re.sub(r"://[^/]*@", "://", labels.source)  # without a password
         self.receipt.write(self.path)
         for name, content in labels.files.items():
             if name in ours or not os.path.exists(self.path / name):
                 write_file(self.path / name, content)
 
-    def add(self, parcel: Parcel, file: Path, source: str) -> None:
-        """Unpack a verified archive out of sight, then move its files into the machine's folder."""
-        archive, staging = parcel.archive, self.staging
+    def add(self, remote: RemoteFile, file: Path, source: str) -> None:
+        """Unpack a verified archive in `staging`, then move its files into the machine's folder."""
+        archive, staging = remote.archive, self.staging
         try:
             with open_zip(file, source) as packed:
-                members = machine_members(packed, archive.machine, parcel.size, source)
+                members = machine_members(packed, archive.machine, remote.size, source)
                 sizes = {name: member.file_size for name, member in members.items()}
-                check_room(self.path, sum(sizes.values()), f"unpacking {parcel.name}")
+                check_room(self.path, sum(sizes.values()), f"unpacking {remote.name}")
                 unpack(packed, members, staging, source)
-            delivery = self.receipt.archives[archive.key]
-            delivery.state = "begun"
+            status = self.receipt.archives[archive.key]
+            status.state = "begun"
             self.receipt.write(self.path)
             self._place(archive, staging, sizes)
         finally:
             shutil.rmtree(staging, ignore_errors=True)
-        delivery.clips = dict(Counter(name.rpartition("/")[0] for name in filter(is_clip, sizes)))
-        delivery.state = "done"
+        status.clips = dict(Counter(name.rpartition("/")[0] for name in filter(is_clip, sizes)))
+        status.state = "done"
         self.receipt.write(self.path)
 
     def _place(self, archive: DcaseArchive, staging: Path, sizes: Mapping[str, int]) -> None:
         machine = self.path / archive.machine
         for name in self.contents(archive).keys() - sizes.keys():
-            # Of a revision that this one replaces.
+            # The earlier revision had this file, and the new one does not.
             if is_clip(name) and (machine / name).resolve().is_relative_to(machine.resolve()):
                 (machine / name).unlink(missing_ok=True)
         write_file(self.work / f"{archive.key}.json", json.dumps(sizes))

@@ -37,23 +37,23 @@ class LabelFiles:
 def read_labels(
     edition: int, source: str, published: bytes | Path, record: ZenodoRecord | None
 ) -> LabelFiles:
-    """The label files of the whole evaluation part. `record` is theirs, if they are on Zenodo."""
+    """The label files of the whole evaluation part. `record` is given if they are on Zenodo."""
     if isinstance(published, Path):
         files = _from_clone(published)
     elif record is None:
         files, commit = _from_zip(published, source)
         source += f" (commit {commit})" if commit and commit not in source else ""
     else:
-        stated = record.files.get(LIST_NAME)
-        if stated and stated.md5 != md5_of(published):
+        listed = record.files.get(LIST_NAME)
+        if listed and listed.md5 != md5_of(published):
             raise AsdpoolError(f"{source}: lacks the MD5 that its record states; fetch it again")
         files = {LIST_NAME: published}
     _check(edition, files, source)
     return LabelFiles(source, files, published)
 
 
-def _kept_as(path: str) -> str | None:
-    """The licence goes with the labels, so that it is not taken for that of the audio."""
+def _saved_as(path: str) -> str | None:
+    """A wanted file's name in the download. The licence gets a folder, as it is the labels'."""
     if not (match := _WANTED.fullmatch(path)):
         return None
     return match[1] if "/" in match[1] else LICENCE_FOLDER + match[1]
@@ -61,18 +61,17 @@ def _kept_as(path: str) -> str | None:
 
 def _from_clone(folder: Path) -> dict[str, bytes]:
     paths = [*folder.glob("LICEN*"), *folder.glob("ground_truth_*/*.csv")]
-    named = {_kept_as(path.relative_to(folder).as_posix()): path for path in paths}
+    named = {_saved_as(path.relative_to(folder).as_posix()): path for path in paths}
     return {name: path.read_bytes() for name, path in named.items() if name and path.is_file()}
 
 
 def _from_zip(content: bytes, source: str) -> tuple[dict[str, bytes], str]:
     """The files, and the commit that GitHub notes in the archive's comment."""
     with open_zip(io.BytesIO(content), source) as archive:
-        # Nothing else of the repository is written, so nothing else can get it refused.
-        members = safe_members(
-            [one for one in archive.infolist() if _kept_as(one.filename)], source
-        )
-        wanted = {name: members[path] for path in members if (name := _kept_as(path))}
+        # The repository's other files are not written, so they are not checked either.
+        listed = [member for member in archive.infolist() if _saved_as(member.filename)]
+        members = safe_members(listed, source)
+        wanted = {name: members[path] for path in members if (name := _saved_as(path))}
         if sum(member.file_size for member in wanted.values()) > MAX_LABEL_BYTES:
             raise refusal(source, f"its labels take over {MAX_LABEL_BYTES >> 20} MiB")
         files = {}
@@ -84,7 +83,7 @@ def _from_zip(content: bytes, source: str) -> tuple[dict[str, bytes], str]:
 
 
 def _check(edition: int, files: Mapping[str, bytes], source: str) -> None:
-    """Read them as `run` will, so that no fault waits until the audio is there."""
+    """Read the labels as `run` will, so that a fault shows before any audio is fetched."""
     if not any(name.endswith(".csv") for name in files):
         raise AsdpoolError(f"{source}: holds no ground_truth_data/; give the edition's evaluator")
     with tempfile.TemporaryDirectory() as temporary:
@@ -92,14 +91,14 @@ def _check(edition: int, files: Mapping[str, bytes], source: str) -> None:
             (path := Path(temporary, name)).parent.mkdir(exist_ok=True)
             path.write_bytes(content)
         try:
-            facts = read_truth(Path(temporary))[0].sections
+            sections = read_truth(Path(temporary))[0].sections
         except AsdpoolError as error:
             raise AsdpoolError(str(error).replace(temporary, source)) from error
     lacking = [
         section_name(machine, section)
         for machine, section in official_sections(edition, "eval")
-        if not (clips := facts.get((machine_key(machine), section)))
-        or (edition > 2020 and {fact.domain for fact in clips.values()} != {"source", "target"})
+        if not (clips := sections.get((machine_key(machine), section)))
+        or (edition > 2020 and {truth.domain for truth in clips.values()} != {"source", "target"})
     ]
     if lacking:
         raise AsdpoolError(

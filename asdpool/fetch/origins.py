@@ -22,19 +22,14 @@ from asdpool.fetch.catalogue import (
     labels_location,
     record_location,
 )
-from asdpool.fetch.records import (
-    MAX_RECORD_BYTES,
-    ZenodoRecord,
-    parse_record,
-    unseen_record,
-)
+from asdpool.fetch.records import MAX_RECORD_BYTES, ZenodoRecord, link_to_record, parse_record
 from asdpool.fetch.transfer import fetch
 
 MAX_EVALUATOR_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
-class Parcel:
+class RemoteFile:
     """The file that holds an archive, with the size and the MD5 that it must have."""
 
     archive: DcaseArchive
@@ -47,13 +42,13 @@ class Parcel:
         return file_location(self.archive.record, self.name)
 
 
-def _listed(archive: DcaseArchive, record: ZenodoRecord) -> Parcel:
+def _listed_file(archive: DcaseArchive, record: ZenodoRecord) -> RemoteFile:
     if (name := archive.latest(record.files)) is None:
         raise AsdpoolError(
             f"Zenodo's record {record.number} lists no {archive.name}; look at the record's page, "
             "and leave the machine out with --machine"
         )
-    return Parcel(archive, name, *record.files[name])
+    return RemoteFile(archive, name, record.files[name].size, record.files[name].md5)
 
 
 class WebOrigin:
@@ -63,11 +58,11 @@ class WebOrigin:
         self._base = base
 
     def address(self, location: Location) -> str:
-        return f"{self._base or location.host}/{location.path}"
+        return f"{self._base}/{location.path}" if self._base else location.url
 
-    def _fetch(self, location: Location, out: BinaryIO, most: int, is_exact: bool = False) -> None:
+    def _fetch(self, location: Location, out: BinaryIO, size: int, is_exact: bool = False) -> None:
         try:
-            fetch(self.address(location), out, most, is_exact=is_exact)
+            fetch(self.address(location), out, size, is_exact=is_exact)
         except AsdpoolError as error:
             raise AsdpoolError(
                 f"{self.address(location)}: {error}; check the address and run the command again, "
@@ -75,37 +70,37 @@ class WebOrigin:
                 "as --mirror"
             ) from error
 
-    def _read(self, location: Location, most: int) -> bytes:
+    def _read(self, location: Location, limit: int) -> bytes:
         content = io.BytesIO()
-        self._fetch(location, content, most)
+        self._fetch(location, content, limit)
         return content.getvalue()
 
     def record(self, number: int) -> ZenodoRecord:
         location = record_location(number)
         return parse_record(self._read(location, MAX_RECORD_BYTES), number, self.address(location))
 
-    def parcel(self, archive: DcaseArchive, record: ZenodoRecord) -> Parcel:
-        return _listed(archive, record)
+    def find_file(self, archive: DcaseArchive, record: ZenodoRecord) -> RemoteFile:
+        return _listed_file(archive, record)
 
     def labels(self, edition: int) -> tuple[str, bytes | Path]:
         """The address of the file that holds an edition's labels, and its content."""
         location = labels_location(edition)
         return self.address(location), self._read(location, MAX_EVALUATOR_BYTES)
 
-    def obtain(self, parcel: Parcel, partial: Path) -> Path:
+    def obtain(self, remote: RemoteFile, partial: Path) -> Path:
         """The verified archive, in `partial`, which may hold its beginning already."""
-        url = self.address(parcel.location)
+        url = self.address(remote.location)
         for is_last in (False, True):
             with partial.open("a+b") as out:
-                if out.seek(0, os.SEEK_END) < parcel.size:
-                    self._fetch(parcel.location, out, parcel.size, is_exact=True)
-            if md5_of(partial) == parcel.md5:
+                if out.seek(0, os.SEEK_END) < remote.size:
+                    self._fetch(remote.location, out, remote.size, is_exact=True)
+            if md5_of(partial) == remote.md5:
                 return partial
             partial.unlink()
             if not is_last:
                 warn(Note(f"{url}: fails its checksum; fetching it again", "download"))
         raise AsdpoolError(
-            f"{url}: twice lacked the MD5 that its record states, {parcel.md5}; try again later, "
+            f"{url}: twice lacked the MD5 that its record states, {remote.md5}; try again later, "
             "or use another --mirror"
         )
 
@@ -119,72 +114,68 @@ class FolderOrigin:
                 f"{root}: no such folder; a mirror is a folder, or an address that starts with "
                 "http:// or https://"
             )
-        self._root, self._loose = root, (root / str(edition), root)
+        self._root, self._flat = root, (root / str(edition), root)
 
     def _find(self, location: Location) -> Path | None:
-        """Browsers and wget may add to a name."""
-        folders = ((self._root / location.path).parent, *self._loose)
+        """The file in any of the usual places, with any ending that a browser or wget adds."""
+        folders = ((self._root / location.path).parent, *self._flat)
         endings = ("", ".json", "?download=1")
         places = (folder / (location.name + ending) for folder in folders for ending in endings)
         return next(filter(os.path.isfile, places), None)
 
-    def _lacks(self, name: str, location: Location) -> AsdpoolError:
-        return AsdpoolError(
-            f"{self._root}: holds no {name}; put {location.host}/{location.path} there, or limit "
-            "the download with --machine or --part"
-        )
+    def _require(self, location: Location, name: str = "") -> Path:
+        if (path := self._find(location)) is None:
+            raise AsdpoolError(
+                f"{self._root}: holds no {name or location.name}; put {location.url} there, or "
+                "limit the download with --machine or --part"
+            )
+        return path
 
     def record(self, number: int) -> ZenodoRecord:
         if path := self._find(record_location(number)):
-            return parse_record(_head(path, MAX_RECORD_BYTES), number, str(path))
-        return unseen_record(number)
+            return parse_record(_read_at_most(path, MAX_RECORD_BYTES), number, str(path))
+        return link_to_record(number)
 
-    def parcel(self, archive: DcaseArchive, record: ZenodoRecord) -> Parcel:
-        name = _listed(archive, record).name if record.text else archive.name
-        location = file_location(archive.record, name)
-        if (path := self._find(location)) is None:
-            raise self._lacks(name, location)
-        if record.text:
-            return _listed(archive, record)
-        return Parcel(archive, name, path.stat().st_size, known_checksums().get(location.path))
+    def find_file(self, archive: DcaseArchive, record: ZenodoRecord) -> RemoteFile:
+        listed = _listed_file(archive, record) if record.text else None
+        location = file_location(archive.record, listed.name if listed else archive.name)
+        size, md5 = self._require(location).stat().st_size, known_checksums().get(location.path)
+        return listed or RemoteFile(archive, archive.name, size, md5)
 
     def labels(self, edition: int) -> tuple[str, bytes | Path]:
         """As `WebOrigin.labels`, but it may be the folder of a clone."""
         location, name = labels_location(edition), (evaluator(edition) or "").rpartition("/")[2]
-        named = (path for one in self._loose if name for path in sorted(one.glob(f"{name}*")))
+        named = (path for folder in self._flat if name for path in sorted(folder.glob(f"{name}*")))
         copies = [path for path in named if path.is_dir() or path.suffix == ".zip"]
         path = self._find(location)
-        if copies and (path is None or path.parent in self._loose):  # HEAD.zip has no year
+        if copies and (path is None or path.parent in self._flat):  # HEAD.zip has no year
             path = copies[0]
-        if path is None:
-            raise self._lacks(name or location.name, location)
-        return str(path), path if path.is_dir() else _head(path, MAX_EVALUATOR_BYTES)
+        path = path or self._require(location, name)
+        return str(path), path if path.is_dir() else _read_at_most(path, MAX_EVALUATOR_BYTES)
 
-    def obtain(self, parcel: Parcel, partial: Path) -> Path:
+    def obtain(self, remote: RemoteFile, partial: Path) -> Path:
         """The verified archive, where it lies."""
-        if (path := self._find(parcel.location)) is None:
-            raise self._lacks(parcel.name, parcel.location)
-        with progress(f"Checking {parcel.name}", None):
+        path = self._require(remote.location)
+        with progress(f"Checking {remote.name}", None):
             md5 = md5_of(path)
         known = {digest: where for where, digest in known_checksums().items()}
-        if md5 != parcel.md5 and md5 in known:
+        if md5 != remote.md5 and md5 in known:
             raise AsdpoolError(
-                f"{path}: is Zenodo's {known[md5]}, not {parcel.location.path}; names recur from "
-                f"year to year, so put this edition's archives in {self._loose[0]}"
+                f"{path}: is Zenodo's {known[md5]}, not {remote.location.path}; names recur from "
+                f"year to year, so put this edition's archives in {self._flat[0]}"
             )
-        if parcel.md5 not in (None, md5):
-            record = record_location(parcel.archive.record)
+        if remote.md5 not in (None, md5):
             raise AsdpoolError(
-                f"{path}: has the MD5 {md5}, not {parcel.md5}; copy it again, and if it is intact "
-                f"save {record.host}/{record.path} beside it"
+                f"{path}: has the MD5 {md5}, not {remote.md5}; copy it again, and if it is intact "
+                f"save {record_location(remote.archive.record).url} beside it"
             )
         return path
 
 
-def _head(path: Path, most: int) -> bytes:
-    """A longer file is cut, and so fails to parse."""
+def _read_at_most(path: Path, limit: int) -> bytes:
+    """A longer file is cut off, and then fails to parse."""
     with path.open("rb") as file:
-        return file.read(min(most, path.stat().st_size))
+        return file.read(min(limit, path.stat().st_size))
 
 
 def mirror_setting(mirror: StrPath | None) -> str | Path | None:

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from humanize import naturalsize
+
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import StrPath, free_bytes
 from asdpool.fetch.catalogue import (
@@ -17,20 +19,9 @@ from asdpool.fetch.catalogue import (
     labels_location,
     select_archives,
 )
-from asdpool.fetch.folder import (
-    EditionFolder,
-    check_is_folder,
-    check_room,
-    size_text,
-)
+from asdpool.fetch.folder import EditionFolder, check_is_folder, check_room
 from asdpool.fetch.labels import LabelFiles, read_labels
-from asdpool.fetch.origins import (
-    FolderOrigin,
-    Parcel,
-    WebOrigin,
-    mirror_setting,
-    open_origin,
-)
+from asdpool.fetch.origins import FolderOrigin, RemoteFile, WebOrigin, mirror_setting, open_origin
 from asdpool.fetch.records import ZenodoRecord
 
 GROWTH = 1.5  # a guess at unpacked bytes for each packed one; each archive is checked exactly later
@@ -48,8 +39,8 @@ class DownloadPlan:
     folder: Path
     origin: WebOrigin | FolderOrigin
     records: Sequence[ZenodoRecord]
-    files: Sequence[Parcel]
-    missing: Sequence[Parcel]
+    files: Sequence[RemoteFile]
+    missing: Sequence[RemoteFile]
     wants_labels: bool
     lacks_labels: bool
     as_mirror: bool = False
@@ -57,37 +48,28 @@ class DownloadPlan:
     staged: int = 0
 
     @property
-    def size(self) -> int:
-        return sum(parcel.size for parcel in self.files)
-
-    @property
     def missing_size(self) -> int:
-        return sum(parcel.size for parcel in self.missing) - self.arrived
-
-    @property
-    def audio_size(self) -> int:
-        """An estimate for all the files, unpacked."""
-        return int(GROWTH * self.size)
+        return sum(file.size for file in self.missing) - self.arrived
 
     @property
     def disk_needed(self) -> int:
-        """An estimate of the most that is still to be added. One archive is kept at a time."""
+        """An estimate of the peak in further bytes. One packed archive is kept at a time."""
         if self.as_mirror:
             return self.missing_size
-        sizes = [parcel.size for parcel in self.missing]
+        sizes = [file.size for file in self.missing]
         packed = max(sizes, default=0) if isinstance(self.origin, WebOrigin) else 0
         return max(0, int(GROWTH * sum(sizes)) + packed - self.arrived - self.staged)
 
     def describe(self) -> list[str]:
         """The size, the licence and the citation, as lines to print."""
-        machines = ", ".join(dict.fromkeys(parcel.archive.machine for parcel in self.files))
+        machines = ", ".join(dict.fromkeys(file.archive.machine for file in self.files))
         count = f"{len(self.files)} archive{'s' * (len(self.files) > 1)}"
+        size = naturalsize(sum(file.size for file in self.files))
         lines = [
             f"DCASE {self.edition} Task 2: {machines}",
-            f"Size: {size_text(self.size)} in {count}, of which {size_text(self.missing_size)} "
-            "are still to come",
-            f"Disk: about {size_text(self.disk_needed)} more in {self.folder}, where "
-            f"{size_text(free_bytes(self.folder))} are free",
+            f"Size: {size} in {count}, of which {naturalsize(self.missing_size)} are still to come",
+            f"Disk: about {naturalsize(self.disk_needed)} more in {self.folder}, where "
+            f"{naturalsize(free_bytes(self.folder))} are free",
             f"Licence: {'; '.join(dict.fromkeys(record.licence for record in self.records))}",
         ]
         if self.wants_labels and (repository := evaluator(self.edition)):
@@ -99,27 +81,27 @@ class DownloadPlan:
     def check_disk(self) -> None:
         check_room(self.folder, self.disk_needed, "the download")
 
-    def check_labels(self, way_out: str) -> None:
-        """Refuse a plan whose labels are neither in the folder nor to be had."""
+    def check_labels(self, remedy: str) -> None:
+        """Refuse a plan whose labels are not in the folder and cannot be fetched."""
         try:
             if self.lacks_labels:
                 _ = self.labels
         except AsdpoolError as error:
-            raise AsdpoolError(f"{error} ({way_out})") from error
+            raise AsdpoolError(f"{error} ({remedy})") from error
 
     @cached_property
     def labels(self) -> LabelFiles:
         """Fetched into memory on first use."""
-        record = next((one for one in self.records if one.number == LIST_RECORD), None)
+        record = {record.number: record for record in self.records}.get(LIST_RECORD)
         return read_labels(self.edition, *self.origin.labels(self.edition), record)
 
 
 def plan_download(
     edition: int,
     to: StrPath,
-    *,
     machines: str | Iterable[str] = (),
     parts: str | Iterable[str] = (),
+    *,
     mirror: StrPath | None = None,
     labels: bool = True,
     as_mirror: bool = False,
@@ -132,31 +114,33 @@ def plan_download(
     path = Path(os.path.expanduser(to))
     check_is_folder(path)
     folder = None if as_mirror else EditionFolder(path, edition)
-    held = {archive: folder.held(archive) if folder else None for archive in archives}
+    unpacked = {archive: folder.unpacked_from(archive) if folder else None for archive in archives}
     lacks_labels = wants_labels and not (folder and folder.has_labels())
 
-    # Whether something is lacking of each record.
+    # For each record, whether any of its files is missing.
     lacking = dict.fromkeys(sorted({archive.record for archive in archives}), False)
-    lacking |= {archive.record: True for archive in archives if not held[archive]}
+    lacking |= {archive.record: True for archive in archives if not unpacked[archive]}
     if wants_labels and evaluator(edition) is None:
         lacking[LIST_RECORD] = lacks_labels
-    known = {n: folder.credit(n) if folder and not lacks else None for n, lacks in lacking.items()}
+    known = {
+        n: folder.stored_record(n) if folder and not lacks else None for n, lacks in lacking.items()
+    }
     # With nothing to fetch, the mirror need not be there any more.
     is_idle = all(known.values()) and not lacks_labels
     origin = WebOrigin(None) if is_idle else open_origin(mirror, edition)
     records = {number: record or origin.record(number) for number, record in known.items()}
 
     files, missing, arrived = [], [], 0
-    for archive, parcel in held.items():
+    for archive, file in unpacked.items():
         record = records[archive.record]
-        if parcel is None or (record.text and archive.latest(record.files) != parcel.name):
-            parcel = origin.parcel(archive, record)
-            whole = path / parcel.location.path
-            if folder or _size(whole) != parcel.size:
-                missing.append(parcel)
-                partial = folder.partial(parcel) if folder else Path(f"{whole}.part")
-                arrived += min(_size(partial), parcel.size)
-        files.append(parcel)
+        if file is None or (record.text and archive.latest(record.files) != file.name):
+            file = origin.find_file(archive, record)
+            whole = path / file.location.path
+            if folder or _size(whole) != file.size:
+                missing.append(file)
+                partial = folder.partial(file) if folder else Path(f"{whole}.part")
+                arrived += min(_size(partial), file.size)
+        files.append(file)
     return DownloadPlan(
         edition=edition,
         folder=path,
@@ -183,16 +167,11 @@ def _tree_size(root: Path) -> int:
 
 
 def list_addresses(
-    edition: int,
-    *,
-    machines: str | Iterable[str] = (),
-    parts: str | Iterable[str] = (),
-    mirror: StrPath | None = None,
-    labels: bool = True,
+    edition: int, machines: Iterable[str], parts: Iterable[str], mirror: str | None, labels: bool
 ) -> list[str]:
     """The address of each archive, then of the labels. Nothing is fetched.
 
-    A mirror that is a folder changes nothing, since the list is what it is filled from.
+    A mirror that is a folder is ignored, since this list is for filling it.
     """
     archives = select_archives(edition, machines, parts)
     locations = [file_location(archive.record, archive.name) for archive in archives]

@@ -1,4 +1,4 @@
-"""One file over HTTP: politely, never past its size, and on from where it broke off.
+"""Fetching one file over HTTP, with retries, a size limit, and resuming after a break.
 
 urllib3 retries until a server answers well. Only the resuming of a body is ours: pooch, which
 wraps the same request, can neither do that nor wait as long as a server asks.
@@ -24,13 +24,13 @@ _CHUNK, _MB = 1 << 16, 10**6
 
 
 class _NotedRetry(Retry):
-    """Says why it waits, and never tries again at once."""
+    """Notes each wait with its cause, and obeys the server's rate limit."""
 
     def sleep(self, response: BaseHTTPResponse | None = None) -> None:
         last, wait = self.history[-1], max(FIRST_WAIT, self.get_backoff_time())
         cause = _cause(last.error) if last.error else ""
         if response is not None:
-            cause = _answer(response.status, response.reason)
+            cause = _status_text(response.status, response.reason)
             with suppress(InvalidHeader, KeyError, ValueError, OverflowError):
                 asked = self.get_retry_after(response)
                 if asked is None and response.status == 429:  # Zenodo's header, a Unix time
@@ -43,19 +43,19 @@ class _NotedRetry(Retry):
         sleep(wait)
 
 
-_PATIENT = _NotedRetry(
+_RETRIES = _NotedRetry(
     total=7, status_forcelist={408, 429, *range(500, 600)}, backoff_factor=2, backoff_max=60
 )
 
 
-def fetch(url: str, out: BinaryIO, most: int, *, is_exact: bool = False) -> None:
-    """Add to `out` what it lacks of a file of up to `most` bytes. An error gives only the cause.
+def fetch(url: str, out: BinaryIO, limit: int, *, is_exact: bool = False) -> None:
+    """Add to `out` what it lacks of a file of up to `limit` bytes. An error gives only the cause.
 
-    The size `is_exact` if the server has stated it, and so was within reach. Otherwise a machine
-    without a network should hear so in seconds.
+    With `is_exact`, that is the size that the server has stated. Without it the server may never
+    have been reached, so a failure to connect is reported within seconds.
     """
-    policy = _PATIENT if is_exact else _PATIENT.new(connect=1, other=1)
-    stalls, furthest = _PATIENT, out.seek(0, os.SEEK_END)
+    policy = _RETRIES if is_exact else _RETRIES.new(connect=1, other=1)
+    stalls, furthest = _RETRIES, out.seek(0, os.SEEK_END)
     with requests.Session() as session:
         # Zenodo refuses clients that go by their library's name.
         session.headers["User-Agent"] = f"asdpool/{asdpool.__version__}"
@@ -63,12 +63,12 @@ def fetch(url: str, out: BinaryIO, most: int, *, is_exact: bool = False) -> None
         for scheme in ("http://", "https://"):
             session.mount(scheme, HTTPAdapter(max_retries=policy))
         while True:
-            with _ask(session, url, out) as response:
+            with _request(session, url, out) as response:
                 try:
-                    return _receive(response, out, most, is_exact, url.rpartition("/")[2])
+                    return _receive(response, out, limit, is_exact, url.rpartition("/")[2])
                 except requests.RequestException as error:
                     out.flush()
-                    stalls = _PATIENT if out.tell() > furthest else stalls
+                    stalls = _RETRIES if out.tell() > furthest else stalls
                     furthest = max(furthest, out.tell())
                     try:
                         stalls = stalls.increment("GET", response.request.path_url, error=error)
@@ -77,7 +77,7 @@ def fetch(url: str, out: BinaryIO, most: int, *, is_exact: bool = False) -> None
             stalls.sleep()
 
 
-def _ask(session: requests.Session, url: str, out: BinaryIO) -> requests.Response:
+def _request(session: requests.Session, url: str, out: BinaryIO) -> requests.Response:
     """An answer whose body follows what `out` holds. `out` is emptied only for a whole new body."""
     try:
         for start in dict.fromkeys((out.tell(), 0)):
@@ -102,28 +102,28 @@ def _ask(session: requests.Session, url: str, out: BinaryIO) -> requests.Respons
         raise AsdpoolError(f"cannot be reached ({_cause(error)})") from error
     except requests.RequestException as error:
         raise AsdpoolError(_cause(error)) from error
-    raise AsdpoolError(_answer(response.status_code, response.reason))
+    raise AsdpoolError(_status_text(response.status_code, response.reason))
 
 
 def _receive(
-    response: requests.Response, out: BinaryIO, most: int, is_exact: bool, name: str
+    response: requests.Response, out: BinaryIO, limit: int, is_exact: bool, name: str
 ) -> None:
     length = response.raw.length_remaining
-    total = most if is_exact else out.tell() + length if length else 0
+    total = limit if is_exact else out.tell() + length if length else 0
     with progress(f"{name}, MB", total // _MB or None) as advance:
         shown = 0
         for chunk in response.iter_content(_CHUNK):
-            if out.tell() + len(chunk) > most:
+            if out.tell() + len(chunk) > limit:
                 out.truncate(out.seek(0))
-                raise AsdpoolError(f"the file is over the {most:,} bytes that it may have")
+                raise AsdpoolError(f"the file is over the {limit:,} bytes that it may have")
             out.write(chunk)
             advance(out.tell() // _MB - shown)
             shown = out.tell() // _MB
-    if is_exact and length is None and out.tell() < most:  # nothing else shows that it was cut
+    if is_exact and length is None and out.tell() < limit:  # nothing else shows that it was cut
         raise requests.exceptions.ChunkedEncodingError
 
 
-def _answer(status: int, reason: str | None) -> str:
+def _status_text(status: int, reason: str | None) -> str:
     return f"the server answers {status} {reason or ''}".rstrip()[:80]
 
 

@@ -46,20 +46,20 @@ def safe_members(listed: Sequence[zipfile.ZipInfo], source: str) -> Members:
     seen = set()
     for member in listed:
         name = member.filename.replace("\\", "/")
-        steps = [step for step in name.split("/") if step not in ("", ".")]
+        pieces = [piece for piece in name.split("/") if piece not in ("", ".")]
         shown = repr(name[:100])
         # Windows drops the dots and spaces that end a name.
-        if name.startswith("/") or ":" in name or not all(s.strip(". ") for s in steps):
+        if name.startswith("/") or ":" in name or not all(piece.strip(". ") for piece in pieces):
             raise refusal(source, f"the path {shown} may lead out of its folder")
         if stat.S_IFMT(member.external_attr >> 16) not in (0, stat.S_IFREG, stat.S_IFDIR):
             raise refusal(source, f"{shown} is a link or a device")
-        if name.endswith("/") or not steps or any(map(_is_junk, steps)):
+        if name.endswith("/") or not pieces or any(map(_is_junk, pieces)):
             continue
         # zipfile stops at a member's stated size, but only these methods keep to little memory.
         if member.flag_bits & 1 or member.compress_type not in (0, zipfile.ZIP_DEFLATED):
             raise refusal(source, f"{shown} is encrypted, or packed in an unusual way")
-        path = "/".join(steps)
-        if len(steps) > MAX_STEPS or path.casefold() in seen:
+        path = "/".join(pieces)
+        if len(pieces) > MAX_STEPS or path.casefold() in seen:
             raise refusal(source, f"{shown} lies too deep, or is there twice")
         seen.add(path.casefold())
         members[path] = member
@@ -83,13 +83,11 @@ def machine_members(archive: zipfile.ZipFile, machine: str, size: int, source: s
     if not any(map(is_clip, members)):
         raise refusal(source, f"holds no clips in a folder {machine}/")
     if (total := sum(member.file_size for member in members.values())) > MAX_GROWTH * size:
-        raise refusal(
-            source, f"its {size:,} bytes would grow to {total:,}, over {MAX_GROWTH} times"
-        )
+        cause = f"its {size:,} bytes would grow to {total:,}, over {MAX_GROWTH} times"
+        raise refusal(source, cause)
     if strays:
-        warn(
-            Note(f"{source}: leaving out what is not in {machine}/: {some_of(strays)}", "download")
-        )
+        text = f"{source}: leaving out what is not in {machine}/: {some_of(strays)}"
+        warn(Note(text, "download"))
     return members
 
 

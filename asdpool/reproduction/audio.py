@@ -12,7 +12,7 @@ from asdpool.extract.sources import Item
 from asdpool.extract.update import Inventory
 from asdpool.fetch.catalogue import DcaseArchive, select_archives
 from asdpool.fetch.folder import EditionFolder
-from asdpool.fetch.job import carry_out
+from asdpool.fetch.job import run_plan
 from asdpool.fetch.plan import DownloadPlan, plan_download
 from asdpool.reproduction.choices import StudyChoices
 from asdpool.reproduction.owned import DROPPING, MADE
@@ -37,7 +37,7 @@ def fetch_audio(plan: DownloadPlan, made: OwnedFiles[str], log: Say) -> None:
     folder = EditionFolder(plan.folder, plan.edition)
     archives = (missing.archive for missing in plan.missing)
     made.claim({entry_of(archive): MADE for archive in archives if not folder.contents(archive)})
-    carry_out(plan, lambda line: log(f"DCASE {plan.edition}: {line}"))
+    run_plan(plan, lambda line: log(f"DCASE {plan.edition}: {line}"))
 
 
 def list_portion(choices: StudyChoices, portion: Portion) -> Inventory:

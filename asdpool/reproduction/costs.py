@@ -5,11 +5,13 @@ from collections.abc import Collection, Iterator
 from functools import cached_property
 from pathlib import Path
 
+from humanize import naturalsize
+
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import free_bytes, nearest_existing
 from asdpool.encoders.catalog import BUILT_IN
 from asdpool.fetch.catalogue import DcaseArchive, select_archives
-from asdpool.fetch.folder import EditionFolder, size_text
+from asdpool.fetch.folder import EditionFolder
 from asdpool.fetch.plan import GROWTH, DownloadPlan
 from asdpool.reproduction.audio import entry_of
 from asdpool.reproduction.pieces import StudyPiece
@@ -33,11 +35,9 @@ class Costs:
         sizes = {}
         for download in self._plan.downloads:
             folder = EditionFolder(download.folder, download.edition)
-            for parcel in download.files:
-                held = (
-                    () if parcel in download.missing else folder.contents(parcel.archive).values()
-                )
-                sizes[parcel.archive] = sum(held) or GROWTH * parcel.size
+            for file in download.files:
+                held = () if file in download.missing else folder.contents(file.archive).values()
+                sizes[file.archive] = sum(held) or GROWTH * file.size
         return sizes
 
     @property
@@ -82,7 +82,7 @@ class Costs:
                 ours = (
                     p for p in download.files if p in download.missing or self._is_ours(p.archive)
                 )
-                yield download.folder, -sum(self._audio[parcel.archive] for parcel in ours)
+                yield download.folder, -sum(self._audio[file.archive] for file in ours)
 
     def _is_ours(self, archive: DcaseArchive) -> bool:
         return entry_of(archive) in self._plan.made
@@ -103,10 +103,10 @@ class Costs:
                 continue
             remedies = ["make room", "choose another disk"]
             if (least := self._peaks(_EVERYTHING).get(folder, 0.0)) < peak:
-                remedies.append(f"add --drop frames,audio to need only {size_text(least)}")
+                remedies.append(f"add --drop frames,audio to need only {naturalsize(least)}")
             raise AsdpoolError(
-                f"{folder}: the study needs about {size_text(peak)} more, but only "
-                f"{size_text(free)} are free; {', '.join(remedies)}, or choose fewer editions or "
+                f"{folder}: the study needs about {naturalsize(peak)} more, but only "
+                f"{naturalsize(free)} are free; {', '.join(remedies)}, or choose fewer editions or "
                 "encoders"
             )
 
@@ -144,15 +144,15 @@ class Costs:
     def _download(self) -> Iterator[str]:
         if count := sum(len(one.missing) for one in self._plan.downloads):
             size = sum(one.missing_size for one in self._plan.downloads)
-            yield f"Download: {size_text(size)} in {count} archive(s)"
+            yield f"Download: {naturalsize(size)} in {count} archive(s)"
 
     def _disk_lines(self) -> Iterator[str]:
         least = self._peaks(_EVERYTHING)
         for folder, peak in self._peaks(self._choices.drop).items():
-            less = f"; {size_text(least[folder])} with --drop frames,audio"
+            less = f"; {naturalsize(least[folder])} with --drop frames,audio"
             yield (
-                f"Disk: up to about {size_text(peak)} more in {folder}, where "
-                f"{size_text(free_bytes(folder))} are free{less * (least[folder] < peak)}"
+                f"Disk: up to about {naturalsize(peak)} more in {folder}, where "
+                f"{naturalsize(free_bytes(folder))} are free{less * (least[folder] < peak)}"
             )
 
     def _times(self) -> Iterator[str]:
@@ -183,7 +183,7 @@ class Costs:
 
 
 def _fetched(download: DownloadPlan) -> float:
-    return GROWTH * sum(parcel.size for parcel in download.missing) - download.arrived
+    return GROWTH * sum(file.size for file in download.missing) - download.arrived
 
 
 def _disk(path: Path) -> int:

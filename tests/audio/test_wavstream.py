@@ -76,8 +76,8 @@ def test_a_repeated_header_is_no_sound_even_after_half_a_sample(cut):
 
 
 def test_the_format_may_change():
-    data = b"".join(b"".join(one[:2]) for one in (wav(), wav(WAVE, "FLOAT", rate=44_100)))
-    assert [(one.rate, block.shape) for block, one in read(data)] == [
+    data = b"".join(b"".join(parts[:2]) for parts in (wav(), wav(WAVE, "FLOAT", rate=44_100)))
+    assert [(form.rate, block.shape) for block, form in read(data)] == [
         (8000, (501, 1)),
         (44_100, (501, 3)),
     ]

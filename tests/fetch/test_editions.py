@@ -13,6 +13,7 @@ from asdpool.data.dataset import find_dataset
 from asdpool.data.layouts.editions import EDITIONS, official_sections
 from asdpool.fetch.catalogue import known_checksums, select_archives
 from asdpool.fetch.labels import read_labels
+from tests.fetch.support import notes_of_kind
 from tests.support import cli, ok, read_csv, write_sounds
 from tests.zenodo import labels_bytes, scored_clips, zipped
 
@@ -26,7 +27,7 @@ def metrics(out):
 def test_run_gives_the_evaluation_score(edition, whole, server, tmp_path):
     data, out = tmp_path / "data", tmp_path / "out"
     dev, due = official_sections(edition, "dev"), official_sections(edition, "eval")
-    dev, due = ([one for one in part if whole or one[0] == part[0][0]] for part in (dev, due))
+    dev, due = ([key for key in part if whole or key[0] == part[0][0]] for part in (dev, due))
     choice = [] if whole else ["--machine", dev[0][0], "--machine", due[0][0]]
     assert "warning" not in ok("download", edition, "--to", data, *choice).err
     ok("run", data, "--out", out)
@@ -165,7 +166,7 @@ def test_bad_arguments(arguments, cause, server, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "file").touch()
     error = cli("download", *arguments).error
-    assert any(one in error for one in cause.split("|")), error
+    assert any(text in error for text in cause.split("|")), error
     assert server.requests == []
 
 
@@ -188,32 +189,41 @@ def test_what_was_deleted_is_noted_and_restored(server, tmp_path):
     asdpool.download(2023, tmp_path, machines=["fan", "shaker", "valve"])
     whole = find_dataset(tmp_path).entries
     next(tmp_path.glob("fan/train/*")).unlink()
-    with pytest.warns(asdpool.AsdpoolWarning, match="fan/train has 5 clips, not 6"):
+    with notes_of_kind("data", naming=r"fan/train\D+5\D+6"):
         find_dataset(tmp_path / "fan")
     next(tmp_path.glob("shaker/test/*")).unlink()
     with (
-        pytest.warns(asdpool.AsdpoolWarning, match="deleted or added"),
+        notes_of_kind("data"),
         pytest.raises(asdpool.AsdpoolError, match=r"lacks section_00_.*asdpool download 2023"),
     ):
         find_dataset(tmp_path)
     shutil.rmtree(tmp_path / "ground_truth_data")
     with pytest.warns(asdpool.AsdpoolWarning) as caught:
         find_dataset(tmp_path)
-    assert [one.message.kind for one in caught] == ["data", "labels"]
+    assert [note.message.kind for note in caught] == ["data", "labels"]
     server.requests.clear()
     asdpool.download(2023, tmp_path, machines=["fan", "shaker", "valve"])
     assert server.fetched() == ["dev_fan.zip", "eval_data_shaker_test.zip"]
     assert find_dataset(tmp_path).entries == whole
 
 
-@pytest.mark.parametrize("text", ["", "[]", '{"version": 1, "edition": 1, "archives": {}}'])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "[]",
+        '{"version": 1, "edition": 1, "archives": {}}',
+        '{"version": 1, "edition": 2023, "archives": {"fan-dev": {"machine": "fan"}}}',
+        '{"version": 1, "edition": 2023, "archives": {}, "labels": {"a.csv": 7}}',
+    ],
+)
 def test_a_damaged_receipt_is_named(text, tmp_path):
     (tmp_path / "asdpool-download.json").write_text(text)
     assert "is damaged" in cli("extract", tmp_path, "--cache", tmp_path / "c").error
 
 
 def test_machines_and_parts_select_archives():
-    assert [one.name for one in select_archives(2021, "fan", "evaluation")] == [
+    assert [archive.name for archive in select_archives(2021, "fan", "evaluation")] == [
         "eval_data_fan_train.zip",
         "eval_data_fan_test.zip",
     ]
@@ -235,7 +245,8 @@ def test_a_corrected_label_file_is_used_and_kept(server, tmp_path):
     file = flip(data)
     corrected = file.read_text()
     next(data.glob("ground_truth_domain/*")).unlink()
-    assert "changed since they came" in ok(*again).err
+    with notes_of_kind("labels", naming=file.name):
+        asdpool.download(2023, data, machines="shaker")
     assert file.read_text() == corrected
     assert f"delete ground_truth_data/{file.name}" in ok("run", data, "--out", out).err
     assert metrics(out)["official_score"] < 0.1
@@ -248,10 +259,10 @@ def test_a_corrected_label_file_is_used_and_kept(server, tmp_path):
 
 
 def test_a_list_that_the_user_put_there_is_kept(server, tmp_path):
-    (own := tmp_path / "eval_data_list.csv").write_bytes(mine := labels_bytes(2020) + b"# mine\n")
+    (file := tmp_path / "eval_data_list.csv").write_bytes(mine := labels_bytes(2020) + b"# mine\n")
     done = ok("download", 2020, "--to", tmp_path, "--machine", "fan", "--part", "eval")
     assert "delete eval_data_list.csv" in done.err
-    assert own.read_bytes() == mine
+    assert file.read_bytes() == mine
 
 
 def test_truth_overrules_the_labels_that_came_along(server, tmp_path):
@@ -270,7 +281,7 @@ def test_truth_overrules_the_labels_that_came_along(server, tmp_path):
         assert any(
             "overrules the" in note and "and 7 more" in note for note in metrics(out)["notes"]
         )
-    for old, new in zip(*(read_csv(one / "scores.csv") for one in (first, out)), strict=True):
+    for old, new in zip(*(read_csv(run / "scores.csv") for run in (first, out)), strict=True):
         assert (old["label"] != new["label"], old["domain"] != new["domain"]) == (True, True)
     ok("sweep", cache, "--out", tmp_path / "sweep", "--pool", "mean", *truth)
     assert float(read_csv(tmp_path / "sweep/results.csv")[0]["score"]) < 0.1
@@ -294,7 +305,7 @@ def test_added_clips_are_noted_and_supplemental_ones_may_go(server, tmp_path):
     with warnings.catch_warnings(action="error"):
         find_dataset(tmp_path)
     write_sounds(tmp_path, ["fan/train/section_00_source_train_normal_0100_a.wav"], seconds=0.01)
-    with pytest.warns(asdpool.AsdpoolWarning, match="fan/train has 7 clips, not 6"):
+    with notes_of_kind("data", naming=r"fan/train\D+7\D+6"):
         find_dataset(tmp_path)
 
 

@@ -104,10 +104,10 @@ def test_a_namesake_of_another_year_is_refused(saved, asked, server, known, tmp_
 
 def test_a_recurring_name_always_has_a_checksum_that_tells_the_years_apart():
     unknown = [
-        one.name
+        archive.name
         for edition in EDITIONS
-        for one in select_archives(edition)
-        if file_location(one.record, one.name).path not in origins.known_checksums()
+        for archive in select_archives(edition)
+        if file_location(archive.record, archive.name).path not in origins.known_checksums()
     ]
     assert len(unknown) == len(set(unknown)) > 0
 

@@ -206,7 +206,7 @@ def test_dropping_fits_a_disk_that_keeping_does_not(attempt, small_grid, tmp_pat
     options = ("--to", tmp_path, "--edition", "2023,2024", "--encoder", "beats", "--part", "dev")
     options += ("--machine", "fan,valve")
     monkeypatch.setattr(costs, "free_bytes", lambda _: 1000)
-    monkeypatch.setattr(costs, "size_text", lambda size: f"{size:.0f} B")
+    monkeypatch.setattr(costs, "naturalsize", lambda size: f"{size:.0f} B")
     pattern = r"needs about (\d+) B.* --drop frames,audio to need only (\d+) B"
     kept, lean = map(int, re.search(pattern, attempt(*options).error).groups())
     assert lean < 0.6 * kept

@@ -236,17 +236,17 @@ def _conflict(label: str, domain: str, truth: ClipTruth) -> tuple[str, str] | No
 def _check_counts(section: Sequence[Entry], source: _Source) -> None:
     """Clips under their labelled names cannot be joined to the ground truth, but can be counted."""
     key = section[0].machine, section[0].section
-    expected = Counter(truth.label for truth in source.clips_of(section[0]).values())
+    true = Counter(truth.label for truth in source.clips_of(section[0]).values())
     found = Counter(entry.label for entry in section)
-    if expected and found != expected:
+    if true and found != true:
         raise AsdpoolError(
-            f"{source.path}: lists {expected['normal']} normal and {expected['anomaly']} anomalous clips of "
+            f"{source.path}: lists {true['normal']} normal and {true['anomaly']} anomalous clips of "
             f"{section_name(*key)}, not {found['normal']} and {found['anomaly']}; check the clips"
         )
 
 
 def _join_by_name(section: Sequence[Entry], source: _Source, edition: int | None) -> list[Entry]:
-    """The test clips of one section, each with the label and the domain of its file name."""
+    """The test clips of one section, with the label and the domain of each file name."""
     name, known = section_name(section[0].machine, section[0].section), source.clips_of(section[0])
     if not known:
         raise AsdpoolError(f"{source.path}: has no labels for {name}; add them, or leave it out")
