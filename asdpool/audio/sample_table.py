@@ -45,7 +45,8 @@ def read_sample_table(path: Path, csv_rate: int | None) -> DecodedSound:
     with np.errstate(over="ignore"):
         samples = np.stack(channels, axis=1, dtype=np.float32)
     is_pair = layout.delimiter == "," and len(layout.kinds) == len(channels) == 2
-    if is_pair and not layout.headings[1] and (samples % 1 == 0).all() and columns[1].min() >= 0:
+    is_pair = is_pair and not layout.headings[1] and columns[1].min() >= 0
+    if is_pair and all((column % 1 == 0).all() for column in channels):
         notes.append(
             "its rows are read as two channels, but their commas may be decimal ones; if so, "
             "save it with decimal points, and if not, give both columns a heading"
@@ -124,7 +125,7 @@ def _read_columns(text: str, layout: SampleLayout) -> tuple[dict[int, Column], l
         # Totals come last, and may have a number in every column that is used.
         last = [i for i in whole[-10:] if rows[i][0] != rows[whole[0]][0]]
         for i in sorted({*np.flatnonzero(~good).tolist(), *last}):
-            if is_remark(clean_cells(rows[i])):
+            if not _LIKE_A_ROW.match(lines[i]) and is_remark(clean_cells(rows[i])):
                 good[i] = False
             elif not good[i] and (np.isfinite(block[:, i]).any() or _LIKE_A_ROW.match(lines[i])):
                 garbled.append(first_line + i)

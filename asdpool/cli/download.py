@@ -4,7 +4,8 @@ from typing import Any
 
 import click
 
-from asdpool.cli.console import print_result
+from asdpool.cli.console import print_note, print_result
+from asdpool.common.errors import Note
 
 machine = click.option(
     "--machine", "machines", multiple=True, metavar="NAME", help="Only this machine. Repeatable."
@@ -41,7 +42,7 @@ def download(
     run and extract then need neither --edition nor --truth. Run it again to go on after an
     interruption, or to add machines.
     """
-    from asdpool.fetch import job
+    from asdpool.fetch.job import download as fetch
     from asdpool.fetch.plan import list_addresses
 
     if listing:
@@ -50,8 +51,11 @@ def download(
         return
     if to is None:
         raise click.UsageError("Missing option '--to'.")
-    folder = job.download(
-        edition, to, labels=not no_labels, as_mirror=as_mirror, say=print_result, **choice
-    )
+    folder = fetch(edition, to, labels=not no_labels, as_mirror=as_mirror, say=_say, **choice)
     use = "download takes it as --mirror" if as_mirror else "run and extract take it as DATA"
     print_result(f"DCASE {edition} is in {folder}; {use}.")
+
+
+def _say(line: str) -> None:
+    """The size, licence and citation are results, and progress comes as notes."""
+    (print_note if isinstance(line, Note) else print_result)(line)

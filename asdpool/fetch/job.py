@@ -86,7 +86,7 @@ def _locked(folder: Path, say: Say) -> Iterator[None]:
         try:
             held.enter_context(system_lock(folder / WORK_FOLDER / "lock", timeout=0))
         except TimeoutError:
-            say(f"Waiting for another download to {folder}")
+            say(Note(f"Waiting for another download to {folder}", "download"))
             held.enter_context(system_lock(folder / WORK_FOLDER / "lock", timeout=-1))
         except (OSError, NotImplementedError):
             warn(Note(f"{folder}: cannot be locked; run one download to it at a time", "download"))
@@ -96,7 +96,8 @@ def _locked(folder: Path, say: Say) -> Iterator[None]:
 def _announced(files: list[RemoteFile], say: Say) -> Iterator[RemoteFile]:
     with progress("Archives", len(files)) as advance:
         for number, remote in enumerate(files, 1):
-            say(f"[{number}/{len(files)}] {remote.name}, {naturalsize(remote.size)}")
+            text = f"[{number}/{len(files)}] {remote.name}, {naturalsize(remote.size)}"
+            say(Note(text, "download"))
             yield remote
             advance(1)
 

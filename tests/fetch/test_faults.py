@@ -224,7 +224,7 @@ def test_the_disk_is_checked_before_fetching_and_before_unpacking(server, tmp_pa
     with monkeypatch.context() as patch:
         patch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=next(free)))
         first = fan(tmp_path / "data")
-        assert "the download needs about" in first.error
+        assert "the download needs about" in first.outor
         assert "Licence" in first.out
         assert (server.fetched(), list(tmp_path.iterdir())) == ([], [])
         assert "unpacking dev_fan.zip needs about 112.6 kB, but only 1.0 kB" in fan(tmp_path).error
@@ -290,7 +290,7 @@ def test_progress_counts_archives_megabytes_and_files(server, tmp_path):
 
 def start(*arguments):
     command = [*COMMAND, "download", *map(str, arguments)]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
+    return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
 
 
 def test_a_second_download_waits_and_takes_over_from_a_killed_one(server, tmp_path):
@@ -307,7 +307,7 @@ def test_a_second_download_waits_and_takes_over_from_a_killed_one(server, tmp_pa
                 time.sleep(0.01)
             refused(tmp_path)
             second = start(*arguments)
-            is_waiting = any(line.startswith("Waiting for another") for line in second.stdout)
+            is_waiting = any(line.startswith("Waiting for another") for line in second.stderr)
         finally:
             first.kill()
     with second:

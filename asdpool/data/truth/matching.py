@@ -235,13 +235,13 @@ def _conflict(label: str, domain: str, truth: ClipTruth) -> tuple[str, str] | No
 
 def _check_counts(section: Sequence[Entry], source: _Source) -> None:
     """Clips under their labelled names cannot be joined to the ground truth, but can be counted."""
-    key = section[0].machine, section[0].section
-    true = Counter(truth.label for truth in source.clips_of(section[0]).values())
+    name = section_name(section[0].machine, section[0].section)
+    listed = Counter(truth.label for truth in source.clips_of(section[0]).values())
     found = Counter(entry.label for entry in section)
-    if true and found != true:
+    if listed and found != listed:
         raise AsdpoolError(
-            f"{source.path}: lists {true['normal']} normal and {true['anomaly']} anomalous clips of "
-            f"{section_name(*key)}, not {found['normal']} and {found['anomaly']}; check the clips"
+            f"{source.path}: lists {listed['normal']} normal and {listed['anomaly']} anomalous "
+            f"clips of {name}, not {found['normal']} and {found['anomaly']}; check the clips"
         )
 
 
