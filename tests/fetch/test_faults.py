@@ -224,7 +224,7 @@ def test_the_disk_is_checked_before_fetching_and_before_unpacking(server, tmp_pa
     with monkeypatch.context() as patch:
         patch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=next(free)))
         first = fan(tmp_path / "data")
-        assert "the download needs about" in first.outor
+        assert "the download needs about" in first.error
         assert "Licence" in first.out
         assert (server.fetched(), list(tmp_path.iterdir())) == ([], [])
         assert "unpacking dev_fan.zip needs about 112.6 kB, but only 1.0 kB" in fan(tmp_path).error
