@@ -32,7 +32,7 @@ from asdpool.watch.sources.pieces import (
     SoundSource,
 )
 from asdpool.watch.sources.pipe import PipeSource
-from asdpool.watch.sources.survey import identity
+from asdpool.watch.sources.scanner import identity
 from asdpool.watch.state import StateFile
 
 
@@ -55,7 +55,7 @@ class WatchOptions:
             raise AsdpoolError(f"--silence is a number of seconds above 0, not {self.silence:g}")
 
     def folder(self) -> Path | None:
-        """None for a pipe."""
+        """The watched folder, or None for a pipe. A plain file is refused."""
         mode = stat.S_IFIFO if self.source == "-" else os.stat(self.source).st_mode
         if stat.S_ISREG(mode):
             raise AsdpoolError(
@@ -119,7 +119,7 @@ class _Loader:
         return fitted, detector.name
 
     def is_replaced(self) -> bool:
-        """A file that is being copied into place is left until it has stopped changing."""
+        """Whether the file is another than was loaded, and has stopped changing."""
         if (now := time.monotonic()) < self._due:
             return False
         self._due, before, self._seen = now + POLL_SECONDS, self._seen, identity(self._path)
@@ -127,6 +127,8 @@ class _Loader:
 
 
 class _Loop:
+    """Passes each window from the source to the monitor, and its events to the outputs."""
+
     def __init__(
         self,
         options: WatchOptions,
@@ -194,7 +196,7 @@ class _Loop:
                 elif piece:
                     self._report(piece)
                 elif not self._options.once or isinstance(self._source, PipeSource):
-                    self._mind_silence()
+                    self._check_silence()
                 if self._loader.is_replaced():
                     self._reload()
                 self._outputs.tick()
@@ -206,17 +208,17 @@ class _Loop:
         try:
             window, *changes = self._monitor.hear(piece)
         except AsdpoolError as error:
-            self._fail(piece, str(error))
+            self._report_failure(piece, str(error))
             return
         self._outputs.send([window])
         self._checkpoints.commit(changes)
         if piece.cut.own_scale:
             samples, channel = piece.cut.samples, self._monitor.detector.front_end.windowing.channel
             if not is_sound(samples[:, used_channels(channel, samples.shape[1])]).all():
-                self._fail(piece, f"{NO_SOUND}, which are left out")
+                self._report_failure(piece, f"{NO_SOUND}, which are left out")
 
-    def _fail(self, piece: SoundPiece, cause: str) -> None:
-        """Once for a file, and not for each of its windows."""
+    def _report_failure(self, piece: SoundPiece, cause: str) -> None:
+        """Report it once for a file, and not for each of its windows."""
         if (failure := f"{piece.path or 'the sound on the pipe'}: {cause}") != self._failure:
             self._report(Notice("problem", failure, piece.path))
         self._failure = failure
@@ -227,7 +229,7 @@ class _Loop:
         seconds = {} if notice.seconds is None else {"seconds": round(notice.seconds, 3)}
         self._outputs.emit(notice.type, path=notice.path, **seconds, text=notice.text)
 
-    def _mind_silence(self) -> None:
+    def _check_silence(self) -> None:
         if "silence" not in self._monitor.open and (
             notice := self._source.silence(self._options.silence)
         ):

@@ -1,4 +1,4 @@
-"""The library's `watch`."""
+"""`Watcher`: the events of ``asdpool watch`` for blocks of samples in Python."""
 
 import time as clock
 from collections.abc import Iterable

@@ -21,7 +21,7 @@ import soundfile
 
 from asdpool.bench.measure import Row, cost, failure, peak_memory, speedup
 from asdpool.bench.workload import RATE, Workload, noise
-from asdpool.watch.sources.survey import FolderSurvey
+from asdpool.watch.sources.scanner import FolderScanner
 from asdpool.watch.state import StateFile
 
 _WINDOW, _REFERENCES = 10, 60
@@ -144,7 +144,7 @@ def _beside(old: int, workload: Workload, detector: Path) -> tuple[float, float,
     for number in range(old):
         (folder / f"old_{number:06d}.wav").touch()
     with StateFile(state, detector, folder).locked() as kept:
-        keys = [file.key for file in FolderSurvey(folder, []).look()]
+        keys = [file.key for file in FolderScanner(folder, []).scan()]
         kept.save({"heard": np.sort(np.array(keys, "<u8")).tobytes()})
     wav, batch, delays, rates = _wav(3000), workload.size(200, 3), [], []
     staged = detector.with_name("staged")

@@ -1,6 +1,6 @@
 import pytest
 
-from asdpool.watch.sources import arrivals
+from asdpool.watch.sources import file_queue
 from tests.support import hum, ok, write
 from tests.watch.plant import RULE, once
 
@@ -24,5 +24,5 @@ def folder(tmp_path):
 @pytest.fixture
 def again(pump, folder, tmp_path, monkeypatch):
     """One more run with the same state."""
-    monkeypatch.setattr(arrivals, "_HOLDING_SECONDS", 0.5)
+    monkeypatch.setattr(file_queue, "_HOLDING_SECONDS", 0.5)
     return lambda: once(pump, folder, *RULE, "--state", tmp_path / "state")

@@ -12,9 +12,9 @@ import pytest
 import soundfile
 
 from asdpool import Detector
-from asdpool.watch.sources import arrivals, finished
+from asdpool.watch.sources import file_queue, finished
 from asdpool.watch.sources.folder import FolderSource
-from asdpool.watch.sources.survey import FolderSurvey, Sighting
+from asdpool.watch.sources.scanner import FileStat, FolderScanner
 from tests.support import RATE, cli, hum, ok, write
 from tests.watch.plant import (
     LONG_AGO,
@@ -45,13 +45,13 @@ def test_scores_are_those_of_detect(pump, folder, again):
     for file in files:
         os.utime(file, (LONG_AGO, LONG_AGO))
     expected = [
-        (one.path, part.start, part.score)
-        for one in Detector.load(pump, rule="3/3").detect(files)
-        for part in one.timeline
+        (result.path, part.start, part.score)
+        for result in Detector.load(pump, rule="3/3").detect(files)
+        for part in result.timeline
     ]
     lines = of(again(), "window")
-    assert [(one["path"], one["start"], one["score"]) for one in lines] == expected
-    assert (times := [one["time"] for one in lines]) == sorted(times)
+    assert [(line["path"], line["start"], line["score"]) for line in lines] == expected
+    assert (times := [line["time"] for line in lines]) == sorted(times)
 
 
 def test_real_clips_score_and_alarm_as_in_detect(shared, folder, tmp_path):
@@ -63,9 +63,9 @@ def test_real_clips_score_and_alarm_as_in_detect(shared, folder, tmp_path):
     for number, (copy, file) in enumerate(zip(files, normal[8:] + faulty, strict=True)):
         os.utime(shutil.copy(file, copy), (LONG_AGO + 10 * number,) * 2)
     lines, found = once(tmp_path / "real.asd", folder), detector.detect(files)
-    scores = [part.score for one in found for part in one.timeline]
-    assert [one["score"] for one in of(lines, "window")] == scores
-    assert of(lines, "raised")[0]["path"] == next(one.path for one in found if one.alarm)
+    scores = [part.score for result in found for part in result.timeline]
+    assert [line["score"] for line in of(lines, "window")] == scores
+    assert of(lines, "raised")[0]["path"] == next(result.path for result in found if result.alarm)
 
 
 def test_short_files_are_joined_as_in_detect_also_with_a_run_for_each(pump, folder, tmp_path):
@@ -74,7 +74,7 @@ def test_short_files_are_joined_as_in_detect_also_with_a_run_for_each(pump, fold
         os.utime(write(file, part), (LONG_AGO, LONG_AGO))
         lines += once(pump, folder, "--state", tmp_path / "state")
     found = Detector.load(pump, false_alarms="1/day").detect(files)
-    assert [one["score"] for one in lines] == [one.score for one in found]
+    assert [line["score"] for line in lines] == [result.score for result in found]
     assert lines == once(pump, folder)
     assert lines[-1]["status"] == "normal"
     files[-1].unlink()
@@ -92,7 +92,7 @@ def test_silence_waits_for_two_files_and_for_one_that_grows(pump, folder, monkey
         monkeypatch.setattr(time, "monotonic", lambda later=later: now + later)
         assert bool(source.silence(None)) == said
     for later, said in ((3000, False), (4000, True)):
-        source._arrivals.growing = arrivals.Arrival(Sighting("a.wav", 1, 1), now, now + later)
+        source._files.growing = file_queue.QueuedFile(FileStat("a.wav", 1, 1), now, now + later)
         monkeypatch.setattr(time, "monotonic", lambda later=later: now + later)
         assert bool(source.silence(None)) == said
 
@@ -114,7 +114,7 @@ def test_files_are_one_stream_until_a_gap(folder, again):
 def test_a_files_last_window_does_not_count_twice(folder, again):
     write(folder / "1.wav", np.r_[hum("a"), hum("b", 1.1, faulty=True)])
     lines = again()
-    assert [one["status"] for one in lines] == ["normal", "abnormal", "abnormal"]
+    assert [line["status"] for line in lines] == ["normal", "abnormal", "abnormal"]
 
 
 def test_late_reused_grown_and_touched_files(folder, again):
@@ -177,7 +177,7 @@ def test_bad_files_are_reported_once_and_survived(folder, again):
     for file in folder.iterdir():
         os.utime(file, (LONG_AGO, LONG_AGO))
     lines = again()
-    assert [one["path"] for one in of(lines, "problem")] == [f"{folder}/{n}.wav" for n in "1234"]
+    assert [line["path"] for line in of(lines, "problem")] == [f"{folder}/{n}.wav" for n in "1234"]
     assert heard(lines) == [("4.wav", 0), ("4.wav", 1), ("4.wav", 2), ("5.wav", 0)]
     assert kinds(again()) == ["open"]  # the sensor that gave NaN
 
@@ -216,7 +216,7 @@ def test_a_file_that_grows_beside_a_later_one_is_not_ended_by_it(folder, monkeyp
     monkeypatch.setattr(time, "monotonic", lambda: now[0])
     (current := folder / "current.wav").write_bytes(endless_header())
     record(folder / "done.wav", "n")
-    waiting, taken = arrivals.Arrivals(folder, [], set(), once=False), []
+    waiting, taken = file_queue.FileQueue(folder, [], set(), once=False), []
     for now[0] in range(60):
         if now[0] <= 8 or now[0] == 16:  # at last, a recorder's buffer fills only slowly
             current.write_bytes(current.read_bytes() + bytes(2))
@@ -227,14 +227,14 @@ def test_a_file_that_grows_beside_a_later_one_is_not_ended_by_it(folder, monkeyp
 def test_old_files_are_not_looked_at_again_but_a_ring_is_noticed(folder, monkeypatch):
     for number in range(3000):
         (folder / f"{number}.wav").touch()
-    survey = FolderSurvey(folder, [])
-    assert len(list(survey.look())) == 3000
+    scanner = FolderScanner(folder, [])
+    assert len(list(scanner.scan())) == 3000
     looked, real = [], os.stat
     monkeypatch.setattr(os, "stat", lambda path, **k: looked.append(path) or real(path, **k))
-    assert list(survey.look()) == []
+    assert list(scanner.scan()) == []
     assert len(looked) < 300
     (folder / "7.wav").write_bytes(b"again")
-    assert [one.name for _ in range(16) for one in survey.look()] == ["7.wav"]
+    assert [file.name for _ in range(16) for file in scanner.scan()] == ["7.wav"]
 
 
 def test_a_live_folder(pump, folder, tmp_path):
@@ -266,14 +266,14 @@ def test_a_live_folder(pump, folder, tmp_path):
 
 
 def test_a_folder_that_vanishes_is_lost_input(pump, folder, monkeypatch):
-    monkeypatch.setattr(arrivals, "LOST_SECONDS", 0.1)
-    look = FolderSurvey.look
+    monkeypatch.setattr(file_queue, "LOST_SECONDS", 0.1)
+    scan = FolderScanner.scan
 
     def removing(self):
-        yield from look(self)
+        yield from scan(self)
         folder.rmdir()
 
-    monkeypatch.setattr(FolderSurvey, "look", removing)
+    monkeypatch.setattr(FolderScanner, "scan", removing)
     outcome = cli("watch", pump, folder)
     assert "cannot be listed" in outcome.error
     assert parse(outcome.out)[-1]["why"] == "lost"

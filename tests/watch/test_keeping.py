@@ -8,9 +8,9 @@ import pytest
 import soundfile
 
 from asdpool import AsdpoolError
-from asdpool.watch.outputs import keeping
-from asdpool.watch.outputs.keeping import SoundKeeper
-from asdpool.watch.sources.survey import KEPT_LIST
+from asdpool.watch.outputs import sound_keeper
+from asdpool.watch.outputs.sound_keeper import SoundKeeper
+from asdpool.watch.sources.scanner import KEPT_LIST
 from tests.watch.staged import MONDAY, Stage, full_disk
 
 RATE = 1000
@@ -95,7 +95,7 @@ def test_a_silence_or_the_next_alarm_finishes_the_file(tmp_path):
 
 
 def test_memory_bounds_what_is_held(tmp_path, monkeypatch):
-    monkeypatch.setattr(keeping, "MOST_BYTES", 2 * RATE * 4)
+    monkeypatch.setattr(sound_keeper, "MOST_BYTES", 2 * RATE * 4)
     with keep(tmp_path, seconds=3600) as stage:
         hear(stage, 0, 20), stage.alarm(), hear(stage, 20, 40)
     np.testing.assert_array_equal(kept(stage), [SOUND[18 * RATE : 22 * RATE]])

@@ -5,14 +5,14 @@ from datetime import UTC, datetime
 
 import pytest
 
-from asdpool.watch.sources.order import Rhythm, in_order, named_time
-from asdpool.watch.sources.survey import Sighting
+from asdpool.watch.sources.order import FileTiming, in_order, named_time
+from asdpool.watch.sources.scanner import FileStat
 
 NOON = datetime(2025, 7, 1, 12, tzinfo=UTC).timestamp()
 
 
 def file(name, modified):
-    return Sighting(name, 100, round((NOON + modified) * 1e9))
+    return FileStat(name, 100, round((NOON + modified) * 1e9))
 
 
 @pytest.mark.parametrize(
@@ -29,7 +29,7 @@ def file(name, modified):
     ],
 )
 def test_order(files):
-    found = [file(*one) for one in files.items()]
+    found = [file(*entry) for entry in files.items()]
     assert in_order(reversed(found)) == in_order(found) == found
 
 
@@ -56,9 +56,9 @@ def test_a_name_has_local_time_unless_something_says_utc(berlin):
 
 
 def gaps(files, seconds=10):
-    rhythm = Rhythm()
-    placed = (rhythm.place(file(*one), seconds, one[0]) for one in files)
-    return [(one.gap.path, round(one.gap.seconds)) for one in placed if one.gap]
+    timing = FileTiming()
+    placed = (timing.place(file(*entry), seconds, entry[0]) for entry in files)
+    return [(place.gap.path, round(place.gap.seconds)) for place in placed if place.gap]
 
 
 def test_a_missing_file_is_a_gap_by_times_by_names_or_by_numbers():

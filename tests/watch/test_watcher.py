@@ -30,11 +30,11 @@ def feed(watcher, samples, sizes=(RATE,)):
 
 
 def changes(events):
-    return [(one.type, one.start) for one in events if one.type != "window"]
+    return [(event.type, event.start) for event in events if event.type != "window"]
 
 
 def statuses(events):
-    return [one["status"] for one in events if one.type == "window"]
+    return [event["status"] for event in events if event.type == "window"]
 
 
 @pytest.mark.parametrize(
@@ -48,17 +48,23 @@ def statuses(events):
 )
 def test_scores_are_those_of_detect_whatever_the_blocks(rate, channels, options):
     def recording(name, seconds, rate):
-        return np.stack([hum((name, one), seconds, rate=rate) for one in range(channels)], axis=1)
+        return np.stack(
+            [hum((name, channel), seconds, rate=rate) for channel in range(channels)], axis=1
+        )
 
     detector = Detector(rule="2/3", **options).fit([recording(n, 1, RATE) for n in range(8)], RATE)
     samples = (recording("new", 3.45, rate) * 32768).astype(np.int16)
     [detection] = detector.detect([samples], rate)
-    expected = [(one.start, one.end, one.score) for one in detection.timeline]
+    expected = [(part.start, part.end, part.score) for part in detection.timeline]
     assert len(expected) >= 4
     for sizes in ([len(samples)], [1, 997, rate, 3], [160]):
         watcher = Watcher(detector, rate)
         events = feed(watcher, samples, sizes) + watcher.finish()
-        found = [(one.start, one["end"], one["score"]) for one in events if one.type == "window"]
+        found = [
+            (event.start, event["end"], event["score"])
+            for event in events
+            if event.type == "window"
+        ]
         assert found == expected
 
 
@@ -77,10 +83,12 @@ def test_a_lasting_fault_is_raised_once_and_cleared_once(strict):
     assert changes(events) == [("raised", 6)]
     assert statuses(events)[1:8] == [*["abnormal"] * 2, "normal", *["abnormal"] * 2, *["alarm"] * 2]
     assert watcher.alarm
-    [raised] = [one for one in events if one.type == "raised"]
+    [raised] = [event for event in events if event.type == "raised"]
     assert raised["since"] == "1970-01-01T00:00:04.000Z"
     assert "3.0 kHz" in raised["text"]
-    *_, cleared = (one for one in feed(watcher, sound("after", "n" * 14)) if one.type != "window")
+    *_, cleared = (
+        event for event in feed(watcher, sound("after", "n" * 14)) if event.type != "window"
+    )
     assert (cleared.type, cleared["alarm"]) == ("cleared", raised["alarm"])
     assert cleared["reason"] == raised["reason"]
     assert not watcher.alarm
@@ -89,8 +97,12 @@ def test_a_lasting_fault_is_raised_once_and_cleared_once(strict):
 def test_without_a_budget_or_a_rule_it_takes_one_a_day_and_leaves_the_detector_alone(pump):
     detector = Detector.load(pump)
     before = detector.threshold_
-    with pytest.warns(AsdpoolWarning, match="1/day"):
+    with pytest.warns(AsdpoolWarning):
+        asked = Detector.load(pump, false_alarms="1/day")
+    with pytest.warns(AsdpoolWarning) as notes:
         watcher = Watcher(detector, RATE)
+    assert "extrapolated" in {note.message.kind for note in notes}
+    assert watcher.feed(hum("first"))[0]["threshold"] == asked.threshold_
     assert (detector.false_alarms, detector.threshold_) == (None, before)
     assert changes(feed(watcher, sound("slam", "nnffnccn"))) == []
     assert [kind for kind, _ in changes(feed(watcher, sound("fault", "f" * 60)))] == ["raised"]
@@ -118,7 +130,7 @@ def test_a_dead_sensor_is_said_at_once_and_a_loose_contact_only_once(strict):
     events = feed(Watcher(strict, RATE), sound("dead", "n0n00n0nnnnnnn"))
     assert changes(events) == [("sensor-fault", 1), ("sensor-ok", 10)]
     assert (events[1]["status"], events[1]["score"]) == ("sensor-fault", None)
-    json.dumps([one.to_json() for one in events], allow_nan=False)
+    json.dumps([event.to_json() for event in events], allow_nan=False)
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -158,4 +170,4 @@ def test_a_bad_block_is_refused_and_the_stream_goes_on(strict, block, cause):
     watcher = Watcher(strict, RATE)
     with pytest.raises(AsdpoolError, match=cause):
         watcher.feed(block)
-    assert [one.start for one in watcher.feed(hum("good"))] == [0]
+    assert [event.start for event in watcher.feed(hum("good"))] == [0]

@@ -67,7 +67,7 @@ def make_outputs(arguments: dict[str, Any], once: bool) -> "list[WatchOutput]":
         outputs.append(TrendPage(Path(report)))
     if keep := _with_details("keep", arguments):
         from asdpool.common.memory import parse_size
-        from asdpool.watch.outputs.keeping import SoundKeeper
+        from asdpool.watch.outputs.sound_keeper import SoundKeeper
 
         folder, size, seconds = keep
         outputs.append(SoundKeeper(Path(folder), parse_size(size, "--keep-size"), seconds))

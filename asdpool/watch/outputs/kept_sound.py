@@ -13,7 +13,7 @@ import msgspec
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import replacing, system_lock
 from asdpool.common.owned import OwnedFiles
-from asdpool.watch.sources.survey import KEPT_LIST
+from asdpool.watch.sources.scanner import KEPT_LIST
 
 _LOCK, _STAGED = ".asdpool-kept.lock", ".asdpool-kept.part"
 _LOCK_SECONDS = 5.0

@@ -1,4 +1,4 @@
-"""Telling a file that its recorder has finished from one that it still writes."""
+"""Whether a recorder has finished writing a file."""
 
 import signal
 import sys
@@ -9,9 +9,11 @@ import soundfile
 from asdpool.audio.headers import split_parts
 from asdpool.common.errors import ClipError
 
-# How many seconds a file must stay unchanged: if it is closed and its header agrees with it, if
-# only one of the two can be told, if a later file has begun, and in any case.
-SURE, LIKELY, FOLLOWED, PATIENCE = 0.2, 2.0, 5.0, 30.0
+# For how many seconds a file must stay unchanged:
+SURE = 0.2  # if it is closed, and its header agrees with its size
+LIKELY = 2.0  # if only one of the two can be known
+FOLLOWED = 5.0  # if a later file has begun
+PATIENCE = 30.0  # in any other case
 _CHUNKED = (b"RIFF", b"RIFX", b"RF64", b"BW64", b"FORM", b"caff", b"riff")
 
 
@@ -31,7 +33,7 @@ def is_finished(path: Path, unchanged: float, followed: bool) -> bool:
 
 
 def _is_closed(path: Path) -> bool | None:
-    """Linux lends a file's owner a lease to read it only while nobody has it open for writing."""
+    """None if unknown. Linux grants a read lease only while nobody has the file open to write."""
     if sys.platform != "linux":
         return None
     import fcntl

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Generator, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,14 +16,14 @@ from asdpool.common.units import duration
 from asdpool.data.tables.samples import holds_samples, names_a_table
 from asdpool.detector import notes
 from asdpool.detector.signal.windows import Cut, cut_windows
-from asdpool.watch.sources.arrivals import Arrivals
+from asdpool.watch.sources.file_queue import FileQueue
 from asdpool.watch.sources.heard import HeardFiles
-from asdpool.watch.sources.order import Rhythm
+from asdpool.watch.sources.order import FileTiming
 from asdpool.watch.sources.pieces import POLL_SECONDS, Notice, SoundPiece, SoundSource
-from asdpool.watch.sources.survey import Sighting, identity
+from asdpool.watch.sources.scanner import FileStat, identity
 from asdpool.watch.state import StateFile
 
-LONGEST_FILE = 3900.0  # seconds for which a growing file shows that all is well
+LONGEST_FILE = 3900.0  # seconds for which a growing file keeps a silence from being reported
 _SLACK_SECONDS = 10.0
 _BOOKMARKS = 16
 _BLOCK = 1 << 16
@@ -33,7 +33,7 @@ Pieces = Generator[SoundPiece | Notice | None, None, None]
 
 @dataclass
 class _Bookmark:
-    """How far a file has been heard, and the hash of those samples, which tells it from another."""
+    """How many samples of a file were heard, and their hash, which shows if it was replaced."""
 
     begin: float
     floor: float
@@ -44,7 +44,7 @@ class _Bookmark:
 
 @dataclass
 class _Stored:
-    rhythm: Rhythm
+    rhythm: FileTiming
     bookmarks: dict[str, _Bookmark]
 
 
@@ -52,20 +52,20 @@ class FolderSource(SoundSource):
     """Each file is cut as ``detect`` cuts it."""
 
     def __init__(self, root: Path, ignored: Sequence[Path], once: bool) -> None:
-        self._root, self._done, self._once = root, HeardFiles(), once
-        self._arrivals = Arrivals(root, ignored, self._done, once)
-        self._rhythm, self._bookmarks = Rhythm(), dict[str, _Bookmark]()
-        self._alive, self._last_note, self._unlisted = time.monotonic(), "", set[str]()
+        self._root, self._heard, self._once = root, HeardFiles(), once
+        self._files = FileQueue(root, ignored, self._heard, once)
+        self._timing, self._bookmarks = FileTiming(), dict[str, _Bookmark]()
+        self._last_sound, self._last_note, self._unlisted = time.monotonic(), "", set[str]()
 
     def restore(self, state: StateFile) -> None:
-        stored = state.get("source", _Stored, _Stored(Rhythm(), {}))
-        self._rhythm, self._bookmarks = stored.rhythm, stored.bookmarks
-        self._done.restore(state)
+        stored = state.get("source", _Stored, _Stored(FileTiming(), {}))
+        self._timing, self._bookmarks = stored.rhythm, stored.bookmarks
+        self._heard.restore(state)
 
     def state_parts(self) -> dict[str, Any]:
         bookmarks = {name: vars(mark) for name, mark in self._bookmarks.items()}
-        stored = {"rhythm": vars(self._rhythm), "bookmarks": bookmarks}
-        return {"source": stored, **self._done.state_parts()}
+        stored = {"rhythm": vars(self._timing), "bookmarks": bookmarks}
+        return {"source": stored, **self._heard.state_parts()}
 
     def recent(self) -> list[Cut]:
         cuts: list[Cut] = []
@@ -73,32 +73,23 @@ class FolderSource(SoundSource):
             for name, mark in reversed(self._bookmarks.items()):
                 if not mark.heard:
                     continue
-                with open_recording(
-                    self._root / name, self.detector.front_end.csv_rate
-                ) as recording:
-                    cut = next(cut_windows(recording, self.detector.front_end.windowing), None)
+                with self._open(self._root / name) as recording:
+                    cut = next(cut_windows(recording, self.windowing), None)
                 if not cut or xxhash.xxh3_64_hexdigest(cut.samples.data) != mark.digest:
                     break
                 cuts.insert(0, cut)
-                if (
-                    sum(one.end / one.rate for one in cuts)
-                    >= self.detector.front_end.windowing.window
-                ):
+                if sum(cut.end / cut.rate for cut in cuts) >= self.windowing.window:
                     break
         return cuts
 
     def silence(self, limit: float | None) -> Notice | None:
-        now, growing, own = time.monotonic(), self._arrivals.growing, limit is None
-        limit = (
-            limit
-            or 2 * max(self._rhythm.period, self.detector.front_end.windowing.window)
-            + _SLACK_SECONDS
-        )
-        if (seconds := now - self._alive) < limit:
+        now, growing, is_default = time.monotonic(), self._files.growing, limit is None
+        limit = limit or 2 * max(self._timing.period, self.windowing.window) + _SLACK_SECONDS
+        if (seconds := now - self._last_sound) < limit:
             return None
         text = f"no sound has come from {self._root} for {duration(seconds)}; check the recorder"
-        if growing and growing.changed > max(self._alive, now - limit):
-            if own and seconds < LONGEST_FILE:
+        if growing and growing.changed > max(self._last_sound, now - limit):
+            if is_default and seconds < LONGEST_FILE:
                 return None
             text = (
                 f"{self._root / growing.file.name} keeps growing, so nothing has been heard for "
@@ -107,29 +98,28 @@ class FolderSource(SoundSource):
         return Notice("silence", text, seconds=seconds)
 
     def pieces(self) -> Pieces:
-        arrivals = self._arrivals
         while True:
-            file = arrivals.next()
-            yield from self._unlistable()
+            file = self._files.next()
+            yield from self._report_unlistable()
             if file:
-                yield from self._take(file)
-            elif self._once and arrivals.is_settled():
+                yield from self._hear_file(file)
+            elif self._once and self._files.is_settled():
                 break
             else:
                 time.sleep(POLL_SECONDS)
             yield None
-        for left in arrivals:
+        for left in self._files:
             path = str(self._root / left.name)
             yield Notice("unfinished", f"{path} is not finished, and is left for later", path)
 
-    def _unlistable(self) -> Pieces:
-        troubles = self._arrivals.survey.troubles
-        for prefix in troubles.keys() - self._unlisted:
+    def _report_unlistable(self) -> Pieces:
+        causes = self._files.scanner.unlistable
+        for prefix in causes.keys() - self._unlisted:
             self._unlisted.add(prefix)
             path = str(self._root / prefix)
-            yield Notice("problem", f"{path}: cannot be listed: {troubles[prefix]}", path)
+            yield Notice("problem", f"{path}: cannot be listed: {causes[prefix]}", path)
 
-    def _take(self, file: Sighting) -> Pieces:
+    def _hear_file(self, file: FileStat) -> Pieces:
         path = self._root / file.name
         try:
             if not names_a_table(file.name) or holds_samples(path):
@@ -139,22 +129,22 @@ class FolderSource(SoundSource):
             yield Notice("problem", f"{path}: {cause}", str(path), breaks=True)
             if isinstance(error.__cause__, OSError):
                 return  # it may be readable at the next start
-        self._done.add(file.key, self._arrivals.survey.keys)
+        self._heard.add(file.key, self._files.scanner.keys)
 
-    def _read(self, file: Sighting, path: Path) -> Pieces:
-        mark, digest = self._bookmark(file.name), xxhash.xxh3_64()
-        with open_recording(path, self.detector.front_end.csv_rate) as recording:
-            check_channel(self.detector.front_end.windowing.channel, recording.channels)
-            rate, follows = recording.sample_rate, self._rhythm.name == file.name
-            if mark and follows and recording.seconds > self._rhythm.seconds:
-                self._rhythm.extend(recording.seconds)
+    def _read(self, file: FileStat, path: Path) -> Pieces:
+        mark, digest = self._find_bookmark(file.name), xxhash.xxh3_64()
+        with self._open(path) as recording:
+            check_channel(self.windowing.channel, recording.channels)
+            rate, follows = recording.sample_rate, self._timing.name == file.name
+            if mark and follows and recording.seconds > self._timing.seconds:
+                self._timing.extend(recording.seconds)
             hashed = 0
-            for cut in cut_windows(recording, self.detector.front_end.windowing):
+            for cut in cut_windows(recording, self.windowing):
                 digest.update(cut.samples[hashed - cut.start :].data)
                 hashed = cut.end
                 if not mark:
                     seconds = recording.seconds or self._measure(path)[0]
-                    placed = self._rhythm.place(file, seconds, str(path))
+                    placed = self._timing.place(file, seconds, str(path))
                     mark, follows = _Bookmark(placed.begin, placed.floor), placed.follows
                     self._remember(file.name, mark)
                     yield placed.gap
@@ -163,16 +153,16 @@ class FolderSource(SoundSource):
                     continue
                 overlap = mark.heard - cut.start if follows else None
                 mark.heard, mark.digest, follows = cut.end, digest.hexdigest(), True
-                self._alive = time.monotonic()
+                self._last_sound = time.monotonic()
                 ended = max(mark.begin + cut.end / rate, mark.floor)
                 yield SoundPiece(cut, ended, overlap, str(path))
         yield from self._notes(recording, path)
 
-    def _bookmark(self, name: str) -> _Bookmark | None:
-        """That of the same recording, which has since grown or been renamed."""
-        own = identity(self._root / name)
-        alike = (old for old, one in self._bookmarks.items() if one.identity == own)
-        known = next((old for old in alike if identity(self._root / old) != own), name)
+    def _find_bookmark(self, name: str) -> _Bookmark | None:
+        """The bookmark of this recording, also if it has since grown or been renamed."""
+        current = identity(self._root / name)
+        alike = (old for old, mark in self._bookmarks.items() if mark.identity == current)
+        known = next((old for old in alike if identity(self._root / old) != current), name)
         mark = self._bookmarks.get(known)
         if not mark or self._measure(self._root / name, mark.heard)[1] != mark.digest:
             return None
@@ -184,17 +174,20 @@ class FolderSource(SoundSource):
         self._bookmarks.pop(name, None)
         self._bookmarks = dict([*self._bookmarks.items(), (name, mark)][-_BOOKMARKS:])
 
+    def _open(self, path: Path) -> AbstractContextManager[Recording]:
+        return open_recording(path, self.detector.front_end.csv_rate)
+
     def _measure(self, path: Path, most: float = float("inf")) -> tuple[float, str]:
         """The seconds and the hash of the first `most` samples."""
         count, digest = 0, xxhash.xxh3_64()
-        with open_recording(path, self.detector.front_end.csv_rate) as recording:
+        with self._open(path) as recording:
             while len(block := recording.read(int(min(_BLOCK, most - count)))):
                 count += len(block)
                 digest.update(block.tobytes())
         return count / recording.sample_rate, digest.hexdigest()
 
     def _notes(self, recording: Recording, path: Path) -> Pieces:
-        """What is amiss with every file of a recorder is said for the first alone."""
+        """Report a file's defect, unless the previous file had the same."""
         warn(*notes.other_codec(recording.lossy, self.detector))
         wording = "".join(filter(str.isalpha, recording.note or ""))
         if wording and wording != self._last_note:

@@ -12,7 +12,7 @@ from statistics import median, median_low
 from asdpool.common.units import duration
 from asdpool.detector.signal.inputs import natural_key
 from asdpool.watch.sources.pieces import GAP_SECONDS, Notice
-from asdpool.watch.sources.survey import Sighting
+from asdpool.watch.sources.scanner import FileStat
 
 _DIGITS = re.compile(r"\d+")
 _STAMP = re.compile(
@@ -25,34 +25,34 @@ _MOST_LEAD = 900.0
 _PAUSES = 5
 
 
-def in_order(files: Iterable[Sighting]) -> list[Sighting]:
+def in_order(files: Iterable[FileStat]) -> list[FileStat]:
     """By the times or numbers in their names, or else by when they were written."""
     ordered = sorted(files, key=_natural)
-    if all(_STAMP.search(one.name) for one in ordered):
+    if all(_STAMP.search(file.name) for file in ordered):
         return sorted(ordered, key=_stamp_digits)
-    if len({_DIGITS.sub("", one.name).rpartition(".")[0] for one in ordered}) == 1:
+    if len({_DIGITS.sub("", file.name).rpartition(".")[0] for file in ordered}) == 1:
         # In a ring of names, the oldest file comes after the newest.
         oldest = ordered.index(min(ordered, key=attrgetter("nanoseconds")))
         ring = ordered[oldest:] + ordered[:oldest]
-        steps = [then.modified - one.modified for one, then in pairwise(ring)] or [0.0]
+        steps = [then.modified - file.modified for file, then in pairwise(ring)] or [0.0]
         return (
             ring if min(steps) > -_COPIED_SECONDS and median(steps) > _COPIED_SECONDS else ordered
         )
-    runs: list[list[Sighting]] = []
-    for one in sorted(ordered, key=attrgetter("nanoseconds")):
-        if not runs or one.modified - runs[-1][-1].modified > _COPIED_SECONDS:
+    runs: list[list[FileStat]] = []
+    for file in sorted(ordered, key=attrgetter("nanoseconds")):
+        if not runs or file.modified - runs[-1][-1].modified > _COPIED_SECONDS:
             runs.append([])
-        runs[-1].append(one)
-    return [one for run in runs for one in sorted(run, key=_natural)]
+        runs[-1].append(file)
+    return [file for run in runs for file in sorted(run, key=_natural)]
 
 
-def _natural(file: Sighting) -> str:
-    """`natural_key` as one text, which for a long backlog takes far less memory."""
+def _natural(file: FileStat) -> str:
+    """The order of ``detect`` as one text, which for a long backlog takes far less memory."""
     parts = natural_key(file.name)
     return "\0".join(f"{len(str(n)):03}{n}" if isinstance(n, int) else n for n in parts)
 
 
-def _stamp_digits(file: Sighting) -> str:
+def _stamp_digits(file: FileStat) -> str:
     found = _STAMP.search(file.name)
     return "".join(found.groups()[:6]) if found else ""
 
@@ -67,31 +67,33 @@ def named_time(name: str, written: float) -> float | None:
             if found[7] or abs(universal - written) < _AGREEING_SECONDS:
                 return universal
             local = (naive.replace(fold=fold).timestamp() for fold in (0, 1))
-            return min(local, key=lambda one: abs(one - written))  # an hour comes twice each year
+            return min(
+                local, key=lambda moment: abs(moment - written)
+            )  # for the end of summer time
     return None
 
 
 @dataclass(frozen=True)
 class FilePlace:
-    """When a file began, the time before which none of its windows is put, and what precedes it."""
+    """Where a file lies in time. None of its windows ends before `floor`."""
 
     begin: float
     floor: float = 0.0
-    follows: bool = False
+    follows: bool = False  # whether it continues the previous file's sound
     gap: Notice | None = None
 
 
 @dataclass
-class Rhythm:
-    """The files so far. A pause that comes regularly is the recorder's way, and no gap."""
+class FileTiming:
+    """Places each file in time, and finds the gaps. A pause that comes regularly is no gap."""
 
     name: str = ""  # of the last file
     seconds: float = 0.0
     stamp: float | None = None
     end: float = 0.0
-    newest: float = 0.0  # the latest end, which is another after a late file
-    lead: float = 0.0  # sound that came ahead of its files' times, as when they are copied
-    in_row: int = 0  # the latest files whose names had consecutive numbers
+    newest: float = 0.0  # the latest end of any file; after a late file, `end` is earlier
+    lead: float = 0.0  # seconds of sound ahead of the files' times, as when they are copied
+    in_row: int = 0  # how many of the latest files had consecutive numbers
     pauses: list[float] = field(default_factory=lambda: [0.0])
 
     @property
@@ -99,7 +101,7 @@ class Rhythm:
         """The seconds from one file to the next."""
         return self.seconds + median_low(self.pauses)
 
-    def place(self, file: Sighting, seconds: float, path: str) -> FilePlace:
+    def place(self, file: FileStat, seconds: float, path: str) -> FilePlace:
         """Take the next file, which is that many `seconds` long."""
         written = file.modified - seconds
         begin = stamp = named_time(file.name, written)
@@ -120,7 +122,7 @@ class Rhythm:
         self.newest = max(self.newest, self.end)
 
     def _after(self, begin: float, seconds: float, step: int, path: str) -> FilePlace:
-        end = min(self.end, self.newest, key=lambda one: abs(begin - one))
+        end = min(self.end, self.newest, key=lambda moment: abs(begin - moment))
         # A folder is copied in any order, so the next number may well be a little older.
         if begin + seconds < end - (_MOST_LEAD if step == 1 else GAP_SECONDS):
             text = (
@@ -135,7 +137,7 @@ class Rhythm:
         self.lead = min(max(0.0, -pause), _MOST_LEAD)
         self.pauses = [*self.pauses, max(0.0, pause)][-_PAUSES:]
         if pause <= 1.5 * usual + GAP_SECONDS:
-            # Numbers such as 1, 2, 10 are somebody's choice, and no counter's.
+            # A skipped number means a lost file only in a counter, not in names such as 1, 2, 10.
             if on_time or self.in_row < 2 or not 0 < step - 1 <= self.in_row:
                 return FilePlace(begin, end, follows=pause <= GAP_SECONDS and end == self.end)
             pause = (step - 1) * (seconds + usual)

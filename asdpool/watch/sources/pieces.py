@@ -12,7 +12,7 @@ from asdpool.detector.signal.windows import Cut, Cutter, Windowing
 from asdpool.watch.state import StateFile
 
 POLL_SECONDS = 0.1
-#: A shorter pause is within what file times and a recorder's change of file account for.
+#: A shorter pause is no gap: file times are inexact, and a change of file takes a moment.
 GAP_SECONDS = 5.0
 
 
@@ -32,7 +32,7 @@ class SoundPiece:
 
 @dataclass(frozen=True)
 class Notice:
-    """An event of the source's own. With `breaks`, the sound before it is no longer recent."""
+    """An event that the source reports. With `breaks`, the alarm rule starts afresh."""
 
     type: str
     text: str
@@ -46,8 +46,12 @@ class SoundSource:
 
     detector: FittedDetector
 
+    @property
+    def windowing(self) -> Windowing:
+        return self.detector.front_end.windowing
+
     def pieces(self) -> Generator[SoundPiece | Notice | None, None, None]:
-        """What there is, in order. None comes at least every `POLL_SECONDS` while there is nothing.
+        """Windows and notices, in order. While it waits, None comes every `POLL_SECONDS`.
 
         `state_parts` counts a piece as heard from the moment that it is yielded.
         """
@@ -58,7 +62,7 @@ class SoundSource:
         return []
 
     def silence(self, limit: float | None) -> Notice | None:
-        """Say so if nothing has come for `limit` seconds, or for the source's own limit."""
+        """A notice if nothing has come for `limit` seconds, or by default for the source's."""
         raise NotImplementedError
 
     def state_parts(self) -> dict[str, Any]:

@@ -31,7 +31,7 @@ _READ_BYTES, _HELD_BYTES = 1 << 16, 1 << 23
 
 
 class PipeSource(SoundSource):
-    """Reads from the moment that it is made, on a thread of its own.
+    """Starts reading at once, on a thread of its own.
 
     A recorder drops samples when the pipe is full, which takes a fraction of a second, and loading
     a detector takes longer. `path` is None for standard input.
@@ -45,13 +45,13 @@ class PipeSource(SoundSource):
             )
         self._name, self._raw, self._once = str(path or "standard input"), raw, once
         self._queue: SimpleQueue[tuple[bytes | OSError, float]] = SimpleQueue()
-        self._read = self._taken = 0  # bytes; each has one writer
-        self._stream, self._alive = BlockStream(), time.monotonic()
-        self._before = 0.0  # when the last window before a restart ended
+        self._read = self._taken = 0  # bytes; each is changed by one thread only
+        self._stream, self._last_sound = BlockStream(), time.monotonic()
+        self._before_restart = 0.0  # when the last window before a restart ended
         source = path or sys.stdin.fileno()
-        threading.Thread(target=self._fill, args=(source,), daemon=True).start()
+        threading.Thread(target=self._read_ahead, args=(source,), daemon=True).start()
 
-    def _fill(self, source: Path | int) -> None:
+    def _read_ahead(self, source: Path | int) -> None:
         try:
             with open(source, "rb", buffering=0, closefd=isinstance(source, Path)) as file:
                 while (data := file.read(_READ_BYTES)) != b"":
@@ -67,13 +67,13 @@ class PipeSource(SoundSource):
             self._queue.put((error, time.time()))
 
     def restore(self, state: StateFile) -> None:
-        self._before = float(state.get("source", dict[str, Any], {}).get("time", 0.0))
+        self._before_restart = float(state.get("source", dict[str, Any], {}).get("time", 0.0))
 
     def state_parts(self) -> dict[str, Any]:
-        return {"source": {"time": self._stream.time or self._before}}
+        return {"source": {"time": self._stream.time or self._before_restart}}
 
     def silence(self, limit: float | None) -> Notice | None:
-        seconds = time.monotonic() - self._alive
+        seconds = time.monotonic() - self._last_sound
         if seconds < (limit or SILENCE_SECONDS) or not self._queue.empty():
             return None
         text = f"no sound has come from {self._name} for {duration(seconds)}; check the recorder"
@@ -88,7 +88,7 @@ class PipeSource(SoundSource):
             if fresh := data if isinstance(data, bytes) else b"":
                 self._taken, last = self._taken + len(fresh), arrived
             try:
-                yield from self._heard(wav, fresh, last)
+                yield from self._decode(wav, fresh, last)
             except ClipError as error:
                 raise InputLostError(f"{self._name}: {error}") from error
             if data is not None and not fresh:
@@ -105,18 +105,17 @@ class PipeSource(SoundSource):
                 "again, or give --once if the sound is meant to end"
             )
 
-    def _heard(
+    def _decode(
         self, wav: WavStream, data: bytes, arrived: float
     ) -> Generator[SoundPiece | Notice, None, None]:
         for block, form in wav.push(data):
-            self._alive = time.monotonic()
+            self._last_sound = time.monotonic()
             if self._raw and form.rate != self._raw:
                 text = f"it has a WAV header, which says {form.rate} Hz; --raw is ignored"
                 warn(Note(text, "option").about(self._name))
                 self._raw = None
-            if self._before and (missed := arrived - self._before) > GAP_SECONDS:
+            if self._before_restart and (missed := arrived - self._before_restart) > GAP_SECONDS:
                 text = f"nothing was heard for {duration(missed)}, while the watch was not running"
                 yield Notice("gap", text, seconds=missed, breaks=missed > RECENT_SECONDS)
-            self._before = 0.0
-            windowing = self.detector.front_end.windowing
-            yield from self._stream.push(block, form.rate, form.own_scale, arrived, windowing)
+            self._before_restart = 0.0
+            yield from self._stream.push(block, form.rate, form.own_scale, arrived, self.windowing)

@@ -1,0 +1,159 @@
+"""Finding the new and changed recordings below a folder, however many old ones it holds.
+
+It polls, since network shares send no notifications. A folder is listed again only when its own
+time has changed. A file that is overwritten does not change that, so each scan also rechecks a
+few of the known files.
+"""
+
+import os
+import re
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from stat import S_ISREG
+from typing import NamedTuple
+
+import xxhash
+
+from asdpool.data.layouts.names import AUDIO_SUFFIXES, TABLE_SUFFIXES
+from asdpool.data.walk import MAX_NESTING, is_junk_folder
+
+_SUFFIXES = (*AUDIO_SUFFIXES, *TABLE_SUFFIXES)
+_TEMPORARY = re.compile(r"^[.~]|\.(tmp|temp|part|partial)\.\w+$", re.IGNORECASE)
+_RECHECKS = 200  # known files for each scan
+_COARSE_SECONDS = 2.5  # a folder's time may not show a second change within this
+_RELIST_SECONDS = 60.0  # on some file systems it never changes
+KEPT_LIST = ".asdpool-kept.json"  # marks a folder of kept sound, which is never listened to
+_NO_RECORDING = 0  # stands in for a key
+
+
+class FileStat(NamedTuple):
+    """A file as it is at one moment. `name` is relative, with forward slashes."""
+
+    name: str
+    size: int
+    nanoseconds: int
+
+    @property
+    def modified(self) -> float:
+        return self.nanoseconds / 1e9
+
+    @property
+    def key(self) -> int:
+        """The hash by which the state remembers that it was heard."""
+        text = f"{self.name}\0{self.size}\0{self.nanoseconds}"
+        return xxhash.xxh3_64_intdigest(os.fsencode(text))
+
+
+def identity(path: Path) -> str | None:
+    """A text that changes when the file is changed or replaced, but not when it is renamed."""
+    with suppress(OSError):
+        found = path.stat()
+        return f"{found.st_ino} {found.st_size} {found.st_mtime_ns}"
+    return None
+
+
+@dataclass(slots=True)
+class _Listing:
+    real: str
+    stamp: tuple[int, int] | None = None
+    due: float = 0.0  # when to list it even if the stamp is the same
+    keys: dict[str, int] = field(default_factory=dict)
+
+
+class FolderScanner:
+    """The recordings below `root`, but for the paths in `ignored`.
+
+    `unlistable` gathers the subfolders that cannot be listed, with the causes.
+    """
+
+    def __init__(self, root: Path, ignored: Sequence[Path]) -> None:
+        self._root, real = os.path.join(root, ""), os.path.realpath(root)
+        self._folders = {"": _Listing(real)}
+        # A link to a folder above the root must not be followed.
+        self._excluded = {*map(os.path.realpath, ignored), *map(str, Path(real).parents)}
+        self._to_recheck: Iterator[tuple[str, _Listing, str]] = iter(())
+        self._has_audio = False
+        self.unlistable: dict[str, str] = {}
+
+    def keys(self) -> Iterator[int]:
+        """The keys of all recordings that exist."""
+        return (key for listing in self._folders.values() for key in listing.keys.values() if key)
+
+    def is_recording(self, name: str) -> bool:
+        """Beside audio, a table is a log rather than a recording."""
+        return not (self._has_audio and name.lower().endswith(TABLE_SUFFIXES))
+
+    def scan(self) -> Iterator[FileStat]:
+        """What is new or has changed. An `OSError` means that the root cannot be listed."""
+        prefixes = list(self._folders)
+        for prefix in prefixes:
+            try:
+                yield from self._list(prefix, prefixes)
+            except OSError as error:
+                if not prefix:
+                    raise
+                if isinstance(error, FileNotFoundError | NotADirectoryError):
+                    self._excluded.discard(self._folders.pop(prefix).real)
+                    parent, _, name = prefix[:-1].rpartition("/")
+                    if outer := self._folders.get(parent and f"{parent}/"):
+                        outer.keys.pop(name, None)
+                else:
+                    self.unlistable[prefix] = error.strerror or str(error)
+        if not (batch := list(islice(self._to_recheck, _RECHECKS))):
+            self._to_recheck = self._known()
+            batch = list(islice(self._to_recheck, _RECHECKS))
+        for prefix, listing, name in batch:
+            before = listing.keys.get(name)
+            if before and (file := self.stat(prefix + name)) and file.key != before:
+                yield file
+
+    def stat(self, name: str) -> FileStat | None:
+        """One file as it is now, which `scan` then no longer reports. None if it is gone."""
+        prefix, slash, base = name.rpartition("/")
+        listing = self._folders.get(prefix + slash)
+        keys = listing.keys if listing else {}
+        try:
+            found = os.stat(self._root + name)
+        except OSError:
+            keys.pop(base, None)
+            return None
+        file = FileStat(name, found.st_size, found.st_mtime_ns)
+        keys[base] = file.key
+        return file if S_ISREG(found.st_mode) else None
+
+    def _known(self) -> Iterator[tuple[str, _Listing, str]]:
+        for prefix, listing in list(self._folders.items()):
+            yield from ((prefix, listing, name) for name in list(listing.keys))
+
+    def _list(self, prefix: str, prefixes: list[str]) -> Iterator[FileStat]:
+        listing, folder, now = self._folders[prefix], self._root + prefix, time.monotonic()
+        found = os.stat(folder)
+        stamp = found.st_ino, found.st_mtime_ns
+        if stamp == listing.stamp and now < listing.due:
+            return
+        names, keys = os.listdir(folder), listing.keys
+        if prefix and KEPT_LIST in names:
+            names = []
+        listing.due = now + (_RELIST_SECONDS if stamp == listing.stamp else _COARSE_SECONDS)
+        listing.stamp = stamp
+        new = [name for name in names if name not in keys]
+        if len(names) - len(new) < len(keys):
+            for name in keys.keys() - names:
+                del keys[name]
+        for name in new:
+            keys[name], lower = _NO_RECORDING, name.lower()
+            named = lower.endswith(_SUFFIXES) and not _TEMPORARY.search(name)
+            wanted = named and f"{listing.real}{os.sep}{name}" not in self._excluded
+            if wanted and (file := self.stat(prefix + name)):
+                self._has_audio = self._has_audio or lower.endswith(AUDIO_SUFFIXES)
+                yield file
+            elif os.path.isdir(folder + name) and not is_junk_folder(name):
+                real = os.path.realpath(folder + name)
+                if real not in self._excluded and prefix.count("/") < MAX_NESTING:
+                    self._excluded.add(real)
+                    self._folders[f"{prefix}{name}/"] = _Listing(real)
+                    prefixes.append(f"{prefix}{name}/")
