@@ -233,7 +233,7 @@ def _apply_roles(
             for clip, value in zip(clips, values, strict=True):
                 setattr(clip, role, value or getattr(clip, role))
                 if value and role == "split":  # it now counts as a folder's split does
-                    clip.place = clip.place._replace(split=clip.split)
+                    clip.roles = clip.roles._replace(split=clip.split)
 
 
 def _check_roles(table: ClipTable, clips: Sequence[PendingEntry], root_name: str) -> None:
@@ -246,6 +246,6 @@ def _check_roles(table: ClipTable, clips: Sequence[PendingEntry], root_name: str
             clip.machine = min(named, default=root_name)
     trained = {(clip.machine, clip.section) for clip in clips if clip.split == "train"}
     for position, clip in enumerate(clips):
-        if not clip.fits and (clip.machine, clip.section) not in trained:
+        if not clip.has_role and (clip.machine, clip.section) not in trained:
             cause = f"nothing says what {clip.path} is for; give its split or its label"
             raise table.error(position, cause)

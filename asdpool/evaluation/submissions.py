@@ -89,24 +89,24 @@ def read_submission(folder: Path) -> tuple[list[ScoredSection], set[int]]:
 def _read_file(ending: Ending, path: Path, decision_path: Path | None) -> ScoredSection:
     table, names, column = read_values(path, ("score", "anomalyscore", "scores"))
     entries = []
-    for position, draft in enumerate(read_paths(names)):
+    for position, clip in enumerate(read_paths(names)):
         for kind, in_row, in_file in (
-            ("section", draft.name.section, ending.section),
-            ("domain", draft.name.domain, ending.domain),
+            ("section", clip.name.section, ending.section),
+            ("domain", clip.name.domain, ending.domain),
         ):
             is_comparable = kind == "domain" or in_file.isdecimal()
             if in_row and in_file and is_comparable and in_row != in_file:
                 raise table.error(
-                    position, f"{draft.path} is not of {kind} {in_file}; move it to its own file"
+                    position, f"{clip.path} is not of {kind} {in_file}; move it to its own file"
                 )
         entries.append(
             Entry(
-                path=draft.path,
+                path=clip.path,
                 machine=ending.machine,
                 section=ending.section,
                 split="test",
-                domain=ending.domain or draft.domain,
-                label=draft.label,
+                domain=ending.domain or clip.domain,
+                label=clip.label,
             )
         )
     scores = np.array(table.numbers(column))

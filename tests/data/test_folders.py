@@ -71,7 +71,7 @@ def test_doubtful_layouts_are_said(make, expected, named):
     assert [note.message.kind for note in caught] == ["input"]
 
 
-@pytest.mark.parametrize("folder", ["engine2_broken", "pump-NG", "bearingFault", "ABNORMAL2"])
+@pytest.mark.parametrize("folder", ["engine2_broken", "pump-NG", "bearingFault", "NG2", "not_ok"])
 @pytest.mark.parametrize("parent", ["train", "normal/monday"])
 def test_references_named_like_a_fault_are_refused(make, parent, folder):
     root = make(f"{parent}/a.wav", f"{parent}/{folder}/a.wav")

@@ -20,7 +20,7 @@ class PendingEntry:
 
     path: str
     name: ClipName
-    place: FolderRoles
+    roles: FolderRoles
     machine: str
     section: str
     split: Split
@@ -40,7 +40,7 @@ class PendingEntry:
         return [replace(single, path=path, name=parse_name(path)) for path in self.paths]
 
     @property
-    def fits(self) -> bool:
+    def has_role(self) -> bool:
         """Whether anything says what the clip is for."""
         return bool(self.split or self.label)
 
@@ -58,35 +58,35 @@ def read_paths(
     ]
     for _, run in runs:
         check_nesting(run[0])
-    places = read_folders((folders for folders, _ in runs), root)
-    clips = [clip for folders, run in runs for clip in _read_folder(run, places[folders], join)]
-    _name_machines([clip for clip in clips if clip.fits or clip.section])
+    by_folder = read_folders((folders for folders, _ in runs), root)
+    clips = [clip for folders, run in runs for clip in _read_folder(run, by_folder[folders], join)]
+    _name_machines([clip for clip in clips if clip.has_role or clip.section])
     return clips
 
 
-def _read_folder(paths: Sequence[str], place: FolderRoles, join: bool) -> Iterator[PendingEntry]:
-    if not join or place.split == "supplemental":  # there the rest of the name counts too
-        yield from (_read_path(path, place) for path in paths)
+def _read_folder(paths: Sequence[str], roles: FolderRoles, join: bool) -> Iterator[PendingEntry]:
+    if not join or roles.split == "supplemental":  # there the rest of the name counts too
+        yield from (_read_path(path, roles) for path in paths)
         return
     start = 0
     for _, (_, *stems) in groupby([file_stem(path).casefold() for path in paths], read_stem):
-        clip, end = _read_path(paths[start], place), start + 1 + len(stems)
+        clip, end = _read_path(paths[start], roles), start + 1 + len(stems)
         clip.joined_paths, clip.joined_stems, start = paths[start + 1 : end], stems, end
         yield clip
 
 
-def _read_path(path: str, place: FolderRoles) -> PendingEntry:
+def _read_path(path: str, roles: FolderRoles) -> PendingEntry:
     name = parse_name(path)
-    section, domain = name.section or place.section, name.domain or place.domain
-    if name.form and place.subfolders and place.subfolders[0].casefold() in MACHINES:
-        place = place._replace(owner=place.owner + place.subfolders[:1], subfolders=())
-    if place.split == "supplemental":
+    section, domain = name.section or roles.section, name.domain or roles.domain
+    if name.form and roles.subfolders and roles.subfolders[0].casefold() in MACHINES:
+        roles = roles._replace(owner=roles.owner + roles.subfolders[:1], subfolders=())
+    if roles.split == "supplemental":
         # These names have no fixed form, so only the folder tells what they are.
         if match := _SUPPLEMENTAL_NAME.match(name.stem):
             section, domain = match[1], DOMAIN_WORDS.get(match[2], domain)
-        return PendingEntry(path, name, place, "", section, place.split, domain, "")
-    split, label = place.split or name.split, place.label or name.label
-    return PendingEntry(path, name, place, "", section, split, domain, label)
+        return PendingEntry(path, name, roles, "", section, roles.split, domain, "")
+    split, label = roles.split or name.split, roles.label or name.label
+    return PendingEntry(path, name, roles, "", section, split, domain, label)
 
 
 def _name_machines(clips: Sequence[PendingEntry]) -> None:
@@ -94,7 +94,7 @@ def _name_machines(clips: Sequence[PendingEntry]) -> None:
     sections: dict[Folders, set[str]] = {}
     dcase: set[Folders] = set()
     holders: dict[tuple[Folders, str, Split], set[Folders]] = {}
-    distinct = {(clip.place.owner, clip.section, clip.split, clip.name.form) for clip in clips}
+    distinct = {(clip.roles.owner, clip.section, clip.split, clip.name.form) for clip in clips}
     for owner, section, split, form in distinct:
         sections.setdefault(owner, set()).add(section)
         if form:
@@ -118,7 +118,7 @@ def _name_machines(clips: Sequence[PendingEntry]) -> None:
             name = machine if is_one else "/".join((*enclosing[shared:], machine))
             names.update(dict.fromkeys(home, name))
     for clip in clips:
-        clip.machine = names[clip.place.owner]
+        clip.machine = names[clip.roles.owner]
 
 
 def _without_archives(owner: Folders) -> Folders:

@@ -17,8 +17,8 @@ LAYOUTS = (
 def select_clips(clips: Sequence[PendingEntry], source: str) -> list[PendingEntry]:
     """A folder's clips without the baseline's copies and, with a note, those that fit no layout."""
     kept: list[PendingEntry] = []
-    strays = [clip for clip in clips if not clip.fits]
-    sections = _by_section(clip for clip in clips if clip.fits)
+    strays = [clip for clip in clips if not clip.has_role]
+    sections = _by_section(clip for clip in clips if clip.has_role)
     numbered: dict[str, list[str]] = {}
     for machine, section in sections:
         if section:
@@ -91,7 +91,7 @@ def _some_paths(clips: Sequence[PendingEntry]) -> str:
 def _fill_splits(section: Sequence[PendingEntry]) -> bool:
     """Give all clips a split if any has one. True if that made references of normal clips."""
     splits = {clip.split for clip in section}
-    if "train" not in splits and all(clip.place.label and not clip.place.split for clip in section):
+    if "train" not in splits and all(clip.roles.label and not clip.roles.split for clip in section):
         # Sorted into normal/ and abnormal/ by hand: a "test" in the names no longer applies.
         for clip in section:
             if clip.split == clip.name.split:
@@ -110,13 +110,13 @@ def _fill_splits(section: Sequence[PendingEntry]) -> bool:
 
 def _without_copies(section: list[PendingEntry]) -> list[PendingEntry]:
     """Drop the baseline's ``test_rename/``, and the ``test/`` in which it merges 2021's domains."""
-    if any(clip.split == "test" and not clip.place.copy for clip in section):
-        section = [clip for clip in section if not clip.place.copy]
-    if not any(clip.name.form and clip.place.domain for clip in section):
+    if any(clip.split == "test" and not clip.roles.copy for clip in section):
+        section = [clip for clip in section if not clip.roles.copy]
+    if not any(clip.name.form and clip.roles.domain for clip in section):
         return section
     section = [single for clip in section for single in clip.separate()]
-    originals = {clip.name.stem for clip in section if clip.name.form and clip.place.domain}
-    merged = (clip for clip in section if clip.place.split == "test" and not clip.place.domain)
+    originals = {clip.name.stem for clip in section if clip.name.form and clip.roles.domain}
+    merged = (clip for clip in section if clip.roles.split == "test" and not clip.roles.domain)
     copies = {clip.path for clip in merged if clip.name.stem in originals}
     return [clip for clip in section if clip.path not in copies]
 
@@ -126,13 +126,13 @@ def _check_names(clips: Sequence[PendingEntry]) -> None:
     seen: dict[tuple[str, str], dict[str, str]] = {}
     relabelled = []
     for clip in clips:
-        name, place = clip.name, clip.place
+        name, roles = clip.name, clip.roles
         if not name.form:
-            if name.label and place.label not in ("", name.label):
+            if name.label and roles.label not in ("", name.label):
                 relabelled.append(clip)
             continue
         for kind in ("label", "domain", "section"):
-            by_name, by_folder = getattr(name, kind), getattr(place, kind)
+            by_name, by_folder = getattr(name, kind), getattr(roles, kind)
             if by_name and by_folder and by_name != by_folder:
                 raise AsdpoolError(
                     f"{clip.path}: the name gives the {kind} {by_name}, but the folder gives "
@@ -149,7 +149,7 @@ def _check_names(clips: Sequence[PendingEntry]) -> None:
 def _refuse_faulty_references(clips: Sequence[PendingEntry]) -> None:
     """Refuse a folder like ``train/engine2_broken``, whose clips would count as normal."""
     normal = (clip for clip in clips if clip.label == "normal" or clip.split == "train")
-    names = {name for clip in normal if clip.label != "anomaly" for name in clip.place.subfolders}
+    names = {name for clip in normal if clip.label != "anomaly" for name in clip.roles.subfolders}
     if faulty := sorted(f"{name}/" for name in names if names_a_fault(name)):
         raise AsdpoolError(
             f"{some_of(faulty)}: is named like a fault, but its clips would count as normal; move "

@@ -1,4 +1,4 @@
-"""What the words in a free-form name suggest, as in ``AnomalousSound_IND`` or ``pump2_NG``."""
+"""Names that plainly say normal or faulty, like ``AnomalousSound_IND`` and ``pump2_NG``."""
 
 import re
 from functools import lru_cache
@@ -12,34 +12,32 @@ FAULT_WORDS = frozenset(
 NORMAL_WORDS = frozenset({"normal", "healthy", "good", "ok"})
 
 _PADDING = frozenset({"sound", "sounds", "audio", "data", "dir", "clips", "ind", "cnt"})
-_NO_FAULT_BEFORE = frozenset({"no", "non", "not", "without"})
+_NEGATIONS = frozenset({"no", "non", "not", "without"})
 _NO_FAULT_AFTER = frozenset({"free", "detection"})
 _WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
 
 
-def _split_words(name: str) -> list[str]:
-    return [word.casefold() for word in _WORD_BREAK.split(name) if word]
+def _words(name: str) -> list[str]:
+    words = map(str.casefold, _WORD_BREAK.split(name))
+    return [word for word in words if word and word not in _PADDING]
 
 
 @lru_cache(maxsize=4096)
 def stated_label(name: str) -> Label:
     """The label of a name that says nothing else, like ``NG``, ``healthy`` or ``abnormal_dir``."""
-    words = [word for word in _split_words(name) if word not in _PADDING]
-    if len(words) != 1:
-        return ""
-    return "anomaly" if words[0] in FAULT_WORDS else "normal" if words[0] in NORMAL_WORDS else ""
+    word = " ".join(_words(name))
+    return "anomaly" if word in FAULT_WORDS else "normal" if word in NORMAL_WORDS else ""
 
 
 @lru_cache(maxsize=4096)
 def names_a_fault(name: str) -> bool:
-    """Whether a name holds one of `FAULT_WORDS`, as ``engine2_broken`` and ``fault3`` do.
+    """Whether a name speaks of a fault, as ``engine2_broken``, ``fault3`` and ``not_ok`` do.
 
     ``no_fault``, ``fault-free`` and ``anomaly_detection`` do not count.
     """
-    words = [word for word in _split_words(name) if word not in _PADDING]
+    words = _words(name)
     return any(
-        word.rstrip("0123456789") in FAULT_WORDS
-        and before not in _NO_FAULT_BEFORE
+        word.rstrip("0123456789") in (NORMAL_WORDS if before in _NEGATIONS else FAULT_WORDS)
         and after not in _NO_FAULT_AFTER
         for before, word, after in zip(["", *words], words, [*words[1:], ""], strict=False)
     )
