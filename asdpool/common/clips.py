@@ -1,9 +1,12 @@
 """What a data set says about one recording."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields
 from operator import attrgetter
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
+
+K = TypeVar("K")
+V = TypeVar("V")
 
 Split = Literal["train", "test", "supplemental", ""]
 Domain = Literal["source", "target", ""]
@@ -55,6 +58,14 @@ def entries_of(columns: Columns) -> list[Entry]:
     ]
 
 
+def group_by(items: Iterable[V], key: Callable[[V], K]) -> dict[K, list[V]]:
+    """The items under each key, in the order in which they came."""
+    groups: dict[K, list[V]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
+
+
 def by_section(entries: Iterable[Entry]) -> dict[tuple[str, str], list[int]]:
     """The positions of each (machine, section)'s entries, with the sections in sorted order."""
     sections: dict[tuple[str, str], list[int]] = {}
@@ -66,3 +77,8 @@ def by_section(entries: Iterable[Entry]) -> dict[tuple[str, str], list[int]]:
 def section_name(machine: str, section: str) -> str:
     """A section's name in messages and tables."""
     return " ".join(filter(None, (machine, section))) or "all clips"
+
+
+def part_cell(part: Part) -> str | None:
+    """A part in a table, which leaves an unassigned one empty."""
+    return None if part == "unknown" else part

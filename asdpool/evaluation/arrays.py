@@ -64,7 +64,7 @@ def official_metrics(
         "section": _texts("sections", sections, count),
     }
     entries = [
-        Entry(path=f"clip {row}", split="test", **{k: own[row] for k, own in columns.items()})
+        Entry(path=f"clip {row}", split="test", **{k: column[row] for k, column in columns.items()})
         for row in range(count)
     ]
     scored = []
@@ -87,7 +87,7 @@ def _texts(name: str, values: ArrayLike | None, count: int) -> list[Any]:
     array = np.asarray(values)
     if array.shape != (count,):
         raise AsdpoolError(f"{name} has shape {array.shape}; give one for each of {count} scores")
-    return [one.decode() if isinstance(one, bytes) else str(one) for one in array.tolist()]
+    return [cell.decode() if isinstance(cell, bytes) else str(cell) for cell in array.tolist()]
 
 
 def _words(texts: list[str], name: str, words: Mapping[str, str], missing: str) -> list[Any]:

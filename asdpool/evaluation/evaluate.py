@@ -7,6 +7,8 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+
 from asdpool.common.clips import Entry, section_name
 from asdpool.common.errors import AsdpoolError, Note, warn
 from asdpool.common.files import StrPath
@@ -25,13 +27,17 @@ MAX_DEPTH = 3
 """The evaluators keep a submission in ``teams/TEAM/SYSTEM``."""
 
 
-class RunRecord(NamedTuple):
+class _SectionRecord(msgspec.Struct):
+    clips: int
+
+
+class RunRecord(msgspec.Struct):
     """What the ``metrics.json`` beside a submission of ours says that the run covered."""
 
     edition: int | None
-    sections: int
-    official_score: object
-    own_labels: bool  # all its labels came with the data, and none from ``--truth``
+    sections: list[_SectionRecord]
+    official_score: float | None
+    own_labels: bool = False  # all its labels came with the data, and none from ``--truth``
 
 
 class Submission(NamedTuple):
@@ -58,7 +64,7 @@ def evaluate_submission(
         except AsdpoolError as error:  # the names may still label the development part
             text = f"{str(error).partition('; ')[0]}, so its labels are not used; score the cache"
             warn(Note(f"{text} again, or give --truth", "labels"))
-    # A run on some of the machines is meant; in another submission, a missing file is a fault.
+    # A run may cover only some machines. In another submission, a missing file is a fault.
     sections, notes = with_labels(sections, edition, load_truth(truth), complete=run is None)
     if not any(entry.label for section in sections for entry in section.entries):
         raise AsdpoolError(
@@ -81,9 +87,9 @@ def load_submission(folder: Path, edition: int | None) -> Submission:
     sections, named_years = read_submission(location)
     is_ours = location.resolve().name == "submission"
     run = read_run(location.resolve().parent) if is_ours else None
-    if run and len(sections) < run.sections:
+    if run and len(sections) < (written := sum(section.clips > 0 for section in run.sections)):
         raise AsdpoolError(
-            f"{location}: has score files for {len(sections)} of the {run.sections} sections in "
+            f"{location}: has score files for {len(sections)} of the {written} sections in "
             "metrics.json; score the cache again"
         )
     if len(given := {*named_years, edition} - {None}) > 1:
@@ -118,17 +124,17 @@ def _with_run_labels(sections: list[ScoredSection], table: Path) -> list[ScoredS
         return entry.machine.casefold(), entry.section, parse_name(entry.path).stem
 
     entries = [entry for section in sections for entry in section.entries]
-    anonymous = {key(one) for one in entries if not one.label and parse_name(one.path).form}
+    anonymous = {key(e) for e in entries if not e.label and parse_name(e.path).form}
     if not (anonymous and table.is_file()):
         return sections
     rows = [entry for section in read_scores(table) for entry in section.entries if entry.label]
     known = {key(entry): entry for entry in rows if not parse_name(entry.path).label}
-    named = {one[:2] for one in anonymous}
-    labelled = named & {one[:2] for one in known}
-    if odd := sorted(one for one in anonymous ^ known.keys() if one[:2] in labelled):
+    named = {clip[:2] for clip in anonymous}
+    labelled = named & {clip[:2] for clip in known}
+    if unmatched := sorted(clip for clip in anonymous ^ known.keys() if clip[:2] in labelled):
         raise AsdpoolError(
-            f"{table}: does not label the submission's clips, such as {odd[0][2]} of "
-            f"{section_name(*odd[0][:2])}"
+            f"{table}: does not label the submission's clips, such as {unmatched[0][2]} of "
+            f"{section_name(*unmatched[0][:2])}"
         )
     for position, entry in enumerate(entries):
         if key(entry) in anonymous and (row := known.get(key(entry))):
@@ -138,7 +144,9 @@ def _with_run_labels(sections: list[ScoredSection], table: Path) -> list[ScoredS
 
 def _with_entries(sections: Sequence[ScoredSection], entries: list[Entry]) -> list[ScoredSection]:
     rest = iter(entries)
-    return [replace(one, entries=list(islice(rest, len(one.entries)))) for one in sections]
+    return [
+        replace(section, entries=list(islice(rest, len(section.entries)))) for section in sections
+    ]
 
 
 def find_submission(folder: Path) -> Path:
@@ -166,10 +174,7 @@ def read_run(folder: Path) -> RunRecord | None:
     if not path.is_file():
         return None
     try:
-        metrics = json.loads(read_text(path))
-        edition, sections = metrics["edition"], metrics["sections"]
-        written = sum(section["clips"] > 0 for section in sections)
-        year = edition if edition in EDITIONS else None
-        return RunRecord(year, written, metrics["official_score"], bool(metrics.get("own_labels")))
-    except (ValueError, KeyError, TypeError, RecursionError):  # another program's file
+        run = msgspec.convert(json.loads(read_text(path)), RunRecord)
+    except (ValueError, msgspec.ValidationError, RecursionError):  # another program's file
         return None
+    return run if run.edition in EDITIONS else msgspec.structs.replace(run, edition=None)

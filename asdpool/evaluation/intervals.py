@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy.special import stdtr, stdtrit
 
 from asdpool.evaluation.jackknife import (
     ClipRanking,
@@ -19,12 +20,11 @@ from asdpool.evaluation.jackknife import (
     part_figure,
 )
 from asdpool.evaluation.rules import Rule
-from asdpool.evaluation.student import critical_value, two_sided_p
 from asdpool.report.tables import Change
 from asdpool.score.metrics import Floats
 
 RATE = 0.05
-ENOUGH = 5  # parts or sections, for an interval over them to be of any use
+FEWEST_UNITS = 5  # parts or sections, for an interval over them to be of any use
 FEW_CLIPS = 20  # of the rarer class; below this a figure moves in steps too coarse for the rate
 _NO_SPREAD = 1e-12
 
@@ -51,15 +51,19 @@ class Interval:
 
 def choose_unit(systems: Iterable[Rankings]) -> Unit:
     """Parts if there are enough, else sections if each part has enough, else clips."""
-    sizes = {part: len(own) for system in systems for part, own in by_part(system).items()}
-    if len(sizes) >= ENOUGH:
+    sizes = {
+        part: len(sections) for system in systems for part, sections in by_part(system).items()
+    }
+    if len(sizes) >= FEWEST_UNITS:
         return Unit.PARTS
-    return Unit.SECTIONS if min(sizes.values()) >= ENOUGH else Unit.CLIPS
+    return Unit.SECTIONS if min(sizes.values()) >= FEWEST_UNITS else Unit.CLIPS
 
 
 def mean_figure(systems: Sequence[Rankings]) -> Floats:
     """The mean over the systems of each one's mean official figure over its parts."""
-    means = [np.mean([part_figure(own) for own in by_part(one).values()], 0) for one in systems]
+    means = [
+        np.mean([part_figure(part) for part in by_part(system).values()], 0) for system in systems
+    ]
     return np.asarray(np.mean(means, axis=0))
 
 
@@ -74,7 +78,7 @@ def paired_difference(
     interval = _student(value, shifts, unit, rarer)
     if (interval.high - interval.low > 2 * _NO_SPREAD).all():
         return interval
-    return _widened(interval, rarer, unless=_rank_alike(ours, theirs))
+    return _with_unseen_spread(interval, rarer, unless=_rank_alike(ours, theirs))
 
 
 def figure_interval(system: Rankings, unit: Unit | None = None) -> Interval:
@@ -85,28 +89,30 @@ def figure_interval(system: Rankings, unit: Unit | None = None) -> Interval:
     centre = np.log(value / (1 - value))
     reach = (plain.value - plain.low) / (value * (1 - value))
     low, high = ((1 + np.tanh((centre + side * reach) / 2)) / 2 for side in (-1, 1))
-    wide = _widened(replace(plain, low=low, high=high), rarer, unless=False)
+    wide = _with_unseen_spread(replace(plain, low=low, high=high), rarer, unless=False)
     return replace(wide, low=np.maximum(wide.low, 0))
 
 
 def mean_interval(values: ArrayLike, unit: Unit) -> Interval:
     """The mean of one fraction, or of one difference of fractions, for each unit, (..., n)."""
-    own = np.asarray(values, dtype=np.float64)
-    return _student(own.mean(-1), [own / (1 - own.shape[-1])], unit, FEW_CLIPS)
+    fractions = np.asarray(values, dtype=np.float64)
+    return _student(fractions.mean(-1), [fractions / (1 - fractions.shape[-1])], unit, FEW_CLIPS)
 
 
 def _shifts(systems: Sequence[Rankings], unit: Unit) -> dict[Hashable, Floats]:
-    """By stratum, the `mean_figure` without each member, (..., n), but for a constant."""
+    """By stratum, the `mean_figure` with each member left out, (..., n), up to a constant."""
     shifts: dict[Hashable, Floats] = {}
-    names = sorted({one.part for system in systems for one in system}, key=repr)
+    names = sorted({section.part for system in systems for section in system}, key=repr)
     for parts in map(by_part, systems):
         if unit is Unit.PARTS:
-            figures = {part: part_figure(own) for part, own in parts.items()}
+            figures = {part: part_figure(sections) for part, sections in parts.items()}
             mean = np.mean(list(figures.values()), axis=0)
             gaps = np.stack([mean - figures.get(part, mean) for part in names], axis=-1)
             found: Iterable[tuple[Hashable, Floats]] = [(unit, gaps)]
         else:
-            found = (pair for own in parts.values() for pair in figures_without_each(own, unit))
+            found = (
+                pair for sections in parts.values() for pair in figures_without_each(sections, unit)
+            )
         weight = 1 / (len(systems) * max(len(parts) - (unit is Unit.PARTS), 1))
         for stratum, without in found:
             shifts[stratum] = shifts.get(stratum, 0) + weight * without
@@ -114,54 +120,62 @@ def _shifts(systems: Sequence[Rankings], unit: Unit) -> dict[Hashable, Floats]:
 
 
 def _student(value: Floats, shifts: Sequence[Floats], unit: Unit, rarer: int) -> Interval:
-    sizes = np.array([one.shape[-1] for one in shifts])
-    variances = np.stack([one.var(axis=-1) for one in shifts], axis=-1) * (sizes - 1)
+    sizes = np.array([stratum.shape[-1] for stratum in shifts])
+    variances = np.stack([stratum.var(axis=-1) for stratum in shifts], axis=-1) * (sizes - 1)
     variances = np.maximum(variances, _NO_SPREAD**4)
     variance = variances.sum(-1)
     freedom = variance**2 / (variances**2 / np.maximum(sizes - 1, 1)).sum(-1)
-    reach = critical_value(RATE, freedom) * np.sqrt(variance)
+    reach = stdtrit(freedom, 1 - RATE / 2) * np.sqrt(variance)
     # Rounding alone must not make equal figures differ.
     t = np.where(np.abs(value) > _NO_SPREAD, np.abs(value), 0) / np.sqrt(variance)
     reach = np.where(reach > _NO_SPREAD, reach, 0)
     return Interval(
         *(value, np.maximum(value - reach, -1), np.minimum(value + reach, 1)),
-        *(two_sided_p(t, freedom), unit, int(sizes.sum())),
+        *(2 * stdtr(freedom, -t), unit, int(sizes.sum())),
         is_rough=unit is Unit.CLIPS and rarer < FEW_CLIPS,
     )
 
 
-def _widened(interval: Interval, rarer: int, unless: bool | NDArray[np.bool_]) -> Interval:
-    """Where all units agree, as under two perfect systems, the spread is unseen and not absent.
+def _with_unseen_spread(
+    interval: Interval, rarer: int, unless: bool | NDArray[np.bool_]
+) -> Interval:
+    """Widen an interval of no width, as between two perfect systems, where all units agree.
 
     What n clips never showed may still happen to 3 in n (the rule of three).
     """
     unseen = (interval.high - interval.low <= 2 * _NO_SPREAD) & np.logical_not(unless)
-    value, reach, freedom = interval.value, 3 / rarer, np.asarray(float(rarer))
-    t = np.abs(value) / reach * critical_value(RATE, freedom)
+    value, reach, freedom = interval.value, 3 / rarer, float(rarer)
+    t = np.abs(value) / reach * stdtrit(freedom, 1 - RATE / 2)
     return replace(
         interval,
         low=np.where(unseen, np.maximum(value - reach, -1), interval.low),
         high=np.where(unseen, np.minimum(value + reach, 1), interval.high),
-        p_value=np.where(unseen, two_sided_p(t, freedom), interval.p_value),
+        p_value=np.where(unseen, 2 * stdtr(freedom, -t), interval.p_value),
     )
 
 
 def _rarer_class(systems: Sequence[Rankings]) -> int:
     """The normal or the anomalous clips, whichever are fewer; in 2021, those of one domain."""
-    sections = {(one.part, one.machine, one.section): one for own in systems for one in own}
+    sections = {
+        (ranking.part, ranking.machine, ranking.section): ranking
+        for system in systems
+        for ranking in system
+    }
     counts = [
-        np.array([one.classes.normal.sum(), one.classes.anomalous.sum()])
-        / (2 if one.rule is Rule.WITHIN_DOMAINS else 1)
-        for one in sections.values()
+        np.array([ranking.classes.normal.sum(), ranking.classes.anomalous.sum()])
+        / (2 if ranking.rule is Rule.WITHIN_DOMAINS else 1)
+        for ranking in sections.values()
     ]
     return max(int(np.sum(counts, axis=0).min()), 1)
 
 
 def _rank_alike(ours: Sequence[Rankings], theirs: Sequence[Rankings]) -> NDArray[np.bool_]:
     def orders(systems: Sequence[Rankings]) -> NDArray[np.intp]:
-        scores = [one.scores for s in systems for own in by_part(s).values() for one in own]
+        scores = [
+            section.scores for s in systems for part in by_part(s).values() for section in part
+        ]
         # Equal scores keep their order in both directions, which tells them from rising ones.
-        both = [np.argsort(sign * own, stable=True) for own in scores for sign in (1, -1)]
+        both = [np.argsort(sign * row, stable=True) for row in scores for sign in (1, -1)]
         return np.concatenate(both, axis=-1)
 
     return np.asarray((orders(ours) == orders(theirs)).all(axis=-1))

@@ -11,6 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
+from asdpool.common.clips import group_by
 from asdpool.evaluation.rules import Classes, Mask, Rule, combine_terms
 from asdpool.score.metrics import MAX_FPR, SMALLEST_TERM, Floats
 
@@ -58,30 +59,28 @@ class ClipRanking:
 
 def by_part(rankings: Sequence[ClipRanking]) -> dict[Hashable, list[ClipRanking]]:
     """Each part's sections, in an order that all systems share."""
-    parts: dict[Hashable, list[ClipRanking]] = {}
-    for one in sorted(rankings, key=lambda one: repr((one.part, one.machine, one.section))):
-        parts.setdefault(one.part, []).append(one)
-    return parts
+    ordered = sorted(rankings, key=lambda r: repr((r.part, r.machine, r.section)))
+    return group_by(ordered, lambda ranking: ranking.part)
 
 
 def part_figure(sections: Sequence[ClipRanking]) -> Floats:
     """The official figure of one part."""
-    terms, machines = [one.terms for one in sections], [one.machine for one in sections]
-    return combine_terms(sections[0].rule, terms, machines)
+    terms = [section.terms for section in sections]
+    return combine_terms(sections[0].rule, terms, [section.machine for section in sections])
 
 
 def figures_without_each(
     sections: Sequence[ClipRanking], unit: Unit
 ) -> Iterator[tuple[Hashable, Floats]]:
     """For each stratum of a part, its name and the part's figure without each member, (..., n)."""
-    sizes = Counter(one.machine for one in sections)
-    shares = np.stack([_share(one.rule, one.terms, sizes[one.machine]) for one in sections], -1)
+    sizes = Counter(section.machine for section in sections)
+    shares = np.stack([_share(s.rule, s.terms, sizes[s.machine]) for s in sections], -1)
     # Subtracting a share from the total would lose the others beside a term of 0.
     others = np.zeros_like(shares)
     others[..., 1:] += np.cumsum(shares, -1)[..., :-1]
     others[..., :-1] += np.cumsum(shares[..., ::-1], -1)[..., -2::-1]
     if unit is Unit.SECTIONS:
-        folds = np.array([one.fold for one in sections])
+        folds = np.array([section.fold for section in sections])
         for fold, size in zip(*np.unique(folds, return_counts=True), strict=True):
             # A fold keeps its weight in the figure, so its other sections fill the gap alone.
             gain = size * (len(folds) - 1) / (max(size - 1, 1) * len(folds))
@@ -89,11 +88,14 @@ def figures_without_each(
             shifts = without - without.mean(-1, keepdims=True)
             yield (sections[0].part, fold), without + (gain - 1) * shifts
         return
-    for number, one in enumerate(sections):
-        own = _share(one.rule, one.terms_without_each, sizes[one.machine])
-        above, below = others[..., number, None] + own
-        for kind, members in enumerate(one.classes.strata):
-            yield (one.part, one.machine, one.section, kind), (above / below)[..., members]
+    for number, section in enumerate(sections):
+        share = _share(section.rule, section.terms_without_each, sizes[section.machine])
+        above, below = others[..., number, None] + share
+        for kind, members in enumerate(section.classes.strata):
+            yield (
+                (section.part, section.machine, section.section, kind),
+                (above / below)[..., members],
+            )
 
 
 def _share(rule: Rule, terms: Floats, in_machine: int) -> Floats:
@@ -120,11 +122,11 @@ def _areas_without_each(anomalous: Mask, scores: Floats, max_fpr: float) -> Floa
         return np.asarray(is_anomalous * (ramp + np.maximum(limit - right, 0)))
 
     anomalies, normals = int(anomalous.sum()), int((~anomalous).sum())
-    own = beside(max_fpr * normals)
-    area = own.sum(-1, keepdims=True)
+    added = beside(max_fpr * normals)
+    area = added.sum(-1, keepdims=True)
     without_anomaly = without_normal = area / (normals * anomalies)
     if anomalies > 1:
-        without_anomaly = (area - own) / (normals * (anomalies - 1))
+        without_anomaly = (area - added) / (normals * (anomalies - 1))
     if normals > 1:
         # The clip's piece narrows by one, and the curve beyond it moves left.
         limit = max_fpr * (normals - 1)
@@ -147,6 +149,5 @@ def _around_ties(members: Mask, changes: Mask) -> tuple[Floats, Floats]:
         return before, through
     before[..., 1:][~changes] = 0
     through[..., :-1][~changes] = np.inf
-    return np.maximum.accumulate(before, -1), np.minimum.accumulate(through[..., ::-1], -1)[
-        ..., ::-1
-    ]
+    through = np.minimum.accumulate(through[..., ::-1], -1)[..., ::-1]
+    return np.maximum.accumulate(before, -1), through

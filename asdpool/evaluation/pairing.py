@@ -3,16 +3,13 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from asdpool.common.clips import Entry, section_name
 from asdpool.common.errors import AsdpoolError, some_of
 from asdpool.common.outputs import check_finished
-from asdpool.data.layouts.names import (
-    file_stem,
-    parse_name,
-)
+from asdpool.data.layouts.names import file_stem, parse_name
 from asdpool.data.truth.section_files import section_files
 from asdpool.evaluation.evaluate import find_submission, load_submission, read_run
 from asdpool.evaluation.score_table import read_scores
@@ -47,16 +44,16 @@ def read_side(path: Path, edition: int | None) -> Side:
 
 def pair_sides(a: Side, b: Side) -> list[tuple[ScoredSection, ScoredSection]]:
     """Each section under both. The two share their entries, which hold what either side knows."""
-    fold = all(len({_key(one, True) for one in s.sections}) == len(s.sections) for s in (a, b))
-    ours, theirs = ({_key(one, fold): one for one in side.sections} for side in (a, b))
-    for side, own, other in ((a, ours, theirs), (b, theirs, ours)):
-        if alone := [section_name(own[key].machine, key[1]) for key in own if key not in other]:
+    fold_case = all(len(_by_name(side, True)) == len(side.sections) for side in (a, b))
+    ours, theirs = _by_name(a, fold_case), _by_name(b, fold_case)
+    for side, held, other in ((a, ours, theirs), (b, theirs, ours)):
+        if alone := [section_name(held[key].machine, key[1]) for key in held if key not in other]:
             raise _different(a, b, f"only {side.name} has {some_of(alone)}")
     return [_pair_section(a, b, ours[key], theirs[key]) for key in sorted(ours)]
 
 
-def _key(section: ScoredSection, fold_case: bool) -> tuple[str, str]:
-    return section.machine.casefold() if fold_case else section.machine, section.section
+def _by_name(side: Side, fold_case: bool) -> dict[tuple[str, str], ScoredSection]:
+    return {(s.machine.casefold() if fold_case else s.machine, s.section): s for s in side.sections}
 
 
 def _different(a: Side, b: Side, cause: str) -> AsdpoolError:
@@ -76,38 +73,38 @@ def _pair_section(
     ours, theirs = _rows_by_name(first, second)
     alone = [
         f"only {side.name} has {some_of(paths)}"
-        for side, section, own, other in ((a, first, ours, theirs), (b, second, theirs, ours))
-        if (paths := sorted(section.entries[own[key]].path for key in own if key not in other))
+        for side, section, rows, other in ((a, first, ours, theirs), (b, second, theirs, ours))
+        if (paths := sorted(section.entries[rows[key]].path for key in rows if key not in other))
     ]
     if alone:
         raise _different(a, b, f"in {name}, {', and '.join(alone)}")
     keys = sorted(ours)
     pairs = [(first.entries[ours[key]], second.entries[theirs[key]]) for key in keys]
-    for one, other in pairs:
-        if any(x != y for x, y in zip(_steps(one), _steps(other), strict=False)):
-            raise _different(a, b, f"in {name}, one has {one.path} and the other {other.path}")
-    known: dict[str, list[Any]] = {}
+    for left, right in pairs:
+        if any(x != y for x, y in zip(_path_from_end(left), _path_from_end(right), strict=False)):
+            raise _different(a, b, f"in {name}, one has {left.path} and the other {right.path}")
+    known = {}
     for field, unknown in (("label", ""), ("domain", ""), ("part", "unknown")):
-        values = [(getattr(one, field), getattr(other, field)) for one, other in pairs]
-        if odd := [n for n, both in enumerate(values) if len({*both} - {unknown}) > 1]:
+        values = [(getattr(left, field), getattr(right, field)) for left, right in pairs]
+        if clashes := [n for n, both in enumerate(values) if len({*both} - {unknown}) > 1]:
             raise AsdpoolError(
                 f"{a.name} and {b.name} disagree on the {field} of "
-                f"{some_of([pairs[n][0].path for n in odd])} in {name} "
-                f"({' against '.join(values[odd[0]])}); correct one of them"
+                f"{some_of([pairs[n][0].path for n in clashes])} in {name} "
+                f"({' against '.join(values[clashes[0]])}); correct one of them"
             )
-        known[field] = [other if one == unknown else one for one, other in values]
+        known[field] = [right if left == unknown else left for left, right in values]
     entries = [
-        replace(one, **{field: values[n] for field, values in known.items()})
-        for n, (one, _) in enumerate(pairs)
+        replace(entry, **{field: values[n] for field, values in known.items()})
+        for n, (entry, _) in enumerate(pairs)
     ]
-    scores = first.scores[[ours[key] for key in keys]], second.scores[[theirs[key] for key in keys]]
-    one_side, other_side = (
-        ScoredSection(first.machine, first.section, entries, own) for own in scores
+    paired = partial(ScoredSection, first.machine, first.section, entries)
+    return (
+        paired(first.scores[[ours[key] for key in keys]]),
+        paired(second.scores[[theirs[key] for key in keys]]),
     )
-    return one_side, other_side
 
 
-def _steps(entry: Entry) -> tuple[str, ...]:
+def _path_from_end(entry: Entry) -> tuple[str, ...]:
     """A clip's name without its extension, then its folders. A DCASE name needs no folders."""
     name = parse_name(entry.path)
     stem = name.stem if name.form else file_stem(entry.path)
@@ -115,14 +112,14 @@ def _steps(entry: Entry) -> tuple[str, ...]:
 
 
 def _rows_by_name(*sections: ScoredSection) -> list[dict[tuple[str, ...], int]]:
-    """Clips go by the shortest end of their path that tells them apart, on both sides.
+    """Each side's rows, by the shortest end of a path that tells all clips apart on both sides.
 
     A submission has bare names where it can, and a run's paths depend on the folder it was given.
     """
-    both = [[_steps(entry) for entry in one.entries] for one in sections]
-    for depth in range(1, max(len(steps) for own in both for steps in own) + 1):
-        rows = [{steps[:depth]: row for row, steps in enumerate(own)} for own in both]
+    both = [[_path_from_end(entry) for entry in s.entries] for s in sections]
+    for depth in range(1, max(len(steps) for side in both for steps in side) + 1):
+        rows = [{steps[:depth]: row for row, steps in enumerate(side)} for side in both]
         if list(map(len, rows)) == list(map(len, both)):
             return rows
     # Some names differ in their extension alone, or are DCASE names in several folders.
-    return [{(entry.path,): row for row, entry in enumerate(one.entries)} for one in sections]
+    return [{(entry.path,): row for row, entry in enumerate(s.entries)} for s in sections]

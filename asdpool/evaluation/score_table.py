@@ -29,22 +29,22 @@ def read_scores(path: Path) -> list[ScoredSection]:
             f"{path}: has no column {some_of(absent, 6)}; give the scores.csv of run or score, "
             "with its header, or a submission's folder"
         )
-    at = table.columns
+    column = table.columns
     parts: dict[str, Part] = {"": "unknown", **{part: part for part in PART_NAMES}}
     columns: dict[str, Sequence[Any]] = {
-        "path": [portable(text).replace("\\", "/") for text in table.texts(at[FILE_COLUMN])],
-        "machine": [portable(text) for text in table.texts(at["machine"])],
-        "section": [section_label(portable(text)) for text in table.texts(at["section"])],
-        "domain": table.choices(at["domain"], {**DOMAIN_CELLS, "": ""}, "source or target"),
-        "label": table.choices(at["label"], {**LABEL_CELLS, "": ""}, "normal or anomaly"),
+        "path": [portable(text).replace("\\", "/") for text in table.texts(column[FILE_COLUMN])],
+        "machine": [portable(text) for text in table.texts(column["machine"])],
+        "section": [section_label(portable(text)) for text in table.texts(column["section"])],
+        "domain": table.choices(column["domain"], {**DOMAIN_CELLS, "": ""}, "source or target"),
+        "label": table.choices(column["label"], {**LABEL_CELLS, "": ""}, "normal or anomaly"),
     }
-    if "part" in at:
-        columns["part"] = table.choices(at["part"], parts, "dev, eval or unknown")
+    if "part" in column:
+        columns["part"] = table.choices(column["part"], parts, "dev, eval or unknown")
     entries = [
         Entry(split="test", **dict(zip(columns, cells, strict=True)))
         for cells in zip(*columns.values(), strict=True)
     ]
-    scores = np.array(table.numbers(at["score"]))
+    scores = np.array(table.numbers(column["score"]))
     return [
         ScoredSection(*key, [entries[row] for row in rows], scores[rows])
         for key, rows in by_section(entries).items()

@@ -117,10 +117,10 @@ def _read_file(ending: Ending, path: Path, decision_path: Path | None) -> Scored
     alarms = {
         clip_key(name): label == "anomaly" for name, label in zip(decided, labels, strict=True)
     }
-    if odd := alarms.keys() ^ set(map(clip_key, names)):
+    if unmatched := alarms.keys() ^ set(map(clip_key, names)):
         raise AsdpoolError(
             f"{decision_path}: must list the same clips as {path.name}, but only one of them has "
-            f"{some_of(sorted(odd))}"
+            f"{some_of(sorted(unmatched))}"
         )
     decisions = np.array([alarms[clip_key(name)] for name in names])
     return ScoredSection(ending.machine, ending.section, entries, scores, decisions)

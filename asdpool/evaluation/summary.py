@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import asdpool
-from asdpool.common.clips import PART_NAMES, Entry, Part, section_name
+from asdpool.common.clips import PART_NAMES, Entry, Part, group_by, part_cell, section_name
 from asdpool.common.errors import AsdpoolError, Note, some_of
 from asdpool.evaluation.rules import Classes, Rule, checked_scores, combine_terms, metric_rule
 from asdpool.report.tables import Table, show
@@ -102,19 +102,13 @@ class Metrics:
     def _repr_html_(self) -> str:
         terms = self.rule.headings
         rows = [
-            [
-                *(
-                    one.machine or None,
-                    one.section or None,
-                    one.part.replace("unknown", "") or None,
-                ),
-                *(one.clips, *(getattr(one, term) for term in terms)),
-            ]
-            for one in self.sections
+            [s.machine or None, s.section or None, part_cell(s.part), s.clips]
+            + [getattr(s, term) for term in terms]
+            for s in self.sections
         ]
         parts = [
-            f"{PART_NAMES[part].capitalize()} part: {show(own.official_score)}."
-            for part, own in self.parts.items()
+            f"{PART_NAMES[part].capitalize()} part: {show(figures.official_score)}."
+            for part, figures in self.parts.items()
             if len(self.parts) > 1
         ]
         title = f"Official score: {show(self.official_score)} %"
@@ -132,7 +126,7 @@ def summarise(sections: Sequence[ScoredSection], edition: int | None) -> Metrics
     ordered = sorted(sections, key=lambda section: (section.machine, section.section))
     rule = metric_rule(edition, (entry for section in ordered for entry in section.entries))
     figures = tuple(_section_metrics(rule, section) for section in ordered)
-    by_part = {part: [one for one in figures if one.part == part] for part in PART_NAMES}
+    by_part = {part: [s for s in figures if s.part == part] for part in PART_NAMES}
     official = _official(rule, by_part["eval"])
     if official is None:
         official = _official(rule, by_part["dev"] + by_part["unknown"])
@@ -181,9 +175,7 @@ def _official(rule: Rule, sections: Sequence[SectionMetrics]) -> float | None:
 
 
 def _part_metrics(rule: Rule, sections: Sequence[SectionMetrics]) -> PartMetrics:
-    by_machine: dict[str, list[SectionMetrics]] = {}
-    for section in sections:
-        by_machine.setdefault(section.machine, []).append(section)
+    by_machine = group_by(sections, lambda section: section.machine)
     return PartMetrics(
         official_score=_official(rule, sections),
         sections=len(sections),

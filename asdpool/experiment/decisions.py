@@ -39,20 +39,22 @@ def decide(section: Section, scores: Scores, rate: float | None, *, drawn: bool)
     """
     if scores.failure:
         raise AsdpoolError(f"{section.name}: {scores.failure}")
-    chances, decisions, notes = None, None, list(scores.notes)
+    probabilities, decisions, notes = None, None, list(scores.notes)
     if rate is not None:
         fewest = min(len(fold.held_out) for fold in scores.folds)
         rate, shortfall = supported_rate(rate, fewest, "references")
         notes += shortfall
-        chances = section.merge([p_values(fold.held_out, fold.values) for fold in scores.folds])
+        probabilities = section.merge(
+            [p_values(fold.held_out, fold.values) for fold in scores.folds]
+        )
         # The mean of equal p-values over the folds may round just above them.
-        decisions = chances <= rate * (1 + 1e-12)
-    whole = section.train or sum(fold >= 0 for fold in section.held_in)
+        decisions = probabilities <= rate * (1 + 1e-12)
+    all_references = section.train or sum(fold >= 0 for fold in section.held_in)
     return SectionResult(
         ScoredSection(section.machine, section.section, section.tests, scores.values, decisions),
-        p_values=chances,
+        p_values=probabilities,
         fitted=scores.fitted,
-        references=max(fold.references for fold in scores.folds) if drawn else whole,
+        references=max(fold.references for fold in scores.folds) if drawn else all_references,
         folds=len(section.folds) if section.held_in else None,
         fold_auc=_fold_auc(section, [fold.values for fold in scores.folds]),
         notes=[note.about(section.name) for note in notes],
@@ -64,7 +66,7 @@ def _fold_auc(section: Section, scores: Sequence[Floats]) -> float | None:
     if not section.held_in or "anomaly" not in labels:
         return None
     areas = []
-    for fold, own in zip(section.folds, scores, strict=True):
+    for fold, values in zip(section.folds, scores, strict=True):
         known = labels[fold.tests] != ""
-        areas.append(auc(labels[fold.tests][known] == "anomaly", own[known]))
+        areas.append(auc(labels[fold.tests][known] == "anomaly", values[known]))
     return float(np.mean(areas))

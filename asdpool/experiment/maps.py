@@ -25,18 +25,6 @@ class ClipMap:
     share: float
 
 
-class Atlas:
-    """Collects the maps of the sections that a report shows, if a report is `wanted`."""
-
-    def __init__(self, *, wanted: bool) -> None:
-        self.maps: list[ClipMap] = []
-        self._most = MOST_PLOTS if wanted else 0
-
-    def add(self, section: Section, vectors: Vectors) -> None:
-        if len(self.maps) < self._most:
-            self.maps.append(map_section(section, vectors))
-
-
 def map_section(section: Section, vectors: Vectors) -> ClipMap:
     """The first two principal components of an even sample of each kind of clip."""
     members: dict[str, list[int]] = {}
@@ -44,9 +32,11 @@ def map_section(section: Section, vectors: Vectors) -> ClipMap:
         role = "reference" if row < section.train else entry.label or "unlabelled"
         members.setdefault(role + ", target" * (entry.domain == "target"), []).append(row)
     rows, kinds = [], []
-    for kind, own in members.items():
-        count = min(len(own), _MOST_REFERENCES if kind.startswith("reference") else _MOST_TESTS)
-        rows += [own[n * len(own) // count] for n in range(count)]
+    for kind, positions in members.items():
+        count = min(
+            len(positions), _MOST_REFERENCES if kind.startswith("reference") else _MOST_TESTS
+        )
+        rows += [positions[n * len(positions) // count] for n in range(count)]
         kinds += [kind] * count
     points, share = _project(vectors[rows].reshape(len(rows), -1))
     return ClipMap(section.name, points, kinds, share)
@@ -61,9 +51,9 @@ def _project(sample: Vectors) -> tuple[Floats, float]:
         for _ in range(_ROUNDS):
             basis = np.linalg.qr(sample @ (basis.T @ sample).T).Q
         reduced = (basis.T @ sample).astype(np.float64)
-        variances, turns = np.linalg.eigh(reduced @ reduced.T)
+        variances, rotation = np.linalg.eigh(reduced @ reduced.T)
         variances = np.maximum(variances[:-3:-1], 0)
         points = np.zeros((len(sample), 2))
-        points[:, : len(variances)] = basis @ turns[:, :-3:-1] * np.sqrt(variances)
+        points[:, : len(variances)] = basis @ rotation[:, :-3:-1] * np.sqrt(variances)
         total = float(np.vdot(sample, sample))
     return points, min(float(variances.sum()) / total, 1.0) if total else 0.0

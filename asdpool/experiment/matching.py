@@ -20,16 +20,16 @@ def check_same_clips(caches: Sequence[Cache]) -> None:
 
 def mismatch(ours: Sequence[Clip], theirs: Sequence[Clip]) -> str | None:
     """Why two lists of clips are not the same recordings in the same roles, if they are not."""
-    if only_one := sorted({*map(clip_stem, ours)} ^ {*map(clip_stem, theirs)}):
-        return f"only one of them has {some_of(only_one)}"
+    if unmatched := sorted({*map(clip_stem, ours)} ^ {*map(clip_stem, theirs)}):
+        return f"only one of them has {some_of(unmatched)}"
     if len(ours) != len(theirs):
         return f"they have {len(ours)} and {len(theirs)} clips"
-    for one, other in zip(ours, theirs, strict=True):
-        if not same_recording(one, other):
-            return f"{one.path} is another recording in each"
+    for clip, other in zip(ours, theirs, strict=True):
+        if not same_recording(clip, other):
+            return f"{clip.path} is another recording in each"
         for field in ("machine", "section", "split", "domain", "label", "part"):
-            if getattr(one, field) != getattr(other, field):
-                return f"{one.path} has another {field} in each"
+            if getattr(clip, field) != getattr(other, field):
+                return f"{clip.path} has another {field} in each"
     return None
 
 
@@ -38,9 +38,9 @@ def clip_stem(clip: Clip) -> str:
     return "".join(clip.path.rpartition("/")[:2]) + file_stem(clip.path)
 
 
-def same_recording(one: Clip, other: Clip) -> bool:
+def same_recording(clip: Clip, other: Clip) -> bool:
     """Imported arrays have no sample rate, and can be matched by name alone."""
-    comparable = one.sample_rate and other.sample_rate
-    return clip_stem(one) == clip_stem(other) and (
-        not comparable or one.fingerprint == other.fingerprint
+    comparable = clip.sample_rate and other.sample_rate
+    return clip_stem(clip) == clip_stem(other) and (
+        not comparable or clip.fingerprint == other.fingerprint
     )

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from asdpool.common.clips import section_name
+from asdpool.common.clips import part_cell, section_name
 from asdpool.evaluation import Metrics, Rule, ScoredSection
 from asdpool.evaluation.rules import Classes
 from asdpool.experiment.decisions import SectionResult
@@ -57,13 +57,13 @@ def scores_page(
         ["machine", "section", "part", "references", "test clips", *fitted, *terms.values()],
         [
             [
-                *(own.machine or None, own.section or None),
-                own.part.replace("unknown", "") or None,
-                *(result.references, own.clips),
+                *(figures.machine or None, figures.section or None),
+                part_cell(figures.part),
+                *(result.references, figures.clips),
                 *(f"{result.fitted[name]:.2f}" for name in fitted),
-                *(getattr(own, term) for term in terms),
+                *(getattr(figures, term) for term in terms),
             ]
-            for own, result in zip(metrics.sections, sections, strict=True)
+            for figures, result in zip(metrics.sections, sections, strict=True)
         ],
         f"Figures in per cent; 50 is chance. {_RULES[metrics.rule]}",
     )
@@ -86,13 +86,13 @@ def scores_page(
             if figures.official_score is not None
         ],
         notes=summary["notes"],
-        tables=[one.without_empty_columns() for one in (table, suspects) if one.rows],
-        plots=((section_name(one.machine, one.section), _plot(one, metrics.rule)) for one in shown),
+        tables=[t.without_empty_columns() for t in (table, suspects) if t.rows],
+        plots=((section_name(s.machine, s.section), _plot(s, metrics.rule)) for s in shown),
         unplotted=len(sections) - len(shown),
-        maps=[(one, _layers(one)) for one in maps],
-        key=[(kind, own) for kind, own in _MARKS.items() if any(kind in m.kinds for m in maps)],
+        maps=[(chart, _svg_paths(chart)) for chart in maps],
+        key=[(kind, mark) for kind, mark in _MARKS.items() if any(kind in m.kinds for m in maps)],
         preset=settings["preset"],
-        settings=[(own["encoder"], _in_effect(own)) for own in (settings, *settings["fused_with"])],
+        settings=[(s["encoder"], _in_effect(s)) for s in (settings, *settings["fused_with"])],
     )
 
 
@@ -102,7 +102,7 @@ def _in_effect(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if name not in ignored}
 
 
-def _layers(chart: ClipMap) -> list[tuple[tuple[str, int, str], str]]:
+def _svg_paths(chart: ClipMap) -> list[tuple[tuple[str, int, str], str]]:
     """Each kind's mark and SVG path. A line of no length is a dot, at a tenth of a plot's bytes."""
     low, high = chart.points.min(axis=0), chart.points.max(axis=0)
     scale = 280 / max(float((high - low).max()), 1e-30)

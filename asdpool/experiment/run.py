@@ -58,12 +58,11 @@ def run(
     # An open cache is a snapshot, so what is checked here is what is scored.
     with ExitStack() as stack:
         opened = []
-        for one, digest in done.digests.items():
-            opened.append(
-                stack.enter_context(open_cache(cache, layer=one, storage_options=address.options))
-            )
+        for number, digest in done.digests.items():
+            snapshot = open_cache(cache, layer=number, storage_options=address.options)
+            opened.append(stack.enter_context(snapshot))
             if digest:
-                check_content(opened[-1], digest)
+                check_content(snapshot, digest)
         return score_cache(
             opened,
             out=out,

@@ -11,7 +11,7 @@ from asdpool.common.progress import progress
 from asdpool.encoders.views import encoder_key
 from asdpool.evaluation import load_truth, summarise
 from asdpool.experiment.decisions import decide
-from asdpool.experiment.maps import Atlas
+from asdpool.experiment.maps import MOST_PLOTS, ClipMap, map_section
 from asdpool.experiment.matching import check_same_clips
 from asdpool.experiment.results import Results, results_folder
 from asdpool.experiment.sections import listing, plan_sections
@@ -20,6 +20,8 @@ from asdpool.pipeline.presets import choose_settings, preferred_layers
 from asdpool.pipeline.recipes import Recipe
 from asdpool.pipeline.sampling import Sampling
 from asdpool.pipeline.scoring import score_section
+from asdpool.pipeline.sections import Section
+from asdpool.pipeline.vectors import Vectors
 from asdpool.score.calibration import check_false_alarm_rate
 from asdpool.storage.choosing import CacheLike, open_caches
 
@@ -69,12 +71,19 @@ def score_cache(
     folder = None if out is None else results_folder(out)
     labels = load_truth(truth)
     preferred = preferred_layers(preset, overrides)
+    maps: list[ClipMap] = []
+
+    def add_map(section: Section, vectors: Vectors) -> None:
+        if folder and len(maps) < MOST_PLOTS:
+            maps.append(map_section(section, vectors))
+
     with open_caches(cache, layer, preferred) as caches:
         check_same_clips(caches)
         sections, notes = plan_sections(caches[0], labels)
         notes += labels.notes([listing(caches[0])])
-        keys = [encoder_key(one.provenance) for one in caches]
-        for made in (one.provenance for one in caches if layer is None):
+        provenances = [opened.provenance for opened in caches]
+        keys = list(map(encoder_key, provenances))
+        for made in provenances if layer is None else ():
             wanted = preferred(made.encoder)
             if wanted and wanted != made.views and made.layer not in wanted:
                 text = (
@@ -84,7 +93,7 @@ def score_cache(
         recipe = Recipe.of(settings := choose(keys), keys)
         notes += pooling_notes(caches, recipe.poolers)
         drawn = recipe.sampling != Sampling()
-        scored, atlas = [], Atlas(wanted=folder is not None)
+        scored = []
         steps = len(caches) * sum(len(section.entries) for section in sections)
         with progress("Scoring", steps) as advance:
             for section in sections:
@@ -94,7 +103,7 @@ def score_cache(
                     [recipe],
                     calibrate=false_alarm_rate is not None,
                     on_pooled=advance,
-                    on_vectors=partial(atlas.add, section),
+                    on_vectors=partial(add_map, section),
                 )
                 scored.append(decide(section, scores[recipe], false_alarm_rate, drawn=drawn))
         metrics = summarise([result.scored for result in scored], caches[0].edition)
@@ -102,12 +111,12 @@ def score_cache(
             sections=scored,
             metrics=metrics,
             settings=settings,
-            provenances=[one.provenance for one in caches],
+            provenances=provenances,
             preset=os.path.basename(preset),
             false_alarm_rate=false_alarm_rate,
             skipped={absent.entry.path: str(absent.reason) for absent in caches[0].absent},
             notes=[*notes, *(note for result in scored for note in result.notes), *metrics.notes],
-            _maps=atlas.maps,
+            _maps=maps,
             _own_labels=not truth,
         )
     warn(*results.notes)

@@ -24,27 +24,27 @@ def plan_sections(cache: Cache, truth: Truth | None) -> tuple[list[Section], lis
     notes = check_complete(cache)
     entries = truth.label(*listing(cache))[: len(cache)] if truth else cache.clips
     notes += label_leaks(cast(Sequence[Clip], entries))  # labelling keeps a clip a clip
-    sections, idle = [], []
+    sections, untested = [], []
     for key, positions in by_section(entries).items():
         train = [place for place in positions if entries[place].split == "train"]
         tests = [place for place in positions if entries[place].split in ("test", "")]
         if not tests:
-            idle.append(section_name(*key))
+            untested.append(section_name(*key))
             continue
         rows = tuple(entries[place] for place in train + tests)
-        held_in = () if train else _assign_folds(key, rows, [cache.clips[at] for at in tests])
+        held_in = () if train else _assign_folds(key, rows, [cache.clips[place] for place in tests])
         sections.append(Section(*key, tuple(train + tests), rows, len(train), held_in))
     if not sections:
         raise AsdpoolError(
             f"{cache.location} has no test clips; add a test/ or abnormal/ folder to the data, or "
             "use `asdpool fit` to make a detector from normal recordings alone"
         )
-    if idle:
-        notes.append(Note(f"no test clips, and so no scores, for {some_of(idle)}", "data"))
-    if crossed := [section for section in sections if section.held_in]:
+    if untested:
+        notes.append(Note(f"no test clips, and so no scores, for {some_of(untested)}", "data"))
+    if unsplit := [section for section in sections if section.held_in]:
         text = (
-            f"no train split for {some_of([section.name for section in crossed])}, so the normal "
-            f"clips are cross-validated, in {max(len(section.folds) for section in crossed)} folds"
+            f"no train split for {some_of([section.name for section in unsplit])}, so the normal "
+            f"clips are cross-validated, in {max(len(section.folds) for section in unsplit)} folds"
         )
         notes.append(Note(text, "data"))
     return sections, notes

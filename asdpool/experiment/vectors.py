@@ -70,7 +70,7 @@ def pool_cache(
     labels the evaluation clips. With `labels`, the file holds those arrays too.
     """
     specs = [pool] if isinstance(pool, str) else pool
-    poolings = list(dict.fromkeys(one for spec in specs for one in expand_poolings(spec)))
+    poolings = list(dict.fromkeys(p for spec in specs for p in expand_poolings(spec)))
     choose = choose_settings(
         "paper", {"preprocessing": preprocessing, "band_weights": band_weights}
     )
@@ -93,7 +93,7 @@ def pool_cache(
                 "more than is safely free; pool fewer settings at a time, or use sweep"
             )
         [settings] = choose([encoder_key(frame)])
-        poolers = (Pooler(0, one, settings.preprocessing, False) for one in poolings)
+        poolers = (Pooler(0, pooling, settings.preprocessing, False) for pooling in poolings)
         warn(*pooling_notes([opened], poolers))
         paths = [clip.path for clip in opened.clips]
         with progress("Pooling", len(paths)) as advance:

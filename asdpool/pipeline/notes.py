@@ -19,25 +19,29 @@ _NEGATIVE_SHARE = 0.25  # midway between rectified and centred values
 def pooling_notes(caches: Sequence[Cache], poolers: Iterable[Pooler]) -> Iterator[Note]:
     """What these poolers lose of the caches' frames. At most a few clips of each are read."""
     clamped = {
-        one.source
-        for one in poolers
-        if one.pooling.operator in _CLAMPING and one.preprocessing.low == "none"
+        pooler.source
+        for pooler in poolers
+        if pooler.pooling.operator in _CLAMPING and pooler.preprocessing.low == "none"
     }
     for source, cache in enumerate(caches):
-        made = cache.provenance
-        is_foreign = made.imported or made.encoder.startswith("hf:")
-        if made.bands > USUAL_BANDS and made.imported and all(c.n_frames == 1 for c in cache.clips):
+        origin = cache.provenance
+        is_foreign = origin.imported or origin.encoder.startswith("hf:")
+        if (
+            origin.bands > USUAL_BANDS
+            and origin.imported
+            and all(c.n_frames == 1 for c in cache.clips)
+        ):
             text = (
-                f"each imported clip is one frame of {made.bands} bands, so no pooling has an "
+                f"each imported clip is one frame of {origin.bands} bands, so no pooling has an "
                 "effect; if that axis is time, import into a new cache with --axes batch,time,dims"
             )
             yield Note(text, "axes")
-        # The paper's figures were measured with the clamp, so its encoders keep it in silence.
-        if source not in clamped or not is_foreign or is_papers_encoder(made.encoder):
+        # The paper's figures were measured with the clamp, so its encoders get no note.
+        if source not in clamped or not is_foreign or is_papers_encoder(origin.encoder):
             continue
         if (share := _negative_share(cache)) > _NEGATIVE_SHARE:
             text = (
-                f"about {share:.0%} of the values in the {made.encoder} frames are negative, and "
+                f"about {share:.0%} of the values in the {origin.encoder} frames are negative, and "
                 "GeM pooling (gem, rdp-gem) clamps them to zero, which can hide faults; compare "
                 "--pool mean or --pool rdp, or shift the frames above zero"
             )

@@ -6,10 +6,12 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import repeat
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import msgspec
 
 from asdpool.common.errors import AsdpoolError, Note, warn
 from asdpool.common.files import StrPath
@@ -27,7 +29,7 @@ _SHARED_GAMMA = 9
 
 
 class EncoderKey(NamedTuple):
-    """What a preset may go by. `asdpool.encoders.views.encoder_key` makes it for a cache."""
+    """The frames that a preset chooses settings for. `encoder_key` makes it for a cache."""
 
     name: str
     layer: int | None = None
@@ -74,11 +76,11 @@ def choose_settings(preset: StrPath, overrides: Mapping[str, object]) -> Preset:
         check_members(parsed.get("members", "none"), encoders)
         chosen = best.fields_for(encoders) if best else [{}] * len(encoders)
         settings = [
-            (named or _paper)(key).replaced({**own, **parsed})
-            for key, own in zip(encoders, chosen, strict=True)
+            (named or _paper)(key).replaced({**fields, **parsed})
+            for key, fields in zip(encoders, chosen, strict=True)
         ]
         warn(*ignored_settings(parsed, [settings]))
-        for members in dict.fromkeys(one.members for one in settings):
+        for members in dict.fromkeys(s.members for s in settings):
             for fields in _unmatched(members, encoders):
                 text = (
                     f"the member {format_members([fields])!r} of {preset} is left out, since its "
@@ -99,9 +101,9 @@ def preferred_layers(
 
     def layers(encoder: str) -> tuple[int, ...]:
         named = {
-            one["layer"]
-            for one in members
-            if "layer" in one and EncoderKey(encoder, one["layer"]).is_chosen_by(one)
+            member["layer"]
+            for member in members
+            if "layer" in member and EncoderKey(encoder, member["layer"]).is_chosen_by(member)
         }
         return tuple(sorted(named)) or ((swept[encoder],) if encoder in swept else ())
 
@@ -118,23 +120,23 @@ def check_members(members: str, sources: Sequence[EncoderKey]) -> None:
 
 
 def _unmatched(members: str, sources: Sequence[EncoderKey]) -> list[dict[str, Any]]:
-    return [m for m in parse_members(members) if not any(one.is_chosen_by(m) for one in sources)]
+    return [m for m in parse_members(members) if not any(key.is_chosen_by(m) for key in sources)]
 
 
 def ignored_settings(given: Iterable[str], systems: Sequence[Sequence[Settings]]) -> Iterator[Note]:
     """A note for each of the `given` fields that changes nothing in any of the `systems`."""
-    settings = [one for system in systems for one in system]
-    listed = [(one, fields) for one in settings for fields in parse_members(one.members) or [{}]]
-    members = [one.replaced(fields) for one, fields in listed]
+    settings = [s for system in systems for s in system]
+    listed = [(s, fields) for s in settings for fields in parse_members(s.members) or [{}]]
+    members = [base.replaced(fields) for base, fields in listed]
     for name in given:
         if all(name in fields for _, fields in listed):
             text = "changes nothing, since every member has its own; change --members instead"
-        elif all(name in one.scoring.ignored for one in members):
-            scorers = " or ".join(sorted({one.scoring.scorer for one in members}))
+        elif all(name in member.scoring.ignored for member in members):
+            scorers = " or ".join(sorted({member.scoring.scorer for member in members}))
             text = f"is a setting of scorer knn, and changes nothing under {scorers}"
-        elif name == "seed" and all(one.sampling.simplest() == Sampling() for one in settings):
+        elif name == "seed" and all(s.sampling.simplest() == Sampling() for s in settings):
             text = "changes nothing without --references; a scorer has its own, as in kmeans:seed=1"
-        elif name == "fusion" and sum(len(one.pool) for one in members) == len(systems):
+        elif name == "fusion" and sum(len(member.pool) for member in members) == len(systems):
             text = "changes nothing with one member; give --members or, in a sweep, --fuse"
         else:
             continue
@@ -177,23 +179,50 @@ class _Best:
         if len(encoders) > 1 and (fused := self._choice(encoders)) is not None:
             return fused
         choices = [self._choice([key]) for key in encoders]
-        for key in (key for key, own in zip(encoders, choices, strict=True) if own is None):
+        for key in (key for key, fields in zip(encoders, choices, strict=True) if fields is None):
             text = f"has no single choice for {key.name}, so the one across encoders is used"
             warn(Note(f"{self.path} {text}", "settings"))
-        return [self.shared if own is None else own[0] for own in choices]
+        return [self.shared if fields is None else fields[0] for fields in choices]
 
     def _choice(self, encoders: Sequence[EncoderKey]) -> list[Mapping[str, Any]] | None:
         # By name and layer, and where that leaves several, by channel and rate too.
         for depth in (2, 4):
             wanted = Counter(key[:depth] for key in encoders)
             found = [
-                [max(own, key=lambda p: list(map(operator.eq, p[0], key)))[1] for key in encoders]
-                for own in self.choices
-                if Counter(key[:depth] for key, _ in own) == wanted
+                [
+                    max(choice, key=lambda p: list(map(operator.eq, p[0], key)))[1]
+                    for key in encoders
+                ]
+                for choice in self.choices
+                if Counter(key[:depth] for key, _ in choice) == wanted
             ]
             if found and all(fields == found[0] for fields in found):
                 return found[0]
         return None
+
+
+@dataclass
+class _StoredKey:
+    name: str
+    layer: int | None = None
+    channel: str | None = None
+    sample_rate: int | None = None
+
+
+@dataclass
+class _StoredChoice:
+    encoders: list[_StoredKey]
+    settings: dict[str, Any]
+    own: list[dict[str, Any]] = field(default_factory=list)  # where fused encoders differ
+
+
+@dataclass
+class _StoredBest:
+    """A ``best.json``. The defaults, here and of the settings, make version 1 a version 2."""
+
+    settings: dict[str, Any]
+    encoders: dict[str, _StoredChoice]
+    layers: dict[str, int] = field(default_factory=dict)
 
 
 def _read_best(path: Path) -> _Best:
@@ -203,24 +232,21 @@ def _read_best(path: Path) -> _Best:
             "best.json of a sweep"
         )
     try:
-        best = json.loads(read_text(path))
-        if best["format"] != BEST_FORMAT:
+        content = json.loads(read_text(path))
+        if content["format"] != BEST_FORMAT:
             raise KeyError("format")
-        if best["version"] > BEST_VERSION:
+        if content["version"] > BEST_VERSION:
             raise AsdpoolError("it comes from a newer asdpool; upgrade to use it")
+        best = msgspec.convert(content, _StoredBest)
         choices = [
             [
-                (EncoderKey(**key), parse_fields(choice["settings"] | own))
-                for key, own in zip(
-                    choice["encoders"], choice.get("own") or repeat({}), strict=False
-                )
+                (EncoderKey(**vars(key)), parse_fields(choice.settings | fields))
+                for key, fields in zip(choice.encoders, choice.own or repeat({}), strict=False)
             ]
-            for choice in best["encoders"].values()
+            for choice in best.encoders.values()
         ]
-        hash(tuple(key for choice in choices for key, _ in choice))  # refuses lists in a key
-        layers = {name: operator.index(layer) for name, layer in best.get("layers", {}).items()}
-        return _Best(path, choices, parse_fields(best["settings"]), layers)
+        return _Best(path, choices, parse_fields(best.settings), best.layers)
     except AsdpoolError as error:
         raise AsdpoolError(f"{path}: {error}") from error
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+    except (ValueError, KeyError, TypeError, RecursionError, msgspec.ValidationError) as error:
         raise AsdpoolError(f"{path} is not the best.json of a sweep ({error})") from error

@@ -30,7 +30,7 @@ _FUSION = re.compile(r"\+(?=\s*[A-Za-z])")  # not the plus of 1e+3
 
 
 def _parse_pool(text: str) -> tuple[Pooling, ...]:
-    return tuple(map(parse_pooling, _members(text)))
+    return tuple(map(parse_pooling, _split_fused(text)))
 
 
 @dataclass(frozen=True)
@@ -68,14 +68,14 @@ class Settings:
 
     def replaced(self, parsed: Mapping[str, Any]) -> "Settings":
         """These settings with some fields replaced by values from `parse_fields`."""
-        scoring, sampling, own = (
+        scoring, sampling, direct = (
             {name: value for name, value in parsed.items() if name in names} for names in _OWNERS
         )
         return replace(
             self,
             scoring=replace(self.scoring, **scoring),
             sampling=replace(self.sampling, **sampling),
-            **own,
+            **direct,
         )
 
     def to_json(self) -> dict[str, Any]:
@@ -142,7 +142,8 @@ def format_members(members: Iterable[Mapping[str, Any]]) -> str:
         return format_spec(value) if name == "pool" else str(value)
 
     fields = (
-        " ".join(f"{name}={text(name, value)}" for name, value in one.items()) for one in members
+        " ".join(f"{name}={text(name, value)}" for name, value in member.items())
+        for member in members
     )
     return "; ".join(fields) or "none"
 
@@ -171,13 +172,13 @@ def format_spec(poolings: Iterable[Pooling]) -> str:
 
 def expand_spec(text: str) -> list[tuple[Pooling, ...]]:
     """All the settings of a SPEC with ranges, each as the poolings that it fuses."""
-    choices = [expand_poolings(member) for member in _members(text)]
+    choices = [expand_poolings(member) for member in _split_fused(text)]
     if math.prod(map(len, choices)) > MAX_GRID:
         raise AsdpoolError(f"{text!r} has more than {MAX_GRID} settings; narrow its ranges")
     return list(itertools.product(*choices))
 
 
-def _members(text: str) -> list[str]:
+def _split_fused(text: str) -> list[str]:
     members = _FUSION.split(text)
     if len(members) > MAX_FUSED:
         raise AsdpoolError(f"at most {MAX_FUSED} poolings can be fused, not {len(members)}")

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from asdpool.common.outputs import format_csv
-from asdpool.report.latex import format_latex
 
 
 @dataclass(frozen=True)
@@ -22,7 +21,7 @@ class Change:
 
     @property
     def basis(self) -> str:
-        """What the interval rests on, as in ``7 sections``."""
+        """The interval's units, as in ``7 sections``."""
         return f"{self.units} {self.unit}" + " (too few for an exact rate)" * self.is_rough
 
 
@@ -102,7 +101,9 @@ class Table:
         return "\n".join([*lines, "", _markdown(self.caption), ""])
 
     def latex(self) -> str:
-        """Floats that need no package, and fit the text of an ``article``."""
+        """Floats that need no package."""
+        from asdpool.report.latex import format_latex  # only output files need its libraries
+
         title = re.sub(r"^Table [IV]+\. ", "", self.title)  # LaTeX numbers it
         return format_latex(title, self.caption, self.columns, self.texts, self.numeric)
 

@@ -8,7 +8,6 @@ from asdpool.evaluation import Rule, combine_terms, section_terms
 from asdpool.evaluation.intervals import figure_interval, mean_interval, paired_difference
 from asdpool.evaluation.jackknife import ClipRanking, Unit, figures_without_each
 from asdpool.evaluation.rules import Classes
-from asdpool.evaluation.student import critical_value, two_sided_p
 from asdpool.extract import extract_frames
 from scripts.intervals import CASES, DESIGNS, coverage, held, select_on_noise
 
@@ -28,11 +27,11 @@ def ranking(rule, entries, scores, machine="", section=0):
     return ClipRanking("", machine, section, rule, Classes(entries), scores, terms)
 
 
-def test_students_distribution_equals_scipys():
-    freedom = np.array([1, 1.5, 4, 6.3, 200, 1e5])
-    assert critical_value(0.05, freedom) == pytest.approx(stats.t.isf(0.025, freedom), rel=1e-6)
-    for t in (0, 0.001, 0.3, 2, 8):
-        assert two_sided_p(t, freedom) == pytest.approx(2 * stats.t.sf(t, freedom), rel=1e-5)
+def test_a_mean_has_students_interval_and_p_value():
+    values = [0.1, -0.05, 0.2, 0.12, 0.03]
+    found, test = mean_interval(values, Unit.SECTIONS), stats.ttest_1samp(values, 0)
+    assert [found.low, found.high] == pytest.approx(test.confidence_interval())
+    assert found.p_value == pytest.approx(test.pvalue)
 
 
 @pytest.mark.parametrize("rule", Rule)

@@ -353,7 +353,8 @@ def test_the_whole_study_despite_a_failing_server(
         inputs = "".join(
             rf"\input{{{file.name}}}" for file in sorted(tmp_path.glob("tables/*.tex"))
         )
-        document = rf"\documentclass{{article}}\begin{{document}}{inputs}\end{{document}}"
+        preamble = r"\documentclass{article}\usepackage{graphicx}"
+        document = rf"{preamble}\begin{{document}}{inputs}\end{{document}}"
         (tmp_path / "tables/all.tex").write_text(document)
         command = ["pdflatex", "-interaction=nonstopmode", "all.tex"]
         done = subprocess.run(command, cwd=tmp_path / "tables", capture_output=True, text=True)
