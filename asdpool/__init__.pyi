@@ -9,7 +9,7 @@ from .experiment.scoring import score_cache as score_cache
 from .experiment.vectors import pool_cache as pool_cache
 from .fetch.job import download as download
 from .reproduction.job import reproduce as reproduce
-from .search.comparison import compare as compare
+from .search.compare import compare as compare
 from .search.sweeping import sweep as sweep
 from .watch.watcher import Watcher as Watcher
 

@@ -17,10 +17,11 @@ from asdpool.evaluation.jackknife import ClipRanking, Unit
 from asdpool.evaluation.rules import Classes
 from asdpool.pipeline.scoring import Scores
 from asdpool.pipeline.sections import Section
-from asdpool.search.grid import build_grid
+from asdpool.search.grid import combine_axes, read_axes
 from asdpool.search.plan import Job, System
-from asdpool.search.study import Run, Study, Swept
-from asdpool.search.tables import Tables
+from asdpool.search.report.tables import Tables
+from asdpool.search.scores import SectionScores, SystemResult
+from asdpool.search.selection import Selection
 
 MEAN, WITHIN, ACROSS = Rule
 
@@ -107,16 +108,16 @@ def coverage(design, shifts, trials):
 def select_on_noise(design, settings, trials):
     """Table II's two gains over mean pooling, held out and average, where no setting has any."""
     random, entries = np.random.default_rng(0), tuple(entries_of(design))
-    grid = build_grid(None, {"pool": ["mean", f"rdp:gamma=1..{settings}"]})
+    grid = combine_axes(read_axes(None, {"pool": ["mean", f"rdp:gamma=1..{settings}"]}))
     system = System("noise", (SimpleNamespace(encoder="noise"),))
     for _ in range(trials):
         sections = []
         for number in range(design.sections):
-            job = Job("noise", (), Section(str(number), "", (), entries, 0))
+            job = Job("noise", (), Section(str(number), "", (), entries, 0), design.rule)
             rows = random.standard_normal((len(grid), len(entries)))
-            sections.append(Swept(job, design.rule, [Scores(row) for row in rows]))
-        run = Run(system, {point: row for row, point in enumerate(grid)}, [], sections)
-        table = Tables(Study(grid, [run])).poolings()
+            sections.append(SectionScores(job, [Scores(row) for row in rows]))
+        result = SystemResult(system, {point: row for row, point in enumerate(grid)}, [], sections)
+        table = Tables(Selection(grid, [result])).poolings()
         row = dict(zip(table.columns, table.rows[1], strict=True))
         yield row["Δ held out [95% CI]"], row["Δ [95% CI]"]
 

@@ -12,7 +12,7 @@ from asdpool.common.errors import Note
 from asdpool.detector.alarms.events import Detection, Event, Reason
 from asdpool.detector.references import Finding
 from asdpool.experiment.results import Results
-from asdpool.search.outputs import SweepResults
+from asdpool.search.results import SweepResults
 
 PACKAGES = (
     *("asdpool", "asdpool.extract", "asdpool.extract.layouts", "asdpool.storage", "asdpool.pool"),

@@ -11,7 +11,7 @@ from asdpool.evaluation import Metrics, Rule, ScoredSection
 from asdpool.evaluation.rules import Classes
 from asdpool.experiment.decisions import SectionResult
 from asdpool.experiment.maps import MOST_PLOTS, ClipMap
-from asdpool.pipeline.settings import FIELDS, Settings
+from asdpool.pipeline.settings import FIELDS, SAMPLING_FIELDS, Settings
 from asdpool.report.page import render
 from asdpool.report.plots import BLUE, GREEN, GREY, ORANGE, PINK, canvas, encode, svg_url
 from asdpool.report.tables import Table, show
@@ -96,10 +96,15 @@ def scores_page(
     )
 
 
-def _in_effect(settings: Mapping[str, Any]) -> dict[str, Any]:
-    fields = {name: settings[name] for name in FIELDS if name in settings}
-    ignored = () if "members" in fields else Settings.from_json(fields).scoring.ignored
-    return {name: value for name, value in fields.items() if name not in ignored}
+def _in_effect(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields to show: none that the scorer ignores, and no default fusion or sampling."""
+    settings = Settings.from_json({name: stored[name] for name in FIELDS})
+    is_ensemble = settings.members != "none"
+    hidden = {*(() if is_ensemble else settings.scoring.ignored)}
+    hidden |= {
+        name for name in ("fusion", *SAMPLING_FIELDS) if stored[name] == FIELDS[name].default
+    }
+    return {name: stored[name] for name in FIELDS if name not in hidden}
 
 
 def _svg_paths(chart: ClipMap) -> list[tuple[tuple[str, int, str], str]]:

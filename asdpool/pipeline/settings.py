@@ -79,18 +79,14 @@ class Settings:
         )
 
     def to_json(self) -> dict[str, Any]:
-        """The fields by name, as `parse_fields` reads them. Later ones are omitted if default."""
+        """The fields by name, as `parse_fields` reads them."""
         values = vars(self) | vars(self.scoring) | vars(self.sampling)
         values |= {"pool": self.spec, "preprocessing": str(self.preprocessing)}
-        return {
-            name: values[name]
-            for name, own in FIELDS.items()
-            if name not in LATER_FIELDS or values[name] != own.default
-        }
+        return {name: values[name] for name in FIELDS}
 
     @classmethod
     def from_json(cls, stored: object) -> "Settings":
-        """The inverse of `to_json`. Omitted fields are those of the paper's plain scoring."""
+        """The inverse of `to_json`. A field that an older file lacks takes its default."""
         if not isinstance(stored, Mapping) or "pool" not in stored:
             raise AsdpoolError("the settings do not name a pooling")
         return cls().replaced(parse_fields(stored))
@@ -100,7 +96,6 @@ _OWNERS = declared(Scoring), declared(Sampling), declared(Settings)
 _POOLING = ("pool", "preprocessing", "band_weights")
 #: All settings, in the order of their columns. A new one goes at the end.
 FIELDS = {name: _OWNERS[2][name] for name in _POOLING} | declared(Scoring, Settings, Sampling)
-LATER_FIELDS = tuple(FIELDS)[tuple(FIELDS).index("scorer") :]  # not in format 1 of any file
 SAMPLING_FIELDS = tuple(_OWNERS[1])
 _MEMBER_FIELDS = {
     **{name: FIELDS[name] for name in (*_POOLING, *_OWNERS[0])},
@@ -146,11 +141,6 @@ def format_members(members: Iterable[Mapping[str, Any]]) -> str:
         for member in members
     )
     return "; ".join(fields) or "none"
-
-
-def format_version(*stored: Mapping[str, object]) -> int:
-    """The oldest version of a detector or best.json that can hold these results of `to_json`."""
-    return 2 if any(name in one for one in stored for name in LATER_FIELDS) else 1
 
 
 def parse_fields(values: Mapping[str, object]) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from asdpool.common.outputs import format_csv
@@ -107,6 +107,11 @@ class Table:
         title = re.sub(r"^Table [IV]+\. ", "", self.title)  # LaTeX numbers it
         return format_latex(title, self.caption, self.columns, self.texts, self.numeric)
 
+    def files(self, name: str) -> dict[str, str]:
+        """The table in each format, under its `table_names`."""
+        texts = self.csv(), self.markdown(), self.latex()
+        return dict(zip(table_names([name]), texts, strict=True))
+
     def html(self, notes: Sequence[str] = ()) -> str:
         """A piece of a notebook's page, with all text escaped."""
         from asdpool.report.page import render  # Jinja is slow to import
@@ -115,6 +120,11 @@ class Table:
 
     def _repr_html_(self) -> str:
         return self.html()
+
+
+def table_names(names: Iterable[str]) -> list[str]:
+    """The files of some tables in an output folder."""
+    return [f"tables/{name}.{kind}" for name in names for kind in ("csv", "md", "tex")]
 
 
 def _plain(cell: Cell, wide: bool) -> list[str | int | float | None]:

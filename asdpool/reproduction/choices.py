@@ -22,7 +22,7 @@ Weights = StrPath | Iterable[StrPath] | Mapping[str, StrPath]
 
 
 @dataclass(frozen=True, kw_only=True)
-class StudyChoices:
+class Choices:
     """`archives` are those of each edition. `drop` holds "frames", "audio", both or neither."""
 
     folder: Path
@@ -63,7 +63,7 @@ def choose_archives(
                 "take another through download, extract and sweep"
             )
         chosen[int(year)] = select_archives(int(year), (), split_words(parts))
-    known = {one.machine.casefold(): one.machine for own in chosen.values() for one in own}
+    known = {a.machine.casefold(): a.machine for archives in chosen.values() for a in archives}
     for name in (names := split_words(machines)):
         if name.casefold() not in known:
             raise AsdpoolError(
@@ -71,8 +71,8 @@ def choose_archives(
                 + ", ".join(known.values())
             )
     keys = set(map(str.casefold, names)) or known.keys()
-    chosen = {y: [a for a in own if a.machine.casefold() in keys] for y, own in chosen.items()}
-    return {year: own for year, own in chosen.items() if own}
+    chosen = {y: [a for a in group if a.machine.casefold() in keys] for y, group in chosen.items()}
+    return {year: archives for year, archives in chosen.items() if archives}
 
 
 def choose_encoders(
@@ -80,13 +80,12 @@ def choose_encoders(
 ) -> dict[str, EncoderOptions]:
     """Each encoder's options: the paper's in its order, and then any others."""
     given = [names] if isinstance(names, str) else names
-    split = (one for text in given for one in ([text] if ":" in text else split_words(text)))
+    split = (name for text in given for name in ([text] if ":" in text else split_words(text)))
     asked = list(map(_encoder, split)) or ENCODERS
     chosen = list(dict.fromkeys([*(name for name in ENCODERS if name in asked), *asked]))
-    if several := next(
-        (name for name in chosen if name in BUILT_IN and BUILT_IN[name].views), None
-    ):
-        raise AsdpoolError(f"{several} gives several views; take it through extract and sweep")
+    for name in chosen:
+        if name in BUILT_IN and BUILT_IN[name].views:
+            raise AsdpoolError(f"{name} gives several views; take it through extract and sweep")
     files = _weights(weights, chosen)
     return {
         name: EncoderOptions(weights=files.get(name), device=device, precision=precision)
@@ -115,7 +114,7 @@ def _weights(weights: Weights, encoders: Sequence[str]) -> dict[str, Path]:
     else:
         given = [weights] if isinstance(weights, str | os.PathLike) else weights
         unnamed = encoders[0] if len(encoders) == 1 else "beats"
-        for text in (os.fspath(one) for one in given):
+        for text in (os.fspath(item) for item in given):
             name, mark, path = text.partition("=")
             if mark and _encoder(name) in (*BUILT_IN, *encoders):
                 pairs.append((_encoder(name), path))

@@ -7,8 +7,7 @@ from asdpool.common.clips import Part
 from asdpool.pipeline.presets import encoder_family
 from asdpool.pool import Preprocessing
 from asdpool.search.grid import Point
-from asdpool.search.published import TABLE_V, YEARS
-from asdpool.search.tables import family_name
+from asdpool.search.published import TABLE_V, YEARS, family_name
 
 #: In the order of the paper's columns.
 ENCODERS = ("openl3", "beats", "eat-large", "dasheng")
@@ -119,7 +118,7 @@ def list_claims(eat: Preprocessing) -> list[Claim]:
 def _table_1(eat: Preprocessing) -> Iterator[Claim]:
     steps = (Preprocessing(), Preprocessing(high=eat.high), Preprocessing(low=eat.low), eat)
     for family, figures in _TABLE_I.items():
-        points = [papers_point(family, EAT).replaced(preprocessing=str(one)) for one in steps]
+        points = [papers_point(family, EAT).replaced(preprocessing=str(step)) for step in steps]
         for step, point, (value, *gain) in zip(steps, points, figures, strict=True):
             labels = {"encoder": EAT, "pooling": family, "pre-processing": str(step)}
             yield Claim("I", labels, {EAT: point}, value, gain, points[0])

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from functools import cached_property
 from pathlib import Path
 
-from humanize import naturalsize
+from humanize import naturalsize, precisedelta
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import free_bytes, nearest_existing
@@ -14,8 +14,8 @@ from asdpool.fetch.catalogue import DcaseArchive, select_archives
 from asdpool.fetch.folder import EditionFolder
 from asdpool.fetch.plan import GROWTH, DownloadPlan
 from asdpool.reproduction.audio import entry_of
-from asdpool.reproduction.pieces import StudyPiece
-from asdpool.reproduction.plan import StudyPlan
+from asdpool.reproduction.caches import PlannedCache
+from asdpool.reproduction.plan import Plan
 from asdpool.reproduction.verdicts import is_run
 
 _AUDIO_BYTES = 32_000  # in a second: the paper's editions are mono, at 16 kHz and 16 bits
@@ -26,7 +26,7 @@ _EVERYTHING = frozenset({"frames", "audio"})
 class Costs:
     """Estimates from the archives' sizes, which are exact for audio that is already unpacked."""
 
-    def __init__(self, plan: StudyPlan) -> None:
+    def __init__(self, plan: Plan) -> None:
         self._plan, self._choices = plan, plan.choices
 
     @cached_property
@@ -42,22 +42,22 @@ class Costs:
 
     @property
     def _is_known(self) -> bool:
-        needed = (piece for piece in self._plan.pieces if piece.needs_audio)
-        return all(one in self._audio for piece in needed for one in piece.portion.archives)
+        needed = (planned.source for planned in self._plan.caches if planned.needs_audio)
+        return all(archive in self._audio for source in needed for archive in source.archives)
 
     def _frame_bytes(self, encoder: str) -> float:
         """For a second of sound."""
-        if made := self._plan.provenances.get(encoder):
-            return made.frame_bytes * (made.frame_rate or 0.0)
+        if frames := self._plan.provenances.get(encoder):
+            return frames.frame_bytes * (frames.frame_rate or 0.0)
         full = BUILT_IN[encoder].bytes_per_hour / 3600 if encoder in BUILT_IN else 0.0
         return full / 2 if self._choices.dtype == "float16" else full
 
-    def _seconds(self, piece: StudyPiece) -> float:
+    def _seconds(self, planned: PlannedCache) -> float:
         """The sound that is still to be encoded."""
-        if not piece.needs_audio:
+        if not planned.needs_audio:
             return 0.0
-        whole = sum(self._audio.get(one, 0.0) for one in piece.portion.archives) / _AUDIO_BYTES
-        return max(0.0, whole - piece.held / (self._frame_bytes(piece.encoder) or 1.0))
+        whole = sum(self._audio.get(a, 0.0) for a in planned.source.archives) / _AUDIO_BYTES
+        return max(0.0, whole - planned.held / (self._frame_bytes(planned.encoder) or 1.0))
 
     def _changes(self, drop: Collection[str]) -> Iterator[tuple[Path, float]]:
         """Each gain or loss of bytes, and where, in the order of the work."""
@@ -70,22 +70,19 @@ class Costs:
         for download in () if "audio" in drop else plan.downloads:
             yield from fetch(download)
         for year in self._choices.archives:
-            downloads = [one for one in plan.downloads if one.edition == year and "audio" in drop]
+            downloads = [d for d in plan.downloads if d.edition == year and "audio" in drop]
             for download in downloads:
                 yield from fetch(download)
-            for piece in plan.pieces_of(year):
-                new = self._seconds(piece) * self._frame_bytes(piece.encoder)
-                yield frames, new + self._seconds(piece) * _KEPT_BYTES
-                if "frames" in drop and (piece.name in plan.made or not piece.held):
-                    yield frames, -new - piece.held
+            for planned in plan.caches_of(year):
+                new = self._seconds(planned) * self._frame_bytes(planned.encoder)
+                yield frames, new + self._seconds(planned) * _KEPT_BYTES
+                if "frames" in drop and (planned.name in plan.made or not planned.held):
+                    yield frames, -new - planned.held
             for download in downloads:
-                ours = (
-                    p for p in download.files if p in download.missing or self._is_ours(p.archive)
-                )
-                yield download.folder, -sum(self._audio[file.archive] for file in ours)
-
-    def _is_ours(self, archive: DcaseArchive) -> bool:
-        return entry_of(archive) in self._plan.made
+                fetched = {file.archive for file in download.missing}
+                archives = (file.archive for file in download.files)
+                ours = (a for a in archives if a in fetched or entry_of(a) in plan.made)
+                yield download.folder, -sum(self._audio[archive] for archive in ours)
 
     def _peaks(self, drop: Collection[str]) -> dict[Path, float]:
         """The most that is ever added, by a folder on each disk. Links may lead to several."""
@@ -114,36 +111,36 @@ class Costs:
         """The plan, as lines to print."""
         plan, choices = self._plan, self._choices
         credits = ("Licence:", "Labels:", "Cite:")
-        said = [line for one in plan.downloads if one.missing for line in one.describe()]
+        described = [line for d in plan.downloads if d.missing for line in d.describe()]
         lines = [
-            line for start in credits for line in dict.fromkeys(said) if line.startswith(start)
+            line for start in credits for line in dict.fromkeys(described) if line.startswith(start)
         ]
-        done = sum(piece.step == "nothing" for piece in plan.pieces)
+        done = sum(planned.step == "nothing" for planned in plan.caches)
         unknown = [name for name in choices.encoders if name not in plan.provenances]
         lines.append(
             f"Plan: DCASE {', '.join(map(self._extent, choices.archives))} with "
-            f"{', '.join(choices.encoders)}; {done} of {len(plan.pieces)} caches are scored already"
+            f"{', '.join(choices.encoders)}; {done} of {len(plan.caches)} caches are scored already"
             + f", counting none of {', '.join(unknown)}, which did not load"
             * bool(unknown)
         )
-        lines += [f"Weights of {name}: {one.text}" for name, one in plan.origins.items() if one]
+        lines += [f"Weights of {name}: {o.text}" for name, o in plan.origins.items() if o]
         if self._is_known:
             lines += [*self._download(), *self._disk_lines(), *self._times()]
         else:
             lines.append("Disk and time: unknown without the archives' sizes")
-        return [*lines, self._yield()]
+        return [*lines, self._coverage()]
 
     def _extent(self, year: int) -> str:
         """An edition, and what of it is chosen if that is not all."""
-        own = self._choices.archives[year]
-        if len(own) == len(select_archives(year)):
+        archives = self._choices.archives[year]
+        if len(archives) == len(select_archives(year)):
             return str(year)
-        parts = " and ".join(sorted({one.part for one in own}))
-        return f"{year} ({parts} of {len({one.machine for one in own})} machine(s))"
+        parts = " and ".join(sorted({a.part for a in archives}))
+        return f"{year} ({parts} of {len({a.machine for a in archives})} machine(s))"
 
     def _download(self) -> Iterator[str]:
-        if count := sum(len(one.missing) for one in self._plan.downloads):
-            size = sum(one.missing_size for one in self._plan.downloads)
+        if count := sum(len(download.missing) for download in self._plan.downloads):
+            size = sum(download.missing_size for download in self._plan.downloads)
             yield f"Download: {naturalsize(size)} in {count} archive(s)"
 
     def _disk_lines(self) -> Iterator[str]:
@@ -158,7 +155,7 @@ class Costs:
     def _times(self) -> Iterator[str]:
         total = 0.0
         for name, speed in self._plan.speeds.items():
-            sound = sum(self._seconds(one) for one in self._plan.pieces if one.encoder == name)
+            sound = sum(self._seconds(c) for c in self._plan.caches if c.encoder == name)
             counts = Counter(speed.devices).items()
             devices = ", ".join(f"{count} x " * (count > 1) + device for device, count in counts)
             total += sound / speed.rate
@@ -166,14 +163,14 @@ class Costs:
                 f"Time for {name}: about {_duration(sound / speed.rate)} for {_duration(sound)} of "
                 f"sound, at the {speed.rate:,.1f} times real time measured on {devices}"
             )
-        if not (busy := {piece.encoder for piece in self._plan.pieces if piece.needs_audio}):
+        if not (busy := {planned.encoder for planned in self._plan.caches if planned.needs_audio}):
             yield "Time: nothing is left to extract"
         elif busy == self._plan.speeds.keys():
             yield f"Time: about {_duration(total)} to extract; downloading and scoring come on top"
 
-    def _yield(self) -> str:
+    def _coverage(self) -> str:
         chosen = self._choices.archives
-        claims = [one for one in self._choices.readings.claims if one.value is not None]
+        claims = [claim for claim in self._choices.readings.claims if claim.value is not None]
         count = sum(
             is_run(claim, self._choices)
             and all({*select_archives(y, (), claim.parts)} <= {*chosen[y]} for y in claim.years)
@@ -191,11 +188,5 @@ def _disk(path: Path) -> int:
 
 
 def _duration(seconds: float) -> str:
-    for unit, size in (("hours", 3600), ("minutes", 60)):
-        if seconds >= 2 * size:
-            return (
-                f"{seconds / size:,.0f} {unit}"
-                if seconds >= 10 * size
-                else f"{seconds / size:.1f} {unit}"
-            )
-    return f"{seconds:.0f} s"
+    unit = "minutes" if seconds >= 3600 else "seconds"
+    return precisedelta(round(seconds), unit, suppress=["months", "years"], format="%.0f")

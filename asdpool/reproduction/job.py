@@ -18,7 +18,7 @@ from asdpool.reproduction.owned import owned_files
 from asdpool.reproduction.probes import check_cluster
 from asdpool.reproduction.readings import Readings
 from asdpool.reproduction.results import Reproduction
-from asdpool.reproduction.work import StudyWork
+from asdpool.reproduction.work import Runner
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -49,7 +49,7 @@ def reproduce(
     say: Say = silent,
     log: Say = silent,
 ) -> Reproduction | None:
-    """Do the paper's study in the folder `to`, and hold its figures against the published ones.
+    """Do the paper's study in the folder `to`, and compare its figures with the published ones.
 
     Whatever an earlier call has done there is kept. Nothing long starts before all is checked.
 
@@ -80,7 +80,7 @@ def reproduce(
     Reproduction
         One row for each published figure.
     """
-    choices = choose.StudyChoices(
+    choices = choose.Choices(
         folder=choose.choose_folder(to),
         archives=choose.choose_archives(editions, machines, parts),
         encoders=choose.choose_encoders(encoders, weights, device, precision),
@@ -95,14 +95,14 @@ def reproduce(
     with ExitStack() as stack:
         if not plan_only:
             _lock(choices, stack)
-        plan = planning.StudyPlan(choices, owned_files(choices.folder))
-        with plan.noting():
+        plan = planning.Plan(choices, owned_files(choices.folder))
+        with plan.collecting_problems():
             planning.output_folders(choices)
             OutputFolder(choices.folder / "frames", "reproduce")  # it may be a link to a lost disk
             if not plan_only:
                 finish_dropping(choices, plan.made)
         workers = None
-        with plan.noting():
+        with plan.collecting_problems():
             workers = _join(client, choices, stack, log)
             planning.check_encoders(plan, workers, log)
         planning.survey(plan)
@@ -111,13 +111,13 @@ def reproduce(
         costs = Costs(plan)
         for line in costs.describe():
             say(line)
-        with plan.noting():
+        with plan.collecting_problems():
             costs.check_space()
         plan.refuse_problems()
         if plan_only:
             say("All checks have passed.")
             return None
-        result = StudyWork(plan, workers, log).run()
+        result = Runner(plan, workers, log).run()
     say(f"Beside the paper: {choices.folder / 'report.html'}")
     say(f"The sweep's own figures: {choices.folder / 'sweep/report.html'}")
     for line in result.lines():
@@ -125,8 +125,8 @@ def reproduce(
     return result
 
 
-def _lock(choices: choose.StudyChoices, stack: ExitStack) -> None:
-    """Two runs in one folder would drop what the other is reading."""
+def _lock(choices: choose.Choices, stack: ExitStack) -> None:
+    """Allow one run in a folder, since one could drop what another is reading."""
     with suppress(OSError, NotImplementedError):  # there are no locks, or a later check says why
         choices.folder.mkdir(parents=True, exist_ok=True)
         try:
@@ -139,7 +139,7 @@ def _lock(choices: choose.StudyChoices, stack: ExitStack) -> None:
 
 
 def _join(
-    client: "Client | str | None", choices: choose.StudyChoices, stack: ExitStack, log: Say
+    client: "Client | str | None", choices: choose.Choices, stack: ExitStack, log: Say
 ) -> "Client | None":
     try:
         workers = stack.enter_context(connect(client)) if isinstance(client, str) else client

@@ -106,10 +106,10 @@ def check_cluster(client: "Client", folder: Path) -> None:
         raise AsdpoolError(
             f"another asdpool runs on the Dask worker {some_of(other)}; install this version there"
         )
-    if blind := [worker for worker, (_, sees) in answers.items() if not sees]:
+    if unshared := [worker for worker, (_, writes) in answers.items() if not writes]:
         raise AsdpoolError(
-            f"the Dask worker {some_of(blind)} cannot write to {nearest}; put --to on storage that "
-            "all machines share, under the same name"
+            f"the Dask worker {some_of(unshared)} cannot write to {nearest}; put --to on storage "
+            "that all machines share, under the same name"
         )
 
 
@@ -120,7 +120,7 @@ def _describe_worker(mark: str) -> tuple[str, bool]:
 def _everywhere(client: "Client | None", task: Callable[[], R]) -> list[R]:
     if client is None:
         return [task()]
-    # On a thread, so that a worker still answers its scheduler. The last may just have left.
+    # On a thread, so that a worker still answers its scheduler. Without one, a task waits.
     found = list(client.run(asyncio.to_thread, task).values())
     return found or [result for _, result in run_tasks(client, _call, [task])]
 

@@ -1,6 +1,6 @@
 """The readings of the paper that an option can change, and the points that the study computes."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,17 +10,16 @@ from asdpool.pipeline.presets import EncoderKey, choose_settings, encoder_family
 from asdpool.pipeline.settings import Settings, parse_field, parse_fields
 from asdpool.pool import Preprocessing
 from asdpool.reproduction.claims import EAT, ENCODERS, Claim, list_claims, papers_point
+from asdpool.search.compute import SystemGrid
 from asdpool.search.grid import Point, combine_axes
 from asdpool.search.plan import System
-from asdpool.search.tables import extra_points
-from asdpool.search.trials import Trial
 
 GRID = combine_axes({})
 _BANDED = ("beats", EAT)
 
 
 class PaperReading(NamedTuple):
-    """One value of a setting, what it takes the paper to mean, and the encoders that it moves."""
+    """One value of a setting, how it reads the paper, and the encoders that it affects."""
 
     field: str
     text: str
@@ -60,7 +59,7 @@ class Readings:
 
     @classmethod
     def of(cls, **given: object) -> "Readings":
-        readings = cls(parse_fields({k: v for k, v in given.items() if v is not None}))
+        readings = cls(parse_fields(given))
         if "none" in (readings.eat.low, readings.eat.high):
             raise AsdpoolError(
                 f"the paper's pre-processing has two steps, and Table I leaves each out in turn; "
@@ -70,7 +69,7 @@ class Readings:
 
     def preset(self, keys: Sequence[EncoderKey]) -> list[Settings]:
         """Preset paper under these readings. The pre-processing is EAT's alone."""
-        others = {name: one for name, one in self.fields.items() if name != "preprocessing"}
+        others = {name: value for name, value in self.fields.items() if name != "preprocessing"}
         return [
             base.replaced(self.fields if encoder_family(key.name) == "eat" else others)
             for key, base in zip(keys, choose_settings("paper", {})(keys), strict=True)
@@ -99,19 +98,15 @@ class Readings:
         """The readings that would change this encoder's settings."""
         base = self._settings(encoder)
         return [
-            one
-            for one in _READINGS
-            if encoder in one.encoders
-            and base.replaced({one.field: parse_field(one.field, one.text)}) != base
+            reading
+            for reading in _READINGS
+            if encoder in reading.encoders
+            and base.replaced({reading.field: parse_field(reading.field, reading.text)}) != base
         ]
 
-    def trial(self, system: System) -> Trial:
+    def grid(self, system: System) -> SystemGrid:
         """The paper's grid, and all that the comparison needs once the frames are gone."""
         name = system.provenances[0].encoder
-        points: Iterable[Point] = (
-            *GRID,
-            *extra_points(system, GRID),
-            *(claim.points[name] for claim in self.claims if name in claim.points),
-            *(one.point(name) for one in self.others(name)),
-        )
-        return Trial.of(system, points, self.preset)
+        more = [claim.points[name] for claim in self.claims if name in claim.points]
+        more += [reading.point(name) for reading in self.others(name)]
+        return SystemGrid(system, GRID, more, self.preset)

@@ -4,10 +4,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from tabulate import tabulate
+
 from asdpool.common.errors import Note
+from asdpool.report.page import render
 from asdpool.report.tables import Cell, Table, show
-from asdpool.reproduction.choices import StudyChoices
-from asdpool.reproduction.verdicts import NOT_RUN, UNVERIFIED, Answer, Attempt
+from asdpool.reproduction.choices import Choices
+from asdpool.reproduction.verdicts import NOT_RUN, UNVERIFIED, FigureCheck, ReadingResult
 
 _AVERAGE = (
     "In per cent: means over the development and evaluation parts of all five editions, under the "
@@ -42,25 +45,30 @@ class Reproduction(list[dict[str, Any]]):
 
     def __init__(
         self,
-        choices: StudyChoices,
-        answers: Sequence[Answer],
-        attempts: Sequence[Attempt],
+        choices: Choices,
+        checks: Sequence[FigureCheck],
+        reading_results: Sequence[ReadingResult],
         notes: Sequence[Note],
     ) -> None:
         super().__init__(
             {
-                "table": one.claim.table,
-                "figure": ", ".join(one.claim.labels.values()),
-                "ours": one.ours,
-                "paper": one.paper,
-                "difference": one.difference,
-                "within": one.is_within,
-                "caveats": list(one.caveats),
-                "verdict": one.verdict,
+                "table": check.claim.table,
+                "figure": ", ".join(check.claim.labels.values()),
+                "ours": check.ours,
+                "paper": check.paper,
+                "difference": check.difference,
+                "within": check.is_within,
+                "caveats": list(check.caveats),
+                "verdict": check.verdict,
             }
-            for one in answers
+            for check in checks
         )
-        self._choices, self._answers, self._attempts, self.notes = choices, answers, attempts, notes
+        self._choices, self._checks, self._reading_results, self.notes = (
+            choices,
+            checks,
+            reading_results,
+            notes,
+        )
 
     def lines(self) -> list[str]:
         """Each figure that was run with its verdict, the sum of them, and what to try."""
@@ -74,36 +82,40 @@ class Reproduction(list[dict[str, Any]]):
             if row["verdict"] != NOT_RUN
         ]
         header = ["table", "figure", "ours", "paper", "difference", _VERDICT]
-        return [*(_aligned([header, *rows]) if rows else ()), *self._summary(), *self._advice()]
+        aligns = ["left"] * 2 + ["right"] * 3 + ["left"]
+        table = rows and tabulate(rows, header, "plain", disable_numparse=True, colalign=aligns)
+        return [*(table or "").splitlines(), *self._summary(), *self._advice()]
 
     def _summary(self) -> Iterator[str]:
-        if left := Counter(one.claim.table for one in self._answers if one.obstacle == NOT_RUN):
+        if left := Counter(
+            check.claim.table for check in self._checks if check.obstacle == NOT_RUN
+        ):
             counts = ", ".join(f"{count} of Table {table}" for table, count in left.items())
             yield f"Not run, as they need other editions, parts or encoders: {counts}."
-        compared = [one for one in self._answers if not one.obstacle]
-        if settings := [one for one in compared if one.claim.value is None]:
-            same = sum(one.ours == one.paper for one in settings)
+        compared = [check for check in self._checks if not check.obstacle]
+        if settings := [check for check in compared if check.claim.value is None]:
+            same = sum(check.ours == check.paper for check in settings)
             yield f"We choose the paper's setting in {same} of {len(settings)} cases of Table III."
-        figures = [one for one in self._figures if not one.obstacle]
+        figures = [check for check in self._figures if not check.obstacle]
         published = f"{len(self._figures)} published figures"
         if not figures:
             yield f"None of the {published} can be compared with this run."
             return
         yield (
             f"{len(figures)} of the {published} were run, and "
-            f"{sum(bool(one.is_within) for one in figures)} of those are {_VERDICT}."
+            f"{sum(bool(check.is_within) for check in figures)} of those are {_VERDICT}."
             f"{self._departures()}"
         )
-        for caveats, count in Counter(tuple(one.caveats) for one in figures).items():
+        for caveats, count in Counter(tuple(check.caveats) for check in figures).items():
             if caveats == (UNVERIFIED,):
                 yield f"{count} of them count only if the weights are the official ones."
             elif caveats:
                 yield f"{count} of them reproduce nothing, as they had {' and '.join(caveats)}."
 
     @property
-    def _figures(self) -> list[Answer]:
+    def _figures(self) -> list[FigureCheck]:
         """All but the settings of Table III."""
-        return [one for one in self._answers if one.claim.value is not None]
+        return [check for check in self._checks if check.claim.value is not None]
 
     def _departures(self) -> str:
         choices = self._choices
@@ -114,21 +126,19 @@ class Reproduction(list[dict[str, Any]]):
         return f" The run had {' '.join(options)}." if options else ""
 
     def _advice(self) -> Iterator[str]:
-        off = Counter(
-            n for one in self._figures if one.is_within is False for n in one.claim.points
-        )
-        for one in (one for one in self._attempts if one.encoder in off):
+        missed = (check.claim for check in self._figures if check.is_within is False)
+        off = Counter(encoder for claim in missed for encoder in claim.points)
+        for encoder, option, meaning, within, figures, distance in self._reading_results:
             result = ""
-            if one.distance is not None:
+            if distance is not None:
                 result = (
-                    f"{one.within} of {one.figures} in Table V are within, and they are off by "
-                    f"{show(one.distance)} on average"
+                    f"{within} of {figures} in Table V are within, and they are off by "
+                    f"{show(distance)} on average"
                 )
-            if one.option:
-                yield f"  {one.option} ({one.meaning}){': ' * bool(result)}{result}"
-            else:
-                count = off[one.encoder]
-                yield f"{one.encoder} misses {count} figure(s); {result}. Readings to try:"
+            if encoder in off and option:
+                yield f"  {option} ({meaning}){': ' * bool(result)}{result}"
+            elif encoder in off:
+                yield f"{encoder} misses {off[encoder]} figure(s); {result}. Readings to try:"
         if off:
             again = ", which extracts dropped frames again" * ("frames" in self._choices.drop)
             yield (
@@ -139,42 +149,44 @@ class Reproduction(list[dict[str, Any]]):
     def tables(self) -> dict[str, Table]:
         """Tables I to V and that of the readings, by the names of their files."""
         tables = {f"table{n}": self._table(name) for n, name in enumerate(_TABLES, 1)}
-        if self._attempts:
+        if self._reading_results:
             columns = ["encoder", "option", "reading", _VERDICT, "figures", "mean difference"]
             caption = (
                 "Each encoder's comparable figures of Table V with one more option. The mean "
                 "difference is absolute, in points. A reading that comes closer is a hint, and no "
                 "proof of what the authors did."
             )
-            tables["readings"] = Table("Other readings", columns, self._attempts, caption)
+            tables["readings"] = Table("Other readings", columns, self._reading_results, caption)
         return tables
 
     def _table(self, name: str) -> Table:
-        own = [one for one in self._answers if one.claim.table == name]
-        columns = [*own[0].claim.labels, "ours", "paper", "difference", _VERDICT]
+        checks = [check for check in self._checks if check.claim.table == name]
+        columns = [*checks[0].claim.labels, "ours", "paper", "difference", _VERDICT]
         rows: list[list[Cell]] = [
-            [*one.claim.labels.values(), one.ours, _printed(one), one.difference, one.verdict]
-            for one in own
+            [
+                *check.claim.labels.values(),
+                check.ours,
+                _printed(check),
+                check.difference,
+                check.verdict,
+            ]
+            for check in checks
         ]
-        if own[0].claim.baseline:
+        if checks[0].claim.baseline:
             columns += ["Δ [95% CI]", "paper's change", "paper's interval"]
-            for row, one in zip(rows, own, strict=True):
-                row += [one.gain, None, None]
-                if one.claim.gain:
-                    change, low, high = one.claim.gain
+            for row, check in zip(rows, checks, strict=True):
+                row += [check.gain, None, None]
+                if check.claim.gain:
+                    change, low, high = check.claim.gain
                     row[-2:] = change / 100, f"[{low:.2f}, {high:.2f}]"
         title, caption = _TABLES[name]
         return Table(f"Table {name}. {title}", columns, rows, caption + self._departures())
 
     def files(self) -> dict[str, str]:
         """The output files, by their names."""
-        from asdpool.report.page import render
-
-        tables, files = self.tables(), {}
+        tables, files = self.tables(), dict[str, str]()
         for name, table in tables.items():
-            files[f"tables/{name}.csv"] = table.csv()
-            files[f"tables/{name}.md"] = table.markdown()
-            files[f"tables/{name}.tex"] = table.latex()
+            files |= table.files(name)
         summary = " ".join(self._summary())
         page = render(
             "reproduction.html", summary=summary, notes=self.notes, tables=tables.values()
@@ -182,15 +194,7 @@ class Reproduction(list[dict[str, Any]]):
         return files | {"report.html": page}
 
 
-def _printed(answer: Answer) -> Cell:
+def _printed(check: FigureCheck) -> Cell:
     """As text, since a fraction would come back in a CSV file as 62.86999999999999."""
-    claim = answer.claim
-    return answer.paper if claim.value is None else f"{claim.value:.{2 - (claim.table == 'V')}f}"
-
-
-def _aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    """The three columns of figures are aligned on the right."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        cells = zip(row, "<<>>><", widths, strict=True)
-        yield "  ".join(f"{cell:{side}{width}}" for cell, side, width in cells).rstrip()
+    claim = check.claim
+    return check.paper if claim.value is None else f"{claim.value:.{2 - (claim.table == 'V')}f}"

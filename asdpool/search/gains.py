@@ -10,33 +10,31 @@ from asdpool.evaluation.intervals import choose_unit, mean_figure, paired_differ
 from asdpool.evaluation.jackknife import ClipRanking, Unit
 from asdpool.report.tables import Change
 from asdpool.search.grid import Point
-from asdpool.search.study import Run, Study
+from asdpool.search.scores import Results, SectionScores, SystemResult
+from asdpool.search.selection import Selection
 
-Choice = Callable[[Sequence[Run]], list[Point] | None]  # a point for each run, if there is one
+Chooser = Callable[[Results], list[Point] | None]  # a point for each system, if there is one
+_Rankings = list[list[ClipRanking]]  # of each system; empty if any system has none
 
 _FEWEST_CLIPS = 10  # of each class in a section, for its halves to have figures
 
 
 def gain(
-    runs: Sequence[Run], points: Sequence[Point], baselines: Sequence[Point], part: Part | None
+    results: Results, points: Sequence[Point], baselines: Sequence[Point], part: Part | None
 ) -> Change | None:
-    """The runs' mean gain of each one's point over its baseline. None without figures."""
-    ours, theirs = (_rankings(runs, chosen, part) for chosen in (points, baselines))
+    """The mean gain of each system's point over its baseline. None without figures."""
+    ours, theirs = _rankings(results, points, part), _rankings(results, baselines, part)
     return paired_difference(ours, theirs).cell() if ours and theirs else None
 
 
-def _rankings(
-    runs: Sequence[Run], points: Sequence[Point], part: Part | None
-) -> list[list[ClipRanking]] | None:
-    found = [run.rankings(point, part) for run, point in zip(runs, points, strict=True)]
-    return [own for own in found if own] if all(found) else None
+def _rankings(results: Results, points: Sequence[Point], part: Part | None = None) -> _Rankings:
+    found = [result.rankings(point, part) for result, point in zip(results, points, strict=True)]
+    return found if all(found) else []
 
 
-def _as_folds(
-    first: Sequence[list[ClipRanking]], second: Sequence[list[ClipRanking]]
-) -> list[list[ClipRanking]]:
+def _as_folds(first: _Rankings, second: _Rankings) -> _Rankings:
     pairs = zip(first, second, strict=True)
-    return [[*own, *(replace(one, fold=1) for one in other)] for own, other in pairs]
+    return [[*fold_0, *(replace(r, fold=1) for r in fold_1)] for fold_0, fold_1 in pairs]
 
 
 class CrossValidation:
@@ -46,73 +44,65 @@ class CrossValidation:
     together, and the interval would hold far less often than it says.
     """
 
-    def __init__(self, study: Study) -> None:
-        self._study = study
+    def __init__(self, selection: Selection) -> None:
+        self._selection = selection
 
     @cached_property
-    def halves_of(self) -> Unit:
-        """Sections, where all intervals are over sections or parts. Else each section's clips."""
-        units = {
-            choose_unit([[one.ranking(0) for own in run.units.values() for one in own]])
-            for run in self._study.runs
-        }
+    def unit(self) -> Unit:
+        """What is halved: the sections if every interval can be over them, else the clips."""
+        results = self._selection.results
+        units = {choose_unit([[s.ranking(0) for s in result.scored]]) for result in results}
         return Unit.CLIPS if Unit.CLIPS in units else Unit.SECTIONS
 
     def gain(
-        self, runs: Sequence[Run], choice: Choice, baseline: Choice
+        self, results: Results, chooser: Chooser, baseline: Chooser
     ) -> tuple[float | None, Change | None]:
         """The figure that a way of choosing gives, and its gain if `baseline` is another way."""
-        ours, theirs = self._held_out(runs, choice), self._held_out(runs, baseline)
+        ours, theirs = self._held_out(results, chooser), self._held_out(results, baseline)
         if not ours or not theirs:
             return None, None
-        unit = Unit.CLIPS if self.halves_of is Unit.CLIPS else None
-        change = None if choice is baseline else paired_difference(ours, theirs, unit).cell()
-        return float(mean_figure(ours)) - self._gain_by_halving(runs), change
+        unit = Unit.CLIPS if self.unit is Unit.CLIPS else None
+        change = None if chooser is baseline else paired_difference(ours, theirs, unit).cell()
+        return float(mean_figure(ours)) - (self._halving_bias(results) if unit else 0.0), change
 
-    def _gain_by_halving(self, runs: Sequence[Run]) -> float:
-        """What halves alone add to a fixed setting's figure: fewer normal clips lift the pAUC."""
-        if self.halves_of is not Unit.CLIPS:
-            return 0.0
-        points = [self._study.best([run]) for run in runs]
-        whole, first, second = (
-            _rankings(own, points, None) or []
-            for own in (runs, *zip(*(self._halves[run] for run in runs), strict=True))
-        )
-        return float(mean_figure(_as_folds(first, second)) - mean_figure(whole))
+    def _halving_bias(self, results: Results) -> float:
+        """What halving the clips adds to any setting's figure: fewer normal ones lift the pAUC."""
+        points = [self._selection.best([result]) for result in results]
+        halves = zip(*(self._halves[result] for result in results), strict=True)
+        folds = _as_folds(*(_rankings(half, points) for half in halves))
+        return float(mean_figure(folds) - mean_figure(_rankings(results, points)))
 
-    def _held_out(self, runs: Sequence[Run], choice: Choice) -> list[list[ClipRanking]] | None:
-        if not all(run in self._halves for run in runs):
-            return None
+    def _held_out(self, results: Results, chooser: Chooser) -> _Rankings:
+        if not all(result in self._halves for result in results):
+            return []
+        folds = []
+        for half in (0, 1):
+            pairs = [self._at_best_layer(result, half) for result in results]
+            points = chooser([pair[half] for pair in pairs])
+            folds.append(_rankings([pair[1 - half] for pair in pairs], points) if points else [])
+        return _as_folds(*folds) if all(folds) else []
 
-        def other_half(half: int) -> list[list[ClipRanking]] | None:
-            pairs = [self._at_best_layer(run, half) for run in runs]
-            points = choice([pair[half] for pair in pairs])
-            return _rankings([pair[1 - half] for pair in pairs], points, None) if points else None
-
-        first, second = other_half(0), other_half(1)
-        return _as_folds(first, second) if first and second else None
-
-    def _at_best_layer(self, run: Run, half: int) -> list[Run]:
-        """Both halves of the run, at the layer that one half chooses."""
-        layers = self._study.layers.get(run, [run])
-        pairs = {pair[half]: pair for one in layers if (pair := self._halves.get(one))}
-        return pairs[self._study.best_run(list(pairs))]
+    def _at_best_layer(self, result: SystemResult, half: int) -> Results:
+        """Both halves of a system, at the layer that one half chooses."""
+        layers = self._selection.layers.get(result, [result])
+        pairs = {pair[half]: pair for layer in layers if (pair := self._halves.get(layer))}
+        return pairs[self._selection.best_system(list(pairs))]
 
     @cached_property
-    def _halves(self) -> dict[Run, list[Run]]:
-        """Those runs that can be divided. A section or clip is in the same half of all."""
-        runs = chain(self._study.runs, *self._study.layers.values())
-        scored = {run: list(chain(*run.units.values())) for run in runs}
-        keys = sorted({(one.unit, one.job.key) for own in scored.values() for one in own})
+    def _halves(self) -> dict[SystemResult, Results]:
+        """Those systems that can be divided. A section or clip is in the same half of all."""
+        results = dict.fromkeys(chain(self._selection.results, *self._selection.layers.values()))
+        keys = sorted({(s.job.part, s.job.key) for result in results for s in result.scored})
         half_of = {key: number % 2 for number, (_, key) in enumerate(keys)}
         halves = {}
-        for run, own in scored.items():
-            fewest = min(min(s.classes.normal.sum(), s.classes.anomalous.sum()) for s in own)
-            if self.halves_of is Unit.SECTIONS:
-                pair = [[one for one in own if half_of[one.job.key] == half] for half in (0, 1)]
+        for result in results:
+            scored = list(chain(*result.parts.values()))
+            fewest = min(min(s.classes.normal.sum(), s.classes.anomalous.sum()) for s in scored)
+            if self.unit is Unit.SECTIONS:
+                pair = [[s for s in scored if half_of[s.job.key] == half] for half in (0, 1)]
             elif fewest >= _FEWEST_CLIPS:
-                pair = [[one.halved(half) for one in own] for half in (0, 1)]
+                pair = [[SectionScores(s.job, s.rows, half) for s in scored] for half in (0, 1)]
             else:
                 continue
-            halves[run] = [replace(run, sections=sections) for sections in pair]
-        return {run: pair for run, pair in halves.items() if all(half.units for half in pair)}
+            halves[result] = [replace(result, sections=sections) for sections in pair]
+        return {result: pair for result, pair in halves.items() if all(h.scored for h in pair)}

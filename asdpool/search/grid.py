@@ -6,6 +6,7 @@ import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -42,21 +43,26 @@ class Point:
 
     values: tuple[tuple[str, Any], ...]
 
-    @classmethod
-    def of(cls, fields: Mapping[str, Any]) -> "Point":
-        return cls(tuple((name, fields[name]) for name in FIELDS if name in fields))
-
     @property
     def fields(self) -> dict[str, Any]:
         return dict(self.values)
 
     def replaced(self, **texts: str) -> "Point":
         """This point with some fields set, each from its text."""
-        parsed = {name: parse_field(name, text) for name, text in texts.items()}
-        return Point.of(self.fields | parsed)
+        fields = self.fields | {name: parse_field(name, text) for name, text in texts.items()}
+        return Point(tuple((name, fields[name]) for name in FIELDS if name in fields))
+
+    @cached_property
+    def without_pool(self) -> "Point":
+        return Point(tuple(pair for pair in self.values if pair[0] != "pool"))
 
     @property
-    def whole(self) -> "Point":
+    def baseline(self) -> "Point":
+        """This point under mean pooling, which every gain refers to."""
+        return self.replaced(pool="mean")
+
+    @property
+    def undrawn(self) -> "Point":
         """This point with all the references."""
         return Point(tuple(pair for pair in self.values if pair[0] not in SAMPLING_FIELDS))
 
@@ -76,20 +82,16 @@ def read_axes(file: StrPath | None, axes: Mapping[str, object]) -> dict[str, lis
     return values | {name: _axis(name, given) for name, given in axes.items() if given is not None}
 
 
-def build_grid(file: StrPath | None, axes: Mapping[str, object]) -> list[Point]:
-    """The points of a file's axes and of those given directly."""
-    return combine_axes(read_axes(file, axes))
+def members_of(axes: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
+    """The members of all the grid's ensembles. A setting that is no ensemble has one, empty."""
+    return [m for text in axes.get("members", ["none"]) for m in parse_members(text) or [{}]]
 
 
 def combine_axes(axes: Mapping[str, list[Any]]) -> list[Point]:
     """All combinations of the axes but the layer, which chooses frames and is no setting."""
-    values = {name: own for name, own in axes.items() if name != "layer"}
-    members = [
-        one for text in values.get("members", ["none"]) for one in parse_members(text) or [{}]
-    ]
-    values.setdefault(
-        "pool", _axis("pool", "mean" if all("pool" in m for m in members) else DEFAULT_POOL)
-    )
+    values = {name: axis for name, axis in axes.items() if name != "layer"}
+    are_pooled = all("pool" in member for member in members_of(axes))
+    values.setdefault("pool", _axis("pool", "mean" if are_pooled else DEFAULT_POOL))
     if (size := math.prod(map(len, values.values()))) > MAX_GRID:
         raise AsdpoolError(
             f"the grid has {size} settings, and the limit is {MAX_GRID}; narrow its ranges"

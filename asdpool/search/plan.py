@@ -1,32 +1,25 @@
 """Sorting a sweep's caches into encoders and data sets, and refusing those that do not match."""
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 
-from asdpool.common.clips import by_section
+import numpy as np
+
+from asdpool.common.clips import Part, by_section, group_by
 from asdpool.common.errors import AsdpoolError, Note, some_of
-from asdpool.evaluation import Truth
-from asdpool.experiment.matching import (
-    check_same_clips,
-    clip_stem,
-    mismatch,
-    same_recording,
-)
+from asdpool.evaluation import Rule, ScoredSection, Truth, metric_rule, summarise
+from asdpool.experiment.matching import check_same_clips, clip_stem, mismatch, same_recording
 from asdpool.experiment.sections import listing, plan_sections
 from asdpool.pipeline.sections import Section
 from asdpool.storage import Cache, Provenance
 
-_TELLING_FIELDS = (
-    "layer",
-    "channel",
-    "sample_rate",
-    "dtype",
-    "weights",
-    "settings",
-    "bands",
-    "channels",
+DatasetPart = tuple[str, Part]  # a data set's development or evaluation part
+
+# What may set two caches of one encoder apart, and so appears in their systems' names.
+_NAMING_FIELDS = (
+    *("layer", "channel", "sample_rate", "dtype"),
+    *("weights", "settings", "bands", "channels"),
 )
 
 
@@ -37,6 +30,11 @@ class Job:
     dataset: str
     caches: tuple[Cache, ...]
     section: Section
+    rule: Rule
+
+    @property
+    def part(self) -> DatasetPart:
+        return self.dataset, self.section.entries[self.section.train].part
 
     @property
     def key(self) -> tuple[str, str, str]:
@@ -48,13 +46,13 @@ class Job:
 class System:
     """An encoder with its extraction settings, over all the data sets given for it.
 
-    `stack` is the name that it shares with the encoder's other layers, if it is a layer.
+    `unlayered` is the name that it shares with the encoder's other layers, if it is a layer.
     """
 
     name: str
     provenances: tuple[Provenance, ...]
     jobs: list[Job] = field(default_factory=list)
-    stack: str | None = None
+    unlayered: str | None = None
 
 
 def plan_systems(
@@ -67,12 +65,13 @@ def plan_systems(
     notes = truth.notes(map(listing, caches))
     for cache, dataset, provenance in zip(caches, datasets, provenances, strict=True):
         name = _system_name(provenance, provenances)
-        unlayered = [one.at_layer(None) for one in (provenance, *provenances)]
-        stack = None if provenance.layer is None else _system_name(unlayered[0], unlayered[1:])
-        system = systems.setdefault(name, System(name, (cache.provenance,), stack=stack))
-        sections, own = plan_sections(cache, truth)
-        system.jobs += [Job(dataset, (cache,), section) for section in sections]
-        notes += [note.about(dataset) for note in own]
+        plain = [other.at_layer(None) for other in (provenance, *provenances)]
+        unlayered = None if provenance.layer is None else _system_name(plain[0], plain[1:])
+        system = systems.setdefault(name, System(name, (cache.provenance,), [], unlayered))
+        sections, section_notes = plan_sections(cache, truth)
+        rule = metric_rule(cache.edition, (test for section in sections for test in section.tests))
+        system.jobs += [Job(dataset, (cache,), section, rule) for section in sections]
+        notes += [note.about(dataset) for note in section_notes]
     planned = list(systems.values())
     notes += _check_comparable(planned)
     if fuse:
@@ -80,8 +79,35 @@ def plan_systems(
     return planned, list(dict.fromkeys(notes))
 
 
+def check_labels(systems: Sequence[System]) -> list[Note]:
+    """Note the sections that can give no figure, and refuse a sweep that would have none."""
+    notes, any_figure = [], False
+    jobs = (job for system in systems for job in system.jobs if len(job.caches) == 1)
+    for (cache, dataset), group in group_by(jobs, lambda job: (job.caches[0], job.dataset)).items():
+        sections = (job.section for job in group)
+        blank = [
+            ScoredSection(s.machine, s.section, s.tests, np.zeros(len(s.tests))) for s in sections
+        ]
+        metrics = summarise(blank, cache.edition)
+        notes += [note.about(dataset) for note in metrics.notes]
+        any_figure |= metrics.official_score is not None
+    notes = list(dict.fromkeys(notes))
+    if not any_figure:
+        raise AsdpoolError(
+            "a sweep needs normal and anomalous test clips to compare settings; "
+            + some_of(notes, 2)
+        )
+    return notes
+
+
+def are_all_views(sources: Sequence[Provenance]) -> bool:
+    """Whether these are all the views of one encoder, which other commands fuse by default."""
+    alike = len({source.at_layer(None) for source in sources}) == 1
+    return alike and {source.layer for source in sources} == set(sources[0].views)
+
+
 def _unify_dtypes(caches: Sequence[Cache], datasets: Sequence[str]) -> list[Provenance]:
-    """One year stored as float16 is the same encoder. The same section in both types is not."""
+    """The provenances, in which the dtype counts only if some section is stored in both."""
     dtypes: dict[tuple[object, ...], set[str]] = {}
     plain = [replace(cache.provenance, dtype="float32") for cache in caches]
     for cache, dataset, provenance in zip(caches, datasets, plain, strict=True):
@@ -91,21 +117,23 @@ def _unify_dtypes(caches: Sequence[Cache], datasets: Sequence[str]) -> list[Prov
     return [cache.provenance for cache in caches] if compared else plain
 
 
-def _system_name(own: Provenance, everyone: Sequence[Provenance]) -> str:
+def _system_name(frames: Provenance, all_frames: Sequence[Provenance]) -> str:
     """The encoder's name, with whatever sets this cache apart from others of that encoder."""
     # A view's shape follows from its number, and so sets nothing apart.
-    own, *namesakes = (
-        replace(one.at_layer(None), layer=one.layer)
-        for one in (own, *everyone)
-        if one.encoder == own.encoder
+    frames, *namesakes = (
+        replace(other.at_layer(None), layer=other.layer)
+        for other in (frames, *all_frames)
+        if other.encoder == frames.encoder
     )
-    marks = ["imported"] if own.imported and not all(one.imported for one in namesakes) else []
-    for name in _TELLING_FIELDS:
-        values = [getattr(other, name) for other in namesakes if other.imported == own.imported]
-        value = getattr(own, name)
+    marks = (
+        ["imported"] if frames.imported and not all(other.imported for other in namesakes) else []
+    )
+    for name in _NAMING_FIELDS:
+        values = [getattr(other, name) for other in namesakes if other.imported == frames.imported]
+        value = getattr(frames, name)
         if values.count(value) < len(values):
             marks.append(f"{name} {value if len(str(value)) <= 12 else values.index(value) + 1}")
-    return f"{own.encoder} ({', '.join(marks)})" if marks else own.encoder
+    return f"{frames.encoder} ({', '.join(marks)})" if marks else frames.encoder
 
 
 def _name_datasets(caches: Sequence[Cache]) -> list[str]:
@@ -140,19 +168,17 @@ def _name_datasets(caches: Sequence[Cache]) -> list[str]:
 def _check_comparable(systems: Sequence[System]) -> list[Note]:
     first: dict[tuple[str, str, str], Job] = {}
     for system in systems:
-        own: dict[tuple[str, str, str], Job] = {}
+        held: dict[tuple[str, str, str], Job] = {}
         for job in system.jobs:
             where = f"{job.dataset} {job.section.name}"
-            if job.key in own:
+            if job.key in held:
                 raise AsdpoolError(
-                    f"{own[job.key].caches[0].location} and {job.caches[0].location} both hold "
+                    f"{held[job.key].caches[0].location} and {job.caches[0].location} both hold "
                     f"{where} under {system.name}; give only one, or import under distinct names"
                 )
-            own[job.key] = job
+            held[job.key] = job
             pair = (first.setdefault(job.key, job), job)
-            ours, theirs = (
-                [one.caches[0].clips[at] for at in one.section.positions] for one in pair
-            )
+            ours, theirs = ([j.caches[0].clips[at] for at in j.section.positions] for j in pair)
             if cause := mismatch(ours, theirs):
                 raise AsdpoolError(
                     f"{pair[0].caches[0].location} and {job.caches[0].location} do not match in "
@@ -160,17 +186,16 @@ def _check_comparable(systems: Sequence[System]) -> list[Note]:
                 )
     notes = []
     for system in systems:
-        parts = {_part(job) for job in system.jobs}
-        held = {job.key for job in system.jobs}
-        lacking = [job for key, job in first.items() if key not in held]
-        if partial := [job for job in lacking if _part(job) in parts]:
+        parts, keys = {job.part for job in system.jobs}, {job.key for job in system.jobs}
+        lacking = [job for key, job in first.items() if key not in keys]
+        if partial := [job for job in lacking if job.part in parts]:
             raise AsdpoolError(
                 f"the caches do not match: {partial[0].caches[0].location} has "
                 f"{some_of([job.section.name for job in partial])} of {partial[0].dataset}, which "
                 f"{system.name} lacks; extract all from the same data"
             )
         if lacking:
-            names = sorted({" ".join(_part(job)).removesuffix(" unknown") for job in lacking})
+            names = sorted({" ".join(job.part).removesuffix(" unknown") for job in lacking})
             text = (
                 f"{system.name} has no cache for {some_of(names)}, so its averages do not compare "
                 "with the other encoders'"
@@ -179,16 +204,12 @@ def _check_comparable(systems: Sequence[System]) -> list[Note]:
     return notes
 
 
-def _part(job: Job) -> tuple[str, str]:
-    return job.dataset, job.section.tests[0].part
-
-
 def _fused(systems: Sequence[System]) -> System:
     if len(systems) < 2:
         raise AsdpoolError("fusing needs caches of two or more encoders for the same recordings")
     by_key = [{job.key: job for job in system.jobs} for system in systems]
     jobs = [
-        Job(job.dataset, tuple(other[job.key].caches[0] for other in by_key), job.section)
+        replace(job, caches=tuple(other[job.key].caches[0] for other in by_key))
         for job in systems[0].jobs
         if all(job.key in other for other in by_key)
     ]
@@ -198,5 +219,5 @@ def _fused(systems: Sequence[System]) -> System:
         )
     for caches in {job.caches for job in jobs}:
         check_same_clips(caches)
-    provenances = tuple(itertools.chain(*(system.provenances for system in systems)))
+    provenances = tuple(system.provenances[0] for system in systems)
     return System(" + ".join(system.name for system in systems), provenances, jobs)

@@ -1,9 +1,9 @@
-"""The paper's own Table V, and when a sweep's figures may be compared with it."""
+"""The paper's names and its Table V, and when a sweep's figures may be compared with it."""
 
 from asdpool.common.clips import Part
 from asdpool.data.layouts.editions import official_parts
 from asdpool.pipeline.presets import encoder_family
-from asdpool.search.study import Run
+from asdpool.search.scores import SystemResult
 
 YEARS = (2020, 2022, 2023, 2024, 2025)
 # Development, evaluation and their mean, in per cent, for each of those years.
@@ -42,12 +42,17 @@ _SECTIONS = {2020: (23, 18), 2022: (21, 21), 2023: (7, 7), 2024: (7, 9), 2025: (
 # The least that a whole section has: train, then test. 2020's sections vary in size.
 _CLIPS_2020, _CLIPS_LATER = (400, 150), (999, 200)
 
-Published = tuple[float | None, float | None, float | None]
+_FAMILY_NAMES = {"gwrp": "GWRP", "gem": "GeM", "rdp": "RDP", "rdp-gem": "RDP + GeM"}
 
 
-def published_figures(run: Run, dataset: str) -> Published:
-    """The paper's fractions for the parts that the run has whole, under the paper's encoder."""
-    frames, *fused = run.system.provenances
+def family_name(family: str) -> str:
+    """The paper's name for a pooling family."""
+    return _FAMILY_NAMES.get(family, family)
+
+
+def published_figures(result: SystemResult, dataset: str) -> list[float | None]:
+    """The paper's fractions for the parts that the system has whole, under the paper's encoder."""
+    frames, *fused = result.system.provenances
     family = encoder_family(frames.encoder)
     year = next((year for year in YEARS if dataset == f"DCASE{year}"), None)
     if (
@@ -57,30 +62,25 @@ def published_figures(run: Run, dataset: str) -> Published:
         or frames.encoder.lower() not in (family, "eat-large")
         or frames.layer not in (None, _LAST_LAYER[family])
     ):
-        return None, None, None
-    dev, evaluation, mean = (figure / 100 for figure in TABLE_V[family][YEARS.index(year)])
-    has_dev, has_eval = (
-        has_sections(run, year, part) and has_clips(run, year, part) for part in ("dev", "eval")
-    )
-    return (
-        dev if has_dev else None,
-        evaluation if has_eval else None,
-        mean if has_dev and has_eval else None,
-    )
+        return [None] * 3
+    parts: tuple[Part, ...] = ("dev", "eval")
+    whole = [has_sections(result, year, part) and has_clips(result, year, part) for part in parts]
+    pairs = zip(TABLE_V[family][YEARS.index(year)], [*whole, all(whole)], strict=True)
+    return [figure / 100 if is_whole else None for figure, is_whole in pairs]
 
 
-def has_sections(run: Run, year: int, part: Part) -> bool:
-    """Whether the run has a figure for each section of that part, and for no other."""
-    sections = [one.job.section for one in run.units.get((f"DCASE{year}", part), [])]
+def has_sections(result: SystemResult, year: int, part: Part) -> bool:
+    """Whether the system has a figure for each section of that part, and for no other."""
+    sections = [s.job.section for s in result.parts.get((f"DCASE{year}", part), [])]
     return len(sections) == _SECTIONS[year][part == "eval"] and all(
-        official_parts(one.machine, one.section).get(year) == part for one in sections
+        official_parts(s.machine, s.section).get(year) == part for s in sections
     )
 
 
-def has_clips(run: Run, year: int, part: Part) -> bool:
+def has_clips(result: SystemResult, year: int, part: Part) -> bool:
     """Whether its sections of that part are of full size, with no clip skipped."""
     train, tests = _CLIPS_2020 if year == 2020 else _CLIPS_LATER
     return all(
         job.section.train >= train and len(job.section.tests) >= tests and not job.caches[0].absent
-        for job in (one.job for one in run.units.get((f"DCASE{year}", part), []))
+        for job in (section.job for section in result.parts.get((f"DCASE{year}", part), []))
     )

@@ -38,6 +38,14 @@ def test_preset_paper_is_table_3(encoder, gamma, preprocessing):
         "density_cap": None,
         "drop_isolated": False,
         "backend": "auto",
+        "scorer": "knn",
+        "transform": "none",
+        "domains": "pooled",
+        "members": "none",
+        "fusion": "max",
+        "references": "all",
+        "target_references": "all",
+        "seed": 0,
     }
 
 

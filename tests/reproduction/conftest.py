@@ -5,7 +5,7 @@ import pytest
 from asdpool.encoders import check
 from asdpool.reproduction.claims import ENCODERS
 from asdpool.search import published
-from asdpool.search.grid import build_grid
+from asdpool.search.grid import combine_axes, read_axes
 from tests.extract.encoders.tiny import take_for_official, write_tiny
 from tests.support import cli
 from tests.zenodo import Zenodo
@@ -67,9 +67,8 @@ def as_published(standins, monkeypatch):
 @pytest.fixture
 def small_grid(monkeypatch):
     """Two poolings for the 75. The paper's own settings are computed whatever the grid is."""
-    use_grid(build_grid(None, {"pool": ["max", "rdp-gem:gamma=2,p=3"]}), monkeypatch)
+    use_grid(combine_axes(read_axes(None, {"pool": ["max", "rdp-gem:gamma=2,p=3"]})), monkeypatch)
 
 
 def use_grid(points, monkeypatch):
-    for module in ("readings", "work"):
-        monkeypatch.setattr(f"asdpool.reproduction.{module}.GRID", points)
+    monkeypatch.setattr("asdpool.reproduction.readings.GRID", points)

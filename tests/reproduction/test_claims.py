@@ -6,10 +6,10 @@ from statistics import harmonic_mean, mean
 import pytest
 
 from asdpool.pipeline.presets import EncoderKey
+from asdpool.reproduction.caches import frames_folder
 from asdpool.reproduction.claims import ENCODERS, papers_point
-from asdpool.reproduction.pieces import frames_folder
 from asdpool.reproduction.readings import GRID, Readings
-from asdpool.reproduction.verdicts import Answer
+from asdpool.reproduction.verdicts import FigureCheck
 from asdpool.storage import Provenance
 
 CLAIMS = Readings.of().claims
@@ -73,7 +73,7 @@ def test_every_figure_is_the_papers(shared):
     ("ours", "verdict"), [(0.662, "yes"), (0.652, "yes"), (0.66201, "no"), (0.65199, "no")]
 )
 def test_half_a_point_is_within(ours, verdict):
-    assert Answer(CLAIMS[-1], ours=ours, difference=ours - 0.657).verdict == verdict
+    assert FigureCheck(CLAIMS[-1], ours=ours, difference=ours - 0.657).verdict == verdict
 
 
 def test_a_reading_of_the_pre_processing_is_eats_alone_and_moves_table_1():

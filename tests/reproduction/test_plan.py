@@ -19,7 +19,8 @@ def test_the_plan_writes_nothing_and_its_time_is_the_measured_one(
     monkeypatch.setattr(probes, "_measure", lambda *_: (0.25, "cuda:0 (Stand-in)"))
     out = reproduce("--to", tmp_path / "a", *SMALLEST, "--plan").out
     # 7 x 14 clips of 0.25 s, and their headers
-    assert "about 99 s for 25 s of sound, at the 0.2 times real time measured on cuda:0" in out
+    assert "about 1 minute and 39 seconds for 25 seconds of sound, at the 0.2 times real" in out
+    assert "time measured on cuda:0" in out
     zenodo.requests.clear()
     out = reproduce("--to", tmp_path / "b", "--edition", 2020, "--encoder", "beats", "--plan").out
     assert out.index("Licence: ") < out.index("Download: ") < out.index("Disk: up to about")

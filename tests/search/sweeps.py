@@ -44,7 +44,7 @@ def unpack(name, folder):
 
 def sweep_all(caches, out, sweeps=SWEEPS):
     """The results of each sweep. Only the store is written."""
-    with mock.patch("asdpool.search.outputs.SweepResults.files", dict), warnings.catch_warnings():
+    with mock.patch("asdpool.search.results.SweepResults.files", dict), warnings.catch_warnings():
         warnings.simplefilter("ignore", asdpool.AsdpoolWarning)
         return [
             asdpool.sweep([caches / name for name in names], out=out, **axes)

@@ -7,10 +7,14 @@ from hypothesis import strategies as st
 from asdpool import AsdpoolError
 from asdpool.common.memory import parse_size
 from asdpool.pipeline.settings import FIELDS
-from asdpool.search.grid import build_grid
+from asdpool.search.grid import combine_axes, read_axes
 
 TOML = 'pool = ["max", "rdp:gamma=0..2"]\nalpha = ["varmin", 0.5]\nk = "1..2"\n'
 AXES = {"pool": ["max", "rdp:gamma=0..2"], "alpha": "varmin,0.5", "k": range(1, 3)}
+
+
+def build_grid(file, axes):
+    return combine_axes(read_axes(file, axes))
 
 
 def test_the_default_grid_has_the_papers_75_settings():

@@ -122,7 +122,7 @@ def test_ensembles_across_layers_are_an_axis(home, tmp_path):
 def test_caches_of_one_layer_stay_encoders_of_their_own(home):
     caches = [home / "1", home / "2"]
     best = sweep(caches, pool=POOLS).best
-    assert (best["version"], "layers" in best) == (1, False)
+    assert "layers" not in best
     assert list(best["encoders"]) == ["stack (layer 1)", "stack (layer 2)"]
     assert sweep(caches, pool=POOLS, layer="all").best["layers"] == {"stack": 2}
 

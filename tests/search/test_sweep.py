@@ -92,7 +92,7 @@ def test_little_memory_means_more_passes_and_the_same_figures(cache, monkeypatch
 
 def test_only_what_is_new_is_computed(cache, tmp_path, monkeypatch):
     out = tmp_path / "out"
-    monkeypatch.setattr("asdpool.search.outputs.SweepResults.files", lambda self: {})
+    monkeypatch.setattr("asdpool.search.results.SweepResults.files", lambda self: {})
     first = asdpool.sweep(cache, out=out, pool=SMALL)
     again = asdpool.sweep(cache, out=out, pool=SMALL)
     assert (first.computed, again.computed, again) == (8, 0, first)

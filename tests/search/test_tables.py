@@ -1,3 +1,4 @@
+import re
 import statistics
 
 import numpy as np
@@ -6,7 +7,7 @@ import pytest
 import asdpool
 from asdpool.evaluation.rules import AREAS
 from asdpool.extract import import_arrays
-from asdpool.search.curves import heat_map
+from asdpool.search.report.heat_map import heat_map
 from tests.support import dcase_names, frames_for, read_csv
 
 pytestmark = pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")
@@ -113,5 +114,6 @@ def test_the_heat_maps_rows_say_only_what_sets_them_apart(tmp_path, data_sets, e
     for start in data_sets:
         names = [name for one in ("fan", "pump") for name in dcase_names(start + one)]
         import_arrays(frames_for(names), tmp_path / start)
-    study = asdpool.sweep([tmp_path / one for one in data_sets], pool="max")._study
-    assert heat_map(study, study.runs[0]).machines == expected
+    selection = asdpool.sweep([tmp_path / name for name in data_sets], pool="max")._tables.chosen
+    svg = heat_map(selection, selection.results[0]).svg.decode()
+    assert re.findall(r">([^<>]+) \([\d.]+\)</text>", svg) == expected

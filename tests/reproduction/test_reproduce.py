@@ -12,7 +12,7 @@ import pytest
 
 import asdpool
 from asdpool.reproduction import claims, costs, probes, work
-from asdpool.reproduction.pieces import frame_files
+from asdpool.reproduction.caches import frame_files
 from asdpool.reproduction.readings import Readings
 from tests.cli.test_cluster import client  # noqa: F401
 from tests.reproduction.conftest import FAN, SMALLEST, use_grid
@@ -210,15 +210,15 @@ def test_dropping_fits_a_disk_that_keeping_does_not(attempt, small_grid, tmp_pat
     pattern = r"needs about (\d+) B.* --drop frames,audio to need only (\d+) B"
     kept, lean = map(int, re.search(pattern, attempt(*options).error).groups())
     assert lean < 0.6 * kept
-    peak, score = [], work.score_pieces
+    peak, score = [], work.score_grids
 
     def watched(*arguments):
         peak.append(
             sum(file.stat().st_size for file in (*frames(tmp_path), *tmp_path.rglob("*.wav")))
         )
-        score(*arguments)
+        return score(*arguments)
 
-    monkeypatch.setattr(work, "score_pieces", watched)
+    monkeypatch.setattr(work, "score_grids", watched)
     monkeypatch.setattr(costs, "free_bytes", lambda _: lean + 100)
     assert attempt(*options, *DROP).status == 0
     assert lean / 3 < max(peak) <= lean

@@ -9,27 +9,12 @@ from asdpool.report.tables import Cell, Change, Table
 _MOST_ROWS = 150
 
 
-def comparison_page(
-    names: tuple[str, str],
-    headlines: Sequence[tuple[str, str]],
-    verdict: str,
-    notes: Sequence[str],
-    table: Table,
-) -> tuple[str, bytes]:
-    """The page, and the plot that it holds."""
+def comparison_page(table: Table, **values: object) -> tuple[str, bytes]:
+    """The page, and the plot that it holds. `values` are the template's others."""
     rows = [dict(zip(table.columns, row, strict=True)) for row in table.rows]
     plot = _draw(rows[:_MOST_ROWS])
-    page = render(
-        "comparison.html",
-        names=names,
-        headlines=headlines,
-        verdict=verdict,
-        notes=notes,
-        table=table,
-        plot=svg_url(plot),
-        unplotted=len(rows[_MOST_ROWS:]),
-    )
-    return page, plot
+    values |= {"plot": svg_url(plot), "unplotted": len(rows[_MOST_ROWS:])}
+    return render("comparison.html", table=table, **values), plot
 
 
 def _draw(rows: Sequence[dict[str, Cell]]) -> bytes:

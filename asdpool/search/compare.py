@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import asdpool
-from asdpool.common.clips import PART_NAMES, Part
+from asdpool.common.clips import PART_NAMES, Part, part_cell
 from asdpool.common.errors import AsdpoolError, Note, some_of, warn
 from asdpool.common.files import StrPath, write_file
 from asdpool.common.outputs import OutputFolder, format_json
@@ -22,6 +22,7 @@ from asdpool.evaluation.pairing import Side, pair_sides, read_side
 from asdpool.evaluation.rules import Classes
 from asdpool.report.page import check_replaceable
 from asdpool.report.tables import Cell, Change, Table, show
+from asdpool.search.report.comparison import comparison_page
 
 if TYPE_CHECKING:
     from asdpool.experiment.results import Results
@@ -77,24 +78,15 @@ class Comparison(Difference):
             f"(95% interval over {self.change.basis}), p {format_p(self.p_value, '= ')}"
         )
 
-    def rows(self) -> list[tuple[Part, str | None, Difference]]:
-        """Each part's machines, and then the part itself, under None, if it has several."""
-        rows: list[tuple[Part, str | None, Difference]] = []
-        for part, whole in self.parts.items():
-            own = [(*key, one) for key, one in self.machines.items() if key[0] == part]
-            rows += [*own, (part, None, whole)] if len(own) > 1 else own
-        return rows
-
     def table(self) -> Table:
-        """The differences by machine."""
-        rows: list[list[Cell]] = [
-            [
-                part.replace("unknown", "") or None,
-                "all machines" if machine is None else machine or "all clips",
-                *(one.a, one.b, one.change, format_p(one.p_value), one.change.basis),
+        """The differences of each part's machines, and then of the part if it has several."""
+        rows: list[list[Cell]] = []
+        for part, whole in self.parts.items():
+            machines = [(m or "all clips", d) for (p, m), d in self.machines.items() if p == part]
+            rows += [
+                [part_cell(part), name, d.a, d.b, d.change, format_p(d.p_value), d.change.basis]
+                for name, d in machines + [("all machines", whole)] * (len(machines) > 1)
             ]
-            for part, machine, one in self.rows()
-        ]
         columns = ["part", "machine", "A", "B", "Δ [95% CI]", "p-value", "over"]
         caption = (
             f"Official scores in per cent. A is {self.names[0]}, B is {self.names[1]}, and Δ is A "
@@ -109,10 +101,10 @@ class Comparison(Difference):
         return {
             **{name: getattr(self, name) for name in Difference.__dataclass_fields__},
             "names": list(self.names),
-            "parts": {part: asdict(one) for part, one in self.parts.items()},
+            "parts": {part: asdict(difference) for part, difference in self.parts.items()},
             "machines": [
-                {"part": part, "machine": machine, **asdict(one)}
-                for (part, machine), one in self.machines.items()
+                {"part": part, "machine": machine, **asdict(difference)}
+                for (part, machine), difference in self.machines.items()
             ],
             "notes": list(self.notes),
             "asdpool_version": asdpool.__version__,
@@ -120,18 +112,15 @@ class Comparison(Difference):
 
     def files(self) -> dict[str, str | bytes]:
         """The output files, by their names."""
-        from asdpool.search.comparison_page import comparison_page
-
+        headlines = {"A": f"{show(self.a)} %", "B": f"{show(self.b)} %"}
+        headlines |= {"A less B": show(self.change), "p-value": format_p(self.p_value)}
         table = self.table()
         page, plot = comparison_page(
-            self.names,
-            [
-                *(("A", f"{show(self.a)} %"), ("B", f"{show(self.b)} %")),
-                *(("A less B", show(self.change)), ("p-value", format_p(self.p_value))),
-            ],
-            self.summary(),
-            self.notes,
             table,
+            names=self.names,
+            headlines=headlines.items(),
+            verdict=self.summary(),
+            notes=self.notes,
         )
         texts = format_json(self.to_json()), table.csv(), table.markdown(), table.latex()
         return dict(zip(_FILES, (page, *texts, plot), strict=True))
@@ -193,7 +182,7 @@ def compare(
 def _side(given: "StrPath | Results", letter: str, edition: int | None) -> Side:
     if isinstance(given, str | os.PathLike):
         return read_side(Path(given), edition)
-    sections = [one.scored for one in given.sections]
+    sections = [result.scored for result in given.sections]
     name = f"{given.provenances[0].encoder} with {given.settings[0].spec} ({letter})"
     return Side(name, sections, given.metrics.edition, is_run=True)
 
@@ -242,23 +231,18 @@ def _rankings(rule: Rule, labelled: ScoredSection, other: ScoredSection) -> Pair
     if (terms := classes.terms(rule, scores)) is None:
         return None
     ours, theirs = (
-        ClipRanking("", labelled.machine, labelled.section, rule, classes, *own)
-        for own in zip(scores, terms, strict=True)
+        ClipRanking("", labelled.machine, labelled.section, rule, classes, *row)
+        for row in zip(scores, terms, strict=True)
     )
     return ours, theirs
 
 
 def _difference(pairs: Sequence[Pair]) -> Difference:
-    ours, theirs = [[one for one, _ in pairs]], [[other for _, other in pairs]]
+    ours, theirs = [[a for a, _ in pairs]], [[b for _, b in pairs]]
     found = paired_difference(ours, theirs)
+    figures = {"difference": found.value, "low": found.low, "high": found.high}
+    figures |= {"p_value": found.p_value, "a": mean_figure(ours), "b": mean_figure(theirs)}
+    fractions = {name: float(figure) for name, figure in figures.items()}
     return Difference(
-        difference=float(found.value),
-        low=float(found.low),
-        high=float(found.high),
-        p_value=float(found.p_value),
-        unit=found.unit.value,
-        units=found.units,
-        a=float(mean_figure(ours)),
-        b=float(mean_figure(theirs)),
-        is_rough=found.is_rough,
+        **fractions, unit=found.unit.value, units=found.units, is_rough=found.is_rough
     )

@@ -1,0 +1,78 @@
+"""From systems and points to their scores. `sweep` and `reproduce` both take these steps."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from asdpool.encoders.views import encoder_key
+from asdpool.pipeline.presets import Preset, encoder_family
+from asdpool.pipeline.recipes import Recipe
+from asdpool.pipeline.scoring import Scores
+from asdpool.search.dispatch import collect_scores
+from asdpool.search.grid import Point
+from asdpool.search.plan import System
+from asdpool.search.scores import SectionScores, SystemResult
+from asdpool.search.store import SectionStore
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+_EAT_ABLATION = ("none", "tanh", "clamp", "clamp+tanh")
+
+
+class SystemGrid:
+    """A system with a row for each point: the `grid`'s, `more`, and those that the tables need.
+
+    Each row has its `settings` and recipe. The preset gives the fields that a point leaves out.
+    """
+
+    def __init__(
+        self, system: System, grid: Sequence[Point], more: Iterable[Point], preset: Preset
+    ) -> None:
+        baselines = (rest.baseline for rest in dict.fromkeys(p.without_pool for p in grid))
+        ablated = (point for points in ablation(system, grid) for point in points)
+        points = dict.fromkeys([*grid, *more, *baselines, *ablated])
+        bases = preset(keys := list(map(encoder_key, system.provenances)))
+        self.system, self.rows = system, {point: row for row, point in enumerate(points)}
+        self.settings = [[base.replaced(point.fields) for base in bases] for point in points]
+        self.recipes = [Recipe.of(settings, keys, allow_empty=True) for settings in self.settings]
+        self.scorable = [recipe for recipe in self.recipes if recipe.members]
+
+    def is_stored(self, out: Path) -> bool:
+        """Whether all its scores are in that folder's store, so that no frames are needed."""
+        stores = (SectionStore(out, job) for job in self.system.jobs)
+        return all(store.load(self.scorable).keys() >= set(self.scorable) for store in stores)
+
+
+def ablation(system: System, grid: Sequence[Point]) -> list[list[Point]]:
+    """Table I: for mean and max pooling, the grid's first point under each pre-processing."""
+    if len(system.provenances) > 1:
+        return []  # a variant would also be forced on the encoders that it is not meant for
+    is_eat = encoder_family(system.provenances[0].encoder) == "eat"
+    swept = [str(point.fields.get("preprocessing", "none")) for point in grid]
+    variants = dict.fromkeys([*(_EAT_ABLATION if is_eat else ["none"]), *swept])
+    # A member's own pooling would replace the one that the row names.
+    first = grid[0].replaced(members="none") if "members" in grid[0].fields else grid[0]
+    return [
+        [first.replaced(pool=pool, preprocessing=variant) for variant in variants]
+        for pool in ("mean", "max")
+    ]
+
+
+def score_grids(
+    grids: Sequence[SystemGrid], out: Path | None, client: "Client | None", memory: int | None
+) -> tuple[list[SystemResult], int]:
+    """Each system's results, and how many settings of a section the store in `out` lacked."""
+    work = [(job, grid.scorable) for grid in grids for job in grid.system.jobs]
+    done, computed = collect_scores(work, out=out, memory=memory, client=client)
+    by_job, results = iter(done), []
+    for grid in grids:
+        sections = []
+        for job, scores in zip(grid.system.jobs, by_job, strict=False):
+            missing = np.full(len(job.section.tests), np.nan)
+            unscored = Scores(missing, failure="no member takes these frames")
+            sections.append(SectionScores(job, [scores.get(r, unscored) for r in grid.recipes]))
+        results.append(SystemResult(grid.system, grid.rows, grid.settings, sections))
+    return results, computed

@@ -1,0 +1,1 @@
+"""The tables, plots and pages of `sweep` and `compare`."""

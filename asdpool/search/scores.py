@@ -1,0 +1,115 @@
+"""A sweep's scores and official figures, by section and by system."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from asdpool.common.clips import Part, group_by
+from asdpool.evaluation import combine_terms
+from asdpool.evaluation.jackknife import ClipRanking
+from asdpool.evaluation.rules import Classes
+from asdpool.pipeline.scoring import Scores
+from asdpool.pipeline.settings import Settings
+from asdpool.score.metrics import Floats
+from asdpool.search.grid import Point
+from asdpool.search.plan import DatasetPart, Job, System
+
+
+class SectionScores:
+    """One section under one system, with a row for each of the system's points.
+
+    With `half`, 0 or 1, it holds every other clip of each domain and label.
+    """
+
+    def __init__(self, job: Job, rows: Sequence[Scores], half: int | None = None) -> None:
+        self.job, self.rows, self._half = job, rows, half
+        self.machine = job.section.machine
+        self.failed = np.array([bool(row.failure) for row in rows])
+        self.scores = np.nan_to_num(np.stack([row.values for row in rows]))  # (points, clips)
+        self.classes = Classes(job.section.tests)
+        if half is not None:
+            kept = np.concatenate([np.flatnonzero(mask)[half::2] for mask in self.classes.strata])
+            self.scores = self.scores[:, kept]
+            self.classes = Classes([job.section.tests[position] for position in kept])
+        #: (points, terms), or None if the test clips lack labels or a class.
+        self.terms = self.classes.terms(job.rule, self.scores)
+        self._rankings: dict[int, ClipRanking] = {}
+
+    def ranking(self, row: int) -> ClipRanking:
+        """One point's scores, for an interval. Only a section with figures has any."""
+        assert self.terms is not None
+        if row not in self._rankings:
+            where = self.job.part, self.machine, (self.job.section.section, self._half)
+            self._rankings[row] = ClipRanking(
+                *where, self.job.rule, self.classes, self.scores[row], self.terms[row]
+            )
+        return self._rankings[row]
+
+
+def official(sections: Sequence[SectionScores]) -> Floats:
+    """The figure of some sections at each point. NaN where one of them could not be scored."""
+    terms = [section.terms for section in sections if section.terms is not None]
+    figures = combine_terms(sections[0].job.rule, terms, [section.machine for section in sections])
+    return np.where(np.any([section.failed for section in sections], axis=0), np.nan, figures)
+
+
+@dataclass(frozen=True, eq=False)
+class SystemResult:
+    """One system's results. Its rows are the grid's points, then those that only tables need."""
+
+    system: System
+    rows: dict[Point, int]
+    settings: Sequence[Sequence[Settings]]  # for each row, one for each fused encoder
+    sections: Sequence[SectionScores]
+
+    @property
+    def name(self) -> str:
+        return self.system.name
+
+    @cached_property
+    def scored(self) -> list[SectionScores]:
+        """The sections that have figures."""
+        return [section for section in self.sections if section.terms is not None]
+
+    @cached_property
+    def parts(self) -> dict[DatasetPart, list[SectionScores]]:
+        return group_by(self.scored, lambda section: section.job.part)
+
+    @cached_property
+    def figures(self) -> dict[DatasetPart, Floats]:
+        return {part: official(sections) for part, sections in self.parts.items()}
+
+    def sections_of(self, part: Part | None) -> list[SectionScores]:
+        """The scored sections in one kind of part, or in all."""
+        return [section for section in self.scored if part in (None, section.job.part[1])]
+
+    def has(self, part: Part | None) -> bool:
+        return any(part in (None, kind) for _, kind in self.parts)
+
+    def rankings(self, point: Point, part: Part | None) -> list[ClipRanking]:
+        """A point's scores in those sections. Empty if any of them could not be scored."""
+        row, sections = self.rows[point], self.sections_of(part)
+        failed = any(section.failed[row] for section in sections)
+        return [] if failed else [section.ranking(row) for section in sections]
+
+    def average(self, part: Part | None = None) -> Floats:
+        """The arithmetic mean at each point over one kind of part, or over all."""
+        chosen = [figures for (_, kind), figures in self.figures.items() if part in (None, kind)]
+        return np.mean(chosen, axis=0) if chosen else np.full(len(self.rows), np.nan)
+
+    def figure(self, point: Point, part: Part | None = None) -> float:
+        return float(self.average(part)[self.rows[point]])
+
+
+Results = Sequence[SystemResult]
+
+
+def mean_over(results: Results, points: Sequence[Point], part: Part | None) -> float | None:
+    """The systems' mean figure on one kind of part or on all, each at its own point."""
+    if part == "eval" and not all(result.has(part) for result in results):
+        return None  # it would pass for the mean of all of them
+    pairs = zip(results, points, strict=True)
+    figures = [result.figure(point, part) for result, point in pairs if result.has(part)]
+    return float(np.mean(figures)) if figures else None

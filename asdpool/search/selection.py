@@ -1,0 +1,160 @@
+"""Choosing the best settings and layers, and never on an evaluation part if there is another."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from asdpool.common.clips import Part, group_by
+from asdpool.common.errors import AsdpoolError, Note, some_of
+from asdpool.pipeline.settings import parse_members
+from asdpool.search.grid import Point
+from asdpool.search.plan import are_all_views
+from asdpool.search.scores import Results, SystemResult
+from asdpool.storage.records import LAYERED_VERSION
+
+SAME_DATA = "selected on the same data"
+_SELECTION_ORDER: tuple[Part, ...] = ("dev", "unknown", "eval")
+
+
+def selecting_part(results: Results) -> Part:
+    """The kind of part that settings are chosen on."""
+    return next(part for part in _SELECTION_ORDER if any(result.has(part) for result in results))
+
+
+def is_held_out(results: Results) -> bool:
+    """Whether an evaluation part shows how the choice does on data that had no say in it."""
+    return selecting_part(results) != "eval" and all(result.has("eval") for result in results)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The choice among a grid's points, for the systems that have figures.
+
+    Where the layer is an axis, `results` has only an encoder's best layer, and `layers` gives all
+    of them under that one.
+    """
+
+    grid: Sequence[Point]
+    results: Results
+    layers: Mapping[SystemResult, Results] = field(default_factory=dict)
+
+    @cached_property
+    def families(self) -> dict[str, list[int]]:
+        """The grid's rows of each pooling family."""
+        return group_by(range(len(self.grid)), lambda row: self.grid[row].family)
+
+    @property
+    def encoders(self) -> Results:
+        """The systems of one encoder each, among which the shared settings are chosen."""
+        return [result for result in self.results if len(result.system.provenances) == 1]
+
+    @property
+    def not_held_out(self) -> list[str]:
+        return [result.name for result in self.results if not is_held_out([result])]
+
+    def choose(self, results: Results, rows: Sequence[int] | None = None) -> Point | None:
+        """The best point for these systems, among some of the grid's `rows` or all.
+
+        The first of equals wins. None if no point could be scored on every selecting section.
+        """
+        part, rows = selecting_part(results), range(len(self.grid)) if rows is None else rows
+        merit = np.mean([result.average(part)[rows] for result in results if result.has(part)], 0)
+        return None if np.isnan(merit).all() else self.grid[rows[int(np.nanargmax(merit))]]
+
+    def best(self, results: Results) -> Point:
+        """The best point in any family."""
+        if point := self.choose(results):
+            return point
+        sections = (section for result in results for section in result.sections)
+        name, failure = next(
+            (s.job.section.name, row.failure) for s in sections for row in s.rows if row.failure
+        )
+        raise AsdpoolError(
+            f"no setting of the grid can be scored on every section; {name}: {failure}"
+        )
+
+    def best_of_family(self, results: Results, family: str) -> Point | None:
+        """A family's best point under the best point's other settings, as poolings are compared.
+
+        Mean pooling has one even if the grid lacks it.
+        """
+        if (best := self.choose(results)) is None:
+            return None
+        if family == "mean":
+            return best.baseline
+        return self.choose(results, self._rows_by_rest[family, best.without_pool])
+
+    @cached_property
+    def _rows_by_rest(self) -> dict[tuple[str, Point], list[int]]:
+        grid = self.grid
+        return group_by(range(len(grid)), lambda row: (grid[row].family, grid[row].without_pool))
+
+    def best_system(self, results: Results) -> SystemResult:
+        """The system whose own best point is best, among those that have the most sections."""
+        part = selecting_part(results)
+
+        def merit(result: SystemResult) -> tuple[int, float]:
+            if (point := self.choose([result])) is None or not result.has(part):
+                return 0, 0.0
+            return len(result.sections_of(part)), result.figure(point, part)
+
+        return max(results, key=merit)
+
+    def with_best_layers(self, *, is_axis: bool) -> "Selection":
+        """This selection with each encoder at its best layer.
+
+        Unless the layer was given as an axis, caches of one layer each stay separate encoders.
+        """
+        layers, beaten = {}, set()
+        for group in group_by(self.results, lambda result: result.system.unlayered).values():
+            versions = {job.caches[0].version for result in group for job in result.system.jobs}
+            if group[0].system.unlayered and (is_axis or LAYERED_VERSION in versions):
+                group.sort(key=lambda result: result.system.provenances[0].layer or 0)
+                layers[best := self.best_system(group)] = group
+                beaten |= set(group) - {best}
+        return Selection(self.grid, [r for r in self.results if r not in beaten], layers)
+
+    def chosen_layers(self) -> dict[str, int | None]:
+        """The best layer by the encoder's name, unless all its views are at least as good fused."""
+        fused = [result for result in self.results if are_all_views(result.system.provenances)]
+        named = group_by([*fused, *self.layers], lambda r: r.system.provenances[0].encoder)
+        best = {name: self.best_system(group).system.provenances for name, group in named.items()}
+        return {name: frames[0].layer for name, frames in best.items() if len(frames) == 1}
+
+    @cached_property
+    def varying(self) -> list[str]:
+        """The axes beside the pooling that have several values."""
+        names = self.grid[0].without_pool.fields
+        return [name for name in names if len({point.fields[name] for point in self.grid}) > 1]
+
+    def describe(self, point: Point) -> str:
+        """A point by its SPEC, its members, and the other axes that the grid varies."""
+        fields = point.fields
+        texts = {name: f"{name}={str(fields[name]).lower()}" for name in self.varying}
+        if members := parse_members(fields.get("members", "none")):
+            texts["members"] = f"members=({fields['members']})"
+        is_pooled = not members or not all("pool" in member for member in members)
+        return "; ".join([point.spec] * is_pooled + list(texts.values()))
+
+    def notes(self, points: Sequence[Point]) -> list[Note]:
+        """On the best settings, on those of the `points` that failed, and on the choice itself."""
+        notes = []
+        for result in self.results:
+            best, name = result.rows[self.best([result])], result.name
+            for section in result.sections:
+                where = f"{section.job.dataset}: {section.job.section.name}"
+                subject = f"{where}, under the best setting for {name}"
+                notes += [note.about(subject) for note in section.rows[best].notes]
+                rows = (section.rows[result.rows[point]] for point in points)
+                if failed := [row.failure for row in rows if row.failure]:
+                    text = f"{len(failed)} settings cannot be scored with {name} and have no figure"
+                    notes.append(Note(f"{where}: {text}: {failed[0]}", "failure"))
+        if self.not_held_out:
+            text = (
+                f"no evaluation part is held out for {some_of(self.not_held_out)}, so the best "
+                f"figures are {SAME_DATA} and optimistic"
+            )
+            notes.append(Note(text, "selection"))
+        return notes
