@@ -7,11 +7,13 @@ import subprocess
 import sys
 import zlib
 from dataclasses import dataclass
+from unittest import mock
 
 import numpy as np
 import soundfile
 
 from asdpool.cli.app import execute
+from asdpool.common.errors import Note
 
 RATE = 16_000
 COMMAND = [sys.executable, "-m", "asdpool"]
@@ -22,6 +24,11 @@ class Outcome:
     status: int
     out: str
     err: str
+    notes: tuple = ()  # known only for a command run in this process
+
+    def noted(self, kind):
+        """The text of all notes of one kind."""
+        return "\n".join(note for note in self.notes if note.kind == kind)
 
     @property
     def error(self):
@@ -35,9 +42,14 @@ class Outcome:
 def cli(*arguments):
     """Run a command in this process."""
     out, err = io.StringIO(), io.StringIO()
-    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+    with (
+        contextlib.redirect_stdout(out),
+        contextlib.redirect_stderr(err),
+        mock.patch("asdpool.cli.app.Note", wraps=Note) as printed,
+    ):
         status = execute([str(argument) for argument in arguments])
-    return Outcome(status, out.getvalue(), err.getvalue())
+    notes = tuple(Note(*call.args) for call in printed.call_args_list)
+    return Outcome(status, out.getvalue(), err.getvalue(), notes)
 
 
 def ok(*arguments):

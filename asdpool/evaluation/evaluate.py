@@ -73,10 +73,11 @@ def evaluate_submission(
         )
     metrics = summarise(sections, edition)
     if run and not truth and run.official_score not in (None, metrics.official_score):
-        warn(
+        text = (
             f"{location}: the official score differs from the one in metrics.json, which may rest "
             "on labels or domains from a manifest or --truth; here only the names give them"
         )
+        warn(Note(text, "labels"))
     return replace(metrics, notes=(*notes, *metrics.notes))
 
 

@@ -94,7 +94,7 @@ def test_a_runs_folder_may_cover_some_machines_but_a_bare_submission_may_not(tmp
     write(out, {"metrics.json": json.dumps(metrics.to_json())})
     evaluated = evaluate_submission(out, truth=truth)
     assert evaluated.sections == metrics.sections
-    assert "also covers shaker" in evaluated.notes[0]
+    assert (evaluated.notes[0].kind, "shaker" in evaluated.notes[0]) == ("labels", True)
 
 
 def test_labels_that_only_the_run_knew_are_pointed_out(tmp_path):

@@ -50,18 +50,20 @@ def test_parts_are_scored_apart_and_evaluation_leads():
 
 
 @pytest.mark.parametrize(
-    ("names", "note", "has_score"),
+    ("names", "fact", "has_score"),
     [
-        ([name for name in LABELLED if "normal" in name], "m 00: no test clip is anomalous", False),
-        ([name for name in LABELLED if "source" in name], "m 00: the target domain lacks", True),
-        ([*LABELLED, ANONYMOUS[0]], "m 00: its figures cover only the 16 of 17", True),
-        (ANONYMOUS, "no figure covers m 00", False),
+        ([name for name in LABELLED if "normal" in name], "anomalous", False),
+        ([name for name in LABELLED if "source" in name], "auc_target", True),
+        ([*LABELLED, ANONYMOUS[0]], "16 of 17", True),
+        (ANONYMOUS, "--truth", False),
     ],
 )
-def test_what_a_figure_leaves_out_is_noted(names, note, has_score):
+def test_what_a_figure_leaves_out_is_noted(names, fact, has_score):
     sections = scored(listing(fan=LABELLED, m=names)[0])
     metrics = json.loads(json.dumps(summarise(sections, None).to_json(), allow_nan=False))
-    assert [text[: len(note)] for text in metrics["notes"]] == [note]
+    [note] = summarise(sections, None).notes
+    assert (note.kind, "m 00" in note, fact in note) == ("labels", True, True)
+    assert metrics["notes"] == [note]
     assert (metrics["sections"][1]["score"] is not None) == has_score
     terms = section_terms(Rule.ACROSS_DOMAINS, sections[1].entries, sections[1].scores)
     assert (terms is not None) == has_score

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")
 @pytest.fixture(scope="module")
 def valve(shared, tmp_path_factory):
     out = tmp_path_factory.mktemp("valve")
-    assert "dominates" not in ok("run", shared / "audio/dcase2023", "--out", out).err
+    assert not ok("run", shared / "audio/dcase2023", "--out", out).noted("dominant")
     return out
 
 
@@ -33,7 +33,7 @@ def test_a_dead_microphone_is_named_under_paper_and_harmless_under_robust(shared
     shutil.copytree(shared / "audio/dcase2023", data, copy_function=shutil.copyfile)
     (data / "valve/train").chmod(0o755)
     write(data / "valve/train/section_00_source_train_normal_0999.wav", np.zeros(10 * RATE))
-    assert "normal_0999.wav dominates" in ok("run", data, "--out", tmp_path / "out").err
+    assert "normal_0999.wav" in ok("run", data, "--out", tmp_path / "out").noted("dominant")
     clean, dirty = (
         asdpool.score_cache(folder / "logmel.zarr", preset="robust").official_score
         for folder in (valve, tmp_path / "out")
@@ -43,7 +43,7 @@ def test_a_dead_microphone_is_named_under_paper_and_harmless_under_robust(shared
 
 
 def test_mimii_is_cross_validated(shared, tmp_path):
-    assert "cross-validated" in ok("run", shared / "audio/mimii", "--out", tmp_path).err
+    assert ok("run", shared / "audio/mimii", "--out", tmp_path).noted("data")
     rows = read_csv(tmp_path / "scores.csv")
     assert len(rows) == 120
     sections = json.loads((tmp_path / "metrics.json").read_text())["sections"]

@@ -62,7 +62,7 @@ def test_unlabelled_clips_get_a_submission_and_truth_adds_the_labels(tmp_path):
     labelled = asdpool.score_cache(cache_of(tmp_path / "labelled", arrays))
     arrays = {name: arrays[hidden.get(name, name)] for name in [*names[:12], *hidden]}
     cache, out = cache_of(tmp_path / "cache", arrays), tmp_path / "out"
-    assert "--truth" in ok("score", cache, "--out", out).err
+    assert "--truth" in ok("score", cache, "--out", out).noted("labels")
     assert json.loads((out / "metrics.json").read_text())["official_score"] is None
     assert len(list((out / "submission").iterdir())) == 2
     for kind, word in (("data", "anomaly"), ("domain", "target")):
@@ -78,7 +78,7 @@ def test_without_a_train_split_no_normal_clip_is_its_own_reference(tmp_path):
     arrays = frames_for(names, strength=4)
     arrays["normal/copy.wav"] = arrays["normal/00.wav"]
     results = asdpool.score_cache(cache_of(tmp_path / "cache", arrays), pool="max", alpha=0)
-    assert "cross-validated, in 10 folds" in results.notes[0]
+    assert (results.notes[0].kind, results.sections[0].folds) == ("data", 10)
     scores = {row["path"]: row["score"] for row in results.rows()}
     assert len(scores) == 31
     assert scores["normal/copy.wav"] == scores["normal/00.wav"]

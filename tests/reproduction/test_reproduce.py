@@ -53,7 +53,7 @@ def by_run(data, out, weights, *options):
 
 
 def test_the_smallest_run_yields_a_figure_and_the_readings_to_try(
-    reproduce, as_published, standins, tmp_path, monkeypatch
+    reproduce, as_published, small_grid, standins, tmp_path, monkeypatch
 ):
     out = reproduce("--to", (to := tmp_path / "study"), *SMALLEST).out
     assert "this run covers 1 of the 104 published ones" in out
@@ -185,10 +185,10 @@ def test_lost_scores_and_damaged_frames_are_made_again(reproduce, small_grid, tm
     expected = outputs(to)
     shutil.rmtree(to / ".asdpool-sweep")
     frames(to)[0].write_bytes(bytes(frames(to)[0].stat().st_size))
-    assert "is damaged, and is being repaired" in reproduce("--to", to, *FAN, *DROP).err
+    assert ".zarr" in reproduce("--to", to, *FAN, *DROP).noted("data")
     assert outputs(to) == expected
     shutil.rmtree(to / ".asdpool-sweep")
-    assert "must be extracted again: the frames are gone" in reproduce("--to", to, *FAN).err
+    assert ".zarr" in reproduce("--to", to, *FAN).noted("disk")
     assert outputs(to) == expected
 
 
@@ -197,7 +197,7 @@ def test_other_settings_get_frames_of_their_own_and_a_note(reproduce, small_grid
     reproduce("--to", tmp_path, *FAN)
     before = frames(tmp_path)
     outcome = reproduce("--to", tmp_path, *FAN, "--dtype", "float16", *DROP)
-    assert "is left as it is: its dtype is 'float32', not 'float16'" in outcome.err
+    assert "float32" in outcome.noted("disk")
     assert (len(extracted(outcome)), frames(tmp_path)) == (1, before)
 
 
@@ -286,7 +286,7 @@ def test_a_cluster_gives_the_same_tables(reproduce, attempt, client, tmp_path, m
     reproduce("--to", tmp_path / "here", *options)
     outcome = reproduce("--to", tmp_path / "there", *options, *there, *DROP)
     assert "measured on 2 x cpu" in outcome.out
-    assert "is not the BEATs_iter3.pt that the paper used" in outcome.err
+    assert "BEATs_iter3.pt" in outcome.noted("weights")
     assert outputs(tmp_path / "there") == outputs(tmp_path / "here")
     monkeypatch.setattr(probes, "code_digest", lambda _: "another")
     assert "another asdpool runs on" in attempt("--to", tmp_path / "x", *options, *there).error

@@ -150,7 +150,7 @@ def test_the_table_and_the_page(mimii, tmp_path):
     (a, ours), (b, theirs) = mimii
     outcome = ok("compare", a, b, "--out", tmp_path / "out")
     assert "95% interval over 24 clips" in outcome.out
-    assert "rough" in outcome.err
+    assert outcome.noted("data")
     *rows, whole = read_csv(tmp_path / "out/comparison.csv")
     assert float(whole["A"]) == pytest.approx(100 * ours.official_score)
     assert {row["machine"]: float(row["B"]) / 100 for row in rows} == pytest.approx(

@@ -116,7 +116,7 @@ def test_ensembles_across_layers_are_an_axis(home, tmp_path):
         home / "all", members=ensembles[1]
     )
     outcome = ok("score", home / "all", "--preset", best, "--out", tmp_path / "out")
-    assert "'layer=1 pool=max' of" in outcome.err
+    assert "layer=1 pool=max" in outcome.noted("settings")
 
 
 def test_caches_of_one_layer_stay_encoders_of_their_own(home):
@@ -139,9 +139,7 @@ def test_score_run_and_fit_take_the_chosen_layer(home, study, tmp_path):
     for options, layer in (((), 2), (("--layer", 3), 3)):
         ok(*fit, *options)
         assert Detector.load(tmp_path / "d").encoder.info.layer == layer
-    assert (
-        "for layer 2, but layer 4 is scored" in ok("score", home / "4", "--out", out, *preset).err
-    )
+    assert "layer 2" in ok("score", home / "4", "--out", out, *preset).noted("settings")
 
 
 @pytest.mark.usefixtures("stack")

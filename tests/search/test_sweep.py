@@ -85,7 +85,7 @@ def test_little_memory_means_more_passes_and_the_same_figures(cache, monkeypatch
     monkeypatch.setattr(scoring, "pool_sources", lambda *a: passes.append(1) or pool(*a))
     rows = asdpool.sweep(cache, pool=SMALL)
     assert len(passes) == 2
-    with pytest.warns(asdpool.AsdpoolWarning, match="one setting at a time"):
+    with pytest.warns(asdpool.AsdpoolWarning, match="--memory"):
         assert asdpool.sweep(cache, pool=SMALL, memory="1MB") == rows
     assert len(passes) == 2 + 2 * 4
 
@@ -144,8 +144,9 @@ def test_best_json_gives_each_encoder_its_own_choice(tmp_path):
         results = asdpool.score_cache(own, preset=out / "best.json")
         assert results.official_score == best["encoders"][name]["selection_score"]
     other = cache_of(tmp_path / "c", encoder="eat-large")
-    with pytest.warns(asdpool.AsdpoolWarning, match="across encoders"):
+    with pytest.warns(asdpool.AsdpoolWarning, match="eat-large") as caught:
         [settings] = asdpool.score_cache(other, preset=out / "best.json").settings
+    assert caught[0].message.kind == "settings"
     assert (settings.spec, str(settings.preprocessing)) == (best["settings"]["pool"], "clamp+tanh")
 
 
@@ -228,7 +229,7 @@ def test_a_section_with_one_class_is_named(tmp_path):
     normal = [name for name in dcase_names("valve") if "anomaly" not in name]
     rows = asdpool.sweep(cache_of(tmp_path / "mixed", DEV + normal), pool="max")
     assert [row["score"] is None for row in rows] == [False, True]
-    assert "valve 00: no test clip is anomalous" in rows.notes[0]
+    assert (rows.notes[0].kind, "valve 00" in rows.notes[0]) == ("labels", True)
     only = cache_of(tmp_path / "only", normal)
     assert (
         "valve 00: no test clip is anomalous" in cli("sweep", only, "--out", tmp_path / "o").error
@@ -272,4 +273,4 @@ def test_a_dominant_reference_is_named_for_the_best_setting(tmp_path):
     arrays = frames_for(DEV)
     cache = cache_of(tmp_path / "cache", arrays=arrays | {DEV[3]: arrays[DEV[3]] - 50})
     notes = asdpool.sweep(cache, pool="mean", alpha=1.2).notes
-    assert f"the reference {DEV[3]} dominates" in notes[0]
+    assert (notes[0].kind, DEV[3] in notes[0]) == ("dominant", True)

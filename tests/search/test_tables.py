@@ -1,5 +1,6 @@
 import re
 import statistics
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -18,7 +19,12 @@ MACHINES = ["ToyCar", "ToyTrain", "bearing", "fan", "gearbox", "slider", "valve"
 
 def swept(folder, names, edition=2023, **axes):
     import_arrays(frames_for(names, strength=0.4), folder / "cache", edition=edition)
-    return asdpool.sweep(folder / "cache", out=folder, pool=POOLS, **axes)
+    # Plots take most of a small sweep's time, and test_sweep.py draws them.
+    with (
+        mock.patch("asdpool.search.report.heat_map._draw", return_value=b""),
+        mock.patch("asdpool.search.report.sensitivity._draw", return_value=b""),
+    ):
+        return asdpool.sweep(folder / "cache", out=folder, pool=POOLS, **axes)
 
 
 def official(rows):
