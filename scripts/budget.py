@@ -55,8 +55,10 @@ def wandering_machine(hours=8):
         rates = []
         for run in runs:
             fitted = calibration.calibrate(run[: 6 * minutes], recipe, target, Grouping())
-            heard = [one.vectors for other in runs if other is not run for one in other]
-            scores = fitted.model.score([np.concatenate(own) for own in zip(*heard, strict=True)])
+            heard = [window.vectors for other in runs if other is not run for window in other]
+            scores = fitted.model.score(
+                [np.concatenate(member) for member in zip(*heard, strict=True)]
+            )
             rates.append(count_raised(fitted.policy, scores, 10) * 24 / (hours - 1))
         cells.append(f"{np.median(rates):.0f}, {max(rates):.0f}")
     row("Wandering", *cells)
@@ -72,7 +74,7 @@ def streams(name, encoder, references, normal, faulty):
         policy = calibrate(fitted.series, window, Budget.parse(budget), None, fitted.model.log_step)
         day = random.choice(normal, round(1440 * MINUTE / window))
         caught = [
-            np.mean([count_raised(policy, one, window) > 0 for one in random.choice(faulty, shape)])
+            np.mean([count_raised(policy, run, window) > 0 for run in random.choice(faulty, shape)])
             for shape in ((200, round(minutes * MINUTE / window)) for minutes in (1, 5))
         ]
         false = f"{count_raised(policy, normal, window)}, {count_raised(policy, day, window)}"

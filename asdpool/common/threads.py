@@ -169,7 +169,7 @@ def map_ahead(
         executor.shutdown(cancel_futures=True)
 
 
-class lazy(Generic[R]):
+class cached_attribute(Generic[R]):
     """`cached_property` without Python 3.11's lock, which all objects of a class share.
 
     Under that lock threads take turns, and a property that waits for other threads never ends.

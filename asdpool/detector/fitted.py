@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from asdpool.common.errors import AsdpoolError
-from asdpool.common.threads import lazy
+from asdpool.common.threads import cached_attribute
 from asdpool.detector.calibration.bandwidth import masks_below, shared_top
 from asdpool.detector.calibration.calibration import Calibration, calibrate
 from asdpool.detector.calibration.stretches import Grouping
@@ -63,31 +63,31 @@ class FittedDetector:
         """For one stream. Short recordings are joined only under a budget."""
         return Joiner(self.calibration.window_seconds if self.calibration.target.budget else 0.0)
 
-    @lazy
+    @cached_attribute
     def sample_rates(self) -> list[int]:
         """Those of the references, from the lowest."""
         return sorted({reference.sample_rate for reference in self.references})
 
-    @lazy
+    @cached_attribute
     def profiles(self) -> Profile:
         """The loudness of every reference window, or of none."""
         return all_rows([reference.profiles for reference in self.references])
 
-    @lazy
+    @cached_attribute
     def summaries(self) -> Summary:
         """The summary of every reference window, or of none."""
         return all_rows([reference.summaries for reference in self.references])
 
-    @lazy
+    @cached_attribute
     def coarse_summaries(self) -> Summary:
         """What ``logmel``'s vectors give in place of `summaries` that were not stored."""
         return np.concatenate([mel_summaries(reference.vectors) for reference in self.references])
 
-    @lazy
+    @cached_attribute
     def stops(self) -> Stops:
         return Stops(self.profiles, self.off, self.front_end.ignore_gain)
 
-    @lazy
+    @cached_attribute
     def usual_level(self) -> float | None:
         """The median level of the reference windows in dB, if it is known."""
         return float(np.median(self.profiles[:, LEVEL])) if len(self.profiles) else None

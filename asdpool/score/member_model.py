@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from asdpool.common.errors import AsdpoolError
-from asdpool.common.threads import lazy
+from asdpool.common.threads import cached_attribute
 from asdpool.score.arrays import Flags, Floats, Ints
 from asdpool.score.fusion import Fusion, combine
 from asdpool.score.neighbours.space import EXACT_MATCH, Points
@@ -81,11 +81,11 @@ class MemberModel:
     def score(self, tests: Pooled) -> Floats:
         return self._average(self._band_scores(tests))
 
-    @lazy
+    @cached_attribute
     def _own_by_band(self) -> Floats:
         return self._by_band(len(self.fits[0].references.own_rows), lambda b: self._bands[b].own)
 
-    @lazy
+    @cached_attribute
     def own(self) -> Floats:
         return self._average(self._own_by_band)
 
@@ -93,11 +93,11 @@ class MemberModel:
         scores = self._by_band(len(rows), lambda b: self._bands[b].held_out(rows, groups))
         return self._average(scores)
 
-    @lazy
+    @cached_attribute
     def _usual(self) -> Floats:
         return self._by_band(1, lambda b: np.array([self._bands[b].typical]))
 
-    @lazy
+    @cached_attribute
     def _spread(self) -> Floats:
         return Fusion(list(self._own_by_band)).spread
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from asdpool.common.errors import AsdpoolError, Note, some_of
-from asdpool.common.threads import lazy, serial_blas
+from asdpool.common.threads import cached_attribute, serial_blas
 from asdpool.score import pickles
 from asdpool.score.arrays import Flags, Floats, Ints, sample
 from asdpool.score.audit import Isolation, far_out, find_dominant, first_copies
@@ -205,7 +205,7 @@ class ReferenceModel:
     def _fused(self, scores: Floats) -> Floats:
         return combine(scores, self._rule, self._weights) if self._fusion else np.asarray(scores[0])
 
-    @lazy
+    @cached_attribute
     def centre(self) -> float:
         """The median of the references' own scores."""
         with serial_blas:
@@ -254,7 +254,7 @@ class ReferenceModel:
             scores = self._fusion.standardise_without(scores, recordings, owners)
         return self._fused(scores)
 
-    @lazy
+    @cached_attribute
     def _by_band(self) -> list[MemberModel]:
         return [
             model

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asdpool.common.errors import AsdpoolError, Note
-from asdpool.common.threads import lazy
+from asdpool.common.threads import cached_attribute
 from asdpool.detector.references import Reference
 from asdpool.pipeline.recipes import Recipe
 from asdpool.pipeline.vectors import Vectors
@@ -52,7 +52,7 @@ class ReferenceWindows:
     def unit_name(self) -> str:
         return "blocks of time" if self.in_blocks else "recordings"
 
-    @lazy
+    @cached_attribute
     def unit_seconds(self) -> float:
         """How long a typical unit is. The false-alarm rate is for sound of this length."""
         ends = np.flatnonzero(np.diff(self.units, append=-1))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from asdpool.common.errors import Note
-from asdpool.common.threads import lazy
+from asdpool.common.threads import cached_attribute
 from asdpool.detector.alarms.latch import Policy
 from asdpool.detector.alarms.rule import ROUNDING, AlarmRule
 from asdpool.detector.calibration import budget
@@ -58,7 +58,7 @@ class Calibration:
     def stretches(self) -> Stretches | None:
         return self.grouping.stretches if self.grouping else None
 
-    @lazy
+    @cached_attribute
     def window_seconds(self) -> float:
         return float(np.median(np.diff(self.windows.spans)))
 
@@ -72,14 +72,14 @@ class Calibration:
         """Whether the references are too short to confirm the budget."""
         return budget.is_extrapolated(self.target, self.series, self.window_seconds)
 
-    @lazy
+    @cached_attribute
     def policy(self) -> Policy:
         """How a stream raises and clears its alarms. A budget's own rule counts time."""
         counts_time = self.target.budget and self.rate and not self.target.rule
         window = self.window_seconds if counts_time else None
         return budget.policy_at(self.threshold, self.rule, self.series, window)
 
-    @lazy
+    @cached_attribute
     def window_scores(self) -> Floats:
         """Each window's held-out score."""
         return self.stretches.scores if self.stretches else self.model.held_out_scores()
@@ -89,7 +89,7 @@ class Calibration:
         """The held-out scores of the `series_rows`."""
         return self.window_scores[self.series_rows]
 
-    @lazy
+    @cached_attribute
     def series_rows(self) -> Ints:
         """The windows that stand for normal running, in their order and without overlap."""
         scores, windows = self.window_scores, self.windows

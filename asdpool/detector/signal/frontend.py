@@ -9,7 +9,7 @@ from itertools import chain, groupby, islice
 
 from asdpool.audio.channels import check_channel, select_channel, used_channels
 from asdpool.common.errors import ClipError
-from asdpool.common.threads import lazy, map_ahead, serial_blas, thread_count
+from asdpool.common.threads import cached_attribute, map_ahead, serial_blas, thread_count
 from asdpool.detector.signal.inputs import Input
 from asdpool.detector.signal.layers import EncoderLayers
 from asdpool.detector.signal.loudness import Loudness
@@ -63,7 +63,7 @@ class FrontEnd:
         """The encoder's."""
         return self.layers.encoder.info.sample_rate
 
-    @lazy
+    @cached_attribute
     def recipe(self) -> Recipe:
         return Recipe.of(self.settings, self.layers.keys(self.windowing.channel))
 

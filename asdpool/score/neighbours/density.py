@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from asdpool.common.threads import even_slices, lazy, thread_map
+from asdpool.common.threads import cached_attribute, even_slices, thread_map
 from asdpool.score.arrays import Floats, Ints
 from asdpool.score.neighbours.scan import NOBODY, Neighbours, Ranking, Search
 from asdpool.score.neighbours.space import TASK_VALUES, Points, Space
@@ -99,7 +99,7 @@ class Density:
         space, bars = self.space, (self.owners[rows], *barred)
         return nearest(space, space.references, Ranking(self.owners), rows=rows, barred=bars, k=k)
 
-    @lazy
+    @cached_attribute
     def log_radii(self) -> Floats:
         """``b(Y)``: the log of the mean distance from Y to its K nearest other references.
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from asdpool.common.threads import lazy
+from asdpool.common.threads import cached_attribute
 from asdpool.score.arrays import Floats, Ints
 from asdpool.score.neighbours.space import Points, Space
 
@@ -31,7 +31,7 @@ class Ranking:
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "index": None}
 
-    @lazy
+    @cached_attribute
     def weights(self) -> Floats:
         """Factors of the squared distances that give the same order: 1 or more.
 

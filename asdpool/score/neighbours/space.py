@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asdpool.common.errors import AsdpoolError
-from asdpool.common.threads import even_slices, lazy, thread_map
+from asdpool.common.threads import cached_attribute, even_slices, thread_map
 from asdpool.score.arrays import Floats, Ints, Vectors
 from asdpool.score.settings import Backend, Metric
 
@@ -138,7 +138,7 @@ class Space:
         """The logs of distances in this space's units, with 0 replaced by a tiny distance."""
         return np.log(np.maximum(distances, math.exp(EXACT_MATCH) / self.scale))
 
-    @lazy
+    @cached_attribute
     def copies(self) -> Ints:
         """A number for each reference, the same for those that are identical."""
         keys = self.references.keys
@@ -190,7 +190,7 @@ class Points:
         thread_map(centre, even_slices(count, TASK_VALUES // size))
         return centred, norms, keys
 
-    @lazy
+    @cached_attribute
     def centred(self) -> NDArray[np.float32]:
         return self._centre(keep=True)[0]
 
@@ -207,7 +207,7 @@ class Points:
         state.pop("_memo", None)
         return state
 
-    @lazy
+    @cached_attribute
     def _memo(self) -> Ints:
         return np.zeros((len(self), 1 + self.exact.shape[1] // SHORT_VECTOR, 2), np.int64)
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from asdpool.common.threads import lazy
+from asdpool.common.threads import cached_attribute
 from asdpool.score.arrays import Flags, Ints, Vectors, sample
 from asdpool.score.neighbours.density import Density
 from asdpool.score.neighbours.scan import NOBODY
@@ -41,7 +41,7 @@ class Band:
         """Some of the references, as if they were tests."""
         return Points(self.space, self.space.references.exact[rows], "test")
 
-    @lazy
+    @cached_attribute
     def span(self) -> Span:
         return Span(self.vectors)
 
@@ -50,12 +50,12 @@ class Band:
         """The references that count, (N, D). Under the cosine metric they have length 1."""
         return self.space.references.vectors[self.kept]
 
-    @lazy
+    @cached_attribute
     def own_rows(self) -> Ints:
         """The references whose own scores are taken: all, or a sample of a very large set."""
         return sample(self.kept)
 
-    @lazy
+    @cached_attribute
     def constant(self) -> bool:
         """Whether all references are identical here, as in digital silence."""
         return not np.ptp(self.space.copies[self.kept])

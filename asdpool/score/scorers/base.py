@@ -9,7 +9,7 @@ import numpy as np
 
 from asdpool.common.errors import AsdpoolError, Note
 from asdpool.common.specs import Spec
-from asdpool.common.threads import lazy, thread_map
+from asdpool.common.threads import cached_attribute, thread_map
 from asdpool.score.arrays import Floats, Ints
 from asdpool.score.neighbours.space import Points
 from asdpool.score.scorers.band import Band
@@ -76,13 +76,13 @@ class Scorer(ABC):
         """Tell the user something about this fit."""
         self._notes.append(Note(text, "fit"))
 
-    @lazy
+    @cached_attribute
     def own(self) -> Floats:
         """Each reference's score against the other recordings. These scale bands and members."""
         band = self.references
         return self.held_out(band.own_rows, band.groups[band.own_rows])
 
-    @lazy
+    @cached_attribute
     def typical(self) -> float:
         """The usual score of a normal clip."""
         return float(np.median(self.own))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from asdpool.common.errors import AsdpoolError
-from asdpool.common.threads import lazy
+from asdpool.common.threads import cached_attribute
 from asdpool.score.arrays import Floats, Ints
 from asdpool.score.neighbours.density import nearest
 from asdpool.score.neighbours.scan import NOBODY, Ranking
@@ -120,7 +120,7 @@ class Apart(_DomainMethod):
         z = (target.score(tests) - target.own.mean()) / (target.own.std() or 1)
         return np.asarray(np.minimum(scores, mean + z * deviation))
 
-    @lazy
+    @cached_attribute
     def _source_scale(self) -> tuple[float, float]:
         """Holding a few references out hardly moves it, so every fold takes the whole fit's."""
         scores = (self.like or self).inner[0].own

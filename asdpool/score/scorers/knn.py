@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from asdpool.common.errors import Note
-from asdpool.common.threads import lazy
+from asdpool.common.threads import cached_attribute
 from asdpool.score.arrays import Floats, Ints
 from asdpool.score.neighbours.density import nearest
 from asdpool.score.neighbours.scan import Neighbours, Ranking
@@ -54,17 +54,17 @@ class Knn(Scorer):
         space = self.space
         return nearest(space, space.references, self._ranking, rows=rows, barred=(groups,))
 
-    @lazy
+    @cached_attribute
     def _own_matches(self) -> Neighbours:
         band = self.references
         return self._match_others(band.own_rows, band.groups[band.own_rows])
 
-    @lazy
+    @cached_attribute
     def own(self) -> Floats:
         """Each reference's score without its recording in the minimum. The radii stay the same."""
         return self._scores(self._own_matches)
 
-    @lazy
+    @cached_attribute
     def typical(self) -> float:
         """Exact matches are left out, since their scores lie far below all others."""
         scores = self.own[self._own_matches.distance[:, 0] > 0]

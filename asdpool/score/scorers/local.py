@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from asdpool.common.threads import lazy
+from asdpool.common.threads import cached_attribute
 from asdpool.score.arrays import Floats, Ints
 from asdpool.score.neighbours.density import distinct, log_mean, nearest
 from asdpool.score.neighbours.scan import Ranking
@@ -62,7 +62,7 @@ class Lof(_Local):
         found = nearest(self._space, tests, self._ranking, k=self._k)
         return self._factor(found.index, found.distance)
 
-    @lazy
+    @cached_attribute
     def own(self) -> Floats:
         """As in scikit-learn: each reference's factor, with all other reaches as they are."""
         rows = self._density.original[self.references.own_rows]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from asdpool.common.errors import AsdpoolError
-from asdpool.common.threads import lazy
+from asdpool.common.threads import cached_attribute
 from asdpool.score.arrays import Floats, Vectors
 from asdpool.score.neighbours.space import multiply
 
@@ -36,7 +36,7 @@ class Span:
         """Whether `products` are between the vectors, and not between their values."""
         return self._centred is not None
 
-    @lazy
+    @cached_attribute
     def _principal(self) -> tuple[Floats, Floats]:
         values, axes = np.linalg.eigh(self.products)
         rank = np.count_nonzero(values > values[-1] * len(values) * np.finfo(float).eps)
