@@ -25,6 +25,7 @@ import numpy as np
 import pytest
 
 from asdpool.cli.app import app
+from asdpool.encoders.registry import ENCODERS
 from asdpool.extract import extract_frames
 from asdpool.pool.operators import OPERATORS
 from asdpool.score.settings import SCORERS
@@ -84,6 +85,7 @@ def scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(OPERATORS, "added", {})
     monkeypatch.setattr(SCORERS, "added", {})
+    monkeypatch.setattr(ENCODERS, "added", {})
     return tmp_path
 
 

@@ -17,7 +17,7 @@ class EncoderOptions:
     layer: int | None = setting(None, "N", "The transformer block to stop after.", int)
     precision: str = setting("fp32", "P", "fp32, bf16 or fp16.", str)
     sample_rate: int | None = setting(
-        None, "HZ", "The rate that logmel or spectra runs at, 16000 by default.", int
+        None, "HZ", "The rate of an encoder without weights, 16000 by default.", int
     )
 
 

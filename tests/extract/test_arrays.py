@@ -7,11 +7,12 @@ import zipfile
 import numpy as np
 import pytest
 
-from asdpool import AsdpoolError, AsdpoolWarning
+from asdpool import AsdpoolError
 from asdpool.data.layouts.names import file_stem
 from asdpool.encoders.logmel import LogMel
-from asdpool.extract import import_arrays
-from asdpool.storage import open_cache
+from asdpool.extract import extract_frames, import_arrays
+from asdpool.storage import convert_cache, open_cache
+from tests.extract.notes import noted
 from tests.support import cli, dcase_names, frames_for, ok, seeded, write_sounds
 
 pytestmark = pytest.mark.filterwarnings("error::asdpool.AsdpoolWarning")
@@ -290,22 +291,20 @@ def test_oversized_tensors_are_refused_before_they_are_read(imported, torch, mon
 )
 def test_a_type_that_flushes_the_differences_is_said(tmp_path, dtype, change):
     arrays = {name: change(frames) for name, frames in FLAT.items()}
-    with pytest.warns(AsdpoolWarning, match=f"{dtype} is too narrow for the frames in fan/test/"):
+    with noted("rounding", "fan/test/"):
         import_arrays(arrays, tmp_path / "cache", dtype=dtype)
     if dtype == "float16":
         import_arrays(arrays, tmp_path / "wide")
-        assert (
-            "too narrow" in ok("convert", tmp_path / "wide", tmp_path / "new", "--dtype", dtype).err
-        )
+        with noted("rounding"):
+            convert_cache(tmp_path / "wide", tmp_path / "new", dtype=dtype)
 
 
 def test_extract_says_it_too(tmp_path, monkeypatch):
     data, encode = write_sounds(tmp_path / "data", NAMES), LogMel.encode
     assert ok("extract", data, "--cache", tmp_path / "usual", "--dtype", "float16").err == ""
     monkeypatch.setattr(LogMel, "encode", lambda *given: encode(*given) * 1e-10)
-    assert (
-        "too narrow" in ok("extract", data, "--cache", tmp_path / "new", "--dtype", "float16").err
-    )
+    with noted("rounding"):
+        extract_frames(data, tmp_path / "new", dtype="float16")
 
 
 def test_a_type_that_is_wide_enough_is_not_said(tmp_path):

@@ -5,11 +5,12 @@ from collections import namedtuple
 import numpy as np
 import pytest
 
-from asdpool import AsdpoolError, AsdpoolWarning
+from asdpool import AsdpoolError
 from asdpool.encoders.logmel import LogMel
 from asdpool.extract import extract_frames, import_arrays, load_encoder, recordings
 from asdpool.storage import cache_exists, open_cache
 from asdpool.storage.shards import Shard
+from tests.extract.notes import noted
 from tests.support import RATE, cli, dcase_names, frames_for, hum, ok, write, write_sounds
 
 NAMES = sorted(dcase_names())
@@ -34,7 +35,7 @@ def test_the_cache_holds_what_embed_gives_at_any_rate_and_length(data, cache):
     waves = {NAMES[0]: (hum(0, 1.3, rate=44_100), 44_100), NAMES[1]: (hum(1, 0.7), RATE)}
     for name, (wave, rate) in waves.items():
         write(data / name, wave, rate)
-    with pytest.warns(AsdpoolWarning, match="leaks the label"):
+    with noted("leak"):
         extract_frames(data, cache)
     stored = content(cache)
     assert list(stored) == NAMES
@@ -103,7 +104,7 @@ def test_bad_clips_do_not_end_the_run(data, cache, tmp_path):
 def test_a_refused_first_run_leaves_no_cache(data, cache, monkeypatch):
     assert "no channel 3" in cli("extract", data, "--cache", cache, "--channel", 3).error
     monkeypatch.setattr(shutil, "disk_usage", lambda _: namedtuple("Usage", "free")(1000))
-    assert "only 1e-06 GB are free" in cli("extract", data, "--cache", cache).error
+    assert "only 1.0 kB are free" in cli("extract", data, "--cache", cache).error
     assert not cache_exists(cache)
 
 

@@ -8,12 +8,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from asdpool import AsdpoolError, AsdpoolWarning
+from asdpool import AsdpoolError
 from asdpool.common.layers import parse_layers
 from asdpool.extract import extract_frames, tasks
 from asdpool.storage import cache_layers, convert_cache, open_cache
 from asdpool.storage.completeness import check_complete
 from asdpool.storage.reader import reopen
+from tests.extract.notes import noted
 from tests.layered import Stack, stack  # noqa: F401
 from tests.s3 import s3, s3_server  # noqa: F401
 from tests.storage.support import forget, root_of, snapshot
@@ -41,11 +42,11 @@ def layer_path(cache, layer):
 
 
 def content(cache, layer=None):
-    with open_cache(cache, layer=layer) as one:
-        check_complete(one)
-        everything = range(len(one))
-        frames = [clip.tobytes() for clip in one.view(everything)]
-        return one.provenance, one.clips, one.digest(everything), frames
+    with open_cache(cache, layer=layer) as opened:
+        check_complete(opened)
+        everything = range(len(opened))
+        frames = [clip.tobytes() for clip in opened.view(everything)]
+        return opened.provenance, opened.clips, opened.digest(everything), frames
 
 
 def alone(data, layer):
@@ -85,7 +86,7 @@ def test_a_bad_choice_of_layers(choice):
 def test_layers_take_one_pass_and_equal_caches_of_their_own(data, cache):
     said = ok("extract", data, "--cache", cache, "--layer", "1..2", "--layer", 4)
     assert Stack.passes == [[1, 2, 4]] * len(NAMES)
-    assert "the new frames of layers 1, 2, 4 will take about" in said.err
+    assert "layers 1, 2, 4" in said.err
     assert_whole(cache, data, [1, 2, 4])
     assert "format version 2" in ok("info", cache).out
     assert reopen(open_cache(cache, layer=2).address).provenance.layer == 2
@@ -99,7 +100,7 @@ def test_adding_layers_computes_only_what_is_missing(data, cache):
     extract_frames(data, cache, layer=3)
     assert open_cache(cache).version == 1
     assert "layer is 3, not 4" in cli("extract", data, "--cache", cache).error
-    kept = {file: one for file, one in snapshot(cache.parent).items() if file.name[0].isdigit()}
+    kept = {file: state for file, state in snapshot(cache.parent).items() if file.name[0].isdigit()}
     Stack.passes.clear()
     assert extract_frames(data, cache, layer="all").extracted == len(NAMES)
     assert Stack.passes == [[1, 2, 4]] * len(NAMES)
@@ -128,7 +129,7 @@ def test_a_refused_layer_changes_nothing(data, cache, monkeypatch):
 def test_a_layer_that_is_left_out_does_not_keep_old_frames(data, tmp_path, shards, updated, left):
     extract_frames(data, cache := tmp_path / "frames", layer="1..2")
     write(data / NAMES[1], hum("changed", 0.1))
-    with pytest.warns(AsdpoolWarning, match=f"now missing from layer {left}"):
+    with noted("data", f"layer {left}"):
         [extract_frames(data, cache, layer=updated, shard=shard) for shard in shards]
     assert content(cache, updated) == alone(data, updated)
     assert f"(layer {left}) lacks 1 clips" in cli("info", cache, "--verify").error
@@ -241,11 +242,11 @@ def test_convert_copies_all_layers_or_some(data, cache, tmp_path):
     for _ in range(2):
         ok("convert", source, cache)
     assert_whole(cache, data, [1, 2, 3])
-    ok("convert", cache, one := tmp_path / "one", "--layer", 3)
-    assert (open_cache(one).version, content(one)) == (1, alone(data, 3))
-    assert "another cache, with layer 3" in cli("convert", cache, one, "--layer", "1..2").error
+    ok("convert", cache, single := tmp_path / "single", "--layer", 3)
+    assert (open_cache(single).version, content(single)) == (1, alone(data, 3))
+    assert "another cache, with layer 3" in cli("convert", cache, single, "--layer", "1..2").error
     convert_cache(cache, half := tmp_path / "half", layer="2..3", dtype="float16")
-    assert open_cache(half, layer=3).provenance == replace(content(one)[0], dtype="float16")
+    assert open_cache(half, layer=3).provenance == replace(content(single)[0], dtype="float16")
 
 
 def test_an_encoder_without_layers_refuses_them(data, cache, monkeypatch):

@@ -4,9 +4,10 @@ import os
 
 import pytest
 
-from asdpool.common.errors import AsdpoolWarning, ClipError
+from asdpool.common.errors import ClipError
 from asdpool.extract import extract_frames, scanning
 from asdpool.extract.sources import Item, file_fingerprint
+from tests.extract.notes import noted
 from tests.support import dcase_names, write_sounds
 
 
@@ -39,7 +40,7 @@ def test_files_are_compared_by_content_and_not_by_date(tmp_path):
     touched.touch()
     gone.unlink()
     gone.symlink_to("nowhere")
-    with pytest.warns(AsdpoolWarning, match=gone.name):
+    with noted("input", gone.name):
         done = extract_frames(data, cache, skip_bad=True)
     assert (done.extracted, done.unchanged, len(done.skipped)) == (1, len(names) - 2, 1)
 

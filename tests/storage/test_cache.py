@@ -62,10 +62,10 @@ def test_round_trip(location, dtype):
         ]
         stored = [frames_of(name).astype(dtype) for name in "ab"]
         assert (len(cache), cache.stored_bytes) == (2, sum(clip.nbytes for clip in stored))
-        own = cache.frames(-1)
-        assert own.dtype == np.float32
-        assert np.array_equal(own, stored[1])
-        own[:] = 0
+        copy = cache.frames(-1)
+        assert copy.dtype == np.float32
+        assert np.array_equal(copy, stored[1])
+        copy[:] = 0
         view = cache.view(np.array([1, 0, 1]))
         assert [np.array_equal(view[j], stored[i]) for j, i in enumerate([1, 0, 1])] == [True] * 3
         assert (view[0].dtype, view[0].flags.writeable) == (dtype, False)

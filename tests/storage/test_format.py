@@ -72,12 +72,12 @@ def run_examples(suffix):
     """Run the manual's examples for one kind of cache, in the current folder."""
     [ours] = [code for code in python_examples("docs/extraction.md") if "open_cache" in code]
     replay, with_zarr, with_h5py, check, _ = python_examples("docs/formats.md")
-    plain, own = {}, {}
+    plain, library = {}, {}
     exec(replay + (with_zarr if suffix == ".zarr" else with_h5py) + check, plain)
-    exec(ours.replace(".zarr", suffix), own)
+    exec(ours.replace(".zarr", suffix), library)
     assert plain["damaged"] == []
-    assert list(plain["clips"]) == list(own["clips"])
-    assert all(map(np.array_equal, plain["clips"].values(), own["clips"].values()))
+    assert list(plain["clips"]) == list(library["clips"])
+    assert all(map(np.array_equal, plain["clips"].values(), library["clips"].values()))
     return plain["table"]
 
 

@@ -51,10 +51,10 @@ def test_the_examples_read_a_renamed_fixture(source, tmp_path):
     for layer, group in by_layer(root).items():
         parts = {name: group["parts"][name] for name in group["parts"].keys()}  # noqa: SIM118
         if source.is_file():
-            table = clip_table((name, one["record"][:].tobytes()) for name, one in parts.items())
-            parts = {name: one.get("frames") for name, one in parts.items()}
+            table = clip_table((name, node["record"][:].tobytes()) for name, node in parts.items())
+            parts = {name: node.get("frames") for name, node in parts.items()}
         else:
-            table = clip_table((name, one.attrs["record"]) for name, one in parts.items())
+            table = clip_table((name, node.attrs["record"]) for name, node in parts.items())
         for row, entry in zip(table, version2.CLIPS, strict=True):
             assert np.array_equal(parts[row["node"]][row["rows"]], version2.frames_of(entry, layer))
 

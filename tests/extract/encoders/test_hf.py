@@ -13,6 +13,7 @@ from asdpool.common.errors import AsdpoolWarning
 from asdpool.common.threads import use_threads
 from asdpool.extract import load_encoder
 from tests.extract.encoders.tiny import noise, refusal
+from tests.extract.notes import noted
 
 # Importing the models of Transformers takes longer than all of these tests.
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:At least one mel filter")]
@@ -149,7 +150,7 @@ def test_a_models_own_code_is_never_run(folder):
 
 def test_a_missing_preprocessor_file_is_a_caveat(folder):
     (folder / "preprocessor_config.json").unlink()
-    with pytest.warns(AsdpoolWarning, match="usual settings"):
+    with noted("input", "preprocessor_config.json"):
         assert load_encoder(f"hf:{folder}").info.settings["normalise"]
 
 

@@ -22,10 +22,15 @@ def view(layer, wave, rate=16_000):
 def test_the_views_have_the_listed_shapes_and_the_first_is_logmel():
     wave = hum("a", 10)
     views = [view(layer, wave) for layer in LAYERS]
-    assert [one.shape for one in views] == [(311, 8, 16), (1, 8, 256), (2497, 8, 4), (1, 8, 14)]
+    assert [frames.shape for frames in views] == [
+        (311, 8, 16),
+        (1, 8, 256),
+        (2497, 8, 4),
+        (1, 8, 14),
+    ]
     np.testing.assert_array_equal(views[0], load_encoder("logmel").embed(wave, 16_000))
     listed = BUILT_IN["spectra"].bytes_per_hour / 360
-    assert sum(one.nbytes for one in views) == pytest.approx(listed, rel=0.01)
+    assert sum(frames.nbytes for frames in views) == pytest.approx(listed, rel=0.01)
     assert len(view(2, hum("b", 31))) == len(view(4, hum("b", 31))) == 3
 
 
@@ -90,7 +95,9 @@ def test_preset_robust_is_five_members_and_the_detector_scores_alike(root, tmp_p
     )
     assert scores_in(tmp_path) == scores
     Detector("spectra", false_alarm_rate=0.1).fit(root / "data/fan/train").save(tmp_path / "a.asd")
-    found = Detector.load(tmp_path / "a.asd").anomaly_score([root / "data" / one for one in scores])
+    found = Detector.load(tmp_path / "a.asd").anomaly_score(
+        [root / "data" / name for name in scores]
+    )
     np.testing.assert_allclose(found, list(scores.values()), rtol=1e-5)
 
 

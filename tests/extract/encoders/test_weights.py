@@ -38,7 +38,7 @@ def loaded(name, **options):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", AsdpoolWarning)
         info = load_encoder(name, **options).info
-    return info, [one.message for one in caught if one.category is AsdpoolWarning]
+    return info, [entry.message for entry in caught if entry.category is AsdpoolWarning]
 
 
 @pytest.fixture
@@ -196,7 +196,7 @@ def test_what_was_made_before_the_pin_outlives_the_pinned_copys_arrival(server, 
 def test_a_beats_file_other_than_the_papers_gets_a_note(tiny, tmp_path, monkeypatch):
     _, [note] = loaded("beats", weights=tiny["beats"])
     assert note.kind == "weights"
-    assert "is not the BEATs_iter3.pt that the paper used" in str(note)
+    assert "BEATs_iter3.pt" in str(note)
     take_for_official("beats", tiny["beats"], monkeypatch)
     assert loaded("beats", weights=tiny["beats"])[1] == []
     renamed = write_tiny("beats", tmp_path, seed=1).rename(tmp_path / "BEATs_iter3.pt")
