@@ -3,16 +3,11 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache
-from typing import TYPE_CHECKING, TypeAlias
+from typing import Protocol
 
 from asdpool.common.clips import Entry, Part, section_name
 from asdpool.common.errors import AsdpoolError, some_of, warn
 from asdpool.data.layouts.names import ClipName, parse_name
-
-if TYPE_CHECKING:
-    from asdpool.data.layouts.paths import PendingEntry
-
-AnyEntry: TypeAlias = "Entry | PendingEntry"
 
 EDITIONS = frozenset(range(2020, 2027))
 _SINCE_2021 = EDITIONS - {2020}
@@ -50,6 +45,21 @@ WRONG_2022_LIST = (
     "the baseline's list and the attribute tables of 2022 give wrong labels and domains for ToyCar "
     "and ToyTrain; use ground_truth_data and ground_truth_domain of Kota-Dohi/dcase2022_evaluator"
 )
+
+
+class EntryLike(Protocol):
+    """The fields that `Entry` and `PendingEntry` share."""
+
+    @property
+    def path(self) -> str: ...
+    @property
+    def machine(self) -> str: ...
+    @property
+    def section(self) -> str: ...
+    @property
+    def split(self) -> str: ...
+    @property
+    def domain(self) -> str: ...
 
 
 def machine_key(machine: str) -> str:
@@ -114,8 +124,8 @@ def with_parts(
 
 
 def find_parts(
-    entries: Sequence[AnyEntry],
-    named: Sequence[tuple[AnyEntry, ClipName]],
+    entries: Sequence[EntryLike],
+    named: Sequence[tuple[EntryLike, ClipName]],
     edition: int | None,
     *,
     guess_2021: bool = True,
@@ -151,7 +161,7 @@ def _dcase_named(entries: Iterable[Entry]) -> list[tuple[Entry, ClipName]]:
     return [(entry, name) for entry in entries if (name := parse_name(entry.path)).form]
 
 
-def _form_editions(entry: AnyEntry, name: ClipName) -> frozenset[int]:
+def _form_editions(entry: EntryLike, name: ClipName) -> frozenset[int]:
     """The editions that name a clip in this way."""
     if name.form == "id":
         return EDITIONS - _SINCE_2021
@@ -166,7 +176,7 @@ def _form_editions(entry: AnyEntry, name: ClipName) -> frozenset[int]:
 
 
 def _allowed(
-    named: Sequence[tuple[AnyEntry, ClipName]], edition: int | None, *, guess_2021: bool = True
+    named: Sequence[tuple[EntryLike, ClipName]], edition: int | None, *, guess_2021: bool = True
 ) -> frozenset[int]:
     """The editions that all names allow. Those that contradict each other are refused."""
     examples: dict[frozenset[int], str] = {}  # for each set of editions, what points to it
@@ -195,7 +205,7 @@ def _allowed(
     return possible if edition is None else frozenset({edition})
 
 
-def _looks_like_2021(named: Sequence[tuple[AnyEntry, ClipName]]) -> bool:
+def _looks_like_2021(named: Sequence[tuple[EntryLike, ClipName]]) -> bool:
     """Only 2021 has no attributes in its test names, but generated data often has none either."""
     tests = [name for entry, name in named if entry.split == "test"]
     if not tests or any(name.has_attributes for name in tests):

@@ -131,8 +131,11 @@ def _check_names(clips: Sequence[PendingEntry]) -> None:
             if name.label and roles.label not in ("", name.label):
                 relabelled.append(clip)
             continue
-        for kind in ("label", "domain", "section"):
-            by_name, by_folder = getattr(name, kind), getattr(roles, kind)
+        for kind, by_name, by_folder in (
+            ("label", name.label, roles.label),
+            ("domain", name.domain, roles.domain),
+            ("section", name.section, roles.section),
+        ):
             if by_name and by_folder and by_name != by_folder:
                 raise AsdpoolError(
                     f"{clip.path}: the name gives the {kind} {by_name}, but the folder gives "
