@@ -73,7 +73,7 @@ def test_a_scheduler_that_does_not_answer_is_one_of_the_problems(
         (("--edition", ""), "the paper has no edition ''"),
         (("--edition", 2020, "--machine", "grinder"), "have no machine 'grinder'"),
         (("--encoder", "spectra"), "several views"),
-        ((*FAN[:2], *FAN[4:], "--encoder", "bets"), "unknown encoder 'bets'"),
+        ((*FAN[:2], *FAN[4:], "--encoder", "bets"), "no encoder 'bets'"),
         (("--drop", "all"), "give frames, audio or both"),
         (("--preprocessing", "tanh"), "give a pair such as zero+tanh"),
         (("--weights", "other.pt"), "are both given for beats"),
