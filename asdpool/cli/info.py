@@ -57,9 +57,10 @@ def show_cache(location: str, verify: bool) -> None:
     from asdpool.storage.completeness import check_complete
 
     layers = cache_layers(location)
+    to_open: list[int | None] = [*layers] if layers else [None]
     with ExitStack() as stack:
         caches, faults = [], []
-        for layer in layers or [None]:
+        for layer in to_open:
             try:
                 caches.append(stack.enter_context(open_cache(location, layer=layer)))
             except AsdpoolError as error:
