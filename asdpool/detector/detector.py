@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from operator import length_hint
 from pathlib import Path
 from typing import Any, Self
@@ -125,9 +126,8 @@ class Detector:
         **overrides: object,
     ) -> None:
         options = options_among(locals())
-        self._target = AlarmTarget(block=block).changed(
-            false_alarm_rate, false_alarms, threshold, rule
-        )
+        asked = false_alarm_rate, false_alarms, threshold, rule
+        self._target = AlarmTarget(block=block).changed(*asked)
         choose = choose_settings(preset, overrides)
         chosen = parse_layers(layer) or preferred_layers(preset, overrides)(encoder)
         chosen = chosen or views_of(encoder)
@@ -245,10 +245,8 @@ class Detector:
         skip_bad: bool = False,
     ) -> assessment.Assessment:
         """The AUC on known recordings, and the faults caught and false alarms at each threshold."""
-        verdicts = (
-            self.detect(known, sample_rate, skip_bad=skip_bad) for known in (normal, faulty)
-        )
-        return assessment.assess(self.fitted_, *verdicts)
+        judge = partial(self.detect, sample_rate=sample_rate, skip_bad=skip_bad)
+        return assessment.assess(self.fitted_, judge(normal), judge(faulty))
 
     def detect(
         self, recordings: Audios, sample_rate: int | None = None, *, skip_bad: bool = False
@@ -342,17 +340,13 @@ class Detector:
                 arguments["weights"] = copy
                 detector = cls(device=device, **arguments)
             archive.check_encoder(detector.encoder.info)
-            detector._front_end = front_end = replace(
-                detector._front_end, settings=archive.settings
-            )
-            detector._target, detector._stored = target, revision
-            detector._grouping = Grouping((archive.grouping or Grouping()).how)
-            fitted = fit_detector(
-                front_end, archive.references, archive.off, target, archive.grouping
-            )
+            front_end = replace(detector._front_end, settings=archive.settings)
+            grouping = archive.grouping
+            fitted = fit_detector(front_end, archive.references, archive.off, target, grouping)
         except (AsdpoolError, TypeError) as error:
             raise AsdpoolError(f"{path}: {error}") from error
-        detector._fitted = fitted
+        detector._front_end, detector._target, detector._fitted = front_end, target, fitted
+        detector._grouping, detector._stored = Grouping((grouping or Grouping()).how), revision
         if any(given is not None for given in (*asked[:3], target.budget and rule)):
             warn(*fitted.calibration.notes)
         else:
@@ -363,9 +357,8 @@ class Detector:
         front_end = self.fitted_.front_end
         optional = {"ignore_gain": front_end.ignore_gain, "csv_rate": front_end.csv_rate}
         given = {key: value for key, value in (optional | {"name": self._name}).items() if value}
-        return (
-            self._encoder_arguments | asdict(front_end.windowing) | self._target.to_json() | given
-        )
+        method = self._encoder_arguments | asdict(front_end.windowing)
+        return method | self._target.to_json() | given
 
     def _retarget(self, target: AlarmTarget) -> Sequence[Note]:
         self._fitted, self._target = self._fitted and self._fitted.with_target(target), target
@@ -381,23 +374,14 @@ class Detector:
         groups: Iterable[object] | None,
     ) -> Self:
         front_end = before.front_end if before else self._front_end
-        inputs = list_inputs(normal, rate, default_rate=front_end.sample_rate, normal=True)
-        inputs = with_groups(inputs, groups)
-        stopped = (
-            None if off is None else list_inputs(off, rate, default_rate=front_end.sample_rate)
-        )
+        listed = partial(list_inputs, sample_rate=rate, default_rate=front_end.sample_rate)
+        inputs = with_groups(listed(normal, normal=True), groups)
+        stopped = None if off is None else listed(off)
         if self._follows_lengths and not before:
             inputs, front_end = front_end.following(inputs)
             check_block(self._target.block, front_end.windowing.window)
-        result = learn(
-            front_end,
-            self._target,
-            self._grouping,
-            inputs,
-            stopped,
-            before=before,
-            skip_bad=skip_bad,
-        )
+        method = front_end, self._target, self._grouping
+        result = learn(*method, inputs, stopped, before=before, skip_bad=skip_bad)
         return self._adopt(result, updated=bool(before))
 
     def _adopt(self, result: FitResult, *, updated: bool) -> Self:
@@ -411,9 +395,8 @@ class Detector:
         fitted, in_order = self.fitted_, bool(self._target.budget)
         default_rate = fitted.front_end.sample_rate
         inputs = list_inputs(recordings, rate, default_rate=default_rate, in_order=in_order)
+        detections = judge_recordings(fitted, inputs, skip_bad=skip_bad, scores_only=scores_only)
         with progress("Listening", length_hint(inputs) or None) as advance:
-            for found in judge_recordings(
-                fitted, inputs, skip_bad=skip_bad, scores_only=scores_only
-            ):
+            for found in detections:
                 yield found
                 advance(1)

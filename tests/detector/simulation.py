@@ -29,10 +29,14 @@ def gaussian(random, count, memory=0.0):
 def wandering(name, count):
     """Clips of 10 s. The speed wanders by 0.2% over 30 s, and the level by 0.5 dB over 60 s."""
     random, phase, time = seeded(name), 0.0, np.arange(10 * RATE) / RATE
-    speeds, levels = (gaussian(random, 10 * count + 1, np.exp(-1 / own)) for own in (30, 60))
+    speeds, levels = (
+        gaussian(random, 10 * count + 1, np.exp(-1 / seconds)) for seconds in (30, 60)
+    )
     clips = []
     for start in range(0, 10 * count, 10):
-        speed, level = (np.interp(time, range(11), one[start:][:11]) for one in (speeds, levels))
+        speed, level = (
+            np.interp(time, range(11), course[start:][:11]) for course in (speeds, levels)
+        )
         phases = phase + 2 * np.pi * np.cumsum(120 * (1 + 0.002 * speed)) / RATE
         phase, turns = phases[-1], (phases % (2 * np.pi)).astype(np.float32)
         wave = sum(0.05 / k * np.sin(k * turns) for k in range(1, 7))
@@ -120,12 +124,14 @@ def daily(recordings):
     """The calibration at 1/day for recordings given as (windows, bands, channels)."""
     keys = [EncoderKey("logmel", None, "0", RATE)]
     recipe = Recipe.of(choose_settings("robust", {"pool": "mean"})(keys), keys)
-    spans = (10.0 * (np.arange(len(one))[:, None] + [0, 1]) for one in recordings)
-    own = [
-        Reference(str(n), None, str(n), None, RATE, False, span, [one])
-        for n, (span, one) in enumerate(zip(spans, recordings, strict=True))
+    spans = (10.0 * (np.arange(len(vectors))[:, None] + [0, 1]) for vectors in recordings)
+    references = [
+        Reference(str(n), None, str(n), None, RATE, False, span, [vectors])
+        for n, (span, vectors) in enumerate(zip(spans, recordings, strict=True))
     ]
-    return calibration.calibrate(own, recipe, AlarmTarget(budget=Budget.parse("1/day")), Grouping())
+    return calibration.calibrate(
+        references, recipe, AlarmTarget(budget=Budget.parse("1/day")), Grouping()
+    )
 
 
 def scored(memory, references, *, fits, days=3):

@@ -1,11 +1,13 @@
 import json
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from asdpool import AsdpoolError, Detector
+from asdpool.detector.archive import read_archive, write_archive
 from tests.support import RATE, hum
 
 pytestmark = pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")
@@ -23,6 +25,21 @@ def test_a_version_1_detector_opens_whole():
     )
     [heard] = detector.detect(TONE, RATE)
     assert (heard.status, heard.score) == ("alarm", pytest.approx(72.2915, rel=1e-4))
+
+
+def test_a_version_1_detector_is_saved_as_version_2_with_the_same_verdicts(tmp_path):
+    (old := Detector.load(RELEASED, name="pump \udce9")).save(tmp_path / "new")
+    assert b'"version": 2' in (tmp_path / "new").read_bytes()
+    new = Detector.load(tmp_path / "new")
+    assert (new.detect(TONE, RATE), new.info()) == (old.detect(TONE, RATE), old.info())
+
+
+def test_a_name_that_is_not_unicode_is_kept(tmp_path):
+    archive, _ = read_archive(RELEASED)
+    first, *others = archive.references
+    renamed = replace(first, name="\udce9.wav", file=tmp_path / "\udce9.wav")
+    write_archive(tmp_path / "new", replace(archive, references=[renamed, *others]))
+    assert read_archive(tmp_path / "new")[0].references[0].file == renamed.file
 
 
 def test_saving_and_loading_changes_nothing(tmp_path):
@@ -48,6 +65,9 @@ def test_another_file_is_neither_read_nor_replaced(tmp_path):
     [
         (lambda header: header.update(version=99), "version 99.*upgrade"),
         (lambda header: header["references"][0].update(windows=10**12), "damaged"),
+        (lambda header: header["references"][0].update(windows=0), "damaged"),
+        (lambda header: header["references"][0].update(vouched=[]), "damaged.*vouched"),
+        (lambda header: header.update(references=[]), "damaged"),
         (lambda header: header["encoder"].update(channels=10**12), "damaged"),
         (lambda header: header["arguments"].update(window=1e12), "a window is from"),
         (lambda header: header["arguments"].update(sample_rate=10**12), "logmel runs at"),

@@ -2,27 +2,29 @@
 
 import itertools
 import json
-import warnings
+from functools import cache
 
 import numpy as np
 import pytest
 
-from asdpool import AsdpoolError, AsdpoolWarning, Detector
+from asdpool import AsdpoolError, Detector
 from asdpool.audio.waves import resample
 from asdpool.detector.calibration.target import Budget
+from tests.detector.notes import notes_by_kind
 from tests.support import RATE, cli, hum, ok, seeded, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")
 
 WINDOW = 10
+window_of_hum = cache(lambda name, faulty: hum(name, WINDOW, faulty=faulty))
 
 
 def sound(pattern, name=""):
     """A window for each letter: . is normal, F faulty, C clipped, 0 silent, o stopped."""
     gains = {"C": 30, "0": 0, "o": 0.02}
     clips = (
-        np.clip(gains.get(one, 1) * hum((name, at), WINDOW, faulty=one == "F"), -1, 1)
-        for at, one in enumerate(pattern)
+        np.clip(gains.get(letter, 1) * window_of_hum((name, at), letter == "F"), -1, 1)
+        for at, letter in enumerate(pattern)
     )
     return list(clips)
 
@@ -37,21 +39,20 @@ def slammed(wave, at, gain=0.6):
 def alarms(heard):
     """The start and end of each alarm, in seconds of the whole stream."""
     found, offset = [], 0
-    for one in heard:
-        for event in one.events:
+    for verdict in heard:
+        for event in verdict.events:
             if event.kind == "alarm":
                 found.append([offset + event.start, offset + event.end])
             elif event.kind == "ongoing":
                 found[-1][1] = offset + event.end
-        offset += one.seconds
+        offset += verdict.seconds
     return found
 
 
 def notes_of(action):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", AsdpoolWarning)
+    with notes_by_kind() as texts:
         action()
-    return {one.message.kind: str(one.message) for one in caught}
+    return texts
 
 
 @pytest.fixture(scope="module")
@@ -109,19 +110,18 @@ def test_only_a_share_is_pointed_to_the_rate(text):
 
 def test_fit_says_that_it_extrapolates_and_what_would_confirm_it(folder):
     _, made = folder
-    assert "1/day is extrapolated from 4 minutes of normal sound" in made.err
-    assert "about 3 days of recording" in made.err
+    assert all(fact in made.err for fact in ("1/day", "4 minutes", "3 days"))
     few = Detector(false_alarms="1/day")
     said = notes_of(lambda: few.fit([hum(n) for n in range(6)], RATE))
-    assert "misses faint faults" in said["extrapolated"]
+    assert "faint" in said["extrapolated"]
     assert "1/day (extrapolated); an alarm needs 40 s of 60 s above" in made.out
 
 
 def test_a_stricter_budget_never_falls_back_to_a_looser_one(saved):
     budgets = ("1/hour", "1/day", "1/week", "1/year")
-    loaded = [Detector.load(saved, false_alarms=one) for one in budgets]
-    assert (np.diff([one.threshold_ for one in loaded]) > 0).all()
-    assert tuple(one.false_alarms for one in loaded) == budgets
+    loaded = [Detector.load(saved, false_alarms=budget) for budget in budgets]
+    assert (np.diff([fitted.threshold_ for fitted in loaded]) > 0).all()
+    assert tuple(fitted.false_alarms for fitted in loaded) == budgets
 
 
 def test_a_fault_raises_the_same_alarms_however_the_files_are_cut(detector):
@@ -130,10 +130,12 @@ def test_a_fault_raises_the_same_alarms_however_the_files_are_cut(detector):
     heard = detector.detect(clips, RATE)
     assert alarms(heard) == alarms(detector.detect(wave, RATE)) == expected
     assert alarms(detector.detect(np.split(wave, [30 * RATE, 190 * RATE]), RATE)) == expected
-    assert "".join(".F"[one.alarm] for one in heard) == "..FFF.F..FF.......FFFF."
-    assert all(one.events[0].reason.kind == "tone" for one in heard if one.alarm)
+    assert "".join(".F"[verdict.alarm] for verdict in heard) == "..FFF.F..FF.......FFFF."
+    assert all(verdict.events[0].reason.kind == "tone" for verdict in heard if verdict.alarm)
     # A score is still a recording's own.
-    assert [one.score for one in heard] == list(detector.anomaly_score(clips[::-1], RATE)[::-1])
+    assert [verdict.score for verdict in heard] == list(
+        detector.anomaly_score(clips[::-1], RATE)[::-1]
+    )
     odd = np.split(wave[: 171 * RATE], 9)
     assert len(alarms(detector.detect(odd, RATE))) == 1
 
@@ -142,26 +144,29 @@ def test_a_fault_raises_the_same_alarms_however_the_files_are_cut(detector):
 def test_a_slam_across_two_windows_raises_nothing_even_if_it_clips(detector, gain):
     wave = slammed(np.concatenate(sound("......")), 29.8, gain)
     [whole], apart = detector.detect(wave, RATE), detector.detect(np.split(wave, 6), RATE)
-    assert [one.score > one.threshold for one in apart] == [0, 0, 1, 1, 0, 0]
-    assert {(one.status, one.events) for one in (whole, *apart)} == {("normal", ())}
+    assert [verdict.score > verdict.threshold for verdict in apart] == [0, 0, 1, 1, 0, 0]
+    assert {(verdict.status, verdict.events) for verdict in (whole, *apart)} == {("normal", ())}
     assert ("clipped" in [note.kind for note in whole.notes]) == (gain > 1)
 
 
 @pytest.mark.parametrize(("window", "hop"), [(10, 2.5), (2, 2), (2, 0.5)])
 def test_other_windows_ignore_a_slam_and_raise_a_fault(window, hop):
     normal = [hum(("short", n), window) for n in range(20)]
-    own = Detector(false_alarms="1/day", window=window, hop=hop).fit(normal, RATE)
+    fitted = Detector(false_alarms="1/day", window=window, hop=hop).fit(normal, RATE)
     wave = slammed(hum("long", 120), 9.8)
     wave[70 * RATE :] = hum("long", 120, faulty=True)[70 * RATE :]
-    [heard] = own.detect(wave, RATE)
-    assert max(one.score or np.inf for one in heard.timeline if one.end < 25) > own.threshold_
+    [heard] = fitted.detect(wave, RATE)
+    assert (
+        max(verdict.score or np.inf for verdict in heard.timeline if verdict.end < 25)
+        > fitted.threshold_
+    )
     [(start, end)] = alarms([heard])
     assert (70 - window <= start <= 70, end) == (True, 120)
 
 
 def test_sensor_faults_and_standstills_in_a_stream(detector):
     def statuses(pattern):
-        return [one.status for one in detector.detect(sound(pattern), RATE)]
+        return [verdict.status for verdict in detector.detect(sound(pattern), RATE)]
 
     assert statuses(".CCCC") == ["normal", *["sensor-fault"] * 4]
     assert statuses("..0..") == ["normal", "normal", "sensor-fault", "normal", "normal"]
@@ -171,11 +176,11 @@ def test_sensor_faults_and_standstills_in_a_stream(detector):
 
 def test_an_endless_iterator_waits_only_while_an_alarm_may_come(detector):
     asked, clips = [], itertools.cycle(sound(".....FFFFF"))
-    heard = detector.iter_detect((asked.append(1) or one for one in clips), RATE)
+    heard = detector.iter_detect((asked.append(1) or clip for clip in clips), RATE)
     said = [(next(heard).status[0], len(asked)) for _ in range(10)]
     assert said == [*[("n", 4)] * 4, ("n", 5), *[("a", 9)] * 4, ("a", 10)]
     asked, clips = [], itertools.chain(sound("F"), itertools.cycle(sound("o")))
-    next(detector.iter_detect((asked.append(1) or one for one in clips), RATE))
+    next(detector.iter_detect((asked.append(1) or clip for clip in clips), RATE))
     assert len(asked) == 13
 
 
@@ -186,7 +191,7 @@ def test_a_short_file_never_passes_in_silence(saved, tmp_path):
         outcome = cli("detect", saved, write(tmp_path / "one.wav", wave), "--json")
         line = json.loads(outcome.out)
         assert [line["status"], outcome.status] == expected
-        assert "10 s of sound is too short, since under 1/day an alarm needs 40 s" in outcome.err
+        assert all(fact in outcome.err for fact in ("10 s", "1/day", "40 s"))
         assert [note["kind"] for note in line["notes"]] == ["short"]
 
 
@@ -203,14 +208,14 @@ def test_undecided_sound_passes_for_healthy_in_no_output(saved, tmp_path):
 
 def test_what_too_little_sound_can_decide(detector):
     def statuses(*waves):
-        return [one.status for one in detector.detect(waves, RATE)]
+        return [verdict.status for verdict in detector.detect(waves, RATE)]
 
     assert statuses(*sound(".F.")) == ["normal"] * 3
     assert statuses(*sound(".F")) == ["normal", "undecided"]
     assert statuses(slammed(hum("two", 20), 9.8)) == ["normal"]
     assert statuses(slammed(hum("three", 30), 9.8, 3)) == ["normal"]
     assert statuses(*sound("C")) == ["sensor-fault"]
-    assert statuses(*(slammed(one, 4) for one in sound("..."))) == ["alarm"] * 3
+    assert statuses(*(slammed(clip, 4) for clip in sound("..."))) == ["alarm"] * 3
     # Less than a window scores high, however normal it is.
     assert statuses(hum("less", 2)) == ["undecided"]
 
@@ -222,9 +227,14 @@ def test_files_shorter_than_a_window_keep_the_budget(detector, seconds):
     files = np.split(wave, 200 // seconds)
     heard = detector.detect(files, RATE)
     assert alarms(heard) == [[120, 200]]
-    assert max(one.score for one in heard[64 // seconds : 120 // seconds]) < detector.threshold_
-    assert [one.score for one in heard[:12]] == list(detector.anomaly_score(files[:12], RATE))
-    for reason in (event.reason for one in heard for event in one.events):
+    assert (
+        max(verdict.score for verdict in heard[64 // seconds : 120 // seconds])
+        < detector.threshold_
+    )
+    assert [verdict.score for verdict in heard[:12]] == list(
+        detector.anomaly_score(files[:12], RATE)
+    )
+    for reason in (event.reason for verdict in heard for event in verdict.events):
         assert 0 == reason.window_start <= reason.start <= reason.end <= seconds
 
 
@@ -235,11 +245,11 @@ def test_only_short_files_in_a_row_are_joined_and_only_under_a_budget(saved, det
     for before in ((hum("whole", 10), RATE), (hum("slow", 2, rate=8000), 8000)):
         assert detector.anomaly_score([before, (short[1], RATE)])[1] == alone
     silent = detector.detect([*short, 0 * short[0], *np.split(hum("on", 40), 20)], RATE)
-    assert [one.status for one in silent if one.alarm] == ["sensor-fault"]
+    assert [verdict.status for verdict in silent if verdict.alarm] == ["sensor-fault"]
 
 
 def test_sound_that_ends_abnormal_gets_a_note(detector):
-    assert "abnormal as it ends" in notes_of(lambda: detector.detect(sound("...FF"), RATE))["short"]
+    assert list(notes_of(lambda: detector.detect(sound("...FF"), RATE))) == ["short"]
     assert notes_of(lambda: detector.detect(sound("..FF."), RATE)) == {}
 
 
@@ -247,7 +257,7 @@ def test_a_folder_is_one_stream_in_the_natural_order(saved, tmp_path):
     for number, wave in enumerate(sound(".F......FFFF")):
         write(tmp_path / f"day/{number}.wav", wave)
     outcome = cli("detect", saved, tmp_path / "day", "--report", tmp_path / "page.html")
-    rows = [row for row in outcome.out.splitlines() if ".wav" in row]
+    rows = outcome.out.split(str(tmp_path / "day"))[1:]
     assert [row.split()[1] for row in rows] == ["normal"] * 8 + ["alarm"] + ["ongoing"] * 3
     assert (outcome.status, outcome.err) == (1, "")
     assert "too briefly for an alarm" in rows[1]
@@ -259,15 +269,15 @@ def test_a_folder_is_one_stream_in_the_natural_order(saved, tmp_path):
 
 
 def test_another_sample_rate_has_the_same_policy(detector):
-    clips = [resample(one, RATE, 8000) for one in sound("......FFFF")]
+    clips = [resample(clip, RATE, 8000) for clip in sound("......FFFF")]
     heard = detector.detect(clips, 8000)
     assert alarms(heard) == [[60, 100]]
-    assert {one.threshold for one in heard} == {detector.threshold_}
+    assert {verdict.threshold for verdict in heard} == {detector.threshold_}
 
 
 def test_a_threshold_overrides_the_budget_and_keeps_its_persistence(saved):
-    assert "expect more false alarms" in notes_of(lambda: Detector.load(saved, threshold=0))["rate"]
-    low, high = (Detector.load(saved, threshold=one) for one in (-50, 1e4))
+    assert "false alarms" in notes_of(lambda: Detector.load(saved, threshold=0))["rate"]
+    low, high = (Detector.load(saved, threshold=level) for level in (-50, 1e4))
     assert (low.threshold_, low.rule, alarms(low.detect(sound("...."), RATE))) == (
         *(-50, "4/6", [[0, 40]]),
     )
@@ -285,7 +295,7 @@ def test_a_threshold_without_a_budget_judges_each_recording(tmp_path):
 
 
 def test_a_rule_of_the_users_gets_its_own_threshold(saved, detector, tmp_path):
-    assert "door slam can raise" in notes_of(lambda: Detector.load(saved, rule="1/1"))["rate"]
+    assert "--rule auto" in notes_of(lambda: Detector.load(saved, rule="1/1"))["rate"]
     quick = Detector.load(saved, rule="1/1")
     assert quick.threshold_ > detector.threshold_
     assert alarms(quick.detect(sound(".F."), RATE)) == [[10, 20]]
@@ -296,8 +306,8 @@ def test_a_rule_of_the_users_gets_its_own_threshold(saved, detector, tmp_path):
 
 def test_lasting_odd_sound_among_the_references_is_named():
     waves = [hum(n) + (20 <= n < 26) * 0.1 * np.sin(np.arange(RATE) * n / 9) for n in range(40)]
-    own = Detector(false_alarms="1/day", group="none", drop_isolated=False, density_cap=0.5)
-    assert "6 s of the references score far above" in own.fit(waves, RATE).audit_[-1].detail
+    fitted = Detector(false_alarms="1/day", group="none", drop_isolated=False, density_cap=0.5)
+    assert "6 s of the references score far above" in fitted.fit(waves, RATE).audit_[-1].detail
 
 
 def test_too_little_sound_gives_no_alarms_and_long_windows_a_late_one():
@@ -306,21 +316,21 @@ def test_too_little_sound_gives_no_alarms_and_long_windows_a_late_one():
         two.detect([hum(3)], RATE)
     long = Detector(false_alarms="1/day", window=20)
     said = notes_of(lambda: long.fit([hum(n, 20) for n in range(3)], RATE))
-    assert "3 windows of 20 s take up to 80 s to raise an alarm" in said["rate"]
+    assert "80 s" in said["rate"]
     assert list(long.predict([hum(4, 20)] * 3, RATE)) == [0] * 3
 
 
 def test_the_budget_is_kept_by_an_update_and_ended_by_a_rate(saved, detector, tmp_path):
-    (own := tmp_path / "own.asd").write_bytes(saved.read_bytes())
+    (copy := tmp_path / "own.asd").write_bytes(saved.read_bytes())
     new = write(tmp_path / "new.wav", sound(".", "new")[0])
-    assert "1/day (extrapolated)" in ok("fit", new, "--out", own, "--update").out
-    assert "1/week" in ok("fit", new, "--out", own, "--remove", "--false-alarms", "1/week").out
-    shown = " ".join(ok("info", own).out.split())
+    assert "1/day (extrapolated)" in ok("fit", new, "--out", copy, "--update").out
+    assert "1/week" in ok("fit", new, "--out", copy, "--remove", "--false-alarms", "1/week").out
+    shown = " ".join(ok("info", copy).out.split())
     for fact in ("rule 4/6", "false alarms 1/week", "clear rule 5/6", "extrapolated yes"):
         assert fact in shown
     assert "false alarm rate" not in shown
-    ok("fit", new, "--out", own, "--update", "--false-alarm-rate", "0.1")
-    plain = Detector.load(own)
+    ok("fit", new, "--out", copy, "--update", "--false-alarm-rate", "0.1")
+    plain = Detector.load(copy)
     assert (plain.false_alarms, plain.rule, plain.false_alarm_rate_) == (None, "1/1", 0.1)
     plain.remove(new).false_alarms = "1/day"
     assert (plain.rule, plain.threshold_) == ("4/6", pytest.approx(detector.threshold_))

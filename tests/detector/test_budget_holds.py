@@ -20,8 +20,8 @@ DAILY = Budget.parse("1/day")
 @pytest.mark.parametrize("rule", [AlarmRule(1, 1), AlarmRule(4, 6), AlarmRule(15, 30)])
 def test_the_level_of_a_gaussian_series_against_a_plain_count(rule):
     random, rho, rate = seeded(rule), 0.525, 0.004
-    own = random.normal(size=(100_000, rule.n + 1))
-    high = np.sqrt(rho) * random.normal(size=(100_000, 1)) + np.sqrt(1 - rho) * own
+    noise = random.normal(size=(100_000, rule.n + 1))
+    high = np.sqrt(rho) * random.normal(size=(100_000, 1)) + np.sqrt(1 - rho) * noise
     high = high > gaussian_levels(rule, rate, 1)[10]
     comes = (high[:, 1:].sum(axis=1) >= rule.m) & (high[:, :-1].sum(axis=1) < rule.m)
     assert comes.mean() == pytest.approx(rate, rel=0.15)
@@ -83,13 +83,13 @@ def test_only_a_scorer_of_log_distances_has_a_log_step():
 def test_references_that_wander_get_a_warning_of_their_own(wanders):
     normal = wandering(0, 120) if wanders else [hum(n, 10) for n in range(30)]
     notes = Detector(false_alarms="1/day").fit(normal, RATE).fitted_.calibration.notes
-    assert any("may raise far more than 1/day" in note for note in notes) == wanders
+    assert any(note.kind == "stretches" for note in notes) == wanders
 
 
 def test_one_slam_among_the_references_does_not_blind_it():
     scores = gaussian(seeded(0), 60)
     slammed = np.where(np.isin(np.arange(60), (20, 21)), 50, scores)
-    clean, found = (calibrate(one, 10, DAILY, None).threshold for one in (scores, slammed))
+    clean, found = (calibrate(series, 10, DAILY, None).threshold for series in (scores, slammed))
     assert found < 2 * clean
 
 
@@ -100,7 +100,7 @@ def test_a_long_steady_take_beside_clips_neither_blinds_it_nor_breaks_the_budget
         clips, new = list(random.normal(size=(35, 1, 2, 12))), random.normal(size=(8640, 2, 12))
         take = random.normal(size=(2, 12)) + 0.3 * random.normal(size=(windows, 2, 12))
         fitted = daily([*clips, take])
-        scores = fitted._model.score([new])
+        scores = fitted.model.score([new])
         heights.append((fitted.threshold - np.median(scores)) / scores.std())
         days.append(raised(fitted.policy, scores, 10))
     assert max(heights) < 6
@@ -116,7 +116,7 @@ def test_the_references_themselves_keep_to_the_budget():
 
 def test_a_stricter_budget_lengthens_the_persistence_before_it_lifts_the_threshold():
     scores = gaussian(seeded(2), 3000)
-    loose, strict = (calibrate(scores, 2, Budget.parse(one), None) for one in ("9/h", "0.1/year"))
+    loose, strict = (calibrate(scores, 2, Budget.parse(text), None) for text in ("9/h", "0.1/year"))
     assert [loose.rule, strict.rule] == [persistences(2)[0], persistences(2)[-1]]
     assert np.median(scores) < loose.clear < loose.threshold <= strict.threshold
 
@@ -132,7 +132,10 @@ def test_odd_scores_give_a_finite_threshold(scores):
 def test_a_real_valve_stays_quiet_until_it_is_faulty(shared, encoder):
     valve = shared / "audio/dcase2023/valve"
     normal, faulty = (
-        [soundfile.read(one, dtype="float32")[0] for one in sorted(valve.glob(f"test/*_{kind}_*"))]
+        [
+            soundfile.read(file, dtype="float32")[0]
+            for file in sorted(valve.glob(f"test/*_{kind}_*"))
+        ]
         for kind in ("normal", "anomaly")
     )
     detector = Detector(encoder, false_alarms="1/day").fit(valve / "train")

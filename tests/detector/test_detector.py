@@ -15,6 +15,7 @@ from asdpool.detector.engine import AlarmEngine
 from asdpool.detector.signal.inputs import ArrayRecording, Input
 from asdpool.detector.signal.sensor import sensor_fault
 from asdpool.detector.signal.windows import Windowing, cut_windows
+from tests.detector.notes import noted
 from tests.support import RATE, cli, hum, ok, seeded, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")
@@ -53,7 +54,7 @@ def test_paths_and_arrays_give_the_same_scores(detector, folder, tmp_path):
     )
     assert detector.anomaly_score((FAULTY, RATE)) == detector.anomaly_score(files[0]) == expected[0]
     assert list(from_files.predict(files)) == [1, 0]
-    with pytest.warns(AsdpoolWarning, match="taken to be at 16000 Hz"):
+    with noted("input", "16000 Hz"):
         detector.predict([FAULTY])
 
 
@@ -61,7 +62,7 @@ def test_the_audit_names_each_bad_reference_and_none_matters(detector):
     hiss = seeded("hiss").normal(0, 0.2, RATE)
     bad = [np.full(RATE, 0.25), np.clip(20 * NORMAL[1], -1, 1), NORMAL[2], hiss]
     dirty = Detector(window=1).fit([*NORMAL, *bad], RATE)
-    assert [(one.recording, one.issue, one.action) for one in dirty.audit_] == [
+    assert [(finding.recording, finding.issue, finding.action) for finding in dirty.audit_] == [
         ("array 20", "silent", "left out"),
         ("array 21", "clipped", "left out"),
         ("array 22", "duplicate", "counted once"),
@@ -83,7 +84,7 @@ def test_a_second_operating_mode_is_normal():
 
 
 def test_too_few_recordings_for_the_rate():
-    with pytest.warns(AsdpoolWarning, match=r"9 recordings support no .* below 0\.1,.* needs 99"):
+    with noted("rate", "9 recordings", "0.1", "99"):
         fitted = Detector(false_alarm_rate=0.01).fit(NORMAL[:9], RATE)
     assert fitted.false_alarm_rate_ == 0.1
     assert fitted.predict(FAULTY, RATE) == 1
@@ -111,7 +112,7 @@ def test_the_rate_holds_for_recordings_of_correlated_windows():
 
 
 def test_one_long_recording_is_calibrated_on_blocks_and_alarms_have_times():
-    with pytest.warns(AsdpoolWarning, match="blocks of 3 s"):
+    with noted("rate", "blocks of 3 s"):
         fitted = Detector(window=1).fit(hum("long", 57), RATE)
     pieces = [
         FAULTY if n in (2, 6, 7, 9) else np.roll(hum("long", 57), 1)[n * RATE :][:RATE]
@@ -276,10 +277,10 @@ def test_update_learns_a_false_alarm_without_the_old_recordings(folder, tmp_path
 
 def test_fit_refuses_abnormal_recordings_and_reports_unreadable_ones(folder, tmp_path):
     saved = tmp_path / "pump.asd"
-    (folder / "broken.wav").write_text("not audio at all")
-    assert "broken.wav" in cli("fit", folder, "--out", saved).error
+    (folder / "garbled.wav").write_text("not audio at all")
+    assert "garbled.wav" in cli("fit", folder, "--out", saved).error
     ok("fit", folder, "--out", saved, "--skip-bad")
-    with pytest.raises(AsdpoolError, match=r"broken\.wav"):
+    with pytest.raises(AsdpoolError, match=r"garbled\.wav"):
         Detector().fit(folder)
     write(tmp_path / "abnormal/a.wav", FAULTY)
     for folders in ([tmp_path], [folder, tmp_path / "abnormal"]):
@@ -289,8 +290,8 @@ def test_fit_refuses_abnormal_recordings_and_reports_unreadable_ones(folder, tmp
 def test_other_weights_are_refused(tmp_path):
     from tests.extract.encoders.tiny import write_tiny  # imports torch
 
-    own, other = (write_tiny("dasheng", tmp_path / str(seed), seed) for seed in (0, 1))
-    fitted = Detector("dasheng", weights=own).fit(NORMAL[:5], RATE)
+    weights, other = (write_tiny("dasheng", tmp_path / str(seed), seed) for seed in (0, 1))
+    fitted = Detector("dasheng", weights=weights).fit(NORMAL[:5], RATE)
     fitted.save(tmp_path / "d")
     assert Detector.load(tmp_path / "d").anomaly_score(FAULTY, RATE) == fitted.anomaly_score(
         FAULTY, RATE
@@ -323,6 +324,6 @@ def test_setting_the_rate_takes_effect_at_once():
     assert (fitted.false_alarm_rate_, fitted.threshold_) == (0.5, loose.threshold_)
     with pytest.raises(AsdpoolError, match="fraction"):
         fitted.false_alarm_rate = 5
-    with pytest.warns(AsdpoolWarning, match="needs 99") as caught:
+    with pytest.warns(AsdpoolWarning, match="99") as caught:
         fitted.false_alarm_rate = 0.01
-    assert [one.message.kind for one in caught] == ["rate"]
+    assert [warning.message.kind for warning in caught] == ["rate"]

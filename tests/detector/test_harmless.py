@@ -10,6 +10,7 @@ import scipy.signal
 import soxr
 
 from asdpool import AsdpoolError, AsdpoolWarning, Detector
+from tests.detector.notes import noted
 from tests.support import RATE, cli, hum, ok, seeded, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")
@@ -55,15 +56,15 @@ def detector():
 )
 def test_another_rate_raises_no_more_alarms_and_hides_no_fault(known, new, resampler):
     normal = hums("normal", 19, 1.0)
-    references = [at(known[n % len(known)], [one], resampler)[0] for n, one in enumerate(normal)]
+    references = [at(known[n % len(known)], [clip], resampler)[0] for n, clip in enumerate(normal)]
     with warnings.catch_warnings():
         warnings.simplefilter("error", AsdpoolWarning)
         detector = fitted(references)
         heard = detector.detect(at(new, hums("new", 12, 1.0), resampler))
-    assert sum(one.alarm for one in heard) <= 3
-    for one in heard:
-        assert one.threshold == detector.threshold_
-        assert one.alarm == (one.score > one.threshold) == (one.p_value <= 0.1)
+    assert sum(verdict.alarm for verdict in heard) <= 3
+    for verdict in heard:
+        assert verdict.threshold == detector.threshold_
+        assert verdict.alarm == (verdict.score > verdict.threshold) == (verdict.p_value <= 0.1)
     assert detector.predict(at(new, hums("bad", 2, 1.0, faulty=True), resampler)).all()
 
 
@@ -80,16 +81,16 @@ def test_the_highest_frequencies_are_heard_at_the_references_own_rate(detector):
 
 def test_a_slower_recording_is_compared_on_what_it_holds_and_says_so(detector):
     heard = detector.detect(at(8000, hums("new", 10)))
-    assert sum(one.alarm for one in heard) <= 2
-    assert "below 3400 Hz" in heard[0].notes[0]
-    with pytest.warns(AsdpoolWarning, match="array 18: it is at 8000 Hz.*below 3400 Hz"):
+    assert sum(verdict.alarm for verdict in heard) <= 2
+    assert (kinds(heard[0]), "3400 Hz" in heard[0].notes[0]) == (["mismatch"], True)
+    with noted("mismatch", "array 18", "8000 Hz", "3400 Hz"):
         fitted(at(RATE, hums("normal", 18)) + at(8000, hums("slow", 1)))
 
 
 def test_a_stored_detector_warns_of_another_rate_and_knows_no_off():
     stored = Detector.load(STORED)
     high, quiet = stored.detect([*at(48_000, hums("new", 1)), (room("a"), RATE)])
-    assert any("48000 Hz" in note for note in high.notes)
+    assert any(note.kind == "mismatch" and "48000 Hz" in note for note in high.notes)
     assert quiet.status == "alarm"
     with pytest.raises(AsdpoolError, match="fit anew"):
         stored.update(hums("new", 1), RATE, off=[room("a")])
@@ -100,9 +101,9 @@ def test_lossy_and_lossless_files_are_told_apart_both_ways(tmp_path, suffix):
     for known, new in [("wav", suffix), (suffix, "wav")]:
         files = [write(tmp_path / f"{n}.{known}", hum(n)) for n in range(3)]
         Detector().fit(files).save(tmp_path / "a.asd")
-        tests = [write(tmp_path / f"new.{one}", hum("new")) for one in (new, known)]
+        tests = [write(tmp_path / f"new.{kind}", hum("new")) for kind in (new, known)]
         heard = Detector.load(tmp_path / "a.asd").detect(tests)
-        assert [any("lossy" in n for n in one.notes) for one in heard] == [suffix != "flac", False]
+        assert ["mismatch" in kinds(verdict) for verdict in heard] == [suffix != "flac", False]
 
 
 @pytest.mark.parametrize("encoder", ["logmel", "spectra"])
@@ -111,9 +112,11 @@ def test_ignoring_the_gain_keeps_the_score_and_reports_the_level(encoder, tmp_pa
     detector, gains = Detector.load(tmp_path / "a.asd"), [0, 3, -6, -30]
     for faulty in (False, True):
         heard = detector.detect([hum("a", 2, faulty=faulty) * 10 ** (g / 20) for g in gains], RATE)
-        np.testing.assert_allclose([one.score for one in heard], heard[0].score, atol=1e-3)
-        np.testing.assert_allclose([one.level_db for one in heard], np.add(gains, faulty), atol=0.3)
-        assert {one.status for one in heard} == {"alarm" if faulty else "normal"}
+        np.testing.assert_allclose([verdict.score for verdict in heard], heard[0].score, atol=1e-3)
+        np.testing.assert_allclose(
+            [verdict.level_db for verdict in heard], np.add(gains, faulty), atol=0.3
+        )
+        assert {verdict.status for verdict in heard} == {"alarm" if faulty else "normal"}
     stopped, dead = detector.detect([room("a"), np.zeros(2 * RATE)], RATE)
     assert (stopped.status, dead.status) == ("off", "sensor-fault")
 
@@ -122,9 +125,9 @@ def test_ignoring_the_gain_keeps_the_score_and_reports_the_level(encoder, tmp_pa
 def test_a_quieter_machine_is_never_off_in_silence_and_a_dead_microphone_never_at_all(off):
     detector = fitted(off=off)
     for gain in range(-3, -51, -3):
-        [one] = detector.detect([hum("a", 2) * 10 ** (gain / 20)], RATE)
-        assert one.status == "alarm" or (
-            gain <= -15 and one.status == "off" and "off" in kinds(one)
+        [verdict] = detector.detect([hum("a", 2) * 10 ** (gain / 20)], RATE)
+        assert verdict.status == "alarm" or (
+            gain <= -15 and verdict.status == "off" and "off" in kinds(verdict)
         )
     stopped, dead = detector.detect([room("new"), np.zeros(2 * RATE)], RATE)
     assert (stopped.status, stopped.alarm, stopped.score) == ("off", False, None)
@@ -138,7 +141,7 @@ def test_in_a_noisy_hall_off_needs_recordings_and_covers_no_fault(detector):
     whistle = hall + 0.02 * np.sin(np.arange(len(hall)))
     assert detector.detect([hall], RATE)[0].status == "alarm"
     heard = fitted(off=[room("off", 6, 0.02)]).detect([hall, whistle, hum("a", 2)], RATE)
-    assert [one.status for one in heard] == ["off", "alarm", "normal"]
+    assert [verdict.status for verdict in heard] == ["off", "alarm", "normal"]
 
 
 def shift(name, faulty=False, stop=7.0, start=13.0, seconds=24.0):
@@ -148,15 +151,21 @@ def shift(name, faulty=False, stop=7.0, start=13.0, seconds=24.0):
     return hum(name, seconds, faulty=faulty) * running + room("hall", seconds)
 
 
-@pytest.mark.parametrize("off", [None, [room("off", 6)]])
+@pytest.fixture(scope="module", params=[None, [room("off", 6)]])
+def strict(request):
+    return Detector(window=2, false_alarm_rate=0.02).fit(
+        hums("normal", 49), RATE, off=request.param
+    )
+
+
 @pytest.mark.parametrize("stop", [6.2, 6.6, 7.0, 7.5, 7.9, 8.3])
-def test_starts_and_stops_raise_no_alarm_but_faults_between_them_do(off, stop):
-    detector = Detector(window=2, false_alarm_rate=0.02)
-    detector.fit(hums("normal", 49), RATE, off=off)
-    good, bad = detector.detect([shift("b", one, stop, stop + 6) for one in (False, True)], RATE)
-    assert not [one for one in good.events if one.kind == "alarm" and 4 < one.start < 16]
-    assert {"off", "start-stop"} <= {one.kind for one in good.events}
-    assert [one.kind for one in bad.events][:: len(bad.events) - 1] == ["alarm", "alarm"]
+def test_starts_and_stops_raise_no_alarm_but_faults_between_them_do(strict, stop):
+    good, bad = strict.detect(
+        [shift("b", faulty, stop, stop + 6) for faulty in (False, True)], RATE
+    )
+    assert not [event for event in good.events if event.kind == "alarm" and 4 < event.start < 16]
+    assert {"off", "start-stop"} <= {event.kind for event in good.events}
+    assert [event.kind for event in bad.events][:: len(bad.events) - 1] == ["alarm", "alarm"]
 
 
 def test_a_stop_as_the_recording_ends_is_no_alarm_but_a_missed_stroke_or_a_faded_fault_is():
@@ -166,13 +175,13 @@ def test_a_stop_as_the_recording_ends_is_no_alarm_but_a_missed_stroke_or_a_faded
     gap[40_000:60_000] /= 100
     faded[2000:RATE] = hum("a", 6, faulty=True)[2000:RATE]
     heard = detector.detect([stopping, stopping[::-1], gap, faded], RATE)
-    assert [one.status for one in heard] == ["off", "off", "alarm", "alarm"]
+    assert [verdict.status for verdict in heard] == ["off", "off", "alarm", "alarm"]
 
 
 def test_a_machine_that_stops_with_a_bang_raises_an_alarm():
     wave = shift("a", stop=1.0, seconds=2.0) / 10
     wave[8000:12_000] += room("bang", 0.25, 0.15)
-    detector = fitted(at(RATE, [one / 10 for one in hums("normal", 19)]))
+    detector = fitted(at(RATE, [clip / 10 for clip in hums("normal", 19)]))
     assert detector.detect([wave], RATE)[0].status == "alarm"
 
 
@@ -195,4 +204,4 @@ def test_from_the_command_line(tmp_path):
     assert "not running" in table
     assert "--ignore-gain" in cli("fit", off, "--out", out, "--update", "--ignore-gain").error
     loud = ok("fit", tmp_path / "normal", "--out", out, "--off", tmp_path / "more.wav")
-    assert "check that the machine was off" in loud.err
+    assert "warning: " + str(tmp_path / "more.wav") in loud.err

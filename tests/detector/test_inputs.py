@@ -5,8 +5,9 @@ import json
 import numpy as np
 import pytest
 
-from asdpool import AsdpoolError, AsdpoolWarning, Detector
+from asdpool import AsdpoolError, Detector
 from asdpool.detector.signal.sensor import sensor_fault
+from tests.detector.notes import noted
 from tests.support import RATE, cli, hum, ok, seeded, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")
@@ -66,15 +67,15 @@ def test_floats_are_judged_by_their_own_scale(tmp_path, unit, rate):
         return write(tmp_path / f"{name}.wav", UNITS[unit](wave), rate, subtype="FLOAT")
 
     fitted = Detector().fit([file(n, shaking(n)) for n in range(20)])
-    assert not {one.issue for one in fitted.audit_} & {"silent", "clipped", "duplicate"}
+    assert not {finding.issue for finding in fitted.audit_} & {"silent", "clipped", "duplicate"}
     waves = [shaking("a", 2), np.clip(shaking("b") * 3, -4, 4), np.zeros(rate)]
     heard = fitted.detect([file(f"new {n}", wave) for n, wave in enumerate(waves)])
-    assert [one.events[0].kind for one in heard[1:]] == ["clipped", "silent"]
+    assert [verdict.events[0].kind for verdict in heard[1:]] == ["clipped", "silent"]
     assert heard[0].status in (["alarm"] if rate > 4000 else ["alarm", "normal"])
 
 
 def test_a_slow_sensor_gets_a_note():
-    with pytest.warns(AsdpoolWarning, match="400 Hz leave most of the encoder's bands empty"):
+    with noted("rate", "--sample-rate 400"):
         Detector().fit([hum(n, rate=400) for n in range(20)], 400)
 
 

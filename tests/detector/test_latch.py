@@ -19,8 +19,8 @@ def changes(latch, scores):
 def spans(window, hop, file, seconds):
     """The windows of files in a row, the last of each moved back to end with it."""
     starts = np.unique([*np.arange(0, file - window, hop), max(file - window, 0)])
-    own = np.column_stack([starts, np.minimum(starts + window, file)])
-    return np.concatenate([own + at for at in np.arange(0, seconds, file)]).tolist()
+    in_file = np.column_stack([starts, np.minimum(starts + window, file)])
+    return np.concatenate([in_file + at for at in np.arange(0, seconds, file)]).tolist()
 
 
 def test_an_alarm_is_raised_once_and_clears_only_at_the_lower_level():
@@ -89,7 +89,7 @@ def test_a_slam_raises_nothing_and_a_fault_one_alarm_within_a_minute(window, hop
             def said(seconds, heard, onset=onset, policy=policy):
                 latch = Latch(policy)
                 loud = [(a, b, 9 * heard(a - onset, b - onset, seconds)) for a, b in windows]
-                return [(one, b - onset) for a, b, x in loud if (one := latch.push(a, b, x))]
+                return [(change, b - onset) for a, b, x in loud if (change := latch.push(a, b, x))]
 
             assert said(SLAM, lambda a, b, seconds: b > 0 and a < seconds) == []
             # At worst, only the windows that lie wholly in a fault hear it.

@@ -62,24 +62,24 @@ def agreed_records(folder, *arguments):
         texts = [text for key, text in cells.items() if text != "-" and key != "threshold"]
         at = max(listing.index(text, at) for text in texts)
     events = [
-        (one, event)
-        for one in records
-        for event in [None] * (one["status"] in ("normal", "error")) + one["events"]
+        (record, event)
+        for record in records
+        for event in [None] * (record["status"] in ("normal", "error")) + record["events"]
     ]
-    for (one, event), row, cells in zip(events, rows, shown, strict=True):
+    for (verdict, event), row, cells in zip(events, rows, shown, strict=True):
         for key in ("path", "status", "score", "p_value", "threshold", "error", "level_db"):
-            assert row[key] == ("" if one[key] is None else str(one[key]))
-        score = (one if one["status"] == "sensor-fault" else event or one)["score"]
-        level = one["level_db"]
-        assert cells["status"].endswith(event["kind"] if event else one["status"])
+            assert row[key] == ("" if verdict[key] is None else str(verdict[key]))
+        score = (verdict if verdict["status"] == "sensor-fault" else event or verdict)["score"]
+        level = verdict["level_db"]
+        assert cells["status"].endswith(event["kind"] if event else verdict["status"])
         assert cells["score"] == ("-" if score is None else f"{score:.3f}")
-        assert cells["threshold"] == f"{one['threshold']:.3f}"
+        assert cells["threshold"] == f"{verdict['threshold']:.3f}"
         assert cells.get("level", "-") == ("-" if level is None else f"{level:+.1f} dB")
-        assert cells.get("error", "-") == (one["error"] or "-")
+        assert cells.get("error", "-") == (verdict["error"] or "-")
         assert cells["what happened"] == (row["reason"] or "-") == (event["text"] if event else "-")
-        assert row["notes"] == " | ".join(note["text"] for note in one["notes"])
+        assert row["notes"] == " | ".join(note["text"] for note in verdict["notes"])
     warned = re.findall(r"^warning: (.*)", table.err, re.MULTILINE)
-    assert set(warned) == {note["text"] for one in records for note in one["notes"]}
+    assert set(warned) == {note["text"] for record in records for note in record["notes"]}
     assert all(note in html.unescape(page) for note in warned)
     return records
 
@@ -88,11 +88,11 @@ def test_every_status_and_note_is_the_same_in_all_outputs(folder):
     files = [write(folder / f"{name}.wav", wave) for name, wave in SOUNDS.items()]
     files += [write(folder / "slow.wav", FAULTY[::2], 8000), folder / "absent.wav"]
     records = agreed_records(folder, folder / "pump 7.asd", *files, "--false-alarm-rate", 0.01)
-    assert [one["status"] for one in records] == [
+    assert [record["status"] for record in records] == [
         *("normal", "alarm", "sensor-fault", "sensor-fault", "alarm", "alarm", "error")
     ]
-    assert [one["score"] is None for one in records] == [0, 0, 0, 0, 0, 0, 1]
-    kinds = [{note["kind"] for note in one["notes"]} for one in records]
+    assert [record["score"] is None for record in records] == [0, 0, 0, 0, 0, 0, 1]
+    kinds = [{note["kind"] for note in record["notes"]} for record in records]
     assert (kinds[0], kinds[5], kinds[6]) == ({"rate"}, {"rate", "mismatch"}, {"rate"})
 
 
@@ -102,7 +102,7 @@ def test_a_standstill_and_the_level_are_the_same_in_all_outputs(folder, tmp_path
     sounds = [2 * USUAL, still, np.concatenate([USUAL, still]), np.concatenate([FAULTY, still])]
     files = [write(tmp_path / f"{number}.wav", wave) for number, wave in enumerate(sounds)]
     records = agreed_records(tmp_path, tmp_path / "d", *files)
-    assert [one["status"] for one in records] == ["normal", "off", "normal", "alarm"]
+    assert [record["status"] for record in records] == ["normal", "off", "normal", "alarm"]
     assert (records[0]["level_db"], records[1]["score"]) == (pytest.approx(6, abs=0.2), None)
 
 
@@ -144,10 +144,10 @@ def test_a_timeline_is_bounded_and_loses_no_peak_or_fault(count):
         for at, score in enumerate(scores)
     ).stretches
     assert min(count, MOST_STRETCHES / 2) <= len(kept) <= MOST_STRETCHES
-    assert [one.start for one in kept] + [count] == [0] + [one.end for one in kept]
-    for one in kept:
-        assert one.score == scores[one.start : one.end].max()
-        assert bool(one.fault) == (one.start <= count // 3 < one.end)
+    assert [stretch.start for stretch in kept] + [count] == [0] + [stretch.end for stretch in kept]
+    for stretch in kept:
+        assert stretch.score == scores[stretch.start : stretch.end].max()
+        assert bool(stretch.fault) == (stretch.start <= count // 3 < stretch.end)
 
 
 def test_joined_windows_keep_an_alarm_that_has_a_lower_threshold():

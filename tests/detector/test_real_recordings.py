@@ -22,8 +22,8 @@ def detector(valve):
 
 def test_most_faults_are_caught_and_no_real_clip_is_a_sensor_fault(valve, detector):
     heard = detector.detect(sorted(valve.glob("test/*_anomaly_*")))
-    assert np.mean([one.status == "alarm" for one in heard]) >= 0.6
-    assert "sensor-fault" not in {one.status for one in heard}
+    assert np.mean([verdict.status == "alarm" for verdict in heard]) >= 0.6
+    assert "sensor-fault" not in {verdict.status for verdict in heard}
     assert detector.audit_ == []
 
 
@@ -66,7 +66,9 @@ def clean_threshold(valve):
 def test_another_machines_clip_does_not_set_the_threshold(shared, valve, clean_threshold, machine):
     foreign = shared / f"audio/mimii/{machine}/id_00/normal/00000000.flac"
     dirty = Detector().fit([valve / "train", foreign])
-    assert [(one.recording, one.issue) for one in dirty.audit_] == [(str(foreign), "outlier")]
+    assert [(finding.recording, finding.issue) for finding in dirty.audit_] == [
+        (str(foreign), "outlier")
+    ]
     assert dirty.threshold_ == pytest.approx(clean_threshold)
 
 
@@ -77,7 +79,7 @@ def test_copies_in_another_form_count_once(valve, tmp_path, name):
         wave, rate = soundfile.read(file, dtype="float32")[0], 44_100 if "44" in name else RATE
         write(tmp_path / f"{number:02d} {name}", 0.9 * resample(wave, RATE, rate), rate)
     audit = Detector().fit([*originals, tmp_path]).audit_
-    details = [one.detail for one in audit if one.issue == "duplicate"]
+    details = [finding.detail for finding in audit if finding.issue == "duplicate"]
     assert details == [f"same sound as {file}" for file in originals]
 
 
@@ -85,6 +87,6 @@ def test_no_two_real_recordings_pass_as_copies(shared):
     files = [*shared.glob("audio/dcase2023/*/*/*.wav"), *shared.glob("audio/mimii/*/*/*/*.flac")]
     earlier = Sketches()
     for file in files:
-        own = sketch(*soundfile.read(file, 2 * RATE, dtype="float32"))
-        assert not earlier.alike(own), file
-        earlier.add(own)
+        signs = sketch(*soundfile.read(file, 2 * RATE, dtype="float32"))
+        assert not earlier.alike(signs), file
+        earlier.add(signs)

@@ -14,8 +14,8 @@ from asdpool import Detector
 def test_spectra_ranks_and_catches_real_faults(shared, folder, area, caught):
     data = shared / "audio" / folder
     heard = Detector("spectra", false_alarm_rate=0.1).fit(data / "train").detect(data / "test")
-    faulty = np.array(["anomaly" in one.path for one in heard])
-    scores, alarms = np.array([(one.anomaly_score, one.alarm) for one in heard]).T
+    faulty = np.array(["anomaly" in verdict.path for verdict in heard])
+    scores, alarms = np.array([(verdict.anomaly_score, verdict.alarm) for verdict in heard]).T
     assert np.mean(scores[faulty, None] > scores[~faulty]) >= area
     assert alarms[faulty].mean() >= caught
     assert alarms[~faulty].mean() <= 0.15

@@ -190,19 +190,27 @@ REAL = {
 }
 # Each change, its kind, and whether the fields are right.
 ADDED = {
-    "louder": (lambda wave: wave * 2, "level", lambda one: abs(one.db - 6) < 2),
-    "quieter": (lambda wave: wave / 3.16, "level", lambda one: abs(one.db + 10) < 2),
-    "low tone": (lambda wave: with_tone(wave, 700, 45), "tone", lambda one: abs(one.hz - 700) < 8),
-    "tone": (lambda wave: with_tone(wave, 2100, 40), "tone", lambda one: abs(one.db - 40) < 6),
+    "louder": (lambda wave: wave * 2, "level", lambda reason: abs(reason.db - 6) < 2),
+    "quieter": (lambda wave: wave / 3.16, "level", lambda reason: abs(reason.db + 10) < 2),
+    "low tone": (
+        lambda wave: with_tone(wave, 700, 45),
+        "tone",
+        lambda reason: abs(reason.hz - 700) < 8,
+    ),
+    "tone": (
+        lambda wave: with_tone(wave, 2100, 40),
+        "tone",
+        lambda reason: abs(reason.db - 40) < 6,
+    ),
     "knock": (
         lambda wave: with_noise(wave, 25, 1, 1.05),
         "bang",
-        lambda one: abs(one.seconds - 0.05) < 0.03,
+        lambda reason: abs(reason.seconds - 0.05) < 0.03,
     ),
     "slam": (
         lambda wave: with_noise(wave, 20, 1, 1.2),
         "bang",
-        lambda one: abs(one.seconds - 0.2) < 0.05,
+        lambda reason: abs(reason.seconds - 0.2) < 0.05,
     ),
 }
 
@@ -216,7 +224,7 @@ def test_changes_added_to_real_recordings(shared, encoder):
         files = sorted((shared / "audio").glob(pattern))
         tests = files[held_out]
         detector = Detector(encoder, false_alarm_rate=0.125).fit(
-            [one for one in files if one not in tests]
+            [file for file in files if file not in tests]
         )
         waves = [soundfile.read(file)[0] for file in tests]
         for wave, alarm in zip(waves, detector.predict(waves, RATE), strict=True):

@@ -3,8 +3,8 @@ import numpy as np
 from asdpool.detector.signal.sketch import SKETCH_SIZE, Sketches
 
 
-def are_alike(one, other):
-    products = one * other
+def are_alike(first, other):
+    products = first * other
     known = np.count_nonzero(products)
     return known >= 256 and products.sum() > 0.6 * known
 
@@ -21,9 +21,9 @@ def test_bits_find_the_copies_that_comparing_each_pair_finds():
                 variant[places[known:]] = 0
                 variant[places[:flipped]] *= -1
     sketches, found = Sketches(), 0
-    for count, one in enumerate(variants):
-        expected = [number for number in range(count) if are_alike(variants[number], one)]
-        assert sketches.alike(one) == expected
-        sketches.add(one)
+    for count, variant in enumerate(variants):
+        expected = [number for number in range(count) if are_alike(variants[number], variant)]
+        assert sketches.alike(variant) == expected
+        sketches.add(variant)
         found += len(expected)
     assert 500 < found < 5000

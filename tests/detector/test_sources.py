@@ -19,8 +19,10 @@ def test_fit_fuses_layers_as_score_does(tmp_path, choice):
     assert "layers " in ok("fit", data / "fan/train", "--out", tmp_path / "a.asd", *choice).out
     scores = scores_in(tmp_path / "out")
     heard = Detector.load(tmp_path / "a.asd").detect([data / path for path in scores])
-    np.testing.assert_allclose([one.score for one in heard], list(scores.values()), rtol=1e-5)
-    assert all(one.alarm for one in heard if "anomaly" in one.path)
+    np.testing.assert_allclose(
+        [verdict.score for verdict in heard], list(scores.values()), rtol=1e-5
+    )
+    assert all(verdict.alarm for verdict in heard if "anomaly" in verdict.path)
 
 
 def test_an_encoder_without_layers_refuses_several(tmp_path):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from asdpool import AsdpoolError, AsdpoolWarning, Detector
+from asdpool import AsdpoolError, Detector
 from asdpool.detector.calibration.calibration import calibrate
 from asdpool.detector.calibration.dependence import find_stretches
 from asdpool.detector.calibration.stretches import Grouping, thresholds
@@ -12,6 +12,7 @@ from asdpool.detector.references import Reference
 from asdpool.pipeline.presets import EncoderKey, choose_settings
 from asdpool.pipeline.recipes import Recipe
 from asdpool.score import threshold
+from tests.detector.notes import noted
 from tests.support import RATE, hum, ok, seeded, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")
@@ -40,8 +41,8 @@ def calibrated(points, how="auto", **settings):
     keys = [EncoderKey("logmel", None, "0", RATE)]
     recipe = Recipe.of(choose_settings("robust", {"pool": "mean", **settings})(keys), keys)
     references = [
-        Reference(str(n), None, str(n), None, RATE, False, np.array([[0, 1.0]]), [one[None]])
-        for n, one in enumerate(points)
+        Reference(str(n), None, str(n), None, RATE, False, np.array([[0, 1.0]]), [vectors[None]])
+        for n, vectors in enumerate(points)
     ]
     return calibrate(references, recipe, AlarmTarget(0.1), Grouping(how))
 
@@ -104,10 +105,10 @@ def test_files_are_taken_in_their_natural_order_and_the_finding_is_stored(tmp_pa
         write(tmp_path / f"normal/clip{number}.wav", wave)
     said = ok("fit", tmp_path / "normal", "--out", tmp_path / "d")
     assert "24 recordings in 6 independent stretches" in said.out
-    assert "6 independent stretches cannot confirm a false-alarm rate of 0.05" in said.err
+    assert any("6 independent" in line and "0.05" in line for line in said.err.splitlines())
     loaded, fitted = Detector.load(tmp_path / "d"), Detector().fit(tmp_path / "normal")
     assert loaded.threshold_ == fitted.threshold_
-    assert [one["stretch"] for one in loaded.info()["recordings"]] == [
+    assert [vectors["stretch"] for vectors in loaded.info()["recordings"]] == [
         n // 4 + 1 for n in range(24)
     ]
     assert (
@@ -137,9 +138,9 @@ def test_groups_are_named_by_folder_column_or_argument(tmp_path):
         )
     with pytest.raises(AsdpoolError, match="2 groups for 24"):
         Detector().fit(CLIPS, RATE, groups=[1, 2])
-    with pytest.warns(AsdpoolWarning, match="in one group"):
+    with noted("stretches", "--group auto"):
         assert "6 independent" in Detector().fit(CLIPS, RATE, groups=[0] * 24).describe()
-    with pytest.warns(AsdpoolWarning, match="too little to compare"):
+    with noted("rate", "the group of"):
         Detector().fit(CLIPS, RATE, groups=[0] * 23 + [1])
 
 

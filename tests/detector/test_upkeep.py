@@ -6,6 +6,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from asdpool import Detector
+from tests.detector.notes import noted
 from tests.support import RATE, cli, hum, ok, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")
@@ -36,15 +37,21 @@ def test_info_and_replacing(saved, tmp_path):
     assert "replaced the detector" in ok("fit", tmp_path / "normal", "--out", saved).err
 
 
+def test_the_kinds_of_an_updates_notes(saved):
+    with noted("suspect", "array 0"):
+        Detector.load(saved).update(hum("a", 0.5, faulty=True), RATE)
+    with noted("replaced"):
+        Detector().fit(NORMAL, RATE).save(saved)
+
+
 def test_a_fault_that_is_added_is_named_and_can_be_taken_out(saved, tmp_path):
     before, fault = saved.read_bytes(), write(tmp_path / "a.wav", hum("a", 0.5, faulty=True))
     said = ok("fit", fault, "--out", saved, "--update").err
-    assert "a.wav: looks like a fault" in said
-    assert "replaced" not in said
+    assert [line.split(": ")[1] for line in said.splitlines()] == [str(fault)]
     assert -10 < Detector.load(saved).anomaly_score(fault)[0] < 0
     ok("fit", shutil.move(fault, tmp_path / "moved.wav"), "--out", saved, "--remove")
     assert saved.read_bytes() == before
-    assert "fault" not in ok("fit", write(fault, hum("b", 0.5)), "--out", saved, "--update").err
+    assert ok("fit", write(fault, hum("b", 0.5)), "--out", saved, "--update").err == ""
     shutil.rmtree(tmp_path / "normal")
     assert "not among" in cli("fit", "3.wav", "99.wav", "--out", saved, "--remove").error
     assert "fewer than two" in cli("fit", tmp_path / "normal", "--out", saved, "--remove").error

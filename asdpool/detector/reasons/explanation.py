@@ -47,10 +47,8 @@ def _changes(detector: FittedDetector, window: Window, located: Reason) -> list[
         sound, [summary] = Sound.of_mels(window.frames, rate), mel_summaries(window.vectors)
         normal = detector.coarse_summaries
     top_hz = min(rate, *rates) / 2 * (_PASSBAND if len(rates) > 1 else 1)
-    focus, ignore_gain = (
-        (located.low_hz or 0.0, located.high_hz or np.inf),
-        detector.front_end.ignore_gain,
-    )
+    focus = (located.low_hz or 0.0, located.high_hz or np.inf)
+    ignore_gain = detector.front_end.ignore_gain
     return find_changes(sound, summary, normal, top_hz, focus, ignore_gain=ignore_gain)
 
 

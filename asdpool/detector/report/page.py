@@ -50,12 +50,9 @@ def detections_page(
     detector: FittedDetector, name: str | None, detections: Sequence[Detection]
 ) -> str:
     """The page for these verdicts on the machine of that `name`."""
-    front_end, calibration, rate = (
-        detector.front_end,
-        detector.calibration,
-        detector.front_end.sample_rate,
-    )
-    threshold, budget = calibration.threshold, calibration.target.budget
+    front_end, calibration = detector.front_end, detector.calibration
+    rate, threshold = front_end.sample_rate, calibration.threshold
+    budget = calibration.target.budget
     alarms = [
         (row, event.reason)
         for found in detections
@@ -142,8 +139,8 @@ def _places(row: Row, reason: Reason) -> tuple[Excerpt, Excerpt]:
     """The stretch around an alarm, and as much of the nearest normal recording."""
     seconds = min(reason.window_end - reason.window_start, _MOST_SECONDS)
     start = max(reason.window_start, min(reason.start - seconds / 2, reason.window_end - seconds))
-    heard = Excerpt(Path(row.path), start, seconds)
-    return heard, Excerpt(reason.nearest_file, reason.nearest_start, seconds)
+    nearest = Excerpt(reason.nearest_file, reason.nearest_start, seconds)
+    return Excerpt(Path(row.path), start, seconds), nearest
 
 
 def _alarm(

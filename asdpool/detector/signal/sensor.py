@@ -27,14 +27,14 @@ def sensor_fault(samples: Wave, channel: str, own_scale: bool = False) -> Fault 
     """
     used = used_channels(channel, samples.shape[1])
     waves = [np.ascontiguousarray(samples[:, number]) for number in used]
-    # A mix survives one dead channel; cancelling needs both of its own.
+    # A mix survives one dead channel; cancelling needs both of the two.
     if (all if channel == "mix" else any)(_is_silent(wave, own_scale) for wave in waves):
         return "silent"
     return "clipped" if any(map(_is_saturated if own_scale else _is_clipped, waves)) else None
 
 
 def _is_silent(wave: Wave, own_scale: bool) -> bool:
-    """Below the floor, whatever its constant offset, or stuck for half of the window on end.
+    """Below the floor, whatever its constant offset, or stuck for half of the window at a stretch.
 
     Small floats are only silent if they are no more than a converter's last few steps.
     """

@@ -84,7 +84,7 @@ class Cut:
 
 
 class Joiner:
-    """Fills up short recordings in a row to `seconds`, each with the sound that came before it.
+    """Extends each of consecutive short recordings to `seconds` with the sound before it.
 
     Fewer frames pool to a noisier vector, so on its own a short window scores as abnormal.
     """
