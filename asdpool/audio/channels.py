@@ -6,17 +6,29 @@ from numpy.typing import NDArray
 
 from asdpool.common.errors import AsdpoolError, ClipError
 
+AUTO = "auto"  # the first channel of audio, and the only signal of a table
 _CANCEL_HOP_SECONDS = 0.032
 
 
 def parse_channel(channel: int | str) -> str:
-    """The canonical spelling of a channel's number, ``mix`` or ``cancel``."""
+    """The canonical spelling of a number, ``auto``, ``mix``, ``cancel`` or a column's name."""
     text = str(channel).strip().lower()
-    if text in ("mix", "cancel"):
-        return text
     if text.isdecimal() and len(text) < 5:
         return str(int(text))
-    raise AsdpoolError(f"the channel must be a number from 0, mix or cancel, not {channel!r}")
+    if isinstance(channel, str) and any(map(str.isalpha, text)):
+        return text
+    raise AsdpoolError(
+        f"the channel must be a number from 0, a column's name, mix or cancel, not {channel!r}"
+    )
+
+
+def is_column_name(channel: str) -> bool:
+    return channel not in (AUTO, "mix", "cancel") and not channel.isdecimal()
+
+
+def recorded_channel(channel: str) -> str:
+    """How caches and settings files name the choice."""
+    return "0" if channel == AUTO else channel
 
 
 def check_channel(channel: str, available: int) -> None:
@@ -30,8 +42,9 @@ def check_channel(channel: str, available: int) -> None:
 
 
 def used_channels(channel: str, available: int) -> list[int]:
-    """The channels that the choice `channel` reads."""
-    return list({"mix": range(available), "cancel": range(2)}.get(channel) or [int(channel)])
+    """The channels that `channel` reads. A column that is chosen by name is read as the first."""
+    number = int(channel) if channel.isdecimal() else 0
+    return list({"mix": range(available), "cancel": range(2)}.get(channel) or [number])
 
 
 def select_channel(samples: NDArray[np.float32], channel: str, rate: int) -> NDArray[np.float32]:
@@ -41,7 +54,7 @@ def select_channel(samples: NDArray[np.float32], channel: str, rate: int) -> NDA
         return np.asarray(samples.mean(axis=1), np.float32)
     if channel == "cancel":
         return cancel_far(samples[:, 0], samples[:, 1], rate)
-    return np.ascontiguousarray(samples[:, int(channel)])
+    return np.ascontiguousarray(samples[:, used_channels(channel, 1)[0]])
 
 
 def cancel_far(

@@ -44,6 +44,7 @@ class DecodedSound:
 
     `blocks` gives samples with their rate, which a stream may change. `length` is what the header
     states, or 0. With `own_scale` the values are floats in any unit, so 1 is not full scale.
+    `columns` are the headings of what is heard in a table.
     """
 
     rate: int
@@ -53,6 +54,7 @@ class DecodedSound:
     blocks: Generator[tuple[Samples, int], None, None]
     notes: list[str] = field(default_factory=list)
     lossy: bool = False
+    columns: tuple[str, ...] = ()
 
 
 def decode(part: FilePart) -> DecodedSound | None:

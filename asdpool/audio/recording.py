@@ -3,19 +3,22 @@
 import io
 import re
 import shlex
-from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from itertools import chain, groupby
 from pathlib import Path
 
 import numpy as np
 import soxr
 
+from asdpool.audio.channels import is_column_name
 from asdpool.audio.decoders import DecodedSound, Samples, decode
 from asdpool.audio.headers import split_parts
 from asdpool.audio.sample_table import read_sample_table
 from asdpool.audio.waves import check_rate
 from asdpool.common.errors import ClipError, Note
+from asdpool.common.files import StrPath
+from asdpool.data.layouts.names import AUDIO_SUFFIXES
 from asdpool.data.tables.samples import holds_samples
 
 MAX_VALUES = 2**30  # samples times channels that are ever held at once: 4 GiB
@@ -52,7 +55,7 @@ class Recording:
     def __init__(self, first: DecodedSound, others: Iterable[DecodedSound] = ()) -> None:
         check_rate(first.rate)
         self.sample_rate, self.channels = first.rate, first.channels
-        self.own_scale, self.lossy = first.own_scale, first.lossy
+        self.own_scale, self.lossy, self.columns = first.own_scale, first.lossy, first.columns
         self.seconds = first.length / first.rate
         self.note: Note | None = None
         self._notes: list[str] = []
@@ -122,28 +125,43 @@ def check_size(values: int) -> None:
 
 
 @contextmanager
-def open_recording(path: Path, csv_rate: int | None = None) -> Iterator[Recording]:
-    """Open an audio file or a table of samples, which is at `csv_rate` if it has no times."""
+def open_recording(
+    path: Path, csv_rate: int | None = None, channel: str = "0", columns: Sequence[str] = ()
+) -> Iterator[Recording]:
+    """Open an audio file or a table of samples, which is at `csv_rate` if it gives no rate.
+
+    `columns` are those of an earlier recording. A table's are found by these names and converted
+    to these units, or else it is refused.
+    """
     try:
         if path.exists() and not path.is_file():
             raise ClipError("it is not a regular file")
         with path.open("rb", buffering=0) as file:
-            sounds = _sounds(file, path, csv_rate)
+            if not (head := file.read(512)):
+                raise ClipError("the file is empty")
+            if holds_samples(path, head):
+                yield Recording(read_sample_table(path, csv_rate, channel, columns))
+                return
+            sounds = _sounds(file, path, head)
             with closing(sounds), closing(Recording(next(sounds), sounds)) as recording:
+                if is_column_name(channel) and (recording.channels > 1 or not columns):
+                    raise ClipError(f"it has no column {channel!r}; give --channel a number")
                 yield recording
     except OSError as error:
         raise ClipError(f"it cannot be read: {error.strerror}") from error
 
 
-def _sounds(
-    file: io.FileIO, path: Path, csv_rate: int | None
-) -> Generator[DecodedSound, None, None]:
+def first_columns(paths: Iterable[StrPath], csv_rate: int | None, channel: str) -> tuple[str, ...]:
+    """The `columns` of the first table among these files that can be read, if there is one."""
+    for path in paths:
+        if not str(path).lower().endswith(AUDIO_SUFFIXES) and holds_samples(path):
+            with suppress(ClipError), open_recording(Path(path), csv_rate, channel) as recording:
+                return recording.columns
+    return ()
+
+
+def _sounds(file: io.FileIO, path: Path, head: bytes) -> Generator[DecodedSound, None, None]:
     """At least one sound, or the error that says why there is none."""
-    if not (head := file.read(512)):
-        raise ClipError("the file is empty")
-    if holds_samples(path, head):
-        yield read_sample_table(path, csv_rate)
-        return
     latest: DecodedSound | None = None
     notes: list[str] = []  # of parts that came before any sound
     for part in split_parts(file):

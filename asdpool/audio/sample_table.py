@@ -8,8 +8,17 @@ from pathlib import Path
 
 import numpy as np
 
+from asdpool.audio.channels import AUTO, used_channels
+from asdpool.audio.columns import choose_columns, read_headings
 from asdpool.audio.decoders import DecodedSound
-from asdpool.audio.timing import Column, choose_rate, is_time_column, time_unit
+from asdpool.audio.timing import (
+    MAX_MISSING_SHARE,
+    Column,
+    choose_rate,
+    is_time_column,
+    stated_rate,
+    time_unit,
+)
 from asdpool.common.errors import AsdpoolError, ClipError, some_of
 from asdpool.common.text import read_text
 from asdpool.data.tables.decimals import is_number, read_decimals
@@ -18,7 +27,6 @@ from asdpool.data.tables.samples import CLOCK, HEAD_CHARACTERS, SampleLayout, sa
 
 _BLOCK_CHARACTERS = 1 << 20
 _SAMPLED_ROWS = 200
-_MAX_GARBLED_SHARE = 0.05
 _MAX_INTERLEAVED = 12
 _LIKE_A_ROW = re.compile(r"""(?i)[\s"';,|]*(?:[-+.\d]|(?:nan|inf|n/a|#n/a)\b)""")
 _NO_CHANNEL = re.compile(r"(?:.*[ _])?(?:id|label|class|index|date)|unnamed: \d+", re.IGNORECASE)
@@ -31,69 +39,89 @@ _AUXILIARY = re.compile(
 )
 
 
-def read_sample_table(path: Path, csv_rate: int | None) -> DecodedSound:
-    """The table's columns of numbers, but for times and counters, as channels in their own unit."""
+def read_sample_table(
+    path: Path, csv_rate: int | None, channel: str, expected: Sequence[str]
+) -> DecodedSound:
+    """The table's channels. Those that `channel` uses have the `expected` names and units."""
     try:
         text = read_text(path)
     except AsdpoolError as error:
         raise ClipError(str(error).removeprefix(f"{path}: ")) from error
     if not (layout := sample_layout(text)):
         raise ClipError("it is text, but not a table of samples; save it as CSV UTF-8")
-    _refuse_interleaved(text, layout)
+    headings = read_headings(layout.above, len(layout.kinds))
+    _check_rows(text, layout, headings, channel == AUTO and not expected)
     columns, notes = _read_columns(text, layout)
-    times, channels = _sort_columns(columns, layout)
-    with np.errstate(over="ignore"):
-        samples = np.stack(channels, axis=1, dtype=np.float32)
-    is_pair = layout.delimiter == "," and len(layout.kinds) == len(channels) == 2
-    is_pair = is_pair and not layout.headings[1] and columns[1].min() >= 0
-    if is_pair and all((column % 1 == 0).all() for column in channels):
-        notes.append(
-            "its rows are read as two channels, but their commas may be decimal ones; if so, "
-            "save it with decimal points, and if not, give both columns a heading"
+    seconds, signals, numbered = _sort_columns(columns, layout, headings)
+    is_whole = (
+        all((columns[i] % 1 == 0).all() for i in signals) and columns[max(signals)].min() >= 0
+    )
+    if layout.delimiter == "," and is_whole and len(signals) % 2 == 0 and not any(headings):
+        raise ClipError(
+            "its commas may be decimal ones or divide columns; save it with decimal points, or "
+            "give each column a heading"
         )
-    # Of a date and a time, or of whole seconds and a finer clock, the finer one counts.
-    known = [column * unit for column, unit in times if unit]
-    seconds = max(known, key=lambda column: np.count_nonzero(np.diff(column)), default=None)
+    factors = choose_columns(signals, numbered, channel, expected)
+    # The callers take `channel` from the samples, so the chosen columns must stand in its place.
+    used = used_channels(channel, len(numbered))
+    if channel == AUTO or numbered[used[0] : used[-1] + 1] != list(factors):
+        numbered = list(factors) * (used[0] + 1)
+    with np.errstate(over="ignore"):
+        channels = [columns[i] * factors[i] if i in factors else columns[i] for i in numbered]
+        samples = np.stack(channels, axis=1, dtype=np.float32)
     if seconds is not None and np.mean(np.diff(seconds) <= 0) > 0.99 and seconds[0] > seconds[-1]:
         seconds, samples = seconds[::-1], samples[::-1].copy()  # the newest row came first
-    rate = choose_rate(seconds, bool(times), csv_rate, notes)
+    # A setting's value stands beside its name, beneath it, or all down its column.
+    settings = text[:HEAD_CHARACTERS].split("\n")[: layout.first_line]
+    settings += [
+        "\t".join(pair) for a, b in pairwise(layout.above) for pair in zip(a, b, strict=False)
+    ]
+    settings += [f"{headings[i]}\t{columns[i][0]}" for i in signals if not np.ptp(columns[i])]
+    rate = choose_rate(seconds, stated_rate(settings), csv_rate, notes)
     blocks = ((block, rate) for block in [samples])
-    return DecodedSound(rate, len(channels), len(samples), True, blocks, notes)
+    heard = tuple(expected or (headings[i] for i in factors))
+    return DecodedSound(rate, len(numbered), len(samples), True, blocks, notes, columns=heard)
 
 
 def _sort_columns(
-    columns: dict[int, Column], layout: SampleLayout
-) -> tuple[list[tuple[Column, float | None]], list[Column]]:
-    """The time columns, each with the seconds in its unit, and the channels in their order."""
-    times: list[tuple[Column, float | None]] = []
-    headings: dict[int, str] = {}  # of the columns that may be channels
+    columns: dict[int, Column], layout: SampleLayout, headings: Sequence[str]
+) -> tuple[Column | None, dict[int, str], list[int]]:
+    """The times in seconds, the other columns' headings, and the positions of the channels."""
+    times, signals = [], {}
     for position, column in columns.items():
-        heading = layout.headings[position]
+        heading = headings[position]
         if layout.kinds[position] == "clock":
-            times.append((np.unwrap(column, period=12 * 3600), 1.0))
+            times.append(np.unwrap(column, period=12 * 3600))
         elif is_time_column(heading, column):
-            times.append((column, time_unit(heading, column)))
+            times += [column * unit] if (unit := time_unit(heading, column)) else []
         elif not _NO_CHANNEL.fullmatch(heading):
-            headings[position] = heading.lower()
-    if not headings:
+            signals[position] = heading
+    if not signals:
         raise ClipError("it has no column of samples, only times and counters")
-    chosen = [i for i in headings if not _AUXILIARY.fullmatch(headings[i])] or list(headings)
-    if len({re.sub("[xyz]", "x", headings[i]) for i in chosen}) == 1:  # axes come as x, y, z
-        chosen.sort(key=headings.__getitem__)
-    return times, [columns[position] for position in chosen]
+    numbered = [i for i in signals if not _AUXILIARY.fullmatch(signals[i])] or list(signals)
+    if len({re.sub("[xyz]", "x", signals[i].lower()) for i in numbered}) == 1:
+        numbered.sort(key=lambda position: signals[position].lower())  # axes come as x, y, z
+    # Of a date and a time, or of whole seconds and a finer clock, the finer one counts.
+    return max(times, key=lambda t: np.count_nonzero(np.diff(t)), default=None), signals, numbered
 
 
-def _refuse_interleaved(text: str, layout: SampleLayout) -> None:
-    """Refuse a table with a row for each axis or sensor in turn, which would read as one wave."""
+def _check_rows(text: str, layout: SampleLayout, headings: Sequence[str], unchosen: bool) -> None:
+    """Refuse rows that are of each sensor in turn, or whose signal may be in a column of text."""
     lines = text[:HEAD_CHARACTERS].split("\n")[layout.first_line : -1][:_SAMPLED_ROWS]
     rows = [row for row in split_lines(lines, layout.delimiter) if len(row) >= len(layout.kinds)]
     for position, column in enumerate(zip(*rows, strict=False)):
         cells = [cell.strip() for cell in column]
         names = list(dict.fromkeys(cells))
+        is_text = layout.kinds[position : position + 1] in ((), ("text",))
+        if unchosen and is_text and len(names) > _MAX_INTERLEAVED and re.search(r"\d", cells[0]):
+            raise ClipError(
+                f"column {position + 1} may be the signal, but holds {cells[0][:30]!r}; save one "
+                "plain number in each row, or choose another column with --channel"
+            )
         if not (all(names) and 1 < len(names) <= min(_MAX_INTERLEAVED, len(cells) // 4)):
             continue
         if any(is_number(name) or CLOCK.search(name) for name in names):
-            heading = "".join(layout.headings[position : position + 1])
+            heading = "".join(headings[position : position + 1])
             turns = bool(_SOURCE.fullmatch(heading)) and cells[len(names) :] == cells[: -len(names)]
         else:
             turns = 4 * sum(cell != below for cell, below in pairwise(cells)) > len(cells)
@@ -132,7 +160,7 @@ def _read_columns(text: str, layout: SampleLayout) -> tuple[dict[int, Column], l
         blocks.append(block[:, good])
     table = np.concatenate(blocks, axis=1)
     where = f", the first on line {garbled[0]}" if garbled else ""
-    if len(garbled) > max(1, _MAX_GARBLED_SHARE * table.shape[1]) or table.shape[1] < 2:
+    if len(garbled) > max(1, MAX_MISSING_SHARE * table.shape[1]) or table.shape[1] < 2:
         raise ClipError(f"{len(garbled)} of its rows lack a finite number{where}; correct them")
     note = f"rows that lack a finite number are left out ({len(garbled)}{where})"
     return dict(zip(used, table, strict=True)), [note] if garbled else []

@@ -1,12 +1,14 @@
-"""The sample rate that a logger's time column shows, through its rounding, jitter and gaps."""
+"""The sample rate of a table: what it states, and what its time column shows."""
 
 import re
+from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from asdpool.audio.waves import MAX_RATE, MIN_RATE
 from asdpool.common.errors import ClipError
+from asdpool.data.tables.decimals import read_decimal
 
 Column = NDArray[np.float64]
 
@@ -18,11 +20,21 @@ _UNITS = {
     r"mins?|minutes?": 60.0,
 }
 _TIME = re.compile(r"t|ts|time|timestamp|datetime|elapsed|epoch|zeit|temps|tiempo|tempo|tijd")
+_SETTING = re.compile(
+    r"(?:(?P<rate>(?:sampl\w*|scan|data)[ _-]?(?:rate|freq[a-z]*)|^\W*rate|\b(?:fs|sr|odr)"
+    r"|abtast(?:rate|frequenz)|samples per second)"
+    r"|(?:sampl\w*|time)[ _-]?(?:interval|period|step|increment)|^\W*increment"
+    r"|\b(?:dt|delta[ _]?[xt]|x[ _]?inc[a-z]*))"
+    r"(?:[ _]*[(\[]?(?P<before>[a-zμ/]+)[)\]]?)?(?P<gap>[\s:=,;|\"]+)"
+    r"(?P<number>\.?\d(?:[.,]?\d| \d{3}\b)*(?:e[-+]?\d+)?)[\s,;\"]*(?P<after>[a-zμ/]*)"
+)
+_RATE_UNIT = re.compile(r"([km]?)(?:hz|sps|sa?/s)")
 _UNIX_SECONDS = (9e8, 4e9)  # from 1998 to 2096
 _SERIAL_DAYS = (3e4, 8e5)  # how spreadsheets and MATLAB count dates
 _STEADY_SHARE = 0.95
 _JUMP = 4  # a step is a jump if it is this many times the clock's coarsest usual step
 _SAME_RATE = 0.01
+MAX_MISSING_SHARE = 0.05
 
 
 def _words(heading: str) -> list[str]:
@@ -60,33 +72,59 @@ def time_unit(heading: str, column: Column) -> float | None:
             return unit
     if _SERIAL_DAYS[0] < column[0] < _SERIAL_DAYS[1] and _reaches(column, MAX_RATE * 2):
         return 24 * 3600.0
-    return 1.0 if _reaches(column) else None
+    # A rising column with another name may be an angle or a set speed.
+    is_named = all(word == "x" or _TIME.fullmatch(word) for word in _words(heading)[:1])
+    return 1.0 if is_named and _reaches(column) else None
 
 
 def _reaches(seconds: Column, rate: float = MIN_RATE) -> bool:
-    return (_measure_rate(seconds, []) or _measure_rate(seconds[::-1], []) or 0) > 0.99 * rate
+    return (_measure_rate(seconds)[0] or _measure_rate(seconds[::-1])[0]) > 0.99 * rate
 
 
-def choose_rate(seconds: Column | None, timed: bool, given: int | None, notes: list[str]) -> int:
-    """The rate that `seconds` shows, or else the `given` one. `timed`: there is a time column."""
-    rate = None if seconds is None else _measure_rate(seconds, notes)
-    if given and (rate is None or abs(rate / given - 1) < _SAME_RATE):
-        return given
-    if rate is None:
-        cause = "its time column does not advance steadily" if timed else "it has no time column"
-        if timed and seconds is None:
-            cause = (
-                f"its times have no unit, and as seconds they give under {MIN_RATE} Hz; head "
-                "their column time_ms or time_us if that is their unit"
-            )
-        raise ClipError(f"it has no sample rate: {cause}; or give the rate with --csv-rate")
-    if given:
-        notes.append(f"its time column gives {rate:g} Hz, which is used instead of {given} Hz")
-    return round(rate)
+def stated_rate(lines: Iterable[str]) -> float:
+    """The rate in a setting such as ``Sample rate: 25.6 kHz`` or ``dt,1e-4``, or else 0."""
+    for match in filter(None, (_SETTING.search(line[:300].casefold()) for line in lines)):
+        text = match["number"].partition(",")[0] if "," in match["gap"] else match["number"]
+        values = [value for mark in ".," if (value := read_decimal(text, mark))]
+        unit = f"{match['before'] or ''} {match['after']}"
+        if match["rate"]:
+            named = _RATE_UNIT.search(unit)
+            rates = [
+                value * {"": 1, "k": 1e3, "m": 1e6}[named[1] if named else ""] for value in values
+            ]
+        else:
+            rates = [1 / (value * (_named_unit(unit) or 1)) for value in values]
+        # 25,600 Hz has grouped thousands, and a low rate without a unit may be in kHz.
+        if usable := [rate for rate in rates if rate >= MIN_RATE] or rates * bool(unit.strip()):
+            return usable[0]
+    return 0.0
 
 
-def _measure_rate(seconds: Column, notes: list[str]) -> float | None:
-    """The rate in Hz, if the times advance. A gap between rows is added to `notes`.
+def choose_rate(seconds: Column | None, stated: float, given: int | None, notes: list[str]) -> int:
+    """The one rate of the time column, the table's settings and the user. A gap gets a note."""
+    measured, lost = (0.0, 0.0) if seconds is None else _measure_rate(seconds)
+    sources = {"--csv-rate gives": given, "it states": stated, "its time column gives": measured}
+    rates = {source: rate for source, rate in sources.items() if rate}
+    if not rates:
+        raise ClipError(
+            "it has no sample rate: it states none, and has no time column that advances steadily "
+            "in a known unit; give the rate with --csv-rate"
+        )
+    if max(rates.values()) > (1 + _SAME_RATE) * min(rates.values()):
+        claims = " but ".join(f"{source} {rate:g} Hz" for source, rate in rates.items())
+        raise ClipError(f"its sample rate is not clear: {claims}; remove the wrong one")
+    rate = round(next(iter(rates.values())))
+    if lost and seconds is not None:
+        at = (np.abs(np.diff(seconds)).argmax() + 1) / measured
+        jump = f"its times jump by {lost:.3g} s in all, most at {at:.2f} s"
+        if not given and abs(lost) * rate > MAX_MISSING_SHARE * len(seconds):
+            raise ClipError(f"{jump}; cut it there, or give --csv-rate {rate} to join the rows")
+        notes.append(f"{jump}, where the rows are joined as they come")
+    return rate
+
+
+def _measure_rate(seconds: Column) -> tuple[float, float]:
+    """The rate in Hz, or 0 unless the times advance, and the seconds that are lost in gaps.
 
     A converter samples steadily, so uneven times are taken as the clock's jitter, not the sound's.
     """
@@ -101,11 +139,11 @@ def _measure_rate(seconds: Column, notes: list[str]) -> float | None:
         # Times that are coarse, or given to rows in batches, are exact only where they change.
         ticks = np.flatnonzero(steps) + 1
         if len(ticks) < 2 or np.mean(steps[ticks - 1] < 0) > 0.4:
-            return None
+            return 0.0, 0.0
         lag = max(1, len(ticks) // 20)
         slopes = (seconds[ticks[lag:]] - seconds[ticks[:-lag]]) / (ticks[lag:] - ticks[:-lag])
         if (step := float(np.median(slopes))) <= 0:
-            return None
+            return 0.0, 0.0
         error = float(np.median(np.abs(slopes / step - 1)))
         lost = float(seconds[-1] - seconds[0] - step * len(steps))
         tick = float(np.quantile(np.abs(steps[ticks - 1]), 0.99, method="lower"))
@@ -113,9 +151,6 @@ def _measure_rate(seconds: Column, notes: list[str]) -> float | None:
         if largest < _JUMP * tick or abs(lost) < 2 * tick + 3 * error * span:
             step = float(np.polyfit(ticks, seconds[ticks] - seconds[0], 1)[0])
             lost, error = 0.0, tick / span
-    if lost:
-        jump = f"{lost:.3g} s in all, most at {(np.abs(steps).argmax() + 1) * step:.2f} s"
-        notes.append(f"its times jump by {jump}, where the rows are joined as they come")
     # The fewest digits that the relative error allows, so that a logger's files agree.
     rounded = (float(f"{1 / step:.{digits}g}") for digits in range(1, 18))
-    return next(rate for rate in rounded if abs(rate * step - 1) <= min(error, 0.005) + 1e-9)
+    return next(rate for rate in rounded if abs(rate * step - 1) <= min(error, 0.005) + 1e-9), lost

@@ -184,8 +184,9 @@ encoding = together(
     *(_layers if name == "layer" else setting(name) for name in _ENCODER),
     click.option(
         "--channel",
-        metavar="N|mix|cancel",
-        help="cancel subtracts from channel 0 what channel 1 predicts.  [default: 0]",
+        metavar="N|NAME|mix|cancel",
+        help="A channel, or a table's column. cancel subtracts from channel 0 what channel 1 "
+        "predicts.  [default: 0, or a table's only signal]",
     ),
     csv_rate,
 )

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -22,7 +22,8 @@ from asdpool.data.layouts.names import (
 from asdpool.data.layouts.paths import read_paths
 from asdpool.data.layouts.sections import LAYOUTS, finish_entries, select_clips
 from asdpool.data.manifest import read_manifest
-from asdpool.data.tables.samples import holds_samples, walk_recordings
+from asdpool.data.recordings import walk_recordings
+from asdpool.data.tables.samples import holds_samples
 from asdpool.data.walk import walk_relative
 
 
@@ -75,7 +76,7 @@ def find_clips(
         if not files:
             raise AsdpoolError(f"{data}: holds no {some_of(list(suffixes))} files; check the path")
         root = Path(portable(os.path.abspath(location))).parts[1:]
-        paths = sorted(files) if audio else _each_array_once(files)
+        paths = _each_clip_once(sorted(files), suffixes, str(data))
         clips = select_clips(read_paths(paths, root, join=True), str(data))
         if downloads:
             return *finish_downloaded(downloads, clips), location.absolute(), files
@@ -100,24 +101,38 @@ def dataset_entries(
     return tuple(entries_of(columns)), edition
 
 
-def _each_array_once(paths: Collection[str]) -> list[str]:
-    """Of ``x.npy`` and ``x.pt``, the one whose format comes first in `ARRAY_SUFFIXES`."""
-    kept = {os.path.splitext(path)[0] for path in paths if path.lower().endswith(".npy")}
-    copies = []
-    for suffix in ARRAY_SUFFIXES[1:]:
-        stems = {path: path[: -len(suffix)] for path in paths if path.lower().endswith(suffix)}
-        copies += [path for path, stem in stems.items() if stem in kept]
-        kept.update(stems.values())
-    if copies:
-        warn(f"leaving out arrays that are also there in another format: {some_of(copies)}")
-    if extras := _companion_files(sorted({*paths}.difference(copies))):
-        warn(
-            f"leaving out files that seem to be no clips, beside .npy files: {some_of(extras)}; "
-            "list them in a manifest if they are"
+def _each_clip_once(paths: Sequence[str], suffixes: tuple[str, ...], source: str) -> list[str]:
+    """Without companions like ``x.csv`` beside ``x.wav``, or ``x.pt`` beside ``x.npy``.
+
+    Two versions of one recording, like ``x_layer6.npy`` and ``x_layer12.npy``, are refused: either
+    would be scored against the other.
+    """
+    audio = suffixes == AUDIO_SUFFIXES
+    if audio and len({path[-4:] for path in paths}) == 1:
+        return list(paths)
+
+    def rank(path: str) -> int:
+        groups = [suffixes] if audio else [(suffix,) for suffix in suffixes]
+        return next(
+            (n for n, ends in enumerate(groups) if path.lower().endswith(ends)), len(groups)
         )
-    once = sorted({*paths}.difference(copies, extras))
-    _note_versions(path for path in once if path.lower().endswith(ARRAY_SUFFIXES))
-    return once
+
+    clips: dict[tuple[str, str], str] = {}
+    companions = [] if audio else _companion_files(paths)
+    for path in sorted({*paths}.difference(companions), key=lambda path: (rank(path), path)):
+        first = clips.setdefault((path.rpartition("/")[0], file_stem(path)), path)
+        if first != path and rank(first) == rank(path):
+            raise AsdpoolError(
+                f"{source}: {first} and {path} are named as versions of one recording; give each "
+                "kind a folder of its own, or if they are two recordings, list them in a manifest"
+            )
+        companions += [path] if first != path else []
+    if companions:
+        warn(
+            f"{source}: leaving out what lies beside the clips in another format: "
+            f"{some_of(companions)}; list them in a manifest if they are clips too"
+        )
+    return sorted(clips.values())
 
 
 def _companion_files(paths: Sequence[str]) -> list[str]:
@@ -132,18 +147,6 @@ def _companion_files(paths: Sequence[str]) -> list[str]:
         or not re.search(r"\d", path.rpartition("/")[2])
         or any(path[: mark.start()] in stems for mark in re.finditer(r"[._-]", path))
     ]
-
-
-def _note_versions(arrays: Iterable[str]) -> None:
-    """Warn of arrays like ``x_layer6.npy`` and ``x_layer12.npy``, which come from one recording."""
-    first: dict[tuple[str, str], str] = {}
-    for path in arrays:
-        if (other := first.setdefault((path.rpartition("/")[0], file_stem(path)), path)) != path:
-            warn(
-                f"{other} and {path} seem to be of one recording, but count as two clips; unless "
-                "they are two, give each kind of array a folder or a manifest of its own"
-            )
-            return
 
 
 def _by_portable_path(paths: Iterable[str]) -> dict[str, str]:

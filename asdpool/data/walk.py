@@ -32,7 +32,9 @@ def check_nesting(path: str) -> None:
 
 
 def is_junk_folder(name: str) -> bool:
-    return name.startswith(".") or name.lower() in _JUNK_FOLDERS
+    """Whether a folder is hidden, an operating system's, or a cache of frames."""
+    is_cache = name.lower().endswith((".zarr", ".h5.parts", ".hdf5.parts"))
+    return is_cache or name.startswith(".") or name.lower() in _JUNK_FOLDERS
 
 
 def walk_relative(folder: StrPath, suffixes: Iterable[str]) -> list[str]:
@@ -62,11 +64,10 @@ def walk_relative(folder: StrPath, suffixes: Iterable[str]) -> list[str]:
                 if not is_junk_folder(item.name):
                     target = os.path.realpath(item.path)  # also resolves Windows junctions
                     heapq.heappush(pending, (links + (target != item.path), f"{path}/", target))
-            elif item.name.lower().endswith(endings):
-                if not item.name.startswith("._"):
-                    files.append(path)
             elif linked and "." not in item.name and not os.path.exists(item.path):
                 broken.append(path)
+            elif item.name.lower().endswith(endings) and not item.name.startswith("._"):
+                files.append(path)
         if len(files) > MAX_FILES:
             raise AsdpoolError(f"{folder}: holds over {MAX_FILES:,} clips; choose a part of it")
     if repeated:

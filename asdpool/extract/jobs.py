@@ -54,7 +54,7 @@ def extract_frames(
     layer: LayerChoice = None,
     precision: str = EncoderOptions.precision,
     sample_rate: int | None = None,
-    channel: int | str = 0,
+    channel: int | str = "auto",
     csv_rate: float | None = None,
     dtype: Dtype = "float32",
     edition: int | None = None,
@@ -79,7 +79,8 @@ def extract_frames(
         pass, and are added to those in the cache. By default all that a cache of several layers
         holds, or else the last one, or all of an encoder's views.
     channel
-        A channel's number, ``"mix"``, or ``"cancel"`` for a near and a far microphone.
+        A channel's number, a column's name, ``"mix"``, or ``"cancel"`` for a near and a far
+        microphone. By default the first channel of audio, and the only signal of a table.
     csv_rate
         The sample rate of tables of samples that have no time column, in Hz.
     edition
@@ -107,12 +108,15 @@ def extract_frames(
         load = partial(plugin, EncoderOptions(**options))
     several = layers == "all" or len(layers) > 1
     source = RecordingSource(load, parse_channel(channel), dtype, whole_rate(csv_rate), several)
+    exists = cache_exists(address.location, storage_options=address.options)
+    held = peek(address.location, address.options)[0] if exists else None
+    source = source.with_columns(listing.items, held)
     try:
         provenance = _call_on_worker(client, RecordingSource.provenance, source)
         if client is not None:  # what a worker warns of stays in its log
             warn(*_call_on_worker(client, partial(weight_notes, encoder), options["weights"]))
         copy = _call_on_worker(client, unpinned_copy, encoder) if weights is None else None
-        if copy and _has_other_weights(address, provenance):
+        if copy and held and held.weights != provenance.weights:
             source = replace(source, load=partial(load, weights=copy), job=f"{source.job}+")
             provenance = _call_on_worker(client, RecordingSource.provenance, source)
         if layers == "all":
@@ -145,11 +149,6 @@ def _call_on_worker(client: "Client | None", function: Callable[[T], R], item: T
         return function(item)
     [(_, answer)] = run_tasks(client, function, [item])
     return answer
-
-
-def _has_other_weights(address: Address, provenance: Provenance) -> bool:
-    exists = cache_exists(address.location, storage_options=address.options)
-    return exists and peek(address.location, address.options)[0].weights != provenance.weights
 
 
 def several_layers(address: Address) -> tuple[int, ...]:

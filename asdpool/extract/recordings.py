@@ -3,16 +3,16 @@
 import threading
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from asdpool.audio.channels import check_channel, select_channel
-from asdpool.audio.recording import Recording, check_size, open_recording
+from asdpool.audio.channels import check_channel, recorded_channel, select_channel
+from asdpool.audio.recording import Recording, check_size, first_columns, open_recording
 from asdpool.audio.waves import as_samples
 from asdpool.common.errors import ClipError
 from asdpool.common.memory import default_limit, resident
@@ -54,6 +54,8 @@ class RecordingSource:
     dtype: Literal["float32", "float16"]
     csv_rate: int | None = None
     several_layers: bool = False
+    columns: tuple[str, ...] = ()  # what is heard in every table of samples
+    records_columns: bool = False
     job: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @property
@@ -70,10 +72,20 @@ class RecordingSource:
         with _lock:
             _loaded.pop(self.job, None)
 
+    def with_columns(self, items: Sequence[Item], held: Provenance | None) -> "RecordingSource":
+        """This source, hearing the columns that the cache records, or else the first table's."""
+        if held and "columns" in held.settings:
+            columns = tuple(str(held.settings["columns"]).split("\t"))
+            return replace(self, columns=columns, records_columns=True)
+        columns = first_columns((item.file_name for item in items), self.csv_rate, self.channel)
+        return replace(self, columns=columns, records_columns=bool(columns) and not held)
+
     def provenance(self) -> Provenance:
         info = self.encoder.info
         if self.several_layers:
             self.encoder.check_several_layers()
+        settings = {**info.settings, **({"csv_rate": self.csv_rate} if self.csv_rate else {})}
+        settings |= {"columns": "\t".join(self.columns)} if self.records_columns else {}
         return Provenance(
             encoder=info.name,
             bands=info.bands,
@@ -81,10 +93,10 @@ class RecordingSource:
             dtype=self.dtype,
             weights=info.weights,
             layer=info.layer,
-            channel=self.channel,
+            channel=recorded_channel(self.channel),
             sample_rate=info.sample_rate,
             frame_rate=info.frame_rate,
-            settings={**info.settings, **({"csv_rate": self.csv_rate} if self.csv_rate else {})},
+            settings=settings,
         )
 
     def fingerprint(self, item: Item) -> str:
@@ -92,7 +104,7 @@ class RecordingSource:
 
     def expected_steps(self, item: Item) -> int:
         encoder = self.encoder
-        with _within_memory(), open_recording(item.file, self.csv_rate) as recording:
+        with _within_memory(), self._open(item) as recording:
             self._check_header(recording, encoder)
             return int(recording.seconds * encoder.info.frame_rate) + 1
 
@@ -121,6 +133,9 @@ class RecordingSource:
             with _lock:  # a worker may run several tasks at once, but has one device
                 outcomes = _encode_batch(batch, encoder, layers)
             yield from outcomes
+
+    def _open(self, item: Item) -> AbstractContextManager[Recording]:
+        return open_recording(item.file, self.csv_rate, self.channel, self.columns)
 
     def _check_header(self, recording: Recording, encoder: Encoder) -> None:
         check_channel(self.channel, recording.channels)
@@ -154,7 +169,7 @@ class RecordingSource:
         try:
             # Hashed first: a file that changes meanwhile looks changed to the next run.
             fingerprint = self.fingerprint(item)
-            with _within_memory(), open_recording(item.file, self.csv_rate) as recording:
+            with _within_memory(), self._open(item) as recording:
                 self._check_header(recording, encoder)
                 rate = recording.sample_rate
                 wave = encoder.prepare(self._read(recording, encoder), rate)

@@ -121,7 +121,8 @@ def _system_name(frames: Provenance, all_frames: Sequence[Provenance]) -> str:
     """The encoder's name, with whatever sets this cache apart from others of that encoder."""
     # A view's shape follows from its number, and so sets nothing apart.
     frames, *namesakes = (
-        replace(other.at_layer(None), layer=other.layer)
+        # The heading of a table's column belongs to the data set, not to the system.
+        replace(other.at_layer(None), layer=other.layer, settings={**other.settings, "columns": ""})
         for other in (frames, *all_frames)
         if other.encoder == frames.encoder
     )

@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 
 from asdpool.audio import sample_table
+from asdpool.audio.channels import select_channel
 from asdpool.audio.recording import open_recording
 from asdpool.common.errors import ClipError
+from asdpool.storage import open_cache
 from tests.support import cli, ok, read_csv, seeded
 
 VALUES = seeded("series").normal(0, 0.3, (4000, 2)).round(5)
@@ -36,9 +38,9 @@ PLAIN = table("time,x,y", lambda n: n / 800)
 
 @pytest.fixture
 def read(tmp_path):
-    def read(text, rate=None, encoding="utf-8"):
+    def read(text, rate=None, encoding="utf-8", channel="0", columns=()):
         (tmp_path / "a.csv").write_text(text, encoding)
-        with open_recording(tmp_path / "a.csv", rate) as recording:
+        with open_recording(tmp_path / "a.csv", rate, channel, columns) as recording:
             return recording.read(), recording.sample_rate, recording.note
 
     return read
@@ -97,9 +99,17 @@ def test_one_column_with_decimal_commas(read, header):
 
 @pytest.mark.parametrize("time", [lambda n: n / 800, jittery])
 def test_a_gap_is_noted_and_does_not_change_the_rate(read, time):
-    _, rate, note = read(table("time,x,y", lambda n: time(n) + 3 * (n >= 800)))
+    text = table("time,x,y", lambda n: time(n) + 3 * (n >= 800))
+    with pytest.raises(ClipError, match=r"jump by 3 s.*--csv-rate 800"):
+        read(text)
+    _, rate, note = read(text, 800)
     assert rate == 800
     assert (note.kind, figures(note)[:2]) == ("incomplete", [3, 1])  # its length, and where
+
+
+def test_a_few_lost_rows_are_noted(read):
+    _, rate, note = read(table("time,x,y", lambda n: (n + 8 * (n >= 800)) / 800))
+    assert (rate, note.kind) == (800, "incomplete")
 
 
 def test_totals_are_no_samples(read):
@@ -141,15 +151,17 @@ def test_a_garbled_row_is_named(read):
 
 
 @pytest.mark.parametrize(
-    ("text", "cause"),
+    "text",
     [
-        (table("x,y", str, "{x},{y}"), "no time column"),
-        (table("time,x,y", lambda n: n * 1.25), "no unit"),
+        table("x,y", str, "{x},{y}"),
+        table("time,x,y", lambda n: n * 1.25),
+        table("angle,x,y", lambda n: n / 1000),
+        table("Line frequency: 400 Hz\nFlow rate,250\nSample rate,25.6\nn,x,y", str),
     ],
-    ids=["none", "unitless"],
+    ids=["none", "unitless", "no time", "other settings"],
 )
-def test_a_rate_is_never_guessed(read, text, cause):
-    with pytest.raises(ClipError, match=f"{cause}.*--csv-rate"):
+def test_a_rate_is_never_guessed(read, text):
+    with pytest.raises(ClipError, match=r"no sample rate.*--csv-rate"):
         read(text)
     samples, rate, _ = read(text, 800)
     assert (samples.shape, rate) == (VALUES.shape, 800)
@@ -175,7 +187,136 @@ def test_folders_and_manifests_of_tables_in_every_command(tmp_path):
     assert "one clip" in cli("run", data / names[0], "--out", tmp_path / "other").error
 
 
-def test_commas_that_may_be_decimal_get_a_note(read):
-    rows = "".join(f"{9 + n % 2},{n * 7 % 10}\n" for n in range(2000))
-    assert read(rows, 800)[2].kind == "incomplete"
-    assert read("x,y\n" + rows, 800)[2] is None
+@pytest.mark.parametrize("row", ["{a},{b}", "{a},{b},{a},{b}", "{n},{a},{b}"])
+@pytest.mark.parametrize("channel", ["auto", "0"])
+def test_commas_that_may_be_decimal_are_refused(read, row, channel):
+    rows = "".join(row.format(n=n, a=9 + n % 2, b=n * 7 % 10) + "\n" for n in range(2000))
+    with pytest.raises(ClipError, match="may be decimal"):
+        read(rows, 800, channel=channel)
+    header = re.sub("[{}]", "", row)
+    assert read(f"{header}\n{rows}", 800)[2] is None
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "X,x,y,Start,Increment,\nSequence,Volt,Volt,-2.5e-01,3.90625e-05,",
+        "# Sample rate: 25.6 kHz\nn,x,y",
+        "Sampling Frequency: 25,600 Hz\nn,x,y",
+        '"SampleRate (Hz)","25600","25600"\nn,x,y',
+        "Sample Rate,25.6,kS/s\nn,x,y",
+        "fs=25600\nn,x,y",
+        "sample_rate_hz,25600\n\nn,x,y",
+        "Sample Interval,3.90625e-05\nn,x,y",
+        "Delta_X,3.90625E-5,3.90625E-5\nn,x,y",
+        "Time step (ms),0.0390625\nn,x,y",
+        "dt = 39.0625 \xb5s\nn,x,y",
+        "sensor,range,ODR,filter\nADXL,4,25600,off\nn,x,y",
+    ],
+)
+@pytest.mark.parametrize("german", [False, True])
+def test_a_stated_rate_is_used_and_never_overruled(read, header, german):
+    text = table(header, str)
+    text = text.replace(",", ";").replace(".", ",").replace("25;600", "25.600") if german else text
+    samples, rate, note = read(text)
+    np.testing.assert_array_equal(samples, VALUES.astype(np.float32))
+    assert (rate, note) == (25_600, None)
+    with pytest.raises(ClipError, match="gives 1000 Hz but it states 25600 Hz"):
+        read(text, 1000)
+
+
+def test_a_rate_may_be_stated_all_down_a_column(read):
+    assert read(table("x,fs", str, "{x},2000"), channel="x")[1] == 2000
+
+
+@pytest.mark.parametrize(("title", "given"), [("Sample rate: 1 kHz\n", None), ("", 1000)])
+def test_a_rate_that_the_time_column_contradicts_is_refused(read, title, given):
+    with pytest.raises(ClipError, match="1000 Hz but its time column gives 800 Hz"):
+        read(title + PLAIN, given)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (PLAIN, r"0 \(x\), 1 \(y\)"),
+        (table("", str, "{x},{y}"), r"0 \(unnamed\), 1"),
+        (table("V_in,vibration", str, "5.0,{x}"), "V_in"),
+        (table("speed,vibration", str, "{x},{y} g"), "column 2 may be the signal"),
+        (table("battery,samples", str, '{x},"[{x}, {y}]"'), "column 2 may be the signal"),
+    ],
+    ids=["axes", "no header", "a setting", "units in cells", "buffers in cells"],
+)
+def test_no_column_is_taken_by_position(read, text, cause):
+    with pytest.raises(ClipError, match=f"{cause}.*--channel"):
+        read(text, 800, channel="auto")
+
+
+@pytest.mark.parametrize("channel", ["auto", "0", "mix"])
+@pytest.mark.parametrize(
+    "header", ["", ",".join(f"s{n}" for n in range(40))], ids=["bare", "named"]
+)
+def test_buffers_in_rows_are_not_channels(read, header, channel):
+    rows = [",".join(map(str, row)) for row in VALUES.reshape(-1, 40)]
+    with pytest.raises(ClipError, match="40 values each"):
+        read("\n".join([header, *rows]), 800, channel=channel)
+
+
+@pytest.mark.parametrize("channel", ["acc y", "acc_y (g)", "rpm"])
+def test_a_column_is_chosen_by_name(read, channel):
+    text = table("Acc_X (g),Acc_Y (g),RPM", str, "{x},{y},{y}")
+    np.testing.assert_array_equal(read(text, 800, channel=channel)[0], np.float32(VALUES[:, 1:]))
+    with pytest.raises(ClipError, match=r"no single column 'z'.*Acc_X"):
+        read(text, 800, channel="z")
+
+
+@pytest.mark.parametrize("channel", ["auto", "0", "1", "bearing"])
+@pytest.mark.parametrize(
+    ("header", "expected", "factor"),
+    [
+        ("casing,bearing", "bearing", 1),
+        ("casing,Bearing\nV,V", "bearing [mV]", 1000),
+        ("Vertical Units,mV\ncasing,bearing", "bearing (Volt)", 0.001),
+        ("casing_g,bearing_g", "bearing [m/s\xb2]", 9.80665),
+        ("casing,bearing\ncounts,counts", "bearing (counts)", 1),
+    ],
+)
+def test_a_known_column_is_found_and_converted(read, header, expected, factor, channel):
+    samples, _, _ = read(table(header, str, "{x},{y}"), 800, channel=channel, columns=[expected])
+    np.testing.assert_allclose(select_channel(samples, channel, 800), VALUES[:, 1] * factor, 1e-6)
+
+
+def test_near_and_far_columns_keep_their_roles(read):
+    text = table("far,near", str, "{y},{x}")
+    samples, _, _ = read(text, 800, channel="cancel", columns=["near", "far"])
+    np.testing.assert_array_equal(samples, VALUES.astype(np.float32))
+
+
+@pytest.mark.parametrize(
+    ("header", "cause"),
+    [
+        ("speed [mV]", "no single column"),
+        ("", "no single column"),
+        ("CH1 [g]", "unit is g, but .* mV"),
+        ("CH1", "unit is not stated"),
+    ],
+)
+def test_another_column_or_unit_is_refused(read, header, cause):
+    with pytest.raises(ClipError, match=cause):
+        read(table(header, str, "{x}"), 800, columns=["CH1 [mV]"])
+
+
+def test_a_cache_holds_one_column_in_one_unit(tmp_path):
+    def save(name, header, row):
+        (tmp_path / "normal").mkdir(exist_ok=True)
+        (tmp_path / "normal" / name).write_text(table(header, lambda n: n / 8000, row))
+
+    save("b.csv", "time,casing [V],bearing [mV]", "{t},{x},{y}e3")
+    cache = tmp_path / "frames.zarr"
+    assert "--channel" in cli("extract", tmp_path, "--cache", cache).error
+    ok("extract", tmp_path, "--cache", cache, "--channel", 1)
+    save("a.csv", "time,bearing [V],casing [V]", "{t},{y},{x}")
+    ok("extract", tmp_path, "--cache", cache, "--channel", 1)
+    with open_cache(cache) as filled:
+        np.testing.assert_array_equal(filled.frames(0), filled.frames(1))
+    save("c.csv", "time,casing [V],bearing [g]", "{t},{x},{y}")
+    assert "unit is g" in cli("extract", tmp_path, "--cache", cache, "--channel", 1).error

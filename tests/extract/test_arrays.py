@@ -207,15 +207,15 @@ def test_other_files_beside_npy_clips_are_left_out(imported, tmp_path, stray):
     clip = next(tmp_path.glob("**/*_*.npy"))
     top = tmp_path / clip.relative_to(tmp_path).parts[0]
     np.savez(stray.format(top=top, near=clip.parent, clip=clip.with_suffix("")), a=1, b=2)
-    assert "seem to be no clips" in imported(".npy", np.save).err
+    assert "another format" in imported(".npy", np.save).err
     check_frames(tmp_path)
 
 
-def test_two_arrays_of_one_recording_are_not_two_clips_in_silence(imported):
+def test_two_arrays_of_one_recording_are_refused(imported):
     arrays = {f"m/normal/{n}": frames for n, frames in enumerate(FLAT.values())}
     assert "one recording" not in imported("_layer6.npy", np.save, arrays=arrays).err
-    said = imported("_layer12.npy", np.save, arrays=arrays).err
-    assert "0_layer12.npy and m/normal/0_layer6.npy seem to be of one recording" in said
+    said = imported("_layer12.npy", np.save, arrays=arrays).error
+    assert "0_layer12.npy and m/normal/0_layer6.npy are named as versions" in said
 
 
 def test_an_oversized_file_is_refused_without_being_hashed(imported, tmp_path, monkeypatch):

@@ -6,12 +6,13 @@ from typing import Literal, NamedTuple
 
 from asdpool.common.clips import Domain, Label, Split
 
-# These say which files of a folder are recordings. Their format is told by their content.
+# Sound and video. A file's format is told by its content.
 AUDIO_SUFFIXES = (
     *(".wav", ".wave", ".bwf", ".rf64", ".w64", ".flac", ".aif", ".aiff", ".aifc", ".caf"),
     *(".au", ".snd", ".mp3", ".mp2", ".ogg", ".oga", ".opus"),
     *(".m4a", ".m4b", ".mp4", ".aac", ".wma", ".amr", ".3gp", ".webm", ".mka", ".ac3"),
     *(".ape", ".wv", ".alac", ".weba", ".3ga", ".3gpp", ".awb", ".spx"),
+    *(".mkv", ".mov", ".m4v", ".avi", ".ts", ".mts", ".m2ts", ".mpg", ".mpeg", ".wmv", ".flv"),
 )
 ARRAY_SUFFIXES = (".npy", ".npz", ".pt", ".pth", ".safetensors")
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")  # of tables of samples, as of manifests

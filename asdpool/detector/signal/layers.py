@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from asdpool.audio.channels import recorded_channel
 from asdpool.common.layers import Layers
 from asdpool.common.threads import use_threads
 from asdpool.encoders.base import Encoder
@@ -31,6 +32,7 @@ class EncoderLayers:
         return cls(encoder, layers)
 
     def keys(self, channel: str) -> list[EncoderKey]:
+        channel = recorded_channel(channel)
         name, info = self.encoder.info.name, self.encoder.info
         return [
             EncoderKey(name, n, channel, info.sample_rate, default_poolings(name, n, info.settings))
