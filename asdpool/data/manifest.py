@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from asdpool.common.clips import PART_NAMES, Part, section_name
 from asdpool.common.errors import AsdpoolError, some_of, warn
 from asdpool.data.layouts.names import (
     AUDIO_SUFFIXES,
@@ -34,6 +35,8 @@ _HEADINGS = {
     "domain": ("domain",),
     "label": ("label", "class", "anomaly", "isanomaly"),
 }
+_PART = {"part": ("part",)}
+_PART_CELLS = {word: part for part, name in PART_NAMES.items() for word in (part, name)}
 _GROUP = {"group": ("group", "groups", "groupid", "groupname")}
 _MISSING = ("", "n/a", "#n/a", "#nv", "nan", "<na>", "none", "null")  # as programs write it
 _EMPTY = (*_MISSING, "-", "na", "unknown")
@@ -60,7 +63,7 @@ def read_manifest(
         suffixes = (*suffixes, ".csv", ".tsv")
         if lists_tables(manifest):
             suffixes, is_file = (*suffixes, *TABLE_SUFFIXES), names_a_table
-    table = read_table(manifest, is_file, _HEADINGS if needs_roles else _HEADINGS | _GROUP)
+    table = read_table(manifest, is_file, _HEADINGS | (_PART if needs_roles else _GROUP))
     columns = table.columns or _columns_by_content(table, is_file)
     if table.other_headings and (absent := [name for name in _HEADINGS if name not in columns]):
         absent += [] if needs_roles or "group" in columns else ["group"]
@@ -89,6 +92,8 @@ def read_manifest(
         clip.group = _id_key(group)
     if needs_roles:
         _check_roles(table, clips, portable(os.path.basename(root)))
+    if "part" in columns:
+        _apply_parts(table, columns["part"], clips)
     return clips, dict(zip(paths, files, strict=True))
 
 
@@ -234,6 +239,18 @@ def _apply_roles(
                 setattr(clip, role, value or getattr(clip, role))
                 if value and role == "split":  # it now counts as a folder's split does
                     clip.roles = clip.roles._replace(split=clip.split)
+
+
+def _apply_parts(table: ClipTable, column: int, clips: Sequence[PendingEntry]) -> None:
+    """A part has figures of its own, so it takes whole sections."""
+    words: dict[str, Part | None] = {**_PART_CELLS, **dict.fromkeys(_EMPTY)}
+    parts: dict[tuple[str, str], Part] = {}
+    for position, part in enumerate(table.choices(column, words, "dev or eval")):
+        clip, key = clips[position], (clips[position].machine, clips[position].section)
+        if part and parts.setdefault(key, part) != part:
+            cause = f"{section_name(*key)} is in the parts {parts[key]} and {part}"
+            raise table.error(position, f"{cause}; give each part sections of its own")
+        clip.part = part
 
 
 def _check_roles(table: ClipTable, clips: Sequence[PendingEntry], root_name: str) -> None:

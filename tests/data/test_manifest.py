@@ -119,3 +119,13 @@ def test_any_manifest_gives_entries_or_our_error(read, rows):
         except AsdpoolError:
             return
     assert {entry.path for entry in entries} <= {"a/é.wav", "b/2.wav"}
+
+
+def test_a_part_column_assigns_whole_sections(read):
+    text = "Path;Machine;Split;Part\na/é.wav;a;train;\nb/2.wav;a;test;Evaluation\n"
+    text += "fan/train/3.wav;b;train;DEV\npump/id_00/5.wav;c;train;\n"
+    assert [entry.part for entry in read(text)] == ["eval", "eval", "dev", "unknown"]
+    with pytest.raises(AsdpoolError, match="a is in the parts dev and eval"):
+        read(text.replace("a;train;", "a;train;dev"))
+    with pytest.raises(AsdpoolError, match="'final' is not dev or eval"):
+        read(text.replace("DEV", "final"))

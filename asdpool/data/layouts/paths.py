@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
-from asdpool.common.clips import Domain, Label, Split
+from asdpool.common.clips import Domain, Label, Part, Split
 from asdpool.data.layouts.editions import MACHINES
 from asdpool.data.layouts.folders import FolderRoles, Folders, common_start, read_folders
 from asdpool.data.layouts.names import DOMAIN_WORDS, ClipName, file_stem, parse_name, read_stem
@@ -26,6 +26,7 @@ class PendingEntry:
     split: Split
     domain: Domain
     label: Label
+    part: Part | None = None  # where a manifest gives it
     group: str = ""  # of near copies, which only a detector's manifest names
     joined_paths: Sequence[str] = ()  # the next paths, where they give the same fields
     joined_stems: Sequence[str] = ()

@@ -62,6 +62,7 @@ def finish_entries(
     clips = sorted(clips, key=lambda clip: clip.path)
     named = [(clip, clip.name) for clip in clips if clip.name.form]
     parts, edition = find_parts(clips, named, edition)
+    parts |= {(clip.machine, clip.section): clip.part for clip in clips if clip.part}
     columns = columns_of([])
     for clip in clips:
         columns["path"] += (paths := clip.paths)
