@@ -92,9 +92,13 @@ def serial_libraries() -> Iterator[None]:
         yield
 
 
-def _executor(threads: int) -> ThreadPoolExecutor:
-    # Inside a task the thread count is 1, so nesting never multiplies the threads.
-    return ThreadPoolExecutor(threads, "asdpool", initializer=lambda: _chosen.set(1))
+def _executor(threads: int, *, shares_work: bool = False) -> ThreadPoolExecutor:
+    def start() -> None:
+        _chosen.set(1)  # so nesting never multiplies the threads
+        _outer_map.set((executor, threads - 1) if shares_work else None)
+
+    executor = ThreadPoolExecutor(threads, "asdpool", initializer=start)
+    return executor
 
 
 def even_slices(count: int, most: int) -> list[slice]:
@@ -103,26 +107,28 @@ def even_slices(count: int, most: int) -> list[slice]:
     return [slice(*ends) for ends in pairwise(count * part // parts for part in range(parts + 1))]
 
 
-def thread_map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+def thread_map(
+    function: Callable[[T], R], items: Iterable[T], *, at_once: int = MAX_THREADS
+) -> list[R]:
     """``[function(item) for item in items]`` on `thread_count` threads.
 
-    A nested call starts no threads, but shares its items with the outer call's idle ones.
+    A nested call starts no threads, but shares its items with the outer call's idle ones. With
+    at most `at_once` items in progress, the other threads only help with those.
     """
     items, threads = list(items), thread_count()
     with serial_blas:
-        if len(items) > 1 and (outer := _outer_map.get()):
-            return _nested_map(function, items, *outer)
-        if min(threads, len(items)) <= 1:
+        if (at_once := min(at_once, len(items))) > 1 and (outer := _outer_map.get()):
+            return _nested_map(function, items, outer[0], min(outer[1], at_once - 1))
+        if min(threads, at_once) <= 1:
             return [function(item) for item in items]
-        executor = _executor(threads)
-
-        def task(item: T) -> R:
-            _outer_map.set((executor, threads - 1))
-            return function(item)
-
+        executor, outcomes = _executor(threads, shares_work=True), [Future[R]() for _ in items]
+        queue = deque((function, *pair) for pair in zip(items, outcomes, strict=True))
         try:
-            return list(executor.map(task, items))
+            for _ in range(min(threads, at_once)):
+                executor.submit(_drain, queue)
+            return [outcome.result() for outcome in outcomes]
         finally:
+            queue.clear()
             executor.shutdown(cancel_futures=True)
 
 
@@ -132,7 +138,7 @@ def _nested_map(
     """Helpers queue behind the outer tasks and may start late, so they refer only to the queue."""
     outcomes: list[Future[R]] = [Future() for _ in items]
     queue = deque((function, *pair) for pair in zip(items, outcomes, strict=True))
-    for _ in range(min(others, len(items) - 1)):
+    for _ in range(others):
         executor.submit(_drain, queue)
     _drain(queue)
     wait(outcomes)

@@ -1,40 +1,43 @@
 """The library's `score`: one setting, with decisions and notes, for every section of a cache."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from functools import partial
 
 from asdpool.common.errors import Note, warn
 from asdpool.common.files import StrPath
 from asdpool.common.layers import LayerChoice, name_layers
+from asdpool.common.memory import default_limit, resident
 from asdpool.common.progress import progress
+from asdpool.common.threads import thread_count, thread_map
 from asdpool.encoders.views import encoder_key
-from asdpool.evaluation import load_truth, summarise
-from asdpool.experiment.decisions import decide
+from asdpool.evaluation import summarise
+from asdpool.experiment.data import OpenData
+from asdpool.experiment.decisions import SectionResult, decide
 from asdpool.experiment.maps import MOST_PLOTS, ClipMap, map_section
-from asdpool.experiment.matching import check_same_clips
 from asdpool.experiment.results import Results, results_folder
-from asdpool.experiment.sections import listing, plan_sections
+from asdpool.pipeline.memory import Memory, sections_at_once, working_bytes
 from asdpool.pipeline.notes import pooling_notes
+from asdpool.pipeline.open_section import OpenSection
 from asdpool.pipeline.presets import choose_settings, preferred_layers
 from asdpool.pipeline.recipes import Recipe
 from asdpool.pipeline.sampling import Sampling
-from asdpool.pipeline.scoring import score_section
-from asdpool.pipeline.sections import Section
 from asdpool.pipeline.vectors import Vectors
 from asdpool.score.calibration import check_false_alarm_rate
-from asdpool.storage.choosing import CacheLike, open_caches
+from asdpool.storage.choosing import CacheLike
 
 DECISION_RATE = 0.1  # the DCASE baselines also draw the line at the references' 90th percentile
 
 
 def score_cache(
-    cache: CacheLike | Sequence[CacheLike],
+    cache: CacheLike | Sequence[CacheLike] | OpenData,
     *,
     out: StrPath | None = None,
     layer: LayerChoice = None,
     preset: StrPath = "paper",
     truth: StrPath | Sequence[StrPath] = (),
+    part: str | Sequence[str] | None = None,
     false_alarm_rate: float | None = DECISION_RATE,
     **overrides: object,
 ) -> Results:
@@ -52,6 +55,8 @@ def score_cache(
         ``"paper"``, ``"robust"``, or the path of a sweep's ``best.json``.
     truth
         The evaluators' ground truth, each as ``"[YEAR=]DIR"``.
+    part
+        Score only the sections of ``"dev"``, ``"eval"`` or ``"unknown"``, or of a list of them.
     false_alarm_rate
         The rate for the decisions. None makes no decisions, which saves time in a search.
     **overrides
@@ -69,19 +74,12 @@ def score_cache(
     if false_alarm_rate is not None:
         check_false_alarm_rate(false_alarm_rate)
     folder = None if out is None else results_folder(out)
-    labels = load_truth(truth)
     preferred = preferred_layers(preset, overrides)
-    maps: list[ClipMap] = []
-
-    def add_map(section: Section, vectors: Vectors) -> None:
-        if folder and len(maps) < MOST_PLOTS:
-            maps.append(map_section(section, vectors))
-
-    with open_caches(cache, layer, preferred) as caches:
-        check_same_clips(caches)
-        sections, notes = plan_sections(caches[0], labels)
-        notes += labels.notes([listing(caches[0])])
-        provenances = [opened.provenance for opened in caches]
+    with ExitStack() as stack:
+        data = cache if isinstance(cache, OpenData) else stack.enter_context(OpenData(cache, truth))
+        sections, notes = data.sections(layer, preferred, part)
+        caches = sections[0].caches
+        provenances = [source.provenance for source in caches]
         keys = list(map(encoder_key, provenances))
         for made in provenances if layer is None else ():
             wanted = preferred(made.encoder)
@@ -92,20 +90,14 @@ def score_cache(
                 notes.append(Note(text, "settings").about(made.encoder))
         recipe = Recipe.of(settings := choose(keys), keys)
         notes += pooling_notes(caches, recipe.poolers)
-        drawn = recipe.sampling != Sampling()
-        scored = []
-        steps = len(caches) * sum(len(section.entries) for section in sections)
-        with progress("Scoring", steps) as advance:
-            for section in sections:
-                scores = score_section(
-                    caches,
-                    section,
-                    [recipe],
-                    calibrate=false_alarm_rate is not None,
-                    on_pooled=advance,
-                    on_vectors=partial(add_map, section),
-                )
-                scored.append(decide(section, scores[recipe], false_alarm_rate, drawn=drawn))
+        maps: dict[OpenSection, ClipMap] = {}
+        mapped = sections[:MOST_PLOTS] if folder else []
+
+        def add_map(opened: OpenSection, vectors: Vectors) -> None:
+            if opened in mapped:
+                maps[opened] = map_section(opened.section, vectors)
+
+        scored = _score_sections(sections, recipe, false_alarm_rate, add_map, data.memory)
         metrics = summarise([result.scored for result in scored], caches[0].edition)
         results = Results(
             sections=scored,
@@ -116,10 +108,40 @@ def score_cache(
             false_alarm_rate=false_alarm_rate,
             skipped={absent.entry.path: str(absent.reason) for absent in caches[0].absent},
             notes=[*notes, *(note for result in scored for note in result.notes), *metrics.notes],
-            _maps=maps,
-            _own_labels=not truth,
+            _maps=[maps[opened] for opened in mapped],
+            _own_labels=not data.has_truth,
         )
     warn(*results.notes)
     if folder:
         folder.write(results.files())
     return results
+
+
+def _score_sections(
+    sections: Sequence[OpenSection],
+    recipe: Recipe,
+    rate: float | None,
+    on_vectors: Callable[[OpenSection, Vectors], None],
+    memory: Memory | None,
+) -> list[SectionResult]:
+    """Each section's result. Several are in progress at once, as far as the memory allows."""
+    caches = sections[0].caches
+    need = max(working_bytes(caches, opened.section, [recipe]) for opened in sections)
+    room = memory.working_room if memory else default_limit() - resident()
+    at_once = min(sections_at_once(need, room), len(sections), thread_count())
+    if memory:
+        memory.make_room(at_once * need)
+    with progress(
+        "Scoring", len(caches) * sum(len(s.section.entries) for s in sections)
+    ) as advance:
+
+        def score(opened: OpenSection) -> SectionResult:
+            scores = opened.score(
+                [recipe],
+                calibrate=rate is not None,
+                on_pooled=advance,
+                on_vectors=partial(on_vectors, opened),
+            )
+            return decide(opened.section, scores[recipe], rate, drawn=recipe.sampling != Sampling())
+
+        return thread_map(score, sections, at_once=at_once)

@@ -54,20 +54,20 @@ def chains_of(recipes: Iterable[Recipe]) -> list[Chain]:
 
 def along_chains(
     chains: Sequence[Chain],
-    score: Callable[[Group, tuple[A, A, int] | None], A | None],
+    score: Callable[[Group, tuple[A, ...], int], A | None],
     step: Callable[[Group, Group], float] = lambda first, second: 1.0,
 ) -> None:
-    """Call ``score(group, between)`` once for each group, on all threads.
+    """Call ``score(group, around, stretch)`` once for each group, on all threads.
 
-    `score` returns an anchor if it took the group's products. `between` holds two anchors around
-    the group, and how many groups its choice decides for. A chain's ends come first, and then
-    the middle of each stretch, by the `step` from group to group: if it becomes an anchor, the
-    stretch is halved.
+    `score` returns an anchor if it took the group's products. `around` holds the anchors on both
+    sides of the group, and `stretch` is the number of groups that its choice decides for. A chain's
+    ends come first, and then the middle of each stretch, by the `step` from group to group: if it
+    becomes an anchor, the stretch is halved.
     """
     places = [[0.0, *accumulate(map(step, chain, chain[1:]))] for chain in chains]
     ends = [(n, at) for n, chain in enumerate(chains) for at in {0, len(chain) - 1}]
     anchors = dict(
-        zip(ends, thread_map(lambda end: score(chains[end[0]][end[1]], None), ends), strict=True)
+        zip(ends, thread_map(lambda end: score(chains[end[0]][end[1]], (), 0), ends), strict=True)
     )
     stretches = [_Stretch(n, 0, len(c) - 1, range(1, len(c) - 1)) for n, c in enumerate(chains)]
 
@@ -76,8 +76,8 @@ def along_chains(
         half = (places[n][start] + places[n][stop]) / 2
         middle = min(reversed(due), key=lambda at: abs(places[n][at] - half))
         first, last = anchors[n, start], anchors[n, stop]
-        between = None if first is None or last is None else (first, last, len(due))
-        anchors[n, middle] = anchor = score(chains[n][middle], between)
+        around = () if first is None or last is None else (first, last)
+        anchors[n, middle] = anchor = score(chains[n][middle], around, len(due))
         if anchor is None:
             return [_Stretch(n, start, stop, range(at, at + 1)) for at in due if at != middle]
         return [

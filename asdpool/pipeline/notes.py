@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from asdpool.storage.model import USUAL_BANDS
 _CLAMPING = ("gem", "rdp-gem")
 _SAMPLED_CLIPS, _SAMPLED_FRAMES = 8, 64
 _NEGATIVE_SHARE = 0.25  # midway between rectified and centred values
+_SHARES: WeakKeyDictionary[Cache, float] = WeakKeyDictionary()  # a study asks at every trial
 
 
 def pooling_notes(caches: Sequence[Cache], poolers: Iterable[Pooler]) -> Iterator[Note]:
@@ -49,9 +51,11 @@ def pooling_notes(caches: Sequence[Cache], poolers: Iterable[Pooler]) -> Iterato
 
 
 def _negative_share(cache: Cache) -> float:
+    if cache in _SHARES:
+        return _SHARES[cache]
     shares = []
     for index in range(0, len(cache), max(1, -(-len(cache) // _SAMPLED_CLIPS))):
         with suppress(DamagedCacheError):  # pooling names the clip, if it needs it
             frames = cache.view([index])[0]
             shares.append(np.mean(frames[:: -(-len(frames) // _SAMPLED_FRAMES)] < 0))
-    return float(np.mean(shares)) if shares else 0.0
+    return _SHARES.setdefault(cache, float(np.mean(shares)) if shares else 0.0)

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from asdpool.common.progress import Advance
 from asdpool.pipeline.recipes import Pooler
@@ -14,6 +15,13 @@ from asdpool.pool.engine import pool_each
 BLOCK_BYTES = 64 << 20
 
 Vectors = NDArray[np.float32]  # (clips, bands, channels)
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> NDArray[Any]:
+    """A new array that starts on a cache line, so that no vector load or store spans two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    room = np.empty(size + 64, np.uint8)
+    return room[-room.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
 def pool_sources(
@@ -30,7 +38,7 @@ def pool_sources(
     def empty(shape: tuple[int, ...]) -> Vectors:
         nonlocal buffer
         if buffer is None or buffer.size < math.prod(shape):
-            return np.empty(shape, np.float32)
+            return aligned_empty(shape)
         taken, buffer = np.split(buffer, [math.prod(shape)])
         return taken.reshape(shape)
 

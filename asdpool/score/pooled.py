@@ -1,15 +1,14 @@
 """A member's pooled vectors, checked, with the work that all settings can share."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.score.arrays import Flags, Ints, Vectors
-from asdpool.score.neighbours import bounds
-from asdpool.score.neighbours.bounds import Anchor, Between
+from asdpool.score.neighbours.bounds import DistanceCache, Distances
 from asdpool.score.neighbours.space import Points, Space
 from asdpool.score.scorers.band import Band
 from asdpool.score.settings import Backend, Bands, Metric, Scoring
@@ -18,7 +17,6 @@ MAX_VALUES = 1 << 20  # in one vector; the bound on float32's rounding holds up 
 
 
 Arrangement = tuple[Bands, Metric, Backend]
-Anchors = dict[tuple[Arrangement, int], Anchor]  # by band
 
 
 def _arrangement(scoring: Scoring) -> Arrangement:
@@ -28,47 +26,40 @@ def _arrangement(scoring: Scoring) -> Arrangement:
 
 
 class Pooled:
-    """Vectors (N, bands, channels) of a member. All `members` share the memory for products."""
+    """Vectors (N, bands, channels) of a member. All `members` share the memory for products.
 
-    def __init__(self, vectors: Vectors, members: int) -> None:
-        self.vectors, self._members = vectors, members
+    In a sweep, their distances are kept in `cache`, under a `name` that all settings share.
+    """
+
+    def __init__(
+        self,
+        vectors: Vectors,
+        members: int,
+        cache: DistanceCache | None = None,
+        name: Hashable = None,
+    ) -> None:
+        self.vectors, self._members, self._cache, self._name = vectors, members, cache, name
         self._spaces: dict[Arrangement, list[Space]] = {}
         self._bands: dict[tuple[Space, bytes], Band] = {}
         self._points: dict[Space, list[Points]] = {}
-        self._placed: dict[tuple[Arrangement, int], tuple[Points, Space]] = {}
-        #: The same clips under two neighbouring settings, and the number of settings between them.
-        self.between: tuple[Anchors, Anchors, int] = {}, {}, 0
-        self.swept = False  # see `Space`
+
+    def _parts(self, scoring: Scoring) -> list[tuple[Vectors, Distances | None]]:
+        """The contiguous (N, D) arrays that are scored apart, each with its entry in the cache."""
+        return [
+            (
+                part,
+                self._cache.add((self._name, _arrangement(scoring), band)) if self._cache else None,
+            )
+            for band, part in enumerate(_arrange(self.vectors, scoring.bands))
+        ]
 
     def spaces(self, scoring: Scoring) -> list[Space]:
         """As references: one space for each part of the vectors that is scored apart."""
         if (key := _arrangement(scoring)) not in self._spaces:
-            parts = _arrange(self.vectors, scoring.bands)
+            parts = self._parts(scoring)
             share = len(parts) * self._members
-            spaces = [Space(part, key[1], scoring.backend, share, self.swept) for part in parts]
-            self._spaces[key] = spaces
-            self._place(key, [space.references for space in spaces], spaces)
+            self._spaces[key] = [Space(part, *key[1:], share, known) for part, known in parts]
         return self._spaces[key]
-
-    def _place(self, key: Arrangement, points: list[Points], spaces: list[Space]) -> None:
-        first, second, stretch = self.between
-        for band, (placed, space) in enumerate(zip(points, spaces, strict=True)):
-            self._placed[key, band] = placed, space
-            # A user's operator may change the width along with a parameter.
-            if space.width >= bounds.FEWEST_VALUES and all(
-                (key, band) in side and side[key, band].vectors.shape == placed.exact.shape
-                for side in (first, second)
-            ):
-                placed.shortcut = Between(first[key, band], second[key, band], stretch)
-
-    @property
-    def is_bounded(self) -> bool:
-        """Whether bounds stood in for any products."""
-        return any(points.is_bounded for points, _ in self._placed.values())
-
-    def anchors(self) -> Anchors:
-        """What other settings need of these vectors for `between`."""
-        return {key: Anchor.of(*placed) for key, placed in self._placed.items()}
 
     def bands(self, scoring: Scoring, groups: Ints, targets: Flags) -> list[Band]:
         """As references: those spaces, with the references that `groups` keeps."""
@@ -89,9 +80,8 @@ class Pooled:
             )
         spaces = references.spaces(scoring)
         if spaces[0] not in self._points:
-            parts = zip(spaces, _arrange(self.vectors, scoring.bands), strict=True)
-            self._points[spaces[0]] = [space.queries(part) for space, part in parts]
-            self._place(_arrangement(scoring), self._points[spaces[0]], spaces)
+            parts = zip(spaces, self._parts(scoring), strict=True)
+            self._points[spaces[0]] = [space.queries(*part) for space, part in parts]
         return self._points[spaces[0]]
 
 
@@ -102,27 +92,10 @@ def as_pooled(members: Members, role: str, *, copy: bool = False) -> list[Pooled
     """Each member's vectors, checked. Those that are `Pooled` already are used as they are."""
     if isinstance(members, np.ndarray) or len(members) == 0:
         raise AsdpoolError(f"give the {role} vectors as a list with one array for each member")
-    pooled = []
-    for member in members:
-        if isinstance(member, Pooled):
-            pooled.append(member)
-            continue
-        try:
-            array = np.asarray(member)
-            if array.dtype.kind not in "biufO":
-                raise TypeError(f"they are {array.dtype}")
-            narrow = array.dtype.kind == "f" and array.dtype.itemsize <= 4
-            array = array.astype(np.float32 if narrow else np.float64, order="C", copy=copy)
-        except (TypeError, ValueError) as error:
-            raise AsdpoolError(
-                f"the {role} vectors must be one array of real numbers: {error}"
-            ) from error
-        if array.ndim not in (2, 3) or not 0 < math.prod(array.shape[1:]) <= MAX_VALUES:
-            raise AsdpoolError(
-                f"the {role} vectors have shape {array.shape}; give (clips, values) or "
-                f"(clips, bands, channels), with 1 to {MAX_VALUES} values for each clip"
-            )
-        pooled.append(Pooled(array if array.ndim == 3 else array[:, None], len(members)))
+    pooled = [
+        m if isinstance(m, Pooled) else Pooled(checked_vectors(m, role, copy=copy), len(members))
+        for m in members
+    ]
     if len(counts := {len(member.vectors) for member in pooled}) > 1:
         raise AsdpoolError(
             f"the members hold different numbers of {role} clips ({sorted(counts)}); "
@@ -131,8 +104,27 @@ def as_pooled(members: Members, role: str, *, copy: bool = False) -> list[Pooled
     return pooled
 
 
+def checked_vectors(member: ArrayLike, role: str, *, copy: bool = False) -> Vectors:
+    """A contiguous float32 or float64 array (clips, bands, channels)."""
+    try:
+        array = np.asarray(member)
+        if array.dtype.kind not in "biufO":
+            raise TypeError(f"they are {array.dtype}")
+        narrow = array.dtype.kind == "f" and array.dtype.itemsize <= 4
+        array = array.astype(np.float32 if narrow else np.float64, order="C", copy=copy)
+    except (TypeError, ValueError) as error:
+        raise AsdpoolError(
+            f"the {role} vectors must be one array of real numbers: {error}"
+        ) from error
+    if array.ndim not in (2, 3) or not 0 < math.prod(array.shape[1:]) <= MAX_VALUES:
+        raise AsdpoolError(
+            f"the {role} vectors have shape {array.shape}; give (clips, values) or "
+            f"(clips, bands, channels), with 1 to {MAX_VALUES} values for each clip"
+        )
+    return array if array.ndim == 3 else array[:, None]
+
+
 def _arrange(vectors: Vectors, bands: Bands) -> list[Vectors]:
-    """The contiguous (N, D) arrays that are scored apart."""
     if bands == "each":
         return list(np.ascontiguousarray(vectors.transpose(1, 0, 2)))
     if bands == "mean" and vectors.shape[1] > 1:

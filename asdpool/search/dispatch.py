@@ -1,8 +1,10 @@
 """Getting every job's scores: from the store where they are done, else here or on the workers."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,10 +15,15 @@ from asdpool.common.errors import AsdpoolError, warn
 from asdpool.common.memory import default_limit, resident
 from asdpool.common.progress import Advance, progress
 from asdpool.common.specs import Method, Spec
+from asdpool.common.threads import even_slices, thread_count, thread_map
+from asdpool.pipeline.memory import Memory, sections_at_once
+from asdpool.pipeline.open_section import OpenSection
 from asdpool.pipeline.recipes import Recipe
-from asdpool.pipeline.scoring import Scores, score_section
+from asdpool.pipeline.scoring import Scores
 from asdpool.pipeline.sections import Section
-from asdpool.search.passes import overhead, pass_bytes, plan_passes
+from asdpool.pipeline.vectors import BLOCK_BYTES, Vectors, aligned_empty
+from asdpool.score import ReferenceModel, Scoring
+from asdpool.search.passes import Passes, overhead, plan_passes
 from asdpool.search.plan import Job
 from asdpool.search.store import SectionStore
 from asdpool.storage import Cache
@@ -58,57 +65,83 @@ def collect_scores(
     due = {
         number: missing
         for number, (_, recipes) in enumerate(work)
-        if (missing := [one for one in dict.fromkeys(recipes) if one not in done[number]])
+        if (missing := [recipe for recipe in dict.fromkeys(recipes) if recipe not in done[number]])
     }
     jobs = [job for job, _ in work]
     total = sum(map(len, due.values()))
+
+    def finish(number: int, scores: Done) -> None:
+        done[number] |= scores
+        if store := stores[number]:
+            store.save(scores)
+
     with progress("Sweeping", total) as advance:
-        finished = (
-            _compute_here(jobs, due, memory, advance)
-            if client is None
-            else _compute_on_workers(jobs, due, memory, advance, client)
-        )
-        for number, scores in finished:
-            done[number] |= scores
-            if store := stores[number]:
-                store.save(scores)
+        if client is None:
+            _compute_here(jobs, due, memory, advance, finish)
+        else:
+            for number, scores in _compute_on_workers(jobs, due, memory, advance, client):
+                finish(number, scores)
     return done, total
 
 
 def _compute_here(
-    jobs: Sequence[Job], due: dict[int, list[Recipe]], memory: int | None, advance: Advance
-) -> Iterator[tuple[int, Done]]:
+    jobs: Sequence[Job],
+    due: dict[int, list[Recipe]],
+    memory: int | None,
+    advance: Advance,
+    finish: Callable[[int, Done], None],
+) -> None:
+    if not due:
+        return
     held = resident()
     room = (memory or default_limit()) - held
-    least = max((overhead(jobs[n].caches, jobs[n].section, due[n]) for n in due), default=0)
-    if due and least > room:
+    least = max(overhead(jobs[n].caches, jobs[n].section, due[n]) for n in due)
+    if least > room:
         warn(
             f"the sweep needs about {(least + held) / 1e6:.0f} MB even with one setting at a "
             f"time, above the limit of {(room + held) / 1e6:.0f} MB; raise --memory"
         )
-    sweep_section = _Sweeper(room, memory is None, advance)
-    for number, recipes in due.items():
-        for scores in sweep_section(jobs[number].caches, jobs[number].section, recipes):
-            yield number, scores
+    plans = {
+        n: plan_passes(jobs[n].caches, jobs[n].section, due[n], room, frugal=memory is None)
+        for n in due
+    }
+    largest = max(plan.total for plan in plans.values())
+    at_once = min(
+        sections_at_once(largest + 2 * BLOCK_BYTES, room - least), len(due), thread_count()
+    )
+    buffers = _new_buffers(at_once, max(plan.vectors for plan in plans.values()))
+
+    def sweep_section(number: int) -> None:
+        job, buffer = jobs[number], buffers.pop()
+        try:
+            for scores in _run_passes(job.caches, job.section, plans[number], buffer, advance):
+                finish(number, scores)
+        finally:
+            buffers.append(buffer)
+
+    thread_map(sweep_section, due, at_once=at_once)
 
 
-class _Sweeper:
-    """Scores sections pass by pass. All passes keep their vectors in the same memory."""
+def _new_buffers(count: int, size: int) -> list[Vectors]:
+    """Memory for the vectors, which all passes reuse.
 
-    def __init__(self, room: int, frugal: bool, advance: Advance) -> None:
-        self._room, self._frugal, self._advance = room, frugal, advance
-        self._buffer = np.empty(0, np.float32)
+    Its first touch is slow, and so is loading the kernels, which only one thread can do. So the
+    other threads touch it meanwhile.
+    """
+    buffers = [aligned_empty((size // 4,)) for _ in range(count)]
+    pages = [buffer[part][::1024] for buffer in buffers for part in even_slices(size // 4, 1 << 24)]
+    tasks: list[Callable[[], object]] = [partial(np.multiply, 0, 0, out=part) for part in pages]
+    tasks.insert(0, lambda: ReferenceModel([np.eye(3, dtype=np.float32)], Scoring()))
+    thread_map(operator.call, tasks)
+    return buffers
 
-    def __call__(
-        self, caches: Sequence[Cache], section: Section, recipes: Sequence[Recipe]
-    ) -> Iterator[Done]:
-        passes = plan_passes(caches, section, recipes, self._room, frugal=self._frugal)
-        if (
-            size := max(pass_bytes(caches, section, one) for one in passes) // 4
-        ) > self._buffer.size:
-            self._buffer = np.empty(size, np.float32)
-        for one in passes:
-            yield score_section(caches, section, one, on_scored=self._advance, buffer=self._buffer)
+
+def _run_passes(
+    caches: Sequence[Cache], section: Section, plan: Passes, buffer: Vectors, advance: Advance
+) -> Iterator[Done]:
+    opened = OpenSection(caches, section, Memory(plan.frames, plan.frames))
+    for recipes in plan.recipes:
+        yield opened.score(recipes, on_scored=advance, buffer=buffer)
 
 
 def _compute_on_workers(
@@ -123,7 +156,9 @@ def _compute_on_workers(
         job = jobs[number]
         digests = tuple(cache.digest(job.section.positions) for cache in job.caches)
         addresses = tuple(cache.address for cache in job.caches)
-        code = {spec: spec.registry[spec.operator] for one in recipes for spec in one.own_code}
+        code = {
+            spec: spec.registry[spec.operator] for recipe in recipes for spec in recipe.own_code
+        }
         tasks.append(_Task(number, addresses, digests, job.section, recipes, memory, code))
     for task, scores in run_tasks(client, _on_worker, tasks):
         advance(len(scores))
@@ -137,7 +172,7 @@ def _on_worker(task: _Task) -> Done:
     room = (task.memory or min(limit or default_limit(), default_limit())) - resident()
     done: Done = {}
     with ExitStack() as stack:
-        caches = [stack.enter_context(reopen(one)) for one in task.caches]
+        caches = [stack.enter_context(reopen(address)) for address in task.caches]
         for cache, digest in zip(caches, task.digests, strict=True):
             rows = task.section.positions
             if max(rows) >= len(cache) or cache.digest(rows) != digest:
@@ -145,7 +180,9 @@ def _on_worker(task: _Task) -> Done:
                     f"a Dask worker sees other frames in {cache.name} than the client does; "
                     "let its extraction finish, then sweep again"
                 )
-        sweep_section = _Sweeper(room // concurrent, task.memory is None, lambda steps: None)
-        for scores in sweep_section(caches, task.section, task.recipes):
+        frugal = task.memory is None
+        plan = plan_passes(caches, task.section, task.recipes, room // concurrent, frugal=frugal)
+        buffer = aligned_empty((plan.vectors // 4,))
+        for scores in _run_passes(caches, task.section, plan, buffer, lambda steps: None):
             done |= scores
     return done

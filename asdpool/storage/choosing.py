@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import closing, contextmanager
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import StrPath
@@ -13,30 +13,31 @@ from asdpool.storage.reader import Cache, no_such_layer, open_cache, peek
 CacheLike = StrPath | Cache
 
 
-@contextmanager
-def open_caches(
-    caches: CacheLike | Sequence[CacheLike],
-    layer: LayerChoice = None,
-    default: Callable[[str], Layers] = lambda encoder: (),
-) -> Iterator[list[Cache]]:
-    """Open the chosen layers of those caches that are paths, and close only those afterwards.
+class CacheSet:
+    """The caches that a user names. Layers of those that are paths are opened once, on demand."""
 
-    Each cache gives those of the layers that it holds. One whose encoder has no layers is taken
-    as it is. Without a choice, a cache of several layers gives the `default` for its encoder,
-    or else all the views that it holds.
-    """
-    given = [caches] if isinstance(caches, str | os.PathLike | Cache) else list(caches)
-    if not given:
-        raise AsdpoolError("no cache was given")
-    chosen = parse_layers(layer)
-    described = list(map(_describe, given))
-    for wanted in () if chosen == "all" else chosen:
-        if not any(wanted in held for _, _, held in described):
-            place, _, held = max(described, key=lambda entry: len(entry[2]))
-            raise no_such_layer(place, wanted, held)
-    with ExitStack() as stack:
+    def __init__(self, caches: CacheLike | Sequence[CacheLike]) -> None:
+        self._given = [caches] if isinstance(caches, str | os.PathLike | Cache) else list(caches)
+        if not self._given:
+            raise AsdpoolError("no cache was given")
+        self._described = list(map(_describe, self._given))
+        self._opened: dict[tuple[int, int | None], Cache] = {}
+
+    def choose(
+        self, layer: LayerChoice = None, default: Callable[[str], Layers] = lambda encoder: ()
+    ) -> list[Cache]:
+        """The chosen layers of each cache that it holds. One without layers is taken as it is.
+
+        Without a choice, a cache of several layers gives the `default` for its encoder, or else
+        all the views that it holds.
+        """
+        chosen = parse_layers(layer)
+        for wanted in () if chosen == "all" else chosen:
+            if not any(wanted in held for _, _, held in self._described):
+                place, _, held = max(self._described, key=lambda entry: len(entry[2]))
+                raise no_such_layer(place, wanted, held)
         opened = []
-        for cache, (place, made, held) in zip(given, described, strict=True):
+        for index, (place, made, held) in enumerate(self._described):
             wanted_layers = chosen
             if not chosen and len(held) > 1:
                 wanted_layers = default(made.encoder) or ("all" if made.views else ())
@@ -45,11 +46,31 @@ def open_caches(
             # Chosen layers may be spread over the caches, but a default must be held whole.
             if held and (missing := numbers.difference(held)) and not (chosen and layers):
                 raise no_such_layer(place, min(missing), held)
-            if isinstance(cache, Cache):
-                opened.append(cache)
-                continue
-            opened += [stack.enter_context(open_cache(cache, layer=n)) for n in layers or [None]]
-        yield opened
+            opened += [self._open(index, n) for n in layers or (held if len(held) == 1 else [None])]
+        return opened
+
+    def _open(self, index: int, layer: int | None) -> Cache:
+        if isinstance(cache := self._given[index], Cache):
+            return cache
+        if (index, layer) not in self._opened:
+            self._opened[index, layer] = open_cache(cache, layer=layer)
+        return self._opened[index, layer]
+
+    def close(self) -> None:
+        """Close what was opened here."""
+        for cache in self._opened.values():
+            cache.close()
+
+
+@contextmanager
+def open_caches(
+    caches: CacheLike | Sequence[CacheLike],
+    layer: LayerChoice = None,
+    default: Callable[[str], Layers] = lambda encoder: (),
+) -> Iterator[list[Cache]]:
+    """`CacheSet.choose`, for the time of a block."""
+    with closing(CacheSet(caches)) as named:
+        yield named.choose(layer, default)
 
 
 def _describe(cache: CacheLike) -> tuple[str, Provenance, list[int]]:

@@ -147,7 +147,7 @@ def test_a_killed_worker_loses_and_duplicates_nothing(client, local, tmp_path):
     assert extract_frames(local / "data", cache, client=client).extracted == 72
     assert_same_frames(cache, local)
     assert open_cache(cache).stored_bytes > open_cache(local / "logmel.zarr").stored_bytes
-    arm(client, "asdpool.pipeline.scoring.pool_sources", tmp_path / "died sweeping")
+    arm(client, "asdpool.pipeline.open_section.pool_sources", tmp_path / "died sweeping")
     ok("sweep", cache, "--out", out, *GRID, "--scheduler", client.scheduler.address)
     assert_same_sweep(out, local)
     assert len(list(tmp_path.glob("died *"))) == 2

@@ -48,3 +48,18 @@ def test_idle_threads_help_a_task_that_maps_again_and_none_are_added():
 def test_the_first_error_of_an_inner_map_reaches_the_caller():
     with use_threads(4), pytest.raises(KeyError, match="b"):
         thread_map(lambda keys: thread_map({"a": 1}.__getitem__, keys), ["aa", "abc", "d"])
+
+
+def test_with_few_items_at_once_the_other_threads_help_with_those():
+    running, most, meeting = [], [], threading.Barrier(4, timeout=60)
+
+    def outer(item):
+        running.append(item)
+        most.append(len(running))
+        thread_map(lambda _: meeting.wait(), range(2))  # needs all four threads
+        running.remove(item)
+        return item
+
+    with use_threads(4):
+        assert thread_map(outer, range(4), at_once=2) == [0, 1, 2, 3]
+    assert max(most) == 2

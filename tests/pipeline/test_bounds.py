@@ -8,12 +8,13 @@ from hypothesis import strategies as st
 import asdpool
 from asdpool.extract import import_arrays
 from asdpool.pipeline.chains import along_chains, chains_of
+from asdpool.pipeline.open_section import OpenSection
 from asdpool.pool import Parameter, pool_frames, register_operator
 from asdpool.pool.operators import OPERATORS
 from asdpool.score import ReferenceModel, Scoring
 from asdpool.score.neighbours import bounds, space
-from asdpool.score.pooled import as_pooled
-from asdpool.search import dispatch, passes
+from asdpool.score.pooled import Pooled
+from asdpool.search import passes
 from tests.score.plain import Plain, distances
 from tests.support import dcase_names, seeded
 
@@ -26,13 +27,16 @@ def any_size(monkeypatch):
     monkeypatch.setattr(bounds, "FEWEST_VALUES", 0)
 
 
-def fitted(vectors, scoring, around=None):
-    """The model and scores of one setting's (references, tests), and what it leaves as anchors."""
-    pooled = [as_pooled([part], "any")[0] for part in np.split(vectors, [-8])]
-    for number, part in enumerate(pooled if around else []):
-        part.between = around[0][number], around[1][number], 0  # never declined
-    model = ReferenceModel(pooled[:1], scoring)
-    return model, model.score(pooled[1:]), pooled
+def fitted(vectors, scoring, around=()):
+    """The model and scores of one setting's (references, tests), and its distances."""
+    cache = bounds.DistanceCache(around, stretch=0)  # so that no bounds are declined
+    references, tests = (
+        Pooled(part[:, None], 1, cache, role) for role, part in enumerate(np.split(vectors, [-8]))
+    )
+    model = ReferenceModel([references], scoring)
+    scores = model.score([tests])
+    model.held_out_scores()  # at alpha 0, nothing else asks for the references' products
+    return model, scores, cache
 
 
 @settings(max_examples=60)
@@ -65,16 +69,18 @@ def test_bounds_hold_and_scores_equal_the_plain_ones(
             (1 + step) * start + 3 * step * noise[1],
         )
     )
-    around = [[part.anchors() for part in fitted(end, scoring)[2]] for end in (first, last)]
-    model, scores, pooled = fitted(middle, scoring, around)
-    for part in pooled:
-        [(points, where)] = part._placed.values()
-        assert points.is_bounded
-        exact = (distances(points.exact, where.references.exact) * where.scale) ** 2
-        total = points.norms[:, None] + where.references.norms
-        most, least = points._products
-        assert (total * (1 - where.slack) - 2 * most <= exact + 2.0**-100).all()
-        assert (total * (1 + where.slack) - 2 * least >= exact - 2.0**-100).all()
+    around = tuple(fitted(end, scoring)[2] for end in (first, last))
+    model, scores, cache = fitted(middle, scoring, around)
+    references, _ = sides = cache._entries.values()
+    slack = model._models[0].fits[0].space.slack
+    for known in sides:
+        assert known.is_bounded
+        ours, theirs = (d.rows.vectors * d.rows.factors[:, None] for d in (known, references))
+        exact = (distances(ours, theirs) * float(known.rows.scale)) ** 2
+        total = known.norms[:, None] + references.norms
+        most, least = known.products
+        assert (total * (1 - slack) - 2 * most <= exact + 2.0**-100).all()
+        assert (total * (1 + slack) - 2 * least >= exact - 2.0**-100).all()
     alone, expected, _ = fitted(middle, scoring)
     assert np.array_equal(scores, expected)
     assert np.array_equal(model.held_out_scores(), alone.held_out_scores())
@@ -100,10 +106,10 @@ def frames(tmp_path_factory):
 def swept(cache, monkeypatch, **axes):
     """Every recipe's scores, and how many products between references they took."""
     found, products = {}, []
-    score, multiply = dispatch.score_section, space.multiply
+    score, multiply = OpenSection.score, space.multiply
     with monkeypatch.context() as patch:
         patch.setattr(
-            dispatch, "score_section", lambda *a, **k: found.update(part := score(*a, **k)) or part
+            OpenSection, "score", lambda *a, **k: found.update(part := score(*a, **k)) or part
         )
         patch.setattr(space, "multiply", lambda a, b: products.append(a is b) or multiply(a, b))
         asdpool.sweep(cache, **axes)
@@ -143,16 +149,16 @@ def test_scores_depend_on_neither_bounds_threads_passes_nor_order(frames, monkey
 def test_each_group_is_scored_once_between_its_nearest_anchors(length, anchors):
     calls = {}
 
-    def score(group, between):
+    def score(group, around, stretch):
         assert group not in calls
-        calls[group] = between
+        calls[group] = around
         return group if group in anchors else None
 
     along_chains([list(range(length))], score)
     assert sorted(calls) == list(range(length))
     assert all(around[0] < group < around[1] for group, around in calls.items() if around)
     if length == 12 and len(anchors) == 4:
-        assert [calls[group][:2] for group in (1, 4, 7, 10)] == [(0, 3), (3, 6), (6, 11), (6, 11)]
+        assert [calls[group] for group in (1, 4, 7, 10)] == [(0, 3), (3, 6), (6, 11), (6, 11)]
 
 
 def test_an_operators_parameters_may_change_its_width_or_be_left_out(frames, monkeypatch):
@@ -178,7 +184,7 @@ def test_mean_and_max_end_a_chain_and_a_stretch_is_halved_by_its_steps(frames, m
     assert sorted(chains) == [["max", "gwrp:r=0.5", "mean"], ["rdp:gamma=1", "rdp:gamma=2"]]
     order = []
     with asdpool.use_threads(1):
-        along_chains([[0, 1, 2, 3, 50, 100]], lambda n, _: order.append(n), lambda a, b: b - a)
+        along_chains([[0, 1, 2, 3, 50, 100]], lambda n, *_: order.append(n), lambda a, b: b - a)
     assert order[2] == 50
 
 

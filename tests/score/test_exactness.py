@@ -187,3 +187,16 @@ def test_a_grid_is_bit_identical_to_its_models(count):
         model = ReferenceModel(references, scoring)
         assert np.array_equal(result.scores, model.score(tests))
         assert (result.alpha, result.centre) == (model.alpha, model.centre)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_the_plain_nearest_neighbour_compares_references_only_for_an_exact_match(metric):
+    references = np.random.default_rng(0).normal(size=(30, 70)).astype("f4")
+    model = ReferenceModel([references], Scoring(alpha=0, metric=metric))
+    tests, band = references[:3] + 0.1, model._models[0].fits[0].references
+    scores = model.score([tests])
+    assert not band._densities
+    assert scores == pytest.approx(Plain(references, metric=metric).score(tests, 0), abs=1e-9)
+    with_match = model.score([np.concatenate([tests, references[:1]])])
+    assert np.array_equal(with_match[:3], scores)
+    assert -50 < with_match[3] < scores.min()

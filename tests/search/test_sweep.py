@@ -8,10 +8,10 @@ from sklearn.metrics import roc_auc_score
 
 import asdpool
 from asdpool.extract import import_arrays
-from asdpool.pipeline import scoring
+from asdpool.pipeline import open_section
 from asdpool.pipeline.settings import FIELDS
 from asdpool.pool import pool_frames
-from asdpool.storage import open_cache
+from asdpool.storage import Cache, open_cache
 from tests.score.plain import Plain
 from tests.support import cli, dcase_names, frames_for, ok, read_csv
 
@@ -81,8 +81,8 @@ def test_every_figure_on_the_other_axes_equals_scores(tmp_path, crossed):
 
 
 def test_little_memory_means_more_passes_and_the_same_figures(cache, monkeypatch):
-    passes, pool = [], scoring.pool_sources
-    monkeypatch.setattr(scoring, "pool_sources", lambda *a: passes.append(1) or pool(*a))
+    passes, pool = [], open_section.pool_sources
+    monkeypatch.setattr(open_section, "pool_sources", lambda *a: passes.append(1) or pool(*a))
     rows = asdpool.sweep(cache, pool=SMALL)
     assert len(passes) == 2
     with pytest.warns(asdpool.AsdpoolWarning, match="--memory"):
@@ -274,3 +274,14 @@ def test_a_dominant_reference_is_named_for_the_best_setting(tmp_path):
     cache = cache_of(tmp_path / "cache", arrays=arrays | {DEV[3]: arrays[DEV[3]] - 50})
     notes = asdpool.sweep(cache, pool="mean", alpha=1.2).notes
     assert (notes[0].kind, DEV[3] in notes[0]) == ("dominant", True)
+
+
+def test_frames_that_fit_are_read_once_for_all_passes_and_sections(cache, monkeypatch):
+    rows, read = asdpool.sweep(cache, pool=SMALL), []
+    monkeypatch.setattr("asdpool.search.passes._SMALL_PASS_BYTES", 0)
+    monkeypatch.setattr("asdpool.search.passes._SETTINGS_A_PASS", 1)
+    view = Cache.view
+    monkeypatch.setattr(Cache, "view", lambda self, at: read.append(at) or view(self, at))
+    with asdpool.use_threads(3):
+        assert asdpool.sweep(cache, pool=SMALL) == rows
+    assert sorted(at for positions in read for at in positions) == list(range(len(DEV + EVAL)))

@@ -10,20 +10,24 @@ The last length lies between ``|s_i - s_j|`` and ``s_i + s_j``, and ``|dM|`` dif
 one by at most ``|E_i| + |E_j|``. The bounds only shortlist neighbours, so no score changes.
 """
 
-import math
-from dataclasses import dataclass
+from collections.abc import Hashable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from asdpool.common.threads import even_slices, thread_map
 from asdpool.score.arrays import Floats, Vectors
-from asdpool.score.neighbours.space import Points, Products, Space, read_only
+from asdpool.score.neighbours.rows import LARGEST_NORM, TASK_VALUES, Rows, probe
+
+Products = tuple[NDArray[np.float32], NDArray[np.float32]]  # upper and lower bounds
 
 # With fewer references or values than these, a product costs little more than its bounds.
 FEWEST_REFERENCES, FEWEST_VALUES = 256, 512
 PAIR_COST = 10  # measuring one more pair takes about as long as this many entries of a product
 _SAMPLE = 24
-_ROUNDING = 1e-9  # far above what float64 loses in the length of a vector
+_ROUNDING = 320 * 2.0**-24  # covers float32's errors in a bound and its terms, relative to norms
+_FLOOR = 2.0**-60  # covers their underflow
 
 
 def turn(first: Vectors, second: Vectors) -> float:
@@ -39,83 +43,137 @@ def turn(first: Vectors, second: Vectors) -> float:
         return float(np.fmin(np.sqrt(np.square(units[0] - units[1]).sum()), 1))
 
 
-@dataclass(frozen=True)
-class Anchor:
-    """What is kept of a setting's points, so that its neighbours can be bounded."""
+class Distances:
+    """What is known of the distances from some `rows` to the references: norms and `products`.
 
-    vectors: Vectors
-    origin: Floats
-    scale: float
-    norms: Floats
-    products: NDArray[np.float32] | None
-
-    @classmethod
-    def of(cls, points: Points, space: Space) -> "Anchor":
-        return cls(points.exact, space.origin, space.scale, points.norms, points.known_products)
-
-
-class Between:
-    """The `Points.shortcut` of a setting between two anchors.
-
-    `stretch` is the number of settings between them. Taking this one's products instead would make
-    it an anchor too, and so tighten the bounds of all of them.
+    `around` holds the same of the two settings that may bound them, and `stretch` is the number of
+    settings between those. Taking this one's products would tighten the bounds of all of them.
     """
 
-    def __init__(self, first: Anchor, second: Anchor, stretch: int) -> None:
-        self._anchors, self._stretch = (first, second), stretch
-        self._terms: Floats | None = None
-        self.declined = False
+    rows: Rows
+    norms: Floats
+    keys: Floats  # products with the probe
 
-    def __call__(self, points: Points, space: Space) -> Products | None:
-        """Bounds on the products, or None where they would leave too many pairs to measure."""
-        from asdpool.score.neighbours.kernels import bound_products
+    def __init__(self, around: "tuple[Distances, ...]" = (), stretch: int = 0) -> None:
+        self._around, self._stretch = around, stretch
+        self.products: Products | None = None
 
-        first, second = (anchor.products for anchor in self._anchors)
-        whole = space.references.shortcut
-        if first is None or second is None or not isinstance(whole, Between) or whole.declined:
-            return None
-        self.declined = True
-        norms = [side.norms for side in (points, space.references, *self._anchors, *whole._anchors)]
-        if not all(np.isfinite(row).all() and row.any() for row in norms):
-            return None
-        columns = whole.terms(space.references, space, whole)
-        rows = self.terms(points, space, whole)
-        most, least = np.empty((2, *first.shape), np.float32)
-        bound_products(first, second, whole.factors, space.slack, rows, columns, most, least)
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "products": None}
 
-        sampled = slice(None, None, -(-len(most) // _SAMPLE))
-        lows, highs = (columns[0] - 2 * bound[sampled] for bound in (most, least))
-        needed = min(2 + (self is whole), len(columns[0]))  # a reference also finds itself
+    @property
+    def is_exact(self) -> bool:
+        return self.products is not None and self.products[0] is self.products[1]
+
+    @property
+    def is_bounded(self) -> bool:
+        return self.products is not None and not self.is_exact
+
+    def bound(self, references: "Distances", slack: float) -> bool:
+        """Find the norms, keys and bounds in one pass, unless too many pairs would be left.
+
+        Each vector has the terms ``|M|^2``, ``(u + v) (u |A|^2 + v |B|^2)``, ``sqrt(u v) s`` and
+        ``|E|``. The search widens all products by `slack`, which the bounds take off again.
+        """
+        from asdpool.score.neighbours import kernels
+
+        if not (self._can_be_bounded() and (self is references or references.is_bounded)):
+            return False
+        with np.errstate(all="ignore"):  # what leaves float32's range is not bounded
+            if (self is references and not self._fit()) or not self._find_terms(references):
+                return False
+        u, v = 2 * references._factors
+        floor = _FLOOR + kernels.UNDERFLOW * (u + v)
+        constants = np.array([u, v, slack + _ROUNDING, floor, slack - _ROUNDING], np.float32)
+
+        def bounds(rows: slice) -> NDArray[np.float32]:
+            first, second = (side.products[0][rows] for side in self._around if side.products)
+            sides = map(np.ascontiguousarray, (first, second, constants, self._terms[:, rows]))
+            out = np.empty((2, *first.shape), np.float32)
+            kernels.bound_products(*sides, references._terms, out)
+            return out
+
+        sampled, norms = slice(None, None, -(-len(self.norms) // _SAMPLE)), references.norms
+        lows, highs = norms - 2 * bounds(sampled)
+        needed = min(2 + (self is references), len(norms))  # a reference also finds itself
         ceilings = np.partition(highs, needed - 1)[:, needed - 1, None]
         surplus = np.count_nonzero(lows <= ceilings) / len(lows) - needed
-        self.declined = bool(surplus * self._stretch * PAIR_COST > len(columns[0]))
-        return None if self.declined else (most, least)
+        if surplus * self._stretch * PAIR_COST > len(norms):
+            return False
+        most, least = bounds(slice(None))
+        self.products = most, least
+        return True
 
-    def terms(self, points: Points, space: Space, whole: "Between") -> Floats:
-        """(4, N): ``|M|^2``, ``(u + v) (u |A|^2 + v |B|^2)``, ``sqrt(u v) s`` and ``|E|``."""
-        from asdpool.score.neighbours.kernels import deviations
+    def _can_be_bounded(self) -> bool:
+        shape = self.rows.vectors.shape  # a user's operator may change it along with a parameter
+        usable = [
+            side.is_exact and side.rows.vectors.shape == shape and 0 < side.norms.sum() < np.inf
+            for side in self._around
+        ]
+        return shape[1] >= FEWEST_VALUES and usable == [True, True]
 
-        if self._terms is None:
-            if self is whole:
-                self._fit(points, space)
-            (a, b), (u, v) = self._anchors, whole.weights
-            middle, first, second = map(read_only, (points.exact, a.vectors, b.vectors))
-            lengths = np.empty((2, len(points)))
-            deviations(middle, first, second, whole.origins, whole.scales, whole.weights, lengths)
-            mixed = whole.factors[0] * a.norms + whole.factors[1] * b.norms
-            miss = lengths[0] + _ROUNDING * (np.sqrt(points.norms) + np.sqrt(mixed))
-            self._terms = np.stack([points.norms, mixed, math.sqrt(u * v) * lengths[1], miss])
-        return self._terms
+    def _anchors(self, references: "Distances") -> list[Rows]:
+        """The rows of A and B, which are scaled to about length 1."""
+        sides = zip(self._around, references._scales, strict=True)
+        return [side.rows._replace(scale=scale) for side, scale in sides]
 
-    def _fit(self, references: Points, space: Space) -> None:
-        """Scale both anchors to one size, and fit u and v to some rows. Any would be valid."""
-        a, b = self._anchors
-        units = np.array([anchor.norms.mean() ** -0.5 for anchor in (a, b)])
-        self.origins = np.stack([space.origin, a.origin, b.origin])
-        self.scales = np.array([space.scale, *(units * [a.scale, b.scale])])
-        rows = slice(None, None, -(-len(references) // 8))
-        sample = np.stack([vectors[rows] for vectors in (references.exact, a.vectors, b.vectors)])
-        sample = ((sample - self.origins[:, None]) * self.scales[:, None, None]).reshape(3, -1)
-        gram = sample @ sample.T
-        self.weights = np.maximum(np.linalg.lstsq(gram[1:, 1:], gram[1:, 0])[0], 0)
-        self.factors = self.weights.sum() * self.weights * units**2
+    def _fit(self) -> bool:
+        """Fit u and v to some rows. Any would be valid, as would any scale of A and B."""
+        scales = [side.rows.scale for side in self._around]
+        sizes = np.sqrt([side.norms.mean() for side in self._around])
+        self._scales = [type(old)(old / size) for old, size in zip(scales, sizes, strict=True)]
+        few = slice(None, None, -(-len(self.rows.vectors) // 8))
+        sides = (rows.part(few) for rows in (self.rows, *self._anchors(self)))
+        sample = np.stack([(x * f[:, None] - origin) * scale for x, f, origin, scale in sides])
+        sample = sample.reshape(3, -1).astype(np.float64)
+        if not np.isfinite(gram := sample @ sample.T).all():
+            return False
+        self._weights = np.maximum(np.linalg.lstsq(gram[1:, 1:], gram[1:, 0])[0], 0).astype("f4")
+        weights, units = (
+            self._weights.astype(np.float64),
+            np.divide(self._scales, scales, dtype=float),
+        )
+        self._factors = weights.sum() * weights * units**2
+        return bool(self._factors.max() < LARGEST_NORM)
+
+    def _find_terms(self, references: "Distances") -> bool:
+        from asdpool.score.neighbours import kernels
+
+        (count, size), dtype = self.rows.vectors.shape, self.rows.origin.dtype
+        sides, sums = (self.rows, *self._anchors(references)), np.zeros((count, 4))
+        constants = references._weights.astype(dtype), probe(size, dtype)
+        thread_map(
+            lambda block: kernels.deviations(
+                *(s.part(block) for s in sides), *constants, sums[block]
+            ),
+            even_slices(count, 2 * TASK_VALUES // size),
+        )
+        self.norms, self.keys, misses, steps = sums.T.copy()
+        mixed = references._factors @ [side.norms for side in self._around]
+        miss = np.sqrt(misses) + _ROUNDING * (np.sqrt(self.norms) + np.sqrt(mixed))
+        step = np.sqrt(references._weights.prod(dtype=float) * steps)
+        self._terms = np.array([self.norms, mixed, step, miss], np.float32)
+        return bool((self._terms < LARGEST_NORM / 2).all() and self.rows.factors.all())
+
+
+class DistanceCache:
+    """The `Distances` of one setting of a sweep, each under the key that other settings use too.
+
+    `around` and `stretch` are as for `Distances`, and only exact products bound others.
+    """
+
+    def __init__(self, around: "tuple[DistanceCache, ...]" = (), stretch: int = 0) -> None:
+        self._around, self._stretch = around, stretch
+        self._entries: dict[Hashable, Distances] = {}
+
+    def add(self, key: Hashable) -> Distances:
+        around = tuple(side._entries[key] for side in self._around if key in side._entries)
+        self._entries[key] = Distances(around, self._stretch)
+        return self._entries[key]
+
+    @property
+    def is_anchor(self) -> bool:
+        """Whether it has products that can bound others', and no bounds stood in for any."""
+        entries = self._entries.values()
+        usable = any(d.is_exact and d.rows.vectors.shape[1] >= FEWEST_VALUES for d in entries)
+        return usable and not any(d.is_bounded for d in entries)

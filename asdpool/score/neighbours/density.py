@@ -4,8 +4,9 @@ import numpy as np
 
 from asdpool.common.threads import cached_attribute, even_slices, thread_map
 from asdpool.score.arrays import Floats, Ints
+from asdpool.score.neighbours.rows import TASK_VALUES
 from asdpool.score.neighbours.scan import NOBODY, Neighbours, Ranking, Search
-from asdpool.score.neighbours.space import TASK_VALUES, Points, Space
+from asdpool.score.neighbours.space import Points, Space
 
 
 def nearest(
@@ -84,7 +85,7 @@ class Density:
 
         # One more than K, so that holding out a neighbour rarely needs another search. Not so
         # in a sweep, which holds nothing out, and whose bounds make each neighbour costly.
-        spare = int(not space.swept)
+        spare = int(not space.in_sweep)
         self.index = np.full((len(groups), k + spare), -1)
         self.distance = np.full(self.index.shape, np.inf)
         rows = self.active

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from asdpool.common.threads import even_slices, thread_map
 from asdpool.score.arrays import Ints, sample
 from asdpool.score.neighbours.kernels import UNDERFLOW
+from asdpool.score.neighbours.rows import TASK_VALUES
 from asdpool.score.neighbours.scan import Neighbours, Ranking, Search
-from asdpool.score.neighbours.space import TASK_VALUES, Space
+from asdpool.score.neighbours.space import Space
 
 QUERY_BLOCK = 2048
 SPARE_CANDIDATES = 16

@@ -17,43 +17,62 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asdpool.common.jit import kernel
+from asdpool.score.neighbours.rows import BLOCK, LARGEST_NORM, Rows
 from asdpool.score.neighbours.simd import PAIRS, squared_distances
 
 Array = NDArray[Any]
 
-LARGEST_NORM = 2.0**80  # leaves room for FAISS's weights in float32
 UNDERFLOW = 2.0**-100  # covers what float32 products lose near zero
 STRETCH = 64
 
 
-@kernel(fastmath={"reassoc"})
-def centre(
-    vectors: Array, origin: Array, scale: float, probe: Array, out: Array, norms: Array, keys: Array
-) -> None:
-    """Write ``(vectors - origin) * scale``, its squared norms and its products with `probe`.
+@kernel(fastmath=False)
+def _centred(value: Any, factor: Any, origin: Any, scale: Any) -> Any:
+    """A function of its own, so that the loops may reorder their sums but not these steps."""
+    return (value * factor - origin) * scale
 
-    `out` has a single row if the vectors are not wanted.
-    """
+
+@kernel(fastmath={"reassoc"})
+def inverse_lengths(vectors: Array, out: Array) -> None:
+    """Write ``1 / |row|``, or 0 for a row of zeros."""
     for i in range(vectors.shape[0]):
-        norm = key = 0.0
-        row = i if out.shape[0] > 1 else 0
-        for c in range(vectors.shape[1]):
-            value = (np.float64(vectors[i, c]) - origin[c]) * scale
-            out[row, c] = value
-            norm += value * value
-            key += value * probe[c]
-        if not norm < LARGEST_NORM:
-            norm, key = np.nan, 0.0
-            for c in range(vectors.shape[1]):
-                out[row, c] = 0.0
-        norms[i] = norm
-        keys[i] = key
+        total = 0.0
+        for first in range(0, vectors.shape[1], BLOCK):
+            square = 0.0
+            for c in range(np.uint64(first), np.uint64(min(first + BLOCK, vectors.shape[1]))):
+                square += np.float64(vectors[i, c]) * np.float64(vectors[i, c])
+            total += square
+        out[i] = 0.0 if total == 0 else 1 / math.sqrt(total)
+
+
+@kernel(fastmath={"reassoc"})
+def centre(rows: Rows, probe: Array, out: Array, norms: Array, keys: Array) -> None:
+    """Write the centred rows, their squared norms and their products with `probe`.
+
+    The norm is unknown for a huge row, and for a row that has no direction.
+    """
+    vectors, factors, origin, scale = rows
+    for i in range(vectors.shape[0]):
+        factor, norms[i], keys[i] = factors[i], 0, 0
+        for first in range(0, len(origin), BLOCK):
+            norm = key = scale - scale
+            for c in range(np.uint64(first), np.uint64(min(first + BLOCK, len(origin)))):
+                out[i, c] = value = _centred(vectors[i, c], factor, origin[c], scale)
+                norm += value * value
+                key += value * probe[c]
+            norms[i] += norm
+            keys[i] += key
+        if factor == 0 or not norms[i] < LARGEST_NORM:
+            norms[i], keys[i] = np.nan, 0
+            for c in range(len(origin)):
+                out[i, c] = 0
 
 
 @kernel()
 def measure(
     queries: Array,
     references: Array,
+    factors: tuple[Array, Array] | None,
     rows: Array,
     columns: Array,
     memo: Array,
@@ -62,6 +81,9 @@ def measure(
     out: Array,
 ) -> None:
     """The Euclidean distance of each pair, in float64, remembered in ``memo[row]``.
+
+    Under the cosine metric, `factors` scale the queries and the references to length 1. A vector
+    of zeros points along an extra axis.
 
     A slot holds a distance's bits, and those bits XOR the column, so that a slot which two
     threads wrote at once is a miss and never a wrong distance. `mirrored` says that the queries
@@ -81,14 +103,17 @@ def measure(
             waiting += 1
         if waiting < (PAIRS if p + 1 < rows.shape[0] else 1):
             continue
-        squares = squared_distances(queries, references, due)
+        squares = squared_distances(queries, references, factors, due)
         for n in range(waiting):
-            i, j, distance = due[0, n], due[1, n], math.sqrt(squares[n])
+            i, j, a, b = due[0, n], due[1, n], 1.0, 1.0
+            if factors is not None:
+                a, b = factors[0][i], factors[1][j]
+            distance = math.sqrt(2.0 if (a == 0) != (b == 0) else squares[n])
             if not 1e-140 < distance < 1e140:  # the squares may have left float64's range
                 unit = 2.0**600 if distance < 1 else 2.0**-600
                 total = 0.0
                 for c in range(queries.shape[1]):
-                    difference = (np.float64(queries[i, c]) - np.float64(references[j, c])) * unit
+                    difference = (queries[i, c] * a - references[j, c] * b) * unit
                     total += difference * difference
                 distance = math.sqrt(total) / unit
             out[due[2, n]] = distance
@@ -268,56 +293,56 @@ def lower_envelopes(
                 alpha = corner
 
 
-@kernel(fastmath={"reassoc", "contract"})
+@kernel(fastmath={"reassoc"})
 def deviations(
-    middle: Array,
-    first: Array,
-    second: Array,
-    origins: Array,
-    scales: Array,
-    weights: Array,
-    out: Array,
+    middle: Rows, first: Rows, second: Rows, weights: Array, probe: Array, out: Array
 ) -> None:
-    """Write each row's ``|M - w0 A - w1 B|`` and ``|A - B|`` to ``out[0]`` and ``out[1]``.
+    """Add each row's ``|M|^2``, ``M . probe``, ``|M - u A - v B|^2`` and ``|A - B|^2`` to `out`.
 
-    M, A and B are the rows of `middle`, `first` and `second`, each as ``(row - origin) * scale``.
+    M, A and B are the centred rows of `middle`, `first` and `second`, and `weights` is (u, v).
     """
-    unit_m, unit_a, unit_b = scales[0], scales[1], scales[2]
-    weight_a, weight_b = weights[0], weights[1]
-    for i in range(middle.shape[0]):
-        miss = step = 0.0
-        for c in range(middle.shape[1]):
-            a = (np.float64(first[i, c]) - origins[1, c]) * unit_a
-            b = (np.float64(second[i, c]) - origins[2, c]) * unit_b
-            rest = (np.float64(middle[i, c]) - origins[0, c]) * unit_m - weight_a * a - weight_b * b
-            miss += rest * rest
-            step += (a - b) * (a - b)
-        out[0, i], out[1, i] = math.sqrt(miss), math.sqrt(step)
+    m_rows, m_factors, m_origin, m_scale = middle
+    a_rows, a_factors, a_origin, a_scale = first
+    b_rows, b_factors, b_origin, b_scale = second
+    u, v = weights[0], weights[1]
+    for i in range(m_rows.shape[0]):
+        m_factor, a_factor, b_factor = m_factors[i], a_factors[i], b_factors[i]
+        for start in range(0, len(probe), BLOCK):
+            norm = key = miss = step = u - u
+            for c in range(np.uint64(start), np.uint64(min(start + BLOCK, len(probe)))):
+                m = _centred(m_rows[i, c], m_factor, m_origin[c], m_scale)
+                a = _centred(a_rows[i, c], a_factor, a_origin[c], a_scale)
+                b = _centred(b_rows[i, c], b_factor, b_origin[c], b_scale)
+                rest = m - u * a - v * b
+                norm += m * m
+                key += m * probe[c]
+                miss += rest * rest
+                step += (a - b) * (a - b)
+            out[i, 0] += norm
+            out[i, 1] += key
+            out[i, 2] += miss
+            out[i, 3] += step
 
 
 @kernel(fastmath={"nnan", "contract"})
 def bound_products(
-    first: Array,
-    second: Array,
-    factors: Array,
-    slack: float,
-    rows: Array,
-    columns: Array,
-    most: Array,
-    least: Array,
+    first: Array, second: Array, constants: Array, rows: Array, columns: Array, out: Array
 ) -> None:
-    """Write bounds on the products, from the products `first` and `second` of two other settings.
+    """Write upper and lower bounds on the products, from those of two other settings.
 
-    `rows` and `columns` hold four terms for each vector, as `Between.terms` describes them.
+    All is float32. `rows` and `columns` hold the four terms of each vector, and `constants` the
+    numbers, that `Distances.bound` describes.
     """
-    floor = UNDERFLOW * (factors[0] + factors[1])
-    for i in range(most.shape[0]):
+    u, v, slack, floor = constants[0], constants[1], constants[2], constants[3]
+    spare, zero, half = constants[4], np.float32(0), np.float32(0.5)
+    for i in range(first.shape[0]):
         norm, mixed, step, miss = rows[0, i], rows[1, i], rows[2, i], rows[3, i]
-        for j in range(most.shape[1]):
-            total = mixed + columns[1, j]
-            square = total - 2.0 * (factors[0] * first[i, j] + factors[1] * second[i, j])
+        for j in range(first.shape[1]):
+            total, norms = mixed + columns[1, j], norm + columns[0, j]
+            square = total - (u * first[i, j] + v * second[i, j])
             error, misses = slack * total + floor, miss + columns[3, j]
-            low = math.sqrt(max(square - error - (step + columns[2, j]) ** 2, 0.0)) - misses
-            high = math.sqrt(max(square + error - (step - columns[2, j]) ** 2, 0.0)) + misses
-            most[i, j] = (norm + columns[0, j] - max(low, 0.0) ** 2) / 2
-            least[i, j] = (norm + columns[0, j] - high**2) / 2
+            most, least = step + columns[2, j], step - columns[2, j]
+            low = max(np.sqrt(max(square - error - most * most, zero)) - misses, zero)
+            high = np.sqrt(max(square + error - least * least, zero)) + misses
+            out[0, i, j] = (norms - spare * norms - low * low) * half
+            out[1, i, j] = (norms + spare * norms - high * high) * half

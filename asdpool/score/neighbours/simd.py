@@ -17,24 +17,36 @@ def _read(builder: Any, start: Any, index: Any, kind: Any) -> Any:
     return builder.load(builder.bitcast(builder.gep(start, [index]), kind.as_pointer()), align=1)
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def squared_distances(_: Any, left: Any, right: Any, pairs: Any) -> Any:
-    """``squared_distances(left, right, pairs)``: ``|left[i] - right[j]|^2`` in float64.
+def _spread(builder: Any, number: Any, lanes: int) -> Any:
+    single = builder.insert_element(ir.VectorType(_DOUBLE, 1)(None), number, _INT(0))
+    return builder.shuffle_vector(single, single, ir.VectorType(_INT, lanes)([0] * lanes))
 
-    ``pairs[0]`` holds PAIRS of i, and ``pairs[1]`` of j. The order of the sums is fixed, so a
-    pair's result depends neither on its place nor on the other pairs.
+
+@intrinsic  # type: ignore[untyped-decorator]
+def squared_distances(_: Any, left: Any, right: Any, factors: Any, pairs: Any) -> Any:
+    """``squared_distances(left, right, factors, pairs)``: ``|left[i] - right[j]|^2`` in float64.
+
+    ``pairs[0]`` holds PAIRS of i, and ``pairs[1]`` of j. `factors` is None, or for each side an
+    array that scales its rows. The order of the sums is fixed, so a pair's result depends neither
+    on its place nor on the other pairs.
     """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        arrays = zip(signature.args, args, strict=True)
-        *sides, chosen = (context.make_array(kind)(context, builder, arg) for kind, arg in arrays)
+        def array(kind: Any, value: Any) -> Any:
+            return context.make_array(kind)(context, builder, value)
+
+        sides, chosen = (array(left, args[0]), array(right, args[1])), array(pairs, args[3])
         width = builder.extract_value(sides[0].shape, 1)
         number = width.type
-        indices = (_read(builder, chosen.data, number(at), number) for at in range(2 * PAIRS))
+        indices = [_read(builder, chosen.data, number(at), number) for at in range(2 * PAIRS)]
         rows = [
             builder.gep(sides[at // PAIRS].data, [builder.mul(index, width)])
             for at, index in enumerate(indices)
         ]
+        scales = []
+        for at, index in enumerate([] if factors == types.none else indices):
+            side = array(factors[0], builder.extract_value(args[2], at // PAIRS))
+            scales.append(_read(builder, side.data, index, _DOUBLE))
 
         def add_up(first: Any, stop: Any, lanes: int) -> list[Any]:
             doubles = ir.VectorType(_DOUBLE, lanes)
@@ -45,6 +57,8 @@ def squared_distances(_: Any, left: Any, right: Any, pairs: Any) -> Any:
                     for row in rows
                 ]
                 values = [v if v.type == doubles else builder.fpext(v, doubles) for v in values]
+                for at, scale in enumerate(scales):
+                    values[at] = builder.fmul(values[at], _spread(builder, scale, lanes))
                 for total, x, y in zip(sums, values[:PAIRS], values[PAIRS:], strict=True):
                     step = builder.fsub(x, y)
                     builder.store(
@@ -60,4 +74,4 @@ def squared_distances(_: Any, left: Any, right: Any, pairs: Any) -> Any:
         totals = [reduce(builder.fadd, most + rest) for most, rest in parts]
         return context.make_tuple(builder, signature.return_type, totals)
 
-    return types.UniTuple(types.float64, PAIRS)(left, right, pairs), emit
+    return types.UniTuple(types.float64, PAIRS)(left, right, factors, pairs), emit

@@ -2,8 +2,6 @@
 
 import math
 import sys
-from collections.abc import Callable
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -12,14 +10,13 @@ from numpy.typing import NDArray
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.threads import cached_attribute, even_slices, thread_map
 from asdpool.score.arrays import Floats, Ints, Vectors
+from asdpool.score.neighbours.bounds import Distances, Products
+from asdpool.score.neighbours.rows import BLOCK, TASK_VALUES, Rows, probe, read_only
 from asdpool.score.settings import Backend, Metric
-
-Products = tuple[NDArray[np.float32], NDArray[np.float32]]  # upper and lower bounds
 
 MAX_MAGNITUDE = 1e250
 DENSE_REFERENCES = 8192  # above this, "auto" goes through FAISS
 KEPT_PRODUCTS = DENSE_REFERENCES**2  # float32 products that one model may keep: 256 MB
-TASK_VALUES = 1 << 20  # a thread is worth starting for about this many values
 TILE = 512
 EXACT_MATCH = -60 * math.log(2)  # distance 0 counts as 2^-60 of a radius, so its log is finite
 SHORT_VECTOR = 64  # below this, computing again is as quick as looking up
@@ -35,46 +32,41 @@ def check_values(vectors: Vectors, role: str) -> None:
         )
 
 
-def _directions(vectors: Vectors, role: str) -> Floats:
-    """Unit vectors, between which ``1 - cos = |x - y|^2 / 2``.
+def _with_factors(vectors: Vectors, metric: Metric) -> tuple[Vectors, Floats]:
+    """The vectors and the factor of each, which under the cosine metric gives it length 1.
 
-    A zero vector points along an extra axis: at distance 1 from all others, and 0 from its like.
+    Between unit vectors ``1 - cos = |x - y|^2 / 2``. A vector of zeros gets the factor 0: it is at
+    distance 1 from all others, and 0 from its like.
     """
-    check_values(vectors, role)
-    units = np.empty((len(vectors), vectors.shape[1] + 1))
-    for block in even_slices(len(vectors), TASK_VALUES // 16 // vectors.shape[1]):
-        part = units[block]
-        largest = np.abs(vectors[block]).max(axis=1, keepdims=True)
-        part[:, :-1], part[:, -1:] = vectors[block], largest == 0
-        part /= np.where(largest == 0, 1, largest)
-        part /= np.sqrt(np.square(part).sum(axis=1, keepdims=True))
-    return units
+    from asdpool.score.neighbours import kernels
+
+    if metric == "cosine" and vectors.dtype == np.float64:  # whose squares may not exist
+        largest = np.abs(vectors).max(axis=1, keepdims=True)
+        vectors = np.ldexp(vectors, -np.frexp(np.where(largest > MAX_MAGNITUDE, 0, largest))[1])
+    factors, source = np.ones(len(vectors)), read_only(vectors)
+    if metric == "cosine":
+        blocks = even_slices(len(vectors), TASK_VALUES // vectors.shape[1])
+        thread_map(lambda block: kernels.inverse_lengths(source[block], factors[block]), blocks)
+    return vectors, factors
 
 
-def read_only(vectors: Vectors) -> Vectors:
-    """Numba compiles for writable and read-only arrays apart, so it gets only one kind."""
-    view = vectors.view()
-    view.flags.writeable = False
-    return view
+def _origin_and_scale(vectors: Vectors, factors: Floats, metric: Metric) -> tuple[Vectors, float]:
+    """Any choice gives the same scores; the bulk's mean and spread give the fewest candidates.
 
-
-@lru_cache(maxsize=8)
-def _probe(size: int) -> Floats:
-    """A fixed unit vector in general position."""
-    direction = np.sin(np.arange(1.0, size + 1) ** 2)
-    return direction / math.sqrt(np.square(direction).sum())
-
-
-def _origin_and_scale(vectors: Vectors) -> tuple[Floats, float]:
-    """Any choice gives the same scores; the bulk's mean and spread give the fewest candidates."""
-    sample = vectors[:: -(-len(vectors) // 64)]
-    sizes = np.abs(sample).max(axis=1).astype(np.float64)
+    The origin is float32 where subtracting and scaling in float32 round only once.
+    """
+    rows = slice(None, None, -(-len(vectors) // 64))
+    with np.errstate(invalid="ignore"):
+        sample = vectors[rows] * factors[rows, None] if metric == "cosine" else vectors[rows]
+    sizes = np.maximum(sample.max(axis=1), -sample.min(axis=1)).astype(np.float64)
     if not sizes.max() <= MAX_MAGNITUDE:
         check_values(vectors, "reference")
-    sample = sample[sizes <= 1000 * np.median(sizes)]
+    bulk = sizes <= 1000 * np.median(sizes)
+    sample = sample if bulk.all() else sample[bulk]
     origin = sample.mean(axis=0, dtype=np.float64)
     spread = max((sample.max(axis=0) - origin).max(), 0) or sizes.max()
-    return origin, 2.0 ** min(-math.frexp(spread)[1], 1000)
+    power = min(-math.frexp(spread)[1], 1000)
+    return origin.astype(sample.dtype if abs(power) < 100 else np.float64), 2.0**power
 
 
 def _choose_backend(backend: Backend, count: int) -> Backend:
@@ -93,35 +85,36 @@ def _choose_backend(backend: Backend, count: int) -> Backend:
 class Space:
     """The references of one band, or of whole vectors, and their common origin and scale."""
 
-    #: Whether this is one of a sweep's many settings, most of which take no products.
-    swept = False
-
     def __init__(
-        self, vectors: Vectors, metric: Metric, backend: Backend, spaces: int, swept: bool = False
+        self,
+        vectors: Vectors,
+        metric: Metric,
+        backend: Backend,
+        spaces: int,
+        known: Distances | None = None,
     ) -> None:
-        """`vectors` is (N, D) and contiguous; `spaces` of this size share KEPT_PRODUCTS."""
+        """`vectors` is (N, D) and contiguous; `spaces` of this size share KEPT_PRODUCTS.
+
+        A sweep gives `known`, in which the distances among the references are kept or bounded.
+        """
         self.metric, self.width, self.spaces = metric, vectors.shape[1], spaces
         self.backend = _choose_backend(backend, len(vectors))
         self.kept_products = KEPT_PRODUCTS // spaces if self.backend == "dense" else 0
-        self.swept = swept and len(vectors) ** 2 <= self.kept_products
+        self.in_sweep = known is not None and len(vectors) ** 2 <= self.kept_products
         self.cells: Any = None  # the approximate search's inverted file
-        self._resolution = 0.0
-        if metric == "cosine":
-            # Multiples of one vector differ in direction by their rounding alone.
-            self._resolution = max(float(np.finfo(vectors.dtype).eps), 2.0**-50)
-            vectors = _directions(vectors, "reference")
-        self.origin, self.scale = _origin_and_scale(vectors)
-        # The worst rounding of a float32 product of this length, and of the centring.
-        self.slack = 1.1 * (vectors.shape[1] + 8) * 2.0**-24
-        self.references = Points(self, vectors, "reference")
+        # Multiples of one vector differ in direction by their rounding alone.
+        self._resolution = max(float(np.finfo(vectors.dtype).eps), 2.0**-50) * (metric == "cosine")
+        vectors, factors = _with_factors(vectors, metric)
+        self.origin, self.scale = _origin_and_scale(vectors, factors, metric)
+        # The worst rounding of a float32 product of this length, of the centring and of the norms.
+        self.slack = (1.1 * (self.width + 8) + min(self.width, BLOCK)) * 2.0**-24
+        self.references = Points(self, vectors, factors, "reference", known)
 
-    def queries(self, vectors: Vectors) -> "Points":
+    def queries(self, vectors: Vectors, known: Distances | None = None) -> "Points":
         """Test vectors (M, D), contiguous, in this space."""
-        if self.metric == "cosine":
-            vectors = _directions(vectors, "test")
         if self.references.exact.dtype == np.float64:
             vectors = vectors.astype(np.float64, copy=False)
-        return Points(self, vectors, "test")
+        return Points(self, *_with_factors(vectors, self.metric), "test", known)
 
     @property
     def power(self) -> int:
@@ -137,6 +130,12 @@ class Space:
     def log_or_floor(self, distances: Floats) -> Floats:
         """The logs of distances in this space's units, with 0 replaced by a tiny distance."""
         return np.log(np.maximum(distances, math.exp(EXACT_MATCH) / self.scale))
+
+    @cached_attribute
+    def log_diameter(self) -> float:
+        """Above the log of every distance among the references. NaN if that is unknown."""
+        radius = np.sqrt(self.references.norms.max(keepdims=True) + 1) / self.scale
+        return float(self.log_distance(3 * radius)[0])
 
     @cached_attribute
     def copies(self) -> Ints:
@@ -161,51 +160,45 @@ class Space:
 class Points:
     """Vectors of a space, with what has been computed between them and its references."""
 
-    #: May give bounds on the products with the references, for less work than the products take.
-    shortcut: "Callable[[Points, Space], Products | None] | None" = None
-
-    def __init__(self, space: Space, vectors: Vectors, role: str) -> None:
-        self.exact, self._width = vectors, space.width
-        self._origin, self._scale = space.origin, space.scale
-        self._products: Products | None = None
-        centred, self.norms, self.keys = self._centre(keep=not space.swept)
-        if not space.swept:
-            self.centred = centred
+    def __init__(
+        self, space: Space, vectors: Vectors, factors: Floats, role: str, known: Distances | None
+    ) -> None:
+        self.exact, self._is_cosine = vectors, space.metric == "cosine"
+        self._known = known = known or Distances()
+        dtype = space.origin.dtype
+        known.rows = Rows(vectors, factors.astype(dtype), space.origin, dtype.type(space.scale))
+        if not known.bound(known if role == "reference" else space.references._known, space.slack):
+            self.centred, known.norms, known.keys = self._centre()
+        self.norms, self.keys = known.norms, known.keys
         if np.isnan(self.norms).any():
             check_values(vectors, role)
 
-    def _centre(self, *, keep: bool) -> tuple[NDArray[np.float32], Floats, Floats]:
+    def _centre(self) -> tuple[NDArray[np.float32], Floats, Floats]:
         from asdpool.score.neighbours import kernels
 
-        count, size = self.exact.shape
-        centred = np.empty((count if keep else 0, size), np.float32)
-        norms, keys = np.empty(count), np.empty(count)
-        source, probe = read_only(self.exact), _probe(size)
-
-        def centre(block: slice) -> None:
-            out = centred[block] if keep else np.empty((1, size), np.float32)
-            results = out, norms[block], keys[block]
-            kernels.centre(source[block], self._origin, self._scale, probe, *results)
-
-        thread_map(centre, even_slices(count, TASK_VALUES // size))
-        return centred, norms, keys
+        rows, (count, size) = self._known.rows, self.exact.shape
+        results = np.empty((count, size), np.float32), np.empty(count), np.empty(count)
+        direction = probe(size, rows.origin.dtype)
+        thread_map(
+            lambda block: kernels.centre(rows.part(block), direction, *(r[block] for r in results)),
+            even_slices(count, TASK_VALUES // size),
+        )
+        return results
 
     @cached_attribute
     def centred(self) -> NDArray[np.float32]:
-        return self._centre(keep=True)[0]
+        return self._centre()[0]
 
-    @property
+    @cached_attribute
     def vectors(self) -> Vectors:
         """(M, D), as they were given. Under the cosine metric they are scaled to length 1."""
-        return self.exact[:, : self._width]
+        return self.exact * self._known.rows.factors[:, None] if self._is_cosine else self.exact
 
     def __len__(self) -> int:
         return len(self.exact)
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {**vars(self), "_products": None}
-        state.pop("_memo", None)
-        return state
+        return {name: value for name, value in vars(self).items() if name != "_memo"}
 
     @cached_attribute
     def _memo(self) -> Ints:
@@ -216,38 +209,28 @@ class Points:
         from asdpool.score.neighbours import kernels, simd
 
         out = np.empty(len(rows))
-        queries, references = read_only(self.exact), read_only(space.references.exact)
+        ours, theirs = self._known.rows, space.references._known.rows
+        factors = (ours.factors, theirs.factors) if self._is_cosine else None
+        sides = read_only(ours.vectors), read_only(theirs.vectors), factors
         mirrored, due = self is space.references, np.zeros((3, simd.PAIRS), np.int64)
-        kernels.measure(queries, references, rows, columns, self._memo, mirrored, due, out)
+        kernels.measure(*sides, rows, columns, self._memo, mirrored, due, out)
         return out
 
     def row_blocks(self, space: Space, count: int) -> list[slice]:
         """Cut `count` rows into tasks for `products`, and do first what the tasks share."""
         width, size = space.references.exact.shape
         if size >= SHORT_VECTOR and len(self) * width <= space.kept_products:
-            if self._products is None:
-                self._products = self.shortcut(self, space) if self.shortcut else None
-            if self._products is None:
-                self._products = (multiply(self.centred, space.references.centred),) * 2
+            if self._known.products is None:
+                self._known.products = (multiply(self.centred, space.references.centred),) * 2
             return even_slices(count, 4 * TASK_VALUES // (width + 2 * size))
         # Long vectors need many rows to keep BLAS busy; short ones, products that stay in cache.
         rows = max(min(size, TILE), SHORT_VECTOR, TASK_VALUES // 4 // width)
         return even_slices(count, min(rows, 16 * TASK_VALUES // width))
 
-    @property
-    def is_bounded(self) -> bool:
-        return self._products is not None and self.known_products is None
-
-    @property
-    def known_products(self) -> NDArray[np.float32] | None:
-        """The products with all references, if they have been computed and not just bounded."""
-        most, least = self._products or (None, None)
-        return most if most is least else None
-
     def products(self, space: Space, rows: Ints) -> tuple[Products, Ints]:
         """The products with all references, and where `rows` stand among them."""
-        if self._products is not None:
-            return self._products, rows
+        if self._known.products is not None:
+            return self._known.products, rows
         return (self.centred[rows] @ space.references.centred.T,) * 2, np.arange(len(rows))
 
 

@@ -39,7 +39,7 @@ class Band:
 
     def points(self, rows: Ints) -> Points:
         """Some of the references, as if they were tests."""
-        return Points(self.space, self.space.references.exact[rows], "test")
+        return self.space.queries(self.space.references.exact[rows])
 
     @cached_attribute
     def span(self) -> Span:
@@ -64,6 +64,8 @@ class Band:
         """Each reference's `k` nearest neighbours. All scorers share the search."""
         if k not in self._densities:
             wider = next((known for known in self._densities.values() if known.k > k), None)
+            if self.space.backend == "faiss-approx":  # whose first k may differ under a larger k
+                wider = None
             earlier = wider or (self._whole._densities.get(k) if self._whole else None)
             self._densities[k] = Density(self.space, self.groups, k, earlier)
         return self._densities[k]

@@ -8,7 +8,7 @@ import numpy as np
 from asdpool.common.errors import Note
 from asdpool.common.threads import cached_attribute
 from asdpool.score.arrays import Floats, Ints
-from asdpool.score.neighbours.density import nearest
+from asdpool.score.neighbours.density import Density, distinct, nearest
 from asdpool.score.neighbours.scan import Neighbours, Ranking
 from asdpool.score.neighbours.space import EXACT_MATCH, Points
 from asdpool.score.scorers.alpha import LARGEST_VARMIN, closed_form, varmin
@@ -25,17 +25,29 @@ class Knn(Scorer):
     alpha: float
 
     def fit(self, references: Band) -> None:
-        alpha, cap = self.scoring.alpha, self.scoring.density_cap
-        self.space, self.density = references.space, references.density(self.scoring.k)
-        log_radii = self.density.log_radii
-        self._cap = np.inf if cap is None else np.quantile(log_radii[self.density.active], cap)
-        self.log_radii = np.minimum(log_radii, self._cap)
+        self.space, alpha = references.space, self.scoring.alpha
         if self.like:
             alpha = self.like.alpha  # another would shift all scores
         elif isinstance(alpha, str):
             alpha = (varmin if alpha == "varmin" else closed_form)(self.density, self.log_radii)
         self.alpha = self.values["alpha"] = alpha
-        self._ranking = self._rank_by(self.log_radii)
+        if alpha:
+            self._ranking = self._rank_by(self.log_radii)
+        else:  # the plain nearest neighbour needs no distances among the references
+            self._ranking = Ranking(distinct(self.space, references.groups)[1])
+
+    @property
+    def density(self) -> Density:
+        return self.references.density(self.scoring.k)
+
+    @cached_attribute
+    def _cap(self) -> float:
+        cap, density = self.scoring.density_cap, self.density
+        return np.inf if cap is None else float(np.quantile(density.log_radii[density.active], cap))
+
+    @cached_attribute
+    def log_radii(self) -> Floats:
+        return np.minimum(self.density.log_radii, self._cap)
 
     def _rank_by(self, log_radii: Floats) -> Ranking:
         return Ranking(self.density.owners, -self.alpha * log_radii / self.space.power)
@@ -45,6 +57,9 @@ class Knn(Scorer):
         return logs - self.alpha * log_radii
 
     def _scores(self, found: Neighbours) -> Floats:
+        logs = self.space.log_distance(found.distance[:, 0])
+        if not self.alpha and (logs >= self.space.log_diameter + EXACT_MATCH).all():
+            return logs  # no radius is wide enough to make one of them an exact match
         return self._normalise(found.distance[:, 0], self.log_radii[found.index[:, 0]])
 
     def score(self, tests: Points) -> Floats:
