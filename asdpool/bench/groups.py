@@ -8,7 +8,8 @@ GROUPS = {
     "scorers": "scorers.many_scorers",
     "startup": "startup.start_up",
     "sweep": "sweeps.whole_sweep",
+    "trials": "trials.trials",
     "large": "scoring.large",
     "encoders": "extraction.encoders",
 }
-DEFAULT_GROUPS = ("pooling", "shapes", "cache", "scoring", "startup", "sweep")
+DEFAULT_GROUPS = ("pooling", "shapes", "cache", "scoring", "startup", "sweep", "trials")

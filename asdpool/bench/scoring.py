@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 
 from asdpool.bench.measure import Row, check_agreement, cost, race, run_python, speedup
 from asdpool.bench.workload import Frames, Workload
@@ -48,6 +49,24 @@ def dcase_size(workload: Workload) -> Iterator[Row]:
         workload.rounds,
     )
     yield speedup(work, times.pop("ours"), times)
+    yield _cosine(references, tests, workload.rounds)
+
+
+def _cosine(references: Frames, tests: Frames, rounds: int) -> Row:
+    """The plain nearest neighbour under the cosine metric, with one thread on both sides."""
+    from sklearn.neighbors import NearestNeighbors
+
+    def ours() -> NDArray[np.float64]:
+        return KnnScorer(0, metric="cosine").fit(references).anomaly_score(tests)
+
+    def theirs() -> Any:
+        return NearestNeighbors(n_neighbors=1, metric="cosine").fit(references).kneighbors(tests)[0]
+
+    work = f"cosine 1-NN on one thread, {len(references)} + {len(tests)} vectors"
+    check_agreement(work, np.exp(ours()), theirs(), 1e-5)
+    with use_threads(1), threadpool_limits(1):
+        times = race({"ours": ours, "scikit-learn": theirs}, rounds)
+    return speedup(work, times.pop("ours"), times)
 
 
 def large(workload: Workload) -> Iterator[Row]:

@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import shutil
 import time
 from collections.abc import Iterator
 from functools import partial
@@ -12,7 +13,7 @@ import numpy as np
 from asdpool.bench.measure import Row, Usage, cost, race, speedup
 from asdpool.bench.pooling import BASELINES, flattened
 from asdpool.bench.scoring import distance_matrices, scores_from
-from asdpool.bench.workload import Workload
+from asdpool.bench.workload import Workload, write_sections
 from asdpool.pool import parse_pooling
 
 _runs = itertools.count()
@@ -38,8 +39,18 @@ def whole_sweep(workload: Workload) -> Iterator[Row]:
             ours.append(run_sweep(workload, cache)[0].seconds)
     work = f"sweep of 75 settings, {workload.describe(workload.section)}"
     yield speedup(work, float(np.median(ours)), {"loop in memory": loop})
-    held = run_sweep(workload, cache, "--memory", "1T")[0].megabytes
-    yield cost("that sweep's peak memory", first.megabytes, "all in one pass", held, "MB")
+    frames = sum(clip.nbytes for clip in workload.section) / 1e6
+    yield cost("that sweep's peak memory", first.megabytes, "the frames", frames, "MB")
+    bounded = run_sweep(workload, cache, "--memory", "1G")[0]
+    yield speedup("that sweep with --memory 1G", bounded.seconds, {"loop in memory": loop})
+    yield cost("its peak memory", bounded.megabytes, "that bound", 1000, "MB")
+    study = write_sections(workload.scratch / "study.zarr", workload.section, 4)
+    four = min(
+        (run_sweep(workload, study)[0] for _ in range(workload.size(2, 1))), key=lambda u: u.seconds
+    )
+    shutil.rmtree(study)
+    yield speedup("four such sections, for each", four.seconds / 4, {"loop in memory": loop})
+    yield cost("their peak memory", four.megabytes, "one section", first.megabytes, "MB")
     pairs = [
         [run_sweep(workload, cache, threads=threads)[0].seconds for threads in (1, 2)]
         for _ in range(workload.size(3, 1))

@@ -25,7 +25,8 @@ def groups_measured(out):
 
 
 @pytest.mark.parametrize(
-    "groups", [["pooling", "cache", "scoring"], pytest.param(["sweep"], marks=pytest.mark.slow)]
+    "groups",
+    [["pooling", "cache", "scoring", "trials"], pytest.param(["sweep"], marks=pytest.mark.slow)],
 )
 def test_it_runs_on_the_users_cache(cache, tmp_path, groups):
     only = [f"--only={group}" for group in groups]

@@ -107,9 +107,9 @@ def test_evaluation_parts_are_scored_only_when_asked_for(tmp_path):
     assert development.official_score == parts["dev"].official_score
     assert evaluation.official_score == parts["eval"].official_score
     assert {(row["part"], row["decision"]) for row in development.rows()} == {("dev", None)}
-    with Study(make(tmp_path / "eval", EVAL, edition=2022)) as study:
-        with pytest.raises(AsdpoolError, match='part="eval"'):
-            study.score()
+    only = make(tmp_path / "eval", EVAL, edition=2022)
+    with Study(only) as study, pytest.raises(AsdpoolError, match='part="eval"'):
+        study.score()
 
 
 def truncate(cache):
