@@ -125,14 +125,16 @@ def overwrite(cache):
         file.write(bytes(64))
 
 
+def update(cache):
+    import_arrays(frames_for(DEV[::2], "new", SHAPE) | frames_for(DEV[1::2], "", SHAPE), cache)
+
+
 def replace(cache):
     shutil.rmtree(cache)
     make(cache, seed="other")
 
 
-@pytest.mark.parametrize(
-    "change", [truncate, overwrite, shutil.rmtree, replace, lambda c: make(c, seed="new")]
-)
+@pytest.mark.parametrize("change", [truncate, overwrite, shutil.rmtree, replace, update])
 @pytest.mark.parametrize(("limit", "warm"), [(None, True), (None, False), ("1MB", True)])
 def test_a_cache_that_changes_gives_the_old_frames_or_an_error(cache, change, limit, warm):
     wanted = expected(cache, pool="rdp:gamma=2")

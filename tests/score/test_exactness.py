@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from asdpool.common.threads import use_threads
 from asdpool.score import ROBUST, ReferenceModel, Scoring, score_grid
+from asdpool.score.arrays import SAMPLE
 from asdpool.score.neighbours import space
 from tests.score.plain import Plain
 
@@ -119,7 +120,7 @@ def test_bands_apart_and_fusion_equal_the_brute_force():
         usual = np.median([p.own(0.5) for p, _ in bands], axis=1, keepdims=True)
         normal, new = (
             np.log(np.sqrt(np.mean(np.exp(np.array(scores) - usual) ** 2, axis=0)))
-            for scores in ([p.normal(0.5) for p, _ in bands], [p.score(x, 0.5) for p, x in bands])
+            for scores in ([p.own(0.5) for p, _ in bands], [p.score(x, 0.5) for p, x in bands])
         )
         spread = np.mean([np.ptp(np.percentile(normal, [p, 100 - p])) for p in range(10, 41, 5)])
         fused.append((new - np.median(normal)) / spread)
@@ -147,7 +148,7 @@ def test_scores_depend_on_neither_the_batch_nor_the_threads(metric, backend, mon
 def test_large_sets_go_through_faiss_and_agree_with_dense(monkeypatch):
     monkeypatch.setattr(space, "DENSE_REFERENCES", 4000)
     references, tests = np.split(clustered(np.random.default_rng(7), 4400, 8).astype("f4"), [4300])
-    assert len(references) > space.SAMPLE
+    assert len(references) > SAMPLE
     monkeypatch.setattr(space, "KEPT_PRODUCTS", 0)
     auto, dense = (ReferenceModel([references], Scoring(backend=b)) for b in ("auto", "dense"))
     assert auto._models[0].fits[0].space.backend == "faiss"
