@@ -49,8 +49,8 @@ class OpenData(AbstractContextManager["OpenData"]):
 def _of_parts(sections: list[OpenSection], part: str | Sequence[str] | None) -> list[OpenSection]:
     if part is None:
         return sections
-    wanted = list(part) if isinstance(part, list | tuple) else [part]
-    if unknown := [name for name in wanted if name not in list(PART_NAMES)]:
+    wanted = list(map(str, part if isinstance(part, list | tuple) else [part]))
+    if unknown := [name for name in wanted if name not in PART_NAMES]:
         raise AsdpoolError(f"there is no part {unknown[0]!r}; choose from {', '.join(PART_NAMES)}")
     parts = [opened.section.tests[0].part for opened in sections]
     if not set(parts) & set(wanted):

@@ -65,14 +65,12 @@ class Study:
         """
         if "truth" in settings:
             raise AsdpoolError("give truth to Study, not to a trial")
-        defaults = {
-            "part": settings.pop("part", None) or ("dev", "unknown"),
-            "false_alarm_rate": None,
-        }
+        settings = {"false_alarm_rate": None} | settings
+        settings["part"] = settings.get("part") or ("dev", "unknown")
         with self._lock:
             if self._data is None:
                 raise AsdpoolError("this Study is closed; open a new one")
-            return score_cache(self._data, **(defaults | settings))
+            return score_cache(self._data, **settings)
 
     def close(self) -> None:
         """Free the memory, and close the caches that were given as paths."""

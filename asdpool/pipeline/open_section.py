@@ -6,7 +6,7 @@ A sweep, a trial of a study and `score` all come here. A single setting is a swe
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -213,7 +213,5 @@ def _read_frames(cache: Cache, positions: Sequence[int]) -> Clips:
             clips[row][:] = view[row]
 
     thread_map(read, even_slices(len(clips), len(clips) * (16 << 20) // block.nbytes))
-    stacked: Any = (
-        block.reshape(len(clips), -1, *block.shape[1:]) if len(set(lengths)) == 1 else clips
-    )
-    return stacked
+    is_even = len(set(lengths)) == 1
+    return cast(Clips, block.reshape(len(clips), *clips[0].shape) if is_even else clips)

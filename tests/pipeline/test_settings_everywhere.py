@@ -233,7 +233,7 @@ def test_the_number_of_references_gives_a_curve_and_is_never_chosen(caches, tmp_
     ] == pytest.approx([np.mean(draws), min(draws), max(draws)])
     assert min(draws) < max(draws)
     best = json.loads((tmp_path / "best.json").read_text())
-    assert not {"references", "seed"} & set(best["settings"])
+    assert best["settings"]["references"] == "all"
     assert best["selection_score"] == max(
         float(curve[pool, "all"]["mean"]) for pool in ("max", "mean")
     )

@@ -88,9 +88,9 @@ class Distances:
 
         def bounds(rows: slice) -> NDArray[np.float32]:
             first, second = (side.products[0][rows] for side in self._around if side.products)
-            sides = map(np.ascontiguousarray, (first, second, constants, self._terms[:, rows]))
+            first, second, terms = map(np.ascontiguousarray, (first, second, self._terms[:, rows]))
             out = np.empty((2, *first.shape), np.float32)
-            kernels.bound_products(*sides, references._terms, out)
+            kernels.bound_products(first, second, constants, terms, references._terms, out)
             return out
 
         sampled, norms = slice(None, None, -(-len(self.norms) // _SAMPLE)), references.norms
@@ -141,13 +141,13 @@ class Distances:
 
         (count, size), dtype = self.rows.vectors.shape, self.rows.origin.dtype
         sides, sums = (self.rows, *self._anchors(references)), np.zeros((count, 4))
-        constants = references._weights.astype(dtype), probe(size, dtype)
-        thread_map(
-            lambda block: kernels.deviations(
-                *(s.part(block) for s in sides), *constants, sums[block]
-            ),
-            even_slices(count, 2 * TASK_VALUES // size),
-        )
+        weights, direction = references._weights.astype(dtype), probe(size, dtype)
+
+        def add(block: slice) -> None:
+            middle, first, second = (rows.part(block) for rows in sides)
+            kernels.deviations(middle, first, second, weights, direction, sums[block])
+
+        thread_map(add, even_slices(count, 2 * TASK_VALUES // size))
         self.norms, self.keys, misses, steps = sums.T.copy()
         mixed = references._factors @ [side.norms for side in self._around]
         miss = np.sqrt(misses) + _ROUNDING * (np.sqrt(self.norms) + np.sqrt(mixed))
