@@ -7,13 +7,15 @@ stand, so a large p or gamma can overflow.
 
 import math
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from asdpool.bench.workload import Clips
-from asdpool.common.errors import AsdpoolError, import_extra
+from asdpool.common.errors import AsdpoolError
 from asdpool.common.threads import thread_count, thread_map
 from asdpool.pool import Pooling, parse_pooling
 
@@ -31,28 +33,23 @@ def numpy_pool(clips: Clips, pooling: str | Pooling) -> NDArray[np.float32]:
 
     size = math.ceil(len(batches) / (4 * thread_count()))
     shares = thread_map(pool, [batches[i : i + size] for i in range(0, len(batches), size)])
-    return _joined([vectors for share in shares for vectors in share], clips)
+    return np.concatenate(list(chain(*shares))).reshape(len(clips), *clips[0].shape[1:])
 
 
 def torch_pool(clips: Clips, pooling: str | Pooling) -> NDArray[np.float32]:
     """`pool_frames` in torch on the CPU, with as many threads as asdpool uses."""
-    torch = import_extra("torch", extra="bench", purpose="the torch baseline")
     setting = parse_pooling(pooling)
-    threads = torch.get_num_threads()
     torch.set_num_threads(thread_count())
-    try:
-        with torch.inference_mode():
-            # DLPack shares read-only memory too, such as a cache's, without a warning.
-            batches = [torch.from_dlpack(batch) for batch in _batches(clips, TORCH_BATCH_BYTES)]
-            # One buffer serves all batches. New ones fragment the heap, and triple the time.
-            room = torch.empty(max(batch.numel() for batch in batches))
-            parts = [
-                _torch_batch(torch, x.float(), setting, room[: x.numel()].view(x.shape)).numpy()
-                for x in batches
-            ]
-    finally:
-        torch.set_num_threads(threads)
-    return _joined(parts, clips)
+    with torch.inference_mode():
+        # DLPack shares read-only memory too, such as a cache's, without a warning.
+        batches = [torch.from_dlpack(batch) for batch in _batches(clips, TORCH_BATCH_BYTES)]
+        # One buffer serves all batches. New ones fragment the heap, and triple the time.
+        room = torch.empty(max(batch.numel() for batch in batches))
+        parts = [
+            _torch_batch(x.float(), setting, room[: x.numel()].view(x.shape)).numpy()
+            for x in batches
+        ]
+    return np.concatenate(parts).reshape(len(clips), *clips[0].shape[1:])
 
 
 def _batches(clips: Clips, size: int) -> Iterator[NDArray[Any]]:
@@ -62,10 +59,6 @@ def _batches(clips: Clips, size: int) -> Iterator[NDArray[Any]]:
         flat = clips.reshape(*clips.shape[:2], -1)
         return (flat[first : first + step] for first in range(0, len(flat), step))
     return (clip.reshape(1, len(clip), -1) for clip in clips)
-
-
-def _joined(parts: list[NDArray[Any]], clips: Clips) -> NDArray[np.float32]:
-    return np.concatenate(parts).reshape(len(clips), *clips[0].shape[1:])
 
 
 def _rank_weights(r: float, length: int) -> NDArray[np.float32]:
@@ -111,7 +104,7 @@ def _numpy_weights(x: Any, gamma: float) -> Any:
     return (weights / weights.sum(axis=1, keepdims=True))[:, np.newaxis]
 
 
-def _torch_batch(torch: Any, x: Any, pooling: Pooling, spare: Any) -> Any:
+def _torch_batch(x: Any, pooling: Pooling, spare: Any) -> Any:
     def powers() -> Any:
         return torch.clamp(x, min=0, out=spare).pow_(pooling["p"])
 

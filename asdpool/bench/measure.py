@@ -1,17 +1,17 @@
 """Timing calls and processes, and the rows that the timings become."""
 
 import math
-import subprocess
 import sys
-import tempfile
-import threading
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO
+from subprocess import DEVNULL, PIPE, Popen
+from typing import NamedTuple
 
+import humanize
 import numpy as np
 import psutil
 from numpy.typing import ArrayLike
@@ -35,6 +35,11 @@ class Row:
     lower_is_better: bool = False
     unit: str = "s"
     baselines: Mapping[str, float] = field(default_factory=dict)  # the slower ones too
+    group: str = ""
+
+    def shown(self, value: float) -> str:
+        """A value in the row's unit."""
+        return humanize.metric(value, "s") if self.unit == "s" else f"{value:.5g} {self.unit}"
 
     @property
     def verdict(self) -> str:
@@ -76,14 +81,10 @@ def check_agreement(work: str, ours: ArrayLike, theirs: ArrayLike, tolerance: fl
     ours, theirs = np.asarray(ours), np.asarray(theirs)
     error = float(np.abs(ours - theirs.reshape(ours.shape)).max())
     if not error <= tolerance:
-        raise AsdpoolError(
-            f"{work}: the results differ by {error:.3g}, more than {tolerance:.3g}, so no timing "
-            "is reported"
-        )
+        raise AsdpoolError(f"{work}: the results differ by {error:.3g}, more than {tolerance:.3g}")
 
 
-@dataclass(frozen=True)
-class Usage:
+class Usage(NamedTuple):
     """What a whole process took."""
 
     seconds: float
@@ -92,31 +93,15 @@ class Usage:
 
 def run_python(*arguments: object, environment: Mapping[str, str] | None = None) -> Usage:
     """Run Python with these arguments, in a new process."""
-    peak, done = 0, threading.Event()
-
-    def sample_memory() -> None:
-        nonlocal peak
-        while not done.wait(0.025):
+    command, peak, start = [sys.executable, *map(str, arguments)], 0, time.perf_counter()
+    with Popen(command, stdout=DEVNULL, stderr=PIPE, env=environment) as child:
+        ended = ThreadPoolExecutor(1).submit(child.communicate)
+        while not wait([ended], 0.025).done:
             with suppress(psutil.Error, OSError):
                 peak = max(peak, peak_memory(child.pid))
-
-    command = [sys.executable, *map(str, arguments)]
-    with tempfile.TemporaryFile() as log:
-        start = time.perf_counter()
-        with subprocess.Popen(command, stdout=log, stderr=log, env=environment) as child:
-            threading.Thread(target=sample_memory, daemon=True).start()
-        seconds = time.perf_counter() - start
-        done.set()
-        if child.returncode:
-            raise failure(" ".join(command[1:]), log)
-    return Usage(seconds, peak / 1e6)
-
-
-def failure(command: str, log: IO[bytes]) -> AsdpoolError:
-    """The error for a process that failed, with the last line of its `log`."""
-    log.seek(0)
-    last = log.read().decode(errors="replace").strip().rpartition("\n")[2]
-    return AsdpoolError(f"`{command}` failed: {last}")
+    if child.returncode:
+        raise AsdpoolError(f"`{' '.join(command[1:])}` failed: {ended.result()[1][-300:]!r}")
+    return Usage(time.perf_counter() - start, peak / 1e6)
 
 
 def peak_memory(pid: int) -> int:

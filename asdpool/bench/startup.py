@@ -1,6 +1,7 @@
 """How long small commands take, and how long the first use compiles."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from asdpool.bench.measure import Row, cost, run_python
 from asdpool.bench.workload import Workload, generate, write_sections
@@ -20,15 +21,11 @@ def start_up(workload: Workload) -> Iterator[Row]:
     ]
     bare, shown, scored = (min(run.seconds for run in runs) for runs in zip(*rounds, strict=True))
     yield cost("asdpool --help", shown, "import numpy", bare)
-    work = f"asdpool score, {workload.describe(clips)}"
-    yield cost(work, scored, "import numpy", bare)
-    if not workload.quick:
-        cold = workload.asdpool(*score, NUMBA_CACHE_DIR=str(workload.scratch / "numba")).seconds
-        yield cost("that score's first run, which compiles", cold, "import numpy", bare)
-        sweep = ("sweep", cache, "--out")
-        fresh = str(workload.scratch / "numba-sweep")
-        cold, warm = (
-            workload.asdpool(*sweep, workload.scratch / name, NUMBA_CACHE_DIR=fresh).seconds
-            for name in ("cold", "warm")
-        )
-        yield cost("a first sweep of it, which compiles", cold, "warm", warm)
+    yield cost(f"asdpool score, {workload.describe(clips)}", scored, "import numpy", bare)
+    if workload.quick:
+        return
+    cold = workload.asdpool(*score, NUMBA_CACHE_DIR=str(workload.scratch / "numba")).seconds
+    yield cost("that score's first run, which compiles", cold, "import numpy", bare)
+    sweep = partial(workload.asdpool, NUMBA_CACHE_DIR=str(workload.scratch / "numba-sweep"))
+    cold, warm = (sweep("sweep", cache, "--out", workload.scratch / out).seconds for out in "ab")
+    yield cost("a first sweep of it, which compiles", cold, "warm", warm)

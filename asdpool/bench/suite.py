@@ -1,17 +1,16 @@
 """Running the benchmark's groups, and their results as a table, JSON and a plot."""
 
-import importlib.metadata
-import pkgutil
 import platform
 import re
 import tempfile
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from importlib.metadata import distributions
 from pathlib import Path
+from pkgutil import resolve_name
 
-import humanize
 from threadpoolctl import threadpool_limits
 
 from asdpool.bench.groups import DEFAULT_GROUPS, GROUPS
@@ -30,41 +29,31 @@ _LIBRARIES = ("asdpool", "numpy", "numba", "torch", "scikit-learn", "faiss-cpu",
 
 @dataclass(frozen=True)
 class Benchmark:
-    """The rows of each group, and what they were measured on."""
+    """The rows, and the machine that they were measured on, as in ``bench.json``."""
 
     machine: dict[str, object]
-    groups: dict[str, list[Row]]
-
-    @property
-    def rows(self) -> list[Row]:
-        return [row for rows in self.groups.values() for row in rows]
+    rows: list[Row]
 
     def table(self) -> Table:
         rows = [
-            [row.work, _amount(row.ours, row), row.against, _amount(row.theirs, row), row.verdict]
+            [row.work, row.shown(row.ours), row.against, row.shown(row.theirs), row.verdict]
             for row in self.rows
         ]
         caption = ", ".join(f"{name} {value}" for name, value in self.machine.items())
         columns = ["work", "asdpool", "against", "that takes", "ratio"]
         return Table("Benchmark", columns, rows, caption)
 
-    def to_json(self) -> dict[str, object]:
-        rows = [{"group": name, **asdict(row)} for name in self.groups for row in self.groups[name]]
-        return {"machine": self.machine, "rows": rows}
-
     def plot(self) -> bytes:
         """An SVG with one bar for each ratio. Speed-ups are blue."""
-        rows = self.rows
-        ratios, height = [row.ratio for row in rows], 0.22 * len(rows) + 0.8
-        with canvas(11, height) as figure:
-            axes = figure.add_axes((0.53, 0.6 / height, 0.43, 1 - 0.7 / height))
-            colours = [GREY if row.lower_is_better else BLUE for row in rows]
-            bars = axes.barh(range(len(rows)), ratios, height=0.7, color=colours)
-            axes.bar_label(bars, [row.verdict for row in rows], padding=3, fontsize=8)
+        rows, ratios = self.rows, [row.ratio for row in self.rows]
+        with canvas(11, 0.22 * len(rows) + 0.8) as figure:
+            figure.set_layout_engine("tight")
+            axes = figure.add_subplot()
             labels = [f"{row.work} / {row.against}" for row in rows]
-            axes.set_yticks(range(len(rows)), labels, fontsize=8)
-            axes.set(xscale="log", xlim=(0.1, 4 * max(10, *ratios)), ylim=(len(rows) - 0.4, -0.6))
-            axes.xaxis.set_major_formatter("{x:g}")
+            colours = [GREY if row.lower_is_better else BLUE for row in rows]
+            bars = axes.barh(range(len(rows)), ratios, color=colours, tick_label=labels, log=True)
+            axes.bar_label(bars, [row.verdict for row in rows], padding=3)
+            axes.set(xlim=(0.1, 4 * max(10, *ratios)), ylim=(len(rows) - 0.4, -0.6))
             return encode(figure)
 
 
@@ -72,7 +61,7 @@ def run_benchmark(
     cache: StrPath | None = None,
     *,
     out: StrPath | None = None,
-    groups: Sequence[str] = DEFAULT_GROUPS,
+    groups: Sequence[str] | Mapping[str, Callable[[Workload], Iterable[Row]]] = DEFAULT_GROUPS,
     quick: bool = False,
     sound: StrPath | None = None,
 ) -> Benchmark:
@@ -80,36 +69,17 @@ def run_benchmark(
 
     Frames are generated, or taken from the largest section of `cache`, or made from the recordings
     in the folder `sound`. `out` gets ``bench.json`` and ``bench.svg``. Scratch data goes to the
-    system's temporary folder.
+    system's temporary folder. `groups` are names, or functions of your own by name.
     """
-    if unknown := [name for name in groups if name not in GROUPS]:
+    chosen = groups if isinstance(groups, Mapping) else {name: name for name in groups}
+    if unknown := [name for name, group in chosen.items() if group == name and name not in GROUPS]:
         raise AsdpoolError(f"there is no group {unknown[0]!r}; there are {', '.join(GROUPS)}")
     if cache and sound:
         raise AsdpoolError("give a cache or a folder of sound, not both")
-    folder = output_folder(out)
-    import_extra("torch", extra="bench", purpose="The benchmark")
-    chosen = {name: pkgutil.resolve_name(f"asdpool.bench.{GROUPS[name]}") for name in groups}
-    return measure_groups(chosen, folder, cache=cache, quick=quick, sound=sound)
-
-
-def output_folder(out: StrPath | None) -> OutputFolder | None:
-    """Check that the results can be written, before anything is measured."""
-    return None if out is None else OutputFolder(out, "bench", ["bench.json", "bench.svg"])
-
-
-def measure_groups(
-    groups: Mapping[str, Callable[[Workload], Iterable[Row]]],
-    folder: OutputFolder | None,
-    *,
-    quick: bool,
-    cache: StrPath | None = None,
-    sound: StrPath | None = None,
-) -> Benchmark:
-    """Run each group's function on one shared workload."""
-    import torch
-
+    torch = import_extra("torch", extra="bench", purpose="The benchmark")
     from asdpool.bench.limits import product_rate
 
+    folder = None if out is None else OutputFolder(out, "bench", ["bench.json", "bench.svg"])
     torch.set_num_threads(thread_count())
     # Until a block this large has been freed, glibc may hand each of the baselines' temporaries
     # back to the system, which would slow them.
@@ -120,27 +90,22 @@ def measure_groups(
         warnings.catch_warnings(action="ignore", category=AsdpoolWarning),  # about made-up labels
         progress("Measuring", len(groups)) as advance,
     ):
-        workload = Workload(Path(scratch), cache, quick, sound)
+        workload = Workload(Path(scratch), quick, cache, sound)
         machine: dict[str, object] = {
             "processor": _processor(),
             "threads": thread_count(),
             "GFLOP/s": round(product_rate(workload.rounds) / 1e9),
             "sizes": "quick" if quick else "full",
-            **{name: _version(name) for name in _LIBRARIES},
+            **{name: found.version for name in _LIBRARIES for found in distributions(name=name)},
         }
-        results = Benchmark(machine, {})
-        for name, measure in groups.items():
-            results.groups[name] = list(measure(workload))
+        results = Benchmark(machine, [])
+        for name, group in chosen.items():
+            measure = group if callable(group) else resolve_name(f"asdpool.bench.{GROUPS[group]}")
+            results.rows.extend(replace(row, group=name) for row in measure(workload))
             advance(1)
     if folder:
-        folder.write({"bench.json": format_json(results.to_json()), "bench.svg": results.plot()})
+        folder.write({"bench.json": format_json(asdict(results)), "bench.svg": results.plot()})
     return results
-
-
-def _amount(value: float, row: Row) -> str:
-    if row.unit == "MB":
-        return humanize.naturalsize(1e6 * value)
-    return humanize.metric(value, row.unit) if row.unit else f"{value:.4g}"
 
 
 def _processor() -> str:
@@ -148,9 +113,3 @@ def _processor() -> str:
         if name := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
             return name[1]
     return platform.processor() or platform.machine()
-
-
-def _version(library: str) -> str:
-    with suppress(importlib.metadata.PackageNotFoundError):
-        return importlib.metadata.version(library)
-    return "unknown"

@@ -1,13 +1,11 @@
 """What the benchmark runs on: generated frames, frames of real sound, or a cache's."""
 
-import io
 import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-import soundfile
 from numpy.typing import ArrayLike, NDArray
 
 from asdpool.audio.recording import open_recording
@@ -26,7 +24,6 @@ from asdpool.pool import pool_frames
 from asdpool.storage import cache_layers, open_cache
 
 BEATS = (62, 8, 768)
-RATE = 16_000
 _LATENT = 24
 
 Frames = NDArray[np.float32]
@@ -62,9 +59,8 @@ def from_sound(folder: StrPath, count: int) -> Frames:
 
     def mixture(seed: int) -> Frames:
         draw = np.random.default_rng(seed)
-        parts = (
-            np.roll(waves[n], draw.integers(160_000)) for n in draw.integers(len(waves), size=2)
-        )
+        pair = draw.integers(len(waves), size=2)
+        parts = (np.roll(waves[n], draw.integers(160_000)) for n in pair)
         wave = np.sum([draw.uniform(0.2, 1) * part for part in parts], axis=0)
         return encoder.embed(wave, 16_000)[: 5 * BEATS[0]].reshape(BEATS[0], -1)
 
@@ -88,11 +84,11 @@ def section_names(machine: str, count: int, tests: int) -> list[str]:
 
 def write_sections(path: Path, clips: Clips, sections: int = 1, tests: int | None = None) -> Path:
     """A cache whose sections all hold these clips, a sixth of them as tests."""
-    arrays: dict[str, Frames] = {}
-    for number in range(sections):
-        names = section_names(f"machine{number}", len(clips), tests or len(clips) // 6)
-        arrays |= dict(zip(names, clips, strict=True))
-    import_arrays(arrays, path)
+    tests = tests or len(clips) // 6
+    names = (section_names(f"machine{number}", len(clips), tests) for number in range(sections))
+    import_arrays(
+        {name: clip for part in names for name, clip in zip(part, clips, strict=True)}, path
+    )
     return path
 
 
@@ -100,24 +96,13 @@ def noise(shape: tuple[int, ...], seed: int = 0) -> Frames:
     return 0.05 * np.random.default_rng(seed).standard_normal(shape, np.float32)
 
 
-def write_recordings(folder: Path, count: int, samples: int) -> Path:
-    """A DCASE folder in which every clip is the same noise."""
-    buffer = io.BytesIO()
-    soundfile.write(buffer, noise((samples,)), RATE, format="WAV")
-    for split in ("train", "test"):
-        (folder / "machine" / split).mkdir(parents=True)
-    for name in section_names("machine", count, count // 6):
-        (folder / name).write_bytes(buffer.getvalue())
-    return folder
-
-
 @dataclass
 class Workload:
     """The data that all groups share. `quick` shrinks every size, for a smoke test."""
 
     scratch: Path
-    cache: StrPath | None
     quick: bool
+    cache: StrPath | None = None
     sound: StrPath | None = None
 
     def size(self, full: int, small: int) -> int:

@@ -2,9 +2,9 @@
 
 import click
 
-from asdpool.bench.suite import measure_groups, output_folder
+from asdpool.bench import run_benchmark
 from asdpool.cli import options
-from asdpool.cli.bench import print_benchmark
+from asdpool.cli.console import print_result, print_table
 
 from . import extraction, files, sections, watching
 
@@ -27,7 +27,9 @@ GROUPS = {
 def main(groups: tuple[str, ...], out: str | None, quick: bool) -> None:
     """Measure these groups. They need up to 15 GB of scratch space."""
     chosen = {name: GROUPS[name] for name in groups}
-    print_benchmark(measure_groups(chosen, output_folder(out), quick=quick))
+    table = run_benchmark(out=out, groups=chosen, quick=quick).table()
+    print_table(table.columns, table.texts)
+    print_result(table.caption)
 
 
 if __name__ == "__main__":

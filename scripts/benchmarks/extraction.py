@@ -8,19 +8,20 @@ from functools import partial
 import numpy as np
 import soundfile
 
+from asdpool.bench.extraction import standin_encoder
 from asdpool.bench.measure import Row, cost, race, speedup
-from asdpool.bench.standins import Size, standin_tensors, write_standin
-from asdpool.bench.workload import RATE, Workload, noise, write_recordings
+from asdpool.bench.workload import Workload, noise
 from asdpool.common.layers import name_layers
 from asdpool.common.threads import use_threads
 from asdpool.data.layouts.names import AUDIO_SUFFIXES
 from asdpool.detector.detector import Detector
-from asdpool.extract import load_encoder
 from asdpool.extract.destination import Destination
 from asdpool.extract.jobs import list_files
 from asdpool.extract.recordings import RecordingSource
 from asdpool.extract.update import update_cache
 from asdpool.storage.location import Address
+
+from .recordings import RATE, write_recordings
 
 
 def spectra(workload: Workload) -> Iterator[Row]:
@@ -41,19 +42,17 @@ def spectra(workload: Workload) -> Iterator[Row]:
 def layers(workload: Workload) -> Iterator[Row]:
     """Whole extractions by a full-size BEATs, less the loading of its weights, which both share."""
     folder = workload.scratch / "layers"
-    size = Size(128, 4) if workload.quick else Size.official("beats")
-    weights = write_standin("beats", folder, standin_tensors("beats", size))
-    clips, seconds = 12, workload.size(10, 1)
+    clips, seconds, depth = 12, workload.size(10, 1), workload.size(12, 4)
     data = write_recordings(folder / "data", clips, seconds * RATE)
     listing = list_files(data, AUDIO_SUFFIXES, None)
-    source = RecordingSource(partial(load_encoder, "beats", weights=weights), "0", "float32")
+    source = RecordingSource(partial(standin_encoder, "beats", depth=depth), "0", "float32")
     provenance, runs = source.provenance(), itertools.count()
 
     def extract(chosen: Sequence[int]) -> None:
         address = Address.of(folder / f"{next(runs)}.zarr", None)
         update_cache(source, Destination(address, provenance, chosen), listing, relist=None)
 
-    four = [size.depth * quarter // 4 for quarter in (1, 2, 3, 4)]
+    four = [depth * quarter // 4 for quarter in (1, 2, 3, 4)]
     contenders = {"four": partial(extract, four), "last": partial(extract, four[-1:])}
     taken = race(contenders, workload.size(3, 1))
     source.release()

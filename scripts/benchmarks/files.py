@@ -8,10 +8,12 @@ from pathlib import Path
 import soundfile
 
 from asdpool.bench.measure import Row, cost, race
-from asdpool.bench.workload import RATE, Workload, noise, write_recordings
+from asdpool.bench.workload import Workload, noise
 from asdpool.common.errors import AsdpoolError
 from asdpool.extract import extract_frames, load_encoder
 from asdpool.storage import PART_BYTES, Encoded, open_cache, open_writer
+
+from .recordings import RATE, write_recordings
 
 
 def nothing_to_extract(workload: Workload) -> Iterator[Row]:

@@ -19,10 +19,12 @@ import numpy as np
 import psutil
 import soundfile
 
-from asdpool.bench.measure import Row, cost, failure, peak_memory, speedup
-from asdpool.bench.workload import RATE, Workload, noise
+from asdpool.bench.measure import Row, cost, peak_memory, speedup
+from asdpool.bench.workload import Workload, noise
 from asdpool.watch.sources.scanner import FolderScanner
 from asdpool.watch.state import StateFile
+
+from .recordings import RATE
 
 _WINDOW, _REFERENCES = 10, 60
 
@@ -37,7 +39,8 @@ class _Watch:
     def until(self, kind: str, count: int = 1) -> None:
         while count:
             if not (line := cast(IO[bytes], self._child.stdout).readline()):
-                raise failure("asdpool watch", self._log)
+                self._log.seek(0)
+                raise RuntimeError(f"asdpool watch failed: {self._log.read()[-300:]!r}")
             count -= json.loads(line)["type"] == kind
 
     def megabytes(self) -> float:

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from asdpool.encoders.catalog import BUILT_IN
 from asdpool.encoders.networks.blocks import Block, BlockNames, LayerReader, Linear, patches
-from asdpool.encoders.networks.checkpoint import HEAD_WIDTH, Checkpoint
+from asdpool.encoders.networks.checkpoint import HEAD_WIDTH, Checkpoint, Loader
 from asdpool.encoders.networks.frontends import KaldiFilterBank
 from asdpool.encoders.networks.transformer import Transformer, run_blocks
 from asdpool.encoders.options import EncoderOptions
@@ -59,10 +59,10 @@ class Beats(Transformer):
     span = min_samples = KaldiFilterBank.samples(_PATCH)
     max_seconds = 120.0  # the whole clip is one sequence, so time grows with its square
 
-    def __init__(self, name: str, options: EncoderOptions) -> None:
+    def __init__(self, name: str, options: EncoderOptions, load: Loader = Checkpoint) -> None:
         official = BUILT_IN[name]
         super().__init__(name, options, official.sample_rate, official.hop)
-        checkpoint = Checkpoint(official, "BEATs", options.weights)
+        checkpoint = load(official, "BEATs", options.weights)
         if checkpoint.prefix("quantize", ""):
             raise checkpoint.error("it holds a BEATs tokenizer, not the encoder")
         read = LayerReader(checkpoint, self.runtime, epsilon=1e-5)

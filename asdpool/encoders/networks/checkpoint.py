@@ -6,7 +6,7 @@ import io
 import pickle
 import re
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -165,6 +165,9 @@ class Checkpoint:
                 f"{official[0]} and {official[1]}"
             )
         return depth
+
+
+Loader = Callable[[BuiltIn, str, Path | None], Checkpoint]
 
 
 def _read_keras(path: Path, *, packed: bool) -> dict[str, Tensor]:

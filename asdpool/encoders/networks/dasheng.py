@@ -14,7 +14,7 @@ from asdpool.encoders.networks.blocks import (
     patches,
     read_batch_norm,
 )
-from asdpool.encoders.networks.checkpoint import Checkpoint
+from asdpool.encoders.networks.checkpoint import Checkpoint, Loader
 from asdpool.encoders.networks.frontends import Stft, decibels
 from asdpool.encoders.networks.transformer import Transformer, run_blocks
 from asdpool.encoders.options import EncoderOptions
@@ -29,10 +29,10 @@ class Dasheng(Transformer):
     min_samples = (_PATCH_FRAMES - 1) * _HOP
     span, lead = min_samples + _FFT, _FFT // 2
 
-    def __init__(self, name: str, options: EncoderOptions) -> None:
+    def __init__(self, name: str, options: EncoderOptions, load: Loader = Checkpoint) -> None:
         official = BUILT_IN[name]
         super().__init__(name, options, official.sample_rate, official.hop)
-        checkpoint = Checkpoint(official, "Dasheng", options.weights)
+        checkpoint = load(official, "Dasheng", options.weights)
         read = LayerReader(checkpoint, self.runtime, epsilon=1e-6)
         stem = checkpoint.prefix("encoder.", "")
 

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from asdpool.encoders.catalog import BUILT_IN
 from asdpool.encoders.networks.blocks import LayerReader, patches
-from asdpool.encoders.networks.checkpoint import Checkpoint
+from asdpool.encoders.networks.checkpoint import Checkpoint, Loader
 from asdpool.encoders.networks.frontends import KaldiFilterBank
 from asdpool.encoders.networks.transformer import Transformer, run_blocks
 from asdpool.encoders.options import EncoderOptions
@@ -26,10 +26,10 @@ class Eat(Transformer):
     span = KaldiFilterBank.samples(_PATCH)
     min_samples = KaldiFilterBank.samples(1)
 
-    def __init__(self, name: str, options: EncoderOptions) -> None:
+    def __init__(self, name: str, options: EncoderOptions, load: Loader = Checkpoint) -> None:
         official = BUILT_IN[name]
         super().__init__(name, options, official.sample_rate, official.hop)
-        checkpoint = Checkpoint(official, "EAT", options.weights)
+        checkpoint = load(official, "EAT", options.weights)
         read = LayerReader(checkpoint, self.runtime, epsilon=1e-6)
         stem = checkpoint.prefix(_FAIRSEQ, "model.")
         norm, stack = ("context_encoder.norm", "") if stem == _FAIRSEQ else ("pre_norm", stem)

@@ -10,7 +10,7 @@ from asdpool.common.threads import even_slices
 from asdpool.encoders import filterbanks
 from asdpool.encoders.catalog import BUILT_IN
 from asdpool.encoders.networks.blocks import BATCH_NORM_PARTS, read_batch_norm
-from asdpool.encoders.networks.checkpoint import Checkpoint
+from asdpool.encoders.networks.checkpoint import Checkpoint, Loader
 from asdpool.encoders.networks.frontends import Stft, decibels
 from asdpool.encoders.networks.network import Network
 from asdpool.encoders.options import EncoderOptions
@@ -26,13 +26,13 @@ class OpenL3(Network):
 
     span, lead = 48_000, 24_000
 
-    def __init__(self, name: str, options: EncoderOptions) -> None:
+    def __init__(self, name: str, options: EncoderOptions, load: Loader = Checkpoint) -> None:
         official = BUILT_IN[name]
         super().__init__(name, options, official.sample_rate, official.hop)
         if options.layer is not None:
             raise AsdpoolError(f"{name} is not a transformer, and has no layer to choose")
         self.min_samples = self.hop
-        checkpoint = Checkpoint(official, "OpenL3", options.weights)
+        checkpoint = load(official, "OpenL3", options.weights)
         self._keras = checkpoint.keras
 
         self._stft = Stft(self.runtime, _FFT, _HOP)

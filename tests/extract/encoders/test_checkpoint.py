@@ -7,10 +7,10 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from asdpool.bench.standins import BEATS_CONFIG, Size, standin_tensors, write_standin
 from asdpool.encoders.networks import checkpoint
 from asdpool.encoders.networks.blocks import BATCH_NORM_PARTS
 from asdpool.extract import load_encoder
+from tests.extract.encoders.standins import BEATS_CONFIG, Size, standin_tensors, write_standin
 from tests.extract.encoders.tiny import NAMES, noise, refusal, tiny_tensors, write_keras, write_tiny
 
 FAMILIES = {"beats": "BEATs", "eat-base": "EAT", "dasheng": "Dasheng", "openl3": "OpenL3"}

@@ -5,14 +5,14 @@ import dataclasses
 import numpy as np
 import pytest
 import torch
-from torch.utils.flop_counter import FlopCounterMode
 
-from asdpool.bench import standins
+from asdpool.bench.extraction import clip_flops, standin_encoder
 from asdpool.common.errors import ClipError
 from asdpool.common.threads import thread_map, use_threads
 from asdpool.encoders.catalog import BUILT_IN
 from asdpool.encoders.networks import blocks, runtime
 from asdpool.extract import load_encoder
+from tests.extract.encoders import standins
 from tests.extract.encoders.tiny import (
     DEPTH,
     NAMES,
@@ -259,28 +259,21 @@ def test_the_cpu_allocator_running_out_is_recognised():
 
 
 @pytest.mark.parametrize("name", ["beats", "eat-base", "dasheng", "openl3"])
-def test_clip_flops_equal_what_torch_counts(load, name, monkeypatch):
+def test_the_counted_flops_are_the_official_models(load, name, monkeypatch):
     size = standins.Size(16, 8) if name == "openl3" else standins.Size(WIDTH, DEPTH)
     monkeypatch.setattr(standins.Size, "official", lambda name: size)
-    monkeypatch.setattr(blocks, "_can_pack", lambda: False)
-    with use_threads(1):
-        encoder, waves = load(name), torch.from_numpy(long_waves(name, 1))
-        with FlopCounterMode(display=False) as front:
-            encoder.front_end(encoder.windows(waves)[0] if name == "openl3" else waves)
-        with (
-            torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH),
-            FlopCounterMode(display=False) as whole,
-        ):
-            encoder.forward(waves)
-    counted = whole.get_total_flops() - front.get_total_flops()
-    assert standins.clip_flops(name, waves.shape[1]) == pytest.approx(counted, rel=0.003)
+    [wave] = long_waves(name, 1)
+    expected = standins.clip_flops(name, len(wave))
+    assert clip_flops(load(name), wave) == pytest.approx(expected, rel=0.003)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
-def test_standins_have_the_official_size(name, tmp_path):
-    encoder, listed = standins.standin_encoder(name, tmp_path, "cpu"), BUILT_IN[name]
-    next(tmp_path.iterdir()).unlink()
+def test_standins_have_the_official_size(name):
+    encoder, listed = standin_encoder(name), BUILT_IN[name]
+    [wave] = noise(listed.sample_rate // 2)[:1]
+    expected = standins.clip_flops(name, len(wave))
+    assert clip_flops(encoder, wave) == pytest.approx(expected, rel=0.003)
     assert encoder.info.layer == listed.layers
     assert encoder.embed(noise(8000)[0], 16_000).shape[1:] == (listed.bands, listed.channels)
 

@@ -9,11 +9,11 @@ import h5py
 import numpy as np
 import pytest
 
-from asdpool.bench.standins import Size, standin_tensors, write_standin
 from asdpool.common.errors import AsdpoolError
 from asdpool.encoders.catalog import BUILT_IN
 from asdpool.encoders.weights import git_hash
 from asdpool.extract import load_encoder
+from tests.extract.encoders.standins import Size, standin_tensors, write_standin
 
 NAMES = ("beats", "eat-large", "eat-base", "dasheng", "openl3")
 TRANSFORMERS = NAMES[:-1]

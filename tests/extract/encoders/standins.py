@@ -1,7 +1,4 @@
-"""Encoders with random weights, and the arithmetic that a clip costs them.
-
-Speed does not depend on the weights' values, so the benchmark needs no download.
-"""
+"""The official checkpoints' names and shapes with random values, and their FLOPs by formula."""
 
 import math
 from dataclasses import dataclass
@@ -11,14 +8,11 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor
 
-from asdpool.common.errors import AsdpoolError
-from asdpool.common.files import StrPath, replacing
+from asdpool.common.files import replacing
 from asdpool.encoders import filterbanks
-from asdpool.encoders.base import Encoder
 from asdpool.encoders.catalog import BUILT_IN
 from asdpool.encoders.networks.blocks import BATCH_NORM_PARTS
 from asdpool.encoders.networks.checkpoint import HEAD_WIDTH
-from asdpool.encoders.registry import load_encoder
 
 Shapes = dict[str, tuple[int, ...]]
 
@@ -35,15 +29,7 @@ class Size:
 
     @classmethod
     def official(cls, name: str) -> "Size":
-        if name not in _SHAPES:
-            raise AsdpoolError(f"{name!r} has no stand-in; choose {', '.join(_SHAPES)}")
         return cls(BUILT_IN[name].channels, BUILT_IN[name].layers or 8)
-
-
-def standin_encoder(name: str, folder: StrPath, device: str = "cpu") -> Encoder:
-    """Encoder `name` at full size, loaded from random weights that are written into `folder`."""
-    path = write_standin(name, Path(folder), standin_tensors(name, Size.official(name)))
-    return load_encoder(name, weights=path, device=device)
 
 
 def standin_tensors(name: str, size: Size, seed: int = 0) -> dict[str, Tensor]:
