@@ -16,5 +16,5 @@ def test_no_folder_has_over_20_modules():
 
 
 def test_a_digest_of_code_that_is_not_there_is_an_error():
-    with pytest.raises(LookupError, match="renamed"):
+    with pytest.raises(FileNotFoundError, match="renamed"):
         code_digest("score", "renamed")

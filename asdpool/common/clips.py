@@ -16,7 +16,7 @@ Part = Literal["dev", "eval", "unknown"]
 PART_NAMES: dict[Part, str] = {"dev": "development", "eval": "evaluation", "unknown": "unassigned"}
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, slots=True)
 class Entry:
     """One row of a data set's listing. An empty string means that the data set does not say.
 
@@ -43,19 +43,7 @@ def columns_of(entries: Iterable[Entry]) -> Columns:
 
 
 def entries_of(columns: Columns) -> list[Entry]:
-    rows = zip(*columns.values(), strict=True)
-    return [
-        Entry(
-            path=path,
-            machine=machine,
-            section=section,
-            split=split,
-            domain=domain,
-            label=label,
-            part=part,
-        )
-        for path, machine, section, split, domain, label, part in rows
-    ]
+    return list(map(Entry, *(columns[field.name] for field in fields(Entry))))
 
 
 def group_by(items: Iterable[V], key: Callable[[V], K]) -> dict[K, list[V]]:
@@ -68,10 +56,8 @@ def group_by(items: Iterable[V], key: Callable[[V], K]) -> dict[K, list[V]]:
 
 def by_section(entries: Iterable[Entry]) -> dict[tuple[str, str], list[int]]:
     """The positions of each (machine, section)'s entries, with the sections in sorted order."""
-    sections: dict[tuple[str, str], list[int]] = {}
-    for position, entry in enumerate(entries):
-        sections.setdefault((entry.machine, entry.section), []).append(position)
-    return dict(sorted(sections.items()))
+    keys = [(entry.machine, entry.section) for entry in entries]
+    return dict(sorted(group_by(range(len(keys)), keys.__getitem__).items()))
 
 
 def section_name(machine: str, section: str) -> str:

@@ -1,6 +1,7 @@
 """Running tasks on a Dask cluster. Dask does the scheduling and the retries."""
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -54,14 +55,10 @@ def run_tasks(
     try:
         for future in distributed.as_completed(list(futures), loop=client.loop):
             yield futures.pop(future), future.result()
-    except distributed.KilledWorker as error:
+    except (distributed.KilledWorker, CancelledError, distributed.comm.CommClosedError) as error:
         raise AsdpoolError(
-            "one task killed several workers in turn, probably for lack of memory; give the "
-            "workers more and run the command again, which keeps what is finished"
-        ) from error
-    except (distributed.client.FutureCancelledError, distributed.comm.CommClosedError) as error:
-        raise AsdpoolError(
-            "the Dask scheduler was lost; run the command again, which keeps what is finished"
+            f"the Dask scheduler was lost, or several workers for lack of memory ({error}); run "
+            "the command again, which keeps what is finished"
         ) from error
     finally:
         for future in futures:

@@ -8,11 +8,6 @@ from pathlib import Path
 @cache
 def code_digest(*parts: str) -> str:
     """Changes with the source of these subpackages or files, whatever the version number says."""
-    digest = hashlib.sha256()
-    for part in parts:
-        path = Path(__file__).parents[1] / part
-        if not (files := [path] if path.is_file() else sorted(path.rglob("*.py"))):
-            raise LookupError(f"asdpool has no {part!r}")
-        for file in files:
-            digest.update(file.read_bytes())
-    return digest.hexdigest()
+    paths = (Path(__file__).parents[1] / part for part in parts)
+    files = (file for path in paths for file in sorted(path.rglob("*.py")) or [path])
+    return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()

@@ -17,12 +17,9 @@ class Estimator:
 
     def set_params(self, **params: Any) -> Self:
         """Replace constructor arguments. They take effect at the next `fit`."""
-        known = self.get_params()
         for name, value in params.items():
-            if name not in known:
-                raise AsdpoolError(
-                    f"{type(self).__name__} has no parameter {name!r}; it has {', '.join(known)}"
-                )
+            if name not in (known := self.get_params()):
+                raise AsdpoolError(f"there is no parameter {name!r}; there are {', '.join(known)}")
             setattr(self, name, value)
         return self
 

@@ -28,11 +28,13 @@ def replacing(path: Path) -> Iterator[Path]:
         path.parent.mkdir(parents=True, exist_ok=True)
         for leftover in path.parent.glob(f"{prefix}-*.tmp"):
             leftover.unlink(missing_ok=True)
+        mode = path.stat().st_mode if path.is_file() else None
         yield temporary
         with temporary.open("rb+") as file:
             os.fsync(file.fileno())
-        with suppress(OSError):  # there may be no old file
-            shutil.copymode(path, temporary)
+        if mode is not None:
+            with suppress(OSError):  # some file systems have no modes
+                temporary.chmod(mode)
         temporary.replace(path)
         sync_folder(path.parent)
     except OSError as error:
@@ -88,9 +90,7 @@ def refuse_loop(path: StrPath) -> None:
         os.stat(path)
     except OSError as error:
         if error.errno == errno.ELOOP:
-            raise AsdpoolError(
-                f"{path}: its symbolic links form a loop; mend the link or give another path"
-            ) from None
+            raise AsdpoolError(f"{path}: its symbolic links form a loop; mend them") from None
 
 
 def refuse_foreign(path: Path, kind: str, is_ours: Callable[[Path], bool]) -> None:

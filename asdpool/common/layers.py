@@ -1,6 +1,7 @@
 """Reading a choice of layers."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Literal
 
 from asdpool.common.errors import AsdpoolError
@@ -18,29 +19,18 @@ def parse_layers(choice: LayerChoice) -> Layers:
     >>> parse_layers(["1..3", 8, "2,12"])
     (1, 2, 3, 8, 12)
     """
-    if choice is None:
-        return ()
-    several = isinstance(choice, Iterable) and not isinstance(choice, str)
-    given = list(choice) if several else [choice]  # type: ignore[arg-type]
-    texts = [text.strip().lower() for part in given for text in str(part).split(",")]
-    if "all" in texts:
-        if set(texts) != {"all"}:
-            raise AsdpoolError("layer all takes no others beside it; give a range such as 0..12")
-        return "all"
-    return tuple(sorted({layer for text in texts for layer in _numbers(text)}))
-
-
-def _numbers(text: str) -> list[int]:
-    try:
-        numbers = expand_numbers(text)
-    except AsdpoolError:
-        numbers = []
-    if not numbers or not all(n.is_integer() and 0 <= n <= MAX_LAYER for n in numbers):
-        raise AsdpoolError(
-            f"there is no layer {text[:40]!r}; give a whole number from 0 to {MAX_LAYER}, a rising "
-            "range such as 1..4, or all"
-        )
-    return list(map(int, numbers))
+    given = choice if isinstance(choice, Iterable) and not isinstance(choice, str) else [choice]
+    texts = {text.strip().lower() for part in given for text in str(part).split(",")}
+    if choice is None or texts == {"all"}:
+        return () if choice is None else "all"
+    with suppress(AsdpoolError):
+        numbers = {number for text in texts for number in expand_numbers(text)}
+        if all(number.is_integer() and 0 <= number <= MAX_LAYER for number in numbers):
+            return tuple(sorted(map(int, numbers)))
+    raise AsdpoolError(
+        f"there is no layer {','.join(sorted(texts))[:40]!r}; give whole numbers from 0 to "
+        f"{MAX_LAYER} and rising ranges such as 1..4, or all alone"
+    )
 
 
 def name_layers(layers: Iterable[int | None]) -> str:

@@ -1,6 +1,7 @@
 """How much memory a job may take."""
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -28,23 +29,17 @@ def resident() -> int:
 
 def default_limit() -> int:
     """The resident bytes plus a safe share of the free memory, within any cgroup's limit."""
-    free = int(psutil.virtual_memory().available)
-    for limit in _cgroup_limits():
-        free = min(free, limit - resident())
-    return resident() + int(_SAFE_SHARE * max(free, 0))
+    held, free = resident(), int(psutil.virtual_memory().available)
+    free = min([free, *(limit - held for limit in _cgroup_limits())])
+    return held + int(_SAFE_SHARE * max(free, 0))
 
 
-def _cgroup_limits() -> list[int]:
+def _cgroup_limits() -> Iterator[int]:
     """Containers and SLURM jobs are killed at these, however much the machine has free."""
-    limits = []
-    with suppress(OSError, ValueError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
-            _, controllers, group = line.split(":", 2)
-            if controllers not in ("", "memory"):
-                continue
-            name = "memory.limit_in_bytes" if controllers else "memory.max"
+    with suppress(OSError):
+        groups = re.findall(r"(?m)^\d+:(memory|):/(.*)", Path("/proc/self/cgroup").read_text())
+        for controller, group in groups:
+            name = "memory.limit_in_bytes" if controller else "memory.max"
             for folder in (Path(group), *Path(group).parents):
                 with suppress(OSError, ValueError):
-                    file = _CGROUP / controllers / folder.relative_to("/") / name
-                    limits.append(int(file.read_text()))
-    return limits
+                    yield int((_CGROUP / controller / folder / name).read_text())

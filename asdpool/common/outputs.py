@@ -1,14 +1,13 @@
 """Formatting output files, and replacing a job's files in a folder as one set."""
 
 import csv
-import io
 import json
 import os
 import re
-import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import (
@@ -25,9 +24,7 @@ from asdpool.common.owned import OwnedFiles, stays_inside
 _OWNED = ".asdpool-outputs.json"
 _LOCK = ".asdpool-outputs.lock"
 _MARKER = "UNFINISHED-{job}.txt"
-_MARKER_TEXT = (
-    "asdpool was stopped while it wrote this folder, so files are missing. Run it again.\n"
-)
+_MARKER_TEXT = "asdpool was stopped while writing here, so files are missing. Run it again.\n"
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 
@@ -43,10 +40,8 @@ class OutputFolder:
             raise AsdpoolError(f"results go to a local folder, not to {path}")
         refuse_loop(path)
         existing = next(filter(os.path.lexists, (self.path, *self.path.absolute().parents)))
-        if not existing.is_dir():
-            raise AsdpoolError(f"{existing} is not a folder; choose another place for the results")
-        if not os.access(existing, os.W_OK):
-            raise AsdpoolError(f"{existing} is not writable; choose another place for the results")
+        if not (existing.is_dir() and os.access(existing, os.W_OK)):
+            raise AsdpoolError(f"{existing} is not a folder that can be written; choose another")
         self._refuse_foreign(expected, OwnedFiles(self.path / _OWNED, str))
 
     def write(self, files: Mapping[str, str | bytes]) -> None:
@@ -61,20 +56,16 @@ class OutputFolder:
                 lock.enter_context(system_lock(self.path / _LOCK, timeout=-1))
             owned = OwnedFiles(self.path / _OWNED, str)
             self._refuse_foreign(files, owned)
-            earlier = [name for name, job in owned.records.items() if job == self._job]
-            stale = [name for name in earlier if name not in files]
+            stale = {name for name, job in owned.records.items() if job == self._job} - set(files)
             owned.claim(dict.fromkeys(files, self._job))
             self._exchange(files, stale)
             owned.release(stale)
 
-    def _exchange(self, files: Mapping[str, str | bytes], stale: Sequence[str]) -> None:
+    def _exchange(self, files: Mapping[str, str | bytes], stale: Iterable[str]) -> None:
         marker = self.path / _MARKER.format(job=self._job)
         with ExitStack() as renames:
             for name, content in files.items():
-                temporary = renames.enter_context(replacing(self.path / name))
-                temporary.write_bytes(as_bytes(content))
-                with suppress(OSError):  # there may be no old file
-                    shutil.copymode(self.path / name, temporary)
+                renames.enter_context(replacing(self.path / name)).write_bytes(as_bytes(content))
             write_file(marker, _MARKER_TEXT)
             old = [self.path / name for name in (*files, *stale)]
             for path in old:
@@ -117,13 +108,9 @@ def format_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 def format_exact_csv(rows: Iterable[Sequence[object]]) -> str:
     """CSV for a program: every cell as it is."""
-    lines = []
-    for row in rows:
-        # With its default line end the writer quotes cells that hold either of CR and LF.
-        line = io.StringIO()
-        csv.writer(line).writerow(["" if cell is None else str(cell) for cell in row])
-        lines.append(line.getvalue()[:-2] + "\n")
-    return "".join(lines)
+    # With its default line end the writer quotes cells that hold either of CR and LF.
+    writer = csv.writer(SimpleNamespace(write=lambda line: line[:-2] + "\n"))
+    return "".join(map(writer.writerow, rows))
 
 
 def _as_text(cell: object) -> object:

@@ -29,12 +29,9 @@ class OwnedFiles(Generic[Record]):
     ) -> None:
         self._path = path
         try:
-            stored = msgspec.convert(upgrade(json.loads(path.read_bytes())), dict[str, object])
-            self.records = {
-                name: msgspec.convert(record, record_type)
-                for name, record in stored.items()
-                if stays_inside(name)
-            }
+            stored = upgrade(json.loads(path.read_bytes()))
+            records: dict[str, Record] = msgspec.convert(stored, dict[str, record_type])  # type: ignore[valid-type]
+            self.records = {name: records[name] for name in filter(stays_inside, records)}
         except (OSError, ValueError, msgspec.ValidationError):
             self.records = {}
 

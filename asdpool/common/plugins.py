@@ -6,6 +6,7 @@ import runpy
 import sys
 import traceback
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
@@ -47,9 +48,8 @@ class UserCode:
         if file.suffix == ".py" and file.is_file():
             source = file.read_bytes()
         else:
-            source = ascii(
-                list(_reachable(caller.f_code, caller.f_globals, modules, set()))
-            ).encode()
+            parts = _reachable(caller.f_code, caller.f_globals, modules, set())
+            source = ascii(list(parts)).encode()
         return cls(source, tuple(modules), _digest(source, modules))
 
     def check_unchanged(self) -> None:
@@ -108,25 +108,16 @@ def _parse(source: bytes) -> tuple[str, frozenset[str]]:
         tree = ast.parse(source)
     except SyntaxError:  # such a file of a package cannot have been imported
         return "", frozenset()
-    names: set[str] = set()
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            names.update(alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-            names.add(node.module)
+    nodes = list(ast.walk(tree))
+    names = {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
+    names |= {n.module or "" for n in nodes if isinstance(n, ast.ImportFrom) and not n.level}
     return ast.unparse(tree), frozenset(names)
 
 
-def _user_files(package: str) -> list[Path]:
+def _user_files(package: str) -> Iterator[Path]:
     """The source files of a top-level module or package, unless it is an installed library."""
-    try:
-        spec = find_spec(package)
-    except ValueError:  # the plug-in file itself, while it runs
-        return []
-    if spec is None:
-        return []
-    places = map(Path, spec.submodule_search_locations or [spec.origin or ""])
-    local = [path for path in places if {"site-packages", "dist-packages"}.isdisjoint(path.parts)]
-    if spec.submodule_search_locations:
-        return [file for folder in local for file in folder.rglob("*.py")]
-    return [file for file in local if file.suffix == ".py"]
+    with suppress(ValueError):  # the plug-in file itself, while it runs
+        if spec := find_spec(package):
+            for path in map(Path, spec.submodule_search_locations or [spec.origin or "built-in"]):
+                if {"site-packages", "dist-packages"}.isdisjoint(path.parts):
+                    yield from [path] if path.suffix == ".py" else path.rglob("*.py")

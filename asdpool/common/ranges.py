@@ -23,22 +23,13 @@ def expand_numbers(text: str) -> list[float]:
     """
     check_text(text, "a number or a range")
     first, dots, rest = text.partition("..")
-    if not dots:
-        return [float(_read_number(text))]
-    if rest.startswith("."):
-        raise AsdpoolError(f"{text!r} has three dots; write a range as in 0..1:0.1 or 0.5..2")
     last, colon, stride = rest.partition(":")
-    start, stop = _read_number(first), _read_number(last)
-    step = _read_number(stride) if colon else Fraction(1)
-    if step <= 0:
-        raise AsdpoolError(f"the step of {text!r} must be above 0")
-    if stop < start:
-        raise AsdpoolError(f"the range {text!r} runs backwards; put the smaller end first")
-    count = (stop - start) // step + 1
-    if count > MAX_GRID:
-        raise AsdpoolError(
-            f"the range {text!r} has more than {MAX_GRID} values; shorten it or take a larger step"
-        )
+    start = _read_number(first)
+    stop, step = _read_number(last) if dots else start, _read_number(stride if colon else "1")
+    if rest.startswith(".") or step <= 0 or stop < start:
+        raise AsdpoolError(f"{text!r} is no range; write two dots, rising, with a step above 0")
+    if (count := (stop - start) // step + 1) > MAX_GRID:
+        raise AsdpoolError(f"{text!r} has more than {MAX_GRID} values; take a larger step")
     return list(dict.fromkeys(float(start + index * step) for index in range(count)))
 
 

@@ -4,6 +4,7 @@ The command line's options, keyword arguments, grid files and stored settings al
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from numbers import Real
 from typing import Any
@@ -56,28 +57,24 @@ class Setting:
     values: Choice | Callable[[str], Any]
     default: Any
 
-    def checked(self, name: str, value: object) -> Any:
-        values = self.values
-        if isinstance(values, Choice):
-            return values.checked(name, value)
-        return str(self.spec.parse(str(value))) if self.spec else values(str(value))
-
     @property
     def spec(self) -> type[Spec] | None:
-        return (
-            self.values if isinstance(self.values, type) and issubclass(self.values, Spec) else None
-        )
+        kind = self.values
+        return kind if isinstance(kind, type) and issubclass(kind, Spec) else None
+
+    def checked(self, name: str, value: object) -> Any:
+        if isinstance(self.values, Choice):
+            return self.values.checked(name, value)
+        return str(self.spec.parse(str(value))) if self.spec else self.values(str(value))
 
     def parse(self, name: str, value: object) -> Any:
         """The checked value, from text or from a plain value."""
-        text = str(value).strip()
-        if not isinstance(self.values, Choice):
-            return self.checked(name, text)
-        try:
-            value = float(text)
-        except ValueError:
+        value = text = str(value).strip()
+        if isinstance(self.values, Choice):
             value = _WORDS.get(text.lower(), text.lower())
-        return self.values.checked(name, value)
+            with suppress(ValueError):
+                value = float(text)
+        return self.checked(name, value)
 
 
 def setting(default: Any, metavar: str, help: str, values: Choice | Callable[[str], Any]) -> Any:
@@ -87,7 +84,5 @@ def setting(default: Any, metavar: str, help: str, values: Choice | Callable[[st
 
 def declared(*classes: type) -> dict[str, Setting]:
     """The settings of some dataclasses, by name."""
-    entries = (entry for owner in classes for entry in fields(owner))
-    return {
-        entry.name: entry.metadata["setting"] for entry in entries if "setting" in entry.metadata
-    }
+    entries = (entry for owner in classes for entry in fields(owner) if "setting" in entry.metadata)
+    return {entry.name: entry.metadata["setting"] for entry in entries}

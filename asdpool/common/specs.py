@@ -5,15 +5,14 @@ import math
 import pkgutil
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
+from difflib import get_close_matches
 from numbers import Real
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, cast
+from typing import Any, ClassVar, NamedTuple, Self, cast
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.ranges import MAX_GRID, check_text, expand_numbers, format_number
-
-if TYPE_CHECKING:
-    from importlib.metadata import EntryPoint
 
 
 @dataclass(frozen=True)
@@ -32,13 +31,12 @@ class Parameter:
 
     def checked(self, name: str, value: object) -> float:
         """`value` as a number, if it is allowed."""
-        try:
-            number = float(value) if isinstance(value, Real) else math.nan
-        except OverflowError:
-            number = math.inf
+        number = math.nan
+        with suppress(OverflowError):
+            number = float(value) if isinstance(value, Real) else number
         if not math.isfinite(number):
-            raise AsdpoolError(f"{name} must be a finite number, not {value!r}")
-        if number < self.minimum or (self.exclusive and number == self.minimum):
+            bound = "a finite number"
+        elif number < self.minimum or (self.exclusive and number == self.minimum):
             bound = f"{'above' if self.exclusive else 'at least'} {self.minimum:g}"
         elif number > self.maximum:
             bound = f"at most {self.maximum:g}"
@@ -46,7 +44,7 @@ class Parameter:
             bound = "a whole number"
         else:
             return int(number) if self.whole else number + 0.0  # -0 is spelt 0
-        raise AsdpoolError(f"{name} must be {bound}, not {format_number(number)}")
+        raise AsdpoolError(f"{name} must be {bound}, not {repr(value).removesuffix('.0')}")
 
 
 class UnknownMethodError(AsdpoolError):
@@ -60,6 +58,7 @@ class Method(NamedTuple):
     code: Any = None
 
 
+@dataclass(eq=False)
 class Registry:
     """The built-in methods of one kind, and those that users or installed packages add.
 
@@ -67,21 +66,15 @@ class Registry:
     method's code, which ``adopt(name, code)`` makes ready for use.
     """
 
-    def __init__(
-        self,
-        kind: str,
-        built_in: Mapping[str, Method],
-        adopt: Callable[[str, Any], Any] | None = None,
-    ) -> None:
-        self.kind, self.built_in, self._adopt = kind, built_in, adopt
-        self.added: dict[str, Method] = {}
+    kind: str
+    built_in: Mapping[str, Method]
+    adopt: Callable[[str, Any], Any] | None = None
+    added: dict[str, Method] = field(default_factory=dict)
 
     def check_name(self, name: str) -> None:
         """Refuse a name that a user's method cannot have."""
         if not isinstance(name, str) or not re.fullmatch(r"[a-z][a-z0-9_-]*", name):
-            raise AsdpoolError(
-                f"{name!r} cannot name the {self.kind}; use lower-case letters, digits, - and _"
-            )
+            raise AsdpoolError(f"{name!r} cannot name the {self.kind}; use a-z, digits, - and _")
         if name in self.built_in:
             raise AsdpoolError(f"{name} is a built-in {self.kind}; choose another name")
 
@@ -103,8 +96,8 @@ class Registry:
     def __getitem__(self, name: str) -> Method:
         return self.built_in.get(name) or self.added.get(name) or self._load(name)
 
-    def installed(self) -> dict[str, "EntryPoint"]:
-        """What other packages provide, not yet imported. None can replace a built-in method."""
+    def installed(self) -> dict[str, Any]:
+        """Other packages' entry points, not yet imported. None can replace a built-in method."""
         from importlib.metadata import entry_points  # slow to import, and seldom needed
 
         points = sorted(entry_points(group=f"asdpool.{self.kind}s"), key=lambda point: point.name)
@@ -113,8 +106,6 @@ class Registry:
     def _load(self, name: str) -> Method:
         kind, installed = self.kind, self.installed()
         if name not in installed:
-            from difflib import get_close_matches
-
             known = list(dict.fromkeys([*self.built_in, *self.added, *installed]))
             close = get_close_matches(str(name), known, n=1)
             hint = f" (did you mean {close[0]}?)" if close else ""
@@ -122,18 +113,17 @@ class Registry:
             raise UnknownMethodError(
                 f"there is no {kind} {name!r}{hint}; choose from {', '.join(known)}, or {remedy}"
             )
-        module = installed[name].value
         try:
             loaded = installed[name].load()
+            if name not in self.added and self.adopt and callable(loaded):
+                return Method({}, self.adopt(name, loaded))
+            if name not in self.added:
+                raise LookupError(f"it must call register_{kind}({name!r}, ...)")
         except Exception as error:
             raise AsdpoolError(
-                f"{kind} {name} cannot be loaded from {module}: {error!r}; "
+                f"{kind} {name} cannot be loaded from {installed[name].value}: {error!r}; "
                 "repair or remove the package that provides it"
             ) from error
-        if name not in self.added and self._adopt and callable(loaded):
-            return Method({}, self._adopt(name, loaded))
-        if name not in self.added:
-            raise AsdpoolError(f"importing {module} must call register_{kind}({name!r}, ...)")
         return self.added[name]
 
 
@@ -150,17 +140,15 @@ class Spec:
     def __init__(self, operator: str, parameters: Mapping[str, float] | None = None) -> None:
         declared = self.registry[operator].parameters
         given = dict(parameters or {})
-        for name in given:
-            if name not in declared:
-                takes = " and ".join(declared) or "none"
-                raise AsdpoolError(f"{operator} has no parameter {name!r}; it takes {takes}")
+        if unknown := [name for name in given if name not in declared]:
+            takes = " and ".join(declared) or "none"
+            raise AsdpoolError(f"{operator} has no parameter {unknown[0]!r}; it takes {takes}")
         values = tuple(
             (name, parameter.checked(name, given.get(name, parameter.default)))
             for name, parameter in declared.items()
             if name in given or parameter.default is not None
         )
-        object.__setattr__(self, "operator", operator)
-        object.__setattr__(self, "_values", values)
+        vars(self).update(operator=operator, _values=values)
 
     @property
     def parameters(self) -> dict[str, float]:
@@ -197,9 +185,7 @@ class Spec:
             return cast(Self, known)
         first = cls.expand(text)[0]
         if ".." in text:
-            raise AsdpoolError(
-                f"{cls._noun} {text!r}: a range cannot be used here; give one value, as in {first}"
-            )
+            raise AsdpoolError(f"{text!r}: a range cannot be used here; give one, as in {first}")
         if first.is_built_in and len(_BUILT_IN) < MAX_GRID:
             _BUILT_IN[cls, text] = first
         return first
@@ -211,10 +197,8 @@ class Spec:
         operator, colon, assignments = (part.strip() for part in text.lower().partition(":"))
         try:
             axes = _read_axes(cls(operator), assignments) if colon else {}
-            return [
-                cls(operator, dict(zip(axes, values, strict=True)))
-                for values in itertools.product(*axes.values())
-            ]
+            grid = itertools.product(*axes.values())
+            return [cls(operator, dict(zip(axes, values, strict=True))) for values in grid]
         except AsdpoolError as error:
             raise type(error)(f"{cls._noun} {text!r}: {error}") from error.__cause__
 
@@ -227,12 +211,8 @@ def _read_axes(example: Spec, assignments: str) -> dict[str, list[float]]:
     axes: dict[str, list[float]] = {}
     for assignment in assignments.split(","):
         name, equals, values = (part.strip() for part in assignment.partition("="))
-        if not equals:
-            raise AsdpoolError(
-                f"{name!r} is not NAME=VALUE; write it as in {example}, with a point for decimals"
-            )
-        if name in axes:
-            raise AsdpoolError(f"{name!r} is given twice; keep one, or give a range a..b[:step]")
+        if not equals or name in axes:
+            raise AsdpoolError(f"give NAME=VALUE once each, as in {example}, with decimal points")
         axes[name] = expand_numbers(values)
         if math.prod(map(len, axes.values())) > MAX_GRID:
             raise AsdpoolError(f"the grid has more than {MAX_GRID} settings; take larger steps")

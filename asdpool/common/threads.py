@@ -34,8 +34,7 @@ def thread_count() -> int:
     """The threads to use: `use_threads`, ASDPOOL_THREADS, OMP_NUM_THREADS, or all usable cores."""
     if (chosen := _chosen.get()) is not None:
         return chosen
-    for variable in ("ASDPOOL_THREADS", "OMP_NUM_THREADS"):
-        value = os.environ.get(variable, "")
+    for value in (os.getenv("ASDPOOL_THREADS", ""), os.getenv("OMP_NUM_THREADS", "")):
         if value.isdecimal() and int(value) > 0:
             return min(int(value), MAX_THREADS)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
