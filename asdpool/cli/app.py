@@ -13,49 +13,26 @@ from typing import NoReturn
 import click
 
 import asdpool
-from asdpool.cli import (
-    assess,
-    bench,
-    caches,
-    compare,
-    demo,
-    detector,
-    download,
-    encoders,
-    evaluate,
-    reproduce,
-    scores,
-)
-from asdpool.cli.console import NoteHandler, ProgressBars, print_note
-from asdpool.cli.options import dropped_options
+from asdpool.cli import assess, bench, caches, detector, download, encoders, evaluate, scores
+from asdpool.cli.console import NoteHandler, print_note, progress_bar
 from asdpool.cli.sections import SectionedGroup
 from asdpool.cli.watch.command import watch
-from asdpool.common.errors import AsdpoolError, AsdpoolWarning, Note, warn
+from asdpool.common.errors import AsdpoolError, AsdpoolWarning, Note
 from asdpool.common.progress import show_progress
 
 ERROR, INTERRUPTED = 2, 130
 
 
-class _App(SectionedGroup):
-    def resolve_command(
-        self, ctx: click.Context, args: list[str]
-    ) -> tuple[str | None, click.Command | None, list[str]]:
-        name, command, rest = super().resolve_command(ctx, args)
-        if command and not ctx.resilient_parsing:
-            warn(*dropped_options(command, rest))
-        return name, command, rest
-
-
 @click.group(
-    cls=_App,
+    cls=SectionedGroup,
     tasks={
-        "Score a data set": [demo.demo, scores.run, caches.extract, scores.score, scores.sweep],
+        "Score a data set": [scores.demo, scores.run, caches.extract, scores.score, scores.sweep],
         "Raise alarms": [detector.fit, detector.detect, watch, assess.assess],
         "Evaluate and reproduce": [
             evaluate.evaluate,
-            compare.compare,
+            evaluate.compare,
             download.download,
-            reproduce.reproduce,
+            download.reproduce,
         ],
         "Work with caches": [caches.info, caches.import_, caches.convert, caches.pool],
         "Check this machine": [encoders.encoders, bench.bench],
@@ -81,7 +58,7 @@ def execute(arguments: Sequence[str] | None = None) -> int:
             notes.append(Note(text, getattr(message, "kind", "input")))
             print_note(f"warning: {text}")
 
-    with warnings.catch_warnings(), show_progress(ProgressBars() if sys.stderr.isatty() else None):
+    with warnings.catch_warnings(), show_progress(progress_bar if sys.stderr.isatty() else None):
         warnings.simplefilter("always", AsdpoolWarning)
         warnings.showwarning = show
         try:
@@ -94,9 +71,7 @@ def execute(arguments: Sequence[str] | None = None) -> int:
             if isinstance(abort.__cause__, EOFError):  # click takes it for the user's Ctrl-D
                 traceback.print_exception(abort.__cause__)
                 return ERROR
-            print_note(
-                "interrupted; a download, a cache or a sweep goes on from here when run again"
-            )
+            print_note("interrupted; a download, a cache or a sweep goes on when run again")
             return INTERRUPTED
         except SystemExit:  # click exits with 1 on a closed pipe, which would read as an alarm
             pass

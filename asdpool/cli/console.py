@@ -6,12 +6,10 @@ import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from functools import cache
+from typing import Any
 
 from asdpool.common.progress import Advance
-
-if TYPE_CHECKING:
-    from rich.progress import Progress
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _NUMBER = re.compile(r"[-+]?[\d,.]+(e[-+]?\d+)? ?(%|x|s|ms|Hz|kHz|[kMGT]?B(/s)?)?|-?")
@@ -44,9 +42,7 @@ def print_json(value: object, *, one_line: bool = False) -> None:
     print(json.dumps(value, indent=None if one_line else 2, allow_nan=False), flush=True)
 
 
-def print_table(
-    columns: Sequence[str], rows: Iterable[Sequence[str]], *, title: str | None = None
-) -> None:
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """A table of plain text cells. Columns of numbers are aligned on the right."""
     from rich import box
     from rich.console import Console
@@ -64,44 +60,35 @@ def print_table(
         table.add_row(*(Text(printable(cell)) for cell in row))
     # Output that goes to a file or a pipe is never wrapped.
     console = Console(width=None if sys.stdout.isatty() else 10_000)
-    if title:
-        console.print(Text(printable(title), style="bold"))
     with console.capture() as captured:
         console.print(table)
     print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)
 
 
-class ProgressBars:
-    """Shows the library's tasks, nested ones too, as bars that vanish when done."""
-
-    def __init__(self) -> None:
-        self._bars: Progress | None = None
-
-    @contextmanager
-    def __call__(self, description: str, total: int | None) -> Iterator[Advance]:
-        bars = self._bars = self._bars or _start_bars()
-        task = bars.add_task(printable(description), total=total)
-        try:
-            yield lambda steps: bars.advance(task, steps)
-        finally:
-            bars.remove_task(task)
-            if not bars.tasks:
-                bars.stop()
-                self._bars = None
+@contextmanager
+def progress_bar(description: str, total: int | None) -> Iterator[Advance]:
+    """Show a task of the library, a nested one too, as a bar that vanishes when it is done."""
+    bars = _bars()
+    bars.start()
+    task = bars.add_task(printable(description), total=total)
+    try:
+        yield lambda steps: bars.advance(task, steps)
+    finally:
+        bars.remove_task(task)
+        if not bars.tasks:
+            bars.stop()
+            _bars.cache_clear()
 
 
-def _start_bars() -> "Progress":
+@cache
+def _bars() -> Any:
     from rich import progress
     from rich.console import Console
 
-    bars = progress.Progress(
+    return progress.Progress(
         progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(),
-        progress.MofNCompleteColumn(),
-        progress.TimeRemainingColumn(),
+        *(progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeRemainingColumn()),
         console=Console(stderr=True, soft_wrap=True),
         transient=True,
         redirect_stdout=sys.stdout.isatty(),
     )
-    bars.start()
-    return bars

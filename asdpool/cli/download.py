@@ -1,23 +1,20 @@
-"""``asdpool download``, and the options that it shares."""
+"""The commands that fetch the DCASE data: download and reproduce."""
 
 from typing import Any
 
 import click
 
+import asdpool
+from asdpool.cli import options
 from asdpool.cli.console import print_note, print_result
+from asdpool.cli.sections import SectionedCommand, heading
 from asdpool.common.errors import Note
 
-machine = click.option(
+_machine = click.option(
     "--machine", "machines", multiple=True, metavar="NAME", help="Only this machine. Repeatable."
 )
-part = click.option(
-    "--part",
-    "parts",
-    multiple=True,
-    metavar="dev|eval",
-    help="Only the development or the evaluation part.",
-)
-mirror = click.option(
+_part = click.option("--part", "parts", multiple=True, metavar="dev|eval", help="Only this part.")
+_mirror = click.option(
     "--mirror",
     metavar="URL|DIR",
     help="A server or a folder of archives that stands in for Zenodo and GitHub.  "
@@ -28,9 +25,9 @@ mirror = click.option(
 @click.command()
 @click.argument("edition", type=int)
 @click.option("--to", metavar="DIR", help="The folder for this edition.")
-@machine
-@part
-@mirror
+@_machine
+@_part
+@_mirror
 @click.option("--no-labels", is_flag=True, help="Leave out the evaluation labels.")
 @click.option("--as-mirror", is_flag=True, help="Keep the files packed, for a later --mirror DIR.")
 @click.option("--list", "listing", is_flag=True, help="Print each file's address; fetch nothing.")
@@ -59,3 +56,60 @@ def download(
 def _say(line: str) -> None:
     """The size, licence and citation are results, and progress comes as notes."""
     (print_note if isinstance(line, Note) else print_result)(line)
+
+
+@click.command(cls=SectionedCommand)
+@click.option("--to", required=True, metavar="DIR", help="The folder for the data and the results.")
+@click.option("--plan", "plan_only", is_flag=True, help="Stop after the plan and the checks.")
+@heading("What to reproduce")
+@click.option(
+    "--edition",
+    "editions",
+    multiple=True,
+    metavar="YEAR",
+    help="Repeatable.  [default: the paper's five]",
+)
+@click.option(
+    "--encoder",
+    "encoders",
+    multiple=True,
+    metavar="NAME",
+    help="Repeatable.  [default: the paper's four]",
+)
+@_part
+@_machine
+@heading("Encoding and disk")
+@click.option(
+    "--weights",
+    multiple=True,
+    metavar="[NAME=]PATH",
+    help="An encoder's weights. Without NAME, those of the only encoder, or else of beats.",
+)
+@options.setting("device")
+@options.setting("precision")
+@options.dtype
+@click.option(
+    "--drop",
+    multiple=True,
+    metavar="frames|audio",
+    help="Delete these once they are scored, if reproduce made them. Both: frames,audio.",
+)
+@heading("Other readings of the paper")
+@options.setting("alpha")
+@options.setting("bands")
+@options.setting("band_weights")
+@options.setting("preprocessing")
+@heading("Input and hardware")
+@_mirror
+@options.skip_bad
+@options.scheduler
+@options.threads
+def reproduce(to: str, scheduler: str | None, **arguments: Any) -> None:
+    """Do the paper's study, and compare its tables with the published ones.
+
+    It prints its plan and checks the weights, device, labels and disk, and then downloads,
+    extracts and sweeps. Run it again to go on after an interruption, or to add editions or
+    encoders.
+    """
+    given = options.given(arguments)
+    asdpool.reproduce(to, client=scheduler, say=print_result, log=print_note, **given)

@@ -8,18 +8,9 @@ from asdpool.cli import options
 from asdpool.cli.console import print_result, print_table
 from asdpool.common.errors import AsdpoolError
 
-_ON_CPU = (
-    "The device is the CPU itself, so this shows that the weights load, that the frames are "
-    "finite, and that {what} does not change them. It shows nothing about a GPU."
-)
-
 
 @click.command()
-@click.option(
-    "--check",
-    metavar="NAME",
-    help="Load this encoder, compare its frames on the device with the CPU's, and time it.",
-)
+@click.option("--check", metavar="NAME", help="Time it, and compare its frames with the CPU's.")
 @options.setting("weights")
 @options.setting("device")
 @options.setting("precision")
@@ -55,11 +46,8 @@ def _check(name: str, chosen: dict[str, Any]) -> None:
     for label, text in lines.items():
         print_result(f"{label + ':':<12}{text}")
     found.verify()
-    if found.on_cpu:
-        what = "a batch" if found.precision == "fp32" else f"{found.precision}, beyond rounding,"
-        print_result(_ON_CPU.format(what=what))
-    else:
-        print_result(f"{found.device} agrees with the CPU.")
+    on_cpu = "The device is the CPU itself. It shows nothing about a GPU."
+    print_result(on_cpu if found.on_cpu else f"{found.device} agrees with the CPU.")
 
 
 def _list() -> None:
@@ -86,8 +74,5 @@ def _list() -> None:
     origins = {name: point.module for name, point in ENCODERS.installed().items()}
     origins |= dict.fromkeys(ENCODERS.added, "a plug-in")
     rows.extend((name, *unknown, f"from {origin}") for name, origin in origins.items())
-    print_table(
-        ("encoder", "rate", "frames/s", "frame", "disk/hour", "licence", "weights"),
-        rows,
-        title="A frame is bands x channels. Disk is for float32; float16 takes half.",
-    )
+    print_result("A frame is bands x channels. Disk is for float32; float16 takes half.")
+    print_table(("encoder", "rate", "frames/s", "frame", "disk/hour", "licence", "weights"), rows)

@@ -1,12 +1,12 @@
-"""``asdpool evaluate``, and how every command prints metrics."""
+"""The commands that judge finished scores, and how every command prints metrics."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from asdpool.cli import options
-from asdpool.cli.console import print_json, print_table
+from asdpool.cli.console import print_json, print_result, print_table
 from asdpool.common.errors import warn
 
 if TYPE_CHECKING:
@@ -47,10 +47,38 @@ def print_metrics(metrics: "Metrics") -> None:
             for s in metrics.sections
             if s.part == part
         ]
-        print_table(["machine", "section", "clips", *terms.values()], rows, title=name)
+        if name:
+            print_result(name)
+        print_table(["machine", "section", "clips", *terms.values()], rows)
         if totals.official_score is not None:
             covered = f"{totals.scored_sections} of {totals.sections} sections"
             details = [name, covered if totals.scored_sections < totals.sections else None]
             detail = f" ({', '.join(filter(None, details))})" if any(details) else ""
-            click.echo(f"Official score: {show(totals.official_score)} %{detail}")
+            print_result(f"Official score: {show(totals.official_score)} %{detail}")
     warn(*metrics.notes)
+
+
+@click.command()
+@click.argument("a")
+@click.argument("b")
+@options.truth
+@options.edition
+@click.option("--out", metavar="DIR", help="Gets a page, a table and a plot; FILE.html, the page.")
+@click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON, in fractions.")
+def compare(a: str, b: str, as_json: bool, **arguments: Any) -> None:
+    """Tell whether one system beats another on the same clips.
+
+    A and B are output folders of run or score, or DCASE submissions. The result is A's official
+    score less B's, with its 95% interval and p-value.
+    """
+    from asdpool import compare
+
+    comparison = compare(a, b, **options.given(arguments))
+    if as_json:
+        print_json(comparison.to_json())
+        return
+    table = comparison.table()
+    print_result(f"A: {a}")
+    print_result(f"B: {b}")
+    print_table([name.replace("Δ", "A less B") for name in table.columns], table.texts)
+    print_result(comparison.summary())

@@ -16,12 +16,10 @@ if TYPE_CHECKING:
 def is_detector(location: str) -> bool:
     """Whether `location` is named .asd or is a ZIP file, as no cache is."""
     path = Path(location)
-    if path.suffix.lower() == ".asd" and not path.is_dir():
-        return True
     if not path.is_file():
-        return False
+        return path.suffix.lower() == ".asd" and not path.is_dir()
     with path.open("rb") as file:
-        return file.read(2) == b"PK"
+        return path.suffix.lower() == ".asd" or file.read(2) == b"PK"
 
 
 def show_detector(path: str, weights: str | None) -> None:
@@ -57,10 +55,9 @@ def show_cache(location: str, verify: bool) -> None:
     from asdpool.storage.completeness import check_complete
 
     layers = cache_layers(location)
-    to_open: list[int | None] = [*layers] if layers else [None]
     with ExitStack() as stack:
         caches, faults = [], []
-        for layer in to_open:
+        for layer in layers or (None,):
             try:
                 caches.append(stack.enter_context(open_cache(location, layer=layer)))
             except AsdpoolError as error:
@@ -69,36 +66,30 @@ def show_cache(location: str, verify: bool) -> None:
             raise AsdpoolError(faults[0])
         _describe(caches, layers)
         for cache in caches:
+            faults += _verify(cache, bool(layers[1:])) if verify else []
             try:
-                if verify:
-                    _verify(cache, f"layer {cache.provenance.layer}: " if layers[1:] else "")
                 check_complete(cache)
             except AsdpoolError as error:
                 faults.append(str(error))
-        if verify and faults:
-            warn(*faults[1:])
-            raise AsdpoolError(faults[0])
-        warn(*faults)
-        if verify:
-            where = f" in all {len(layers)} layers" if layers[1:] else ""
-            print_result(f"All {len(caches[0])} clips match their checksums{where}.")
+    warn(*faults[verify:])
+    if verify and faults:
+        raise AsdpoolError(faults[0])
+    if verify:
+        where = f" in all {len(layers)} layers" if layers[1:] else ""
+        print_result(f"All {len(caches[0])} clips match their checksums{where}.")
 
 
-def _verify(cache: "Cache", prefix: str) -> None:
-    damage = cache.verify()
+def _verify(cache: "Cache", names_layer: bool) -> list[str]:
+    """List what is damaged or missing, and return the damage in one sentence."""
+    damage, prefix = cache.verify(), f"layer {cache.provenance.layer}: " * names_layer
     for fault in damage:
         print_result(f"damaged: {prefix}{fault.path}: {fault.reason}")
-    if damage:
-        raise AsdpoolError(
-            f"{cache.name}: {sum(fault.is_clip for fault in damage)} clips are damaged, the "
-            f"first being {damage[0].path}; extract or import again to repair them"
-            if damage[0].is_clip
-            else f"{cache.name}: {damage[0].path} is damaged, but no clip is lost; "
-            "extract or import again to repair it"
-        )
     for absent in cache.absent:
         if absent.reason is None:
             print_result(f"missing: {prefix}{absent.entry.path}")
+    lost = f"{sum(fault.is_clip for fault in damage) or 'no'} clips are lost"
+    remedy = "extract or import again to repair it"
+    return [f"{cache.name}: {fault.path} is damaged, and {lost}; {remedy}" for fault in damage[:1]]
 
 
 def _shape(cache: "Cache") -> str:

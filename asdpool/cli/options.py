@@ -1,13 +1,11 @@
 """Options that several commands share. Each has the name of the library's argument."""
 
-import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
 
 from asdpool.cli.sections import heading
-from asdpool.common.errors import Note, some_of
 from asdpool.common.plugins import load_plugin
 from asdpool.common.settings import declared
 from asdpool.common.threads import use_threads
@@ -43,45 +41,11 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value not in (None, ())}
 
 
-def dropped_options(command: click.Command, arguments: Sequence[str]) -> Iterator[Note]:
-    """A note for each option that takes one value, but was given several."""
-    # Parse the same arguments as if every option were repeatable.
-    params = [copy.copy(param) for param in command.params]
-    for param in params:
-        param.multiple = isinstance(param, click.Option)
-    twin = click.Command(command.name, params=params)
-    parser = twin.make_parser(click.Context(twin, resilient_parsing=True))
-    values = parser.parse_args(list(arguments))[0]
-    for option in command.params:
-        if not isinstance(option, click.Option) or option.multiple:
-            continue
-        *earlier, last = values.get(str(option.name), [None])
-        if dropped := [
-            _as_typed(option, value) for value in dict.fromkeys(earlier) if value != last
-        ]:
-            text = (
-                f"{option.opts[0]} is repeated, but {command.name} takes only one: "
-                f"{_as_typed(option, last)} is used, and {some_of(dropped)} is dropped"
-            )
-            if option.name in FIELDS and command.name in ("run", "score"):
-                text += "; sweep compares several"
-            yield Note(text, "option")
-
-
-def _as_typed(option: click.Option, value: object) -> str:
-    if option.is_flag:
-        return (option.opts if value else option.secondary_opts)[0]
-    return f"{option.opts[0]} {value}"
-
-
 def setting(name: str, *, multiple: bool = False) -> Decorator[Any]:
     """The option for a declared setting."""
     field = (FIELDS | _ENCODER)[name]
-    kind = int if field.values is int else str
-    text = field.help + (
-        f"  [default: {field.default}]" if name in _ENCODER and field.default else ""
-    )
-    flag = "--" + name.replace("_", "-")
+    flag, kind = "--" + name.replace("_", "-"), int if field.values is int else str
+    text = field.help + f"  [default: {field.default}]" * bool(name in _ENCODER and field.default)
     return click.option(flag, metavar=field.metavar, help=text, multiple=multiple, type=kind)
 
 
@@ -142,16 +106,8 @@ scheduler = click.option("--scheduler", metavar="ADDRESS", help="Work on this Da
 csv_rate = click.option(
     "--csv-rate", type=float, metavar="HZ", help="The rate of CSV samples that have no time column."
 )
-listening = together(
-    heading("Input and hardware"),
-    skip_bad,
-    csv_rate,
-    setting("weights"),
-    setting("device"),
-    plugin,
-    threads,
-)
-
+hardware = together(setting("weights"), setting("device"), plugin, threads)
+listening = together(heading("Input and hardware"), skip_bad, csv_rate, hardware)
 
 false_alarms = click.option(
     "--false-alarms",

@@ -35,7 +35,7 @@ def run(data: str, out: str, **arguments: Any) -> None:
     manifest.
     """
     results = asdpool.run(data, out, **options.given(arguments))
-    print_results(results, out)
+    _print_results(results, out)
 
 
 @click.command(cls=SectionedCommand)
@@ -51,10 +51,10 @@ def score(caches: tuple[str, ...], out: str, **arguments: Any) -> None:
     Several caches of the same recordings are fused into one score.
     """
     results = asdpool.score_cache(caches, out=out, **options.given(arguments))
-    print_results(results, out)
+    _print_results(results, out)
 
 
-def print_results(results: "Results", out: str) -> None:
+def _print_results(results: "Results", out: str) -> None:
     """The figures, and where the rest is."""
     print_metrics(results.metrics)
     print_result(f"Report: {os.path.join(out, 'report.html')}")
@@ -85,3 +85,16 @@ def sweep(caches: tuple[str, ...], out: str, scheduler: str | None, **arguments:
     print_table(selection.columns, selection.texts)
     print_result(f"{len(results)} results; {results.computed} newly computed, with the baselines")
     print_result(f"Report: {os.path.join(out, 'report.html')}")
+
+
+@click.command()
+@click.option("--out", default="asdpool-demo", metavar="DIR", show_default=True)
+@options.threads
+def demo(out: str) -> None:
+    """Run the whole job on synthetic machine sounds."""
+    from asdpool.demo import write_demo_data
+
+    print_result("These sounds are synthetic, so the figures say nothing about real machines.")
+    data = write_demo_data(os.path.join(out, "sounds"))
+    print_result(f"asdpool run {data} --out {out}")
+    _print_results(asdpool.run(data, out), out)

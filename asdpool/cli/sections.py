@@ -1,6 +1,7 @@
 """Help in sections, so that commands and options are listed by task."""
 
 from collections.abc import Callable
+from itertools import chain
 from typing import Any, TypeVar
 
 import click
@@ -38,9 +39,7 @@ class SectionedGroup(click.Group):
     """A group whose help lists its commands by task, in the order given."""
 
     def __init__(self, tasks: dict[str, list[click.Command]], **options: Any) -> None:
-        super().__init__(
-            commands=[command for task in tasks.values() for command in task], **options
-        )
+        super().__init__(commands=list(chain(*tasks.values())), **options)
         self._tasks = tasks
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

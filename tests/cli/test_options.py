@@ -4,27 +4,7 @@ import click
 import pytest
 
 from asdpool.cli.app import app
-from asdpool.cli.options import dropped_options
-from tests.support import cli, ok
-
-
-@pytest.mark.parametrize("command", app.commands.values(), ids=list(app.commands))
-def test_every_option_keeps_its_values_or_says_what_it_drops(command):
-    for option in command.params:
-        if isinstance(option, click.Option) and not option.is_flag:
-            flag = option.opts[0]
-            notes = list(dropped_options(command, [flag, "1", "x", f"{flag}=2"]))
-            assert [note.kind for note in notes] == ([] if option.multiple else ["option"])
-            assert all(f"{flag} 2" in note and f"{flag} 1" in note for note in notes)
-            assert not list(dropped_options(command, [flag, "1", flag, "1", "--", flag, "2"]))
-
-
-def test_the_warning_names_the_used_value_and_then_the_dropped_one(tmp_path):
-    said = cli("score", tmp_path, "--out", tmp_path / "out", "--pool", "mean", "--pool", "max").err
-    assert re.search("warning: .*--pool max.*--pool mean", said)
-    said = cli("extract", "--verify", "--skip-bad", "--skip-bad", "--no-verify").err
-    assert said.count("warning") == 1
-    assert re.search("--no-verify.*--verify", said)
+from tests.support import ok
 
 
 def listed(*command):

@@ -169,7 +169,7 @@ def test_a_damaged_root_loses_no_layer(data, cache):
     extract_frames(data, cache, layer="1..2")
     (cache if cache.is_file() else cache / "zarr.json").write_bytes(b"")
     assert content(cache, 2) == alone(data, 2)
-    assert "no clip is lost" in cli("info", cache, "--verify").error
+    assert "no clips are lost" in cli("info", cache, "--verify").error
     assert extract_frames(data, cache).extracted == 0
     assert_whole(cache, data, [1, 2])
 
