@@ -8,13 +8,14 @@ import sys
 import traceback
 import warnings
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import click
 
 import asdpool
 from asdpool.cli import assess, bench, caches, detector, download, encoders, evaluate, scores
 from asdpool.cli.console import NoteHandler, print_note, progress_bar
+from asdpool.cli.options import refuse_repeats
 from asdpool.cli.sections import SectionedGroup
 from asdpool.cli.watch.command import watch
 from asdpool.common.errors import AsdpoolError, AsdpoolWarning, Note
@@ -23,8 +24,16 @@ from asdpool.common.progress import show_progress
 ERROR, INTERRUPTED = 2, 130
 
 
+class _App(SectionedGroup):
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        name, command, rest = super().resolve_command(ctx, args)
+        if command and not ctx.resilient_parsing:
+            refuse_repeats(command, rest)
+        return name, command, rest
+
+
 @click.group(
-    cls=SectionedGroup,
+    cls=_App,
     tasks={
         "Score a data set": [scores.demo, scores.run, caches.extract, scores.score, scores.sweep],
         "Raise alarms": [detector.fit, detector.detect, watch, assess.assess],

@@ -1,5 +1,6 @@
 """Options that several commands share. Each has the name of the library's argument."""
 
+import copy
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -39,6 +40,25 @@ def together(*decorators: Decorator[Any]) -> Decorator[Any]:
 def given(options: dict[str, Any]) -> dict[str, Any]:
     """The options that the user gave, so that all defaults are the library's."""
     return {name: value for name, value in options.items() if value not in (None, ())}
+
+
+def refuse_repeats(command: click.Command, arguments: list[str]) -> None:
+    """Refuse different values for an option that takes one, of which click would keep the last."""
+    twins = [copy.copy(param) for param in command.params if isinstance(param, click.Option)]
+    single = [option for option in twins if not option.multiple]
+    for option in single:
+        option.multiple = True
+    twin = click.Command(command.name, params=list(twins))
+    parser = twin.make_parser(click.Context(twin, resilient_parsing=True))
+    values = parser.parse_args(list(arguments))[0]
+    for option in single:
+        if len(set(values.get(str(option.name), ()))) > 1:
+            flag = "/".join(option.opts + option.secondary_opts)
+            is_axis = option.name in FIELDS and command.name in ("run", "score")
+            raise click.UsageError(
+                f"{command.name} takes one {flag}, but it is repeated with another value; keep one"
+                + (", or compare several with sweep." if is_axis else ".")
+            )
 
 
 def setting(name: str, *, multiple: bool = False) -> Decorator[Any]:

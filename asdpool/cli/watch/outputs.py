@@ -33,6 +33,8 @@ output_options = options.together(
     ),
     click.option(
         "--events",
+        multiple=True,
+        callback=lambda _context, _option, lists: ",".join(lists) if lists else None,
         metavar="TYPES",
         help="The command's events, such as raised,cleared or all.  [default: all but window]",
     ),
