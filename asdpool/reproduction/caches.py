@@ -8,9 +8,8 @@ import hashlib
 import json
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from asdpool.common.clips import Part, group_by
 from asdpool.common.errors import AsdpoolError
@@ -25,8 +24,7 @@ from asdpool.storage.location import locate
 Step = Literal["extract", "restore", "score", "nothing"]
 
 
-@dataclass(frozen=True)
-class MachinePart:
+class MachinePart(NamedTuple):
     """One machine's clips in one part of an edition, and the archives that hold them."""
 
     year: int
@@ -38,8 +36,7 @@ class MachinePart:
         return f"{self.year}-{self.part}-{self.machine}"
 
 
-@dataclass(frozen=True)
-class PlannedCache:
+class PlannedCache(NamedTuple):
     """A cache and its next `step`. `name` is its path, and `held` counts its frames' bytes."""
 
     encoder: str
@@ -63,13 +60,8 @@ def frames_folder(frames: Provenance) -> str:
 
     The name must outlast any change of the cache's format, or days of extraction would be lost.
     """
-    deciding = [
-        frames.encoder,
-        frames.weights,
-        frames.layer,
-        frames.dtype,
-        sorted(frames.settings.items()),
-    ]
+    settings = sorted(frames.settings.items())
+    deciding = [frames.encoder, frames.weights, frames.layer, frames.dtype, settings]
     digest = hashlib.sha256(json.dumps(deciding).encode()).hexdigest()
     return f"frames/{re.sub(r'[^A-Za-z0-9]+', '-', frames.encoder)[:60]}-{digest[:8]}"
 
@@ -89,7 +81,7 @@ def survey_cache(
     path = choices.folder / planned.name
     if not path.exists():
         return planned
-    planned = replace(planned, held=sum(file.stat().st_size for file in frame_files(path)))
+    planned = planned._replace(held=sum(file.stat().st_size for file in frame_files(path)))
     try:
         cache = open_cache(path)
     except AsdpoolError:  # a kill left it half made; extraction mends it, or says why not
@@ -100,6 +92,6 @@ def survey_cache(
             return planned
         [system], _ = plan_systems([cache], Truth(), fuse=False)
         if choices.readings.grid(system).is_stored(choices.folder):
-            return replace(planned, step="nothing")
+            return planned._replace(step="nothing")
         whole = sum(clip.n_frames for clip in cache.clips) * frames.frame_bytes
-    return replace(planned, step="score" if planned.held >= whole else "restore")
+    return planned._replace(step="score" if planned.held >= whole else "restore")

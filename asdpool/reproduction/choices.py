@@ -1,24 +1,35 @@
 """What the user asks of the study, parsed once."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property, partial
+from itertools import product
+from operator import attrgetter
 from pathlib import Path
 from typing import Literal
 
+from asdpool.common.clips import group_by
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import StrPath
+from asdpool.common.owned import OwnedFiles
 from asdpool.data.receipt import RECEIPT
 from asdpool.encoders.catalog import BUILT_IN
 from asdpool.encoders.options import EncoderOptions
+from asdpool.encoders.registry import load_encoder
+from asdpool.extract.recordings import RecordingSource
 from asdpool.fetch.catalogue import DcaseArchive, select_archives, split_words
-from asdpool.fetch.folder import check_is_folder
-from asdpool.reproduction.claims import EAT, ENCODERS
+from asdpool.fetch.folder import EditionFolder, check_is_folder
+from asdpool.reproduction.claims import EAT, ENCODERS, Claim
 from asdpool.reproduction.readings import Readings
 from asdpool.search.published import YEARS
 
 Words = str | Iterable[str]
 Weights = StrPath | Iterable[StrPath] | Mapping[str, StrPath]
+
+
+#: The record of what was made. One that is still `DROPPING` was half deleted by a killed run.
+MADE, DROPPING = "made", "dropping"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,12 +41,32 @@ class Choices:
     encoders: Mapping[str, EncoderOptions]
     dtype: Literal["float32", "float16"]
     readings: Readings
-    drop: frozenset[str]
+    drop: Collection[str]
     mirror: StrPath | None
     skip_bad: bool
 
-    def audio(self, year: int) -> Path:
-        return self.folder / "data" / str(year)
+    def __post_init__(self) -> None:
+        if unknown := sorted({*self.drop} - {"frames", "audio"}):
+            raise AsdpoolError(f"{unknown[0]!r} cannot be dropped; give frames, audio or both")
+
+    @cached_property
+    def made(self) -> OwnedFiles[str]:
+        """The caches and archives that `reproduce` made in its folder, which alone it may drop."""
+        return OwnedFiles(self.folder / ".asdpool-reproduce.json", str)
+
+    def audio(self, year: int) -> EditionFolder:
+        return EditionFolder(self.folder / "data" / str(year), year)
+
+    def recordings(self, name: str, **changes: str) -> RecordingSource:
+        """An encoder as a source of frames, from the first channel as in `extract`."""
+        load = partial(load_encoder, name, **asdict(self.encoders[name]) | changes)
+        return RecordingSource(load, "0", self.dtype)
+
+    def runs(self, claim: Claim) -> bool:
+        """Whether the study has the claim's encoders, and something of each of its parts."""
+        chosen = {(a.edition, a.part) for archives in self.archives.values() for a in archives}
+        parts = set(product(claim.years, claim.parts))
+        return claim.points.keys() <= self.encoders.keys() and parts <= chosen
 
 
 def choose_folder(to: StrPath) -> Path:
@@ -54,25 +85,17 @@ def choose_archives(
     editions: int | Words | Iterable[int], machines: Words, parts: Words
 ) -> dict[int, list[DcaseArchive]]:
     """By edition. One that has none of the `machines` is left out."""
-    years = split_words([editions] if isinstance(editions, int) else editions) or map(str, YEARS)
-    chosen = {}
-    for year in sorted(set(years)):
-        if year not in map(str, YEARS):
-            raise AsdpoolError(
-                f"the paper has no edition {year!r}; choose from {', '.join(map(str, YEARS))}, or "
-                "take another through download, extract and sweep"
-            )
-        chosen[int(year)] = select_archives(int(year), (), split_words(parts))
-    known = {a.machine.casefold(): a.machine for archives in chosen.values() for a in archives}
-    for name in (names := split_words(machines)):
-        if name.casefold() not in known:
-            raise AsdpoolError(
-                f"the chosen editions and parts have no machine {name!r}; choose from "
-                + ", ".join(known.values())
-            )
-    keys = set(map(str.casefold, names)) or known.keys()
-    chosen = {y: [a for a in group if a.machine.casefold() in keys] for y, group in chosen.items()}
-    return {year: archives for year, archives in chosen.items() if archives}
+    years = split_words([editions] if isinstance(editions, int) else editions) or [*map(str, YEARS)]
+    if unknown := sorted({*years}.difference(map(str, YEARS))):
+        raise AsdpoolError(f"the paper has no edition {unknown[0]!r}; choose from {YEARS}")
+    years = sorted({*years})
+    found = [a for year in years for a in select_archives(int(year), (), split_words(parts))]
+    known = {archive.machine.casefold(): archive.machine for archive in found}
+    names = {name.casefold() for name in split_words(machines)} or set(known)
+    if unknown := sorted(names - known.keys()):
+        choice = ", ".join(known.values())
+        raise AsdpoolError(f"those editions and parts have no machine {unknown[0]!r}, but {choice}")
+    return group_by((a for a in found if a.machine.casefold() in names), attrgetter("edition"))
 
 
 def choose_encoders(
@@ -93,13 +116,6 @@ def choose_encoders(
     }
 
 
-def choose_drop(drop: Words) -> frozenset[str]:
-    kinds = frozenset(word.casefold() for word in split_words(drop))
-    if unknown := sorted(kinds - {"frames", "audio"}):
-        raise AsdpoolError(f"{unknown[0]!r} cannot be dropped; give frames, audio or both")
-    return kinds
-
-
 def _encoder(name: str) -> str:
     """The paper's spellings, such as BEATs and EAT, count too."""
     plain = EAT if name.lower() == "eat" else name.lower()
@@ -108,28 +124,15 @@ def _encoder(name: str) -> str:
 
 def _weights(weights: Weights, encoders: Sequence[str]) -> dict[str, Path]:
     """A path without a name is the only encoder's, or else that of BEATs, which has no download."""
-    pairs = []
     if isinstance(weights, Mapping):
-        pairs = [(_encoder(name), os.fspath(path)) for name, path in weights.items()]
-    else:
-        given = [weights] if isinstance(weights, str | os.PathLike) else weights
-        unnamed = encoders[0] if len(encoders) == 1 else "beats"
-        for text in (os.fspath(item) for item in given):
-            name, mark, path = text.partition("=")
-            if mark and _encoder(name) in (*BUILT_IN, *encoders):
-                pairs.append((_encoder(name), path))
-            elif unnamed in encoders:
-                pairs.append((unnamed, text))
-            else:
-                raise AsdpoolError(f"{text}: say whose weights these are, as --weights NAME=PATH")
+        weights = [f"{name}={os.fspath(path)}" for name, path in weights.items()]
     files: dict[str, Path] = {}
-    for name, path in pairs:
-        if not path:
-            raise AsdpoolError(f"--weights gives {name} an empty path")
+    for given in [weights] if isinstance(weights, str | os.PathLike) else weights:
+        name, mark, path = os.fspath(given).partition("=")
+        if not (mark and (name := _encoder(name)) in (*BUILT_IN, *encoders)):
+            name, path = encoders[0] if len(encoders) == 1 else "beats", os.fspath(given)
+            path = path if name in encoders else ""
         file = Path(os.path.expanduser(path)).absolute()
-        if files.setdefault(name, file) != file:
-            raise AsdpoolError(
-                f"{files[name]} and {file} are both given for {name}; name each file's encoder, as "
-                "--weights NAME=PATH"
-            )
+        if not path or files.setdefault(name, file) != file:
+            raise AsdpoolError(f"--weights {given}: give one file for each encoder, as NAME=PATH")
     return files

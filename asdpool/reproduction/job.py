@@ -4,26 +4,24 @@ from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Literal
 
-from asdpool.common.cluster import connect, worker_count
-from asdpool.common.errors import AsdpoolError
+from asdpool.common.cluster import connect
+from asdpool.common.errors import AsdpoolError, Note, warn
 from asdpool.common.files import StrPath, system_lock
 from asdpool.common.outputs import OutputFolder
 from asdpool.common.progress import Say, silent
 from asdpool.encoders.options import EncoderOptions
+from asdpool.fetch.catalogue import select_archives, split_words
 from asdpool.reproduction import choices as choose
-from asdpool.reproduction import plan as planning
-from asdpool.reproduction.audio import finish_dropping
+from asdpool.reproduction.audio import drop_audio, entry_of
 from asdpool.reproduction.costs import Costs
-from asdpool.reproduction.owned import owned_files
+from asdpool.reproduction.plan import Plan
 from asdpool.reproduction.probes import check_cluster
 from asdpool.reproduction.readings import Readings
-from asdpool.reproduction.results import Reproduction
-from asdpool.reproduction.work import Runner
+from asdpool.reproduction.results import Reproduction, output_folders
+from asdpool.reproduction.work import carry_out
 
 if TYPE_CHECKING:
     from distributed import Client
-
-_LOCK = ".asdpool-reproduce.lock"
 
 
 def reproduce(
@@ -51,7 +49,8 @@ def reproduce(
 ) -> Reproduction | None:
     """Do the paper's study in the folder `to`, and compare its figures with the published ones.
 
-    Whatever an earlier call has done there is kept. Nothing long starts before all is checked.
+    Returns a row for each published figure. Whatever an earlier call has done there is kept, and
+    nothing long starts before all is checked.
 
     Parameters
     ----------
@@ -74,81 +73,60 @@ def reproduce(
         A Dask client, or its scheduler's address. The workers must see `to` and the weights.
     say, log
         Get the lines of the plan and the verdict, and those on progress: try `print`.
-
-    Returns
-    -------
-    Reproduction
-        One row for each published figure.
     """
     choices = choose.Choices(
         folder=choose.choose_folder(to),
         archives=choose.choose_archives(editions, machines, parts),
         encoders=choose.choose_encoders(encoders, weights, device, precision),
         dtype=dtype,
-        readings=Readings.of(
+        readings=Readings(
             alpha=alpha, bands=bands, band_weights=band_weights, preprocessing=preprocessing
         ),
-        drop=choose.choose_drop(drop),
+        drop={word.casefold() for word in split_words(drop)},
         mirror=mirror,
         skip_bad=skip_bad,
     )
     with ExitStack() as stack:
-        if not plan_only:
-            _lock(choices, stack)
-        plan = planning.Plan(choices, owned_files(choices.folder))
+        plan = Plan(choices, log)
         with plan.collecting_problems():
-            planning.output_folders(choices)
+            output_folders(choices.folder)
             OutputFolder(choices.folder / "frames", "reproduce")  # it may be a link to a lost disk
-            if not plan_only:
-                finish_dropping(choices, plan.made)
-        workers = None
+        if not plan_only and not plan.problems:
+            _take_over(choices, stack)
         with plan.collecting_problems():
-            workers = _join(client, choices, stack, log)
-            planning.check_encoders(plan, workers, log)
-        planning.survey(plan)
-        planning.plan_downloads(plan)
-        planning.time_encoders(plan, workers, log)
-        costs = Costs(plan)
-        for line in costs.describe():
-            say(line)
+            workers = stack.enter_context(connect(client)) if isinstance(client, str) else client
+            if workers is not None:
+                log("Waiting for a Dask worker")
+                check_cluster(workers, choices.folder)
+            plan.client = workers
+            plan.check_encoders()
+        plan.survey()
+        plan.prepare_extraction()
         with plan.collecting_problems():
-            costs.check_space()
-        plan.refuse_problems()
+            Costs(plan).state(say)
+        if len(problems := plan.problems) > 1:
+            warn(*(Note(problem, "obstacle") for problem in problems))
+            raise AsdpoolError(f"not started, because of the {len(problems)} problems above")
+        if problems:
+            raise AsdpoolError(problems[0])
         if plan_only:
             say("All checks have passed.")
             return None
-        result = Runner(plan, workers, log).run()
-    say(f"Beside the paper: {choices.folder / 'report.html'}")
-    say(f"The sweep's own figures: {choices.folder / 'sweep/report.html'}")
+        result = carry_out(plan)
+    say(f"Report: {choices.folder / 'report.html'}")
     for line in result.lines():
         say(line)
     return result
 
 
-def _lock(choices: choose.Choices, stack: ExitStack) -> None:
-    """Allow one run in a folder, since one could drop what another is reading."""
-    with suppress(OSError, NotImplementedError):  # there are no locks, or a later check says why
-        choices.folder.mkdir(parents=True, exist_ok=True)
+def _take_over(choices: choose.Choices, stack: ExitStack) -> None:
+    """Lock the folder, as one run could drop what another reads, and finish a killed run's drop."""
+    choices.folder.mkdir(parents=True, exist_ok=True)
+    with suppress(OSError, NotImplementedError):  # some file systems have no locks
         try:
-            stack.enter_context(system_lock(choices.folder / _LOCK, timeout=0))
+            stack.enter_context(system_lock(choices.folder / ".asdpool-reproduce.lock", timeout=0))
         except TimeoutError:
-            raise AsdpoolError(
-                f"{choices.folder}: another reproduce is at work there; wait for it, or see how "
-                "far it is with --plan"
-            ) from None
-
-
-def _join(
-    client: "Client | str | None", choices: choose.Choices, stack: ExitStack, log: Say
-) -> "Client | None":
-    try:
-        workers = stack.enter_context(connect(client)) if isinstance(client, str) else client
-        if workers is not None:
-            if not worker_count(workers):
-                log("Waiting for a Dask worker")
-            check_cluster(workers, choices.folder)
-    except AsdpoolError as error:
-        raise AsdpoolError(
-            f"{error} (until then the weights and the device go unchecked)"
-        ) from error
-    return workers
+            raise AsdpoolError(f"{choices.folder}: another reproduce is at work; wait") from None
+    archives = (archive for year in choices.archives for archive in select_archives(year))
+    records = choices.made.records
+    drop_audio(choices, [a for a in archives if records.get(entry_of(a)) == choose.DROPPING])

@@ -1,15 +1,12 @@
 """The readings of the paper that an option can change, and the points that the study computes."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.pipeline.presets import EncoderKey, choose_settings, encoder_family
 from asdpool.pipeline.settings import Settings, parse_field, parse_fields
-from asdpool.pool import Preprocessing
-from asdpool.reproduction.claims import EAT, ENCODERS, Claim, list_claims, papers_point
+from asdpool.reproduction.claims import EAT, ENCODERS, list_claims, papers_point
 from asdpool.search.compute import SystemGrid
 from asdpool.search.grid import Point, combine_axes
 from asdpool.search.plan import System
@@ -24,7 +21,7 @@ class PaperReading(NamedTuple):
     field: str
     text: str
     meaning: str
-    encoders: Sequence[str]
+    encoders: Sequence[str] = (EAT,)
 
     @property
     def option(self) -> str:
@@ -42,30 +39,23 @@ _READINGS = (
     PaperReading("bands", "mean", "the bands are averaged", _BANDED),
     PaperReading("band_weights", "no", "RDP weighs whole frames", _BANDED),
     PaperReading("band_weights", "yes", "RDP weighs each band apart", _BANDED),
-    PaperReading("preprocessing", "clamp+tanh", "low values become 0.1, and tanh jumps", [EAT]),
-    PaperReading("preprocessing", "zero+tanh", "low values become 0, and tanh jumps", [EAT]),
-    PaperReading(
-        "preprocessing", "clamp+smooth-tanh", "low values become 0.1, with no jump", [EAT]
-    ),
-    PaperReading("preprocessing", "zero+smooth-tanh", "low values become 0, with no jump", [EAT]),
+    PaperReading("preprocessing", "clamp+tanh", "low values become 0.1, and tanh jumps"),
+    PaperReading("preprocessing", "zero+tanh", "low values become 0, and tanh jumps"),
+    PaperReading("preprocessing", "clamp+smooth-tanh", "low values become 0.1, with no jump"),
+    PaperReading("preprocessing", "zero+smooth-tanh", "low values become 0, with no jump"),
 )
 
 
-@dataclass(frozen=True)
 class Readings:
-    """The settings that the user has put in place of preset paper's."""
+    """The settings that the user has put in place of preset paper's, and the claims under them."""
 
-    fields: Mapping[str, Any]
-
-    @classmethod
-    def of(cls, **given: object) -> "Readings":
-        readings = cls(parse_fields(given))
-        if "none" in (readings.eat.low, readings.eat.high):
-            raise AsdpoolError(
-                f"the paper's pre-processing has two steps, and Table I leaves each out in turn; "
-                f"give a pair such as zero+tanh, not {readings.eat}"
-            )
-        return readings
+    def __init__(self, **given: object) -> None:
+        self.fields = parse_fields(given)
+        self.options = [PaperReading(name, str(given[name]), "").option for name in self.fields]
+        eat = self.preset([EncoderKey(EAT)])[0].preprocessing
+        if "none" in (eat.low, eat.high):
+            raise AsdpoolError(f"Table I needs two steps; give a pair such as zero+tanh, not {eat}")
+        self.claims = list_claims(eat)
 
     def preset(self, keys: Sequence[EncoderKey]) -> list[Settings]:
         """Preset paper under these readings. The pre-processing is EAT's alone."""
@@ -75,28 +65,9 @@ class Readings:
             for key, base in zip(keys, choose_settings("paper", {})(keys), strict=True)
         ]
 
-    def _settings(self, encoder: str) -> Settings:
-        return self.preset([EncoderKey(encoder)])[0]
-
-    @property
-    def eat(self) -> Preprocessing:
-        return self._settings(EAT).preprocessing
-
-    @cached_property
-    def claims(self) -> list[Claim]:
-        return list_claims(self.eat)
-
-    @property
-    def options(self) -> list[str]:
-        """As the command line would give them."""
-        values = self._settings(EAT).to_json()
-        words = {True: "yes", False: "no"}
-        texts = {k: words[v] if isinstance(v, bool) else str(v) for k, v in values.items()}
-        return [PaperReading(name, texts[name], "", ()).option for name in self.fields]
-
     def others(self, encoder: str) -> list[PaperReading]:
         """The readings that would change this encoder's settings."""
-        base = self._settings(encoder)
+        [base] = self.preset([EncoderKey(encoder)])
         return [
             reading
             for reading in _READINGS

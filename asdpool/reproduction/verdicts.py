@@ -1,17 +1,16 @@
 """Our figure beside each published one, whether the two compare, and what else to try."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
-from asdpool.encoders.catalog import BUILT_IN
 from asdpool.encoders.origin import WeightsOrigin
 from asdpool.report.tables import Change
 from asdpool.reproduction.choices import Choices
-from asdpool.reproduction.claims import ENCODERS, Claim
+from asdpool.reproduction.claims import Claim, papers_point
 from asdpool.score.metrics import harmonic_mean
 from asdpool.search.gains import gain
 from asdpool.search.grid import Point
@@ -58,21 +57,14 @@ class FigureCheck:
 
 
 class ReadingResult(NamedTuple):
-    """An encoder's figures of Table V under one more option. None where that was not computed."""
+    """An encoder's figures of Table V under one more option."""
 
     encoder: str
     option: str
     meaning: str
-    within: int | None = None
-    figures: int | None = None
-    distance: float | None = None  # the mean absolute difference
-
-
-def is_run(claim: Claim, choices: Choices) -> bool:
-    """Whether the study has the claim's encoders, and something of each of its parts."""
-    chosen = {(a.edition, a.part) for archives in choices.archives.values() for a in archives}
-    parts = {(year, part) for year in claim.years for part in claim.parts}
-    return claim.points.keys() <= choices.encoders.keys() and parts <= chosen
+    within: int
+    figures: int
+    distance: float  # the mean absolute difference
 
 
 class PaperComparer:
@@ -81,12 +73,13 @@ class PaperComparer:
     def __init__(
         self, selection: Selection, choices: Choices, origins: Mapping[str, WeightsOrigin | None]
     ) -> None:
-        self._selection, self._choices = selection, choices
+        self._selection, self.choices = selection, choices
         self._results = {r.system.provenances[0].encoder: r for r in selection.results}
         self._official = {name: origin and origin.is_official for name, origin in origins.items()}
+        self.checks = list(map(self.check, choices.readings.claims))
 
     def check(self, claim: Claim) -> FigureCheck:
-        if not is_run(claim, self._choices):
+        if not self.choices.runs(claim):
             return FigureCheck(claim, NOT_RUN)
         results = [self._results[name] for name in claim.points]
         points = list(claim.points.values())
@@ -121,41 +114,17 @@ class PaperComparer:
             return None
         return float(harmonic_mean(np.array(figures)) if claim.table == "V" else np.mean(figures))
 
-    def reading_results(self, checks: Sequence[FigureCheck]) -> Iterator[ReadingResult]:
-        """For each encoder that compares: as it was run, then the other readings, closest first."""
-        for name in ENCODERS:
-            compared = (check.claim for check in checks if not check.obstacle)
-            claims = [claim for claim in compared if claim.table == "V" and name in claim.points]
-            if not claims:
-                continue
-            as_run = ReadingResult(name, "", "as it was run")
-            yield self._under_reading(as_run, claims, claims[0].points[name])
-            others = [
-                self._under_reading(ReadingResult(name, r.option, r.meaning), claims, r.point(name))
-                for r in self._choices.readings.others(name)
-            ]
-            yield from sorted(others, key=lambda other: (other.distance is None, other.distance))
-            yield from self._other_frames(name)
-
-    def _under_reading(
-        self, reading: ReadingResult, claims: Sequence[Claim], point: Point
-    ) -> ReadingResult:
-        found = [self.check(replace(claim, points={reading.encoder: point})) for claim in claims]
-        distances = [abs(check.difference) for check in found if check.difference is not None]
-        if len(distances) < len(claims):
-            return reading
-        within = sum(bool(check.is_within) for check in found)
-        return ReadingResult(*reading[:3], within, len(claims), float(np.mean(distances)))
-
-    def _other_frames(self, name: str) -> Iterator[ReadingResult]:
-        """The options that need a new extraction."""
-        frames, again = self._results[name].system.provenances[0], "which extracts again"
-        if frames.settings["precision"] != "fp32":
-            yield ReadingResult(name, "--precision fp32", f"the encoder in full precision, {again}")
-        if frames.dtype != "float32":
-            yield ReadingResult(name, "--dtype float32", f"the frames unrounded, {again}")
-        if (front_end := frames.settings.get("front_end")) and (source := BUILT_IN[name].weights):
-            is_port = front_end == "torchopenl3"
-            whose = "the makers'" if is_port else "torchopenl3's"
-            option = f"--weights {name}={source.files[is_port]}"
-            yield ReadingResult(name, option, f"{whose} front end, {again}; see docs/encoders.md")
+    def reading_results(self, name: str) -> list[ReadingResult]:
+        """An encoder's figures as they were run, then under each other reading, closest first."""
+        compared = (check.claim for check in self.checks if not check.obstacle)
+        claims = [claim for claim in compared if claim.table == "V" and name in claim.points]
+        points = {("", "as it was run"): papers_point("rdp-gem", name)}
+        points |= {(r.option, r.meaning): r.point(name) for r in self.choices.readings.others(name)}
+        results = []
+        for reading, point in points.items():
+            checks = [self.check(replace(claim, points={name: point})) for claim in claims]
+            if checks and not any(check.obstacle for check in checks):
+                within = sum(bool(check.is_within) for check in checks)
+                distance = float(np.mean([abs(check.difference or 0) for check in checks]))
+                results.append(ReadingResult(name, *reading, within, len(checks), distance))
+        return sorted(results, key=lambda result: (bool(result.option), result.distance))

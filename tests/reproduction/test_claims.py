@@ -12,7 +12,7 @@ from asdpool.reproduction.readings import GRID, Readings
 from asdpool.reproduction.verdicts import FigureCheck
 from asdpool.storage import Provenance
 
-CLAIMS = Readings.of().claims
+CLAIMS = Readings().claims
 
 
 def table(name):
@@ -42,7 +42,7 @@ def test_the_tables_agree_as_far_as_they_are_rounded():
 def test_the_papers_settings_are_in_the_grid_and_are_those_of_its_preset():
     assert {point for one in table("III") for point in one.points.values()} <= set(GRID)
     for name in ENCODERS:
-        [settings] = Readings.of().preset([EncoderKey(name)])
+        [settings] = Readings().preset([EncoderKey(name)])
         assert settings.spec == papers_point("rdp-gem", name).spec
 
 
@@ -77,7 +77,7 @@ def test_half_a_point_is_within(ours, verdict):
 
 
 def test_a_reading_of_the_pre_processing_is_eats_alone_and_moves_table_1():
-    readings = Readings.of(preprocessing="zero+smooth-tanh")
+    readings = Readings(preprocessing="zero+smooth-tanh")
     settings = readings.preset([EncoderKey("beats"), EncoderKey("eat-large")])
     assert [str(one.preprocessing) for one in settings] == ["none", "zero+smooth-tanh"]
     steps = [one.labels["pre-processing"] for one in readings.claims[:4]]

@@ -16,11 +16,10 @@ def test_the_plan_writes_nothing_and_its_time_is_the_measured_one(
     reproduce, zenodo, tmp_path, monkeypatch
 ):
     ok("download", 2023, "--to", tmp_path / "a/data/2023", "--part", "dev", "--mirror", zenodo.url)
-    monkeypatch.setattr(probes, "_measure", lambda *_: (0.25, "cuda:0 (Stand-in)"))
+    monkeypatch.setattr(probes, "measure", lambda *_: (0.25, "cuda:0 (Stand-in)"))
     out = reproduce("--to", tmp_path / "a", *SMALLEST, "--plan").out
     # 7 x 14 clips of 0.25 s, and their headers
-    assert "about 1 minute and 39 seconds for 25 seconds of sound, at the 0.2 times real" in out
-    assert "time measured on cuda:0" in out
+    assert "about 98.5 s to extract 24.6 s of sound, measured on 1 x cuda:0" in out
     zenodo.requests.clear()
     out = reproduce("--to", tmp_path / "b", "--edition", 2020, "--encoder", "beats", "--plan").out
     assert out.index("Licence: ") < out.index("Download: ") < out.index("Disk: up to about")
@@ -76,8 +75,8 @@ def test_a_scheduler_that_does_not_answer_is_one_of_the_problems(
         ((*FAN[:2], *FAN[4:], "--encoder", "bets"), "no encoder 'bets'"),
         (("--drop", "all"), "give frames, audio or both"),
         (("--preprocessing", "tanh"), "give a pair such as zero+tanh"),
-        (("--weights", "other.pt"), "are both given for beats"),
-        (("--encoder", "eat,dasheng", "--weights", "x.pt"), "say whose weights these are"),
+        (("--weights", "other.pt"), "one file for each encoder"),
+        (("--encoder", "eat,dasheng", "--weights", "x.pt"), "as NAME=PATH"),
     ],
 )
 def test_a_wrong_choice_is_one_line(attempt, tmp_path, options, cause):

@@ -94,7 +94,7 @@ def test_2020_works_to_the_end(reproduce, as_published, small_grid, standins, tm
 @pytest.mark.parametrize(
     ("fault", "verdict", "summary"),
     [
-        ("machines", "not comparable: sections are missing from 2023", "None of the 104 published"),
+        ("machines", "not comparable: sections are missing from 2023", "0 of the 104 published"),
         ("clips", "no, but with missing clips", "1 of them reproduce nothing"),
         ("weights", "no, but with other weights", "1 of them reproduce nothing"),
         ("unverified", "no, but with unverified weights", "1 of them count only if the weights"),
@@ -193,11 +193,10 @@ def test_lost_scores_and_damaged_frames_are_made_again(reproduce, small_grid, tm
 
 
 @pytest.mark.slow
-def test_other_settings_get_frames_of_their_own_and_a_note(reproduce, small_grid, tmp_path):
+def test_other_settings_get_frames_of_their_own(reproduce, small_grid, tmp_path):
     reproduce("--to", tmp_path, *FAN)
     before = frames(tmp_path)
     outcome = reproduce("--to", tmp_path, *FAN, "--dtype", "float16", *DROP)
-    assert "float32" in outcome.noted("disk")
     assert (len(extracted(outcome)), frames(tmp_path)) == (1, before)
 
 
@@ -207,7 +206,7 @@ def test_dropping_fits_a_disk_that_keeping_does_not(attempt, small_grid, tmp_pat
     options += ("--machine", "fan,valve")
     monkeypatch.setattr(costs, "free_bytes", lambda _: 1000)
     monkeypatch.setattr(costs, "naturalsize", lambda size: f"{size:.0f} B")
-    pattern = r"needs about (\d+) B.* --drop frames,audio to need only (\d+) B"
+    pattern = r"needs about (\d+) B.*; (\d+) B with --drop frames,audio"
     kept, lean = map(int, re.search(pattern, attempt(*options).error).groups())
     assert lean < 0.6 * kept
     peak, score = [], work.score_grids
@@ -289,23 +288,22 @@ def test_a_cluster_gives_the_same_tables(reproduce, attempt, client, tmp_path, m
     assert "BEATs_iter3.pt" in outcome.noted("weights")
     assert outputs(tmp_path / "there") == outputs(tmp_path / "here")
     monkeypatch.setattr(probes, "code_digest", lambda _: "another")
-    assert "another asdpool runs on" in attempt("--to", tmp_path / "x", *options, *there).error
+    assert "lacks this version" in attempt("--to", tmp_path / "x", *options, *there).error
 
 
 @pytest.mark.slow
 def test_the_whole_study_despite_a_failing_server(
     reproduce, zenodo, as_published, tmp_path, monkeypatch
 ):
-    settings = [point for one in Readings.of().claims for point in one.points.values()]
+    settings = [point for one in Readings().claims for point in one.points.values()]
     use_grid(list(dict.fromkeys(one for one in settings if len(one.values) == 1)), monkeypatch)
     monkeypatch.setattr("asdpool.fetch.transfer.sleep", lambda _: None)
     zenodo.fail("api/records/3678171", 429, 503)
     zenodo.fail("dev_fan.zip", "cut", 500, "drop")
     zenodo.fail("eval_data_test_pump.zip", "corrupt")
     out = reproduce("--to", tmp_path, *DROP).out
-    assert "104 of the 104 published figures were run" in out
+    assert "104 of the 104 published figures were compared" in out
     assert len(re.findall(r"^(?:I|II|IV|V) .*  (?:yes|no)\b", out, re.MULTILINE)) == 104
-    assert "--weights openl3=openl3_audio_mel128_env-v0_4_0.h5.gz" in out
 
     # Each figure again, from the sections' own terms and with the settings typed out.
     terms = {}
