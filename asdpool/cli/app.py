@@ -19,6 +19,7 @@ from asdpool.cli.options import refuse_repeats
 from asdpool.cli.sections import SectionedGroup
 from asdpool.cli.watch.command import watch
 from asdpool.common.errors import AsdpoolError, AsdpoolWarning, Note
+from asdpool.common.escapes import printable_lines
 from asdpool.common.progress import show_progress
 
 ERROR, INTERRUPTED = 2, 130
@@ -62,7 +63,8 @@ def execute(arguments: Sequence[str] | None = None) -> int:
     notes: list[Note] = []  # the context's object, so that detect can put them in its results
 
     def show(message: Warning | str, *_: object, **__: object) -> None:
-        if (text := str(message)) not in shown:
+        text = str(message.args[0] if isinstance(message, AsdpoolWarning) else message)
+        if text not in shown:
             shown.add(text)
             notes.append(Note(text, getattr(message, "kind", "input")))
             print_note(f"warning: {text}")
@@ -78,7 +80,7 @@ def execute(arguments: Sequence[str] | None = None) -> int:
             print_note(f"error: {' '.join(error.format_message().split())} See --help.")
         except click.Abort as abort:
             if isinstance(abort.__cause__, EOFError):  # click takes it for the user's Ctrl-D
-                traceback.print_exception(abort.__cause__)
+                _print_bug(abort.__cause__)
                 return ERROR
             print_note("interrupted; a download, a cache or a sweep goes on when run again")
             return INTERRUPTED
@@ -91,9 +93,13 @@ def execute(arguments: Sequence[str] | None = None) -> int:
             print_note(f"error: {name}{error.strerror or error}")
         except MemoryError:
             print_note("error: out of memory; free some, or work on less at once")
-        except Exception:  # a bug keeps its traceback, but its status must not be an alarm's
-            traceback.print_exc()
+        except Exception as error:  # a bug's status must not be an alarm's
+            _print_bug(error)
     return ERROR
+
+
+def _print_bug(error: BaseException) -> None:
+    sys.stderr.write(printable_lines("".join(traceback.format_exception(error))))
 
 
 def main() -> NoReturn:

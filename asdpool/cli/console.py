@@ -9,15 +9,10 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
+from asdpool.common.escapes import printable
 from asdpool.common.progress import Advance
 
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _NUMBER = re.compile(r"[-+]?[\d,.]+(e[-+]?\d+)? ?(%|x|s|ms|Hz|kHz|[kMGT]?B(/s)?)?|-?")
-
-
-def printable(text: str) -> str:
-    """Escape control characters, so that a file name cannot steer the terminal."""
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def print_result(text: str) -> None:

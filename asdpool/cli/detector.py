@@ -9,9 +9,10 @@ from typing import Any
 import click
 
 from asdpool.cli import options
-from asdpool.cli.console import print_json, print_note, print_result, printable
+from asdpool.cli.console import print_json, print_note, print_result
 from asdpool.cli.sections import SectionedCommand, heading
 from asdpool.common.errors import AsdpoolError, Note, some_of
+from asdpool.common.escapes import printable
 
 _ALARM, _ERROR = 1, 2
 _UPDATABLE = (

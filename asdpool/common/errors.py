@@ -5,9 +5,14 @@ import warnings
 from collections.abc import Sequence
 from types import ModuleType
 
+from asdpool.common.escapes import printable
+
 
 class AsdpoolError(ValueError):
     """Bad input or a refused request. The message is one line: the file, the cause, the remedy."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 class ClipError(AsdpoolError):
@@ -34,6 +39,9 @@ class Note(str):
 
 class AsdpoolWarning(UserWarning):
     """The work goes on, but its result comes with a note. `kind` says what the note is about."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
     @property
     def kind(self) -> str:

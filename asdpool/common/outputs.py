@@ -10,6 +10,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from asdpool.common.errors import AsdpoolError
+from asdpool.common.escapes import escape_cell
 from asdpool.common.files import (
     StrPath,
     as_bytes,
@@ -107,9 +108,9 @@ def format_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def format_exact_csv(rows: Iterable[Sequence[object]]) -> str:
-    """CSV for a program: every cell as it is."""
+    """CSV for a program: every cell as it is, but for `escape_cell`."""
     # With its default line end the writer quotes cells that hold either of CR and LF.
-    writer = csv.writer(SimpleNamespace(write=lambda line: line[:-2] + "\n"))
+    writer = csv.writer(SimpleNamespace(write=lambda line: escape_cell(line[:-2]) + "\n"))
     return "".join(map(writer.writerow, rows))
 
 

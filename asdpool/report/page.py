@@ -7,6 +7,7 @@ from pathlib import Path
 import jinja2
 
 import asdpool
+from asdpool.common.escapes import printable_lines
 from asdpool.common.files import refuse_foreign
 
 
@@ -17,7 +18,8 @@ def data_url(content: bytes, media_type: str) -> str:
 
 def render(template: str, **values: object) -> str:
     """One of the pages in ``templates/``."""
-    return _environment().get_template(template).render(version=asdpool.__version__, **values)
+    page = _environment().get_template(template).render(version=asdpool.__version__, **values)
+    return printable_lines(page)
 
 
 def check_replaceable(path: Path) -> None:

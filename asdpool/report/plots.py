@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from asdpool.common.escapes import printable_lines
 from asdpool.report.page import data_url
 
 if TYPE_CHECKING:
@@ -56,7 +57,8 @@ def encode(figure: "Figure", kind: str = "svg", title: str | None = None) -> byt
     metadata: dict[str, str | None] = {"Title": title} if title else {}
     metadata |= {"Date": None} if kind == "svg" else {}
     figure.savefig(buffer, format=kind, dpi=120, metadata=metadata or None)
-    return buffer.getvalue()
+    content = buffer.getvalue()
+    return printable_lines(content.decode()).encode() if kind == "svg" else content
 
 
 def svg_url(content: bytes) -> str:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from asdpool.common.escapes import printable
 from asdpool.common.outputs import format_csv
 
 
@@ -138,4 +139,4 @@ def _plain(cell: Cell, wide: bool) -> list[str | int | float | None]:
 
 
 def _markdown(text: str) -> str:
-    return re.sub(r"([\\`*_|<>&~$!]|\](?=[(\[]))", r"\\\1", " ".join(text.split()))
+    return re.sub(r"([\\`*_|<>&~$!]|\](?=[(\[]))", r"\\\1", printable(" ".join(text.split())))

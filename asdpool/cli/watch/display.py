@@ -11,7 +11,8 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
-from asdpool.cli.console import print_note, printable
+from asdpool.cli.console import print_note
+from asdpool.common.escapes import printable
 from asdpool.common.units import duration
 from asdpool.watch.events import ENDED_BY, WatchEvent
 from asdpool.watch.outputs.dispatch import OutputLostError, WatchContext, WatchOutput

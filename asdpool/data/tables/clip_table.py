@@ -13,6 +13,7 @@ from functools import partial
 from typing import NamedTuple, TypeVar
 
 from asdpool.common.errors import AsdpoolError
+from asdpool.common.escapes import unescape_cell
 from asdpool.common.files import StrPath
 from asdpool.common.text import MAX_TEXT_BYTES, read_text
 from asdpool.data.tables import rows as reader
@@ -62,7 +63,7 @@ class ClipTable:
         return line_error(self.path, self.rows[position].line, cause)
 
     def texts(self, column: int) -> list[str]:
-        return [row.cells[column] for row in self.rows]
+        return [unescape_cell(row.cells[column]) for row in self.rows]
 
     def numbers(self, column: int) -> list[float]:
         """A column of finite numbers, with decimal points or commas."""
