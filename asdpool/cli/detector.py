@@ -125,7 +125,7 @@ def detect(
     if report:
         from asdpool.report.page import check_replaceable
 
-        check_replaceable(Path(report))
+        check_replaceable(Path(report), "detect")
     loaded = Detector.load(detector, **options.given(arguments))
     detections: list[Detection] = []
     said: list[Note] = click.get_current_context().obj

@@ -92,8 +92,11 @@ def sweep(caches: tuple[str, ...], out: str, scheduler: str | None, **arguments:
 @options.threads
 def demo(out: str) -> None:
     """Run the whole job on synthetic machine sounds."""
+    from asdpool.common.outputs import OutputFolder
     from asdpool.demo import write_demo_data
 
+    if not os.path.exists(os.path.join(out, "sounds/synthetic_fan")):  # any results are real ones
+        OutputFolder(out, "demo", ["scores.csv"])
     print_result("These sounds are synthetic, so the figures say nothing about real machines.")
     data = write_demo_data(os.path.join(out, "sounds"))
     print_result(f"asdpool run {data} --out {out}")

@@ -26,6 +26,15 @@ _OWNED = ".asdpool-outputs.json"
 _LOCK = ".asdpool-outputs.lock"
 _MARKER = "UNFINISHED-{job}.txt"
 _MARKER_TEXT = "asdpool was stopped while writing here, so files are missing. Run it again.\n"
+# What stands in the head of each command's page, in every release. A watch's title is the user's.
+_PAGE_MARKS = {
+    "watch": "'unsafe-inline'; script-src",
+    "detect": "<title>asdpool: Alarms",
+    "score": "<title>asdpool: Anomaly scores",
+    "sweep": "<title>asdpool: Pooling study",
+    "compare": "<title>asdpool: Comparison",
+    "reproduce": "<title>asdpool: The paper's figures",
+}
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 
@@ -81,11 +90,27 @@ class OutputFolder:
             if not stays_inside(name):
                 raise AsdpoolError(f"{name!r} would lie outside {self.path}")
             refuse_loop((self.path / name).parent)
-            if os.path.lexists(self.path / name) and name not in owned:
-                raise AsdpoolError(
-                    f"{self.path / name} exists and was not written by asdpool; move it or "
-                    "choose another folder"
-                )
+            if os.path.lexists(path := self.path / name):
+                writer = owned.records.get(name)
+                refuse_replacing(path, writer and (page_writer(path) or writer), self._job)
+
+
+def page_writer(path: Path) -> str | None:
+    """The command that wrote a page, or None for any other file."""
+    if not path.is_file():
+        return None
+    with path.open("rb") as file:
+        head = file.read(1024).decode(errors="replace")
+    found = (job for job, mark in _PAGE_MARKS.items() if mark in head)
+    return next(found, None) if '<meta name="generator" content="asdpool">' in head else None
+
+
+def refuse_replacing(path: Path, writer: str | None, job: str) -> None:
+    """A file is replaced only by the command that wrote it."""
+    if writer != job:
+        whose = f"is the output of {writer}" if writer else "was not written by asdpool"
+        whose += " or run" * (writer == "score")
+        raise AsdpoolError(f"{path} exists and {whose}; move it, or write to another place")
 
 
 def check_finished(folder: Path, job: str) -> None:

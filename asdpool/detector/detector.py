@@ -292,7 +292,7 @@ class Detector:
         from asdpool.detector.report.page import detections_page  # matplotlib is slow to import
         from asdpool.report.page import check_replaceable
 
-        check_replaceable(Path(path))
+        check_replaceable(Path(path), "detect")
         write_file(Path(path), detections_page(self.fitted_, self.name, detections))
 
     def save(self, path: StrPath) -> None:

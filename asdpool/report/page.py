@@ -1,6 +1,7 @@
 """Filling the HTML templates. Every value is escaped, and nothing is loaded from elsewhere."""
 
 import base64
+import os
 from functools import cache
 from pathlib import Path
 
@@ -8,7 +9,8 @@ import jinja2
 
 import asdpool
 from asdpool.common.escapes import printable_lines
-from asdpool.common.files import refuse_foreign
+from asdpool.common.files import refuse_loop
+from asdpool.common.outputs import page_writer, refuse_replacing
 
 
 def data_url(content: bytes, media_type: str) -> str:
@@ -22,14 +24,11 @@ def render(template: str, **values: object) -> str:
     return printable_lines(page)
 
 
-def check_replaceable(path: Path) -> None:
-    """Refuse to write a page over anything but an earlier one."""
-    refuse_foreign(path, "a report", _is_page)
-
-
-def _is_page(path: Path) -> bool:
-    with path.open("rb") as file:
-        return b'<meta name="generator" content="asdpool">' in file.read(1024)
+def check_replaceable(path: Path, command: str) -> None:
+    """Refuse to write a page over anything but an earlier one of the same command."""
+    refuse_loop(path)
+    if os.path.lexists(path):
+        refuse_replacing(path, page_writer(path), command)
 
 
 @cache

@@ -135,6 +135,8 @@ def output_folders(folder: Path) -> tuple[OutputFolder, OutputFolder]:
     """The comparison's and the sweep's. A file of somebody else's in either is refused."""
     tables = table_names([*(f"table{number}" for number in range(1, 6)), "readings"])
     comparison = OutputFolder(folder, "reproduce", ["report.html", *tables])
+    if not (folder / "frames").exists() and not (folder / "report.html").exists():
+        OutputFolder(folder / "sweep", "reproduce", ["results.csv"])  # it would be the user's own
     return comparison, sweep_folder(folder / "sweep", "figure1.svg", "figure1.csv")
 
 

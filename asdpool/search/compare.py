@@ -169,7 +169,7 @@ def compare(
     page = Path(out) if out is not None and Path(out).suffix.lower() == ".html" else None
     folder = None if out is None or page else OutputFolder(out, "compare", _FILES)
     if page:
-        check_replaceable(page)
+        check_replaceable(page, "compare")
     comparison = _compare(_side(a, "A", edition), _side(b, "B", edition), truth, edition)
     warn(*comparison.notes)
     if page:

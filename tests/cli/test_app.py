@@ -124,7 +124,9 @@ def test_names_stay_text(tmp_path):
         assert "<script" not in page
         assert "&lt;i&gt;" in page
         assert not re.search(r"(src|href)=\"(?!data:)", page)
-        assert read_csv(tmp_path / out / table)[0]["machine"] == f"'{machine}"
+        assert read_csv(tmp_path / out / table)[0]["machine"] == f"'{machine}".replace(
+            "\x1b", "<U+001B>"
+        )
     assert r"\textbackslash{}input\{a\}\_\%" in (tmp_path / "b/tables/table2.tex").read_text()
     assert r"\<i\>\\input{a}\_%\|" in (tmp_path / "b/tables/table2.md").read_text()
 

@@ -3,15 +3,23 @@
 import errno
 import itertools
 import os
+import re
 import shutil
 import threading
+from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
-from asdpool.common.outputs import OutputFolder
+from asdpool import AsdpoolError, AsdpoolWarning
+from asdpool.common.outputs import OutputFolder, page_writer
+from asdpool.evaluation.score_table import read_scores
+from asdpool.evaluation.submissions import read_submission
 from asdpool.extract import import_arrays
+from asdpool.reproduction.results import output_folders
 from tests.support import cli, dcase_names, frames_for, ok, write_sounds
 
+TESTS = Path(__file__).parents[1]
 OLD = {"a.csv": "old", "sub/b.csv": "old", "sub/gone.csv": "old"}
 NEW = {"a.csv": "new", "sub/b.csv": "new", "sub/added.csv": "new"}
 
@@ -118,3 +126,90 @@ def test_a_loop_of_links_is_named(cache, tmp_path, monkeypatch, place):
         ("bench", "--out"),
     ):
         assert "links form a loop" in cli(*command, place).error, command
+
+
+def contents(folder):
+    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+def test_a_folder_is_replaced_only_by_the_command_that_wrote_it(cache, tmp_path):
+    score, sweep = ("score", cache), ("sweep", cache, "--pool", "max")
+    ok(*score, "--out", scored := tmp_path / "scored")
+    ok("compare", scored, scored, "--out", scored)  # its files have names of their own
+    ok(*sweep, "--out", swept := tmp_path / "study/sweep")
+    before = contents(tmp_path)
+    for *command, writer in (
+        (*sweep, "--out", scored, "score"),
+        ("demo", "--out", scored, "score"),
+        ("compare", scored, scored, "--out", scored / "report.html", "score"),
+        (*score, "--out", swept, "sweep"),
+        ("run", tmp_path, "--out", swept, "sweep"),
+    ):
+        assert f"is the output of {writer}" in cli(*command).error
+    for study in (swept, swept.parent):
+        with pytest.raises(AsdpoolError, match="is the output of sweep"):
+            output_folders(study)
+    assert contents(tmp_path) == before
+    ok(*score, "--out", scored, "--pool", "mean")
+    ok(*sweep, "--out", swept)
+    ok("compare", scored, scored, "--out", scored / "comparison.html")
+
+
+def test_a_page_is_replaced_only_by_the_command_that_wrote_it(cache, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    train = write_sounds(tmp_path / "data", dcase_names(train=20, tests=0)) / "fan/train"
+    ok("fit", train, "--out", "p.asd", "--rule", "2/3", "--name", "Alarms")
+    ok("score", cache, "--out", "out")
+    commands = {
+        "watch": ("watch", "p.asd", train, "--once", "--report"),
+        "detect": ("detect", "p.asd", min(train.iterdir()), "--threshold", 99, "--report"),
+        "compare": ("compare", "out", "out", "--out"),
+    }
+    for name, command in commands.items():
+        ok(*command, f"{name}.html")
+        ok(*command, f"{name}.html")
+    os.replace("out/report.html", "score.html")
+    shutil.copy("watch.html", "out/report.html")  # under a name that the folder's list knows
+    before = contents(tmp_path)
+    for name, writer in itertools.product(commands, [*commands, "score"]):
+        if name != writer:
+            outcome = cli(*commands[name], f"{writer}.html")
+            assert f"is the output of {writer}" in outcome.error
+    assert "is the output of watch" in cli("score", cache, "--out", "out").error
+    assert contents(tmp_path) == before
+
+
+def test_the_releases_pages_are_known_by_their_command(tmp_path):
+    shutil.unpack_archive(TESTS / "reproduction/stored/release.zip", tmp_path)
+    assert page_writer(tmp_path / "report.html") == "reproduce"
+    assert page_writer(tmp_path / "sweep/report.html") == "sweep"
+
+
+@pytest.mark.parametrize("name", ["\x1b[31m\x07\x9b\u202e\r\n\t,x", "<U+001B>"])
+def test_control_characters_reach_no_file_and_names_are_read_back(tmp_path, name):
+    machine, cache = f"a{name}", tmp_path / "cache"
+    kinds = ("train/", "test/normal/n", "test/abnormal/a")
+    paths = [f"{machine}/{kind}{number}{name}.wav" for kind in kinds for number in range(6)]
+    import_arrays(frames_for(paths), cache, encoder=f"e{name}")
+    out = tmp_path / "out"
+    outcomes = [
+        ok("info", cache),
+        ok("score", cache, "--out", out / "a"),
+        ok("sweep", cache, "--out", out / "b", "--pool", "gem:p=1..2"),
+        ok("compare", out / "a", out / "a/submission", "--out", out / "c"),
+        ok("pool", cache, "--pool", "max", "--out", out / "vectors.csv"),
+    ]
+    files = (file for file in out.rglob("[!.]*.*") if file.suffix != ".npz")
+    texts = {file: file.read_bytes().decode() for file in files}
+    texts |= {number: outcome.out + outcome.err for number, outcome in enumerate(outcomes)}
+    assert [key for key, text in texts.items() if re.search("[\0-\t\v-\x1f\x9b\u202e]", text)] == []
+    [section] = read_scores(out / "a/scores.csv")
+    assert (section.machine, {entry.path for entry in section.entries}) == (machine, {*paths[6:]})
+    [section], _ = read_submission(out / "a/submission")
+    assert all(entry.path.endswith(f"{name}.wav") for entry in section.entries)
+
+
+def test_errors_warnings_and_tracebacks_are_printable(monkeypatch):
+    assert str(AsdpoolError("a\x1b")) == str(AsdpoolWarning("a\x1b")) == r"a\x1b"
+    monkeypatch.setattr("asdpool.cli.caches.is_detector", Mock(side_effect=RuntimeError("a\x1b")))
+    assert cli("info", "cache").err.endswith("RuntimeError: a\\x1b\n")

@@ -73,7 +73,7 @@ class TrendPage(WatchOutput):
 
     def open(self, context: WatchContext) -> None:
         self._machine, self._state = context.machine, context.state
-        check_replaceable(self._path)
+        check_replaceable(self._path, "watch")
         packed = self._state.get("history", bytes, b"") if self._state else b""
         try:
             if packed := packed or _history_in(self._path):
