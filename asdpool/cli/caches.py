@@ -109,15 +109,15 @@ def convert(cache: str, new_cache: str, **arguments: Any) -> None:
     metavar="SPEC",
     help="Repeatable. A value may be a range, as in rdp:gamma=0..20.",
 )
-@click.option("--out", required=True, metavar="FILE.npz", help="Gets paths and an array per SPEC.")
-@click.option("--layer", type=int, metavar="N", help="One of the cache's layers.")
+@click.option("--out", required=True, metavar="FILE", help="Ends in .npz, .parquet or .csv.")
+@options.layers("The layers to pool.")
 @options.setting("preprocessing")
 @options.setting("band_weights")
 @options.plugin
 @click.option(
     "--labels",
     is_flag=True,
-    help="Also write the arrays labels, machines, sections, splits, domains and parts.",
+    help="Add labels, machines, sections, splits, domains and parts to an .npz.",
 )
 @options.truth
 @options.threads

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from asdpool.common.errors import Note
+from asdpool.common.errors import Note, import_extra
 from asdpool.common.files import StrPath
 from asdpool.common.outputs import OutputFolder, format_csv, format_json
 from asdpool.evaluation import Metrics, submission_files
@@ -60,6 +60,10 @@ class Results:
                 for row, entry in enumerate(scored.entries)
             ]
         return rows
+
+    def to_frame(self) -> Any:
+        """The `rows` as a pandas frame."""
+        return import_extra("pandas", extra="tables", purpose="to_frame").DataFrame(self.rows())
 
     def to_json(self) -> dict[str, Any]:
         """The content of ``metrics.json``."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from asdpool.common.errors import Note
+from asdpool.common.errors import Note, import_extra
 from asdpool.common.files import StrPath
 from asdpool.common.outputs import OutputFolder, format_csv, format_json
 from asdpool.encoders.views import encoder_key
@@ -30,7 +30,7 @@ _AFTER_FITTED = [
 
 
 class SweepResults(list[dict[str, Any]]):
-    """A tidy table: the rows of ``results.csv``, which ``pandas.DataFrame`` takes as they are.
+    """A tidy table: the rows of ``results.csv``, as dicts.
 
     Attributes
     ----------
@@ -55,6 +55,10 @@ class SweepResults(list[dict[str, Any]]):
         self.notes = [*notes, *tables.chosen.notes(points)]
         self.best, self.computed = _best_json(tables.chosen), computed
         self._tables, self._points = tables, points
+
+    def to_frame(self) -> Any:
+        """The rows as a pandas frame."""
+        return import_extra("pandas", extra="tables", purpose="to_frame").DataFrame(list(self))
 
     def selection(self) -> Table:
         """The chosen settings and their figures."""

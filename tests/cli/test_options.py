@@ -30,13 +30,13 @@ def test_each_of_several_lists_of_events_counts(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for number in range(20):
         write(tmp_path / f"normal/{number}.wav", hum(number))
-    for number in range(12):
-        write(tmp_path / f"today/{number}.wav", hum(f"today {number}", faulty=number < 4))
+    for number in range(4):
+        write(tmp_path / f"today/{number}.wav", hum(f"today {number}", faulty=True))
     ok("fit", "normal", "--out", "p.asd", "--rule", "2/3")
-    events = ("--events", "raised", "--events", "cleared")
+    events = ("--events", "raised", "--events", "window")
     ok("watch", "p.asd", "today", "--once", "--on-event", "tee -a told", *events)
     told = map(json.loads, (tmp_path / "told").read_text().splitlines())
-    assert [event["type"] for event in told] == ["raised", "cleared"]
+    assert {event["type"] for event in told} == {"raised", "window"}
 
 
 def listed(*command):

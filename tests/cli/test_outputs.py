@@ -19,7 +19,6 @@ from asdpool.extract import import_arrays
 from asdpool.reproduction.results import output_folders
 from tests.support import cli, dcase_names, frames_for, ok, write_sounds
 
-TESTS = Path(__file__).parents[1]
 OLD = {"a.csv": "old", "sub/b.csv": "old", "sub/gone.csv": "old"}
 NEW = {"a.csv": "new", "sub/b.csv": "new", "sub/added.csv": "new"}
 
@@ -118,7 +117,6 @@ def test_a_loop_of_links_is_named(cache, tmp_path, monkeypatch, place):
         ("run", "data", "--out"),
         ("score", cache, "--out"),
         ("sweep", cache, "--out"),
-        ("pool", cache, "--pool", "max", "--out"),
         ("fit", train, "--out"),
         ("extract", "data", "--cache"),
         ("convert", cache),
@@ -126,6 +124,7 @@ def test_a_loop_of_links_is_named(cache, tmp_path, monkeypatch, place):
         ("bench", "--out"),
     ):
         assert "links form a loop" in cli(*command, place).error, command
+    assert "links form a loop" in cli("pool", cache, "--pool", "max", "--out", "loop/a.npz").error
 
 
 def contents(folder):
@@ -153,6 +152,10 @@ def test_a_folder_is_replaced_only_by_the_command_that_wrote_it(cache, tmp_path)
     ok(*score, "--out", scored, "--pool", "mean")
     ok(*sweep, "--out", swept)
     ok("compare", scored, scored, "--out", scored / "comparison.html")
+    assert (page_writer(scored / "report.html"), page_writer(swept / "report.html")) == (
+        "score",
+        "sweep",
+    )
 
 
 def test_a_page_is_replaced_only_by_the_command_that_wrote_it(cache, tmp_path, monkeypatch):
@@ -180,9 +183,17 @@ def test_a_page_is_replaced_only_by_the_command_that_wrote_it(cache, tmp_path, m
 
 
 def test_the_releases_pages_are_known_by_their_command(tmp_path):
-    shutil.unpack_archive(TESTS / "reproduction/stored/release.zip", tmp_path)
-    assert page_writer(tmp_path / "report.html") == "reproduce"
-    assert page_writer(tmp_path / "sweep/report.html") == "sweep"
+    assert page_writer(Path(__file__).parents[1] / "watch/version1/pump.html") == "watch"
+    for title, writer in {
+        "Alarms: &#39;unsafe-inline&#39;; script-src": "detect",
+        "Anomaly scores": "score",
+        "Pooling study": "sweep",
+        "Comparison": "compare",
+        "The paper's figures and ours": "reproduce",
+    }.items():
+        head = f'<meta name="generator" content="asdpool">\n<title>asdpool: {title}</title>'
+        (tmp_path / "page").write_text(head)
+        assert page_writer(tmp_path / "page") == writer
 
 
 @pytest.mark.parametrize("name", ["\x1b[31m\x07\x9b\u202e\r\n\t,x", "<U+001B>"])
