@@ -1,13 +1,15 @@
 """The study's audio: fetching it, listing a machine's clips, and dropping it again."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
-from asdpool.common.clips import columns_of
+from asdpool.common.clips import columns_of, entries_of
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.progress import Say
+from asdpool.common.threads import thread_map
 from asdpool.data.dataset import find_dataset
-from asdpool.extract.sources import Item
+from asdpool.extract.sources import Item, file_fingerprint
 from asdpool.extract.update import Inventory
 from asdpool.fetch.catalogue import DcaseArchive
 from asdpool.fetch.job import run_plan
@@ -50,6 +52,16 @@ def list_clips(choices: Choices, source: MachinePart) -> Inventory:
         raise AsdpoolError(f"{source} lacks clips or labels; run the command again to fetch them")
     items = [Item(entry.path, file) for entry, file in files.items()]
     return Inventory(columns_of(files), items, source.year)
+
+
+def clips_on_disk(choices: Choices, source: MachinePart) -> dict[str, tuple[str, ...]]:
+    """The content hash, label and domain of each clip that is there, by its path."""
+    with suppress(AsdpoolError):  # the audio was dropped, or has not come yet
+        listing = list_clips(choices, source)
+        hashes = thread_map(file_fingerprint, [item.file_name for item in listing.items])
+        known = dict(zip((item.path for item in listing.items), hashes, strict=True))
+        return {e.path: (known[e.path], e.label, e.domain) for e in entries_of(listing.columns)}
+    return {}
 
 
 def drop_audio(choices: Choices, archives: Iterable[DcaseArchive]) -> None:

@@ -7,7 +7,7 @@ frames were dropped keeps its records, by which the sweep finds its stored score
 import hashlib
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -20,6 +20,8 @@ from asdpool.search.plan import plan_systems
 from asdpool.storage import Provenance, open_cache
 from asdpool.storage.location import locate
 
+#: The content hash, label and domain of a machine's clips by their paths, read only if asked for.
+ClipsOnDisk = Callable[["MachinePart"], Mapping[str, tuple[str, ...]]]
 #: What a cache needs next. "restore" is "extract" for frames that were there once.
 Step = Literal["extract", "restore", "score", "nothing"]
 
@@ -74,7 +76,7 @@ def frame_files(cache: Path) -> list[Path]:
 
 
 def survey_cache(
-    choices: Choices, encoder: str, frames: Provenance, source: MachinePart
+    choices: Choices, encoder: str, frames: Provenance, source: MachinePart, audio: ClipsOnDisk
 ) -> PlannedCache:
     """The next step, from what is on disk. No frames are read."""
     planned = PlannedCache(encoder, source, f"{frames_folder(frames)}/{source}.zarr")
@@ -88,7 +90,9 @@ def survey_cache(
         return planned
     with cache:
         is_incomplete = any(clip.reason is None or not choices.skip_bad for clip in cache.absent)
-        if cache.provenance != frames or is_incomplete:
+        held = {clip.path: (clip.fingerprint, clip.label, clip.domain) for clip in cache.clips}
+        is_outdated = any(held.get(path, now) != now for path, now in audio(source).items())
+        if cache.provenance != frames or is_incomplete or is_outdated:
             return planned
         [system], _ = plan_systems([cache], Truth(), fuse=False)
         if choices.readings.grid(system).is_stored(choices.folder):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache, partial
 from itertools import product
 from typing import TYPE_CHECKING
 
@@ -11,7 +12,7 @@ from asdpool.common.progress import Say
 from asdpool.encoders.origin import WeightsOrigin
 from asdpool.fetch.plan import DownloadPlan
 from asdpool.reproduction import probes
-from asdpool.reproduction.audio import plan_audio
+from asdpool.reproduction.audio import clips_on_disk, plan_audio
 from asdpool.reproduction.caches import PlannedCache, machine_parts, survey_cache
 from asdpool.reproduction.choices import Choices
 from asdpool.storage import Provenance
@@ -56,12 +57,13 @@ class Plan:
 
     def survey(self) -> None:
         """Find what each cache needs, in the order of the work."""
+        audio = cache(partial(clips_on_disk, self.choices))
         for archives, name in product(self.choices.archives.values(), self.choices.encoders):
             for source in machine_parts(archives):
                 planned = PlannedCache(name, source, "")
                 with self.collecting_problems():
                     if frames := self.provenances.get(name):
-                        planned = survey_cache(self.choices, name, frames, source)
+                        planned = survey_cache(self.choices, name, frames, source, audio)
                 self.caches.append(planned)
         if lost := [planned.name for planned in self.caches if planned.step == "restore"]:
             cause = "the frames are gone, and no scores are stored for these readings"

@@ -192,6 +192,20 @@ def test_lost_scores_and_damaged_frames_are_made_again(reproduce, small_grid, tm
     assert outputs(to) == expected
 
 
+def test_clips_that_have_changed_are_extracted_again(zenodo, small_grid, tmp_path):
+    chosen = ("--edition", 2023, "--encoder", "logmel", "--machine", "fan", "--part", "dev")
+    command = ("reproduce", "--to", tmp_path, "--mirror", zenodo.url, *chosen, "--drop", "frames")
+    ok(*command)
+    before = outputs(tmp_path)
+    assert not extracted(ok(*command))
+    normal, faulty = (min(tmp_path.rglob(f"*test_{label}*.wav")) for label in ("normal", "anomaly"))
+    sounds = normal.read_bytes(), faulty.read_bytes()
+    for file, sound in zip((faulty, normal), sounds, strict=True):
+        file.write_bytes(sound)
+    assert extracted(ok(*command))
+    assert outputs(tmp_path) != before
+
+
 @pytest.mark.slow
 def test_other_settings_get_frames_of_their_own(reproduce, small_grid, tmp_path):
     reproduce("--to", tmp_path, *FAN)
