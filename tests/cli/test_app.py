@@ -127,7 +127,7 @@ def test_names_stay_text(tmp_path):
         assert read_csv(tmp_path / out / table)[0]["machine"] == f"'{machine}".replace(
             "\x1b", "<U+001B>"
         )
-    assert r"\textbackslash{}input\{a\}\_\%" in (tmp_path / "b/tables/table2.tex").read_text()
+    assert r"{\textbackslash}input\{a\}\_\%" in (tmp_path / "b/tables/table2.tex").read_text()
     assert r"\<i\>\\input{a}\_%\|" in (tmp_path / "b/tables/table2.md").read_text()
 
 

@@ -56,7 +56,7 @@ def test_an_update_with_the_kept_sound_ends_the_false_alarm(pump, tmp_path):
         (["--keep", "kept", "--keep-seconds", "nan"], "--keep-seconds"),
         (["--keep", "."], "is or holds the watched folder"),
         (["--on-event", "cat > log"], "runs no shell"),
-        (["--report", "."], "is not a report"),
+        (["--report", "."], "was not written by asdpool"),
     ],
 )
 def test_wrong_options_are_refused(pump, tmp_path, monkeypatch, options, words):

@@ -234,7 +234,7 @@ def test_a_full_disk_leaves_the_old_page_and_loses_no_history(path):
 
 def test_another_file_is_refused_and_a_damaged_history_starts_anew(path):
     path.write_text("mine")
-    with pytest.raises(AsdpoolError, match="is not a report from asdpool"):
+    with pytest.raises(AsdpoolError, match="was not written by asdpool"):
         Stage(TrendPage(path))
     path.unlink()
     Stage(TrendPage(path)).outputs.close()
