@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch.utils.dlpack import from_dlpack
 
 from asdpool.bench.workload import Clips
 from asdpool.common.errors import AsdpoolError
@@ -42,7 +43,7 @@ def torch_pool(clips: Clips, pooling: str | Pooling) -> NDArray[np.float32]:
     torch.set_num_threads(thread_count())
     with torch.inference_mode():
         # DLPack shares read-only memory too, such as a cache's, without a warning.
-        batches = [torch.from_dlpack(batch) for batch in _batches(clips, TORCH_BATCH_BYTES)]
+        batches = [from_dlpack(batch) for batch in _batches(clips, TORCH_BATCH_BYTES)]
         # One buffer serves all batches. New ones fragment the heap, and triple the time.
         room = torch.empty(max(batch.numel() for batch in batches))
         parts = [

@@ -75,7 +75,7 @@ def clip_flops(encoder: Any, wave: Frames) -> int:
             encoder.front_end(encoder.windows(waves)[0] if encoder.name == "openl3" else waves)
         with FlopCounterMode(display=False, custom_mapping=packed) as whole:
             encoder.forward(waves)
-    return whole.get_total_flops() - front.get_total_flops()
+    return int(whole.get_total_flops() - front.get_total_flops())
 
 
 def encoders(workload: Workload) -> Iterator[Row]:

@@ -85,8 +85,9 @@ def _write_csv(path: Path, vectors: PooledVectors, _: bool) -> None:
         for key, array in vectors._flat.items():
             # Nine digits give a float32 back exactly.
             form = ",%.9g" * array.shape[1] + "," * (len(vectors._values) - array.shape[1]) + "\n"
-            for clip, vector in zip(vectors._clips, array, strict=True):
-                file.write(format_csv([*clip, *key], ())[:-1] + form % tuple(vector.tolist()))
+            known = format_csv((), ([*clip, *key] for clip in vectors._clips)).split("\n")[1:-1]
+            for start, vector in zip(known, array, strict=True):
+                file.write(start + form % tuple(vector.tolist()))
 
 
 def _write_parquet(path: Path, vectors: PooledVectors, _: bool) -> None:

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from itertools import product
 from operator import attrgetter
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from asdpool.common.clips import group_by
 from asdpool.common.errors import AsdpoolError
@@ -57,7 +57,7 @@ class Choices:
     def audio(self, year: int) -> EditionFolder:
         return EditionFolder(self.folder / "data" / str(year), year)
 
-    def recordings(self, name: str, **changes: str) -> RecordingSource:
+    def recordings(self, name: str, **changes: Any) -> RecordingSource:
         """An encoder as a source of frames, from the first channel as in `extract`."""
         load = partial(load_encoder, name, **asdict(self.encoders[name]) | changes)
         return RecordingSource(load, "0", self.dtype)

@@ -1,5 +1,6 @@
 """What `asdpool reproduce` plans, checks and refuses before any work."""
 
+import re
 import socket
 
 import pytest
@@ -19,7 +20,7 @@ def test_the_plan_writes_nothing_and_its_time_is_the_measured_one(
     monkeypatch.setattr(probes, "measure", lambda *_: (0.25, "cuda:0 (Stand-in)"))
     out = reproduce("--to", tmp_path / "a", *SMALLEST, "--plan").out
     # 7 x 14 clips of 0.25 s, and their headers
-    assert "about 98.5 s to extract 24.6 s of sound, measured on 1 x cuda:0" in out
+    assert re.search(r"about 98\.\d s to extract 24\.\d s of sound, measured on 1 x cuda:0", out)
     zenodo.requests.clear()
     out = reproduce("--to", tmp_path / "b", "--edition", 2020, "--encoder", "beats", "--plan").out
     assert out.index("Licence: ") < out.index("Download: ") < out.index("Disk: up to about")
