@@ -19,6 +19,7 @@ import soundfile
 from numpy.typing import NDArray
 
 from asdpool.audio.headers import FilePart
+from asdpool.common.errors import ClipError
 
 if TYPE_CHECKING:
     import av
@@ -29,7 +30,12 @@ _BLOCK_VALUES = 1 << 20
 # These need no header, so FFmpeg also claims to find them in data that is no sound.
 _HEADERLESS = "mp3,aac,ac3,eac3,loas,mpeg"
 # Only formats that hold their own sound and rate: no playlists, and no raw samples.
-_CONTAINERS = "wav,w64,aiff,caf,au,sox,flac,ogg,mov,matroska,asf,amr,wv,ape,tta,avi,flv,mpegts"
+_CONTAINERS = (
+    "wav,w64,aiff,caf,au,sox,flac,ogg,mov,matroska,asf,amr,wv,ape,tta,avi,flv,mpegts,mxf,nut,rm,dv,"
+    "wtv,gxf,dhav,tak,dsf,mpc,mpc8,dss,oma,qcp"
+)
+# libsndfile invents a rate for these, or sees them in any data that starts with a few such bytes.
+_UNRATED = ("MAT4", "MAT5", "XI", "HTK", "MPC2K")
 _OPTIONS = {"format_whitelist": f"{_CONTAINERS},{_HEADERLESS}", "protocol_whitelist": "none"}
 _TRIAL_PACKETS, _MAX_TRIAL_FAILURES = 32, 3
 _CODEC_PADDING = 0.25  # seconds by which a lossy stream may differ from its stated length
@@ -61,8 +67,20 @@ def decode(part: FilePart) -> DecodedSound | None:
     """The sound in `part`, by its content, or None if neither decoder finds any."""
     head = part.head(4)
     if part.oversized or head.startswith((b"fLaC", b"\xff")):
-        return _ffmpeg(part) or (_libsndfile(part) if _FREE_MP3.match(head) else None)
-    return _libsndfile(part) or _ffmpeg(part)
+        sound = _ffmpeg(part) or (_libsndfile(part) if _FREE_MP3.match(head) else None)
+    else:
+        sound = _libsndfile(part) or _ffmpeg(part)
+    if sound and part.padded:
+        sound.blocks = ((unpad(block), rate) for block, rate in sound.blocks)
+    return sound
+
+
+def unpad(samples: Samples) -> Samples:
+    """24-bit values from the low bytes of 32-bit ones, whose top byte is the sign or zero."""
+    values = samples * np.float32(256)
+    if ((values < -1) | (values >= 2)).any():
+        raise ClipError("its header states 24 bits in 4 bytes, but it has more; record S32_LE")
+    return np.where(values >= 1, values - 2, values)
 
 
 class _SequentialFile(soundfile.SoundFile):  # type: ignore[misc]
@@ -79,6 +97,9 @@ def _libsndfile(part: FilePart) -> DecodedSound | None:
         # libsndfile closes its descriptor, even when it fails to open.
         file = _SequentialFile(part if descriptor is None else os.dup(descriptor))
     except soundfile.SoundFileError:
+        return None
+    if file.format in _UNRATED:
+        file.close()
         return None
     estimated = file.frames >= 2**62 or file.subtype.startswith("MPEG")
     length = 0 if estimated else file.frames

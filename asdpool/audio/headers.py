@@ -6,6 +6,8 @@ too short, a pipe leaves a placeholder, and files get joined end to end.
 
 import io
 import re
+import struct
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -16,6 +18,7 @@ _BLOCK = 1 << 20
 _SLACK = 16  # bytes by which writers overstate a size, when they miscount the header
 _MAX_PADDING = 1 << 15  # a memory card's cluster; more blank bytes than this get a note
 _MAX_CHUNKS = 1000
+BITS_FIELD = 22  # where a WAV file's fmt chunk has the bits of a sample
 
 _ID3 = rb"ID3[\x02-\x04]\0[\0\x10\x40\x80][\0-\x7f]{4}"
 _MP3 = re.compile(rb"\xff[\xe2\xe3\xf2\xf3\xfa\xfb]")
@@ -35,15 +38,15 @@ METADATA = re.compile(
 
 
 class FilePart(io.RawIOBase):
-    """The bytes of `file` from `start` to `end`, with `patch` laid over them at its offset.
+    """The bytes of `file` from `start` to `end`, with `patches` laid over them at their offsets.
 
     It has no name, so that no decoder can guess a format from a suffix.
     """
 
-    def __init__(
-        self, file: io.FileIO, start: int, end: int, patch: tuple[int, bytes] = (0, b"")
-    ) -> None:
-        self._file, self.start, self.end, self._patch = file, start, end, patch
+    def __init__(self, file: io.FileIO, start: int, end: int) -> None:
+        self._file, self.start, self.end = file, start, end
+        self.patches: dict[int, bytes] = {}
+        self.padded = False  # it has 24 bits in 4 bytes, and is patched to 32 bits
         self._position = 0
         self.note: str | None = None
         self.oversized = False  # its length does not fit its header, and is patched to "unknown"
@@ -70,10 +73,10 @@ class FilePart(io.RawIOBase):
         except OSError as error:
             self.failure = error
             return 0
-        offset, patch = self._patch
-        low, high = max(at, offset), min(at + count, offset + len(patch))
-        if low < high:
-            view[low - at : high - at] = patch[low - offset : high - offset]
+        for offset, patch in self.patches.items():
+            low, high = max(at, offset), min(at + count, offset + len(patch))
+            if low < high:
+                view[low - at : high - at] = patch[low - offset : high - offset]
         self._position += count
         return count
 
@@ -82,7 +85,8 @@ class FilePart(io.RawIOBase):
 
     def descriptor(self) -> int | None:
         """The file's descriptor, rewound, if this part is the whole file as it is on disk."""
-        if self.start or self._patch[1] or self.end != self._file.seek(0, io.SEEK_END):
+        is_whole = not (self.start or self.patches) and self.end == self._file.seek(0, io.SEEK_END)
+        if not is_whole or sys.platform == "win32":  # there libsndfile would never close it
             return None
         self._file.seek(0)
         return self._file.fileno()
@@ -135,6 +139,12 @@ def split_parts(file: io.FileIO) -> Iterator[FilePart]:
         yield part
 
 
+def is_padded(chunk: bytes) -> bool:
+    """Whether a WAV file's fmt chunk states 24 bits in 4 bytes, as for arecord's S24_LE."""
+    name, tag, channels, align, bits = struct.unpack("<4s4xHH8xHH", chunk[:24].ljust(24))
+    return name == b"fmt " and tag in (1, 0xFFFE) and (bits, align) == (24, 4 * channels)
+
+
 def _read(file: io.FileIO, at: int, count: int) -> bytes:
     file.seek(at)
     return file.read(count) or b""
@@ -170,6 +180,7 @@ def _stream_end(file: io.FileIO, head: bytes, start: int, size: int) -> int:
 
 def _repair(file: io.FileIO, form: _ChunkFormat, start: int, size: int) -> tuple[FilePart, int]:
     """The recording at `start` with its true length in its header, and where the next begins."""
+    part = FilePart(file, start, size)
     if form is _AU:
         field, width = start + 8, 4
         body = start + int.from_bytes(_read(file, start + 4, 4), "big")
@@ -177,30 +188,33 @@ def _repair(file: io.FileIO, form: _ChunkFormat, start: int, size: int) -> tuple
         at = start + form.first
         for _ in range(_MAX_CHUNKS):
             name, body, end = form.chunk(file, at)
+            if name == b"fmt " and is_padded(_read(file, at, 24)):
+                part.padded, part.patches[at + BITS_FIELD] = True, b"\x20"
             if name == form.sound or end >= size:
                 break
             at = end + -(end - body) % form.align
         if name != form.sound:
-            return FilePart(file, start, size), size  # the decoders may still make sense of it
+            return part, size  # the decoders may still make sense of it
         field, width = (start + 28, 8) if form is _RF64 else (at + form.name_bytes, form.size_bytes)
     body = min(body, size)
     stated = body + max(0, int.from_bytes(_read(file, field, width), form.order) - form.counted)
     if stated <= size + _SLACK and (after := _metadata_end(file, form, stated, size)) is not None:
-        return FilePart(file, start, after), after
+        part.end = after
+        return part, after
 
     after = _find(file, re.compile(form.signature), body, size)
     if body + _SLACK < stated < after and _is_filler(file, stated, after):
-        part = FilePart(file, start, stated)
+        part.end = stated
         if after - stated > _MAX_PADDING:
             part.note = f"its last {after - stated} bytes, past its stated length, are blank"
         return part, after
-    end = _sound_end(file, form, body, after)
-    length, unknown = end - body + form.counted, 256**width - 1
+    part.end = _sound_end(file, form, body, after)
+    length, unknown = part.end - body + form.counted, 256**width - 1
     if length >= unknown and form is _AIFF:
         raise ClipError("it is over the 4 GiB that AIFF can hold; record WAV or FLAC instead")
-    part = FilePart(file, start, end, (field, min(length, unknown).to_bytes(width, form.order)))
+    part.patches[field] = min(length, unknown).to_bytes(width, form.order)
     part.oversized = length >= unknown
-    claim = "less" if stated < end else "more"
+    claim = "less" if stated < part.end else "more"
     part.note = f"its header states {claim} sound than it holds, as after a power cut or a pipe"
     return part, after
 

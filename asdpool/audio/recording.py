@@ -2,7 +2,6 @@
 
 import io
 import re
-import shlex
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from itertools import chain, groupby
@@ -24,23 +23,20 @@ from asdpool.data.tables.samples import holds_samples
 MAX_VALUES = 2**30  # samples times channels that are ever held at once: 4 GiB
 _STRAY_BYTES = 8192  # a tag, or the header of a recording that never began
 
-_NO_SOUND = "it holds no sound that can be decoded"
 _CAUSES = {
-    rb"\s*(#EXTM3U|\[playlist\]|ffconcat|<\?xml|<MPD)": (
-        "it is a playlist or an XML file, not a recording; give the audio files themselves"
-    ),
-    rb"(?i)\s*<(!doctype|html)": "it is a web page, not a recording; download it again",
-    rb"version https://git-lfs": "it is a Git LFS pointer, not a recording; run git lfs pull",
+    rb"version https://git-lfs": "it is a Git LFS pointer; run git lfs pull",
     rb"PK\x03\x04|\x1f\x8b|7z\xbc|Rar!": "it is an archive or workbook; unpack it or save as CSV",
-    rb"\x89PNG|\xff\xd8\xff|GIF8|%PDF": "it is a picture or a document, not a recording",
-    rb"\x93NUMPY": "it is a NumPy array, which has no sample rate; save it as WAV or CSV",
-    rb"....ftyp": f"{_NO_SOUND}: it has no sound track, or its recorder never wrote the index",
-    rb"RIF[FX]|riff|RF64|FORM|caff|fLaC|OggS|\x1a\x45\xdf\xa3": (
-        f"{_NO_SOUND}: it has no samples, or its header is damaged"
+    rb"\x93NUMPY|MATLAB|\x89HDF": "it holds arrays, which have no sample rate; save WAV or CSV",
+    rb"....ftyp|RIF[FX]|riff|RF64|FORM|caff|fLaC|OggS|\x1a\x45\xdf\xa3": (
+        "it has no samples, its header is damaged, or its recorder never wrote the index"
     ),
-    rb"[-+.,;\deE \t\"]{256,}\Z": "its numbers stand in long rows; save them as columns",
+    rb"[-+.,;\deE \t\"\[]{256,}\Z": "its numbers stand in long rows; save them as columns",
     rb"(?!.*[\x7f-\xff]{12})(?=.*[ \n])[^\0-\x08\x0e-\x1f]+\Z": (
-        "it cannot be decoded: it is text, but not a table of samples"
+        "it is text, such as a playlist or a web page, but not a table of samples"
+    ),
+    rb"": (
+        "it has no known header, and so no sample rate; if it is raw 16-bit mono at 16 kHz, "
+        "convert it with: ffmpeg -f s16le -ar 16000 -ac 1 -i FILE FILE.wav"
     ),
 }
 
@@ -142,7 +138,7 @@ def open_recording(
             if holds_samples(path, head):
                 yield Recording(read_sample_table(path, csv_rate, channel, columns))
                 return
-            sounds = _sounds(file, path, head)
+            sounds = _sounds(file, head)
             with closing(sounds), closing(Recording(next(sounds), sounds)) as recording:
                 if is_column_name(channel) and (recording.channels > 1 or not columns):
                     raise ClipError(f"it has no column {channel!r}; give --channel a number")
@@ -160,7 +156,7 @@ def first_columns(paths: Iterable[StrPath], csv_rate: int | None, channel: str) 
     return ()
 
 
-def _sounds(file: io.FileIO, path: Path, head: bytes) -> Generator[DecodedSound, None, None]:
+def _sounds(file: io.FileIO, head: bytes) -> Generator[DecodedSound, None, None]:
     """At least one sound, or the error that says why there is none."""
     latest: DecodedSound | None = None
     notes: list[str] = []  # of parts that came before any sound
@@ -174,15 +170,5 @@ def _sounds(file: io.FileIO, path: Path, head: bytes) -> Generator[DecodedSound,
         if part.failure:
             raise part.failure
     if latest is None:
-        raise ClipError(_why_undecodable(head, path))
-
-
-def _why_undecodable(head: bytes, path: Path) -> str:
-    for start, cause in _CAUSES.items():
-        if re.match(start, head, re.DOTALL):
-            return cause
-    files = shlex.join([str(path.absolute()), f"{path.absolute()}.wav"])
-    return (
-        "it cannot be decoded: it has no known header, and so no sample rate; if it is raw 16-bit "
-        f"mono at 16 kHz, convert it with: ffmpeg -f s16le -ar 16000 -ac 1 -i {files}"
-    )
+        cause = next(cause for start, cause in _CAUSES.items() if re.match(start, head, re.DOTALL))
+        raise ClipError(f"it cannot be decoded: {cause}")

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 import soundfile
 
-from asdpool.audio.decoders import Samples
-from asdpool.audio.headers import METADATA
+from asdpool.audio.decoders import Samples, unpad
+from asdpool.audio.headers import BITS_FIELD, METADATA, is_padded
 from asdpool.audio.waves import check_rate
 from asdpool.common.errors import ClipError
 
@@ -30,10 +30,13 @@ class SampleFormat:
     rate: int
     channels: int
     subtype: str
+    padded: bool = False
 
     @classmethod
     def from_chunk(cls, chunk: bytes) -> "SampleFormat":
         """What a whole ``fmt`` chunk says, as libsndfile reads it."""
+        if padded := is_padded(chunk):
+            chunk = chunk[:BITS_FIELD] + b"\x20" + chunk[BITS_FIELD + 1 :]
         body = b"WAVE" + chunk + b"data\0\0\0\0"
         try:
             found = soundfile.info(io.BytesIO(b"RIFF" + len(body).to_bytes(4, "little") + body))
@@ -42,7 +45,7 @@ class SampleFormat:
         if found.subtype not in _WIDTHS:
             raise ClipError(f"its samples are compressed ({found.subtype}); {_REMEDY}")
         check_rate(found.samplerate)
-        return cls(found.samplerate, found.channels, found.subtype)
+        return cls(found.samplerate, found.channels, found.subtype, padded)
 
     @property
     def frame_bytes(self) -> int:
@@ -57,7 +60,7 @@ class SampleFormat:
         raw = (self.rate, self.channels, self.subtype, "LITTLE", "RAW")
         with soundfile.SoundFile(io.BytesIO(data), "r", *raw) as file:
             samples: Samples = file.read(dtype="float32", always_2d=True)
-        return samples
+        return unpad(samples) if self.padded else samples
 
 
 class WavStream:
@@ -81,7 +84,10 @@ class WavStream:
                     return
                 continue
             if count and not self.format:
-                raise ClipError(_not_wav(bytes(self._buffer)))
+                raise ClipError(
+                    "it is not WAV; for mono 16-bit samples without a header give --raw RATE, and "
+                    f"otherwise {_REMEDY}"
+                )
             if count and self.format:
                 size = self.format.frame_bytes
                 whole = min(count, count if self._left is None else self._left) // size * size
@@ -139,12 +145,3 @@ class WavStream:
     def _chunk(self, at: int) -> tuple[bytes, int]:
         head = bytes(self._buffer[at : at + _CHUNK_BYTES])
         return head[:4], int.from_bytes(head[4:], "little")
-
-
-def _not_wav(head: bytes) -> str:
-    if re.match(rb"fLaC|OggS|ID3|FORM|RIFX|\.snd|caff|\.SoX|\x1a\x45\xdf\xa3", head):
-        return f"it is sound, but not WAV; {_REMEDY}"
-    return (
-        "it does not start with a WAV header; for mono 16-bit samples without one give --raw RATE, "
-        f"and otherwise {_REMEDY}"
-    )

@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
 from pathlib import Path
 
 from asdpool.common.clips import Columns, Entry, entries_of
@@ -15,6 +14,7 @@ from asdpool.data.layouts.editions import check_edition
 from asdpool.data.layouts.names import (
     ARRAY_SUFFIXES,
     AUDIO_SUFFIXES,
+    TAG_FOLDER,
     file_stem,
     names_a_clip,
     portable,
@@ -33,37 +33,28 @@ class Dataset:
 
     entries: tuple[Entry, ...]
     edition: int | None
-    _root: Path = field(repr=False)
     _files: Mapping[str, str] = field(repr=False)
 
     def file(self, entry: Entry) -> Path:
         """Where the clip lies. The disk may spell its path in another way than the entry does."""
-        return self._root / self._files[entry.path]
+        return Path(self._files[entry.path])
 
     def file_names(self) -> list[str]:
         """Each entry's `file` as a string, which is many times faster than making paths."""
-        return file_names((entry.path for entry in self.entries), self._root, self._files)
-
-
-def file_names(paths: Iterable[str], root: Path, files: Mapping[str, str]) -> list[str]:
-    """Where the entries with these paths lie."""
-    # Only a manifest gives absolute names, and then for every clip.
-    is_listed = any(map(os.path.isabs, islice(files.values(), 1)))
-    folder = "" if is_listed else os.path.join(root, "")
-    return [folder + files[path] for path in paths]
+        return [self._files[entry.path] for entry in self.entries]
 
 
 def find_dataset(
     data: StrPath, *, edition: int | None = None, suffixes: Sequence[str] = AUDIO_SUFFIXES
 ) -> Dataset:
     """List the clips in the folder or CSV manifest `data`. No clip is opened."""
-    columns, edition, root, files = find_clips(data, edition, suffixes)
-    return Dataset(tuple(entries_of(columns)), edition, root, files)
+    columns, edition, files = find_clips(data, edition, suffixes)
+    return Dataset(tuple(entries_of(columns)), edition, files)
 
 
 def find_clips(
     data: StrPath, edition: int | None, suffixes: Sequence[str]
-) -> tuple[Columns, int | None, Path, dict[str, str]]:
+) -> tuple[Columns, int | None, dict[str, str]]:
     """The fields of `find_dataset`'s result, with the entries in columns."""
     check_edition(edition)
     suffixes = (suffixes,) if isinstance(suffixes, str) else tuple(suffixes)
@@ -71,7 +62,7 @@ def find_clips(
     if os.path.isdir(location):
         audio = suffixes == AUDIO_SUFFIXES
         found = walk_recordings(location) if audio else walk_relative(location, suffixes)
-        files = _by_portable_path(found)
+        files = _by_portable_path(found, os.path.join(location.absolute(), ""))
         downloads = find_downloads(location, found, edition)
         if not files:
             raise AsdpoolError(f"{data}: holds no {some_of(list(suffixes))} files; check the path")
@@ -79,14 +70,14 @@ def find_clips(
         paths = _each_clip_once(sorted(files), suffixes, str(data))
         clips = select_clips(read_paths(paths, root, join=True), str(data))
         if downloads:
-            return *finish_downloaded(downloads, clips), location.absolute(), files
+            return *finish_downloaded(downloads, clips), files
     elif not os.path.exists(location):
         raise AsdpoolError(f"{data}: no such folder or manifest; check the path")
     elif names_a_clip(location.name) or holds_samples(location):
         raise AsdpoolError(f"{data}: is one clip, not a data set; {LAYOUTS}")
     else:
         clips, files = read_manifest(location, suffixes)
-    return *finish_entries(clips, edition), location.absolute(), files
+    return *finish_entries(clips, edition), files
 
 
 def dataset_entries(
@@ -120,7 +111,9 @@ def _each_clip_once(paths: Sequence[str], suffixes: tuple[str, ...], source: str
     clips: dict[tuple[str, str], str] = {}
     companions = [] if audio else _companion_files(paths)
     for path in sorted({*paths}.difference(companions), key=lambda path: (rank(path), path)):
-        first = clips.setdefault((path.rpartition("/")[0], file_stem(path)), path)
+        first = clips.setdefault(
+            (TAG_FOLDER.sub("", path.rpartition("/")[0]), file_stem(path)), path
+        )
         if first != path and rank(first) == rank(path):
             raise AsdpoolError(
                 f"{source}: {first} and {path} are named as versions of one recording; give each "
@@ -149,10 +142,10 @@ def _companion_files(paths: Sequence[str]) -> list[str]:
     ]
 
 
-def _by_portable_path(paths: Iterable[str]) -> dict[str, str]:
+def _by_portable_path(paths: Iterable[str], folder: str = "") -> dict[str, str]:
     files: dict[str, str] = {}
     for path in paths:
         if (key := portable(path)) in files:
             raise AsdpoolError(f"{key}: two files have this name, perhaps spelt apart; rename one")
-        files[key] = path
+        files[key] = folder + path
     return files

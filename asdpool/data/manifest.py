@@ -3,8 +3,10 @@
 import os
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from contextlib import suppress
+from difflib import get_close_matches
+from functools import cache
 from pathlib import Path
 
 from asdpool.common.clips import PART_NAMES, Part, section_name
@@ -22,6 +24,7 @@ from asdpool.data.layouts.names import (
     section_label,
 )
 from asdpool.data.layouts.paths import PendingEntry, read_paths
+from asdpool.data.layouts.words import names_a_fault, stated_label
 from asdpool.data.tables.clip_table import FILE_COLUMN, ClipTable, IsFile, plain_word, read_table
 from asdpool.data.tables.decimals import NARROW_DIGITS
 from asdpool.data.tables.rows import SPREADSHEET_ERROR
@@ -45,8 +48,8 @@ _SCIENTIFIC = re.compile(r"(\d)(?:[.,](\d+))?[eE]\+(\d\d)", re.ASCII)
 _WORDS = {"split": {*SPLIT_WORDS}, "domain": {*DOMAIN_WORDS}, "label": {*LABEL_WORDS}}
 _ROLE_CELLS: dict[str, tuple[Mapping[str, str], str]] = {
     "split": (SPLIT_WORDS, "train, test or supplemental"),
-    "domain": (DOMAIN_CELLS, "source or target"),
-    "label": (LABEL_CELLS, "normal, anomaly, 0 or 1"),
+    "domain": (DOMAIN_CELLS, "source (0) or target (1)"),
+    "label": (LABEL_CELLS, "normal (0) or anomaly (1)"),
 }
 _ADD_HEADER = f"add a header with the names {FILE_COLUMN}, {', '.join(_HEADINGS)}, as they apply"
 
@@ -67,6 +70,9 @@ def read_manifest(
     columns = table.columns or _columns_by_content(table, is_file)
     if table.other_headings and (absent := [name for name in _HEADINGS if name not in columns]):
         absent += [] if needs_roles or "group" in columns else ["group"]
+        for heading in table.other_headings:
+            if meant := get_close_matches(heading.casefold(), absent, 1, 0.8):
+                raise AsdpoolError(f"{manifest}: {heading!r} may be the {meant[0]}; rename it")
         warn(
             f"{manifest}: ignoring the columns {some_of(list(table.other_headings), 6)}; rename "
             f"any that holds the {' or '.join(absent)}"
@@ -74,7 +80,9 @@ def read_manifest(
     home = os.path.abspath(manifest.parent)
     written = [cell.replace("\\", "/") for cell in table.texts(columns[FILE_COLUMN])]
     files = _find_files(table, home, written, tuple(map(str.lower, suffixes)))
-    root = _common_folder(files)
+    if len({os.path.splitdrive(file)[0].lower() for file in files}) > 1:
+        raise AsdpoolError(f"{manifest}: its clips must all be on one drive")
+    root = os.path.commonpath(list({os.path.dirname(file) for file in files}))
     below_root = _relative(files, root)
     clips = read_paths(below_root, Path(portable(root)).parts[1:])
     paths = _relative(files, home)
@@ -86,7 +94,10 @@ def read_manifest(
         if path in lines:
             raise table.error(position, f"{path} is also on line {lines[path]}; list it once")
         clip.path, lines[path] = path, table.rows[position].line
-    _apply_ids(table, columns, clips)
+    for kind in ("machine", "section"):
+        ids = read_ids(table, columns.get(kind), kind, {getattr(clip, kind) for clip in clips})
+        for clip, name in zip(clips, ids, strict=False):
+            setattr(clip, kind, name or getattr(clip, kind))
     _apply_roles(table, columns, clips)
     for clip, group in zip(clips, _ids(table, columns.get("group"), _EMPTY), strict=False):
         clip.group = _id_key(group)
@@ -127,24 +138,22 @@ def _find_files(
     table: ClipTable, home: str, written: Sequence[str], suffixes: tuple[str, ...]
 ) -> list[str]:
     """Each row's file as the disk spells it, which may differ in letter case or normal form."""
-    listings: dict[str, dict[str, list[str]]] = {}
-    found: dict[str, str | None] = {}
 
-    def find(path: str) -> str | None:
+    @cache
+    def spellings(folder: str) -> dict[str, list[str]]:
+        names: dict[str, list[str]] = {}
+        with suppress(OSError):  # a folder that cannot be listed may still be entered
+            for name in os.listdir(folder):
+                names.setdefault(portable(name).casefold(), []).append(name)
+        return names
+
+    @cache
+    def respell(path: str) -> str:
         parent, name = os.path.split(path)
         if not name:
             return path
-        if parent not in found:
-            found[parent] = find(parent)
-        if (folder := found[parent]) is None:
-            return None
-        if folder not in listings:
-            listings[folder] = _spellings(folder)
-        matches = listings[folder].get(portable(name).casefold(), [])
-        if name not in matches and len(matches) == 1:
-            name = matches[0]
-        path = os.path.join(folder, name)
-        return path if name in matches or os.path.lexists(path) else None
+        matches = spellings(parent := respell(parent)).get(portable(name).casefold(), [])
+        return os.path.join(parent, matches[0] if len(matches) == 1 else name)
 
     files = []
     for position, text in enumerate(written):
@@ -153,28 +162,13 @@ def _find_files(
             cause = f"{text[:200]!r} is not a file that ends in {suffixes[0]} or the like"
         elif path.count(os.sep) > MAX_NESTING:
             cause = f"the path is over {MAX_NESTING} folders deep, the limit; move the file up"
-        elif (file := find(path)) is None:
+        elif not os.path.lexists(file := respell(path)):
             cause = f"{text[:300]!r} does not exist; paths are absolute or relative to the manifest"
         else:
             files.append(file)
             continue
         raise table.error(position, cause)
     return files
-
-
-def _spellings(folder: str) -> dict[str, list[str]]:
-    spellings: dict[str, list[str]] = {}
-    with suppress(OSError):  # a folder that cannot be listed may still be entered
-        for name in os.listdir(folder):
-            spellings.setdefault(portable(name).casefold(), []).append(name)
-    return spellings
-
-
-def _common_folder(files: Sequence[str]) -> str:
-    try:
-        return os.path.commonpath(list({os.path.dirname(file) for file in files}))
-    except ValueError as error:
-        raise AsdpoolError("the manifest's clips must all be on one drive") from error
 
 
 def _relative(files: Sequence[str], start: str) -> list[str]:
@@ -214,19 +208,14 @@ def _id_key(name: str) -> str:
     return name.lstrip("0") or "0" if name.isdecimal() else name.casefold()
 
 
-def _apply_ids(table: ClipTable, columns: Mapping[str, int], clips: Sequence[PendingEntry]) -> None:
-    machines = _ids(table, columns.get("machine"), _MISSING)  # a plant may well be called NA
-    sections = _ids(table, columns.get("section"), (*_MISSING, "na"))
-    by_folder = {clip.machine for clip in clips} - {""}
-    spelling = {_id_key(machine): machine for machine in sorted(by_folder)}
-    for clip, machine in zip(clips, machines, strict=False):
-        if machine:
-            known = machine in by_folder
-            clip.machine = machine if known else spelling.setdefault(_id_key(machine), machine)
-    spelling = {_id_key(name): name for name in sorted({clip.section for clip in clips}) if name}
-    for clip, section in zip(clips, map(section_label, sections), strict=False):
-        if section:
-            clip.section = spelling.setdefault(_id_key(section), section)
+def read_ids(table: ClipTable, column: int | None, kind: str, known: Set[str]) -> list[str]:
+    """A column of machines or sections, each in one spelling. The `known` ones stay apart."""
+    if kind == "machine":
+        names = _ids(table, column, _MISSING)  # a plant may well be called NA
+    else:
+        names = list(map(section_label, _ids(table, column, (*_MISSING, "na"))))
+    spelling = {_id_key(name): name for name in sorted(known)}
+    return [name if name in known else spelling.setdefault(_id_key(name), name) for name in names]
 
 
 def _apply_roles(
@@ -235,6 +224,8 @@ def _apply_roles(
     for role, (words, expected) in _ROLE_CELLS.items():
         if role in columns:
             values = table.choices(columns[role], {**words, **dict.fromkeys(_EMPTY, "")}, expected)
+            if role != "split":
+                _refuse_reversed(table, role, columns[role], clips, values)
             for clip, value in zip(clips, values, strict=True):
                 setattr(clip, role, value or getattr(clip, role))
                 if value and role == "split":  # it now counts as a folder's split does
@@ -251,6 +242,36 @@ def _apply_parts(table: ClipTable, column: int, clips: Sequence[PendingEntry]) -
             cause = f"{section_name(*key)} is in the parts {parts[key]} and {part}"
             raise table.error(position, f"{cause}; give each part sections of its own")
         clip.part = part
+
+
+def _refuse_reversed(
+    table: ClipTable, role: str, column: int, clips: Sequence[PendingEntry], values: Sequence[str]
+) -> None:
+    """Refuse labels or domains that contradict every path of a machine that gives one.
+
+    Words may overrule the paths in one direction, as for a folder of faults that proved normal.
+    """
+    pairs: dict[str, set[tuple[str, str]]] = {}
+    for clip, value in zip(clips, values, strict=True):
+        said = getattr(clip, role) or (_implied_label(clip) if role == "label" else "")
+        if said and value:
+            pairs.setdefault(clip.machine, set()).add((said, value))
+    is_coded = {"0", "1"} <= set(map(plain_word, set(table.texts(column))))
+    for found in pairs.values():
+        if all(said != value for said, value in found) and (is_coded or len(found) > 1):
+            raise AsdpoolError(
+                f"{table.path}: its {role}s contradict all the paths, such as those that say "
+                f"{min(found)[0]}; swap them, since the {role} is {_ROLE_CELLS[role][1]}, or if "
+                "they are right, rename the folders"
+            )
+
+
+def _implied_label(clip: PendingEntry) -> str:
+    """What the name of the file or its folder says, such as ``OK`` or ``engine2_broken``."""
+    for name in reversed(clip.path.split("/")[-2:]):
+        if label := "anomaly" if names_a_fault(name) else stated_label(name):
+            return label
+    return ""
 
 
 def _check_roles(table: ClipTable, clips: Sequence[PendingEntry], root_name: str) -> None:

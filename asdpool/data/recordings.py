@@ -13,8 +13,9 @@ from asdpool.data.walk import walk_relative
 
 _NO_RECORDING = re.compile(
     r"(?is)(?:\.|~\$).*|thumbs\.db|.*\.(?:png|jpe?g|gif|bmp|tiff?|webp|heic|svg|thm|pdf|docx?|pptx?"
-    r"|odt|rtf|md|tex|html?|py[c]?|ipynb|sh|ya?ml|toml|ini|lnk|lock|md5|sha\d*|asd|pkf|reapeaks|sfk)"
+    r"|odt|rtf|md|tex|html?|pyc?|ipynb|sh|ya?ml|toml|ini|lnk|lock|md5|sha\d*|asd|pkf|reapeaks|sfk)"
 )
+_MANIFEST_HEADER = re.compile(r"(?im)\W*(?:file_?name|path)\b[^.\n]*$")
 
 
 def may_be_recording(name: str) -> bool:
@@ -29,15 +30,14 @@ def is_recording(path: StrPath) -> bool:
     name = os.path.basename(path).lower()
     if not may_be_recording(name) or name.endswith(AUDIO_SUFFIXES):
         return may_be_recording(name)
-    if not (text := ascii_head(path)):  # it is binary, or cannot be read
-        return name.endswith((".csv", ".tsv")) or (
-            os.path.isfile(path) and os.path.getsize(path) > 0
-        )
-    if lists_files(text.strip().split("\n")[-50:]):
+    text, is_table = ascii_head(path), name.endswith((".csv", ".tsv"))
+    if not text:  # it is binary or empty, or cannot be read
+        return is_table or (os.path.isfile(path) and os.path.getsize(path) > 0)
+    if text[0] not in "{<" and sample_layout(text):
+        return True
+    if _MANIFEST_HEADER.match(text) or lists_files(text.strip().split("\n")[-50:]):
         return False
-    is_numbers = 2 * len(re.findall(r"\d", text)) > len(text) > 256
-    is_table = text[0] not in "{<" and sample_layout(text) is not None
-    return name.endswith((".csv", ".tsv")) or is_numbers or is_table
+    return is_table or 2 * len(re.findall(r"\d", text)) > len(text) > 256
 
 
 def walk_recordings(folder: StrPath) -> list[str]:

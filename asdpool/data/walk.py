@@ -57,7 +57,7 @@ def walk_relative(folder: StrPath, suffixes: Iterable[str]) -> list[str]:
             continue
         seen.add(real)
         check_nesting(prefix)
-        for item in _scan(real, Path(folder, prefix)):
+        for item in _scan(Path(folder, prefix), real):
             path = prefix + item.name
             linked = item.is_symlink()
             if os.path.isdir(item.path) if linked else item.is_dir():
@@ -77,9 +77,13 @@ def walk_relative(folder: StrPath, suffixes: Iterable[str]) -> list[str]:
     return sorted(files)
 
 
-def _scan(real: str, shown: Path) -> list[os.DirEntry[str]]:
+def list_folder(folder: Path) -> list[Path]:
+    return [folder / item.name for item in _scan(folder, folder)]
+
+
+def _scan(shown: Path, real: StrPath) -> list[os.DirEntry[str]]:
     try:
-        with os.scandir(real) as items:
+        with os.scandir(os.fspath(real)) as items:
             # Paths that are made in order lie in order in memory, which speeds up later passes.
             return sorted(items, key=attrgetter("name"))
     except OSError as error:

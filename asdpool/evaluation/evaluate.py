@@ -17,8 +17,8 @@ from asdpool.common.text import read_text
 from asdpool.data.layouts.editions import EDITIONS, check_edition, with_parts, years
 from asdpool.data.layouts.names import parse_name
 from asdpool.data.truth.matching import Truth, load_truth
-from asdpool.data.truth.section_files import list_folder, section_files
-from asdpool.data.walk import is_junk_folder
+from asdpool.data.truth.section_files import section_files
+from asdpool.data.walk import is_junk_folder, list_folder
 from asdpool.evaluation.score_table import read_scores
 from asdpool.evaluation.submissions import SCORES, read_submission
 from asdpool.evaluation.summary import Metrics, ScoredSection, summarise

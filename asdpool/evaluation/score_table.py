@@ -8,13 +8,8 @@ import numpy as np
 
 from asdpool.common.clips import PART_NAMES, Entry, Part, by_section
 from asdpool.common.errors import AsdpoolError, some_of
-from asdpool.data.layouts.names import (
-    DOMAIN_CELLS,
-    LABEL_CELLS,
-    names_a_clip,
-    portable,
-    section_label,
-)
+from asdpool.data.layouts.names import DOMAIN_CELLS, LABEL_CELLS, names_a_clip, portable
+from asdpool.data.manifest import read_ids
 from asdpool.data.tables.clip_table import FILE_COLUMN, read_table
 from asdpool.evaluation.summary import ScoredSection
 
@@ -31,10 +26,14 @@ def read_scores(path: Path) -> list[ScoredSection]:
         )
     column = table.columns
     parts: dict[str, Part] = {"": "unknown", **{part: part for part in PART_NAMES}}
+    paths = [portable(text).replace("\\", "/") for text in table.texts(column[FILE_COLUMN])]
+    # FAN is fan, unless the paths show two folders that are spelt so.
+    pairs = zip(table.texts(column["machine"]), paths, strict=True)
+    folders = {machine for machine, path in pairs if f"/{machine}/" in f"/{path}"}
     columns: dict[str, Sequence[Any]] = {
-        "path": [portable(text).replace("\\", "/") for text in table.texts(column[FILE_COLUMN])],
-        "machine": [portable(text) for text in table.texts(column["machine"])],
-        "section": [section_label(portable(text)) for text in table.texts(column["section"])],
+        "path": paths,
+        "machine": read_ids(table, column["machine"], "machine", folders),
+        "section": read_ids(table, column["section"], "section", set()),
         "domain": table.choices(column["domain"], {**DOMAIN_CELLS, "": ""}, "source or target"),
         "label": table.choices(column["label"], {**LABEL_CELLS, "": ""}, "normal or anomaly"),
     }

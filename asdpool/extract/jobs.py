@@ -17,7 +17,7 @@ from asdpool.common.errors import AsdpoolError, warn
 from asdpool.common.files import StrPath
 from asdpool.common.layers import LayerChoice, parse_layers
 from asdpool.common.plugins import UserCode
-from asdpool.data.dataset import dataset_entries, file_names, find_clips
+from asdpool.data.dataset import dataset_entries, find_clips
 from asdpool.data.layouts.names import ARRAY_SUFFIXES, AUDIO_SUFFIXES, portable
 from asdpool.encoders.base import Encoder
 from asdpool.encoders.options import EncoderOptions, options_among
@@ -211,9 +211,9 @@ def import_arrays(
 
 def list_files(data: StrPath, suffixes: Sequence[str], edition: int | None) -> Inventory:
     """The clips of a folder or manifest."""
-    columns, edition, root, files = find_clips(data, edition, suffixes)
+    columns, edition, files = find_clips(data, edition, suffixes)
     paths = columns["path"]
-    return Inventory(columns, list(map(Item, paths, file_names(paths, root, files))), edition)
+    return Inventory(columns, list(map(Item, paths, map(files.__getitem__, paths))), edition)
 
 
 def _list_names(paths: list[str], edition: int | None) -> Inventory:

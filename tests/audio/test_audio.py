@@ -4,15 +4,18 @@ import shlex
 import shutil
 import struct
 import subprocess
+from types import SimpleNamespace
 
 import av
 import numpy as np
 import pytest
 import soundfile
 
+from asdpool.audio import decoders, headers
 from asdpool.audio import recording as audio
 from asdpool.audio.channels import cancel_far, parse_channel, select_channel
 from asdpool.audio.recording import open_recording
+from asdpool.audio.wavstream import WavStream
 from asdpool.common.errors import AsdpoolError, ClipError
 from asdpool.encoders.logmel import LogMel
 from asdpool.extract import extract_frames, recordings
@@ -20,6 +23,7 @@ from tests.support import RATE, hum, seeded, write
 
 WAVE = hum("audio", 2)
 LIST = b"LIST\x11\0\0\0INFOISFT\5\0\0\0tool\0\0"
+UNRATED = ("MAT4", "MAT5", "XI", "HTK", "MPC2K")
 ID3 = b"ID3\3\0\0\0\0\1\0" + bytes(128)
 
 
@@ -48,7 +52,9 @@ def muxed(kind, codec, rate=RATE, **options):
     return file.getvalue()
 
 
-@pytest.mark.parametrize("kind", sorted({*soundfile.available_formats()} - {"RAW", "SD2"}))
+@pytest.mark.parametrize(
+    "kind", sorted({*soundfile.available_formats()} - {"RAW", "SD2", *UNRATED})
+)
 def test_every_format_of_libsndfile_keeps_its_samples(decode, kind):
     noise = seeded(kind).uniform(-0.5, 0.5, (4001, 8))
     cases = 0
@@ -100,6 +106,45 @@ def test_metadata_and_padding_are_not_sound(decode, tail):
     samples, note = decode(saved("WAV") + tail)
     np.testing.assert_array_equal(samples[:, 0], WAVE)
     assert note is None
+
+
+@pytest.mark.parametrize("top", [0xFF, 0], ids=["the sign", "zero"])
+@pytest.mark.parametrize("stated", [None, 2**31])
+@pytest.mark.parametrize("channels", [1, 2])
+def test_24_bits_in_4_bytes(decode, top, stated, channels):
+    values = np.repeat(WAVE[:, None] * 2**23, channels, axis=1).astype("<i4")
+    body = (values.view("<u4") & (top << 24 | 0xFFFFFF)).tobytes()
+    shape = (1, channels, RATE, 4 * channels * RATE, 4 * channels, 24)
+    fields = (b"RIFF", 36 + len(body), b"WAVEfmt ", 16, *shape, b"data", stated or len(body))
+    header = struct.pack("<4sI8sIHHIIHH4sI", *fields)
+    np.testing.assert_array_equal(decode(header + body)[0], values / 2**23)
+    piped = [block for block, _ in WavStream(None).push(header + body)]
+    np.testing.assert_array_equal(np.concatenate(piped), values / 2**23)
+    with pytest.raises(ClipError, match="24 bits in 4 bytes"):
+        decode(header + (values << 8).tobytes())
+
+
+@pytest.mark.parametrize("kind", UNRATED)
+def test_no_rate_is_invented(decode, kind):
+    with pytest.raises(ClipError, match="no sample rate"):
+        decode(saved(kind))
+
+
+@pytest.mark.parametrize("kind", ["WAV", "AU", "CAF"])
+def test_a_header_without_a_rate_is_refused(decode, kind):
+    rate = {
+        "WAV": struct.pack("<I", RATE),
+        "AU": struct.pack(">I", RATE),
+        "CAF": struct.pack(">d", RATE),
+    }
+    with pytest.raises(ClipError):
+        decode(saved(kind).replace(rate[kind], bytes(len(rate[kind])), 1))
+
+
+def test_windows_gets_no_descriptor_to_leak(decode, monkeypatch):
+    monkeypatch.setattr(headers, "sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr(decoders, "os", SimpleNamespace())
+    np.testing.assert_array_equal(decode(saved("WAV"))[0][:, 0], WAVE)
 
 
 def test_a_flac_of_unknown_length(decode):
@@ -158,7 +203,18 @@ def test_a_stretch_that_the_container_skips_is_noted(decode):
     assert note.kind == "incomplete"
 
 
-@pytest.mark.parametrize(("kind", "codec"), [("mpeg", "mp2"), ("mpegts", "aac"), ("asf", "wmav2")])
+@pytest.mark.parametrize(
+    ("kind", "codec"),
+    [
+        ("mpeg", "mp2"),
+        ("mpegts", "aac"),
+        ("asf", "wmav2"),
+        ("matroska", "flac"),
+        ("mov", "pcm_s16le"),
+        ("avi", "pcm_s16le"),
+        ("nut", "pcm_s16le"),
+    ],
+)
 def test_the_containers_of_cameras_and_dictaphones(decode, kind, codec):
     samples, note = decode(muxed(kind, codec))
     assert abs(len(samples) - len(WAVE)) < 2500
@@ -205,7 +261,8 @@ def test_what_is_not_sound_is_refused_by_cause(decode, tmp_path, monkeypatch, co
 def test_the_advised_command_works(decode, tmp_path):
     with pytest.raises(ClipError) as caught:
         decode(saved("RAW", "PCM_16"))
-    command = shlex.split(re.sub(r".*convert it with: ", "", str(caught.value)))
+    advice = re.sub(r".*convert it with: ", "", str(caught.value))
+    command = shlex.split(advice.replace("FILE", shlex.quote(str(tmp_path / "sound.wav"))))
     subprocess.run(command, check=True, capture_output=True)
     np.testing.assert_array_equal(soundfile.read(command[-1])[0], WAVE)
 

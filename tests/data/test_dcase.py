@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from asdpool.common.clips import Entry
-from asdpool.common.errors import AsdpoolError, AsdpoolWarning
+from asdpool.common.errors import AsdpoolError
 from asdpool.extract.layouts import dataset_entries
 
 pytestmark = pytest.mark.filterwarnings("error::asdpool.common.errors.AsdpoolWarning")
@@ -61,10 +61,11 @@ def test_edition_and_part_follow_from_the_names(paths, edition, part):
     assert (found, {entry.part for entry in entries}) == (edition, {part})
 
 
-def test_test_names_without_attributes_are_read_as_2021_aloud():
+def test_test_names_without_attributes_need_their_year():
     paths = ["fan/test/section_00_source_test_normal_0000.wav"]
-    with pytest.warns(AsdpoolWarning, match="--edition"):
-        assert dataset_entries(paths)[1] == 2021
+    with pytest.raises(AsdpoolError, match="--edition"):
+        dataset_entries(paths)
+    assert dataset_entries(paths, edition=2021)[1] == 2021
     assert dataset_entries(paths, edition=2023)[1] == 2023
 
 
@@ -101,8 +102,8 @@ def test_the_baselines_copies_count_once(original, copy):
     assert dataset_entries([original, copy]) == dataset_entries([original])
 
 
-def test_renamed_clips_of_2022_come_with_the_caveat():
-    with pytest.warns(AsdpoolWarning, match="dcase2022_evaluator"):
+def test_renamed_clips_of_2022_are_refused():
+    with pytest.raises(AsdpoolError, match="dcase2022_evaluator"):
         dataset_entries(["ToyCar/test_rename/section_03_source_test_normal_0000_a.wav"])
 
 

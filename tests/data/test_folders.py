@@ -62,7 +62,6 @@ def test_layouts(make, expected):
             {"normal/a.wav": "plant,,train,normal", "test/a.wav": "plant,,test,"},
             "plant",
         ),
-        ({"abnormal/normal_1.wav": "plant,,,anomaly"}, "normal_1.wav"),
     ],
 )
 def test_doubtful_layouts_are_said(make, expected, named):
@@ -78,6 +77,18 @@ def test_references_named_like_a_fault_are_refused(make, parent, folder):
     with pytest.raises(AsdpoolError, match=f"{folder}/: is named like a fault"):
         find_dataset(root)
     (root / "list.csv").write_text(f"path,split\n{parent}/{folder}/a.wav,train")
+    assert find_dataset(root / "list.csv").entries[0].label == "normal"
+
+
+@pytest.mark.parametrize(
+    "path",
+    ["train/pump_NG.wav", "normal/3_broken.wav", "normal/anomaly_1.wav", "abnormal/normal_1.wav"],
+)
+def test_a_name_that_contradicts_its_folder_is_refused(make, path):
+    root = make("normal/0.wav", path)
+    with pytest.raises(AsdpoolError, match=path.partition("/")[2]):
+        find_dataset(root)
+    (root / "list.csv").write_text(f"path,label\n{path},normal")
     assert find_dataset(root / "list.csv").entries[0].label == "normal"
 
 

@@ -79,8 +79,10 @@ def test_numbered_machines_and_gaps_are_read_as_before_pandas_saved_them(read):
 
 
 def test_doubts_are_said(read):
-    with pytest.warns(AsdpoolWarning, match="mashine"):
+    with pytest.raises(AsdpoolError, match="'mashine' may be the machine"):
         read("path,mashine,label\na/é.wav,x,normal\n")
+    with pytest.warns(AsdpoolWarning, match="operator"):
+        read("path,operator,label\na/é.wav,x,normal\n")
     with pytest.warns(AsdpoolWarning, match="fan/train/3.wav"):
         assert read("path,label\nfan/train/3.wav,anomaly\n")[0].split == "supplemental"
 
@@ -106,6 +108,29 @@ def test_doubts_are_said(read):
 def test_a_fault_is_named_with_its_line(read, text, cause):
     with pytest.raises(AsdpoolError, match=cause):
         read(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "path,label\nm/abnormal/a.wav,0\nm/normal/a.wav,1",
+        "path,label\nm/abnormal/a.wav,normal\nm/normal/a.wav,anomaly",
+        "path,label\nm/OK/a.wav,True\nm/NG/a.wav,False",
+        "path,label\nm/monday/a.wav,1\nm/bearing_broken/a.wav,0",
+        "path,label\nm/abnormal/a.wav,0\nm/normal/a.wav,1\nn/normal/a.wav,0",
+        "path,domain,label\nm/source/a.wav,1,normal\nm/target/a.wav,0,normal",
+    ],
+)
+def test_cells_that_contradict_all_their_paths_are_refused(make, read, text):
+    make(*(row.partition(",")[0] for row in text.split("\n")[1:]))
+    with pytest.raises(AsdpoolError, match="contradict all the paths"):
+        read(text)
+
+
+def test_a_manifest_may_correct_some_labels(make, read):
+    make("normal/a.wav", "normal/b.wav", "abnormal/a.wav")
+    entries = read("path,label\nabnormal/a.wav,0\nnormal/a.wav,1\nnormal/b.wav,0")
+    assert [entry.label for entry in entries] == ["normal", "anomaly", "normal"]
 
 
 CELLS = st.sampled_from([*HEADER.strip().split(","), *ROWS.replace("\n", ",").split(","), "~x.wav"])

@@ -1,6 +1,7 @@
 import pytest
 
 from asdpool.common.errors import AsdpoolError, AsdpoolWarning
+from asdpool.data.layouts.names import ARRAY_SUFFIXES
 from asdpool.data.recordings import walk_recordings
 from asdpool.extract.layouts import find_dataset
 from tests.support import cli, hum, seeded, write
@@ -21,6 +22,7 @@ OTHERS = {
     "README.txt": b"Recorded in 2026 at 16 kHz.\nThe pump ran all day.\n",
     "attributes_00.csv": b"file_name,speed\nfan/a.wav,1\nfan/b.wav,2\n",
     "events.jsonl": b'{"type": "window", "levels": [1, 2, 3], "status": "normal"}\n' * 20,
+    "attributes_01.csv": b"file_name,d1p,d1v\n",
     "DONE": b"",
 }
 
@@ -39,6 +41,13 @@ def test_a_table_beside_audio_is_heard_and_an_unknown_file_is_named(tmp_path):
     said = cli("extract", tmp_path / "data", "--cache", tmp_path / "cache").error
     assert "c.tdms" in said
     assert "other 2 clips" in said
+
+
+@pytest.mark.parametrize("name", ["x_layer{}.npy", "x.wav.layer-{}.pt", "layer{}/x.npy"])
+def test_versions_of_one_array_are_refused(make, name):
+    root = make(*(f"normal/{name.format(layer)}" for layer in (11, 12)))
+    with pytest.raises(AsdpoolError, match="versions of one recording"):
+        find_dataset(root, suffixes=ARRAY_SUFFIXES)
 
 
 def test_a_recording_counts_once(make):

@@ -54,6 +54,15 @@ def test_the_list_of_2020(tmp_path):
         load_truth([write(tmp_path, {"eval_data_list.csv": text.replace(",1", ",0")})])
 
 
+def test_a_title_in_a_list_is_no_machine(tmp_path):
+    rows = [f"id_01_0000000{n}.wav,normal_id_01_0000000{n}.wav,0\n" for n in range(2)]
+    data = dataset_entries(f"fan/test/id_01_0000000{n}.wav" for n in range(2))
+    titled = write(tmp_path, {"eval_data_list.csv": f"Labels\nfan\n{rows[0]}{rows[1]}End\n"})
+    assert facts([titled], *data) == [("", "normal")] * 2
+    with pytest.raises(AsdpoolError, match="line 4: 'Page 2' above it is no machine"):
+        load_truth([write(tmp_path, {"eval_data_list.csv": f"fan\n{rows[0]}Page 2\n{rows[1]}"})])
+
+
 def test_the_evaluator_of_2020_has_no_labels_and_the_error_says_where_they_are(tmp_path):
     clone = write(tmp_path / "evaluator", {"evaluator.py": "", "teams/README.md": ""})
     for place in (f"2020={clone}", clone / "eval_data_list.csv"):
@@ -113,10 +122,7 @@ def test_other_labels_are_overruled_only_where_the_year_is_certain(tmp_path):
     right, other = write(tmp_path / "right", files), write(tmp_path / "other", flipped)
     labelled = load_truth([other]).label(*listing(2023, ToyDrone=ANONYMOUS))
     assert facts([right], labelled, 2023) == CLASSES
-    with (
-        pytest.warns(AsdpoolWarning, match="may be of"),
-        pytest.raises(AsdpoolError, match="but the data set says"),
-    ):
+    with pytest.raises(AsdpoolError, match="--edition"):
         facts([right], labelled, None)
 
 
@@ -142,5 +148,5 @@ def test_a_machine_of_two_editions_gets_its_own_years_labels(tmp_path):
         load_truth([f"2023={wrong}"])
     with pytest.raises(AsdpoolError, match="could both label"):
         facts([wrong, right], *unknown)
-    with pytest.warns(AsdpoolWarning, match="may be of DCASE 2023 or 2026"):
+    with pytest.raises(AsdpoolError, match="may be of DCASE 2023 or 2026"):
         facts([right], *unknown)

@@ -3,10 +3,9 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache
-from typing import Protocol
 
 from asdpool.common.clips import Entry, Part, section_name
-from asdpool.common.errors import AsdpoolError, some_of, warn
+from asdpool.common.errors import AsdpoolError, some_of
 from asdpool.data.layouts.names import ClipName, parse_name
 
 EDITIONS = frozenset(range(2020, 2027))
@@ -45,21 +44,6 @@ WRONG_2022_LIST = (
     "the baseline's list and the attribute tables of 2022 give wrong labels and domains for ToyCar "
     "and ToyTrain; use ground_truth_data and ground_truth_domain of Kota-Dohi/dcase2022_evaluator"
 )
-
-
-class EntryLike(Protocol):
-    """The fields that `Entry` and `PendingEntry` share."""
-
-    @property
-    def path(self) -> str: ...
-    @property
-    def machine(self) -> str: ...
-    @property
-    def section(self) -> str: ...
-    @property
-    def split(self) -> str: ...
-    @property
-    def domain(self) -> str: ...
 
 
 def machine_key(machine: str) -> str:
@@ -118,24 +102,14 @@ def with_parts(
 
     Without `guess_2021`, names that later editions could have too are not read as that year's.
     """
-    parts, edition = find_parts(entries, _dcase_named(entries), edition, guess_2021=guess_2021)
-    found = ((entry, parts.get((entry.machine, entry.section), "unknown")) for entry in entries)
-    return [e if part == e.part else replace(e, part=part) for e, part in found], edition
-
-
-def find_parts(
-    entries: Sequence[EntryLike],
-    named: Sequence[tuple[EntryLike, ClipName]],
-    edition: int | None,
-    *,
-    guess_2021: bool = True,
-) -> tuple[dict[tuple[str, str], Part], int | None]:
-    """The part of each section, and the edition. `named` has the entries with DCASE names."""
     check_edition(edition)
+    named = _dcase_named(entries)
     possible = _allowed(named, edition, guess_2021=guess_2021 or edition is not None)
-    if edition is None and len(possible) > 1 and 2021 in possible and _looks_like_2021(named):
-        warn("test clips named without attributes are read as DCASE 2021; else give --edition")
-        possible = _ONLY_2021
+    if len(possible) > 1 and 2021 in possible and _looks_like_2021(named):
+        raise AsdpoolError(
+            "the test clips are named without attributes, as in DCASE 2021, whose metric differs "
+            "from that of later years; give their year with --edition"
+        )
     if edition in _SINCE_2021 and not named and not any(entry.domain for entry in entries):
         raise AsdpoolError(
             f"the metric of DCASE {edition} needs source and target domains, which these clips "
@@ -153,15 +127,20 @@ def find_parts(
         if True in seen and parts[key] == "eval" and machine_key(key[0]) in ("toycar", "toytrain")
     ]
     if suspect and 2022 in possible:
-        warn(f"{some_of(suspect)}: evaluation clips have labelled names, but {WRONG_2022_LIST}")
-    return parts, min(possible) if len(possible) == 1 else None
+        raise AsdpoolError(
+            f"{some_of(suspect)}: evaluation clips have labelled names, but {WRONG_2022_LIST}, "
+            "with the clips under their anonymous names"
+        )
+    found = ((entry, parts.get((entry.machine, entry.section), "unknown")) for entry in entries)
+    entries = [entry if part == entry.part else replace(entry, part=part) for entry, part in found]
+    return entries, min(possible) if len(possible) == 1 else None
 
 
 def _dcase_named(entries: Iterable[Entry]) -> list[tuple[Entry, ClipName]]:
     return [(entry, name) for entry in entries if (name := parse_name(entry.path)).form]
 
 
-def _form_editions(entry: EntryLike, name: ClipName) -> frozenset[int]:
+def _form_editions(entry: Entry, name: ClipName) -> frozenset[int]:
     """The editions that name a clip in this way."""
     if name.form == "id":
         return EDITIONS - _SINCE_2021
@@ -176,7 +155,7 @@ def _form_editions(entry: EntryLike, name: ClipName) -> frozenset[int]:
 
 
 def _allowed(
-    named: Sequence[tuple[EntryLike, ClipName]], edition: int | None, *, guess_2021: bool = True
+    named: Sequence[tuple[Entry, ClipName]], edition: int | None, *, guess_2021: bool = True
 ) -> frozenset[int]:
     """The editions that all names allow. Those that contradict each other are refused."""
     examples: dict[frozenset[int], str] = {}  # for each set of editions, what points to it
@@ -205,7 +184,7 @@ def _allowed(
     return possible if edition is None else frozenset({edition})
 
 
-def _looks_like_2021(named: Sequence[tuple[EntryLike, ClipName]]) -> bool:
+def _looks_like_2021(named: Sequence[tuple[Entry, ClipName]]) -> bool:
     """Only 2021 has no attributes in its test names, but generated data often has none either."""
     tests = [name for entry, name in named if entry.split == "test"]
     if not tests or any(name.has_attributes for name in tests):

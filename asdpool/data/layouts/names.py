@@ -53,9 +53,10 @@ _LABEL_AND_NUMBER = re.compile(rf"({'|'.join(LABEL_WORDS)})[-_ (]*(?:\d.*)?", re
 
 # What toolkits add to a clip's name when they save its array.
 _TAG = (
-    r"(?:emb(?:ed|edding)?s?|feat(?:ure)?s?|frames|(?:last_)?hidden(?:_states?)?|layer_?\d+|logmel"
+    r"(?:emb(?:ed|edding)?s?|feat(?:ure)?s?|frames|(?:last_)?hidden(?:_states?)?\d*|layer[-_]?\d+|logmel"
     r"|mel|fbank|beats|eat|dasheng|openl3|vggish|yamnet|panns|ast|clap|wav2vec2?|hubert|wavlm)"
 )
+TAG_FOLDER = re.compile(rf"/{_TAG}$", re.IGNORECASE)
 _TAGGED_NAMES = tuple(
     re.compile(pattern, re.IGNORECASE | re.ASCII | re.DOTALL)
     for pattern in (

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import groupby
 
-from asdpool.common.clips import Domain, Label, Part, Split
+from asdpool.common.clips import Domain, Entry, Label, Part, Split
 from asdpool.data.layouts.editions import MACHINES
 from asdpool.data.layouts.folders import FolderRoles, Folders, common_start, read_folders
 from asdpool.data.layouts.names import DOMAIN_WORDS, ClipName, file_stem, parse_name, read_stem
@@ -29,16 +29,17 @@ class PendingEntry:
     part: Part | None = None  # where a manifest gives it
     group: str = ""  # of near copies, which only a detector's manifest names
     joined_paths: Sequence[str] = ()  # the next paths, where they give the same fields
-    joined_stems: Sequence[str] = ()
 
     @property
     def paths(self) -> list[str]:
         return [self.path, *self.joined_paths]
 
-    def separate(self) -> list["PendingEntry"]:
-        """An entry for each of its paths."""
-        single = replace(self, joined_paths=(), joined_stems=())
-        return [replace(single, path=path, name=parse_name(path)) for path in self.paths]
+    def entry(self) -> Entry:
+        """The entry of its first path. A reference is normal."""
+        fields = {name: getattr(self, name) for name in ("machine", "section", "split", "domain")}
+        return Entry(
+            path=self.path, label="normal" if self.split == "train" else self.label, **fields
+        )
 
     @property
     def has_role(self) -> bool:
@@ -69,10 +70,9 @@ def _read_folder(paths: Sequence[str], roles: FolderRoles, join: bool) -> Iterat
     if not join or roles.split == "supplemental":  # there the rest of the name counts too
         yield from (_read_path(path, roles) for path in paths)
         return
-    start = 0
-    for _, (_, *stems) in groupby([file_stem(path).casefold() for path in paths], read_stem):
-        clip, end = _read_path(paths[start], roles), start + 1 + len(stems)
-        clip.joined_paths, clip.joined_stems, start = paths[start + 1 : end], stems, end
+    for _, (first, *others) in groupby(paths, lambda path: read_stem(file_stem(path).casefold())):
+        clip = _read_path(first, roles)
+        clip.joined_paths = others
         yield clip
 
 

@@ -1,13 +1,17 @@
 """From paths to final entries: what can be decided only by looking at a whole section."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
+from operator import attrgetter
 
-from asdpool.common.clips import Columns, columns_of, section_name
+from asdpool.common.clips import Columns, columns_of, group_by, section_name
 from asdpool.common.errors import AsdpoolError, some_of, warn
-from asdpool.data.layouts.editions import find_parts
+from asdpool.data.layouts.editions import with_parts
+from asdpool.data.layouts.names import file_stem
 from asdpool.data.layouts.paths import PendingEntry
 from asdpool.data.layouts.words import names_a_fault
 
+_SECTION = attrgetter("machine", "section")
 LAYOUTS = (
     "put the clips in train/ and test/ or in normal/ and abnormal/ folders, or list them in a CSV "
     "manifest"
@@ -18,16 +22,13 @@ def select_clips(clips: Sequence[PendingEntry], source: str) -> list[PendingEntr
     """A folder's clips without the baseline's copies and, with a note, those that fit no layout."""
     kept: list[PendingEntry] = []
     strays = [clip for clip in clips if not clip.has_role]
-    sections = _by_section(clip for clip in clips if clip.has_role)
-    numbered: dict[str, list[str]] = {}
-    for machine, section in sections:
-        if section:
-            numbered.setdefault(machine, []).append(section)
+    sections = group_by((clip for clip in clips if clip.has_role), _SECTION)
+    numbered = group_by((key for key in sections if key[1]), lambda key: key[0])
     for (machine, section), members in sections.items():
         if not section and machine in numbered:
             for clip in members:
                 if clip.split == "supplemental" and len(numbered[machine]) == 1:
-                    clip.section = numbered[machine][0]
+                    clip.section = numbered[machine][0][1]
                     kept.append(clip)
             members = [clip for clip in members if not clip.section]
             # Among numbered sections, clips without a number count only as a set of their own.
@@ -53,36 +54,21 @@ def finish_entries(
         warn(f"anomalous training clips are neither references nor scored: {_some_paths(faulty)}")
     for clip in faulty:
         clip.split = "supplemental"
-    sections = _by_section(clips)
+    sections = group_by(clips, _SECTION)
     if promoted := [section_name(*key) for key in sections if _fill_splits(sections[key])]:
         warn(
             f"{some_of(promoted)}: there are test clips but no train clips, so the normal clips "
             "outside the test split are the references"
         )
     clips = sorted(clips, key=lambda clip: clip.path)
-    named = [(clip, clip.name) for clip in clips if clip.name.form]
-    parts, edition = find_parts(clips, named, edition)
-    parts |= {(clip.machine, clip.section): clip.part for clip in clips if clip.part}
+    entries, edition = with_parts([clip.entry() for clip in clips], edition)
+    stated = {_SECTION(clip): clip.part for clip in clips if clip.part}
     columns = columns_of([])
-    for clip in clips:
-        columns["path"] += (paths := clip.paths)
-        for field, value in (
-            ("machine", clip.machine),
-            ("section", clip.section),
-            ("split", clip.split),
-            ("domain", clip.domain),
-            ("label", "normal" if clip.split == "train" else clip.label),
-            ("part", parts.get((clip.machine, clip.section), "unknown")),
-        ):
-            columns[field] += [value] * len(paths)
+    for clip, entry in zip(clips, entries, strict=True):
+        paths, final = clip.paths, replace(entry, part=stated.get(_SECTION(clip), entry.part))
+        for field, values in columns.items():
+            values += paths if field == "path" else [getattr(final, field)] * len(paths)
     return columns, edition
-
-
-def _by_section(clips: Iterable[PendingEntry]) -> dict[tuple[str, str], list[PendingEntry]]:
-    sections: dict[tuple[str, str], list[PendingEntry]] = {}
-    for clip in clips:
-        sections.setdefault((clip.machine, clip.section), []).append(clip)
-    return sections
 
 
 def _some_paths(clips: Sequence[PendingEntry]) -> str:
@@ -115,47 +101,43 @@ def _without_copies(section: list[PendingEntry]) -> list[PendingEntry]:
         section = [clip for clip in section if not clip.roles.copy]
     if not any(clip.name.form and clip.roles.domain for clip in section):
         return section
-    section = [single for clip in section for single in clip.separate()]
-    originals = {clip.name.stem for clip in section if clip.name.form and clip.roles.domain}
-    merged = (clip for clip in section if clip.roles.split == "test" and not clip.roles.domain)
-    copies = {clip.path for clip in merged if clip.name.stem in originals}
-    return [clip for clip in section if clip.path not in copies]
+    originals = {
+        file_stem(p).casefold() for c in section if c.name.form and c.roles.domain for p in c.paths
+    }
+    kept = []
+    for clip in section:
+        is_merged = clip.roles.split == "test" and not clip.roles.domain
+        paths = [p for p in clip.paths if not (is_merged and file_stem(p).casefold() in originals)]
+        kept += [replace(clip, path=paths[0], joined_paths=paths[1:])] if paths else []
+    return kept
 
 
 def _check_names(clips: Sequence[PendingEntry]) -> None:
-    """Refuse a DCASE clip that is there twice, or whose folder contradicts its name."""
+    """Refuse a clip whose folder contradicts its name, and a DCASE clip that is there twice."""
     seen: dict[tuple[str, str], dict[str, str]] = {}
-    relabelled = []
     for clip in clips:
-        name, roles = clip.name, clip.roles
-        if not name.form:
-            if name.label and roles.label not in ("", name.label):
-                relabelled.append(clip)
-            continue
-        for kind, by_name, by_folder in (
-            ("label", name.label, roles.label),
-            ("domain", name.domain, roles.domain),
-            ("section", name.section, roles.section),
-        ):
+        for kind in ("label", "domain", "section"):
+            by_name, by_folder = getattr(clip.name, kind), getattr(clip.roles, kind)
             if by_name and by_folder and by_name != by_folder:
                 raise AsdpoolError(
                     f"{clip.path}: the name gives the {kind} {by_name}, but the folder gives "
-                    f"{by_folder}; move or rename the clip"
+                    f"{by_folder}; move or rename the clip, or settle it in a manifest"
                 )
         by_stem = seen.setdefault((clip.machine, clip.split), {})
-        for path, stem in zip(clip.paths, (name.stem, *clip.joined_stems), strict=True):
-            if (first := by_stem.setdefault(stem, path)) != path:
+        for path in clip.paths if clip.name.form else ():
+            if (first := by_stem.setdefault(file_stem(path).casefold(), path)) != path:
                 raise AsdpoolError(f"{first} and {path} are the same DCASE clip; remove one")
-    if relabelled:
-        warn(f"the folder's label overrides the one in the name of {_some_paths(relabelled)}")
 
 
 def _refuse_faulty_references(clips: Sequence[PendingEntry]) -> None:
-    """Refuse a folder like ``train/engine2_broken``, whose clips would count as normal."""
-    normal = (clip for clip in clips if clip.label == "normal" or clip.split == "train")
-    names = {name for clip in normal if clip.label != "anomaly" for name in clip.roles.subfolders}
-    if faulty := sorted(f"{name}/" for name in names if names_a_fault(name)):
+    """Refuse ``train/engine2_broken/`` and ``normal/pump_NG.wav``, which would count as normal."""
+    names: set[str] = set()
+    for clip in clips:
+        if clip.label == "normal" or (clip.split == "train" and not clip.label):
+            names.update(f"{name}/" for name in clip.roles.subfolders)
+            names.update(() if clip.name.form else (p.rpartition("/")[2] for p in clip.paths))
+    if faulty := sorted(filter(names_a_fault, names)):
         raise AsdpoolError(
-            f"{some_of(faulty)}: is named like a fault, but its clips would count as normal; move "
-            "it to an abnormal/ folder or, if it is normal, rename it or give a manifest"
+            f"{some_of(faulty)}: is named like a fault, but would count as normal; move it to an "
+            "abnormal/ folder or, if it is normal, rename it or list it in a manifest"
         )

@@ -2,31 +2,28 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from asdpool.common.clips import Domain, Label
+from asdpool.common.clips import Domain, Entry, Label
 from asdpool.common.errors import AsdpoolError, some_of
-from asdpool.data.layouts.editions import WRONG_2022_LIST, machine_key
+from asdpool.data.layouts.editions import MACHINES, WRONG_2022_LIST, machine_key, possible_editions
 from asdpool.data.layouts.names import DOMAIN_CELLS, LABEL_CELLS, names_a_clip, parse_name
 from asdpool.data.tables.clip_table import line_error, plain_word, read_rows
 from asdpool.data.tables.rows import is_remark
-from asdpool.data.truth.section_files import (
-    ClipValues,
-    list_folder,
-    read_values,
-    section_files,
-)
-from asdpool.data.walk import is_junk_folder
+from asdpool.data.truth.section_files import read_values, section_files
+from asdpool.data.walk import is_junk_folder, list_folder
+
+T = TypeVar("T")
 
 MAX_DEPTH = 2  # how far below the given folder the ground truth may lie
 
 _PREFIX = "ground_truth_"
 _DATA, _DOMAIN, _ATTRIBUTES = (_PREFIX + kind for kind in ("data", "domain", "attributes"))
 _LIST_NAME = re.compile(r"eval_data_list.*\.csv", re.IGNORECASE)
-_LABELLED_HEADINGS = ("labelled name", "labelledname", "labeledname")
+_LABEL_HEADINGS = ("label", "groundtruth", "anomaly", "class")
 _WHERE = (
     "a download's folder, eval_data_list.csv from zenodo.org/records/3951620 for DCASE 2020, or "
     "your copy of a later year's evaluator, such as github.com/nttcslab/dcase2023_task2_evaluator"
@@ -44,11 +41,29 @@ TruthBySection = dict[tuple[str, str], dict[str, ClipTruth]]
 
 @dataclass(frozen=True)
 class TruthFiles:
-    """One evaluator's folder or one list. `is_list` marks a form that is wrong for 2022."""
+    """One evaluator's folder or one list, with the editions that it can be of."""
 
     path: Path
     sections: TruthBySection
-    is_list: bool
+    editions: frozenset[int]
+    is_wrong: bool  # it is the baseline's list of 2022
+    has_year: bool = False  # the user gave it as YEAR=DIR
+
+    @classmethod
+    def of(cls, path: Path, sections: TruthBySection, *, is_list: bool = False) -> "TruthFiles":
+        samples = [
+            Entry(path=f"{min(clips)}.wav", machine=machine, section=section, split="test")
+            for (machine, section), clips in sections.items()
+        ]
+        try:
+            editions = possible_editions(samples)
+        except AsdpoolError as error:
+            raise AsdpoolError(f"{path}: {error}") from error
+        # The organisers' names for their repositories and lists tell ToyDrone's two years apart.
+        named = re.search(r"(?:dcase|list_)(20[0-9]{2})", path.name, re.IGNORECASE)
+        if named and int(named[1]) in editions:
+            editions = frozenset({int(named[1])})
+        return cls(path, sections, editions, is_list and editions == {2022})
 
 
 def read_truth(location: Path) -> list[TruthFiles]:
@@ -60,10 +75,8 @@ def read_truth(location: Path) -> list[TruthFiles]:
             raise AsdpoolError(f"{location}: is only one section's file; give its folder")
         return [_read_list(location)]
     absolute = Path(os.path.abspath(location))
-    if absolute.name.lower() in (_DATA, _DOMAIN, _ATTRIBUTES):
-        found = list(_read_folder(absolute.parent, with_lists=False))
-    else:
-        found = list(_search(location, MAX_DEPTH))
+    is_part = absolute.name.lower() in (_DATA, _DOMAIN, _ATTRIBUTES)
+    found = list(_search(absolute.parent, 0) if is_part else _search(location, MAX_DEPTH))
     if not found:
         cause = f"holds neither {_DATA}/ nor eval_data_list*.csv"
         raise AsdpoolError(f"{location}: {cause}; give {_WHERE}")
@@ -71,116 +84,105 @@ def read_truth(location: Path) -> list[TruthFiles]:
 
 
 def _search(folder: Path, depth: int) -> Iterator[TruthFiles]:
-    found = list(_read_folder(folder, with_lists=True))
-    yield from found
-    if depth and not found:
-        for child in list_folder(folder):
+    """The best form of ground truth in `folder`, or else in the folders up to `depth` below."""
+    children = {path.name.lower(): path for path in list_folder(folder)}
+    if _DATA in children:
+        yield TruthFiles.of(folder, _read_labels(children[_DATA], children.get(_DOMAIN)))
+    elif lists := [path for name, path in children.items() if _LIST_NAME.fullmatch(name)]:
+        yield from map(_read_list, lists)
+    elif _ATTRIBUTES in children:
+        sections: TruthBySection = {}
+        for ending, path in section_files(children[_ATTRIBUTES], _PREFIX).items():
+            _add_list(sections, path, machine_key(ending.machine))
+        if not sections:
+            raise AsdpoolError(f"{folder}: has no usable labels; note that {WRONG_2022_LIST}")
+        yield TruthFiles.of(folder, sections, is_list=True)
+    elif _DOMAIN in children:
+        raise AsdpoolError(f"{folder}: holds {_DOMAIN} but not the labels; add {_DATA}")
+    elif section_files(folder, _PREFIX):
+        yield TruthFiles.of(folder, _read_labels(folder, None))
+    else:
+        for child in children.values() if depth else ():
             if os.path.isdir(child) and not is_junk_folder(child.name):
                 yield from _search(child, depth - 1)
 
 
-def _read_folder(folder: Path, *, with_lists: bool) -> Iterator[TruthFiles]:
-    """The best form of ground truth that lies right in `folder`."""
-    children = {path.name.lower(): path for path in list_folder(folder)}
-    lists = [path for name, path in children.items() if with_lists and _LIST_NAME.fullmatch(name)]
-    if _DATA in children:
-        yield TruthFiles(folder, _read_labels(children[_DATA], children.get(_DOMAIN)), False)
-    elif lists:
-        yield from map(_read_list, lists)
-    elif _ATTRIBUTES in children:
-        yield TruthFiles(folder, _read_attributes(children[_ATTRIBUTES]), True)
-    elif _DOMAIN in children:
-        raise AsdpoolError(f"{folder}: holds {_DOMAIN} but not the labels; add {_DATA}")
-    elif section_files(folder, _PREFIX):
-        yield TruthFiles(folder, _read_labels(folder, None), False)
-
-
-def _stems(values: ClipValues) -> list[str]:
-    stems: dict[str, None] = {}
-    for position, name in enumerate(values.names):
-        if (stem := parse_name(name).stem) in stems:
-            raise values.table.error(position, f"{name} is there twice; list each clip once")
-        stems[stem] = None
-    return list(stems)
+def _read_codes(
+    folder: Path, headings: tuple[str, ...], cells: Mapping[str, T], expected: str
+) -> dict[tuple[str, str, str], tuple[T, Domain]]:
+    """By machine, section and stem, each clip's value and the domain in its file's name."""
+    codes: dict[tuple[str, str, str], tuple[T, Domain]] = {}
+    for ending, path in section_files(folder, _PREFIX).items():
+        table, names, column = read_values(path, headings)
+        for position, value in enumerate(table.choices(column, cells, expected)):
+            key = machine_key(ending.machine), ending.section, parse_name(names[position]).stem
+            if key in codes:
+                raise table.error(position, f"{names[position]} is there twice; list it once")
+            codes[key] = value, ending.domain
+    if not codes:
+        raise AsdpoolError(f"{folder}: holds no {_PREFIX}*.csv files; copy the evaluator's again")
+    return codes
 
 
 def _read_labels(folder: Path, domain_folder: Path | None) -> TruthBySection:
-    label_files = section_files(folder, _PREFIX)
-    domain_files = section_files(domain_folder, _PREFIX) if domain_folder else {}
-    if not label_files:
-        raise AsdpoolError(f"{folder}: holds no {_PREFIX}*.csv files; copy the evaluator's again")
-    if domain_folder and (unpaired := label_files.keys() ^ domain_files.keys()):
-        name = {**label_files, **domain_files}[min(unpaired)].name
-        raise AsdpoolError(f"{folder.parent}: {name} must be in both {_DATA} and {_DOMAIN}")
+    labels = _read_codes(folder, _LABEL_HEADINGS, LABEL_CELLS, "0 (normal) or 1 (anomaly)")
+    if domain_folder:
+        domains = _read_codes(domain_folder, ("domain",), DOMAIN_CELLS, "0 (source) or 1 (target)")
+        if unpaired := sorted(map(" ".join, labels.keys() ^ domains.keys())):
+            raise AsdpoolError(
+                f"{domain_folder}: must list the same clips as {_DATA}, but only one of them has "
+                f"{some_of(unpaired)}"
+            )
+        labels = {key: (label, domains[key][0]) for key, (label, _) in labels.items()}
     sections: TruthBySection = {}
-    for ending, path in label_files.items():
-        values = read_values(path, ("label", "groundtruth", "anomaly", "class"))
-        stems = _stems(values)
-        labels = values.table.choices(values.column, LABEL_CELLS, "0 (normal) or 1 (anomaly)")
-        domains = dict.fromkeys(stems, ending.domain)
-        if ending in domain_files:
-            values = read_values(domain_files[ending], ("domain",))
-            codes = values.table.choices(values.column, DOMAIN_CELLS, "0 (source) or 1 (target)")
-            domains = dict(zip(_stems(values), codes, strict=True))
-            if missing := domains.keys() ^ set(stems):
-                raise AsdpoolError(
-                    f"{domain_files[ending]}: must list the same clips as its namesake in {_DATA}, "
-                    f"but only one of them has {some_of(sorted(missing))}"
-                )
-        section = sections.setdefault((machine_key(ending.machine), ending.section), {})
-        for stem, label in zip(stems, labels, strict=True):
-            if stem in section:
-                raise AsdpoolError(f"{path}: {stem} is in another file too; list each clip once")
-            section[stem] = ClipTruth(label, domains[stem])
-    return sections
-
-
-def _read_attributes(folder: Path) -> TruthBySection:
-    """Rows of an anonymous and a labelled name."""
-    files = section_files(folder, _PREFIX)
-    if not files:
-        raise AsdpoolError(f"{folder}: has no usable labels; note that {WRONG_2022_LIST}")
-    sections: TruthBySection = {}
-    for ending, path in files.items():
-        values = read_values(path, _LABELLED_HEADINGS, extra_cells=True)
-        section = sections.setdefault((machine_key(ending.machine), ending.section), {})
-        labelled = map(parse_name, values.table.texts(values.column))
-        for position, (stem, name) in enumerate(zip(_stems(values), labelled, strict=True)):
-            if not (name.form and name.label):
-                raise values.table.error(position, "has no labelled DCASE name; correct the row")
-            section[stem] = ClipTruth(name.label, name.domain)
+    for (machine, section, stem), truth in labels.items():
+        sections.setdefault((machine, section), {})[stem] = ClipTruth(*truth)
     return sections
 
 
 def _read_list(path: Path) -> TruthFiles:
-    """Blocks of an anonymous and a labelled name, each opened by a row with only the machine."""
-    sections: TruthBySection = {}
-    machine = ""
-    for line, row in read_rows(path, names_a_clip)[0]:
-        cells = [cell.replace("\\", "/") for cell in row if cell]
-        if any(map(names_a_clip, cells)):
-            if cause := _add_list_row(sections, machine, cells):
-                raise line_error(path, line, f"{cause}; compare it with the organisers' list")
-        elif len(cells) == 1 and not is_remark(cells):
-            machine = machine_key(cells[0])
-        elif sections and not is_remark(cells):
-            raise line_error(path, line, "names no clip; correct or remove the row")
+    _add_list(sections := TruthBySection(), path, "")
     if not sections:
         raise AsdpoolError(f"{path}: names no clip; give {_WHERE}")
-    return TruthFiles(path, sections, True)
+    return TruthFiles.of(path, sections, is_list=True)
 
 
-def _add_list_row(sections: TruthBySection, machine: str, cells: Sequence[str]) -> str | None:
+def _add_list(sections: TruthBySection, path: Path, machine: str) -> None:
+    """Add rows of an anonymous and a labelled name. A row of one word opens a machine's block."""
+    rows = [(line, [c for c in row if c]) for line, row in read_rows(path, names_a_clip)[0]]
+    is_official = any(machine_key(cells[0]) in MACHINES for _, cells in rows if len(cells) == 1)
+    has_blocks, has_begun, title = not machine, False, ""
+    for line, cells in rows:
+        cause = None
+        if names := [cell.replace("\\", "/") for cell in cells if names_a_clip(cell)]:
+            # Below an unknown word, the rows may be of the same machine or of a mistyped one.
+            cause = title and f"{title[:40]!r} above it is no machine of DCASE"
+            cause, has_begun = cause or _add_list_row(sections, machine, names, cells[-1]), True
+        elif len(cells) > 1 or is_remark(cells):
+            cause = "names no clip" if has_begun and not is_remark(cells) else None
+        elif has_blocks and is_official and machine_key(cells[0]) not in MACHINES:
+            title = cells[0]
+        elif has_blocks:
+            machine, title = machine_key(cells[0]), ""
+        if cause:
+            raise line_error(path, line, f"{cause}; compare it with the organisers' list")
+
+
+def _add_list_row(
+    sections: TruthBySection, machine: str, names: Sequence[str], code: str
+) -> str | None:
     """Add a row, or return what is wrong with it."""
     if not machine:
         return "no row above names the machine"
-    name, labelled = parse_name(cells[0]), parse_name(cells[min(1, len(cells) - 1)])
+    parsed = sorted(map(parse_name, names), key=lambda name: bool(name.label))
+    name, labelled = parsed[0], parsed[-1]
     if not name.form or name.label or not labelled.label or name.section != labelled.section:
         return "is not an anonymous and a labelled name of one DCASE section"
-    if name.form == "id" and cells[2:] and LABEL_CELLS.get(plain_word(cells[2])) != labelled.label:
-        return f"the label {cells[2][:40]!r} contradicts the name {cells[1]}"
+    has_code = name.form == "id" and not names_a_clip(code)
+    if has_code and LABEL_CELLS.get(plain_word(code)) != labelled.label:
+        return f"the label {code[:40]!r} contradicts the name {labelled.stem}"
     section = sections.setdefault((machine, name.section), {})
     if name.stem in section:
-        return f"{cells[0]} is there twice"
+        return f"{name.stem} is there twice"
     section[name.stem] = ClipTruth(labelled.label, labelled.domain)
     return None

@@ -20,6 +20,7 @@ from asdpool.data.layouts.names import (
     section_label,
 )
 from asdpool.data.tables.clip_table import FILE_COLUMN, ClipTable, read_table
+from asdpool.data.walk import list_folder
 
 MAX_NAME_BYTES = 100  # of a machine or section in a file name, which holds at most 255
 
@@ -87,13 +88,6 @@ def parse_ending(path: Path, prefix: str) -> Ending:
     )
 
 
-def list_folder(folder: Path) -> list[Path]:
-    try:
-        return sorted(folder.iterdir())
-    except OSError as error:
-        raise AsdpoolError(f"{folder}: cannot be listed: {error.strerror or error}") from error
-
-
 def section_files(folder: Path, prefix: str) -> dict[Ending, Path]:
     """The CSV files in `folder` whose names start with `prefix`, by what they are about."""
     files: dict[Ending, Path] = {}
@@ -109,8 +103,7 @@ def section_files(folder: Path, prefix: str) -> dict[Ending, Path]:
 
 def clip_key(name: str) -> str:
     """What identifies a clip in its section: a DCASE name's stem, or else the name as it is."""
-    parsed = parse_name(name)
-    return parsed.stem if parsed.form else name
+    return parsed.stem if (parsed := parse_name(name)).form else name
 
 
 class ClipValues(NamedTuple):
@@ -121,7 +114,7 @@ class ClipValues(NamedTuple):
     column: int
 
 
-def read_values(path: Path, headings: tuple[str, ...], *, extra_cells: bool = False) -> ClipValues:
+def read_values(path: Path, headings: tuple[str, ...]) -> ClipValues:
     """Read rows of a file name and a value, whose column may be headed by one of `headings`."""
     kind = headings[0]
     table = read_table(path, names_a_clip, {kind: headings})
@@ -133,8 +126,6 @@ def read_values(path: Path, headings: tuple[str, ...], *, extra_cells: bool = Fa
     others = [i for i in range(table.width) if i != name_column and any(table.texts(i))]
     if kind in table.columns:
         others = [table.columns[kind]]
-    elif extra_cells:
-        others = [i for i in others if i in naming][:1]
     if not others:
         raise table.error(0, f"has no {kind}; each row needs a file name and its {kind}")
     if len(others) > 1:
