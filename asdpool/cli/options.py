@@ -72,7 +72,8 @@ def setting(name: str, *, multiple: bool = False) -> Decorator[Any]:
 def settings(default: str, *, multiple: bool = False) -> Decorator[Any]:
     """The preset, and an option for each of its fields."""
     text = f"paper, robust, or the best.json of a sweep.  [default: {default}]"
-    decorators = [heading("Method"), click.option("--preset", metavar="NAME", help=text), plugin]
+    preset = click.option("--preset", metavar="NAME", help=text, multiple=multiple)
+    decorators = [heading("Method"), preset, plugin]
     for name in FIELDS:
         if name in _HEADINGS:
             decorators.append(heading(_HEADINGS[name]))

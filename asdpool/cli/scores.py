@@ -66,6 +66,15 @@ def _print_results(results: "Results", out: str) -> None:
 @click.option("--grid", metavar="FILE.toml", help="Axes from a file; options replace them.")
 @options.layers("The layers to compare.  [default: all]")
 @options.truth
+@click.option(
+    "--select-on",
+    multiple=True,
+    metavar="NAME",
+    help="A cache, data set or machine that chooses the settings; the rest is held out.",
+)
+@click.option(
+    "--baseline", metavar="SPEC", help="The pooling or preset to compare with.  [default: mean]"
+)
 @click.option("--fuse", is_flag=True, help="Also score all the encoders fused.")
 @click.option("--memory", metavar="SIZE", help="Such as 8G.  [default: 60% of what is free]")
 @options.scheduler
@@ -81,8 +90,10 @@ def sweep(caches: tuple[str, ...], out: str, scheduler: str | None, **arguments:
 
     with connect(scheduler) as client:
         results = asdpool.sweep(caches, out=out, client=client, **options.given(arguments))
-    selection = results.selection()
-    print_table(selection.columns, selection.texts)
+    for table in (*results.overview(), results.selection()):
+        print_result(table.title)
+        print_table(table.columns, table.texts)
+        print_result("")
     print_result(f"{len(results)} results; {results.computed} newly computed, with the baselines")
     print_result(f"Report: {os.path.join(out, 'report.html')}")
 

@@ -81,6 +81,24 @@ def paired_difference(
     return _with_unseen_spread(interval, rarer, unless=_rank_alike(ours, theirs))
 
 
+def contrasts(blocks: Iterable[tuple[Rankings, Floats]]) -> list[Change]:
+    """Weighted sums of the figures of many systems on the same clips, such as a mean difference.
+
+    Each block has some systems along a leading axis, and their weights, (sums, systems).
+    """
+    value, shifts = np.zeros(()), dict[Hashable, Floats]()
+    for systems, weights in blocks:
+        unit, rarer = choose_unit([systems]), _rarer_class([systems])
+        value = value + weights @ mean_figure([systems])
+        for stratum, without in _shifts([systems], unit).items():
+            shifts[stratum] = shifts.get(stratum, 0) + weights @ without
+    found = _with_unseen_spread(_student(value, list(shifts.values()), unit, rarer), rarer, False)
+    bounds = np.array([found.value, found.low, found.high]).T.tolist()
+    return [
+        Change(mid, low, high, unit.value, found.units, found.is_rough) for mid, low, high in bounds
+    ]
+
+
 def figure_interval(system: Rankings, unit: Unit | None = None) -> Interval:
     """One system's figure. The interval is symmetric in log odds, as a figure near 1 is skewed."""
     unit, rarer = unit or choose_unit([system]), _rarer_class([system])

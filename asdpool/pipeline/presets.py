@@ -63,6 +63,11 @@ def is_papers_encoder(encoder: str) -> bool:
     return encoder_family(encoder) in _PAPER_GAMMA
 
 
+def is_preset(text: str) -> bool:
+    """Whether a text is meant as a preset, by its name or as a ``best.json``."""
+    return text in _NAMED or text.lower().endswith(".json")
+
+
 def choose_settings(preset: StrPath, overrides: Mapping[str, object]) -> Preset:
     """A preset, by name or from a ``best.json``, with single fields replaced.
 

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from asdpool.encoders.views import encoder_key
-from asdpool.pipeline.presets import Preset, encoder_family
+from asdpool.pipeline.presets import Preset, choose_settings, encoder_family
 from asdpool.pipeline.recipes import Recipe
 from asdpool.pipeline.scoring import Scores
 from asdpool.search.dispatch import collect_scores
-from asdpool.search.grid import Point
+from asdpool.search.grid import MEAN, Point
 from asdpool.search.plan import System
 from asdpool.search.scores import SectionScores, SystemResult
 from asdpool.search.store import SectionStore
@@ -25,18 +25,31 @@ _EAT_ABLATION = ("none", "tanh", "clamp", "clamp+tanh")
 class SystemGrid:
     """A system with a row for each point: the `grid`'s, `more`, and those that the tables need.
 
-    Each row has its `settings` and recipe. The preset gives the fields that a point leaves out.
+    Each row has its `settings` and recipe. The point's preset, or else `preset`, gives the fields
+    that a point leaves out.
     """
 
     def __init__(
-        self, system: System, grid: Sequence[Point], more: Iterable[Point], preset: Preset
+        self,
+        system: System,
+        grid: Sequence[Point],
+        more: Iterable[Point],
+        preset: Preset,
+        baseline: Point = MEAN,
     ) -> None:
-        baselines = (rest.baseline for rest in dict.fromkeys(p.without_pool for p in grid))
+        baselines = (rest.against(baseline) for rest in dict.fromkeys(p.without_pool for p in grid))
         ablated = (point for points in ablation(system, grid) for point in points)
         points = dict.fromkeys([*grid, *more, *baselines, *ablated])
-        bases = preset(keys := list(map(encoder_key, system.provenances)))
+        keys = list(map(encoder_key, system.provenances))
+        bases = {
+            name: (choose_settings(name, {}) if name else preset)(keys)
+            for name in dict.fromkeys(point.fields.get("preset") for point in points)
+        }
         self.system, self.rows = system, {point: row for row, point in enumerate(points)}
-        self.settings = [[base.replaced(point.fields) for base in bases] for point in points]
+        self.settings = [
+            [base.replaced(point.overrides) for base in bases[point.fields.get("preset")]]
+            for point in points
+        ]
         self.recipes = [Recipe.of(settings, keys, allow_empty=True) for settings in self.settings]
         self.scorable = [recipe for recipe in self.recipes if recipe.members]
 

@@ -11,7 +11,7 @@ from asdpool.evaluation.jackknife import ClipRanking, Unit
 from asdpool.report.tables import Change
 from asdpool.search.grid import Point
 from asdpool.search.scores import Results, SectionScores, SystemResult
-from asdpool.search.selection import Selection
+from asdpool.search.selection import Selection, selecting_part
 
 Chooser = Callable[[Results], list[Point] | None]  # a point for each system, if there is one
 _Rankings = list[list[ClipRanking]]  # of each system; empty if any system has none
@@ -23,8 +23,11 @@ def gain(
     results: Results, points: Sequence[Point], baselines: Sequence[Point], part: Part | None
 ) -> Change | None:
     """The mean gain of each system's point over its baseline. None without figures."""
-    ours, theirs = _rankings(results, points, part), _rankings(results, baselines, part)
-    return paired_difference(ours, theirs).cell() if ours and theirs else None
+    return difference(_rankings(results, points, part), _rankings(results, baselines, part))
+
+
+def difference(ours: _Rankings, theirs: _Rankings) -> Change | None:
+    return paired_difference(ours, theirs).cell() if ours and theirs and all(theirs) else None
 
 
 def _rankings(results: Results, points: Sequence[Point], part: Part | None = None) -> _Rankings:
@@ -50,19 +53,43 @@ class CrossValidation:
     @cached_property
     def unit(self) -> Unit:
         """What is halved: the sections if every interval can be over them, else the clips."""
-        results = self._selection.results
-        units = {choose_unit([[s.ranking(0) for s in result.scored]]) for result in results}
+        selecting = (r.sections_of(selecting_part([r])) for r in self._selection.results)
+        units = {choose_unit([[s.ranking(0) for s in sections]]) for sections in selecting}
         return Unit.CLIPS if Unit.CLIPS in units else Unit.SECTIONS
 
     def gain(
         self, results: Results, chooser: Chooser, baseline: Chooser
     ) -> tuple[float | None, Change | None]:
         """The figure that a way of choosing gives, and its gain if `baseline` is another way."""
-        ours, theirs = self._held_out(results, chooser), self._held_out(results, baseline)
-        if not ours or not theirs:
+        ours = self._held_out(results, chooser)
+        theirs = ours if baseline is chooser else self._held_out(results, baseline)
+        return self._compared(results, ours, theirs)
+
+    def ranks(self, results: Results, count: int) -> list[tuple[float | None, Change | None]]:
+        """The figure and the gain of taking the best system, the second best, and so on."""
+        if not all(result in self._halves for result in results):
+            return []
+        folds = []
+        for half in (0, 1):
+            other = {pair[half]: pair[1 - half] for pair in map(self._halves.__getitem__, results)}
+            if not (ranked := self._selection.ranked(list(other))[:count]):
+                return []
+            baseline = ranked[0][0], ranked[0][1].against(self._selection.baseline)
+            folds.append([_rankings([other[r]], [point]) for r, point in [baseline, *ranked]])
+        theirs, *ours = (
+            _as_folds(*both) if all(both) else [] for both in zip(*folds, strict=False)
+        )
+        best = [self._selection.best_system(results)]
+        return [self._compared(best, rank, theirs) for rank in ours]
+
+    def _compared(
+        self, results: Results, ours: _Rankings, theirs: _Rankings
+    ) -> tuple[float | None, Change | None]:
+        if not ours:
             return None, None
         unit = Unit.CLIPS if self.unit is Unit.CLIPS else None
-        change = None if chooser is baseline else paired_difference(ours, theirs, unit).cell()
+        has_gain = theirs and theirs is not ours
+        change = paired_difference(ours, theirs, unit).cell() if has_gain else None
         return float(mean_figure(ours)) - (self._halving_bias(results) if unit else 0.0), change
 
     def _halving_bias(self, results: Results) -> float:
@@ -70,7 +97,9 @@ class CrossValidation:
         points = [self._selection.best([result]) for result in results]
         halves = zip(*(self._halves[result] for result in results), strict=True)
         folds = _as_folds(*(_rankings(half, points) for half in halves))
-        return float(mean_figure(folds) - mean_figure(_rankings(results, points)))
+        pairs = zip(results, points, strict=True)
+        whole = [result.rankings(point, selecting_part([result])) for result, point in pairs]
+        return float(mean_figure(folds) - mean_figure(whole))
 
     def _held_out(self, results: Results, chooser: Chooser) -> _Rankings:
         if not all(result in self._halves for result in results):
@@ -90,13 +119,13 @@ class CrossValidation:
 
     @cached_property
     def _halves(self) -> dict[SystemResult, Results]:
-        """Those systems that can be divided. A section or clip is in the same half of all."""
+        """The selecting data of the systems that can be divided, which all divide alike."""
         results = dict.fromkeys(chain(self._selection.results, *self._selection.layers.values()))
         keys = sorted({(s.job.part, s.job.key) for result in results for s in result.scored})
         half_of = {key: number % 2 for number, (_, key) in enumerate(keys)}
         halves = {}
         for result in results:
-            scored = list(chain(*result.parts.values()))
+            scored = result.sections_of(selecting_part([result]))
             fewest = min(min(s.classes.normal.sum(), s.classes.anomalous.sum()) for s in scored)
             if self.unit is Unit.SECTIONS:
                 pair = [[s for s in scored if half_of[s.job.key] == half] for half in (0, 1)]

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 import re
 import tomllib
 from collections.abc import Iterable, Mapping
@@ -14,6 +15,7 @@ from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import StrPath
 from asdpool.common.layers import parse_layers
 from asdpool.common.text import read_text
+from asdpool.pipeline.presets import choose_settings, is_preset
 from asdpool.pipeline.settings import (
     FIELDS,
     MAX_GRID,
@@ -33,6 +35,8 @@ DEFAULT_POOL = (
     "rdp:gamma=0..20",
     "rdp-gem:gamma=0..20,p=3",
 )
+OWN_POOLING = "preset"  # as a value of the axis pool, in a point it is ()
+_AXES = (*FIELDS, "preset")
 _ALIASES = {"pooling": "pool", "distance": "metric"}
 _FRACTIONAL = ("alpha", "density_cap")
 
@@ -47,19 +51,26 @@ class Point:
     def fields(self) -> dict[str, Any]:
         return dict(self.values)
 
+    @property
+    def overrides(self) -> dict[str, Any]:
+        """The settings that replace the preset's."""
+        return {name: value for name, value in self.values if name != "preset" and value != ()}
+
     def replaced(self, **texts: str) -> "Point":
-        """This point with some fields set, each from its text."""
-        fields = self.fields | {name: parse_field(name, text) for name, text in texts.items()}
-        return Point(tuple((name, fields[name]) for name in FIELDS if name in fields))
+        """This point with some settings replaced, each from its text."""
+        return self.updated({name: parse_field(name, text) for name, text in texts.items()})
+
+    def updated(self, values: Mapping[str, Any]) -> "Point":
+        fields = self.fields | dict(values)
+        return Point(tuple((name, fields[name]) for name in _AXES if name in fields))
 
     @cached_property
     def without_pool(self) -> "Point":
         return Point(tuple(pair for pair in self.values if pair[0] != "pool"))
 
-    @property
-    def baseline(self) -> "Point":
-        """This point under mean pooling, which every gain refers to."""
-        return self.replaced(pool="mean")
+    def against(self, baseline: "Point") -> "Point":
+        """What this point is compared with: a whole preset, or a pooling under its other axes."""
+        return baseline if "preset" in baseline.fields else self.updated(baseline.fields)
 
     @property
     def undrawn(self) -> "Point":
@@ -68,12 +79,19 @@ class Point:
 
     @property
     def spec(self) -> str:
-        return format_spec(self.fields["pool"])
+        return format_spec(self.fields["pool"]) or OWN_POOLING
 
     @property
     def family(self) -> str:
         """The pooling operator without its parameters, as ``rdp`` or ``mean+max``."""
-        return "+".join(pooling.operator for pooling in self.fields["pool"])
+        return "+".join(pooling.operator for pooling in self.fields["pool"]) or OWN_POOLING
+
+
+def parse_baseline(text: StrPath) -> Point:
+    """The system that differences refer to, from a pooling's SPEC or a preset."""
+    if is_preset(text := os.fspath(text)):
+        return Point((("pool", ()), ("preset", _axis("preset", text)[0])))
+    return Point(()).replaced(pool=text)
 
 
 def read_axes(file: StrPath | None, axes: Mapping[str, object]) -> dict[str, list[Any]]:
@@ -91,12 +109,13 @@ def combine_axes(axes: Mapping[str, list[Any]]) -> list[Point]:
     """All combinations of the axes but the layer, which chooses frames and is no setting."""
     values = {name: axis for name, axis in axes.items() if name != "layer"}
     are_pooled = all("pool" in member for member in members_of(axes))
-    values.setdefault("pool", _axis("pool", "mean" if are_pooled else DEFAULT_POOL))
+    default = OWN_POOLING if "preset" in values else "mean" if are_pooled else DEFAULT_POOL
+    values.setdefault("pool", _axis("pool", default))
     if (size := math.prod(map(len, values.values()))) > MAX_GRID:
         raise AsdpoolError(
             f"the grid has {size} settings, and the limit is {MAX_GRID}; narrow its ranges"
         )
-    names = [name for name in FIELDS if name in values]
+    names = [name for name in _AXES if name in values]
     combinations = itertools.product(*(values[name] for name in names))
     return [Point(tuple(zip(names, chosen, strict=True))) for chosen in combinations]
 
@@ -115,7 +134,10 @@ def _axis(name: str, given: object) -> list[Any]:
 
 def _expand(name: str, text: str) -> list[Any]:
     if name == "pool":
-        return expand_spec(text)
+        return [()] if text.strip().lower() == OWN_POOLING else expand_spec(text)
+    if name == "preset":
+        choose_settings(text, {})  # refuses an unknown one before any work
+        return [text]
     if name == "layer":
         layers = parse_layers(text)
         return ["all"] if layers == "all" else list(layers)
@@ -157,7 +179,7 @@ def _read_file(path: Path) -> dict[str, list[Any]]:
         except AsdpoolError as error:
             raise AsdpoolError(f"{path}{_line_of(key, text)}: {error}") from error
     if not axes:
-        raise AsdpoolError(f"{path} names no axis; there are {', '.join(FIELDS)}, layer")
+        raise AsdpoolError(f"{path} names no axis; there are {', '.join(_AXES)}, layer")
     return axes
 
 
@@ -166,3 +188,6 @@ def _line_of(key: str, text: str) -> str:
         if line.partition("=")[0].strip(" \t\"'[]") == key:
             return f", line {number}"
     return ""
+
+
+MEAN = parse_baseline("mean")

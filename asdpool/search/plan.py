@@ -1,6 +1,7 @@
 """Sorting a sweep's caches into encoders and data sets, and refusing those that do not match."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 
@@ -25,16 +26,21 @@ _NAMING_FIELDS = (
 
 @dataclass(frozen=True)
 class Job:
-    """One section under one encoder, or under several that are fused."""
+    """One section under one encoder, or under several that are fused.
+
+    Its `part` says which sections make one official figure, and whether they choose the settings.
+    That is the data's own part unless `assign_parts` has changed it.
+    """
 
     dataset: str
     caches: tuple[Cache, ...]
     section: Section
     rule: Rule
+    assigned: DatasetPart | None = None
 
     @property
     def part(self) -> DatasetPart:
-        return self.dataset, self.section.entries[self.section.train].part
+        return self.assigned or (self.dataset, self.section.tests[0].part)
 
     @property
     def key(self) -> tuple[str, str, str]:
@@ -62,7 +68,7 @@ def plan_systems(
     datasets = _name_datasets(caches)
     provenances = _unify_dtypes(caches, datasets)
     systems: dict[str, System] = {}
-    notes = truth.notes(map(listing, caches))
+    notes, about_data = truth.notes(map(listing, caches)), []
     for cache, dataset, provenance in zip(caches, datasets, provenances, strict=True):
         name = _system_name(provenance, provenances)
         plain = [other.at_layer(None) for other in (provenance, *provenances)]
@@ -71,9 +77,9 @@ def plan_systems(
         sections, section_notes = plan_sections(cache, truth)
         rule = metric_rule(cache.edition, (test for section in sections for test in section.tests))
         system.jobs += [Job(dataset, (cache,), section, rule) for section in sections]
-        notes += [note.about(dataset) for note in section_notes]
+        about_data += [(dataset, note) for note in section_notes]
     planned = list(systems.values())
-    notes += _check_comparable(planned)
+    notes += said_once(about_data) + _check_comparable(planned)
     if fuse:
         planned.append(_fused(planned))
     return planned, list(dict.fromkeys(notes))
@@ -89,15 +95,24 @@ def check_labels(systems: Sequence[System]) -> list[Note]:
             ScoredSection(s.machine, s.section, s.tests, np.zeros(len(s.tests))) for s in sections
         ]
         metrics = summarise(blank, cache.edition)
-        notes += [note.about(dataset) for note in metrics.notes]
+        notes += [(dataset, note) for note in metrics.notes]
         any_figure |= metrics.official_score is not None
-    notes = list(dict.fromkeys(notes))
     if not any_figure:
         raise AsdpoolError(
             "a sweep needs normal and anomalous test clips to compare settings; "
-            + some_of(notes, 2)
+            + some_of(said_once(notes), 2)
         )
-    return notes
+    return said_once(notes)
+
+
+def said_once(notes: Iterable[tuple[str, Note]]) -> list[Note]:
+    """Each note after its subject. Notes that differ in their numbers alone are said once."""
+    merged = []
+    for alike in group_by(notes, lambda pair: re.sub(r"-?[\d.]+", "", pair[1])).values():
+        (subject, note), *rest = dict.fromkeys(alike)
+        others = some_of([name if name != subject else other for name, other in rest])
+        merged.append(Note(f"{subject}: {note}" + f" (likewise {others})" * bool(rest), note.kind))
+    return merged
 
 
 def are_all_views(sources: Sequence[Provenance]) -> bool:

@@ -13,7 +13,7 @@ from asdpool.report.tables import Table, table_names
 from asdpool.search.grid import Point
 from asdpool.search.report.figure import finite
 from asdpool.search.report.files import report_files
-from asdpool.search.report.tables import Tables, for_reading
+from asdpool.search.report.tables import Tables
 from asdpool.search.scores import Results, SystemResult, mean_over, official
 from asdpool.search.selection import Selection, is_held_out, selecting_part
 
@@ -50,7 +50,7 @@ class SweepResults(list[dict[str, Any]]):
     ) -> None:
         fits = (row.fitted for result in results for s in result.sections for row in s.rows)
         fitted = dict.fromkeys(f"fitted_{name}" for fit in fits for name in fit)
-        blank = dict.fromkeys([*_BEFORE_FITTED, *fitted, *_AFTER_FITTED])
+        blank = dict.fromkeys([*_BEFORE_FITTED, *fitted, *_AFTER_FITTED, "preset", "selects"])
         super().__init__(blank | row for result in results for row in _rows(result, points))
         self.notes = [*notes, *tables.chosen.notes(points)]
         self.best, self.computed = _best_json(tables.chosen), computed
@@ -64,9 +64,12 @@ class SweepResults(list[dict[str, Any]]):
         """The chosen settings and their figures."""
         return self._tables.selection()
 
+    def overview(self) -> list[Table]:
+        """The best systems, and the effect of each axis that varies."""
+        return list(self._tables.overview.values())
+
     def _repr_html_(self) -> str:
-        poolings = for_reading(self._tables.poolings()).without_empty_columns()
-        return self.selection().html(self.notes) + poolings.html()
+        return self.selection().html(self.notes) + "".join(t.html() for t in self.overview())
 
     def files(self) -> dict[str, str | bytes]:
         """The output files, by their names."""
@@ -79,13 +82,15 @@ class SweepResults(list[dict[str, Any]]):
 
 def sweep_folder(out: StrPath, *more: str) -> OutputFolder:
     """The folder for `SweepResults.files`, checked before the work starts."""
-    tables = table_names(f"table{number}" for number in range(1, 8))
+    tables = table_names(["best", "effects", *(f"table{number}" for number in range(1, 8))])
     return OutputFolder(out, "sweep", ["results.csv", "best.json", "report.html", *tables, *more])
 
 
 def _rows(result: SystemResult, points: Sequence[Point]) -> Iterator[dict[str, Any]]:
     settings = {
-        row: result.settings[row][0].to_json() for row in map(result.rows.__getitem__, points)
+        result.rows[point]: result.settings[result.rows[point]][0].to_json()
+        | {"preset": point.fields.get("preset")}
+        for point in points
     }
     for fields in settings.values():
         fields["pooling"] = fields.pop("pool")
@@ -96,7 +101,8 @@ def _rows(result: SystemResult, points: Sequence[Point]) -> Iterator[dict[str, A
             "cache": " + ".join(cache.location for cache in job.caches),
             "encoder": result.name,
             "dataset": job.dataset,
-            "part": job.part[1],
+            "part": job.section.tests[0].part,
+            "selects": bool(result.scored) and job.part[1] == selecting_part([result]),
             "machine": section.machine,
             "section": job.section.section,
             "layer": " + ".join(map(str, numbers)).lower() if len(numbers) > 1 else numbers[0],

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from asdpool.evaluation import combine_terms
 from asdpool.evaluation.jackknife import ClipRanking
 from asdpool.evaluation.rules import Classes
 from asdpool.pipeline.scoring import Scores
-from asdpool.pipeline.settings import Settings
+from asdpool.pipeline.settings import Settings, parse_members
 from asdpool.score.metrics import Floats
 from asdpool.search.grid import Point
 from asdpool.search.plan import DatasetPart, Job, System
@@ -39,13 +40,15 @@ class SectionScores:
 
     def ranking(self, row: int) -> ClipRanking:
         """One point's scores, for an interval. Only a section with figures has any."""
-        assert self.terms is not None
         if row not in self._rankings:
-            where = self.job.part, self.machine, (self.job.section.section, self._half)
-            self._rankings[row] = ClipRanking(
-                *where, self.job.rule, self.classes, self.scores[row], self.terms[row]
-            )
+            self._rankings[row] = self.stacked(row)
         return self._rankings[row]
+
+    def stacked(self, rows: int | list[int]) -> ClipRanking:
+        """The same for several points, along a leading axis."""
+        assert self.terms is not None
+        where = self.job.part, self.machine, (self.job.section.section, self._half)
+        return ClipRanking(*where, self.job.rule, self.classes, self.scores[rows], self.terms[rows])
 
 
 def official(sections: Sequence[SectionScores]) -> Floats:
@@ -99,11 +102,20 @@ class SystemResult:
         chosen = [figures for (_, kind), figures in self.figures.items() if part in (None, kind)]
         return np.mean(chosen, axis=0) if chosen else np.full(len(self.rows), np.nan)
 
+    def in_effect(self, point: Point) -> dict[str, Any]:
+        """A point's settings, without those that all its scorers ignore."""
+        settings = self.settings[self.rows[point]][0]
+        members = [settings.replaced(fields) for fields in parse_members(settings.members) or [{}]]
+        ignored = set.intersection(*(set(member.scoring.ignored) for member in members))
+        fields = settings.to_json() | {"preset": point.fields.get("preset")}
+        return {name: value for name, value in fields.items() if name not in ignored}
+
     def figure(self, point: Point, part: Part | None = None) -> float:
         return float(self.average(part)[self.rows[point]])
 
 
 Results = Sequence[SystemResult]
+Candidate = tuple[SystemResult, Point]
 
 
 def mean_over(results: Results, points: Sequence[Point], part: Part | None) -> float | None:

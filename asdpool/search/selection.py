@@ -1,20 +1,21 @@
 """Choosing the best settings and layers, and never on an evaluation part if there is another."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from asdpool.common.clips import Part, group_by
 from asdpool.common.errors import AsdpoolError, Note, some_of
-from asdpool.pipeline.settings import parse_members
-from asdpool.search.grid import Point
-from asdpool.search.plan import are_all_views
-from asdpool.search.scores import Results, SystemResult
+from asdpool.pipeline.settings import FIELDS, parse_members
+from asdpool.search.grid import MEAN, Point
+from asdpool.search.plan import are_all_views, said_once
+from asdpool.search.scores import Candidate, Results, SystemResult
 from asdpool.storage.records import LAYERED_VERSION
 
 SAME_DATA = "selected on the same data"
+_ALWAYS_NAMED = ("scorer", "metric", "alpha", "k")
 _SELECTION_ORDER: tuple[Part, ...] = ("dev", "unknown", "eval")
 
 
@@ -39,6 +40,36 @@ class Selection:
     grid: Sequence[Point]
     results: Results
     layers: Mapping[SystemResult, Results] = field(default_factory=dict)
+    baseline: Point = MEAN
+
+    @property
+    def baseline_name(self) -> str:
+        return str(self.baseline.fields.get("preset", f"{self.baseline.spec} pooling"))
+
+    @property
+    def baseline_family(self) -> str:
+        """The baseline's row among the poolings. One without parameters is its whole family."""
+        is_family = self.baseline.overrides and self.baseline.spec == self.baseline.family
+        return self.baseline.family if is_family else "baseline"
+
+    @cached_property
+    def comparable(self) -> Results:
+        """All systems and layers that have the same selecting sections as the one with the most."""
+        results = [layer for best in self.results for layer in self.layers.get(best, [best])]
+        part = selecting_part(results)
+        groups = group_by(results, lambda r: frozenset(s.job.key for s in r.sections_of(part)))
+        return groups[max(groups, key=len)]
+
+    def ranked(self, results: Results) -> list[Candidate]:
+        """All their scored points, best first. Of equivalent settings, the first stands for all."""
+        part, merits = selecting_part(results), dict[int, tuple[float, Candidate]]()
+        for result in results:
+            for point, merit, scores in zip(
+                self.grid, result.average(part), result.sections[0].rows, strict=False
+            ):
+                if np.isfinite(merit):
+                    merits.setdefault(id(scores), (-merit, (result, point)))
+        return [candidate for _, candidate in sorted(merits.values(), key=lambda pair: pair[0])]
 
     @cached_property
     def families(self) -> dict[str, list[int]]:
@@ -78,12 +109,12 @@ class Selection:
     def best_of_family(self, results: Results, family: str) -> Point | None:
         """A family's best point under the best point's other settings, as poolings are compared.
 
-        Mean pooling has one even if the grid lacks it.
+        The baseline has one even if the grid lacks it.
         """
         if (best := self.choose(results)) is None:
             return None
-        if family == "mean":
-            return best.baseline
+        if family == self.baseline_family:
+            return best.against(self.baseline)
         return self.choose(results, self._rows_by_rest[family, best.without_pool])
 
     @cached_property
@@ -114,7 +145,7 @@ class Selection:
                 group.sort(key=lambda result: result.system.provenances[0].layer or 0)
                 layers[best := self.best_system(group)] = group
                 beaten |= set(group) - {best}
-        return Selection(self.grid, [r for r in self.results if r not in beaten], layers)
+        return replace(self, results=[r for r in self.results if r not in beaten], layers=layers)
 
     def chosen_layers(self) -> dict[str, int | None]:
         """The best layer by the encoder's name, unless all its views are at least as good fused."""
@@ -129,28 +160,42 @@ class Selection:
         names = self.grid[0].without_pool.fields
         return [name for name in names if len({point.fields[name] for point in self.grid}) > 1]
 
-    def describe(self, point: Point) -> str:
-        """A point by its SPEC, its members, and the other axes that the grid varies."""
-        fields = point.fields
-        texts = {name: f"{name}={str(fields[name]).lower()}" for name in self.varying}
-        if members := parse_members(fields.get("members", "none")):
+    def describe(self, point: Point, result: SystemResult | None = None) -> str:
+        """A point by its SPEC, its members, and the axes that vary and that its scorer uses."""
+        fields = (result or self.results[0]).in_effect(point)
+        named = [name for name in fields if name in point.fields]
+        texts = {n: _pair(n, fields[n]) for n in named if n in self.varying or n == "preset"}
+        if members := parse_members(fields["members"]):
             texts["members"] = f"members=({fields['members']})"
         is_pooled = not members or not all("pool" in member for member in members)
-        return "; ".join([point.spec] * is_pooled + list(texts.values()))
+        return "; ".join([fields["pool"]] * is_pooled + list(texts.values()))
+
+    def held_fixed(self, candidates: Sequence[Candidate]) -> str:
+        """A sentence that names the settings which these share, but for the unremarkable ones."""
+        settings = [result.in_effect(point) for result, point in candidates]
+        shared = [
+            _pair(name, values.pop())
+            for name, declared in FIELDS.items()
+            if len(values := {fields[name] for fields in settings if name in fields}) == 1
+            and (name in _ALWAYS_NAMED or not values & {declared.default, str(declared.default)})
+        ]
+        return f"Held fixed: {'; '.join(shared)}." if shared else ""
 
     def notes(self, points: Sequence[Point]) -> list[Note]:
         """On the best settings, on those of the `points` that failed, and on the choice itself."""
-        notes = []
+        found = []
         for result in self.results:
-            best, name = result.rows[self.best([result])], result.name
+            best = result.rows[self.best([result])]
             for section in result.sections:
-                where = f"{section.job.dataset}: {section.job.section.name}"
-                subject = f"{where}, under the best setting for {name}"
-                notes += [note.about(subject) for note in section.rows[best].notes]
+                where = f"{section.job.dataset} {section.job.section.name} with {result.name}"
+                found += [
+                    (where, n.about("under the best setting")) for n in section.rows[best].notes
+                ]
                 rows = (section.rows[result.rows[point]] for point in points)
                 if failed := [row.failure for row in rows if row.failure]:
-                    text = f"{len(failed)} settings cannot be scored with {name} and have no figure"
-                    notes.append(Note(f"{where}: {text}: {failed[0]}", "failure"))
+                    text = f"{len(failed)} settings cannot be scored and have no figure"
+                    found.append((where, Note(f"{text}: {failed[0]}", "failure")))
+        notes = said_once(found)
         if self.not_held_out:
             text = (
                 f"no evaluation part is held out for {some_of(self.not_held_out)}, so the best "
@@ -158,3 +203,7 @@ class Selection:
             )
             notes.append(Note(text, "selection"))
         return notes
+
+
+def _pair(name: str, value: object) -> str:
+    return f"{name}={value if isinstance(value, str) else str(value).lower()}"

@@ -12,9 +12,10 @@ from asdpool.encoders.views import encoder_key
 from asdpool.evaluation import load_truth
 from asdpool.pipeline.notes import pooling_notes
 from asdpool.pipeline.presets import EncoderKey, check_members, choose_settings, ignored_settings
-from asdpool.pipeline.settings import parse_members
+from asdpool.pipeline.settings import FIELDS, parse_members
 from asdpool.search.compute import SystemGrid, score_grids
-from asdpool.search.grid import combine_axes, members_of, read_axes
+from asdpool.search.grid import combine_axes, members_of, parse_baseline, read_axes
+from asdpool.search.parts import assign_parts
 from asdpool.search.plan import are_all_views, check_labels, plan_systems
 from asdpool.search.report.tables import Tables
 from asdpool.search.results import SweepResults, sweep_folder
@@ -33,7 +34,9 @@ def sweep(
     *,
     out: StrPath | None = None,
     grid: StrPath | None = None,
-    preset: StrPath = "paper",
+    preset: StrPath | Sequence[StrPath] | None = None,
+    baseline: StrPath = "mean",
+    select_on: StrPath | Sequence[StrPath] = (),
     truth: StrPath | Sequence[StrPath] = (),
     fuse: bool = False,
     memory: int | str | None = None,
@@ -52,7 +55,12 @@ def sweep(
     grid
         A TOML file of axes.
     preset
-        Gives the fields that are no axis.
+        Gives the fields that are no axis. Several are an axis, and then keep their own poolings
+        unless `pool` is given; there, ``"preset"`` stands for those.
+    baseline
+        The pooling or the preset that differences refer to.
+    select_on
+        The caches, data sets or machines that choose the settings. All else is held out.
     truth
         The evaluators' ground truth, each as ``"[YEAR=]DIR"``.
     fuse
@@ -72,8 +80,12 @@ def sweep(
     SweepResults
         One row for each cache, section and setting.
     """
-    values = read_axes(grid, axes)
-    points, settings = combine_axes(values), choose_settings(preset, {})
+    values = read_axes(grid, axes | {"preset": preset})
+    presets = (
+        values["preset"] if len(values.get("preset", ())) > 1 else values.pop("preset", ["paper"])
+    )
+    points, settings = combine_axes(values), choose_settings(presets[0], {})
+    against = parse_baseline(baseline)
     # Settings are chosen with all the references: a lucky draw must not pass for a good setting.
     undrawn = list(dict.fromkeys(point.undrawn for point in points))
     limit = None if memory is None else parse_size(memory)
@@ -82,17 +94,20 @@ def sweep(
     with open_caches(caches, values.get("layer"), partial(_named_layers, values)) as opened:
         systems, notes = plan_systems(opened, labels, fuse=_needs_fusing(opened, values) or fuse)
         notes += check_labels(systems)
+        assign_parts(systems, select_on)
         if (size := len(points) * sum(len(system.jobs) for system in systems)) > MAX_RESULTS:
             raise AsdpoolError(
                 f"the sweep would have {size} rows, and the limit is {MAX_RESULTS}; narrow the grid"
             )
-        grids = [SystemGrid(system, undrawn, points, settings) for system in systems]
+        grids = [SystemGrid(system, undrawn, points, settings, against) for system in systems]
         notes += dict.fromkeys(note for g in grids for note in _pooling_notes(g, len(undrawn)))
         asked = [g.settings[g.rows[point]] for g in grids for point in points]
-        notes += ignored_settings([name for name in values if name != "layer"], asked)
+        notes += ignored_settings([name for name in values if name in FIELDS], asked)
         warn(*notes)
         results, computed = score_grids(grids, folder.path if folder else None, client, limit)
-        selection = Selection(undrawn, [result for result in results if result.scored])
+        selection = Selection(
+            undrawn, [result for result in results if result.scored], baseline=against
+        )
         tables = Tables(selection.with_best_layers(is_axis="layer" in values))
         rows = SweepResults(tables, results, points, computed, notes)
         warn(*rows.notes[len(notes) :])

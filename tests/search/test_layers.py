@@ -80,7 +80,7 @@ def test_no_layer_is_guessed(home, tmp_path, caches, layer, cause):
 
 def test_the_sweep_has_every_layer_and_chooses_one(home, study):
     rows, best = read_csv(study / "results.csv"), json.loads((study / "best.json").read_text())
-    assert list(rows[0])[-1] == "layer"
+    assert list(rows[0])[-3:] == ["layer", "preset", "selects"]
     assert {(int(row["layer"]), row["pooling"]): float(row["score"]) for row in rows} == {
         (layer, pool): score_cache(home / str(layer), pool=pool).official_score
         for layer in range(1, 5)

@@ -207,7 +207,7 @@ def test_the_tables_follow_from_the_results(tmp_path):
         year = years.index(int(row["data set"][5:]))
         held_out = figures(row["encoder"], row["setting"], ["eval"])
         assert float(row["eval."]) == pytest.approx(held_out[year])
-    assert len(list((out / "tables").iterdir())) == 21
+    assert len(list((out / "tables").iterdir())) == 3 * 9
 
 
 def test_published_values_appear_beside_a_whole_part(tmp_path):

@@ -32,22 +32,24 @@ def selection_caption(selection: Selection) -> str:
     )
 
 
+def how_held_out(how: str, whose: str = "") -> str:
+    if how == "nothing":
+        return f"Nothing is held out{whose}: there are too few test clips to cross-validate."
+    return f"Held out{whose} is {_HOW_HELD_OUT[how]}."
+
+
 def held_out_caption(selection: Selection, rows: Sequence[Sequence[Cell]]) -> str:
     """For rows that end in the held-out figure, its change, and how it was held out."""
     ways = _whose((str(row[-1]), row) for row in rows)
-    sentences = ["Official scores in per cent."] + [
-        f"Nothing is held out{whose}: there are too few test clips to cross-validate."
-        if how == "nothing"
-        else f"Held out{whose} is {_HOW_HELD_OUT[how]}."
-        for how, whose in ways.items()
-    ]
+    sentences = ["Official scores in per cent.", *(how_held_out(*way) for way in ways.items())]
     if set(ways) != {BY_EVALUATION}:
         sentences.append(f"Without an evaluation part, the settings are {SAME_DATA}.")
-    rest = ", under the selected system's other settings" if selection.varying else ""
+    rest = ", under the selected system's other settings"
+    rest *= bool(selection.varying and selection.baseline.overrides)
     sentences.append(
         "The average is the paper's column, over all parts. It includes the data that chose "
         "the settings, so it is optimistic, and its interval does not allow for that choice. "
-        f"Δ is the change from mean pooling{rest}."
+        f"Δ is the change from {selection.baseline_name}{rest}."
     )
     return " ".join([*sentences, interval_caption(rows, {"held out": -2, "average": -6})]).strip()
 

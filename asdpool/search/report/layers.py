@@ -31,7 +31,7 @@ class _LayerScore(NamedTuple):
 def layer_figure(selection: Selection) -> Figure | None:
     """The curve of each encoder that has several layers."""
     scores = [
-        _LayerScore(encoder, layer, selection.describe(point), part, score, result is best)
+        _LayerScore(encoder, layer, selection.describe(point, result), part, score, result is best)
         for best, layers in selection.layers.items()
         for result in layers
         if len(layers) > 1 and (point := selection.choose([result]))

@@ -48,7 +48,7 @@ def reference_figure(selection: Selection, points: Sequence[Point]) -> Figure | 
                 scores = figures[[result.rows[point] for point in seeded]]
                 if np.isfinite(scores).all():
                     spread = float(scores.mean()), float(scores.min()), float(scores.max())
-                    setting = selection.describe(whole)
+                    setting = selection.describe(whole, result)
                     draws.append(_Draws(result.name, setting, *count, len(scores), *spread))
     if not draws:
         return None

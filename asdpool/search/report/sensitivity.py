@@ -1,4 +1,4 @@
-"""The paper's Figure 1: the score along each pooling parameter, as a ratio to mean pooling."""
+"""The paper's Figure 1: the score along each pooling parameter, as a ratio to the baseline."""
 
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
@@ -17,7 +17,7 @@ from asdpool.search.selection import Selection
 _LINES: dict[Part, Literal["-", "--", ":"]] = {"dev": "-", "eval": "--", "unknown": ":"}
 _COLUMNS = 4
 _CAPTION = (
-    "Official score as a ratio to mean pooling: geometric means over the data sets, for "
+    "Official score as a ratio to {}: geometric means over the data sets, for "
     "each kind of part apart. Other parameters stay at the family's best setting."
 )
 
@@ -38,7 +38,7 @@ def sensitivity_figure(selection: Selection) -> Figure | None:
         for rows in selection.families.values()
         for result in selection.results
         if (best := selection.choose([result], rows)) and len(best.fields["pool"]) == 1
-        for curve in _curves(result, best, [selection.grid[row] for row in rows])
+        for curve in _curves(selection, result, best, rows)
     ]
     if not curves:
         return None
@@ -46,11 +46,18 @@ def sensitivity_figure(selection: Selection) -> Figure | None:
         [*_Curve._fields[:4], "value", "ratio"],
         ([*c[:4], x, finite(y)] for c in curves for x, y in zip(c.values, c.ratios, strict=True)),
     )
-    files: dict[str, str | bytes] = {"figure1.svg": (svg := _draw(curves)), "figure1.csv": numbers}
-    return Figure("Figure 1. Sensitivity to the hyperparameters", _CAPTION, svg, files)
+    svg, caption = _draw(curves), _CAPTION.format(selection.baseline_name)
+    files: dict[str, str | bytes] = {"figure1.svg": svg, "figure1.csv": numbers}
+    return Figure("Figure 1. Sensitivity to the hyperparameters", caption, svg, files)
 
 
-def _curves(result: SystemResult, best: Point, family: Sequence[Point]) -> Iterator[_Curve]:
+def _curves(
+    selection: Selection, result: SystemResult, best: Point, family_rows: Sequence[int]
+) -> Iterator[_Curve]:
+    family, baseline = (
+        [selection.grid[row] for row in family_rows],
+        best.against(selection.baseline),
+    )
     fixed, rest = best.fields["pool"][0].parameters, best.without_pool
     alike = {
         result.rows[p]: p.fields["pool"][0].parameters for p in family if p.without_pool == rest
@@ -59,13 +66,13 @@ def _curves(result: SystemResult, best: Point, family: Sequence[Point]) -> Itera
         line = [
             (other[name], row) for row, other in alike.items() if other | {name: value} == fixed
         ]
-        if len(line) < 2:
+        if len(line) < 2 or isinstance(value, str):
             continue
         values, rows = zip(*sorted(line), strict=True)
         for part, keys in sorted(group_by(result.parts, lambda key: key[1]).items()):
             figures = np.array([result.figures[key] for key in keys])  # (data sets, points)
             with np.errstate(divide="ignore", invalid="ignore"):
-                logs = np.log(figures[:, rows] / figures[:, [result.rows[best.baseline]]])
+                logs = np.log(figures[:, rows] / figures[:, [result.rows[baseline]]])
             yield _Curve(
                 result.name, part, best.family, name, values, np.exp(logs.mean(0)).tolist()
             )
@@ -95,7 +102,7 @@ def _draw(curves: Sequence[_Curve]) -> bytes:
             for encoder, part, _, _, values, ratios in panel:
                 axes.plot(values, ratios, _LINES[part], color=colours[encoder])
             axes.set(title=family_name(family), xlabel=parameter)
-            axes.set_ylabel("" if column else "ratio to mean pooling")
+            axes.set_ylabel("" if column else "ratio to the baseline")
             axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
             axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
         figure.legend(handles=keys, loc="upper center", ncols=_COLUMNS)

@@ -1,6 +1,8 @@
 """The paper's Tables I to V and two on the selected system, for whatever caches were swept."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from asdpool.search.grid import Point
 from asdpool.search.published import family_name, published_figures
 from asdpool.search.report import captions
 from asdpool.search.report.machines import machine_table
+from asdpool.search.report.overview import best_systems, effect_table
 from asdpool.search.scores import Results, SystemResult, mean_over
 from asdpool.search.selection import SAME_DATA, Selection, is_held_out, selecting_part
 
@@ -37,7 +40,7 @@ class Tables:
     def __init__(self, chosen: Selection, *, beside_paper: bool = True) -> None:
         self.chosen, self._beside_paper = chosen, beside_paper
         self._validation = CrossValidation(chosen)
-        self._families = list(dict.fromkeys(["mean", *chosen.families]))
+        self._families = list(dict.fromkeys([chosen.baseline_family, *chosen.families]))
         self._optimism = captions.selection_caption(chosen)
 
     def selection(self) -> Table:
@@ -47,12 +50,14 @@ class Tables:
         rows, chooser = [], self._chooser(None, shared=True)
         for name, results in groups:
             points, part = [self.chosen.best(results)] * len(results), selecting_part(results)
-            row: list[Cell] = [name, self.chosen.describe(points[0]), f"{PART_NAMES[part]} parts"]
+            row: list[Cell] = [name, self.chosen.describe(points[0], results[0])]
+            row.append(f"{PART_NAMES[part]} parts")
             row.append(mean_over(results, points, part))
             if is_held_out(results):
                 row += [mean_over(results, points, "eval"), None, None]
             else:
-                row += [None, SAME_DATA, self._validation.gain(results, chooser, chooser)[0]]
+                choosing = [result for result in results if result.has(part)]
+                row += [None, SAME_DATA, self._validation.gain(choosing, chooser, chooser)[0]]
             rows.append(row)
         columns = ["encoder", "setting", "selected on", "score there", "evaluation", "note"]
         columns += ["cross-validated"]
@@ -62,11 +67,44 @@ class Tables:
         )
         return Table("Selected settings", columns, rows, caption).without_empty_columns()
 
-    def numbered(self) -> dict[str, Table]:
-        """Tables I to VII, by the names of their files."""
-        tables = [self._preprocessing(), self.poolings(), self._best_settings(), self._sharing()]
-        tables += [self._data_sets(), self._selected_by_data_set(), machine_table(self.chosen)]
-        return {f"table{n}": table.without_empty_columns() for n, table in enumerate(tables, 1)}
+    @cached_property
+    def overview(self) -> dict[str, Table]:
+        """The best systems and, if any axis varies, its effect, by the names of their files."""
+        tables = best_systems(self.chosen, self._validation), effect_table(self.chosen)
+        return {name: t for name, t in zip(("best", "effects"), tables, strict=True) if t.rows}
+
+    def numbered(self) -> dict[str, tuple[Table, bool]]:
+        """Tables I to VII by the names of their files, each with whether it adds to the others."""
+        chosen = self.chosen
+        ablated = [
+            (r, p) for r in chosen.results for row in ablation(r.system, chosen.grid) for p in row
+        ]
+        compared = [(r, p) for r in chosen.results for p in self._compared_points(r)]
+        selected = [(result, chosen.best([result])) for result in chosen.results]
+        hybrids = [(result, self._best(result, "rdp-gem")) for result in chosen.results]
+        several = len(chosen.results) > 1
+        tables = [
+            (self._preprocessing(), ablated, len(ablated) > 2 * len(chosen.encoders)),
+            (self.poolings(), compared, len(self._families) > 1),
+            (self._best_settings(), compared, several),
+            (self._sharing(), compared, several),
+            (self._data_sets(), hybrids, True),
+            (self._selected_by_data_set(), selected, several),
+            (machine_table(chosen), selected, True),
+        ]
+        numbered = {}
+        for number, (table, shown, adds) in enumerate(tables, 1):
+            table = replace(table, caption=f"{table.caption} {chosen.held_fixed(shown)}".strip())
+            numbered[f"table{number}"] = table.without_empty_columns(), adds
+        return numbered
+
+    def _compared_points(self, result: SystemResult) -> Iterator[Point]:
+        return filter(None, (self.chosen.best_of_family([result], f) for f in self._families))
+
+    def _best(self, result: SystemResult, family: str) -> Point:
+        """A family's best point if it has one, else the best of all."""
+        point = self.chosen.choose([result], self.chosen.families.get(family))
+        return point or self.chosen.best([result])
 
     def _chooser(self, family: str | None, *, shared: bool) -> Chooser:
         """Chooses in one family or in any: one point for all systems, or one for each."""
@@ -81,10 +119,11 @@ class Tables:
 
         return choose
 
-    def _against_mean(self, results: Results, family: str, shared: bool = True) -> list[Cell]:
+    def _against_baseline(self, results: Results, family: str, shared: bool = True) -> list[Cell]:
         """The `_COMPARED` and `_HELD_OUT` cells, or none if the family cannot be scored."""
         chooser = self._chooser(family, shared=shared)
-        baseline = chooser if family == "mean" else self._chooser("mean", shared=shared)
+        base = self.chosen.baseline_family
+        baseline = chooser if family == base else self._chooser(base, shared=shared)
         points, baselines = chooser(results), baseline(results)
         if points is None or baselines is None:
             return []
@@ -119,7 +158,7 @@ class Tables:
 
     def poolings(self) -> Table:
         rows = [
-            [result.name, family_name(family), setting, *self._against_mean([result], family)]
+            [result.name, family_name(family), setting, *self._against_baseline([result], family)]
             for result in self.chosen.results
             for family in self._families
             if (setting := self._setting([result], family))
@@ -130,7 +169,7 @@ class Tables:
 
     def _setting(self, results: Results, family: str) -> str | None:
         point = self.chosen.best_of_family(results, family)
-        return self.chosen.describe(point) if point else None
+        return self.chosen.describe(point, results[0]) if point else None
 
     def _best_settings(self) -> Table:
         groups = [*([result] for result in self.chosen.results), self.chosen.encoders]
@@ -147,23 +186,23 @@ class Tables:
             [name, family_name(family), *cells]
             for name, shared in (("shared", True), ("per encoder", False))
             for family in self._families
-            if (cells := self._against_mean(self.chosen.encoders, family, shared))
+            if (cells := self._against_baseline(self.chosen.encoders, family, shared))
         ]
         caption = f"Means over {len(self.chosen.encoders)} encoder(s). "
         caption += captions.held_out_caption(self.chosen, rows)
         columns = ["settings", "pooling", *_COMPARED, *_HELD_OUT]
         return Table("Table IV. Shared against per-encoder settings", columns, rows, caption)
 
-    def _by_data_set(self, result: SystemResult, family: str | None) -> Iterator[list[Cell]]:
-        """The `_BY_DATA_SET` cells, under a family's best point if it has one, else the best."""
-        point = self.chosen.choose([result], self.chosen.families.get(family or ""))
-        point = point or self.chosen.best([result])
+    def _by_data_set(self, result: SystemResult, family: str) -> Iterator[list[Cell]]:
+        """The `_BY_DATA_SET` cells, under the `_best` point."""
+        point = self._best(result, family)
+        setting = self.chosen.describe(point, result)
         figures = {key: float(row[result.rows[point]]) for key, row in result.figures.items()}
         for dataset in sorted({dataset for dataset, _ in figures}):
             dev, evaluation, other = (figures.get((dataset, part)) for part in PART_NAMES)
             both = np.array([dev, evaluation], float)
             mean = None if np.isnan(both).any() else float(harmonic_mean(both))
-            yield [result.name, dataset, self.chosen.describe(point), dev, evaluation, mean, other]
+            yield [result.name, dataset, setting, dev, evaluation, mean, other]
 
     def _data_sets(self) -> Table:
         rows = [
@@ -184,7 +223,7 @@ class Tables:
         return Table("Table V. Official scores by data set", columns, rows, caption)
 
     def _selected_by_data_set(self) -> Table:
-        rows = [row for result in self.chosen.results for row in self._by_data_set(result, None)]
+        rows = [row for result in self.chosen.results for row in self._by_data_set(result, "")]
         caption = (
             "Official scores in per cent, with each encoder's selected setting. The mean is the "
             f"harmonic mean of the two parts. {self._optimism}"

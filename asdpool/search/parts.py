@@ -1,0 +1,65 @@
+"""Which sections choose a sweep's settings, and which only report on them."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from asdpool.common.errors import AsdpoolError, some_of
+from asdpool.common.files import StrPath
+from asdpool.evaluation.rules import Classes
+from asdpool.search.plan import DatasetPart, Job, System
+
+
+def assign_parts(systems: Sequence[System], select_on: StrPath | Sequence[StrPath]) -> None:
+    """Make the sections that `select_on` names the development part, and all others evaluation.
+
+    Without names, data of no known part chooses together with any development part.
+    """
+    names = [select_on] if isinstance(select_on, str | os.PathLike) else select_on
+    jobs = [job for system in systems for job in system.jobs]
+    choosing = {job.key for name in names for job in _named(str(name), jobs)}
+    kinds = {job.part for job in jobs}
+    has_development = any(kind == "dev" for _, kind in kinds)
+
+    def part(job: Job) -> DatasetPart:
+        dataset, kind = job.part
+        if not names:
+            return dataset, "dev" if kind == "unknown" and has_development else kind
+        if sum(name == dataset for name, _ in kinds) > 1:
+            dataset += f" {kind}"  # each official part keeps a figure of its own
+        return dataset, "dev" if job.key in choosing else "eval"
+
+    for system in systems:
+        system.jobs = [replace(job, assigned=part(job)) for job in system.jobs]
+
+
+def _named(name: str, jobs: Sequence[Job]) -> list[Job]:
+    found = [
+        job
+        for job in jobs
+        if name.casefold() in map(str.casefold, _names(job))
+        or any(Path(name).resolve() == Path(cache.location).resolve() for cache in job.caches)
+    ]
+    if not found:
+        known = sorted(
+            {text for job in jobs for text in (job.dataset, job.section.machine) if text}
+        )
+        raise AsdpoolError(
+            f"--select-on {name}: no cache, data set or machine has that name; choose from the "
+            f"caches' paths and {some_of(known, 30)}"
+        )
+    classes = (Classes(job.section.tests) for job in found)
+    if not any(clips.normal.any() and clips.anomalous.any() for clips in classes):
+        raise AsdpoolError(
+            f"--select-on {name}: it has no normal and anomalous test clips to choose by; give its "
+            "labels with --truth, or name other data"
+        )
+    return found
+
+
+def _names(job: Job) -> list[str]:
+    section, files = job.section, [Path(cache.location) for cache in job.caches]
+    datasets = job.dataset, job.dataset.removeprefix("DCASE")
+    caches = (text for file in files for text in (file.name, file.stem))
+    return [*datasets, *caches, section.machine, section.name]
