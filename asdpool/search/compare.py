@@ -198,9 +198,11 @@ def _compare(
         )
     edition = editions.pop() if editions else None
     ours, theirs = zip(*pair_sides(a, b), strict=True)
-    labelled, notes = with_labels(
-        ours, edition, load_truth(truth), complete=not (a.is_run or b.is_run)
-    )
+    labels = load_truth(truth)
+    labelled, _ = with_labels(ours, edition, labels, complete=not (a.is_run or b.is_run))
+    # On each side as it came, since the pairs have already taken each other's labels.
+    listings = ([entry for s in side.sections for entry in s.entries] for side in (a, b))
+    notes = list(dict.fromkeys(labels.notes((entries, edition) for entries in listings)))
     metrics = summarise(labelled, edition)
     if metrics.official_score is None:
         raise AsdpoolError(f"{a.name} and {b.name} have no score: {some_of(metrics.notes, 2)}")

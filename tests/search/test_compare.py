@@ -114,6 +114,19 @@ def test_rivals_submissions_with_ground_truth(tmp_path):
     assert "--truth" in cli("compare", tmp_path / "a", tmp_path / "b").error
 
 
+def test_ground_truth_is_used_although_one_side_has_labels(tmp_path):
+    names = {f"id_01_{n:08d}.wav": KINDS[n % 2] for n in range(8)}
+    listed = [f"{name},{kind}_{name},{KINDS.index(kind)}" for name, kind in names.items()]
+    (truth := tmp_path / "eval_data_list.csv").write_text("\n".join(["fan", *listed]))
+    clips = [f"fan/train/normal_id_01_{n:08d}.wav" for n in range(8)]
+    clips += [f"fan/test/{name}" for name in names]
+    import_arrays(frames_for(clips), tmp_path / "cache", edition=2020)
+    labelled = asdpool.score_cache(tmp_path / "cache", truth=truth)
+    bare = asdpool.score_cache(tmp_path / "cache", pool="max")
+    assert not asdpool.compare(labelled, bare, truth=truth).notes[0].endswith("evaluation clips")
+    assert asdpool.compare(labelled, labelled, truth=truth).notes[0].endswith("evaluation clips")
+
+
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
