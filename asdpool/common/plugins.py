@@ -50,11 +50,11 @@ class UserCode:
         else:
             parts = _reachable(caller.f_code, caller.f_globals, modules, set())
             source = ascii(list(parts)).encode()
-        return cls(source, tuple(modules), _digest(source, modules))
+        return cls(source, tuple(modules), source_digest(source, modules))
 
     def check_unchanged(self) -> None:
         """Refuse to run where the user's modules differ from those at registration."""
-        if _digest(self.source, self.modules) != self.digest:
+        if source_digest(self.source, self.modules) != self.digest:
             raise AsdpoolError(
                 "a module of yours that the plug-in uses has changed since it was registered, or "
                 "differs on a Dask worker; start again with the same modules on every machine, or "
@@ -89,7 +89,8 @@ def _reachable(
         yield from _reachable(part, scope, modules, seen)
 
 
-def _digest(source: bytes, modules: Iterable[str]) -> str:
+def source_digest(source: bytes, modules: Iterable[str]) -> str:
+    """Of the source and of the user's own modules that it or `modules` lead to."""
     texts, seen = set(), {"", "asdpool", "__main__", *sys.stdlib_module_names}
     sources, names = [source], set(modules)
     while sources:

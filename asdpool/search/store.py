@@ -23,6 +23,7 @@ from asdpool.common.specs import Spec
 from asdpool.pipeline.recipes import Recipe
 from asdpool.pipeline.scoring import Scores
 from asdpool.search import store_upgrade
+from asdpool.search.fingerprint import fingerprint
 from asdpool.search.plan import Job
 
 SCORING_VERSION = 1
@@ -48,15 +49,25 @@ class SectionStore:
             for version in (SCORING_VERSION, *store_upgrade.CODE_DIGESTS.get(SCORING_VERSION, ()))
         )
         self._tests = len(section.tests)
+        self._fingerprints: dict[tuple[type, str], str | None] = {}  # as they were before scoring
 
     def load(self, recipes: Sequence[Recipe]) -> dict[Recipe, Scores]:
         """The stored scores of those recipes that have any."""
-        wanted = {key: recipe for recipe in recipes if (key := _key(recipe))}
+        wanted = {key: recipe for recipe in recipes if (key := self._key(recipe))}
         entries = dict(self._read(self._folder))
         for folder in filter(Path.is_dir, self._release_folders):
             wanted |= {key: recipe for recipe in recipes if (key := _release_key(recipe))}
             entries |= self._read(folder)
         return {recipe: entries[key] for key, recipe in wanted.items() if key in entries}
+
+    def _key(self, recipe: Recipe) -> str | None:
+        """None for a plug-in whose changes cannot be told."""
+        parts: list[str | None] = [_settings_key(recipe)]
+        for spec in recipe.own_code:
+            if (method := (type(spec), spec.operator)) not in self._fingerprints:
+                self._fingerprints[method] = fingerprint(spec.registry[spec.operator])
+            parts.append(self._fingerprints[method])
+        return "".join(map(str, parts)) if all(parts) else None
 
     def _read(self, folder: Path) -> Iterator[tuple[str, Scores]]:
         """Each entry with its key. A damaged file fails its CRC, and is computed again."""
@@ -72,7 +83,7 @@ class SectionStore:
 
     def save(self, done: Mapping[Recipe, Scores]) -> None:
         """Keep a pass's scores."""
-        rows = {key: scores for recipe, scores in done.items() if (key := _key(recipe))}
+        rows = {key: scores for recipe, scores in done.items() if (key := self._key(recipe))}
         if not rows:
             return
         facts = [
@@ -98,15 +109,13 @@ def canonical(value: object) -> Any:
 
 
 @lru_cache(MAX_GRID)  # every section has the same recipes
-def _key(recipe: Recipe) -> str | None:
-    """None for a user's own code, which may have changed since."""
-    return None if recipe.own_code else _digest(json.dumps(canonical(recipe), sort_keys=True))
+def _settings_key(recipe: Recipe) -> str:
+    return _digest(json.dumps(canonical(recipe), sort_keys=True))
 
 
 @lru_cache(MAX_GRID)
 def _release_key(recipe: Recipe) -> str | None:
-    text = _key(recipe) and store_upgrade.recipe_text(canonical(recipe))
-    return text and _digest(text)
+    return None if recipe.own_code else _digest(store_upgrade.recipe_text(canonical(recipe)))
 
 
 def _digest(text: str) -> str:

@@ -1,0 +1,84 @@
+import functools
+
+import numpy as np
+import pytest
+
+import asdpool
+from asdpool.extract import import_arrays
+from asdpool.pool import Pooling, register_operator
+from asdpool.score.settings import SCORERS
+from asdpool.search.fingerprint import fingerprint
+from tests.support import dcase_names, frames_for, ok, process
+
+pytestmark = pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")
+
+PLUGIN = """
+from numpy import quantile
+from sklearn.svm import OneClassSVM
+from asdpool.pool import register_operator
+from asdpool.score import register_scorer
+
+LEVEL = 0.9
+
+class Rule:
+    def apply(self, frames):
+        return quantile(frames, LEVEL, axis=0)
+
+register_operator("high", lambda frames: Rule().apply(frames))
+register_scorer("boundary", OneClassSVM(nu=0.2))
+"""
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setattr(Pooling.registry, "added", {})
+    monkeypatch.setattr(SCORERS, "added", {})
+    monkeypatch.setattr("asdpool.search.results.report_files", lambda *_: {})
+    import_arrays(frames_for(dcase_names()), tmp_path / "cache")
+    return tmp_path / "cache"
+
+
+def test_a_plug_in_is_computed_again_only_when_it_changes(cache, tmp_path):
+    def computed(source, run=ok):
+        (tmp_path / "mine.py").write_text(source)
+        options = "--plugin", tmp_path / "mine.py", "--pool", "high", "--scorer", "boundary"
+        printed = run("sweep", cache, "--out", tmp_path / "out", *options).out
+        return int(printed.partition(" newly computed")[0].split()[-1])
+
+    assert computed(PLUGIN) == 3  # with mean and max
+    assert computed(f"# A comment\n{PLUGIN}", process) == 0
+    assert computed(PLUGIN.replace("0.9", "0.8")) == 1
+    assert computed(PLUGIN.replace("axis=0", "axis=-2")) == 1
+    assert computed(PLUGIN.replace("nu=0.2", "nu=0.3")) == 3
+
+
+def test_the_same_source_with_other_values_is_other_code(cache, tmp_path):
+    def score(weights):
+        register_operator("weighted", lambda frames: weights @ frames)
+        return asdpool.sweep(cache, out=tmp_path / "out", pool="weighted")
+
+    first, again, other = (score(np.eye(9, dtype=np.float32)[frame]) for frame in (3, 3, 0))
+    assert (again.computed, other.computed) == (0, 1)
+    assert again[0]["score"] == first[0]["score"] > other[0]["score"]
+
+
+def test_a_module_of_the_users_counts_even_if_it_is_imported_late(tmp_path, monkeypatch):
+    def operator(frames):
+        import helper_of_mine
+
+        return helper_of_mine.SCALE * frames
+
+    monkeypatch.syspath_prepend(tmp_path)
+    prints = []
+    for scale in (1, 1, 2):
+        (tmp_path / "helper_of_mine.py").write_text(f"SCALE = {scale}")
+        prints.append(fingerprint(operator))
+    assert None is not prints[0] == prints[1] != prints[2]
+
+
+def test_arguments_count_and_what_cannot_be_pickled_has_no_digest():
+    median, high = (fingerprint(functools.partial(np.quantile, q=q)) for q in (0.5, 0.9))
+    assert median
+    assert median != high
+    numbers = (number for number in range(9))
+    assert fingerprint(lambda frames: next(numbers) * frames) is None
