@@ -123,8 +123,8 @@ def test_ground_truth_is_used_although_one_side_has_labels(tmp_path):
     import_arrays(frames_for(clips), tmp_path / "cache", edition=2020)
     labelled = asdpool.score_cache(tmp_path / "cache", truth=truth)
     bare = asdpool.score_cache(tmp_path / "cache", pool="max")
-    assert not asdpool.compare(labelled, bare, truth=truth).notes[0].endswith("evaluation clips")
-    assert asdpool.compare(labelled, labelled, truth=truth).notes[0].endswith("evaluation clips")
+    assert "labels nothing" not in str(asdpool.compare(labelled, bare, truth=truth).notes)
+    assert "labels nothing" in str(asdpool.compare(labelled, labelled, truth=truth).notes)
 
 
 @pytest.mark.parametrize(
