@@ -17,7 +17,9 @@ _UNITS = {  # each spelling's SI unit, and its size in that unit
     **{unit.lower(): (unit, 1.0) for unit in ("A", "Pa", "N", "m", "m/s")},
     "g": ("m/s2", 9.80665),
 }
-_UNIT_SETTING = re.compile(r"(?im)^\W*(?:vertical |y_)?units?(?:_label)?\W+([^\s,;\"]+)")
+_UNIT_SETTING = re.compile(r"(?im)^\W*(?:vertical |y_)?units?(?:_label)?\W+(?:ch\d:)?(\w.*)")
+_NO_HEADING = re.compile(r".*[:=] *\d.*|[-+]?\d*[.,]\d+(?:e[-+]?\d+)?", re.IGNORECASE)
+_NO_UNIT = re.compile(r"[tnx]|time.*|zeit.*|index", re.IGNORECASE)
 
 
 def _si_unit(unit: str) -> tuple[str, float] | None:
@@ -30,26 +32,29 @@ def _si_unit(unit: str) -> tuple[str, float] | None:
 def _name_and_unit(heading: str) -> tuple[str, str]:
     """``("accx", "g")`` for ``Acc X (g)``, ``acc_x [g]`` and ``acc_x_g``."""
     text, unit = unicodedata.normalize("NFKC", heading[:200]), ""
-    bracketed, suffixed = (
-        re.fullmatch(r"(.*)[(\[](.*)[)\]]", text),
-        re.fullmatch(r"(.+)[ _](.+)", text),
-    )
-    if match := bracketed or (suffixed and _si_unit(suffixed[2]) and suffixed):
+    suffixed = re.fullmatch(r"(.+)[ _]([^ _]{2,}|[gVv])", text)  # "channel A" is not in amperes
+    suffixed = suffixed if suffixed and _si_unit(suffixed[2]) else None
+    if match := re.fullmatch(r"(.*)[(\[](.*)[)\]]", text) or suffixed:
         text, unit = match.groups()
     return re.sub(r"[\s_]", "", text.casefold()), unit.strip()
 
 
-def read_headings(above: Sequence[Sequence[str]], width: int) -> list[str]:
+def read_headings(above: Sequence[Sequence[str]], settings: Sequence[str], width: int) -> list[str]:
     """Each column's name and unit, from the rows `above` the data. Empty where it has none."""
     rows = [[" ".join(cell.lstrip("# ").split()) for cell in row[:width]] for row in above[-2:]]
     before, names = ([[], [], *rows])[-2:]
-    if len(names) < width or re.search(r"[:=] *\d", names[0]) or _UNIT_SETTING.match(names[0]):
+    if (
+        len(names) < width
+        or any(map(_NO_HEADING.fullmatch, names))
+        or _UNIT_SETTING.match(names[0])
+    ):
         before, names = [], [""] * width
-    stated = _UNIT_SETTING.search("\n".join(map(" ".join, above)))
-    units = [stated[1] if stated else ""] * width
+    stated = _UNIT_SETTING.search("\n".join(settings))
+    units = [" ".join(dict.fromkeys(re.findall(r'[^\s,;"]+', stated[1]))) if stated else ""] * width
     has_units = len(set(names)) < width or any(_si_unit(n) or n[:1] in ("(", "[") for n in names)
-    if len(before) == width and has_units:
-        names, units = before, [unit.strip("([])") for unit in names]
+    if len(before) == width and has_units and not any(map(_NO_UNIT.fullmatch, names)):
+        cells = [cell.strip("([])") for cell in names]
+        names, units = before, [cell if _si_unit(cell) else units[0] or cell for cell in cells]
     return [
         f"{name} [{unit}]".strip() if unit and not _name_and_unit(name)[1] else name
         for name, unit in zip(names, units, strict=True)

@@ -32,7 +32,7 @@ _CAUSES = {
     ),
     rb"[-+.,;\deE \t\"\[]{256,}\Z": "its numbers stand in long rows; save them as columns",
     rb"(?!.*[\x7f-\xff]{12})(?=.*[ \n])[^\0-\x08\x0e-\x1f]+\Z": (
-        "it is text, such as a playlist or a web page, but not a table of samples"
+        "it is text, such as a playlist, a web page or a header alone, but not a table of samples"
     ),
     rb"": (
         "it has no known header, and so no sample rate; if it is raw 16-bit mono at 16 kHz, "

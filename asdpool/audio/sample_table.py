@@ -16,7 +16,7 @@ from asdpool.audio.timing import (
     Column,
     choose_rate,
     is_time_column,
-    stated_rate,
+    stated_rates,
     time_unit,
 )
 from asdpool.common.errors import AsdpoolError, ClipError, some_of
@@ -49,14 +49,21 @@ def read_sample_table(
         raise ClipError(str(error).removeprefix(f"{path}: ")) from error
     if not (layout := sample_layout(text)):
         raise ClipError("it is text, but not a table of samples; save it as CSV UTF-8")
-    headings = read_headings(layout.above, len(layout.kinds))
-    _check_rows(text, layout, headings, channel == AUTO and not expected)
+    lines = text[:HEAD_CHARACTERS].split("\n")
+    rows = split_lines(lines[layout.first_line : -1][:_SAMPLED_ROWS], layout.delimiter)
+    # A setting's value stands beside its name or beneath it. A unit may have a column.
+    pairs = [pair for a, b in pairwise(layout.above) for pair in zip(a, b, strict=False)]
+    first = zip(*layout.above[-1:] or [[]], *rows[:1] or [[]], strict=False)
+    pairs += [(name, cell) for name, cell in first if name.strip().lower() in ("unit", "units")]
+    settings = lines[: layout.first_line]
+    settings += [f"{name}\t{value}" for name, value in pairs if not re.search(r"\d", name)]
+    headings = read_headings(layout.above, settings, len(layout.kinds))
+    _check_rows(rows, layout, headings, channel == AUTO and not expected)
     columns, notes = _read_columns(text, layout)
     seconds, signals, numbered = _sort_columns(columns, layout, headings)
-    is_whole = (
-        all((columns[i] % 1 == 0).all() for i in signals) and columns[max(signals)].min() >= 0
-    )
-    if layout.delimiter == "," and is_whole and len(signals) % 2 == 0 and not any(headings):
+    is_paired = len(signals) > 1 and (len(signals) % 2 == 0 or len(columns) % 2 == 0)
+    is_paired &= layout.delimiter == "," and not any(headings) and columns[max(signals)].min() >= 0
+    if is_paired and not any((columns[i] % 1).any() for i in signals):
         raise ClipError(
             "its commas may be decimal ones or divide columns; save it with decimal points, or "
             "give each column a heading"
@@ -71,13 +78,9 @@ def read_sample_table(
         samples = np.stack(channels, axis=1, dtype=np.float32)
     if seconds is not None and np.mean(np.diff(seconds) <= 0) > 0.99 and seconds[0] > seconds[-1]:
         seconds, samples = seconds[::-1], samples[::-1].copy()  # the newest row came first
-    # A setting's value stands beside its name, beneath it, or all down its column.
-    settings = text[:HEAD_CHARACTERS].split("\n")[: layout.first_line]
-    settings += [
-        "\t".join(pair) for a, b in pairwise(layout.above) for pair in zip(a, b, strict=False)
-    ]
+    # A rate may also stand all down a column.
     settings += [f"{headings[i]}\t{columns[i][0]}" for i in signals if not np.ptp(columns[i])]
-    rate = choose_rate(seconds, stated_rate(settings), csv_rate, notes)
+    rate = choose_rate(seconds, stated_rates(settings), csv_rate, notes)
     blocks = ((block, rate) for block in [samples])
     heard = tuple(expected or (headings[i] for i in factors))
     return DecodedSound(rate, len(numbered), len(samples), True, blocks, notes, columns=heard)
@@ -105,15 +108,17 @@ def _sort_columns(
     return max(times, key=lambda t: np.count_nonzero(np.diff(t)), default=None), signals, numbered
 
 
-def _check_rows(text: str, layout: SampleLayout, headings: Sequence[str], unchosen: bool) -> None:
+def _check_rows(
+    rows: list[list[str]], layout: SampleLayout, headings: Sequence[str], unchosen: bool
+) -> None:
     """Refuse rows that are of each sensor in turn, or whose signal may be in a column of text."""
-    lines = text[:HEAD_CHARACTERS].split("\n")[layout.first_line : -1][:_SAMPLED_ROWS]
-    rows = [row for row in split_lines(lines, layout.delimiter) if len(row) >= len(layout.kinds)]
+    rows = [row for row in rows if len(row) >= len(layout.kinds)]
     for position, column in enumerate(zip(*rows, strict=False)):
         cells = [cell.strip() for cell in column]
         names = list(dict.fromkeys(cells))
         is_text = layout.kinds[position : position + 1] in ((), ("text",))
-        if unchosen and is_text and len(names) > _MAX_INTERLEAVED and re.search(r"\d", cells[0]):
+        has_values = len(names) > _MAX_INTERLEAVED and re.search(r"\d", cells[0])
+        if unchosen and is_text and (has_values or cells[0].lower() in ("nan", "inf", "-inf")):
             raise ClipError(
                 f"column {position + 1} may be the signal, but holds {cells[0][:30]!r}; save one "
                 "plain number in each row, or choose another column with --channel"

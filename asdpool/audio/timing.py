@@ -1,7 +1,7 @@
 """The sample rate of a table: what it states, and what its time column shows."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,11 +21,12 @@ _UNITS = {
 }
 _TIME = re.compile(r"t|ts|time|timestamp|datetime|elapsed|epoch|zeit|temps|tiempo|tempo|tijd")
 _SETTING = re.compile(
-    r"(?:(?P<rate>(?:sampl\w*|scan|data)[ _-]?(?:rate|freq[a-z]*)|^\W*rate|\b(?:fs|sr|odr)"
-    r"|abtast(?:rate|frequenz)|samples per second)"
-    r"|(?:sampl\w*|time)[ _-]?(?:interval|period|step|increment)|^\W*increment"
+    r"(?:(?P<rate>(?:sampl\w*|scan|output data)[ _-]?(?:rate|freq[a-z]*)|(?:^|[;,])\W*rate"
+    r"|sampled at|\b(?:fs|sr|odr)|abtast(?:rate|frequenz)|samples per second)"
+    r"|(?P<vague>sampl\w*[ _-]?(?:time|period)|^\W*interval)"
+    r"|(?:sampl\w*|time)[ _-]?(?:interval|step|increment)|^\W*increment"
     r"|\b(?:dt|delta[ _]?[xt]|x[ _]?inc[a-z]*))"
-    r"(?:[ _]*[(\[]?(?P<before>[a-zμ/]+)[)\]]?)?(?P<gap>[\s:=,;|\"]+)"
+    r"(?:[ _]*[(\[]?(?P<before>[a-zμ/]+)[)\]]?)?(?P<gap>[\s:=,;|\"]+)(?:ch\d:)?"
     r"(?P<number>\.?\d(?:[.,]?\d| \d{3}\b)*(?:e[-+]?\d+)?)[\s,;\"]*(?P<after>[a-zμ/]*)"
 )
 _RATE_UNIT = re.compile(r"([km]?)(?:hz|sps|sa?/s)")
@@ -81,8 +82,8 @@ def _reaches(seconds: Column, rate: float = MIN_RATE) -> bool:
     return (_measure_rate(seconds)[0] or _measure_rate(seconds[::-1])[0]) > 0.99 * rate
 
 
-def stated_rate(lines: Iterable[str]) -> float:
-    """The rate in a setting such as ``Sample rate: 25.6 kHz`` or ``dt,1e-4``, or else 0."""
+def stated_rates(lines: Iterable[str]) -> Iterator[float]:
+    """The rates in settings such as ``Sample rate: 25.6 kHz`` and ``dt,1e-4``."""
     for match in filter(None, (_SETTING.search(line[:300].casefold()) for line in lines)):
         text = match["number"].partition(",")[0] if "," in match["gap"] else match["number"]
         values = [value for mark in ".," if (value := read_decimal(text, mark))]
@@ -94,26 +95,29 @@ def stated_rate(lines: Iterable[str]) -> float:
             ]
         else:
             rates = [1 / (value * (_named_unit(unit) or 1)) for value in values]
-        # 25,600 Hz has grouped thousands, and a low rate without a unit may be in kHz.
-        if usable := [rate for rate in rates if rate >= MIN_RATE] or rates * bool(unit.strip()):
-            return usable[0]
-    return 0.0
+        # 25,600 Hz has grouped thousands. A low rate may be in kHz, and a period the whole length.
+        is_plain = bool(unit.strip()) and not match["vague"]
+        yield from ([rate for rate in rates if rate >= MIN_RATE] or rates * is_plain)[:1]
 
 
-def choose_rate(seconds: Column | None, stated: float, given: int | None, notes: list[str]) -> int:
+def choose_rate(
+    seconds: Column | None, stated: Iterable[float], given: int | None, notes: list[str]
+) -> int:
     """The one rate of the time column, the table's settings and the user. A gap gets a note."""
     measured, lost = (0.0, 0.0) if seconds is None else _measure_rate(seconds)
-    sources = {"--csv-rate gives": given, "it states": stated, "its time column gives": measured}
-    rates = {source: rate for source, rate in sources.items() if rate}
+    claims = [("--csv-rate gives", given or 0), *(("it states", rate) for rate in stated)]
+    rates = {
+        rate: source for source, rate in [*claims, ("its time column gives", measured)] if rate
+    }
     if not rates:
         raise ClipError(
             "it has no sample rate: it states none, and has no time column that advances steadily "
             "in a known unit; give the rate with --csv-rate"
         )
-    if max(rates.values()) > (1 + _SAME_RATE) * min(rates.values()):
-        claims = " but ".join(f"{source} {rate:g} Hz" for source, rate in rates.items())
-        raise ClipError(f"its sample rate is not clear: {claims}; remove the wrong one")
-    rate = round(next(iter(rates.values())))
+    if max(rates) > (1 + _SAME_RATE) * min(rates):
+        conflict = " but ".join(f"{source} {rate:g} Hz" for rate, source in rates.items())
+        raise ClipError(f"its sample rate is not clear: {conflict}; remove the wrong one")
+    rate = round(next(iter(rates)))
     if lost and seconds is not None:
         at = (np.abs(np.diff(seconds)).argmax() + 1) / measured
         jump = f"its times jump by {lost:.3g} s in all, most at {at:.2f} s"

@@ -203,8 +203,8 @@ def _ids(table: ClipTable, column: int | None, missing: Sequence[str]) -> list[s
 
 
 def _id_key(name: str) -> str:
-    """The same for ids that differ in letter case or width, or in leading zeros."""
-    name = unicodedata.normalize("NFKC", name)
+    """The same for ids that differ in letter case, width, leading zeros or a full stop."""
+    name = unicodedata.normalize("NFKC", name).removesuffix(".")
     return name.lstrip("0") or "0" if name.isdecimal() else name.casefold()
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from asdpool.audio import sample_table
 from asdpool.audio.channels import select_channel
-from asdpool.audio.recording import open_recording
+from asdpool.audio.recording import first_columns, open_recording
 from asdpool.common.errors import ClipError
 from asdpool.storage import open_cache
 from tests.support import cli, ok, read_csv, seeded
@@ -206,6 +206,8 @@ def test_commas_that_may_be_decimal_are_refused(read, row, channel):
         '"SampleRate (Hz)","25600","25600"\nn,x,y',
         "Sample Rate,25.6,kS/s\nn,x,y",
         "fs=25600\nn,x,y",
+        "Sampled at 25.6 kHz\nSampling time: 10 s\nn,x,y",
+        "Sample Interval,CH1:3.90625e-05\nn,x,y",
         "sample_rate_hz,25600\n\nn,x,y",
         "Sample Interval,3.90625e-05\nn,x,y",
         "Delta_X,3.90625E-5,3.90625E-5\nn,x,y",
@@ -225,6 +227,27 @@ def test_a_stated_rate_is_used_and_never_overruled(read, header, german):
         read(text, 1000)
 
 
+def test_two_stated_rates_must_agree(read):
+    with pytest.raises(ClipError, match="states 5000 Hz but it states 10000 Hz"):
+        read(table("Sample rate,5000\nSample interval,0.0001\nn,x,y", str))
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "heading"),
+    [
+        ("Time,Channel A\n(s),(mV)", "{t},{x}", "Channel A [mV]"),
+        ("Vertical Units,CH1:mV\nSource,CH1\nSecond,Value", "{t},{x}", "CH1 [mV]"),
+        ("time,value,unit", "{t},{x},mV", "value [mV]"),
+        ("Serial,A123\nt,g", "{t},{x}", "g"),
+        ("Recorded 2026-01-05 10:00", "{x}", ""),
+        ("Record Length,4000,,-0.00125,0.2", ",,,{t},{x}", ""),
+    ],
+)
+def test_a_heading_has_the_unit_and_no_title(tmp_path, header, row, heading):
+    (tmp_path / "a.csv").write_text(table(header, lambda n: n / 800, row))
+    assert first_columns([tmp_path / "a.csv"], 800, "auto") == (heading,)
+
+
 def test_a_rate_may_be_stated_all_down_a_column(read):
     assert read(table("x,fs", str, "{x},2000"), channel="x")[1] == 2000
 
@@ -242,9 +265,10 @@ def test_a_rate_that_the_time_column_contradicts_is_refused(read, title, given):
         (table("", str, "{x},{y}"), r"0 \(unnamed\), 1"),
         (table("V_in,vibration", str, "5.0,{x}"), "V_in"),
         (table("speed,vibration", str, "{x},{y} g"), "column 2 may be the signal"),
+        (table("speed,vibration", str, "{x},NaN"), "column 2 may be the signal"),
         (table("battery,samples", str, '{x},"[{x}, {y}]"'), "column 2 may be the signal"),
     ],
-    ids=["axes", "no header", "a setting", "units in cells", "buffers in cells"],
+    ids=["axes", "no header", "a setting", "units in cells", "a dead sensor", "buffers in cells"],
 )
 def test_no_column_is_taken_by_position(read, text, cause):
     with pytest.raises(ClipError, match=f"{cause}.*--channel"):
