@@ -6,7 +6,7 @@ A sweep, a trial of a study and `score` all come here. A single setting is a swe
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +20,8 @@ from asdpool.pipeline.recipes import Pooler, Recipe
 from asdpool.pipeline.sampling import Sampling
 from asdpool.pipeline.scoring import Draw, FoldScores, Scores, fit, merge_folds, score
 from asdpool.pipeline.sections import Section
-from asdpool.pipeline.vectors import Vectors, aligned_empty, pool_sources
+from asdpool.pipeline.vectors import Vectors, pool_sources
+from asdpool.pool.inputs import Statistics, aligned_empty
 from asdpool.score.neighbours import bounds
 from asdpool.score.neighbours.bounds import DistanceCache
 from asdpool.score.pooled import Pooled, checked_vectors
@@ -66,7 +67,7 @@ class OpenSection:
         self.caches, self.section, self._memory = caches, section, memory
         self._admitted: dict[int, bool] = {}
         self._frames: dict[int, Clips] = {}
-        self._statistics: list[dict[Any, Any]] = [{} for _ in caches]
+        self._statistics: list[Statistics] = [{} for _ in caches]
 
     def score(
         self,
@@ -119,7 +120,8 @@ class OpenSection:
         used = {pooler.source for pooler in due}
         sources = [self._clips(n) if n in used else [] for n in range(len(self.caches))]
         paths = [entry.path for entry in self.section.entries]
-        vectors = pool_sources(sources, due, paths, advance, buffer)
+        statistics = self._statistics if self._memory else None
+        vectors = pool_sources(sources, due, paths, advance, buffer, statistics)
         return pooled | {p: _PooledSection(vectors[p], {} if memory else None) for p in due}
 
     def _clips(self, source: int) -> Clips:

@@ -2,26 +2,19 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from asdpool.common.progress import Advance
 from asdpool.pipeline.recipes import Pooler
 from asdpool.pool import Preprocessing
 from asdpool.pool.engine import pool_each
+from asdpool.pool.inputs import Statistics, aligned_empty
 
 BLOCK_BYTES = 64 << 20
 
 Vectors = NDArray[np.float32]  # (clips, bands, channels)
-
-
-def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> NDArray[Any]:
-    """A new array that starts on a cache line, so that no vector load or store spans two."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    room = np.empty(size + 64, np.uint8)
-    return room[-room.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
 def pool_sources(
@@ -30,8 +23,12 @@ def pool_sources(
     names: Sequence[str],
     advance: Advance | None = None,
     buffer: Vectors | None = None,
+    statistics: Sequence[Statistics] | None = None,
 ) -> dict[Pooler, Vectors]:
-    """Every pooler's vectors, with each source's clips fetched once."""
+    """Every pooler's vectors, with each source's clips fetched once.
+
+    `statistics` has each source's, which `pool_each` fills and reuses.
+    """
     vectors: dict[Pooler, Vectors] = {}
     poolers = list(dict.fromkeys(poolers))
 
@@ -63,6 +60,7 @@ def pool_sources(
                     names[rows],
                     counted,
                     empty if block is clips else None,
+                    statistics[source] if statistics and block is clips else None,
                 )
                 for pooler, piece in zip(group, pooled, strict=True):
                     if len(piece) == len(clips):

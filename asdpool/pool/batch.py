@@ -1,20 +1,18 @@
-"""A run of clips as the kernels see it, and what several operators need to know about it."""
+"""A run of clips as the kernels see it."""
 
 from collections.abc import Callable
 from itertools import accumulate
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from asdpool.common.errors import ClipError
-from asdpool.pool.inputs import MAX_MAGNITUDE, ClipReader, Doubles, Floats, Run
-from asdpool.pool.kernels import eat, rdp
-from asdpool.pool.kernels.summary import summarise
-from asdpool.pool.kernels.tiles import ALL_FINITE, TILE, Clips, Output
+from asdpool.pool.inputs import ClipReader, Floats, Run, aligned_empty
+from asdpool.pool.kernels import eat
+from asdpool.pool.kernels.tiles import TILE
+from asdpool.pool.kernels.walk import Clips, Integers
 from asdpool.pool.preprocessing import Preprocessing
-
-Deviations = Literal["none", "float32", "float64"]
 
 # Numba has no float16, so the kernels get its bits.
 _LIKE: dict[int, NDArray[Any]] = {4: np.empty(0, np.float32), 2: np.empty(0, np.uint16)}
@@ -35,27 +33,9 @@ class Batch:
         self._padded = -(-self._width // TILE) * TILE
         self._hold(run if bands == 1 and self._padded == self._width else self._rearranged(run))
         if preprocessing.low != "none" or preprocessing.high != "none":
-            treated = np.empty((self.clips.starts[-1], self._padded), np.float32)
+            treated = aligned_empty((self.clips.starts[-1], self._padded))
             eat.preprocess(self.clips, *eat.constants(preprocessing), treated)
             self._hold_rows(treated)
-        self._emphases: dict[Deviations, Doubles] = {}
-
-    def summarise(self, **wanted: Floats) -> None:
-        """Write the `shifts`, `means` or `maxima` that are named, and see that all is finite."""
-        outputs = (
-            wanted[name].reshape(-1) if name in wanted else np.empty(self._padded, np.float32)
-            for name in ("shifts", "means", "maxima")
-        )
-        self.check(summarise(self.clips, *outputs))
-
-    def check(self, bad: int) -> None:
-        """Raise the error for the clip that a kernel returned, if any."""
-        if bad != ALL_FINITE:
-            raise self.error(
-                bad,
-                f"holds NaN, infinity or values beyond {MAX_MAGNITUDE:g}; "
-                "repair it or leave it out",
-            )
 
     def __len__(self) -> int:
         return len(self.clips.addresses)
@@ -73,35 +53,24 @@ class Batch:
         """Where clip `index` lies in an array with an entry for every frame of the batch."""
         return slice(self.clips.starts[index], self.clips.starts[index + 1])
 
-    def emphasis(self, deviations: Deviations) -> Doubles:
-        """`rdp.log_emphasis` of every frame, from deviations of that precision; 0 for "none"."""
-        if deviations not in self._emphases:
-            squares = self._emphases[deviations] = np.zeros(self.clips.starts[-1])
-            if deviations != "none":
-                self._square_deviations(squares, exact=deviations == "float64")
-                rdp.log_emphasis(self.clips.starts, squares)
-        return self._emphases[deviations]
-
-    def _square_deviations(self, squares: Doubles, *, exact: bool) -> None:
-        shifts = np.empty(len(self) * self._padded, np.float32)
-        self.summarise(shifts=shifts)
-        if exact or not rdp.squared_deviations(self.clips, shifts, squares):
-            for index in range(len(self)):
-                clip_squares = squares[self.span(index)]
-                if not rdp.TRUSTED_SQUARE < clip_squares.max() < np.inf:
-                    clip_squares[:] = rdp.exact_squared_deviations(self.frames(index))
+    def part_of(self, vectors: Floats) -> Floats:
+        """These clips' rows of one setting's vectors, as a view with a row for each band."""
+        return vectors[self._first :].reshape(-1, self._width)[: len(self)]
 
     def fill(
-        self, vectors: Floats, rows: NDArray[np.int64], pool: Callable[[Output], None]
+        self, vectors: Floats, rows: Integers, pool: Callable[[Floats, Integers], None]
     ) -> None:
-        """Have `pool` write these clips' part of ``vectors[rows]``, and take any padding off."""
-        if self._bands == 1 and self._padded == self._width:
-            pool(Output(vectors, rows, self._first))
+        """Fill these clips' part of ``vectors[rows]``, and take any padding off.
+
+        ``pool(memory, places)`` writes each row's vectors from its place in the flat memory on.
+        """
+        if self._padded == self._width:
+            pool(vectors.reshape(-1), (rows * vectors.shape[1] + self._first) * vectors.shape[2])
             return
-        padded = np.empty((len(rows), len(self), self._padded), np.float32)
-        pool(Output(padded, np.arange(len(rows), dtype=np.int64), 0))
-        trimmed = padded[..., : self._width].reshape(len(rows), -1, vectors.shape[2])
-        vectors[rows, self._first : self._first + trimmed.shape[1]] = trimmed
+        padded = aligned_empty((len(rows), len(self), self._padded))
+        pool(padded.reshape(-1), np.arange(len(rows), dtype=np.int64) * (len(self) * self._padded))
+        for row, results in zip(rows, padded, strict=True):
+            self.part_of(vectors[row])[:] = results[:, : self._width]
 
     def _rearranged(self, run: Run) -> Run:
         if isinstance(run, list):

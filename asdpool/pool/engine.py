@@ -8,7 +8,15 @@ from numpy.typing import ArrayLike
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.progress import Advance
 from asdpool.common.threads import thread_count, thread_map
-from asdpool.pool.inputs import ClipReader, ClipsLike, Doubles, Floats, Run
+from asdpool.pool.inputs import (
+    ClipReader,
+    ClipsLike,
+    Doubles,
+    Floats,
+    Run,
+    Statistics,
+    aligned_empty,
+)
 from asdpool.pool.operators import POWER, Pooling, parse_pooling
 from asdpool.pool.preprocessing import Preprocessing, parse_preprocessing
 
@@ -92,8 +100,13 @@ def pool_each(
     names: Sequence[str] | None,
     advance: Advance | None,
     empty: Empty | None = None,
+    statistics: Statistics | None = None,
 ) -> Floats | list[Floats]:
-    """As `pool_many`, but a list where users' operators take part, as their widths may differ."""
+    """As `pool_many`, but a list where users' operators take part, as their widths may differ.
+
+    `statistics` starts as an empty dict. Given again with the same clips, it saves RDP the pass
+    that measures their deviations, and changes no vector.
+    """
     from asdpool.pool.batch import Batch
     from asdpool.pool.custom import apply_operator, stack_vectors
     from asdpool.pool.plan import Plan
@@ -101,13 +114,12 @@ def pool_each(
     source = ClipReader(clips, names)
     compiled = [pooling for pooling in poolings if pooling.is_built_in]
     custom: dict[Pooling, dict[int, Floats]] = {p: {} for p in poolings if not p.is_built_in}
-    plan = Plan(compiled, source, preprocessing, band_weights)
+    plan = Plan(compiled, source, preprocessing, band_weights, statistics)
 
     def pool(first: int, run: Run, vectors: Floats) -> None:
         plan.pool(first, run, vectors)
         if custom:
             batch = Batch(source, first, run, preprocessing)
-            batch.summarise()  # refuses NaN
             for pooling, by_clip in custom.items():
                 by_clip |= {first + n: apply_operator(pooling, batch, n) for n in range(len(run))}
 
@@ -147,11 +159,14 @@ def weighted_gem(clips: ClipsLike, weights: ArrayLike | Sequence[ArrayLike], p: 
             f"there are {len(rows)} rows of weights for {source.count} clips; give one per clip"
         )
 
-    from asdpool.pool.plan import pool_weighted_gem
+    from asdpool.pool.batch import Batch
+    from asdpool.pool.plan import Setting, Walk, gem_stage
+
+    walk = Walk([Setting(gem_stage(p, np.inf), row=0, p=p, gamma=1)])
 
     def pool(first: int, run: Run, vectors: Floats) -> None:
         logs = [_log_weights(source, i, rows[i], len(clip)) for i, clip in enumerate(run, first)]
-        pool_weighted_gem(source, first, run, np.concatenate(logs), p, vectors)
+        walk.pool(Batch(source, first, run, Preprocessing()), np.concatenate(logs), vectors)
 
     vectors: Floats = _pool_runs(source, 1, pool, RUN_BYTES, None)[0]
     return vectors
@@ -180,7 +195,7 @@ def _pool_runs(
     """Have `pool` fill in the vectors, run by run, on the worker threads."""
     try:
         shape = settings, source.count, source.width
-        vectors = empty(shape) if empty else np.empty(shape, np.float32)
+        vectors = (empty or aligned_empty)(shape)
     except MemoryError as error:
         raise AsdpoolError(
             f"the vectors of {settings} settings and {source.count} clips need "

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from asdpool.common.errors import AsdpoolError, ClipError
 
@@ -18,6 +18,8 @@ Doubles = NDArray[np.float64]
 ClipsLike = NDArray[Any] | Sequence[Any]
 # Consecutive clips of one dtype, each (time, *frame shape): one array, or a list.
 Run = NDArray[Any] | list[NDArray[Any]]
+# What pooling has found out about some clips: for each way to measure it, each clip's emphasis.
+Statistics = dict[object, dict[int, Doubles]]
 
 _KERNEL_DTYPES = (np.dtype(np.float32), np.dtype(np.float16))
 
@@ -113,3 +115,10 @@ def _for_kernels(frames: Any) -> NDArray[Any]:
         return np.ascontiguousarray(frames)
     with np.errstate(over="ignore"):  # the infinities are reported later, with the clip's name
         return np.ascontiguousarray(frames, np.float32)
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> NDArray[Any]:
+    """A new array that starts on a cache line, so that no vector load or store spans two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    room = np.empty(size + 64, np.uint8)
+    return room[-room.ctypes.data % 64 :][:size].view(dtype).reshape(shape)

@@ -8,7 +8,7 @@ from asdpool.common.specs import Method, Registry, Spec
 from asdpool.common.specs import Parameter as Parameter
 
 # Raise this whenever a change to the kernels alters any vector, so that kept results are redone.
-KERNEL_VERSION = 1
+KERNEL_VERSION = 2
 
 
 POWER = Parameter(6, minimum=0, exclusive=True)

@@ -1,119 +1,104 @@
-"""Which kernel computes each setting, and what the settings share.
+"""Which stage computes each setting, and which settings share a walk over the frames.
 
-The choice depends on the setting alone, never on the others, so neither do its vectors.
+The stage depends on the setting alone, never on the others, so neither do its vectors.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import partial
+from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from asdpool.pool.batch import Batch, Deviations
-from asdpool.pool.inputs import ClipReader, Doubles, Floats, Run
-from asdpool.pool.kernels import gem, gwrp, rdp
-from asdpool.pool.kernels.single import pool_alone
-from asdpool.pool.kernels.tiles import Output
+from asdpool.pool.batch import Batch
+from asdpool.pool.inputs import MAX_MAGNITUDE, ClipReader, Doubles, Floats, Run, Statistics
+from asdpool.pool.kernels import gem, gwrp, rdp, summary
+from asdpool.pool.kernels.tiles import Stage, stage_address
+from asdpool.pool.kernels.walk import Integers, Program, walk
 from asdpool.pool.operators import Pooling
 from asdpool.pool.preprocessing import Preprocessing
 
-
-@dataclass(frozen=True)
-class Group:
-    """Settings that one call computes, by rising p. A parameter that they lack is 0."""
-
-    method: "Method"
-    deviations: Deviations
-    poolings: list[Pooling]
-    rows: NDArray[np.int64]
-    r: Doubles
-    p: Doubles
-    gamma: Doubles
+# In the order in which they run. GWRP sorts the tile, and so comes last.
+_STAGES = (
+    *(summary.mean_pool, summary.max_pool, rdp.rdp),
+    *(gem.gem_of_whole_powers, gem.weighted_gem, gem.gem_by_logarithms, gwrp.gwrp),
+)
 
 
-# Frame t has the weight 2^(gamma * emphasis[t]); the emphasis is 0 for a clip's heaviest frame.
-Method = Callable[[Batch, Group, Doubles, Output], None]
+def gem_stage(p: float, weight_bits: float) -> Stage | None:
+    """The fastest form of GeM that is accurate for weights up to 2^weight_bits apart.
+
+    None stands for `gem_near_zero`, which is not compiled.
+    """
+    if weight_bits == 0 and p.is_integer() and p <= gem.MAX_WHOLE_POWER:
+        return gem.gem_of_whole_powers
+    if weight_bits <= gem.MAX_DIRECT_BITS and gem.MIN_DIRECT_POWER <= p <= gem.MAX_DIRECT_POWER:
+        return gem.weighted_gem
+    return gem.gem_by_logarithms if p >= gem.MIN_LOGARITHM_POWER else None
 
 
-def _mean_and_max(batch: Batch, group: Group, emphasis: Doubles, target: Output) -> None:
-    names = ("means" if pooling.operator == "mean" else "maxima" for pooling in group.poolings)
-    outputs = (target.vectors[row, target.first :][: len(batch)] for row in target.rows)
-    batch.summarise(**dict(zip(names, outputs, strict=True)))
+def _stage(pooling: Pooling) -> Stage | None:
+    if pooling.operator in ("gem", "rdp-gem"):
+        return gem_stage(pooling["p"], pooling.parameters.get("gamma", 0))
+    stages = {"mean": summary.mean_pool, "max": summary.max_pool, "rdp": rdp.rdp, "gwrp": gwrp.gwrp}
+    return stages[pooling.operator]
 
 
-def _gwrp(batch: Batch, group: Group, emphasis: Doubles, target: Output) -> None:
-    batch.check(gwrp.gwrp(batch.clips, group.r, target))
+class Setting(NamedTuple):
+    """A pooling's stage, its row in the output, and its parameters. Those it lacks are 0."""
+
+    stage: Stage | None
+    row: int
+    r: float = 0.0
+    p: float = 0.0
+    gamma: float = 0.0
 
 
-def _rdp(batch: Batch, group: Group, emphasis: Doubles, target: Output) -> None:
-    weights = rdp.frame_weights(batch.clips.starts, emphasis, group.gamma)
-    rdp.rdp(batch.clips, weights, target)
+class Walk:
+    """Settings that one walk computes. With `measuring`, it finds unknown emphases in float32."""
 
+    def __init__(self, settings: Sequence[Setting], *, measuring: bool = False) -> None:
+        self.weighted = any(setting.gamma for setting in settings)
+        self._near_zero = [setting for setting in settings if setting.stage is None]
+        stages: dict[Stage, list[Setting]] = {}
+        if measuring and self.weighted:
+            stages[rdp.measure_emphasis] = []
+        first_pass = len(stages)
+        for stage in _STAGES:
+            if staged := [setting for setting in settings if setting.stage is stage]:
+                stages[stage] = sorted(staged, key=lambda setting: setting.p)
+        ordered = [setting for staged in stages.values() for setting in staged]
+        self._rows = np.array([setting.row for setting in ordered], np.int64)
+        self._program = Program(
+            np.array([stage_address(stage) for stage in stages], np.int64),
+            np.array([0, *accumulate(map(len, stages.values()))], np.int64),
+            np.array([(setting.r, setting.p, setting.gamma) for setting in ordered]).T.ravel(),
+            measuring=first_pass,
+            brief=stages.keys() <= {summary.mean_pool, summary.max_pool},
+            copying=gwrp.gwrp in stages or len(ordered) > 3,
+            whole_columns=gwrp.gwrp in stages or gem.gem_by_logarithms in stages,
+        )
 
-def _gem_by_products(batch: Batch, group: Group, emphasis: Doubles, target: Output) -> None:
-    if group.deviations == "none":
-        batch.check(gem.gem_by_products(batch.clips, group.p, target))
-    else:
-        weights = rdp.frame_weights(batch.clips.starts, emphasis, group.gamma)
-        batch.check(gem.weighted_gem_by_products(batch.clips, weights, group.p, target))
+    def pool(self, batch: Batch, emphasis: Doubles, vectors: Floats) -> None:
+        """Write the batch's part of `vectors`, and fill in each emphasis that starts with NaN."""
+        batch.fill(vectors, self._rows, partial(self._walk, batch, emphasis))
+        for setting in self._near_zero:
+            for index in range(len(batch)):
+                weights = np.exp2(setting.gamma * emphasis[batch.span(index)])
+                vector = gem.gem_near_zero(batch.frames(index), weights, setting.p)
+                batch.part_of(vectors[setting.row])[index] = vector
 
-
-def _gem_by_logarithms(batch: Batch, group: Group, emphasis: Doubles, target: Output) -> None:
-    batch.check(gem.gem_by_logarithms(batch.clips, emphasis, group.gamma, group.p, target))
-
-
-def _gem_near_zero(batch: Batch, group: Group, emphasis: Doubles, target: Output) -> None:
-    batch.summarise()
-    for row, gamma, p in zip(target.rows, group.gamma, group.p, strict=True):
-        for index in range(len(batch)):
-            weights = np.exp2(gamma * emphasis[batch.span(index)])
-            vector = gem.gem_near_zero(batch.frames(index), weights, p)
-            target.vectors[row, target.first + index, : len(vector)] = vector
-
-
-def _single_setting(batch: Batch, group: Group, target: Output) -> None:
-    """A lone RDP or GeM setting: the same arithmetic as its method's, in one call."""
-    gamma = None if group.deviations == "none" else group.gamma
-    p = None if group.method is _rdp else group.p
-    if not pool_alone(batch.clips, gamma, p, target):
-        _stepwise(batch, group, target)
-
-
-def _stepwise(batch: Batch, group: Group, target: Output) -> None:
-    group.method(batch, group, batch.emphasis(group.deviations), target)
-
-
-def _gem_method(p: float, weight_bits: float) -> Method:
-    """The fastest form of GeM that is accurate for weights up to 2^weight_bits apart."""
-    if p < gem.MIN_LOGARITHM_POWER:
-        return _gem_near_zero
-    if p.is_integer() and p <= gem.MAX_PRODUCT_POWER and weight_bits <= gem.MAX_PRODUCT_BITS:
-        return _gem_by_products
-    return _gem_by_logarithms
-
-
-def _route(pooling: Pooling) -> tuple[Method, Deviations]:
-    methods = {"mean": _mean_and_max, "max": _mean_and_max, "gwrp": _gwrp}
-    match pooling.operator:
-        case "gem":
-            return _gem_method(pooling["p"], 0), "none"
-        case "rdp" | "rdp-gem":
-            gamma = pooling["gamma"]
-            method = _rdp if pooling.operator == "rdp" else _gem_method(pooling["p"], gamma)
-            return method, "float32" if gamma <= rdp.MAX_FLOAT32_GAMMA else "float64"
-    return methods[pooling.operator], "none"
-
-
-def _group(method: Method, deviations: Deviations, rows: dict[Pooling, int]) -> Group:
-    poolings = sorted(rows, key=lambda pooling: pooling.parameters.get("p", 0))
-    r, p, gamma = (
-        np.array([pooling.parameters.get(name, 0.0) for pooling in poolings])
-        for name in ("r", "p", "gamma")
-    )
-    order = np.array([rows[pooling] for pooling in poolings], np.int64)
-    return Group(method, deviations, poolings, order, r, p, gamma)
+    def _walk(self, batch: Batch, emphasis: Doubles, vectors: Floats, places: Integers) -> None:
+        clip = 0
+        while True:
+            clip, finite = walk(batch.clips, clip, self._program, emphasis, vectors, places)
+            if clip == len(batch):
+                return
+            if not finite:
+                cause = f"holds NaN, infinity or values beyond {MAX_MAGNITUDE:g}"
+                raise batch.error(clip, f"{cause}; repair it or leave it out")
+            emphasis[batch.span(clip)] = rdp.exact_emphasis(batch.frames(clip))
 
 
 class Plan:
@@ -125,43 +110,38 @@ class Plan:
         source: ClipReader,
         preprocessing: Preprocessing,
         band_weights: bool,
+        statistics: Statistics | None,
     ) -> None:
-        self._source, self._preprocessing = source, preprocessing
-        self._copies: list[tuple[int, int]] = []
-        routes: dict[tuple[Method, Deviations], dict[Pooling, int]] = defaultdict(dict)
-        for row, pooling in enumerate(poolings):
-            simplest = pooling.simplest()
-            original = routes[_route(simplest)].setdefault(simplest, row)
-            if original != row:
-                self._copies.append((row, original))
+        self._source, self._preprocessing, self._statistics = source, preprocessing, statistics
         bands = source.frame_shape[0] if band_weights and len(source.frame_shape) == 2 else 1
-        self._groups: dict[int, list[Group]] = defaultdict(list)  # by the bands weighted apart
-        for (method, deviations), rows in routes.items():
-            apart = 1 if deviations == "none" else bands
-            self._groups[apart].append(_group(method, deviations, rows))
-        alone = len(routes) == 1 and len(poolings) == len(self._copies) + 1
-        fusable = alone and all(
-            method in (_rdp, _gem_by_products) and deviations != "float64"
-            for method, deviations in routes
-        )
-        self._pool_group = _single_setting if fusable else _stepwise
-        self.single_pass = alone and preprocessing == Preprocessing() and bands == 1
+        self._copies: list[tuple[int, int]] = []
+        rows: dict[Pooling, int] = {}
+        # By the bands that are weighted apart, and by whether the deviations need float64.
+        groups: dict[tuple[int, bool], list[Setting]] = defaultdict(list)
+        for row, pooling in enumerate(map(Pooling.simplest, poolings)):
+            if (original := rows.setdefault(pooling, row)) != row:
+                self._copies.append((row, original))
+                continue
+            setting = Setting(_stage(pooling), row, **pooling.parameters)
+            exact = setting.gamma > rdp.MAX_FLOAT32_GAMMA
+            groups[bands if setting.gamma else 1, exact].append(setting)
+        groups = groups or {(1, False): []}  # a walk without settings still refuses NaN
+        self._walks = {key: Walk(group, measuring=not key[1]) for key, group in groups.items()}
+        self.single_pass = list(groups) == [(1, False)] and preprocessing == Preprocessing()
 
     def pool(self, first: int, run: Run, vectors: Floats) -> None:
         """Fill ``vectors[:, first : first + len(run)]``."""
-        for bands, groups in self._groups.items():
+        for (bands, exact), group in self._walks.items():
             batch = Batch(self._source, first, run, self._preprocessing, bands)
-            for group in groups:
-                batch.fill(vectors, group.rows, partial(self._pool_group, batch, group))
+            emphasis = np.full(batch.clips.starts[-1], np.nan if group.weighted else 0.0)
+            if self._statistics is None or not group.weighted:
+                group.pool(batch, emphasis, vectors)
+                continue
+            kept = self._statistics.setdefault((self._preprocessing, bands, exact), {})
+            parts = dict(enumerate(np.split(emphasis, batch.clips.starts[1:-1]), first * bands))
+            for clip, part in parts.items():
+                part[:] = kept.get(clip, np.nan)
+            group.pool(batch, emphasis, vectors)
+            kept |= parts
         for row, original in self._copies:
             vectors[row, first : first + len(run)] = vectors[original, first : first + len(run)]
-
-
-def pool_weighted_gem(
-    source: ClipReader, first: int, run: Run, log_weights: Doubles, p: float, vectors: Floats
-) -> None:
-    """Fill ``vectors[0, first : first + len(run)]``, given log2 of every frame's weight."""
-    method = _gem_method(p, np.inf)
-    group = _group(method, "none", {Pooling("rdp-gem", {"gamma": 1, "p": p}): 0})
-    batch = Batch(source, first, run, Preprocessing())
-    batch.fill(vectors, group.rows, partial(method, batch, group, log_weights))

@@ -21,7 +21,8 @@ from asdpool.pipeline.open_section import OpenSection
 from asdpool.pipeline.recipes import Recipe
 from asdpool.pipeline.scoring import Scores
 from asdpool.pipeline.sections import Section
-from asdpool.pipeline.vectors import BLOCK_BYTES, Vectors, aligned_empty
+from asdpool.pipeline.vectors import BLOCK_BYTES, Vectors
+from asdpool.pool.inputs import aligned_empty
 from asdpool.score import ReferenceModel, Scoring
 from asdpool.search.passes import Passes, overhead, plan_passes
 from asdpool.search.plan import Job

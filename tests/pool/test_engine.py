@@ -3,11 +3,19 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 from asdpool.common.errors import AsdpoolError, ClipError
 from asdpool.common.threads import use_threads
-from asdpool.pool import PoolingTransformer, engine, pool_frames, pool_many, weighted_gem
+from asdpool.pool import (
+    PoolingTransformer,
+    engine,
+    parse_pooling,
+    parse_preprocessing,
+    pool_frames,
+    pool_many,
+    weighted_gem,
+)
 from asdpool.pool.inputs import MAX_FRAMES, MAX_WIDTH
 from tests.pool.test_formulas import SPECS
 
@@ -59,6 +67,25 @@ def test_dtype_and_layout_do_not_matter(small_runs):
         plain.tolist(),
     ):
         assert_array_equal(pool_many(other, ONE_OF_EACH), wanted)
+
+
+def test_kept_statistics_are_used_and_change_no_vector(clips, small_runs):
+    def pool(spec, preprocessing="none", band_weights=False, statistics=None):
+        settings = [parse_pooling(spec)], parse_preprocessing(preprocessing), band_weights
+        return engine.pool_each(clips, *settings, None, None, statistics=statistics)
+
+    clips.append(np.ones_like(clips[0]))  # measured in float64
+    statistics = {}
+    for spec in ("rdp:gamma=3", "rdp-gem:gamma=7.3", "rdp:gamma=900", "rdp-gem:p=1e-4", "gem"):
+        for options in (("none", False), ("clamp+tanh", False), ("none", True)):
+            assert_array_equal(pool(spec, *options, statistics), pool(spec, *options))
+    for kept in statistics.values():
+        for emphasis in kept.values():
+            emphasis[:] = 0  # equal weights
+    assert_allclose(pool("rdp", statistics=statistics), pool("mean"), atol=1e-5)
+    clips[4][5, 0, 0] = np.nan
+    with pytest.raises(ClipError, match="clip 4: holds NaN"):
+        pool("rdp", statistics=statistics)
 
 
 def test_a_lazy_sequence_is_read_once_with_progress(clips, small_runs):

@@ -18,9 +18,9 @@ from tests.pool.formulas import assert_close, expected
 SPECS = [
     *("mean", "max"),
     *(f"gwrp:r={r}" for r in (0, 1e-30, 0.4, 0.9, 0.99999, 1)),
-    *(f"gem:p={p}" for p in (1e-6, 0.01, 0.1, 0.5, 1, 2.5, 3, 10, 32, 33, 100, 1e6)),
+    *(f"gem:p={p}" for p in (1e-6, 0.01, 0.1, 0.5, 1, 2.5, 3, 10, 20, 21, 100, 1000, 1e6)),
     *(f"rdp:gamma={gamma}" for gamma in (0, 0.5, 10, 200, 500, 5000)),
-    *(f"rdp-gem:gamma={g},p={p}" for g in (9, 48, 200, 5000) for p in (1e-4, 0.3, 1, 3, 32, 100)),
+    *(f"rdp-gem:gamma={g},p={p}" for g in (9, 48, 200, 5000) for p in (1e-4, 0.3, 1, 3, 20, 100)),
 ]
 KINDS = {
     "normal": lambda x, rng: x,
@@ -58,6 +58,23 @@ def test_operators_match_the_formulas(kind, length, width, seed):
 def test_any_parameters(r, p, gamma, seed):
     clip = np.random.default_rng(seed).normal(2, 1, (40, 64)).astype(np.float32)
     check(clip, [f"gwrp:r={r}", f"gem:p={p}", f"rdp:gamma={gamma}", f"rdp-gem:{gamma=},{p=}"])
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f2"])
+@pytest.mark.parametrize("shape", [(62, 2200), (65, 64), (257, 1100), (1100, 128), (16_500, 8)])
+def test_any_tiling_gives_the_same_vectors(shape, dtype):
+    """The companions decide whether a tile is copied, how long it is and which loops run."""
+    long = np.random.default_rng(0).normal(1, 1, shape).astype(dtype)
+    clips = [long[:7], long, long[:-3]]
+    powers = (1, 6, 20, 2.5) if len(long) > 300 else (*range(1, 22), 2.5)
+    specs = ["mean", "max", *(f"gem:p={p}" for p in powers)]
+    specs += [f"rdp:gamma={gamma}" for gamma in (1, 2, 3, 4)]
+    specs += [f"rdp-gem:{gamma=},{p=}" for gamma in (1, 5, 9, 48) for p in powers[-2:]]
+    together = pool_many(clips, specs)
+    assert_array_equal(pool_many(clips, [*specs, "gwrp", "gem:p=0.1"])[:-2], together)
+    for spec, vectors in zip(specs, together, strict=True):
+        assert_array_equal(pool_frames(clips, spec), vectors, err_msg=spec)
+        assert_close(vectors[1], expected(long, spec), long, spec)
 
 
 def test_a_clip_worked_by_hand():
@@ -144,11 +161,14 @@ def test_every_float16_is_read_exactly():
 
 
 @pytest.mark.slow
-def test_on_a_processor_without_avx2_or_f16c():
-    tests = "every_float16 or by_hand or operators_match"
+@pytest.mark.parametrize(("name", "features"), [("generic", ""), ("haswell", "+avx,+avx2,+f16c")])
+def test_on_an_older_processor(name, features):
+    if name == "haswell" and not np._core._multiarray_umath.__cpu_features__.get("AVX2"):
+        pytest.skip("this processor lacks AVX2")
+    tests = "every_float16 or by_hand or operators_match or any_tiling"
     result = subprocess.run(
         [sys.executable, "-m", "pytest", "-q", "-k", tests, __file__],
-        env={**os.environ, "NUMBA_CPU_NAME": "generic"},
+        env={**os.environ, "NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features},
         cwd=Path(__file__).parents[2],
         capture_output=True,
         text=True,

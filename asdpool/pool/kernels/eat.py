@@ -5,8 +5,16 @@ import math
 from asdpool.common.jit import kernel
 from asdpool.pool.inputs import Floats
 from asdpool.pool.kernels.elementary import tanh
-from asdpool.pool.kernels.lanes import LANES, if_less, load, maximum, multiply_add, store
-from asdpool.pool.kernels.tiles import Clips, open_clip
+from asdpool.pool.kernels.lanes import (
+    LANES,
+    if_less,
+    load,
+    maximum,
+    multiply_add,
+    pointer_to,
+    store,
+)
+from asdpool.pool.kernels.walk import Clips
 from asdpool.pool.preprocessing import Preprocessing
 
 LOW = 0.1
@@ -29,9 +37,9 @@ def preprocess(
 ) -> None:
     """x = floor where x < low; then, if `squash`, x = knee + tanh(x - knee) where x > 0.5."""
     for clip in range(len(clips.starts) - 1):
-        frames, _, length = open_clip(clips, clip)
+        frames = pointer_to(clips.addresses[clip], clips.like)
         start = clips.starts[clip] * clips.width
-        for at in range(0, length * clips.width, LANES):
+        for at in range(0, clips.starts[clip + 1] * clips.width - start, LANES):
             raw = load(frames, at, LANES)
             x = if_less(raw, low, floor, raw)
             if squash:

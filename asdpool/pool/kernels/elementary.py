@@ -6,14 +6,13 @@ from asdpool.pool.kernels.lanes import (
     exponent,
     if_less,
     mantissa,
-    maximum,
     minimum,
     multiply_add,
     power_of_two,
 )
 
 SMALLEST_NORMAL = 2.0**-126
-_ROUNDER = 1.5 * 2**23  # adding and subtracting it leaves the nearest whole number
+_ROUNDER = 1.5 * 2**23 + 127  # adding it rounds to a whole number, and puts that in the lowest bits
 
 
 @building_block
@@ -28,16 +27,15 @@ def log2(x: Lanes) -> Lanes:
 
 @building_block
 def exp2(x: Lanes) -> Lanes:
-    """2^x, for x up to 127. It is 0 from -126.5 down."""
-    x = maximum(x, -127.0)
-    whole = (x + _ROUNDER) - _ROUNDER
-    rest = x - whole
+    """2^x, for x from -127 to 127. It is 0 from -126.5 down."""
+    rounded = x + _ROUNDER
+    rest = x - (rounded - _ROUNDER)
     series = multiply_add(rest, 0.00015453163, 0.0013390863)  # Chebyshev's, for (2^x - 1) / x
     series = multiply_add(series, rest, 0.0096180826)
     series = multiply_add(series, rest, 0.055503571)
     series = multiply_add(series, rest, 0.24022651)
     series = multiply_add(series, rest, 0.69314719)
-    return multiply_add(series, rest, 1.0) * power_of_two(whole)
+    return multiply_add(series, rest, 1.0) * power_of_two(rounded)
 
 
 @building_block

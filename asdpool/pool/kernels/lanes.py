@@ -8,20 +8,26 @@ in every lane. Indices are flat, and are not checked.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 from llvmlite import ir
 from numba import njit, types
-from numba.core import cgutils
+from numba.core import cgutils, registry
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 Lanes = Any  # a compiled value of `LanesType`; Python never holds one
-Memory = Any  # a C-contiguous array, or a pointer from `pointer_to`
+Memory = Any  # a C-contiguous array, or a pointer from `pointer_to` or `pointer_at`
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-LANES = 16  # one cache line
+# The processor that Numba compiles for, which is part of its cache's key.
+_TRIPLE, _, _FEATURES = registry.cpu_target.target_context.codegen().magic_tuple()
+_ENABLED = set(_FEATURES.split(","))
+_CONVERTS_HALVES = _TRIPLE.startswith(("aarch64", "arm64")) or {"+f16c", "+avx"} <= _ENABLED
+
+LANES = 16 if "+avx512f" in _ENABLED else 8  # one register of AVX-512 or AVX2; two of others
+LINE = 16  # float32 values in a cache line
 
 
 def building_block(function: F) -> F:
@@ -65,8 +71,8 @@ def _floats(builder: Any, value: Any) -> Any:
     return builder.bitcast(value, _retyped(value, _FLOAT))
 
 
-def _shuffled(builder: Any, value: Any, picks: list[int]) -> Any:
-    return builder.shuffle_vector(value, value, ir.Constant(ir.VectorType(_INT, len(picks)), picks))
+def _shuffled(builder: Any, pair: Sequence[Any], picks: Sequence[int]) -> Any:
+    return builder.shuffle_vector(*pair, ir.Constant(ir.VectorType(_INT, len(picks)), [*picks]))
 
 
 def _spread(context: Any, builder: Any, value: Any, kind: Any, count: int) -> Any:
@@ -74,7 +80,7 @@ def _spread(context: Any, builder: Any, value: Any, kind: Any, count: int) -> An
         return value
     number = context.cast(builder, value, kind, types.float32)
     single = builder.insert_element(ir.Constant(ir.VectorType(_FLOAT, 1), None), number, _INT(0))
-    return _shuffled(builder, single, [0] * count)
+    return _shuffled(builder, [single] * 2, [0] * count)
 
 
 def element_address(context: Any, builder: Any, kind: Any, memory: Any, index: Any) -> Any:
@@ -95,15 +101,10 @@ def write_vector(builder: Any, address: Any, value: Any) -> None:
     builder.store(value, builder.bitcast(address, value.type.as_pointer()), align=1)
 
 
-def _converts_halves(context: Any) -> bool:
-    triple, _, features = context.codegen().magic_tuple()
-    return triple.startswith(("aarch64", "arm64")) or {"+f16c", "+avx"} <= set(features.split(","))
-
-
-def _widened(context: Any, builder: Any, halves: Any) -> Any:
+def _widened(builder: Any, halves: Any) -> Any:
     """float16 bits as float32. Without an instruction for it, LLVM would call a missing routine."""
     floats, ints = _retyped(halves, _FLOAT), _retyped(halves, _INT)
-    if _converts_halves(context):
+    if _CONVERTS_HALVES:
         return builder.fpext(builder.bitcast(halves, _retyped(halves, ir.HalfType())), floats)
     bits = builder.shl(builder.sext(halves, ints), _constant(ints, 13))
     sign = builder.and_(bits, _constant(ints, -(1 << 31)))
@@ -125,6 +126,16 @@ def pointer_to(_: Any, address: Any, like: Any) -> Any:
 
 
 @_intrinsic
+def pointer_at(_: Any, memory: Any, index: Any) -> Any:
+    """``pointer_at(memory, index)``: the memory from that element on, like a slice but for free."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return element_address(context, builder, memory, args[0], args[1])
+
+    return types.CPointer(memory.dtype)(memory, types.intp), emit
+
+
+@_intrinsic
 def load(_: Any, memory: Any, index: Any, count: Any) -> Any:
     """``load(memory, index, count)``: `count` (a constant) values. uint16 is read as float16."""
 
@@ -133,7 +144,7 @@ def load(_: Any, memory: Any, index: Any, count: Any) -> Any:
         if memory.dtype == types.float32:
             return read_vector(builder, address, _FLOAT, count.literal_value)
         halves = read_vector(builder, address, ir.IntType(16), count.literal_value)
-        return _widened(context, builder, halves)
+        return _widened(builder, halves)
 
     if isinstance(count, types.IntegerLiteral) and memory.dtype in (types.float32, types.uint16):
         return LanesType(count.literal_value)(memory, types.intp, count), emit
@@ -178,15 +189,40 @@ def splat(_: Any, number: Any, count: Any) -> Any:
 
 
 @_intrinsic
+def join(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    """``join(a, b, c, d)``: the lanes of four equally long values, one after the other."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        halves = (_shuffled(builder, args[at : at + 2], range(2 * a.count)) for at in (0, 2))
+        return _shuffled(builder, [*halves], range(4 * a.count))
+
+    return LanesType(4 * a.count)(a, a, a, a), emit
+
+
+def _folded(builder: Any, value: Any, count: int) -> Any:
+    while (half := value.type.count // 2) >= count:
+        low, high = (_shuffled(builder, [value] * 2, range(at, at + half)) for at in (0, half))
+        value = builder.fadd(low, high)
+    return value
+
+
+@_intrinsic
+def fold(_: Any, value: Any) -> Any:
+    """``fold(lanes)``: their pairwise sums, down to `LANES` of them."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _folded(builder, args[0], LANES)
+
+    return LanesType(LANES)(value), emit
+
+
+@_intrinsic
 def total(_: Any, value: Any) -> Any:
     """``total(lanes)``: their sum, taken pairwise in float64."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        sums = builder.fpext(args[0], _retyped(args[0], ir.DoubleType()))
-        while (half := sums.type.count // 2) > 0:
-            low, high = (_shuffled(builder, sums, [*range(at, at + half)]) for at in (0, half))
-            sums = builder.fadd(low, high)
-        return builder.extract_element(sums, _INT(0))
+        doubles = builder.fpext(args[0], _retyped(args[0], ir.DoubleType()))
+        return builder.extract_element(_folded(builder, doubles, 1), _INT(0))
 
     return types.float64(value), emit
 
@@ -296,8 +332,6 @@ def mantissa(builder: Any, a: Any) -> Any:
 
 
 @_lanewise
-def power_of_two(builder: Any, whole: Any) -> Any:
-    """2^whole, for whole numbers from -126 to 127. It is 0 for -127."""
-    ints = _retyped(whole, _INT)
-    biased = builder.add(builder.fptosi(whole, ints), _constant(ints, 127))
-    return _floats(builder, builder.shl(biased, _constant(ints, 23)))
+def power_of_two(builder: Any, a: Any) -> Any:
+    """2^(n - 127), where n, from 1 to 254, is in the lowest nine bits of a. It is 0 for n = 0."""
+    return _floats(builder, builder.shl(_bits(builder, a), _constant(_retyped(a, _INT), 23)))

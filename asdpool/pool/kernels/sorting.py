@@ -12,7 +12,6 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from asdpool.pool.inputs import Floats
 from asdpool.pool.kernels.lanes import (
     LANES,
     Memory,
@@ -22,7 +21,6 @@ from asdpool.pool.kernels.lanes import (
     load,
     maximum,
     minimum,
-    prefetch,
     read_vector,
     splat,
     store,
@@ -30,8 +28,7 @@ from asdpool.pool.kernels.lanes import (
 )
 from asdpool.pool.kernels.tiles import PITCH, TILE
 
-GROUP = 16
-STRIP = 8  # columns, such that a group fits AVX2's 16 registers
+GROUP = 16  # rows, as many as AVX2 has registers
 
 Network = list[tuple[int, int]]
 
@@ -64,7 +61,7 @@ def _unrolled(network: Network) -> Any:
             row = builder.select(builder.icmp_signed("<", row, last), row, last)
             index = builder.mul(row, number(PITCH))
             rows.append(element_address(context, builder, signature.args[0], tile, index))
-        with cgutils.for_range_slice(builder, number(0), number(TILE), number(STRIP)) as (at, _):
+        with cgutils.for_range_slice(builder, number(0), number(TILE), number(LANES)) as (at, _):
             places = [builder.gep(row, [at]) for row in rows]
             values: dict[int, Any] = {}
             last_use = {i: step for step, pair in enumerate(network) for i in pair}
@@ -73,7 +70,7 @@ def _unrolled(network: Network) -> Any:
                 a, b = (
                     values[k]
                     if k in values
-                    else read_vector(builder, places[k], ir.FloatType(), STRIP)
+                    else read_vector(builder, places[k], ir.FloatType(), LANES)
                     for k in (i, j)
                 )
                 values[i], values[j] = extreme(builder, "max", a, b), extreme(builder, "min", a, b)
@@ -92,23 +89,10 @@ _merge_group = _unrolled(merging_network(range(GROUP)))
 
 
 @building_block
-def _prefetch_some(memory: Memory, at: int, end: int) -> int:
-    if at < end:
-        for line in range(24):
-            prefetch(memory, at + line * LANES)
-    return at + 24 * LANES
-
-
-@building_block
-def sort_descending(tile: Floats, length: int, upcoming: Memory, at: int) -> None:
-    """Sort each column. The tile needs one spare row, which stands for all rows past the end.
-
-    Memory would lie idle meanwhile, so as many values are prefetched, from ``upcoming[at]`` on.
-    """
-    end = at + length * TILE
+def sort_descending(tile: Memory, length: int) -> None:
+    """Sort each column. The tile needs one spare row, which stands for all rows past the end."""
     store(tile, length * PITCH, splat(-math.inf, TILE))
     for first in range(0, length - 1, GROUP):
-        at = _prefetch_some(upcoming, at, end)
         _sort_group(tile, first, 1, length)
     run = GROUP
     while run < length:
@@ -116,7 +100,6 @@ def sort_descending(tile: Floats, length: int, upcoming: Memory, at: int) -> Non
             # `merging_network` from the inside out: its recursion ends in groups of spaced rows.
             gap = 2 * run // GROUP
             for offset in range(gap):
-                at = _prefetch_some(upcoming, at, end)
                 _merge_group(tile, first + offset, gap, length)
             stop = first + 2 * run if first + 2 * run < length else length
             while gap > 1:

@@ -1,55 +1,54 @@
-"""Mean and max pooling, in the one pass that also finds NaN and infinity."""
+"""Mean and max pooling. Both come with the first reading of a tile, as others need them too."""
 
-import numpy as np
+from asdpool.pool.kernels.lanes import Memory, building_block, load, maximum, splat, store, total
+from asdpool.pool.kernels.tiles import (
+    PITCH,
+    TILE,
+    Block,
+    Settings,
+    Tile,
+    fetch_stream,
+    look_ahead,
+    stage,
+)
 
-from asdpool.common.jit import kernel
-from asdpool.pool.inputs import Floats
-from asdpool.pool.kernels.lanes import LANES, load, maximum, splat, store, total
-from asdpool.pool.kernels.tiles import ALL_FINITE, BLOCK, Clips, open_clip
 
-STREAMS = 4  # frames read at once, from far apart: the processor then prefetches for each of them
+@building_block
+def gather(
+    frames: Memory, tile: Tile, block: Block, copying: bool, summarising: bool, alone: bool
+) -> bool:
+    """Read a block to copy it to the tile, or to summarise it, or both. False if it is not finite.
 
-
-@kernel()
-def summarise(clips: Clips, shifts: Floats, means: Floats, maxima: Floats) -> int:
-    """MeanPool(X) = sum_t(x_t) / T and MaxPool(X) = max_t(x_t).
-
-    The sums are of x_t - x_1, so a common offset costs no precision; `shifts` gets the mean minus
-    x_1. Each output is flat, with a row per clip, or with a single row if it is not wanted.
+    The sums are of x_t - x_1, so a common offset costs no precision. It is `alone` if no stage
+    will look ahead.
     """
-    width = clips.width
-    sums = np.empty(width, np.float32)
-    for clip in range(len(clips.starts) - 1):
-        frames, _, length = open_clip(clips, clip)
-        shift_row = clip * width if len(shifts) > width else 0
-        mean_row = clip * width if len(means) > width else 0
-        max_row = clip * width if len(maxima) > width else 0
-        for column in range(0, width, LANES):
-            store(sums, column, splat(0.0, LANES))
-            store(shifts, shift_row + column, splat(0.0, LANES))
-            store(maxima, max_row + column, splat(-np.inf, LANES))
-        steps = (length + STREAMS - 1) // STREAMS
-        for step in range(steps):
-            for column in range(0, width, LANES):
-                origin = load(frames, column, LANES)
-                added, top = splat(-0.0, LANES), load(maxima, max_row + column, LANES)
-                for stream in range(STREAMS):
-                    # Past the end, the first frame stands in: it adds 0, and is no new maximum.
-                    t = stream * steps + step
-                    x = load(frames, (t * width if t < length else 0) + column, LANES)
-                    added, top = added + (x - origin), maximum(top, x)
-                store(sums, column, load(sums, column, LANES) + added)
-                store(maxima, max_row + column, top)
-            if (step + 1) % BLOCK == 0 or step + 1 == steps:
-                for column in range(0, width, LANES):
-                    shift = load(shifts, shift_row + column, LANES)
-                    store(shifts, shift_row + column, shift + load(sums, column, LANES) / length)
-                    store(sums, column, splat(0.0, LANES))
-        zeros = splat(0.0, LANES)
-        for column in range(0, width, LANES):
-            mean = load(frames, column, LANES) + load(shifts, shift_row + column, LANES)
-            store(means, mean_row + column, mean)
-            zeros += mean * 0.0
-        if total(zeros) != 0:
-            return clip
-    return ALL_FINITE
+    origin = load(frames, tile.column, TILE)
+    sums, top = splat(0.0, TILE), load(tile.maxima, 0, TILE) if block.first else origin
+    for t in range(block.first, block.stop):
+        if alone:
+            look_ahead(tile, t)
+        else:
+            fetch_stream(tile, t, 0)
+        x = load(frames, t * tile.width + tile.column, TILE)
+        if copying:
+            store(tile.values, t * PITCH, x)
+        sums, top = sums + (x - origin), maximum(x, top)
+    if summarising:
+        shift = sums * (1 / tile.length)
+        store(tile.origins, 0, origin)
+        store(tile.shifts, 0, shift + load(tile.shifts, 0, TILE) if block.first else shift)
+        store(tile.maxima, 0, top)
+    return bool(total(sums * 0.0) == 0)
+
+
+@stage
+def mean_pool(tile: Tile, block: Block, settings: Settings) -> None:
+    """MeanPool(X) = sum_t(x_t) / T."""
+    mean = load(tile.origins, 0, TILE) + load(tile.shifts, 0, TILE)
+    store(tile.vectors, settings.places[0], mean)
+
+
+@stage
+def max_pool(tile: Tile, block: Block, settings: Settings) -> None:
+    """MaxPool(X) = max_t(x_t)."""
+    store(tile.vectors, settings.places[0], load(tile.maxima, 0, TILE))

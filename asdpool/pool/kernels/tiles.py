@@ -1,108 +1,160 @@
-"""What all kernels share: their arguments, and the tile.
+"""The tile, and the stages that pool it.
 
-Columns are independent once the weights are known. So a kernel copies all the frames of `TILE`
-columns to a small buffer, and computes every setting from there while it is in the fastest cache.
+Columns are independent once the frames' weights are known. So `walk` copies all the frames of
+`TILE` columns to a small buffer, and each operator's stage takes its settings from there while the
+buffer is in the fastest cache. Stages are compiled apart and called by address, so that only those
+in use are compiled, and each only once for all grids and dtypes.
 """
 
+from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
 
-from asdpool.pool.inputs import Floats
+from asdpool.common.jit import kernel
 from asdpool.pool.kernels.lanes import (
     LANES,
+    LINE,
     Lanes,
     Memory,
     building_block,
     load,
     multiply_add,
-    pointer_to,
+    pointer_at,
     prefetch,
     splat,
     store,
-    total,
 )
 
-TILE = 64  # columns: enough independent sums to keep the multipliers busy
-PITCH = TILE + LANES  # between a tile's rows; a power of two would crowd a few cache sets
-BLOCK = 256  # terms summed on their own, so that rounding errors do not pile up in a long clip
-ALL_FINITE = -1  # what a kernel returns, unless it is the first clip with NaN or infinity
+TILE = 4 * LANES  # columns: enough independent sums to keep the multipliers busy
+PITCH = TILE + LINE  # between a tile's rows; a power of two would crowd a few cache sets
+TOGETHER = 3 if LANES == 16 else 2  # settings whose sums fit the registers beside a frame
+SPARE_ROWS = 32  # the fewest that `Tile.spare` has
+STREAMS = 4  # places in memory that are fetched at once; one alone does not reach its full rate
 
 
-class Clips(NamedTuple):
-    """Contiguous clips of any lengths, anywhere in memory."""
+class Tile(NamedTuple):
+    """`TILE` columns of a clip. A stage is called for each block of their frames in turn."""
 
-    addresses: NDArray[np.int64]
-    starts: NDArray[np.int64]  # (clips + 1,): how many frames come before each clip
-    longest: int
-    width: int  # a multiple of TILE
-    like: NDArray[Any]  # empty; float32, or uint16 for float16 clips
+    values: Memory  # frame t starts at t * pitch
+    spare: Memory  # room for any stage's use: a row of PITCH for each frame
+    origins: Memory  # the first frame
+    shifts: Memory  # the mean less the first frame
+    maxima: Memory
+    vectors: Memory  # where the first row of the output has these columns
+    pitch: int
+    length: int
+    column: int
+    width: int
+    emphasis: Memory  # (length,): frame t has the weight 2^(gamma * emphasis[t]), at most 1
+    upcoming: Memory  # these three are for `look_ahead`
+    offsets: Memory
+    spacing: int
 
 
-class Output(NamedTuple):
-    """Setting s of clip c belongs in ``vectors[rows[s], first + c]``."""
+class Block(NamedTuple):
+    """Frames that are summed on their own, so that rounding errors do not pile up."""
 
-    vectors: Floats
-    rows: NDArray[np.int64]
     first: int
+    stop: int
+
+
+class Settings(NamedTuple):
+    """A stage's settings, by rising p. A parameter that they lack is 0."""
+
+    size: int
+    places: Memory  # where in `Tile.vectors` each one's result belongs
+    r: Memory
+    p: Memory
+    gamma: Memory
+    weights: Memory  # length + 1 values for each, which last from a clip's first tile to its last
+
+
+Stage = Callable[[Tile, Block, Settings], None]
+stage = kernel(no_cpython_wrapper=True, no_cfunc_wrapper=False)
+
+_INT = types.int64
+_BYTES, _INTS, _FLOATS, _DOUBLES = map(
+    types.CPointer, (types.uint8, _INT, types.float32, types.float64)
+)
+_ARGUMENTS = (
+    types.NamedTuple([*[_FLOATS] * 6, *[_INT] * 4, _DOUBLES, _BYTES, _INTS, _INT], Tile),
+    types.NamedUniTuple(_INT, 2, Block),
+    types.NamedTuple([_INT, _INTS, _DOUBLES, _DOUBLES, _DOUBLES, _FLOATS], Settings),
+)
+
+
+@cache
+def stage_address(function: Any) -> int:
+    """Compile a stage, or load it from the cache."""
+    return int(types.CompileResultWAP(function.get_compile_result(types.void(*_ARGUMENTS))).address)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def call_stage(_: Any, address: Any, tile: Any, block: Any, settings: Any) -> Any:
+    """``call_stage(address, tile, block, settings)``, given a `stage_address`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        result = context.get_value_type(types.void)
+        kind = ir.FunctionType(result, [argument.type for argument in args[1:]])
+        builder.call(builder.inttoptr(args[0], kind.as_pointer()), args[1:])
+
+    return types.void(_INT, *_ARGUMENTS), emit
 
 
 @building_block
-def open_clip(clips: Clips, clip: int) -> tuple[Memory, Memory, int]:
-    """A clip's frames, the next clip's (to prefetch), and its length."""
-    following = clip + 1 if clip + 1 < len(clips.addresses) else clip
-    return (
-        pointer_to(clips.addresses[clip], clips.like),
-        pointer_to(clips.addresses[following], clips.like),
-        clips.starts[clip + 1] - clips.starts[clip],
-    )
+def look_ahead(tile: Tile, t: int) -> None:
+    """Prefetch frames for later tiles. In a stage's longest loop, memory works while it does."""
+    for stream in range(STREAMS):
+        fetch_stream(tile, t, stream)
 
 
 @building_block
-def place(target: Output, setting: int, clip: int, column: int) -> int:
-    """The flat index in `target.vectors` of a tile's result, whose memory is asked for early."""
-    _, count, width = target.vectors.shape
-    index: int = (target.rows[setting] * count + target.first + clip) * width + column
-    prefetch_row(target.vectors, index + TILE)
-    return index
+def fetch_stream(tile: Tile, t: int, stream: int) -> None:
+    """One stream's part of `look_ahead`."""
+    prefetch(tile.upcoming, tile.offsets[t] + stream * tile.spacing)
 
 
 @building_block
-def new_tile(length: int) -> Floats:
-    """Room for `length` rows, starting on a cache line."""
-    room = np.empty(length * PITCH + LANES, np.float32)
-    return room[-np.int64(room.ctypes.data) % (4 * LANES) // 4 :]
+def add_to_result(tile: Tile, block: Block, place: int, terms: Lanes) -> None:
+    """Add a block's sums to those of earlier blocks, and ask for the next tile's place early."""
+    store(tile.vectors, place, terms + load(tile.vectors, place, TILE) if block.first else terms)
+    for column in range(TILE, 2 * TILE, LINE):
+        prefetch(tile.vectors, place + column)
 
 
 @building_block
-def gather(frames: Memory, length: int, width: int, column: int, tile: Floats) -> bool:
-    """Copy the `TILE` columns from `column` on, and say whether they are finite."""
-    zeros = splat(0.0, TILE)
-    for t in range(length):
-        row = load(frames, t * width + column, TILE)
-        store(tile, t * PITCH, row)
-        zeros = multiply_add(row, 0.0, zeros)
-        prefetch_row(frames, t * width + column + TILE)
-    return bool(total(zeros) == 0)
+def add_weighted(
+    tile: Tile, block: Block, settings: Settings, start: int, stop: int, rows: Memory, pitch: int
+) -> None:
+    """Add the block's ``sum_t(weights[t] * rows[t])`` to the results from `start` to `stop`.
 
-
-@building_block
-def prefetch_row(memory: Memory, index: int) -> None:
-    """Ask for the `TILE` values from `index` on."""
-    for lane in range(0, TILE, LANES):
-        prefetch(memory, index + lane)
-
-
-@building_block
-def weighted_sum(tile: Floats, weights: Floats, start: int, length: int) -> Lanes:
-    """The sum over t < length of ``weights[start + t] * tile[t]``."""
-    result = splat(0.0, TILE)
-    for first in range(0, length, BLOCK):
-        partial = splat(0.0, TILE)
-        for t in range(first, first + BLOCK if first + BLOCK < length else length):
-            partial = multiply_add(
-                load(tile, t * PITCH, TILE), weights[np.uint64(start + t)], partial
-            )
-        result += partial
-    return result
+    Settings share each load where there are enough, which changes no rounding.
+    """
+    length, setting = tile.length, start
+    while setting < stop:
+        weights = pointer_at(settings.weights, setting * length)
+        a = b = c = splat(0.0, TILE)
+        together = TOGETHER if setting + TOGETHER <= stop else 1
+        if together == 1:
+            for t in range(block.first, block.stop):
+                if setting == 0:
+                    look_ahead(tile, t)
+                a = multiply_add(load(rows, t * pitch, TILE), weights[t], a)
+        else:
+            for t in range(block.first, block.stop):
+                if setting == 0:
+                    look_ahead(tile, t)
+                x = load(rows, t * pitch, TILE)
+                a = multiply_add(x, weights[t], a)
+                b = multiply_add(x, weights[length + t], b)
+                if TOGETHER == 3:
+                    c = multiply_add(x, weights[2 * length + t], c)
+            add_to_result(tile, block, settings.places[setting + 1], b)
+            if TOGETHER == 3:
+                add_to_result(tile, block, settings.places[setting + 2], c)
+        add_to_result(tile, block, settings.places[setting], a)
+        setting += together
