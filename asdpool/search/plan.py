@@ -195,7 +195,7 @@ def _check_comparable(systems: Sequence[System]) -> list[Note]:
             held[job.key] = job
             pair = (first.setdefault(job.key, job), job)
             ours, theirs = ([j.caches[0].clips[at] for at in j.section.positions] for j in pair)
-            if cause := mismatch(ours, theirs):
+            if pair[0] is not job and (cause := mismatch(ours, theirs)):
                 raise AsdpoolError(
                     f"{pair[0].caches[0].location} and {job.caches[0].location} do not match in "
                     f"{where}: {cause}; extract both from the same data"

@@ -226,18 +226,20 @@ def undominated(
     norms: Array,
     slack: float,
     widest_first: Array,
+    weights: Array,
     owners: Array,
     barred: Array,
     lows: Array,
     out: Array,
 ) -> int:
-    """List the pairs for which no reference is surely both nearer and of wider radius.
+    """List the pairs that may win at some alpha from 0 to the largest, which has these `weights`.
 
-    Only those can win at some alpha >= 0. The arguments and the result are as for `shortlist`.
+    A pair cannot if a reference of wider radius is surely nearer, or if one of narrower radius
+    surely wins even at the largest alpha. The arguments and the result are as for `shortlist`.
     """
     count = 0
     for i in range(at.shape[0]):
-        row, norm, ceiling = products[at[i]], row_norms[i], np.inf
+        row, norm, ceiling, start = products[at[i]], row_norms[i], np.inf, count
         for column in range(norms.shape[0]):  # in memory's order, which is vectorised
             lows[column] = (norm + norms[column]) * (1 - slack) - UNDERFLOW - 2.0 * row[column]
         for place in range(widest_first.shape[0]):
@@ -245,11 +247,18 @@ def undominated(
             if lows[j] > ceiling:
                 continue
             if owners[j] != barred[i]:
-                out[count] = i * norms.shape[0] + j
-                count += 1
                 high = (norm + norms[j]) * (1 + slack) + UNDERFLOW - 2.0 * least[at[i], j]
+                while (
+                    count > start
+                    and lows[out[count - 1]] * weights[out[count - 1]] > high * weights[j]
+                ):
+                    count -= 1
+                out[count] = j
+                count += 1
                 if high < ceiling:
                     ceiling = high
+        for p in range(start, count):
+            out[p] += i * norms.shape[0]
     return count
 
 

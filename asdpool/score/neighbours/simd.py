@@ -10,11 +10,18 @@ from numba.extending import intrinsic
 
 PAIRS = 4  # measured at once, since one pair alone spends half its time waiting for memory
 _SUMS = 8  # running sums for each pair
+_AHEAD = 256  # values, since the processor's own prefetching stops at each page
 _DOUBLE, _INT = ir.DoubleType(), ir.IntType(32)
 
 
 def _read(builder: Any, start: Any, index: Any, kind: Any) -> Any:
     return builder.load(builder.bitcast(builder.gep(start, [index]), kind.as_pointer()), align=1)
+
+
+def _prefetch(builder: Any, address: Any) -> None:
+    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(function, [builder.bitcast(address, cgutils.voidptr_t), _INT(0), _INT(3), _INT(1)])
 
 
 def _spread(builder: Any, number: Any, lanes: int) -> Any:
@@ -52,6 +59,8 @@ def squared_distances(_: Any, left: Any, right: Any, factors: Any, pairs: Any) -
             doubles = ir.VectorType(_DOUBLE, lanes)
             sums = [cgutils.alloca_once_value(builder, doubles(None)) for _ in range(PAIRS)]
             with cgutils.for_range_slice(builder, first, stop, number(lanes)) as (column, _):
+                for row in rows:
+                    _prefetch(builder, builder.gep(row, [builder.add(column, number(_AHEAD))]))
                 values = [
                     _read(builder, row, column, ir.VectorType(row.type.pointee, lanes))
                     for row in rows

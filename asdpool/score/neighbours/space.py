@@ -2,6 +2,7 @@
 
 import math
 import sys
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -238,12 +239,9 @@ def multiply(left: NDArray[Any], right: NDArray[Any]) -> NDArray[Any]:
     """``left @ right.T`` in tiles, of which a symmetric product computes only half."""
     out = np.empty((len(left), len(right)), left.dtype)
     symmetric = left is right
-    tiles = []
-    for columns in even_slices(len(right), TILE):
-        if symmetric:
-            tiles.append((columns, columns))  # NumPy hands these to BLAS's syrk
-        above = columns.start if symmetric else len(left)
-        tiles += [(rows, columns) for rows in even_slices(above, TILE // 2) if above]
+    tiles = list(product(even_slices(len(left), TILE), even_slices(len(right), TILE)))
+    if symmetric:  # NumPy hands those on the diagonal to BLAS's syrk; they are half the work
+        tiles = sorted((t for t in tiles if t[0].start <= t[1].start), key=lambda t: t[0] == t[1])
 
     def fill(tile: tuple[slice, slice]) -> None:
         rows, columns = tile

@@ -5,6 +5,7 @@ import numpy as np
 from asdpool.common.threads import thread_map
 from asdpool.score.arrays import SAMPLE, Flags, Floats, Ints, sample
 from asdpool.score.neighbours.density import Density
+from asdpool.score.neighbours.scan import Ranking
 
 LARGEST_VARMIN = 2.0
 APPROXIMATE_SAMPLE = 1024
@@ -58,6 +59,7 @@ def _own_score_lines(
         norms,
         space.slack,
         widest_first,
+        Ranking(owners, -LARGEST_VARMIN * log_radii / space.power).weights,
         owners,
         owners[rows],
         np.empty(len(norms)),
