@@ -9,8 +9,8 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import scipy  # which imports `special` only when it is used
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import stdtr, stdtrit
 
 from asdpool.evaluation.jackknife import (
     ClipRanking,
@@ -143,13 +143,13 @@ def _student(value: Floats, shifts: Sequence[Floats], unit: Unit, rarer: int) ->
     variances = np.maximum(variances, _NO_SPREAD**4)
     variance = variances.sum(-1)
     freedom = variance**2 / (variances**2 / np.maximum(sizes - 1, 1)).sum(-1)
-    reach = stdtrit(freedom, 1 - RATE / 2) * np.sqrt(variance)
+    reach = scipy.special.stdtrit(freedom, 1 - RATE / 2) * np.sqrt(variance)
     # Rounding alone must not make equal figures differ.
     t = np.where(np.abs(value) > _NO_SPREAD, np.abs(value), 0) / np.sqrt(variance)
     reach = np.where(reach > _NO_SPREAD, reach, 0)
     return Interval(
         *(value, np.maximum(value - reach, -1), np.minimum(value + reach, 1)),
-        *(2 * stdtr(freedom, -t), unit, int(sizes.sum())),
+        *(2 * scipy.special.stdtr(freedom, -t), unit, int(sizes.sum())),
         is_rough=unit is Unit.CLIPS and rarer < FEW_CLIPS,
     )
 
@@ -163,12 +163,12 @@ def _with_unseen_spread(
     """
     unseen = (interval.high - interval.low <= 2 * _NO_SPREAD) & np.logical_not(unless)
     value, reach, freedom = interval.value, 3 / rarer, float(rarer)
-    t = np.abs(value) / reach * stdtrit(freedom, 1 - RATE / 2)
+    t = np.abs(value) / reach * scipy.special.stdtrit(freedom, 1 - RATE / 2)
     return replace(
         interval,
         low=np.where(unseen, np.maximum(value - reach, -1), interval.low),
         high=np.where(unseen, np.minimum(value + reach, 1), interval.high),
-        p_value=np.where(unseen, 2 * stdtr(freedom, -t), interval.p_value),
+        p_value=np.where(unseen, 2 * scipy.special.stdtr(freedom, -t), interval.p_value),
     )
 
 
