@@ -17,7 +17,7 @@ import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from asdpool.data.layouts.editions import EDITIONS, official_sections
-from asdpool.fetch.catalogue import labels_location, select_archives
+from asdpool.fetch.catalogue import labels_path, select_archives
 from tests.support import RATE, hum, seeded
 
 COMMIT = "0123456789abcdef0123456789abcdef01234567"
@@ -93,7 +93,7 @@ def archive_bytes(archive, seconds, train):
 @functools.cache
 def labels_bytes(edition):
     """The list of 2020, or an evaluator's repository as GitHub packs it."""
-    top = f"{labels_location(edition).path.split('/')[1]}-{COMMIT}/"
+    top = f"{labels_path(edition).split('/')[1]}-{COMMIT}/"
     files = {top + "README.md": "# Evaluator\n", top + "LICENSEv2.1.pdf": "terms\n"}
     blocks = {}
 
@@ -136,7 +136,7 @@ class Zenodo:
             for one in select_archives(edition)
         }
         for edition in EDITIONS:
-            self.files[labels_location(edition).path] = functools.partial(labels_bytes, edition)
+            self.files[labels_path(edition)] = functools.partial(labels_bytes, edition)
 
     def __enter__(self):
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)

@@ -1,7 +1,7 @@
 """Which files make up each edition, and where the organisers publish them. No network."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
@@ -38,28 +38,17 @@ _EVALUATORS = {  # HEAD where we know of no commit that holds the labels
 _PARTS: dict[str, Part] = {"dev": "dev", "development": "dev", "eval": "eval", "evaluation": "eval"}
 
 
-@dataclass(frozen=True)
-class Location:
-    """A published file. A mirror has the same `path` under another host or folder."""
-
-    host: str
-    path: str
-
-    @property
-    def url(self) -> str:
-        return f"{self.host}/{self.path}"
-
-    @property
-    def name(self) -> str:
-        return self.path.rpartition("/")[2]
+def record_path(record: int) -> str:
+    """A published file is known by its path, which a mirror has under another host or folder."""
+    return f"api/records/{record}"
 
 
-def record_location(record: int) -> Location:
-    return Location(ZENODO, f"api/records/{record}")
+def file_path(record: int, name: str) -> str:
+    return f"records/{record}/files/{name}"
 
 
-def file_location(record: int, name: str) -> Location:
-    return Location(ZENODO, f"records/{record}/files/{name}")
+def address(path: str, mirror: str | None = None) -> str:
+    return f"{mirror or (GITHUB if '/archive/' in path else ZENODO)}/{path}"
 
 
 def evaluator(edition: int) -> str | None:
@@ -67,10 +56,10 @@ def evaluator(edition: int) -> str | None:
     return _EVALUATORS[edition][0] if edition in _EVALUATORS else None
 
 
-def labels_location(edition: int) -> Location:
+def labels_path(edition: int) -> str:
     if edition not in _EVALUATORS:
-        return file_location(LIST_RECORD, LIST_NAME)
-    return Location(GITHUB, "{}/archive/{}.zip".format(*_EVALUATORS[edition]))
+        return file_path(LIST_RECORD, LIST_NAME)
+    return "{}/archive/{}.zip".format(*_EVALUATORS[edition])
 
 
 @dataclass(frozen=True)
@@ -120,26 +109,26 @@ def select_archives(
 ) -> list[DcaseArchive]:
     """An edition's archives, machine by machine. No `machines` or no `parts` means all."""
     check_edition(edition)
-    wanted = set()
-    for word in split_words(parts) or ("dev", "eval"):
-        if word.casefold() not in _PARTS:
-            raise AsdpoolError(f"there is no part {word!r}; give dev or eval")
-        wanted.add(_PARTS[word.casefold()])
+    wanted = _chosen(parts, _PARTS, "there is no part")
     archives = [
         DcaseArchive(edition, machine, role)
         for role in _ROLES
-        for machine in dict(official_sections(edition, "dev" if role == "dev" else "eval"))
+        if (part := _PARTS.get(role, "eval")) in wanted
+        for machine in dict(official_sections(edition, part))
     ]
-    archives = sorted((a for a in archives if a.part in wanted), key=attrgetter("machine"))
+    archives.sort(key=attrgetter("machine"))
     known = {archive.machine.casefold(): archive.machine for archive in archives}
-    chosen = split_words(machines)
-    for name in chosen:
-        if name.casefold() not in known:
-            where = f"DCASE {edition}" + (f"'s {min(wanted)} part" if len(wanted) == 1 else "")
-            choices = ", ".join(known.values())
-            raise AsdpoolError(f"{where} has no machine {name!r}; choose from {choices}")
-    keys = set(map(str.casefold, chosen)) or known.keys()
-    return [archive for archive in archives if archive.machine.casefold() in keys]
+    where = f"DCASE {edition}" + (f"'s {min(wanted)} part" if len(wanted) == 1 else "")
+    chosen = _chosen(machines, known, f"{where} has no machine")
+    return [archive for archive in archives if archive.machine in chosen]
+
+
+def _chosen(given: str | Iterable[str], known: Mapping[str, str], complaint: str) -> set[str]:
+    for word in (words := split_words(given)):
+        if word.casefold() not in known:
+            choices = ", ".join(dict.fromkeys(known.values()))
+            raise AsdpoolError(f"{complaint} {word!r}; choose from {choices}")
+    return {known[word.casefold()] for word in words or known}
 
 
 def split_words(given: str | Iterable[object]) -> list[str]:
@@ -150,6 +139,6 @@ def split_words(given: str | Iterable[object]) -> list[str]:
 
 @cache
 def known_checksums() -> dict[str, str]:
-    """MD5s by `Location.path`, for archives that come without their record. Some are unknown."""
+    """MD5s by published path, for archives that come without their record. Some are unknown."""
     lines = files("asdpool.fetch").joinpath("checksums.md5").read_text("ascii").splitlines()
     return {path: md5 for md5, path in map(str.split, lines)}

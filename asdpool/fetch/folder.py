@@ -15,10 +15,10 @@ from asdpool.common.errors import AsdpoolError, some_of
 from asdpool.common.files import free_bytes, refuse_loop, sync_folder, write_file
 from asdpool.data.layouts.editions import MACHINES
 from asdpool.data.receipt import RECEIPT, ArchiveStatus, Credit, Receipt, md5_of, read_receipt
-from asdpool.fetch.catalogue import LIST_NAME, DcaseArchive
+from asdpool.fetch.catalogue import LIST_NAME, DcaseArchive, select_archives
 from asdpool.fetch.labels import LabelFiles
 from asdpool.fetch.origins import RemoteFile
-from asdpool.fetch.records import ZenodoRecord
+from asdpool.fetch.records import ZenodoRecord, link_to_record
 from asdpool.fetch.unpack import is_clip, machine_members, open_zip, unpack
 
 WORK_FOLDER = ".asdpool-download"  # hidden, and so never listed as data
@@ -50,24 +50,20 @@ class EditionFolder:
         names = os.listdir(path) if path.is_dir() else []
         self.receipt = read_receipt(path) or Receipt(edition)
         if self.receipt.edition != edition:
-            raise AsdpoolError(
-                f"{path}: holds DCASE {self.receipt.edition}; give {edition} a folder of its own"
-            )
+            raise AsdpoolError(f"{path}: holds DCASE {self.receipt.edition}; choose another folder")
         self._refuse_other_data(names)
 
     def _refuse_other_data(self, names: Iterable[str]) -> None:
         """Refuse a folder with other DCASE data: all years would be scored as one data set."""
         if os.path.exists((above := self.path.resolve().parent) / RECEIPT):
-            raise AsdpoolError(
-                f"{self.path}: lies in the download {above}; choose a folder beside it"
-            )
+            raise AsdpoolError(f"{self.path}: lies in the download {above}; choose one beside it")
         ours = {status.machine for status in self.receipt.archives.values()}
         ours |= {name.partition("/")[0] for name in self.receipt.labels}
         ours |= {LIST_NAME} if self.receipt.edition == 2020 else set()  # no other year has it
         if others := sorted(
             name
             for name in set(names) - ours
-            if (name.casefold() in MACHINES and _holds_something(self.path / name))
+            if (name.casefold() in MACHINES and any((self.path / name).glob("*")))
             or name.lower().startswith(("ground_truth_d", LIST_NAME))
             or os.path.exists(self.path / name / RECEIPT)
         ):
@@ -76,24 +72,21 @@ class EditionFolder:
                 "give --to a folder of its own"
             )
 
-    def _contents(self, key: str) -> dict[str, int]:
+    def contents(self, archive: DcaseArchive) -> dict[str, int]:
+        """The sizes of the files that an archive put in the machine's folder, if any."""
         try:
-            sizes = json.loads((self.work / f"{key}.json").read_bytes())
+            sizes = json.loads((self.work / f"{archive.key}.json").read_bytes())
             return {name: int(size) for name, size in sizes.items()}
         except (OSError, ValueError, TypeError, AttributeError):
             return {}
 
-    def contents(self, archive: DcaseArchive) -> dict[str, int]:
-        """The sizes of the files that an archive put in the machine's folder, if any."""
-        return self._contents(archive.key)
-
     def remove(self, archive: DcaseArchive) -> None:
         """Delete the files that only this archive brought, unless they have changed in size."""
         machine, archives = (self.path / archive.machine).resolve(), self.receipt.archives
-        others = {key for key in archives if archives[key].machine == archive.machine}
-        others.discard(archive.key)
+        siblings = select_archives(archive.edition, archive.machine)
+        others = [other for other in siblings if other != archive and other.key in archives]
         sizes = self.contents(archive)
-        names = set(sizes).difference(*map(self._contents, others))
+        names = set(sizes).difference(*map(self.contents, others))
         for name in names:
             with suppress(FileNotFoundError):
                 file = machine / name
@@ -120,19 +113,15 @@ class EditionFolder:
                 return RemoteFile(archive, status.file, status.size, status.md5)
         return None
 
-    def lacks(self, remote: RemoteFile) -> bool:
-        unpacked = self.unpacked_from(remote.archive)
-        return unpacked is None or unpacked.name != remote.name
-
     def has_labels(self) -> bool:
         return bool(self.receipt.labels) and not self.receipt.lost_labels(self.path)
 
     def partial(self, remote: RemoteFile) -> Path:
         return self.work / f"{remote.name}.part"
 
-    def stored_record(self, number: int) -> ZenodoRecord | None:
+    def stored_record(self, number: int) -> ZenodoRecord:
         known = self.receipt.credits.get(str(number))
-        return ZenodoRecord(number, known.licence, known.citation) if known else None
+        return ZenodoRecord(number, **vars(known)) if known else link_to_record(number)
 
     def register(self, files: Sequence[RemoteFile], records: Iterable[ZenodoRecord]) -> None:
         """Enter the coming files in the receipt, so that the folder is refused until it has them.
@@ -145,9 +134,8 @@ class EditionFolder:
             for status in archives.values()
             if status.state != "wanted" and os.path.lexists(self.path / status.machine)
         }
-        for key, status in list(archives.items()):
-            if (status.machine, status.part) not in begun:
-                del archives[key]
+        for key in [key for key, old in archives.items() if (old.machine, old.part) not in begun]:
+            del archives[key]
         for file in files:
             archive, earlier = file.archive, archives.get(file.archive.key)
             status = ArchiveStatus(archive.machine, archive.part, file.name, file.size, file.md5)
@@ -203,7 +191,3 @@ class EditionFolder:
             shutil.move(staging / name, machine / name)
         for folder in (*folders, machine):
             sync_folder(folder)
-
-
-def _holds_something(path: Path) -> bool:
-    return not path.is_dir() or any(path.iterdir())

@@ -2,22 +2,20 @@
 
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from humanize import naturalsize
 
 from asdpool.common.errors import AsdpoolError, Note, some_of, warn
-from asdpool.common.files import StrPath, replacing, system_lock, write_file
+from asdpool.common.files import StrPath, system_lock, write_file
 from asdpool.common.progress import Say, progress, silent
 from asdpool.data.dataset import find_dataset
 from asdpool.data.receipt import md5_of
-from asdpool.fetch.catalogue import labels_location, record_location
-from asdpool.fetch.folder import WORK_FOLDER, EditionFolder
-from asdpool.fetch.labels import LICENCE_FOLDER
+from asdpool.fetch.catalogue import labels_path, record_path, select_archives
+from asdpool.fetch.folder import WORK_FOLDER, EditionFolder, check_room
 from asdpool.fetch.origins import RemoteFile
-from asdpool.fetch.plan import DownloadPlan, plan_download
-from asdpool.fetch.unpack import BadArchive
+from asdpool.fetch.plan import DownloadPlan
 
 
 def download(
@@ -50,9 +48,8 @@ def download(
     say
         Gets the size, licence and citation first, and then a line for each archive: try `print`.
     """
-    plan = plan_download(
-        edition, to, machines, parts, mirror=mirror, labels=labels, as_mirror=as_mirror
-    )
+    archives = select_archives(edition, machines, parts)
+    plan = DownloadPlan(edition, to, archives, mirror, labels, as_mirror)
     for line in plan.describe():
         say(line)
     run_plan(plan, say)
@@ -61,7 +58,7 @@ def download(
 
 def run_plan(plan: DownloadPlan, say: Say = silent) -> None:
     """Fetch what is missing. After an interruption of any kind, a new plan goes on from there."""
-    plan.check_disk()
+    check_room(plan.folder, plan.disk_needed, "the download")
     plan.check_labels("download --no-labels goes on without labels")
     if unchecked := [remote.name for remote in plan.missing if remote.md5 is None]:
         text = (
@@ -73,10 +70,8 @@ def run_plan(plan: DownloadPlan, say: Say = silent) -> None:
         with _locked(plan.folder, say):
             (_fill_mirror if plan.as_mirror else _fill_folder)(plan, say)
     except OSError as error:
-        raise AsdpoolError(
-            f"{error.filename or plan.folder}: {error.strerror or error}; mend that and run the "
-            "command again, and it goes on from here"
-        ) from error
+        cause = f"{error.filename or plan.folder}: {error.strerror or error}"
+        raise AsdpoolError(f"{cause}; mend that, and the same command goes on from here") from error
 
 
 @contextmanager
@@ -104,18 +99,13 @@ def _announced(files: list[RemoteFile], say: Say) -> Iterator[RemoteFile]:
 
 def _fill_folder(plan: DownloadPlan, say: Say) -> None:
     folder = EditionFolder(plan.folder, plan.edition)  # another download may have just ended
-    missing = [remote for remote in plan.missing if folder.lacks(remote)]
-    folder.register(missing, plan.records)
+    missing = [remote for remote in plan.missing if folder.unpacked_from(remote.archive) != remote]
+    folder.register(missing, plan.records.values())
     if plan.lacks_labels:
         folder.add_labels(plan.labels)
     for remote in _announced(missing, say):
-        partial = folder.partial(remote)
-        file = plan.origin.obtain(remote, partial)
-        try:
-            folder.add(remote, file, remote.name if file == partial else str(file))
-        except BadArchive:
-            partial.unlink(missing_ok=True)
-            raise
+        file = plan.origin.obtain(remote, partial := folder.partial(remote))
+        folder.add(remote, file, remote.name if file == partial else str(file))
         partial.unlink(missing_ok=True)
     for remote in plan.files:  # left by a kill just after the archive was noted as done
         folder.partial(remote).unlink(missing_ok=True)
@@ -133,29 +123,21 @@ def _fill_folder(plan: DownloadPlan, say: Say) -> None:
 
 def _fill_mirror(plan: DownloadPlan, say: Say) -> None:
     root = plan.folder
-    for record in plan.records:
+    for record in plan.records.values():
         if record.text:
-            write_file(root / record_location(record.number).path, record.text)
+            write_file(root / record_path(record.number), record.text)
     if plan.lacks_labels:
-        target, published = root / labels_location(plan.edition).path, plan.labels.published
-        if isinstance(published, bytes):
-            write_file(target, published)
-        else:
-            for name, content in plan.labels.files.items():
-                write_file(root / published.name / name.removeprefix(LICENCE_FOLDER), content)
-    missing = [file for file in plan.files if not _is_intact(file, root / file.location.path)]
+        write_file(root / labels_path(plan.edition), plan.labels.published)
+    missing = [file for file in plan.files if not _is_intact(file, root / file.path)]
     for remote in _announced(missing, say):
-        target = root / remote.location.path
+        target = root / remote.path
         target.parent.mkdir(parents=True, exist_ok=True)
         partial = Path(f"{target}.part")
-        if (file := plan.origin.obtain(remote, partial)) == partial:
-            partial.replace(target)
-        else:
-            with replacing(target) as temporary:
-                shutil.copyfile(file, temporary)
+        if (file := plan.origin.obtain(remote, partial)) != partial:
+            shutil.copyfile(file, partial)
+        partial.replace(target)
 
 
 def _is_intact(remote: RemoteFile, path: Path) -> bool:
-    with suppress(FileNotFoundError):
-        return path.stat().st_size == remote.size and remote.md5 in (None, md5_of(path))
-    return False
+    is_whole = path.is_file() and path.stat().st_size == remote.size
+    return is_whole and remote.md5 in (None, md5_of(path))

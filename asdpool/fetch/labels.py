@@ -3,6 +3,7 @@
 import io
 import re
 import tempfile
+import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +15,7 @@ from asdpool.data.receipt import md5_of
 from asdpool.data.truth.files import read_truth
 from asdpool.fetch.catalogue import LIST_NAME
 from asdpool.fetch.records import ZenodoRecord
-from asdpool.fetch.unpack import open_zip, refusal, safe_members
+from asdpool.fetch.unpack import is_plain, open_zip, refusal
 
 MAX_LABEL_BYTES = 16 << 20
 LICENCE_FOLDER = "ground_truth_licence/"
@@ -27,20 +28,18 @@ _WANTED = re.compile(
 
 @dataclass(frozen=True, repr=False)
 class LabelFiles:
-    """`files` go into the download's folder. They are from `published`, a file or a clone."""
+    """`files` go into the download's folder. They are from the file `published`."""
 
     source: str
     files: Mapping[str, bytes]
-    published: bytes | Path
+    published: bytes
 
 
 def read_labels(
-    edition: int, source: str, published: bytes | Path, record: ZenodoRecord | None
+    edition: int, source: str, published: bytes, record: ZenodoRecord | None
 ) -> LabelFiles:
     """The label files of the whole evaluation part. `record` is given if they are on Zenodo."""
-    if isinstance(published, Path):
-        files = _from_clone(published)
-    elif record is None:
+    if record is None:
         files, commit = _from_zip(published, source)
         source += f" (commit {commit})" if commit and commit not in source else ""
     else:
@@ -59,25 +58,25 @@ def _saved_as(path: str) -> str | None:
     return match[1] if "/" in match[1] else LICENCE_FOLDER + match[1]
 
 
-def _from_clone(folder: Path) -> dict[str, bytes]:
-    paths = [*folder.glob("LICEN*"), *folder.glob("ground_truth_*/*.csv")]
-    named = {_saved_as(path.relative_to(folder).as_posix()): path for path in paths}
-    return {name: path.read_bytes() for name, path in named.items() if name and path.is_file()}
+def pack_clone(folder: Path) -> bytes:
+    """The wanted files of a clone, as GitHub would send them."""
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        for path in (*folder.glob("*"), *folder.glob("ground_truth_*/*")):
+            if _saved_as(name := path.relative_to(folder).as_posix()) and path.is_file():
+                archive.writestr(name, path.read_bytes())
+    return content.getvalue()
 
 
 def _from_zip(content: bytes, source: str) -> tuple[dict[str, bytes], str]:
     """The files, and the commit that GitHub notes in the archive's comment."""
     with open_zip(io.BytesIO(content), source) as archive:
-        # The repository's other files are not written, so they are not checked either.
-        listed = [member for member in archive.infolist() if _saved_as(member.filename)]
-        members = safe_members(listed, source)
-        wanted = {name: members[path] for path in members if (name := _saved_as(path))}
-        if sum(member.file_size for member in wanted.values()) > MAX_LABEL_BYTES:
-            raise refusal(source, f"its labels take over {MAX_LABEL_BYTES >> 20} MiB")
-        files = {}
-        for name, member in wanted.items():
-            with archive.open(member) as packed:
-                files[name] = packed.read(member.file_size + 1)
+        wanted = {name: file for file in archive.infolist() if (name := _saved_as(file.filename))}
+        size = sum(file.file_size for file in wanted.values())
+        if size > MAX_LABEL_BYTES or not all(map(is_plain, wanted.values())):
+            raise refusal(
+                source, f"its labels are oddly packed, or over {MAX_LABEL_BYTES >> 20} MiB"
+            )
+        files = {name: archive.open(file).read(size + 1) for name, file in wanted.items()}
         is_commit = re.fullmatch(rb"[0-9a-f]{40}", archive.comment)
         return files, archive.comment.decode() if is_commit else ""
 

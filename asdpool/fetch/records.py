@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct, ValidationError, convert
+from msgspec import Meta, MsgspecError, Struct, convert
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.fetch.catalogue import ZENODO
@@ -49,25 +49,15 @@ def parse_record(text: bytes, number: int, source: str) -> ZenodoRecord:
         entries = listed["entries"].values() if isinstance(listed, dict) else listed
         entries = [{"key": e.get("filename"), "size": e.get("filesize")} | e for e in entries]
         files = {file.key: file for file in convert(entries, list[PublishedFile], strict=False)}
-        return ZenodoRecord(number, _licence(about, number), _citation(content), files, text)
-    except (
-        ValidationError,
-        ValueError,
-        KeyError,
-        TypeError,
-        AttributeError,
-        RecursionError,
-    ) as error:
+        rights = about.get("rights") or [about.get("license")]
+        names = [right.get("id") if isinstance(right, dict) else right for right in rights]
+        licence = ", ".join(filter(None, names)).upper() or link_to_record(number).licence
+        return ZenodoRecord(number, licence, _citation(content), files, text)
+    except (MsgspecError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise AsdpoolError(
             f"{source}: is not Zenodo's record {number} in JSON; check for a proxy or a login "
             "page in between, or fetch the files in another way and give their folder as --mirror"
         ) from error
-
-
-def _licence(about: Mapping[str, Any], number: int) -> str:
-    rights = about.get("rights") or [about.get("license")]
-    names = [right.get("id") if isinstance(right, dict) else right for right in rights]
-    return ", ".join(name.upper() for name in names if name) or link_to_record(number).licence
 
 
 def _citation(content: Mapping[str, Any]) -> str:

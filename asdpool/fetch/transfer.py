@@ -1,7 +1,6 @@
 """Fetching one file over HTTP, with retries, a size limit, and resuming after a break.
 
-urllib3 retries until a server answers well. Only the resuming of a body is ours: pooch, which
-wraps the same request, can neither do that nor wait as long as a server asks.
+pooch, which wraps the same request, can neither resume nor wait as long as a server asks.
 """
 
 import os
@@ -10,42 +9,19 @@ from time import sleep, time
 from typing import BinaryIO
 
 import requests
-from requests.adapters import HTTPAdapter
-from urllib3 import BaseHTTPResponse, Retry
-from urllib3.exceptions import InvalidHeader, MaxRetryError
+from urllib3 import Retry
+from urllib3.exceptions import InvalidHeader
 
 import asdpool
 from asdpool.common.errors import AsdpoolError, Note, warn
 from asdpool.common.progress import progress
 
-FIRST_WAIT, MAX_WAIT = 2.0, 3600.0  # seconds
+ATTEMPTS = 8  # in a row that bring nothing
+MAX_WAIT = 3600.0  # seconds
 TIMEOUT = (20.0, 60.0)  # to connect, and of silence
 _CHUNK, _MB = 1 << 16, 10**6
-
-
-class _NotedRetry(Retry):
-    """Notes each wait with its cause, and obeys the server's rate limit."""
-
-    def sleep(self, response: BaseHTTPResponse | None = None) -> None:
-        last, wait = self.history[-1], max(FIRST_WAIT, self.get_backoff_time())
-        cause = _cause(last.error) if last.error else ""
-        if response is not None:
-            cause = _status_text(response.status, response.reason)
-            with suppress(InvalidHeader, KeyError, ValueError, OverflowError):
-                asked = self.get_retry_after(response)
-                if asked is None and response.status == 429:  # Zenodo's header, a Unix time
-                    asked = int(response.headers["X-RateLimit-Reset"]) - time()
-                wait = max(wait, asked or 0)
-        if wait > MAX_WAIT:
-            raise AsdpoolError(f"{cause}, and asks for a wait of {wait / 60:,.0f} minutes")
-        path = str(last.url).partition("?")[0]  # a redirect may have added a signature
-        warn(Note(f"{path}: {cause}; trying again in {wait:.0f} s", "download"))
-        sleep(wait)
-
-
-_RETRIES = _NotedRetry(
-    total=7, status_forcelist={408, 429, *range(500, 600)}, backoff_factor=2, backoff_max=60
-)
+# Zenodo refuses clients that go by their library's name.
+_HEADERS = {"User-Agent": f"asdpool/{asdpool.__version__}", "Accept-Encoding": "identity"}
 
 
 def fetch(url: str, out: BinaryIO, limit: int, *, is_exact: bool = False) -> None:
@@ -54,55 +30,38 @@ def fetch(url: str, out: BinaryIO, limit: int, *, is_exact: bool = False) -> Non
     With `is_exact`, that is the size that the server has stated. Without it the server may never
     have been reached, so a failure to connect is reported within seconds.
     """
-    policy = _RETRIES if is_exact else _RETRIES.new(connect=1, other=1)
-    stalls, furthest = _RETRIES, out.seek(0, os.SEEK_END)
-    with requests.Session() as session:
-        # Zenodo refuses clients that go by their library's name.
-        session.headers["User-Agent"] = f"asdpool/{asdpool.__version__}"
-        session.headers["Accept-Encoding"] = "identity"
-        for scheme in ("http://", "https://"):
-            session.mount(scheme, HTTPAdapter(max_retries=policy))
-        while True:
-            with _request(session, url, out) as response:
-                try:
-                    return _receive(response, out, limit, is_exact, url.rpartition("/")[2])
-                except requests.RequestException as error:
-                    out.flush()
-                    stalls = _RETRIES if out.tell() > furthest else stalls
-                    furthest = max(furthest, out.tell())
-                    try:
-                        stalls = stalls.increment("GET", response.request.path_url, error=error)
-                    except MaxRetryError:
-                        raise AsdpoolError(f"{_cause(error)} again and again") from error
-            stalls.sleep()
+    name, failures, furthest = url.rpartition("/")[2], 0, out.seek(0, os.SEEK_END)
+    while True:
+        try:
+            with _request(url, out) as response:
+                return _receive(response, out, limit, is_exact, name)
+        except requests.RequestException as error:
+            failures = 1 if out.tell() > furthest else failures + 1
+            furthest, (cause, most, asked) = max(furthest, out.tell()), _judge(error, is_exact)
+        if failures >= most or asked > MAX_WAIT:
+            wait = f", and asks for a wait of {asked / 60:,.0f} minutes"
+            raise AsdpoolError(cause + wait * (asked > MAX_WAIT))
+        out.flush()
+        pause = max(asked, min(2**failures, 60))
+        warn(Note(f"{name}: {cause}; trying again in {pause:.0f} s", "download"))
+        sleep(pause)
 
 
-def _request(session: requests.Session, url: str, out: BinaryIO) -> requests.Response:
+def _request(url: str, out: BinaryIO) -> requests.Response:
     """An answer whose body follows what `out` holds. `out` is emptied only for a whole new body."""
-    try:
-        for start in dict.fromkeys((out.tell(), 0)):
-            headers = {"Range": f"bytes={start}-"} if start else {}
-            response = session.get(url, headers=headers, stream=True, timeout=TIMEOUT)
-            if response.status_code == 200:
-                out.truncate(out.seek(0))
-                return response
-            if (
-                response.status_code == 206
-                and response.headers.get("Content-Range", "").startswith(f"bytes {out.tell()}-")
-                and response.headers.get("Content-Encoding", "identity") == "identity"
-            ):
-                return response
-            response.close()
-    except requests.exceptions.SSLError as error:
-        raise AsdpoolError(
-            f"no secure connection ({_cause(error)}), as behind a proxy whose certificate is not "
-            "in REQUESTS_CA_BUNDLE"
-        ) from error
-    except requests.ConnectionError as error:
-        raise AsdpoolError(f"cannot be reached ({_cause(error)})") from error
-    except requests.RequestException as error:
-        raise AsdpoolError(_cause(error)) from error
-    raise AsdpoolError(_status_text(response.status_code, response.reason))
+    for start in dict.fromkeys((out.tell(), 0)):
+        headers = _HEADERS | ({"Range": f"bytes={start}-"} if start else {})
+        response = requests.get(url, headers=headers, stream=True, timeout=TIMEOUT)
+        is_plain = response.headers.get("Content-Encoding", "identity") == "identity"
+        goes_on = response.headers.get("Content-Range", "").startswith(f"bytes {out.tell()}-")
+        if response.status_code == 200:
+            out.truncate(out.seek(0))
+        if response.status_code == 200 or (response.status_code == 206 and goes_on and is_plain):
+            return response
+        response.close()
+        if _passes(response.status_code):
+            break
+    raise requests.HTTPError(response=response)
 
 
 def _receive(
@@ -123,14 +82,31 @@ def _receive(
         raise requests.exceptions.ChunkedEncodingError
 
 
-def _status_text(status: int, reason: str | None) -> str:
-    return f"the server answers {status} {reason or ''}".rstrip()[:80]
+def _passes(status: int) -> bool:
+    return status in (408, 429) or status >= 500
 
 
-def _cause(error: BaseException) -> str:
-    """The innermost error, which has the plainest words."""
+def _judge(error: requests.RequestException, is_reached: bool) -> tuple[str, int, float]:
+    """The cause in words, how many attempts it is worth, and the wait that the server asks for."""
+    if isinstance(error, requests.HTTPError) and (response := error.response) is not None:
+        status, headers, asked = response.status_code, response.headers, 0.0
+        with suppress(InvalidHeader, KeyError, ValueError, OverflowError):
+            if "Retry-After" in headers:
+                asked = Retry().parse_retry_after(headers["Retry-After"])
+            elif status == 429:
+                asked = int(headers["X-RateLimit-Reset"]) - time()  # Zenodo's header, a Unix time
+        return (
+            f"the server answers {status} {response.reason:.60}",
+            ATTEMPTS * _passes(status),
+            asked,
+        )
     if isinstance(error, requests.exceptions.ChunkedEncodingError):
-        return "the connection broke off"
-    while not isinstance(error, ValueError) and (inner := error.__cause__ or error.__context__):
-        error = inner
-    return " ".join(str(getattr(error, "strerror", None) or error).split())[:160]
+        return "the connection broke off", ATTEMPTS, 0.0
+    inner: BaseException = error  # the innermost has the plainest words
+    while not isinstance(inner, ValueError) and (deeper := inner.__cause__ or inner.__context__):
+        inner = deeper
+    cause = " ".join(str(getattr(inner, "strerror", None) or inner).split())[:160]
+    if isinstance(error, requests.exceptions.SSLError):
+        cause += ", as behind a proxy whose certificate is not in REQUESTS_CA_BUNDLE"
+    is_waited_for = is_reached or isinstance(error, requests.ReadTimeout)
+    return f"cannot be reached ({cause})", ATTEMPTS if is_waited_for else 2, 0.0

@@ -11,9 +11,9 @@ from asdpool.common.threads import thread_map
 from asdpool.data.dataset import find_dataset
 from asdpool.extract.sources import Item, file_fingerprint
 from asdpool.extract.update import Inventory
-from asdpool.fetch.catalogue import DcaseArchive
+from asdpool.fetch.catalogue import DcaseArchive, select_archives
 from asdpool.fetch.job import run_plan
-from asdpool.fetch.plan import DownloadPlan, plan_download
+from asdpool.fetch.plan import DownloadPlan
 from asdpool.reproduction.caches import MachinePart
 from asdpool.reproduction.choices import DROPPING, MADE, Choices
 
@@ -26,8 +26,8 @@ def entry_of(archive: DcaseArchive) -> str:
 def plan_audio(choices: Choices, sources: Sequence[MachinePart]) -> DownloadPlan:
     """For machines of one edition and part."""
     year, machines = sources[0].year, [source.machine for source in sources]
-    folder = choices.audio(year).path
-    return plan_download(year, folder, machines, sources[0].part, mirror=choices.mirror)
+    archives = select_archives(year, machines, sources[0].part)
+    return DownloadPlan(year, choices.audio(year).path, archives, choices.mirror)
 
 
 def fetch_audio(choices: Choices, plan: DownloadPlan, log: Say) -> None:

@@ -44,9 +44,9 @@ BAD = {
     "link": ({link("fan/test"): "../..", "fan/test/outside.wav": "x"}, "is a link"),
     "letter case": ({CLIP.upper(): "x"}, "there twice"),
     "two folders": ({f"copy/{CLIP}": "x"}, "there twice"),
-    "file as folder": ({f"{CLIP}/a.wav": "x"}, "collides"),
+    "file as folder": ({f"{CLIP}/a.wav": "x"}, "there twice"),
     "deep": ({"fan/" + "a/" * 20 + "b.wav": "x"}, "too deep"),
-    "bomb": ({"fan/zeros": bytes(10**6)}, "would grow to 1,000,001"),
+    "bomb": ({"fan/zeros": bytes(10**6)}, "grow to over 20 times"),
     "larger than stated": (stating(100), "no intact zip"),
     "bzip2": (packed_with(zipfile.ZIP_BZIP2), "unusual way"),
     "no zip": (b"<html>", "no intact zip"),
@@ -60,7 +60,10 @@ def download(server, to, content):
 
 
 def written(folder):
-    return {path.name for path in folder.rglob("*") if not path.is_dir()} - {"lock"}
+    return {path.name for path in folder.rglob("*") if not path.is_dir()} - {
+        "lock",
+        "dev_fan.zip.part",
+    }
 
 
 @pytest.mark.parametrize(("content", "cause"), BAD.values(), ids=BAD)

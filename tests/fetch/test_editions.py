@@ -156,7 +156,7 @@ def test_labels_can_come_later_and_reach_the_cache(server, tmp_path):
         ([2023, "--to", "x", "--machine", "pump"], "no machine 'pump'; choose from ToyCar"),
         ([2023, "--to", "x", "--machine", ""], "no machine ''"),
         ([2023, "--to", "x", "--machine", "fan", "--part", "eval"], "eval part has no machine"),
-        ([2023, "--to", "x", "--part", "test"], "give dev or eval"),
+        ([2023, "--to", "x", "--part", "test"], "choose from dev, eval"),
         ([2023, "--to", "x", "--mirror", "nowhere"], "no such folder"),
         ([2023, "--to", "x", "--mirror", "http://"], "no such folder|check the address"),
         ([2023, "--to", "file/x"], "is not a folder"),

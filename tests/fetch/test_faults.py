@@ -19,7 +19,8 @@ import asdpool
 from asdpool.common.progress import show_progress
 from asdpool.data.dataset import find_dataset
 from asdpool.fetch import folder, job, transfer
-from asdpool.fetch.plan import plan_download
+from asdpool.fetch.catalogue import select_archives
+from asdpool.fetch.plan import DownloadPlan
 from tests.fetch.support import notes_of_kind
 from tests.support import COMMAND, cli, ok
 from tests.zenodo import LIST, Zenodo, labels_bytes, unzipped, zipped
@@ -65,7 +66,7 @@ def test_it_waits_as_long_as_the_server_asks(server, waits, tmp_path, monkeypatc
 @pytest.mark.parametrize(
     ("failures", "cause", "requests"),
     [
-        ([503] * 8, "too many 503", 8),
+        ([503] * 8, "answers 503", 8),
         ([(429, {"Retry-After": 7200})], "a wait of 120 minutes", 1),
         ([404], "answers 404", 1),
         ([403], "answers 403", 1),
@@ -119,12 +120,12 @@ def test_a_refusal_keeps_what_has_arrived(refusals, server, tmp_path, monkeypatc
 
 def test_a_body_that_never_gets_further_is_given_up(server, tmp_path):
     server.fail(FAN, *["cut"] * 8)  # each before a whole chunk has come
-    assert "broke off again and again" in fan(tmp_path).error
+    assert "broke off" in fan(tmp_path).error
     assert len(server.fetched()) == 8
 
 
 def test_a_silent_server_is_left(server, tmp_path, monkeypatch):
-    plan = plan_download(2023, tmp_path, machines="fan")
+    plan = DownloadPlan(2023, tmp_path, select_archives(2023, "fan"))
     monkeypatch.setattr(transfer, "TIMEOUT", 0.2)
     monkeypatch.setattr(transfer, "sleep", lambda _: monkeypatch.setattr(transfer, "TIMEOUT", 60))
     server.fail(FAN, "stall")
@@ -144,7 +145,7 @@ def test_a_server_out_of_reach_is_reported_at_once(waits, tmp_path):
 
 def test_a_server_that_goes_away_midway_is_waited_for(waits, tmp_path):
     with Zenodo() as server:
-        plan = plan_download(2023, tmp_path, machines="fan", mirror=server.url)
+        plan = DownloadPlan(2023, tmp_path, select_archives(2023, "fan"), mirror=server.url)
     with socket.socket() as deaf:  # the port stays ours, and refuses
         deaf.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         deaf.bind(("127.0.0.1", int(server.url.rpartition(":")[2])))
@@ -366,9 +367,9 @@ def test_the_error_names_a_command_that_finishes_it(server, tmp_path):
 
 
 def test_what_a_kill_left_unpacked_does_not_count_against_the_disk(server, tmp_path):
-    before = plan_download(2023, tmp_path, machines="fan").disk_needed
+    before = DownloadPlan(2023, tmp_path, select_archives(2023, "fan")).disk_needed
     (staging := tmp_path / ".asdpool-download/unpacking/train").mkdir(parents=True)
     (staging / "a.wav").write_bytes(bytes(5000))
-    assert plan_download(2023, tmp_path, machines="fan").disk_needed == before - 5000
+    assert DownloadPlan(2023, tmp_path, select_archives(2023, "fan")).disk_needed == before - 5000
     assert fan(tmp_path).status == 0
     assert_whole(server, tmp_path)

@@ -10,7 +10,7 @@ import pytest
 from asdpool.data.dataset import find_dataset
 from asdpool.data.layouts.editions import EDITIONS
 from asdpool.fetch import origins
-from asdpool.fetch.catalogue import file_location, select_archives
+from asdpool.fetch.catalogue import file_path, select_archives
 from tests.support import cli, ok
 from tests.zenodo import labels_bytes, unzipped
 
@@ -74,7 +74,7 @@ def test_a_damaged_mirror_is_found_and_mended(server, tmp_path):
     assert file.exists()
     ok(*fill)
     assert server.fetched() == ["dev_fan.zip", "dev_valve.zip", "dev_fan.zip"]
-    assert from_mirror((tmp_path / "mirror").as_uri(), 2024, tmp_path / "a", "fan").status == 0
+    assert from_mirror(tmp_path / "mirror", 2024, tmp_path / "a", "fan").status == 0
 
 
 @pytest.mark.parametrize("flat", [True, False])
@@ -107,7 +107,7 @@ def test_a_recurring_name_always_has_a_checksum_that_tells_the_years_apart():
         archive.name
         for edition in EDITIONS
         for archive in select_archives(edition)
-        if file_location(archive.record, archive.name).path not in origins.known_checksums()
+        if file_path(archive.record, archive.name) not in origins.known_checksums()
     ]
     assert len(unknown) == len(set(unknown)) > 0
 
@@ -118,10 +118,8 @@ def test_what_a_folder_lacks_is_named_before_anything_is_written(server, tmp_pat
     assert "put https://zenodo.org/records/19336329/files/dev_ToyCar_r2.zip there" in error
     save(server, tmp_path, 2023, "shaker")
     (tmp_path / "HEAD.zip").unlink()
-    assert (
-        "no dcase2023_task2_evaluator"
-        in from_mirror(tmp_path, 2023, tmp_path / "data", "shaker").error
-    )
+    error = from_mirror(tmp_path, 2023, tmp_path / "data", "shaker").error
+    assert "put https://github.com/nttcslab/dcase2023_task2_evaluator/archive/HEAD.zip" in error
     assert not (tmp_path / "data").exists()
 
 
