@@ -113,9 +113,6 @@ class EditionFolder:
                 return RemoteFile(archive, status.file, status.size, status.md5)
         return None
 
-    def has_labels(self) -> bool:
-        return bool(self.receipt.labels) and not self.receipt.lost_labels(self.path)
-
     def partial(self, remote: RemoteFile) -> Path:
         return self.work / f"{remote.name}.part"
 
@@ -183,11 +180,9 @@ class EditionFolder:
             if is_clip(name) and (machine / name).resolve().is_relative_to(machine.resolve()):
                 (machine / name).unlink(missing_ok=True)
         write_file(self.work / f"{archive.key}.json", json.dumps(sizes))
-        folders = {(machine / name).parent for name in sizes}
-        for folder in folders:
-            folder.mkdir(parents=True, exist_ok=True)
         for name in sizes:
+            (machine / name).parent.mkdir(parents=True, exist_ok=True)
             (machine / name).unlink(missing_ok=True)  # so that nothing is written through a link
             shutil.move(staging / name, machine / name)
-        for folder in (*folders, machine):
+        for folder in {machine, *((machine / name).parent for name in sizes)}:
             sync_folder(folder)

@@ -18,7 +18,6 @@ from asdpool.fetch.records import ZenodoRecord
 from asdpool.fetch.unpack import is_plain, open_zip, refusal
 
 MAX_LABEL_BYTES = 16 << 20
-LICENCE_FOLDER = "ground_truth_licence/"
 # Not ground_truth_attributes, whose labels of 2022 are wrong for two machines.
 _WANTED = re.compile(
     r"(?:[^/]+/)?(ground_truth_(?:data|domain)/ground_truth_\w+\.csv|LICEN[SC]E[\w.-]*)",
@@ -55,7 +54,7 @@ def _saved_as(path: str) -> str | None:
     """A wanted file's name in the download. The licence gets a folder, as it is the labels'."""
     if not (match := _WANTED.fullmatch(path)):
         return None
-    return match[1] if "/" in match[1] else LICENCE_FOLDER + match[1]
+    return match[1] if "/" in match[1] else f"ground_truth_licence/{match[1]}"
 
 
 def pack_clone(folder: Path) -> bytes:

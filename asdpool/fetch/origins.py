@@ -56,9 +56,7 @@ class WebOrigin:
     @staticmethod
     def find_file(archive: DcaseArchive, record: ZenodoRecord) -> RemoteFile:
         if (name := archive.latest(record.files)) is None:
-            raise AsdpoolError(
-                f"Zenodo's record {record.number} lists no {archive.name}; choose other --machine"
-            )
+            raise AsdpoolError(f"record {record.number} lists no {archive.name}; see --machine")
         return RemoteFile(archive, name, record.files[name].size, record.files[name].md5)
 
     def labels(self, edition: int) -> tuple[str, bytes]:
@@ -98,10 +96,7 @@ class FolderOrigin:
 
     def _require(self, path: str) -> Path:
         if (file := self._find(path)) is None:
-            raise AsdpoolError(
-                f"{self._root}: lacks a file; put {address(path)} there, or limit the download "
-                "with --machine or --part"
-            )
+            raise AsdpoolError(f"{self._root}: put {address(path)} there, or choose other machines")
         return file
 
     def record(self, number: int) -> ZenodoRecord:

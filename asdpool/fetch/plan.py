@@ -41,7 +41,8 @@ class DownloadPlan:
         held = None if as_mirror else EditionFolder(self.folder, edition)
         unpacked = {archive: held.unpacked_from(archive) if held else None for archive in archives}
         self.wants_labels = labels and any(archive.part == "eval" for archive in archives)
-        self.lacks_labels = self.wants_labels and not (held and held.has_labels())
+        has_labels = held and held.receipt.labels and not held.receipt.lost_labels(self.folder)
+        self.lacks_labels = self.wants_labels and not has_labels
 
         numbers = sorted({archive.record for archive in archives})
         numbers += [LIST_RECORD] * (self.wants_labels and evaluator(edition) is None)
@@ -95,16 +96,15 @@ class DownloadPlan:
     def check_labels(self, remedy: str) -> None:
         """Refuse a plan whose labels are not in the folder and cannot be fetched."""
         try:
-            if self.lacks_labels:
-                _ = self.labels
+            _ = self.lacks_labels and self.labels
         except AsdpoolError as error:
             raise AsdpoolError(f"{error} ({remedy})") from error
 
     @cached_property
     def labels(self) -> LabelFiles:
         """Fetched into memory on first use."""
-        record = self.records.get(LIST_RECORD)
-        return read_labels(self.edition, *self.origin.labels(self.edition), record)
+        source, published = self.origin.labels(self.edition)
+        return read_labels(self.edition, source, published, self.records.get(LIST_RECORD))
 
 
 def _size(path: Path) -> int:

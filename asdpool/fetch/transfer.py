@@ -19,6 +19,7 @@ from asdpool.common.progress import progress
 ATTEMPTS = 8  # in a row that bring nothing
 MAX_WAIT = 3600.0  # seconds
 TIMEOUT = (20.0, 60.0)  # to connect, and of silence
+_PASSING = {408, 429, *range(500, 600)}
 _CHUNK, _MB = 1 << 16, 10**6
 # Zenodo refuses clients that go by their library's name.
 _HEADERS = {"User-Agent": f"asdpool/{asdpool.__version__}", "Accept-Encoding": "identity"}
@@ -59,7 +60,7 @@ def _request(url: str, out: BinaryIO) -> requests.Response:
         if response.status_code == 200 or (response.status_code == 206 and goes_on and is_plain):
             return response
         response.close()
-        if _passes(response.status_code):
+        if response.status_code in _PASSING:
             break
     raise requests.HTTPError(response=response)
 
@@ -82,10 +83,6 @@ def _receive(
         raise requests.exceptions.ChunkedEncodingError
 
 
-def _passes(status: int) -> bool:
-    return status in (408, 429) or status >= 500
-
-
 def _judge(error: requests.RequestException, is_reached: bool) -> tuple[str, int, float]:
     """The cause in words, how many attempts it is worth, and the wait that the server asks for."""
     if isinstance(error, requests.HTTPError) and (response := error.response) is not None:
@@ -95,11 +92,7 @@ def _judge(error: requests.RequestException, is_reached: bool) -> tuple[str, int
                 asked = Retry().parse_retry_after(headers["Retry-After"])
             elif status == 429:
                 asked = int(headers["X-RateLimit-Reset"]) - time()  # Zenodo's header, a Unix time
-        return (
-            f"the server answers {status} {response.reason:.60}",
-            ATTEMPTS * _passes(status),
-            asked,
-        )
+        return f"the server answers {status}", ATTEMPTS if status in _PASSING else 1, asked
     if isinstance(error, requests.exceptions.ChunkedEncodingError):
         return "the connection broke off", ATTEMPTS, 0.0
     inner: BaseException = error  # the innermost has the plainest words

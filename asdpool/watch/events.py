@@ -11,12 +11,27 @@ from asdpool.detector.signal.windows import Cut
 ENDED_BY = {"raised": "cleared", "sensor-fault": "sensor-ok", "silence": "resumed"}
 #: Left out of a run with ``--once``, which may be started every minute.
 START_AND_STOP = {"started", "stopped"}
+#: In words, the type of an event that opens an alarm or an outage, or the status of a window.
+HEADLINES = {
+    "raised": "Alarm",
+    "silence": "No sound arrives",
+    "sensor-fault": "Sensor fault",
+    "normal": "Normal",
+    "abnormal": "Above the threshold, no alarm",
+    "alarm": "Alarm",
+    "off": "The machine is off",
+}
 
 
 def utc(seconds: float) -> str:
     """A time in seconds since 1970, as ISO 8601."""
     text = datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
     return text.replace("+00:00", "Z")
+
+
+def clock(seconds: float) -> str:
+    """A time in UTC, for people."""
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M:%S}"
 
 
 @dataclass(frozen=True)
@@ -42,6 +57,13 @@ class WatchEvent:
     def __getitem__(self, name: str) -> Any:
         return self.to_json()[name]
 
+    @property
+    def began(self) -> float:
+        """When an alarm's abnormal sound or a silence began, and otherwise `time`."""
+        if self.type == "raised":
+            return datetime.fromisoformat(self["since"]).timestamp()
+        return self.time - float(self["seconds"] if self.type == "silence" else 0)
+
     def to_json(self) -> dict[str, Any]:
         """One line of ``asdpool watch``."""
         head = {"type": self.type, "time": utc(self.time), "machine": self.machine}
@@ -53,3 +75,10 @@ class WatchEvent:
         kind, time = fields.pop("type"), datetime.fromisoformat(fields.pop("time")).timestamp()
         machine, path, start = (fields.pop(name) for name in ("machine", "path", "start"))
         return cls(kind, time, machine, path, start, fields)
+
+
+def still_open(troubles: Mapping[str, WatchEvent], event: WatchEvent) -> dict[str, WatchEvent]:
+    """The events that opened an alarm or an outage, by type, once `event` has happened."""
+    event = WatchEvent.from_json(event["event"]) if event.type == "open" else event
+    left = {kind: began for kind, began in troubles.items() if ENDED_BY[kind] != event.type}
+    return left | {event.type: event} if event.type in ENDED_BY else left

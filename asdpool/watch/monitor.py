@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from asdpool.common.errors import Note, warn
+from asdpool.common.errors import warn
 from asdpool.common.units import duration
 from asdpool.detector import notes
 from asdpool.detector.alarms.events import UNSCORED_TEXTS
@@ -20,7 +20,7 @@ from asdpool.detector.reasons.explanation import explain
 from asdpool.detector.signal.loudness import FLAT_SHARE
 from asdpool.detector.signal.summary import MEDIANS
 from asdpool.detector.signal.windows import Cut, Window
-from asdpool.watch.events import ENDED_BY, WatchEvent, utc
+from asdpool.watch.events import WatchEvent, still_open, utc
 from asdpool.watch.sources.pieces import Notice, SoundPiece
 
 DEFAULT_BUDGET = "1/day"
@@ -57,7 +57,6 @@ class Monitor:
         self.detector, self.machine, self._joiner = detector, machine, detector.joiner()
         medians = detector.summaries[:, MEDIANS].astype(np.float64)
         self._usual_bands = np.median(medians, axis=0) if len(medians) else None
-        self._warned: set[Note] = set()
 
     def settings(self) -> dict[str, Any]:
         """The fields of ``started`` and ``reloaded``."""
@@ -97,8 +96,9 @@ class Monitor:
         self._engine.gap()
         self._run = None
 
-    def silence(self, notice: Notice) -> WatchEvent:
-        return self._event("silence", None, seconds=round(notice.seconds or 0, 3), text=notice.text)
+    def silence(self, notice: Notice) -> list[WatchEvent]:
+        fields = {"seconds": round(notice.seconds or 0, 3), "text": notice.text}
+        return [] if "silence" in self.open else [self._event("silence", None, **fields)]
 
     def _extend_run(self, began: float, seconds: float) -> None:
         """Windows that can meet the rule together are one run, even with quiet ones between."""
@@ -119,18 +119,16 @@ class Monitor:
             fields |= {"level": round(level, 2), "fault": window.fault}
             fields["level_db"] = None if usual is None else round(level - usual, 2)
             if window.fault != "silent":
-                self._warn_of_mismatch(window)
+                warn(*notes.other_bandwidth(window.rate, self.detector))
+                warn(*notes.other_window(window.end - window.start, self.detector))
                 fields["score"] = None if step.stop else step.scored.score
                 fields["bands"] = self._band_changes(window)
             if not window.fault:
                 calm = "abnormal" if step.abnormal else "normal"
-                fields["status"] = (
-                    "off" if step.stop else "alarm" if self._engine.alarm.open else calm
-                )
-        start = cut.start / cut.rate
-        return WatchEvent(
-            "window", piece.time, self.machine, piece.path, start, fields, cut, piece.overlap
-        )
+                running = "alarm" if self._engine.alarm.open else calm
+                fields["status"] = "off" if step.stop else running
+        where = piece.path, cut.start / cut.rate
+        return WatchEvent("window", piece.time, self.machine, *where, fields, cut, piece.overlap)
 
     def _band_changes(self, window: Window) -> dict[str, float] | None:
         """By how many dB each band lies above the references' median, as far as both reach."""
@@ -143,14 +141,6 @@ class Monitor:
             return None
         rows = zip(sound.band_hz[:-1], sound.band_hz[1:], moved.tolist(), strict=True)
         return {f"{low:.0f}-{high:.0f}": round(db, 2) for low, high, db in rows if high <= top}
-
-    def _warn_of_mismatch(self, window: Window) -> None:
-        found = {
-            *notes.other_bandwidth(window.rate, self.detector),
-            *notes.other_window(window.end - window.start, self.detector),
-        }
-        warn(*sorted(found - self._warned))
-        self._warned |= found
 
     def _fields(self, kind: EngineEvent, piece: SoundPiece, step: Step | None) -> dict[str, Any]:
         if not step or kind in ("sensor-fault", "sensor-ok"):
@@ -170,14 +160,8 @@ class Monitor:
             text = reason["text"]
         self._raised_at, since = self._engine.clock, utc(self._run[0] if self._run else piece.time)
         alarm = _identify(self.machine, piece.path, piece.cut.start, piece.time)
-        return {
-            "alarm": alarm,
-            "since": since,
-            **levels,
-            "fault": fault,
-            "text": text,
-            "reason": reason,
-        }
+        cause = {"fault": fault, "text": text, "reason": reason}
+        return {"alarm": alarm, "since": since} | levels | cause
 
     def _event(self, kind: str, piece: SoundPiece | None, **fields: Any) -> WatchEvent:
         """An event that opens or ends a trouble: at a `piece`, or else now."""
@@ -185,9 +169,7 @@ class Monitor:
         start = piece.cut.start / piece.cut.rate if piece else None
         fields = {"id": _identify(self.machine, path, start, when, kind), **fields}
         event = WatchEvent(kind, when, self.machine, path, start, fields)
-        self.open = {name: began for name, began in self.open.items() if ENDED_BY[name] != kind}
-        if kind in ENDED_BY:
-            self.open[kind] = event
+        self.open = still_open(self.open, event)
         return event
 
     def to_json(self) -> dict[str, Any]:

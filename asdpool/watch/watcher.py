@@ -63,9 +63,8 @@ class Watcher:
         block = ArrayRecording(array, self._rate)
         floats, self._ended = block.read(len(array)), clock.time() if time is None else time
         windowing = self._monitor.detector.front_end.windowing
-        return self._hear(
-            self._stream.push(floats, self._rate, block.own_scale, self._ended, windowing)
-        )
+        pieces = self._stream.push(floats, self._rate, block.own_scale, self._ended, windowing)
+        return self._hear(pieces)
 
     def finish(self) -> list[WatchEvent]:
         """The events of a last window that ends with the sound, as in `Detector.detect`.

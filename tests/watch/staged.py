@@ -11,9 +11,8 @@ from unittest import mock
 import numpy as np
 
 from asdpool.detector.signal.windows import Cut
-from asdpool.watch.checkpoints import Checkpoints
 from asdpool.watch.events import WatchEvent, utc
-from asdpool.watch.outputs.dispatch import Outputs, WatchOutput
+from asdpool.watch.outputs.dispatch import Dispatcher, WatchOutput
 from asdpool.watch.state import StateFile
 
 MONDAY = 1_767_571_200.0  # 2026-01-05, at midnight
@@ -35,10 +34,11 @@ class Stage:
 
     def __init__(self, *outputs, state=None, folder=None, machine="pump"):
         self.record, self.machine, self.signalled = Record(), machine, False
-        self.outputs, self._lock = Outputs([self.record, *outputs], machine), ExitStack()
+        self._lock = ExitStack()
         self.state = state and self._lock.enter_context(StateFile(state, Path(), None).locked())
-        self.outputs.open(folder, self.state, lambda: self.signalled)
-        self._checkpoints = Checkpoints(self.outputs, self.state, dict)
+        self.outputs = Dispatcher(machine, folder, self.state, dict, lambda: self.signalled)
+        for output in (self.record, *outputs):
+            self.outputs.add(output)
 
     def __enter__(self):
         return self
@@ -53,7 +53,7 @@ class Stage:
         path, start = fields.pop("path", None), 0.0 if kind == "window" else None
         fields = fields if kind == "window" else {"text": kind, "id": f"id{next(_IDS)}"} | fields
         event = WatchEvent(kind, moment, self.machine, path, start, fields, cut, overlap)
-        (self._checkpoints.commit if "id" in fields else self.outputs.send)([event])
+        (self.outputs.commit if "id" in fields else self.outputs.send)([event])
         return event
 
     def window(self, moment=MONDAY, score=1.0, status="normal", bands=(0.0,) * 16, **fields):

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from asdpool import AsdpoolError
-from asdpool.watch.outputs import command, outbox
+from asdpool.watch.outputs import command
 from asdpool.watch.outputs.command import EventCommand, parse_types, split_command
 from tests.watch.staged import MONDAY, Stage, full_disk
 
@@ -87,7 +87,7 @@ def test_words_are_split_as_a_shell_would_but_none_is_run(tmp_path):
 
 
 def test_a_stuck_command_holds_up_nothing_and_its_queue_is_bounded(tmp_path, monkeypatch):
-    monkeypatch.setattr(outbox, "MOST_WAITING", 8)
+    monkeypatch.setattr(command, "MOST_WAITING", 8)
     with running(GATED, "all") as stage:
         stage.alarm()
         for n in range(500):
@@ -101,7 +101,7 @@ def test_a_stuck_command_holds_up_nothing_and_its_queue_is_bounded(tmp_path, mon
 
 
 def test_a_full_queue_gives_up_alarms_last_and_says_so(tmp_path, monkeypatch):
-    monkeypatch.setattr(outbox, "MOST_WAITING", 3)
+    monkeypatch.setattr(command, "MOST_WAITING", 3)
     with running(GATED) as stage:
         for n in range(3):
             stage.alarm(MONDAY + n), stage.alarm(MONDAY + n, "cleared")
@@ -124,7 +124,7 @@ def test_lesser_events_do_not_keep_an_alarm_waiting(tmp_path, monkeypatch):
 def test_an_alarm_is_tried_until_it_arrives_and_stays_first(tmp_path):
     with running(DOWN) as stage:
         stage.alarm(), stage.send("silence"), stage.send("gap")
-        assert "tried again: exit status 1: Connection refused" in stage.until(stage.problems)
+        assert "Z: exit status 1: Connection refused" in stage.until(stage.problems)
         (tmp_path / "gate").touch()
         stage.until(lambda: len(got(tmp_path)) == 3)
     assert types(tmp_path) == ["raised", "silence", "gap"]
@@ -137,18 +137,18 @@ def test_a_command_that_fails_on_one_type_does_not_block_alarms(tmp_path):
         stage.until(stage.problems)
         stage.alarm()
         assert stage.until(lambda: types(tmp_path)) == ["raised"]
-    assert "'silence' of 2026-01-05T00:00:00.000Z, which is given up" in stage.problems()
+    assert "'silence' of 2026-01-05T00:00:00.000Z is given up" in stage.problems()
 
 
 def test_only_an_alarm_that_has_cleared_is_ever_given_up(tmp_path, monkeypatch):
-    monkeypatch.setattr(outbox, "PATIENCE_SECONDS", 0.0)
+    monkeypatch.setattr(command, "PATIENCE_SECONDS", 0.0)
     with running("echo >> tries; grep -v raised >> got") as stage:
         stage.alarm(), stage.send("silence")
         stage.until(lambda: stage.problems() and (tmp_path / "tries").stat().st_size > 4)
         assert not got(tmp_path)
         stage.alarm(kind="cleared")
         stage.until(lambda: types(tmp_path) == ["silence", "cleared"])
-    assert "'raised' of 2026-01-05T00:00:00.000Z, which is given up" in stage.problems()
+    assert "'raised' of 2026-01-05T00:00:00.000Z is given up" in stage.problems()
 
 
 def test_a_hanging_command_is_killed_with_its_children(tmp_path):
@@ -166,9 +166,9 @@ def test_a_missing_command_is_reported_and_each_lost_alarm_named():
         for _ in range(5):
             stage.send("gap")
         stage.alarm()
-    assert "'raised' of 2026-01-05T00:00:00.000Z, which is given up" in stage.problems()
+    assert "'raised' of 2026-01-05T00:00:00.000Z is given up" in stage.problems()
     assert stage.problems().count("'gap'") == 1
-    assert "failed on 4 more events" in stage.problems()
+    assert "of the lesser events" in stage.problems()
 
 
 def test_a_command_may_print_much_and_read_nothing(capfd):
@@ -198,7 +198,7 @@ def test_without_a_state_what_waits_at_a_signal_is_named():
     with running(HANG) as stage:
         stage.alarm()
         stage.signalled = True
-    assert "never delivered: 'raised' of 2026-01-05T00:00:00.000Z; with --state" in stage.problems()
+    assert "'raised' of 2026-01-05T00:00:00.000Z is given up" in stage.problems()
 
 
 def test_an_alarm_is_on_disk_once_taken_and_a_replay_is_not_queued_twice(tmp_path):

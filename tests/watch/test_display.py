@@ -84,7 +84,7 @@ def test_control_characters_and_markup_stay_text(capsys):
     evil = "\x1b]0;x\x07\x9b2J[/red]\u202e\udcff"
     with Terminal(machine=evil) as terminal:
         terminal.window(path=evil), terminal.alarm(text=evil), terminal.send("problem", text=evil)
-        assert terminal.written().count(r"\x1b]0;x\x07\x9b2J[/red]\u202e\udcff") == 5
+        assert terminal.written().count(r"\x1b]0;x\x07\x9b2J[/red]\u202e\udcff") == 4
     written = ERASED.sub("", terminal.written()) + (err := capsys.readouterr().err)
     assert written.replace("\n", "").isprintable()
     assert err.startswith("warning: ")  # as it is not the terminal

@@ -84,17 +84,18 @@ def test_short_files_are_joined_as_in_detect_also_with_a_run_for_each(pump, fold
 
 def test_silence_waits_for_two_files_and_for_one_that_grows(pump, folder, monkeypatch):
     record_all(folder, "nnnnn", "nnnnn")
-    source = FolderSource(folder, [], once=True)
+    source = FolderSource(folder, [], once=True, silence=None)
     source.detector = Detector.load(pump).fitted_
     list(source.pieces())
+    source._once = False
     now = time.monotonic()
     for later, said in ((15, False), (21, True)):
         monkeypatch.setattr(time, "monotonic", lambda later=later: now + later)
-        assert bool(source.silence(None)) == said
+        assert bool(source.silence()) == said
     for later, said in ((3000, False), (4000, True)):
         source._files.growing = file_queue.QueuedFile(FileStat("a.wav", 1, 1), now, now + later)
         monkeypatch.setattr(time, "monotonic", lambda later=later: now + later)
-        assert bool(source.silence(None)) == said
+        assert bool(source.silence()) == said
 
 
 def test_files_are_one_stream_until_a_gap(folder, again):
@@ -216,7 +217,7 @@ def test_a_file_that_grows_beside_a_later_one_is_not_ended_by_it(folder, monkeyp
     monkeypatch.setattr(time, "monotonic", lambda: now[0])
     (current := folder / "current.wav").write_bytes(endless_header())
     record(folder / "done.wav", "n")
-    waiting, taken = file_queue.FileQueue(folder, [], set(), once=False), []
+    waiting, taken = file_queue.FileQueue(folder, [], once=False), []
     for now[0] in range(60):
         if now[0] <= 8 or now[0] == 16:  # at last, a recorder's buffer fills only slowly
             current.write_bytes(current.read_bytes() + bytes(2))
@@ -232,9 +233,9 @@ def test_old_files_are_not_looked_at_again_but_a_ring_is_noticed(folder, monkeyp
     looked, real = [], os.stat
     monkeypatch.setattr(os, "stat", lambda path, **k: looked.append(path) or real(path, **k))
     assert list(scanner.scan()) == []
-    assert len(looked) < 300
+    assert 0 < len(looked) < 300
     (folder / "7.wav").write_bytes(b"again")
-    assert [file.name for _ in range(16) for file in scanner.scan()] == ["7.wav"]
+    assert [file.name for _ in range(17) for file in scanner.scan()] == ["7.wav"]
 
 
 def test_a_live_folder(pump, folder, tmp_path):

@@ -180,5 +180,5 @@ def test_the_watched_folder_and_a_file_are_refused(tmp_path):
     with pytest.raises(AsdpoolError, match="is or holds the watched folder"):
         Stage(SoundKeeper(tmp_path, 1, 1), folder=tmp_path)
     (tmp_path / "file").touch()
-    with pytest.raises(AsdpoolError, match="is not a folder"):
+    with pytest.raises(AsdpoolError, match="is a file"):
         keep(tmp_path / "file")

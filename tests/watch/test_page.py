@@ -15,9 +15,10 @@ import pytest
 
 from asdpool import AsdpoolError
 from asdpool.watch.outputs import page
-from asdpool.watch.outputs.history import DAYS, HOURS, MONTHS, MOST_ENTRIES, History
+from asdpool.watch.outputs.history import BANDS as FIRST_BAND
+from asdpool.watch.outputs.history import DAYS, HOURS, MONTHS, MOST_ENTRIES, PEAK, SCORE, History
 from asdpool.watch.outputs.page import TrendPage
-from asdpool.watch.outputs.trend import Series, find_rise
+from asdpool.watch.outputs.rise import find_rise
 from tests.watch.staged import BANDS, MONDAY, Stage, full_disk, play
 
 DAY = 86_400
@@ -121,8 +122,8 @@ def test_a_bang_shows_as_a_peak_and_a_standstill_as_no_score(path):
     with Stage(TrendPage(path)) as stage:
         for n, score in enumerate([1, 1, 90, 1, 1, 1, *[None] * 6], 1):
             stage.window(MONDAY + 10 * n, score, "normal" if score else "off")
-    series = Series.of(history_of(path), HOURS, MONDAY + 120)
-    figures = [series.score[-2:], series.peak[-2:], series.heard[-2:]]
+    series = history_of(path).series(HOURS, MONDAY + 120)
+    figures = [series.rows[-2:, SCORE], series.rows[-2:, PEAK], series.heard[-2:]]
     np.testing.assert_allclose(figures, [[1, np.nan], [90, np.nan], [60, 60]])
 
 
@@ -132,9 +133,9 @@ def test_long_windows_cover_all_their_minutes_and_bands_may_be_missing_or_change
         stage.window(MONDAY + 1200, 2.0, end=600.0)
         fields = {**stage.window(MONDAY + 1210).fields, "bands": {"0-100": 3.0}}
         stage.send("window", MONDAY + 1220, **fields)
-    series = Series.of(history_of(path), HOURS, MONDAY + 1220)
+    series = history_of(path).series(HOURS, MONDAY + 1220)
     np.testing.assert_allclose(series.heard[-22:], [0, *[60] * 20, 20], atol=1e-3)
-    assert series.bands[:, -1].tolist() == [3.0]
+    assert series.rows[-1, FIRST_BAND:].tolist() == [3.0]
     assert not stage.problems()
 
 
@@ -142,9 +143,9 @@ def test_sound_faster_than_real_time_is_laid_out_by_its_length(path):
     with Stage(TrendPage(path)) as stage:
         for n in range(720):
             stage.window(MONDAY + n / 30, 1 + 3 * (n >= 360), overlap=0 if n else None)
-    series = Series.of(history_of(path), HOURS, history_of(path).heard)
-    assert series.score[-115:-65].tolist() == pytest.approx([1.0] * 50)
-    assert series.score[-55:].tolist() == pytest.approx([4.0] * 55)
+    series = history_of(path).series(HOURS, history_of(path).heard)
+    assert series.rows[-115:-65, SCORE].tolist() == pytest.approx([1.0] * 50)
+    assert series.rows[-55:, SCORE].tolist() == pytest.approx([4.0] * 55)
     assert re.search(
         r"has risen.* faster than real time.* end 118\.\d minutes later", text_of(path)
     )
@@ -172,14 +173,14 @@ def test_history_and_an_open_alarm_survive_a_restart(path):
     assert text_of(path).count("a new tone") == 1
     assert "2026-01-05 00:29:30 30.5 minutes a new tone kept/1.wav" in text_of(path)
     assert "2026-01-05 00:30:00 5 minutes gap missing" in text_of(path)
-    assert Series.of(history_of(path), DAYS, end + 1800).heard[-5:].tolist() == [0, *[900] * 4]
+    assert history_of(path).series(DAYS, end + 1800).heard[-5:].tolist() == [0, *[900] * 4]
 
 
 def test_with_a_state_the_history_outlasts_its_page_which_is_imported_once(path, tmp_path):
     def seconds_after(hour, state):
         with Stage(TrendPage(path), state=state) as stage:
             play(stage, 0.1, start=MONDAY + 3600 * hour)
-        return Series.of(history_of(path), DAYS, MONDAY + DAY).heard.sum()
+        return history_of(path).series(DAYS, MONDAY + DAY).heard.sum()
 
     assert seconds_after(0, None) == 360
     first_page = path.read_bytes()
@@ -206,7 +207,7 @@ def test_history_is_bounded_and_outlives_a_wrong_date(path):
     history = history_of(path)
     assert list(map(len, history.slots)) == [HOURS.slots, DAYS.slots, MONTHS.slots]
     assert len(history.entries) == MOST_ENTRIES["raised"] + MOST_ENTRIES["other"]
-    assert (Series.of(history, MONTHS, history.heard).heard > 0).sum() == MONTHS.slots - 1
+    assert (history.series(MONTHS, history.heard).heard > 0).sum() == MONTHS.slots - 1
     assert path.stat().st_size < 600_000
 
 

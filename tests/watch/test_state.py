@@ -14,9 +14,8 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 
-from asdpool import AsdpoolWarning
 from asdpool.watch import state as state_module
-from asdpool.watch.sources.heard import HeardFiles
+from asdpool.watch.sources.file_queue import FileQueue
 from asdpool.watch.state import StateFile
 from tests.support import cli, ok
 from tests.watch.plant import (
@@ -62,17 +61,18 @@ def test_a_stored_state_of_version_1_is_gone_on_from(folder, again, tmp_path):
 
 def test_the_state_of_many_files_is_small_and_forgets_the_deleted(pump, tmp_path):
     keys = np.random.default_rng(0).integers(1, 2**64, 100_000, np.uint64).tolist()
-    heard, path = HeardFiles(), tmp_path / "state"
+    heard, path = FileQueue(tmp_path, [], once=True), tmp_path / "state"
     with StateFile(path, pump, tmp_path).locked() as state:
         state.save({"heard": np.sort(np.array(keys[:-300], "<u8")).tobytes()})
         heard.restore(state)
+        heard.scanner.known = lambda: enumerate(keys[10:])
         for key in keys[-300:]:
-            heard.add(key, lambda: keys[10:])
+            heard.mark_heard(key)
         state.save(heard.state_parts())
     assert path.stat().st_size < 800_000 + 5 * 4096  # the keys, and a few of SQLite's pages
     with StateFile(path, pump, tmp_path).locked() as state:
-        (heard := HeardFiles()).restore(state)
-    assert [key in heard for key in keys[:11] + keys[-300:]] == [False] * 10 + [True] * 301
+        (heard := FileQueue(tmp_path, [], once=True)).restore(state)
+    assert [heard.is_heard(key) for key in keys[:11] + keys[-300:]] == [False] * 10 + [True] * 301
 
 
 def test_parts_keep_any_text_and_outlast_a_watch_that_does_not_know_them(pump, tmp_path):
@@ -95,13 +95,18 @@ def test_a_state_that_is_deleted_under_a_watch_comes_back_whole(pump, tmp_path):
         assert (state.get("first", int, 0), state.get("second", int, 0)) == (1, 2)
 
 
-def test_a_file_system_without_locks_gets_a_note(pump, tmp_path, monkeypatch):
-    monkeypatch.setattr(state_module, "system_lock", Mock(side_effect=OSError(errno.ENOLCK, "no")))
-    for count in (1, 2):
-        state = StateFile(tmp_path / "state", pump, None)
-        with pytest.warns(AsdpoolWarning) as notes, state.locked():
-            state.save({"count": state.get("count", int, 0) + 1})
-        assert (state.get("count", int, 0), notes[0].message.kind) == (count, "input")
+@pytest.mark.parametrize(
+    ("owner", "name", "stand_in", "cause"),
+    [
+        (state_module, "system_lock", Mock(side_effect=OSError(errno.ENOLCK, "no")), "be locked"),
+        (os, "access", Mock(return_value=False), "be written"),
+    ],
+)
+def test_a_place_without_locks_or_write_access_is_refused(
+    pump, folder, tmp_path, monkeypatch, owner, name, stand_in, cause
+):
+    monkeypatch.setattr(owner, name, stand_in)
+    assert cause in cli("watch", pump, folder, "--once", "--state", tmp_path / "state").error
 
 
 def test_a_state_that_is_not_this_watchs_is_refused_and_left_alone(pump, folder, tmp_path, again):

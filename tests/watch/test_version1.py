@@ -15,10 +15,11 @@ from pathlib import Path
 import pytest
 
 from asdpool import AsdpoolError
+from asdpool.watch.outputs.history import HOURS
 from asdpool.watch.state import StateFile
 from tests.watch.plant import LONG_AGO, RULE, of, once, parse, record_all
 from tests.watch.staged import full_disk
-from tests.watch.test_page import text_of
+from tests.watch.test_page import history_of, text_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")
 
@@ -45,6 +46,11 @@ def delivered():
     return [(line["type"], line["alarm"]) for line in parse(Path("got").read_text())]
 
 
+def seconds_on_page():
+    history = history_of(Path("pump.html"))
+    return history.series(HOURS, history.heard).heard.sum()
+
+
 def check_lines(lines):
     stored = parse((STORED / "next_run.jsonl").read_text())
     assert [line["type"] for line in lines] == [line["type"] for line in stored]
@@ -68,12 +74,12 @@ def test_the_next_run_is_that_of_version_1(run):
     assert delivered() == alarms
     page = text_of(Path("pump.html"))
     assert f"kept/{FIRST_SOUND}" in page
-    assert "last 24 hours 4.6 minutes" in page  # 260 s of the stored page, and 17 s more
+    assert seconds_on_page() == pytest.approx(277, abs=3)  # 260 s of the stored page, and 17 s more
     assert not list(Path().glob("pump.state?*"))
     Path("pump.html").unlink()
     assert run() == []
     assert delivered() == alarms
-    assert "last 24 hours 4.6 minutes" in text_of(Path("pump.html"))
+    assert seconds_on_page() == pytest.approx(277, abs=3)
 
 
 def test_an_alarm_that_was_saved_but_not_printed_comes_once(run):
@@ -96,7 +102,6 @@ def test_kept_sound_is_still_ours_and_the_oldest_goes_first(run):
 def parts_after_upgrade(folder):
     with StateFile(folder / "pump.state", folder, folder).locked() as state:
         state.save({})
-    assert [path.name for path in folder.glob("pump.state*")] == ["pump.state"]
     assert not list(folder.glob(".*.tmp"))
     names = ("engine", "source", "heard", "recently heard", "unreported", "outbox")
     return {name: state.get(name, object, None) for name in names}
@@ -108,6 +113,7 @@ import os, shutil, signal, sys
 from itertools import count
 from pathlib import Path
 import filelock
+from asdpool.watch.outputs.history import HOURS
 from asdpool.watch.state import StateFile
 
 def kill_in_turn(event, _):
@@ -153,6 +159,7 @@ def test_on_a_full_disk_the_upgrade_waits_and_the_watch_goes_on(run):
 def test_the_outbox_of_a_deleted_state_is_kept_and_no_other_file_is_deleted(tmp_path):
     shutil.copy(STORED / "pump.state.outbox", tmp_path)
     assert len(parts_after_upgrade(tmp_path)["outbox"]) == 3
+    assert not (tmp_path / "pump.state.outbox").exists()
     (mine := tmp_path / "pump.state.outbox").write_text("mine")
     with StateFile(tmp_path / "pump.state", tmp_path, tmp_path).locked() as state:
         state.save({})

@@ -38,15 +38,7 @@ _INTERRUPTED = 130
 @options.together(options.csv_rate, options.setting("weights"), options.setting("device"))
 @options.plugin
 @options.threads
-def watch(
-    detector: str,
-    source: str,
-    raw: int | None,
-    state: str | None,
-    once: bool,
-    silence: float | None,
-    **arguments: Any,
-) -> int:
+def watch(detector: str, source: str, state: str | None, once: bool, **arguments: Any) -> int:
     """Listen to a machine day and night, and raise and clear alarms.
 
     The sound is a folder that a recorder fills, or WAV on standard input (-) or a named pipe. A
@@ -54,13 +46,13 @@ def watch(
     or --once, whatever was heard; 2 if the input is lost, or for an error.
     """
     with _signals() as received:
-        from asdpool.watch import loop
+        from asdpool.watch.loop import Watch, open_source
 
-        outputs = make_outputs(arguments, once)
-        path = None if state is None else Path(state)
-        loading = options.given(arguments)
-        chosen = loop.WatchOptions(Path(detector), source, loading, raw, path, once, silence)
-        loop.watch(chosen, outputs, lambda: bool(received))
+        outputs, path = make_outputs(arguments, once), None if state is None else Path(state)
+        written = [file for output in outputs for file in output.writes]
+        sound = open_source(source, arguments.pop("raw"), once, arguments.pop("silence"), written)
+        listener = Watch(Path(detector), options.given(arguments), sound)
+        listener.run(outputs, path, lambda: bool(received))
     return _INTERRUPTED if signal.SIGINT in received else 0
 
 

@@ -11,11 +11,9 @@ from asdpool.cli import options
 if TYPE_CHECKING:
     from asdpool.watch.outputs.dispatch import WatchOutput
 
-#: Each option that only modifies another, and its default.
-_DETAILS: dict[str, dict[str, Any]] = {
-    "keep": {"keep_size": "1GB", "keep_seconds": 60.0},
-    "on_event": {"events": None, "event_timeout": 30.0},
-}
+#: Each option that only modifies another, and that other.
+_DETAILS = {"keep_size": "keep", "keep_seconds": "keep"}
+_DETAILS |= {"events": "on_event", "event_timeout": "on_event"}
 _SECONDS = click.FloatRange(0, 3600, min_open=True)
 
 output_options = options.together(
@@ -49,39 +47,30 @@ def make_outputs(arguments: dict[str, Any], once: bool) -> "list[WatchOutput]":
 
     They are closed in reverse order, so that the others still get the last ``kept`` event.
     """
+    from asdpool.cli.watch.display import LiveDisplay
     from asdpool.cli.watch.lines import JsonLines
+    from asdpool.common.memory import parse_size
     from asdpool.watch.events import START_AND_STOP
+    from asdpool.watch.outputs.command import EventCommand, parse_types, split_command
+    from asdpool.watch.outputs.sound_keeper import SoundKeeper
 
-    outputs: list[WatchOutput] = [JsonLines(once)]
-    if not arguments.pop("as_json") and sys.stdout.isatty():
-        from asdpool.cli.watch.display import LiveDisplay
-
-        outputs = [LiveDisplay()]
-    if command := _with_details("on_event", arguments):
-        from asdpool.watch.outputs.command import EventCommand, parse_types, split_command
-
-        text, types, timeout = command
-        wanted = parse_types(types) - (START_AND_STOP if once else set())
-        outputs.append(EventCommand(split_command(text), wanted, timeout))
-    if (report := arguments.pop("report")) is not None:
+    names = ("as_json", "report", "keep", "on_event", *_DETAILS)
+    given = options.given({name: arguments.pop(name) for name in names})
+    for name in given.keys() & _DETAILS.keys():
+        detail, needed = (f"--{key.replace('_', '-')}" for key in (name, _DETAILS[name]))
+        if _DETAILS[name] not in given or given[name] != given[name]:  # a range lets NaN pass
+            raise click.UsageError(f"{detail} needs {needed}, and a value that is not NaN.")
+    is_live = not given.get("as_json") and sys.stdout and sys.stdout.isatty()
+    outputs: list[WatchOutput] = [LiveDisplay() if is_live else JsonLines(once)]
+    if "on_event" in given:
+        wanted = parse_types(given.get("events")) - (START_AND_STOP if once else set())
+        words = split_command(given["on_event"])
+        outputs.append(EventCommand(words, wanted, given.get("event_timeout", 30.0)))
+    if "report" in given:
         from asdpool.watch.outputs.page import TrendPage
 
-        outputs.append(TrendPage(Path(report)))
-    if keep := _with_details("keep", arguments):
-        from asdpool.common.memory import parse_size
-        from asdpool.watch.outputs.sound_keeper import SoundKeeper
-
-        folder, size, seconds = keep
-        outputs.append(SoundKeeper(Path(folder), parse_size(size, "--keep-size"), seconds))
+        outputs.append(TrendPage(Path(given["report"])))
+    if "keep" in given:
+        size = parse_size(given.get("keep_size", "1GB"), "--keep-size")
+        outputs.append(SoundKeeper(Path(given["keep"]), size, given.get("keep_seconds", 60.0)))
     return outputs
-
-
-def _with_details(name: str, arguments: dict[str, Any]) -> list[Any]:
-    """An option's value and those of its details, or nothing if it was not given."""
-    value, given = arguments.pop(name), options.given({k: arguments.pop(k) for k in _DETAILS[name]})
-    if value is None and given:
-        detail, needed = (f"--{key.replace('_', '-')}" for key in (next(iter(given)), name))
-        raise click.UsageError(f"{detail} needs {needed}.")
-    if odd := [key for key, number in given.items() if number != number]:  # a range lets NaN pass
-        raise click.UsageError(f"--{odd[0].replace('_', '-')} must be a number.")
-    return [] if value is None else [value, *(_DETAILS[name] | given).values()]

@@ -1,6 +1,7 @@
 """Running the user's command on each event, on a thread of its own and without a shell."""
 
 import json
+import math
 import os
 import re
 import shlex
@@ -12,20 +13,22 @@ import threading
 import time
 from collections.abc import Container, Sequence
 from contextlib import suppress
+from dataclasses import asdict, dataclass
 from io import FileIO
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 from asdpool.common.errors import AsdpoolError, some_of
 from asdpool.watch.events import ENDED_BY, WatchEvent
-from asdpool.watch.outputs.dispatch import Reminders, WatchContext, WatchOutput
-from asdpool.watch.outputs.outbox import HOLD_UP_SECONDS, MOST_WAITING, Outbox, PendingEvent
+from asdpool.watch.outputs.dispatch import REMIND_SECONDS, Throttle, WatchOutput
 
 TYPES = (
     *(kind for pair in ENDED_BY.items() for kind in pair),
     *("window", "open", "gap", "unfinished", "kept", "problem"),
     *("started", "reloaded", "stopped"),
 )
-GRACE_SECONDS = 5.0  # for the waiting events, after a signal
+GRACE_SECONDS = 5.0  # for the waiting events, after a signal or a command that hangs at the end
+MOST_WAITING, HOLD_UP_SECONDS = 1000, 30.0
+PATIENCE_SECONDS, _FEW_TRIES = 3600.0, 3
 FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0
 _POLL_SECONDS, _TAIL_BYTES = 0.05, 300
 _OPERATORS = ("|", ">", "<", "&", ";", "2>")
@@ -44,10 +47,7 @@ def split_command(text: str) -> list[str]:
         raise AsdpoolError("--on-event is empty; give a program and its arguments")
     for word in _QUOTED.sub("_", text).split():
         if word.startswith(_OPERATORS) or word.endswith(";"):
-            raise AsdpoolError(
-                f"--on-event runs no shell, so {word!r} would only be an argument; put the "
-                "commands in a script, or quote that word"
-            )
+            raise AsdpoolError(f"--on-event runs no shell; quote {word!r}, or use a script")
     return [os.path.expanduser(words[0]), *words[1:]]
 
 
@@ -61,9 +61,63 @@ def parse_types(text: str | None) -> set[str]:
     return set(TYPES) if "all" in chosen else chosen
 
 
-class _Failure(NamedTuple):
-    cause: str
-    hung: bool = False
+@dataclass(eq=False)
+class PendingEvent:
+    """An event's JSON line. A `vital` one opens or ends an alarm or an outage."""
+
+    line: dict[str, Any]
+    failing_since: float | None = None  # in seconds since 1970, as it outlives the process
+    tries: int = 0
+
+    def __post_init__(self) -> None:
+        self.type, self.queued = self.line["type"], time.monotonic()
+        self.vital = self.type in (*ENDED_BY, *ENDED_BY.values())
+
+    def __str__(self) -> str:
+        return f"'{self.type}' of {self.line['time']}"
+
+
+class Outbox:
+    """A queue for two threads. `lost` gathers the vital events given up, and `missed` the rest."""
+
+    def __init__(self, events: list[PendingEvent]) -> None:
+        self.events, self.lost, self.missed = events, list[PendingEvent](), 0
+        self._lock = threading.RLock()
+
+    def put(self, event: PendingEvent) -> None:
+        """Add an event unless its ``id`` waits already. Windows make room first, alarms last."""
+        with self._lock:
+            if not event.vital or event.line["id"] not in (e.line.get("id") for e in self.events):
+                self.events.append(event)
+            if len(self.events) > MOST_WAITING:
+                idle = self.events[1:]  # the first may be under way
+                self.drop(
+                    min(idle, key=lambda e: (e.type == "raised", e.vital, e.type != "window"))
+                )
+
+    def first(self, hold_up: float) -> PendingEvent | None:
+        """The next to deliver. Lesser events keep a vital one waiting for `hold_up` seconds."""
+        with self._lock:
+            vital = next((event for event in self.events if event.vital), None)
+            if vital and time.monotonic() - vital.queued >= hold_up:
+                while self.events[0] is not vital:
+                    self.drop(self.events[0])
+            return self.events[0] if self.events else None
+
+    def drop(self, event: PendingEvent, *, delivered: bool = False) -> None:
+        with self._lock:
+            self.events.remove(event)
+            if event.vital and not delivered:
+                self.lost.append(event)
+            self.missed += not (event.vital or delivered)
+
+    def must_give_way(self, failed: PendingEvent) -> bool:
+        """Whether to give up a failing event, as others wait. An open alarm is never given up."""
+        behind = {event.type for event in self.events[1:] if event.vital}
+        overdue = time.time() - (failed.failing_since or time.time()) >= PATIENCE_SECONDS
+        if failed.type == "raised":
+            return overdue and bool(behind & {"raised", "cleared"})
+        return (overdue and bool(behind)) or (failed.tries >= _FEW_TRIES and "raised" in behind)
 
 
 class EventCommand(WatchOutput):
@@ -75,119 +129,83 @@ class EventCommand(WatchOutput):
     def __init__(self, words: Sequence[str], wanted: Container[str], timeout: float) -> None:
         self._words, self._wanted, self._timeout = words, wanted, timeout
         self._worker = threading.Thread(target=self._work, name="asdpool-command", daemon=True)
-        self._wake, self._closing, self._abort = (threading.Event() for _ in range(3))
-        self._hold_up = HOLD_UP_SECONDS
-        self._reminders = Reminders()
-        self._failures = 0  # of lesser events, since the last report
+        self._wake, self._closing, self._deadline = threading.Event(), False, math.inf
+        self._reminders, self._reported = Throttle(REMIND_SECONDS), 0  # of the missed events
 
-    def open(self, context: WatchContext) -> None:
-        self._context = context
-        stored = context.state.get("outbox", list[PendingEvent], []) if context.state else []
-        self._outbox = Outbox(stored)
+    def open(self) -> None:
+        state = self.watch.state
+        self._outbox = Outbox(state.get("outbox", list[PendingEvent], []) if state else [])
         if not shutil.which(self._words[0]):
             self._report(f"{self._words[0]} is not found, or may not be run")
         self._worker.start()
 
     def take(self, event: WatchEvent) -> None:
         # The command is not told of its own failures, as each could cause the next.
-        if event.type not in self._wanted or event.fields.get("output") == self.name:
-            return
-        pending = PendingEvent(event.to_json())
-        if pushed_out := self._outbox.put(pending):
-            self._report(f"{pushed_out} is given up, as {MOST_WAITING} events wait")
-        self._wake.set()
+        if event.type in self._wanted and event.fields.get("output") != self.name:
+            self._outbox.put(PendingEvent(event.to_json()))
+            self._wake.set()
 
     def state_parts(self, coming: Sequence[WatchEvent]) -> dict[str, Any]:
         new = [PendingEvent(event.to_json()) for event in coming if event.type in self._wanted]
-        events = [*self._outbox.waiting(), *new]
-        return {"outbox": [pending.to_json() for pending in events if pending.vital]}
+        return {"outbox": [asdict(event) for event in (*self._outbox.events, *new) if event.vital]}
 
     def tick(self) -> None:
-        if self._outbox.skipped and self._reminders.is_due("skipped"):
-            self._report_skipped()
+        while self._outbox.lost:
+            self._report(f"{self._outbox.lost.pop(0)} is given up, and was never delivered")
+        missed = self._outbox.missed - self._reported
+        if missed and (self._closing or self._reminders.is_due("missed")):
+            self._reported += missed
+            self._report(f"the command missed {missed} of the lesser events")
 
     def close(self) -> None:
-        self._closing.set()
+        self._closing = True
         self._wake.set()
-        deadline = float("inf")
         while self._worker.is_alive():
-            if self._context.stopping():
-                self._hold_up, deadline = 0.0, min(deadline, time.monotonic() + GRACE_SECONDS)
-            if time.monotonic() > deadline:
-                self._abort.set()
+            if self.watch.stopping():
+                self._hurry()
             self._worker.join(_POLL_SECONDS)
-            self._save()
-        left, state, saved = self._outbox.waiting(), self._context.state, self._save()
-        vital = [str(pending) for pending in left if pending.vital]
-        self._outbox.skipped += len(left) - len(vital)
-        self._report_skipped()
-        if self._failures:
-            self._report(f"the command failed on {self._failures} more events")
-        if vital and state and saved:
-            self._report(f"waiting in {state.path} for the next start: {some_of(vital)}")
-        elif vital:
-            remedy = "" if state else "; with --state they wait for the next start"
-            self._report(f"never delivered: {some_of(vital, 10)}{remedy}")
+        for pending in list(self._outbox.events):
+            if not (pending.vital and self.watch.state):
+                self._outbox.drop(pending)
+        self.tick()
+        if left := list(map(str, self._outbox.events)):
+            self._report(f"waiting in the state for the next start: {some_of(left)}")
+
+    def _hurry(self) -> None:
+        self._deadline = min(self._deadline, time.monotonic() + GRACE_SECONDS)
 
     def _work(self) -> None:
-        while not self._abort.is_set():
+        while time.monotonic() < self._deadline:
             self._wake.clear()
-            closing = self._closing.is_set()
-            if pending := self._outbox.first(self._hold_up):
-                if not self._deliver(pending):
+            closing, hold_up = self._closing, HOLD_UP_SECONDS * math.isinf(self._deadline)
+            if not (pending := self._outbox.first(hold_up)):
+                if closing:
                     return
-            elif closing:
-                return
-            else:
                 self._wake.wait()
+            elif not (cause := self._run(pending)):
+                self._outbox.drop(pending, delivered=True)
+            else:
+                closing, pending.tries = self._closing, pending.tries + 1
+                if self._reminders.is_due(pending.type) or (pending.vital and pending.tries == 1):
+                    self._report(f"the command failed on {pending}: {cause}")
+                is_last = not pending.vital or (closing and not self.watch.state)
+                if is_last or not self._wait_to_retry(pending):
+                    self._outbox.drop(pending)
+                elif closing:  # it stays first, for the next start
+                    return
 
-    def _deliver(self, pending: PendingEvent) -> bool:
-        """Run the command once, and return whether the worker goes on."""
-        failure = self._run(json.dumps(pending.line).encode() + b"\n")
-        if not failure:
-            self._reminders.forget("failed")
-        elif self._abort.is_set():
-            return False
-        elif not pending.vital:
-            self._failures += 1
-            if self._reminders.is_due("failed"):
-                more, self._failures = self._failures - 1, 0
-                before = f", as on {more} before" * bool(more)
-                self._report(f"the command failed on {pending}{before}: {failure.cause}")
-            if failure.hung and self._closing.is_set():
-                self._hold_up = 0.0
-                self._outbox.remove(pending)
-                return any(other.vital for other in self._outbox.waiting())
-        elif (go_on := self._retry_later(pending, failure)) is not None:
-            return go_on
-        self._outbox.remove(pending)
-        return True
-
-    def _retry_later(self, pending: PendingEvent, failure: _Failure) -> bool | None:
-        """After a vital event failed: None to give it up, or else whether to go on working."""
-        pending.tries += 1
-        closing, failed = self._closing.is_set(), f"the command failed on {pending}"
-        if self._outbox.must_give_way(pending) or (
-            closing and not (self._context.state or failure.hung)
-        ):
-            self._report(f"{failed}, which is given up: {failure.cause}")
-            return None
-        if self._reminders.is_due("failed") or not pending.failing_since or closing:
-            self._report(f"{failed}{', and will be tried again' * (not closing)}: {failure.cause}")
+    def _wait_to_retry(self, pending: PendingEvent) -> bool:
+        """Pause, for twice as long after each failure. False as soon as it must give way."""
         pending.failing_since = pending.failing_since or time.time()
-        self._wait_after(pending)
-        return not closing
-
-    def _wait_after(self, pending: PendingEvent) -> None:
-        """Pause, for twice as long after each failure, but keep no alarm waiting meanwhile."""
         end = time.monotonic() + min(FIRST_PAUSE * 2 ** min(pending.tries - 1, 20), _LONGEST_PAUSE)
-        while time.monotonic() < end and not self._closing.is_set():
-            self._wake.wait(end - time.monotonic())
+        while not self._outbox.must_give_way(pending):
+            if self._closing or not self._wake.wait(end - time.monotonic()):
+                return True
             self._wake.clear()
-            if self._outbox.must_give_way(pending):
-                return
+        return False
 
-    def _run(self, line: bytes) -> _Failure | None:
+    def _run(self, pending: PendingEvent) -> str | None:
+        """Run the command once, and return the cause if it fails."""
         try:
             child = subprocess.Popen(
                 self._words,
@@ -198,41 +216,26 @@ class EventCommand(WatchOutput):
                 start_new_session=True,  # so that its children can be ended with it
             )
         except OSError as error:
-            return _Failure(f"{self._words[0]} cannot be run: {error.strerror}")
-        tail = bytearray()
+            return f"{self._words[0]} cannot be run: {error.strerror}"
+        line, tail, began = json.dumps(pending.line).encode() + b"\n", bytearray(), time.monotonic()
         reader = threading.Thread(target=_feed_and_drain, args=(child, line, tail), daemon=True)
         reader.start()
-        end = time.monotonic() + self._timeout
         while child.poll() is None:
-            if time.monotonic() > end or self._abort.is_set():
+            if time.monotonic() > min(began + self._timeout, self._deadline):
                 _kill(child)
-                return _Failure(f"it was killed after {self._timeout:g} s", hung=True)
+                if self._closing:
+                    self._hurry()
+                return f"it was killed after {time.monotonic() - began:.0f} s"
             with suppress(subprocess.TimeoutExpired):
                 child.wait(_POLL_SECONDS)
-        if not (status := child.returncode):
+        if not child.returncode:
             return None
         reader.join(1.0)  # with a limit, as a child of the command may hold the pipe open
         printed = " ".join(tail.decode(errors="replace").split())
-        how = f"exit status {status}" if status > 0 else f"it died of signal {-status}"
-        return _Failure(f"{how}: {printed}" if printed else how)
-
-    def _save(self) -> bool:
-        """While closing, when the watch itself no longer saves. Returns whether it worked."""
-        try:
-            if state := self._context.state:
-                state.save(self.state_parts(()))
-        except AsdpoolError as error:
-            if self._reminders.is_due("saving"):
-                self._report(str(error))
-            return False
-        return True
-
-    def _report_skipped(self) -> None:
-        if count := self._outbox.take_skipped():
-            self._report(f"the command fell behind, and missed {count} of the lesser events")
+        return f"exit status {child.returncode}{': ' * bool(printed)}{printed}"
 
     def _report(self, text: str) -> None:
-        self._context.emit("problem", output=self.name, text=f"{self.name}: {text}")
+        self.watch.emit("problem", output=self.name, text=f"{self.name}: {text}")
 
 
 def _feed_and_drain(child: "subprocess.Popen[bytes]", line: bytes, tail: bytearray) -> None:

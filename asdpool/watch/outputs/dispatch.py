@@ -1,48 +1,48 @@
-"""Handing events to the outputs. The failure of one stops neither the watch nor the others."""
+"""Handing events to the outputs, in step with the state. One that fails stops nothing else."""
 
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from asdpool.common.errors import AsdpoolError
-from asdpool.watch.events import WatchEvent
+from asdpool.common.files import sync_folder
+from asdpool.watch.events import WatchEvent, still_open
 from asdpool.watch.state import StateFile
 
-_REMIND_SECONDS = 3600.0
+REMIND_SECONDS = 3600.0  # between two reports of a failure that lasts
 
 
 class OutputLostError(AsdpoolError):
     """Nobody reads the events any more, so the watch must end rather than seem to work."""
 
 
-@dataclass(frozen=True)
-class WatchContext:
-    """What an output knows of the watch."""
+class Throttle:
+    """Lets something happen at most once in `seconds` for each subject."""
 
-    machine: str | None
-    folder: Path | None  # None on a pipe
-    state: StateFile | None
-    #: ``emit(type, **fields)`` gives all outputs an event. Any thread may call it.
-    emit: Callable[..., None]
-    #: Whether a signal has asked the watch to end.
-    stopping: Callable[[], bool]
+    def __init__(self, seconds: float) -> None:
+        self._seconds, self._latest = seconds, dict[str, float]()
+
+    def is_due(self, subject: str = "") -> bool:
+        now = time.monotonic()
+        if due := now - self._latest.get(subject, -math.inf) >= self._seconds:
+            self._latest[subject] = now
+        return due
 
 
 class WatchOutput:
-    """Takes the events of a watch. All methods are called on one thread, and must not wait."""
+    """Takes the events of a `watch`. All methods are called on one thread."""
 
-    #: What to call it in a ``problem``.
-    name = "an output"
-    #: The files and folders that it fills, which are never listened to.
-    writes: Sequence[Path] = ()
-    #: Whether it gets each event before the others, such as a standard output that may be gone.
-    goes_first = False
+    watch: "Dispatcher"
+    name = "an output"  # in a ``problem``
+    writes: Sequence[Path] = ()  # files and folders, which are never listened to
+    goes_first = False  # before the others, such as a standard output that may be gone
 
-    def open(self, context: WatchContext) -> None:
+    def open(self) -> None:
         """Get ready. After an error here, the watch does not start."""
 
     def take(self, event: WatchEvent) -> None:
@@ -56,89 +56,97 @@ class WatchOutput:
         """Called several times a second, also while no sound arrives."""
 
     def close(self) -> None:
-        """Finish and save its parts, however the watch ends. It may still emit events."""
+        """Finish, however the watch ends. It may still emit events."""
 
 
-class Reminders:
-    """Lets a failure that lasts be reported once an hour."""
+@dataclass
+class Dispatcher:
+    """What the outputs know of the watch, and their way to each other."""
 
-    def __init__(self) -> None:
-        self._reported: dict[str, float] = {}
+    machine: str | None
+    folder: Path | None  # None on a pipe
+    state: StateFile | None
+    snapshot: Callable[[], dict[str, Any]]  # the parts of the state that are not the outputs'
+    stopping: Callable[[], bool]  # whether a signal has asked the watch to end
 
-    def is_due(self, subject: str) -> bool:
-        """Whether to report it now, which the caller then does."""
-        now = time.monotonic()
-        if due := now - self._reported.get(subject, -math.inf) >= _REMIND_SECONDS:
-            self._reported[subject] = now
-        return due
+    def __post_init__(self) -> None:
+        self.window: WatchEvent | None = None  # the latest
+        self.troubles: dict[str, WatchEvent] = {}  # the alarms and outages that have not ended
+        self._outputs, self._emitted = list[WatchOutput](), deque[WatchEvent]()
+        self._reminders, self._save_due = Throttle(REMIND_SECONDS), 0.0
 
-    def forget(self, subject: str) -> None:
-        """It works again, so report its next failure at once."""
-        self._reported.pop(subject, None)
-
-
-class Outputs:
-    """Hands events to each output, and turns their failures into ``problem`` events."""
-
-    def __init__(self, outputs: Iterable[WatchOutput], machine: str | None) -> None:
-        self._given, self._open = list(outputs), list[WatchOutput]()
-        self.machine = machine
-        self._emitted: deque[WatchEvent] = deque()
-        self._reminders = Reminders()
-
-    def open(
-        self, folder: Path | None, state: StateFile | None, stopping: Callable[[], bool]
-    ) -> None:
-        for output in self._given:
-            output.open(WatchContext(self.machine, folder, state, self.emit, stopping))
-            self._open.append(output)
+    def add(self, output: WatchOutput) -> None:
+        output.watch = self
+        output.open()
+        self._outputs.append(output)
 
     def emit(self, kind: str, **fields: Any) -> None:
-        """Queue an event of this moment. ``path`` and ``start`` may be among its fields."""
+        """Queue an event of this moment, from any thread. It may have a ``path`` and ``start``."""
         path, start = fields.pop("path", None), fields.pop("start", None)
         self._emitted.append(WatchEvent(kind, time.time(), self.machine, path, start, fields))
 
-    def problem(self, subject: str, text: str) -> None:
-        """Report a failure that may last, at most once an hour for each `subject`."""
-        if self._reminders.is_due(subject):
-            self.emit("problem", text=text)
-
-    def send(self, events: Sequence[WatchEvent]) -> None:
-        for output in sorted(self._open, key=lambda output: not output.goes_first):
-            for event in events:
-                self._guarded(output, output.take, event)
-
-    def state_parts(self, coming: Sequence[WatchEvent]) -> dict[str, Any]:
-        return dict(part for output in self._open for part in output.state_parts(coming).items())
-
-    def tick(self) -> None:
-        for output in list(self._open):
-            self._guarded(output, output.tick)
-        self.flush()
-
     def flush(self) -> None:
-        """Send what has been emitted."""
         for _ in range(len(self._emitted)):
             self.send([self._emitted.popleft()])
 
-    def close(self) -> None:
-        """Close the outputs from the last to the first."""
-        while self._open:
-            try:
-                self.flush()
-            except OutputLostError:
-                continue
-            output = self._open.pop()
-            self._guarded(output, output.close)
+    def send(self, events: Sequence[WatchEvent]) -> None:
+        for event in events:
+            self.window = event if event.type == "window" else self.window
+            self.troubles = still_open(self.troubles, event)
+        for output in sorted(self._outputs, key=lambda output: not output.goes_first):
+            for event in events:
+                with self._guarding(output):
+                    output.take(event)
 
-    def _guarded(
-        self, output: WatchOutput, method: Callable[..., None], *arguments: object
-    ) -> None:
+    def commit(self, events: Sequence[WatchEvent]) -> None:
+        """Save before sending what opens or ends an alarm, so that none is sent twice."""
+        if events:
+            self.save(events)
+            self.send(events)
+            if self.state:  # makes the commit safe from a power cut, without delaying the events
+                sync_folder(self.state.path.resolve().parent)
+
+    def save(self, coming: Sequence[WatchEvent] = ()) -> None:
+        if not self.state:
+            return
+        began, parts, rest = time.monotonic(), self.snapshot(), 1.0
+        for output in self._outputs:
+            parts |= output.state_parts(coming)
         try:
-            method(*arguments)
+            self.state.save(parts)
+            rest = min(9 * (time.monotonic() - began), rest)  # a tenth of a backlog's time
+        except AsdpoolError as error:
+            if self._reminders.is_due("state"):
+                self.emit("problem", text=f"{error}; after a restart, the watch may repeat itself")
+        self._save_due = time.monotonic() + rest
+
+    def tick(self) -> None:
+        for output in list(self._outputs):
+            with self._guarding(output):
+                output.tick()
+        self.flush()
+        if time.monotonic() >= self._save_due:
+            self.save()
+
+    def close(self) -> None:
+        """Close the outputs from the last to the first, and save their parts."""
+        while self._outputs:
+            with suppress(OutputLostError):
+                self.flush()
+                with self._guarding(output := self._outputs.pop()):
+                    output.close()
+                with self._guarding(output):
+                    if self.state and (parts := output.state_parts(())):
+                        self.state.save(parts)
+
+    @contextmanager
+    def _guarding(self, output: WatchOutput) -> Iterator[None]:
+        try:
+            yield
         except OutputLostError:
-            self._open = [other for other in self._open if other is not output]
+            self._outputs = [other for other in self._outputs if other is not output]
             raise
         except Exception as error:
-            cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
-            self.problem(output.name, f"{output.name} failed: {cause}")
+            if self._reminders.is_due(output.name):
+                cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+                self.emit("problem", text=f"{output.name} failed: {cause}")

@@ -3,11 +3,9 @@
 import json
 import math
 import zlib
-from dataclasses import asdict, dataclass, field
-from datetime import datetime
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -56,14 +54,31 @@ class LogEntry:
     alarm: str | None = None
     kept: str | None = None
 
+    @property
+    def group(self) -> str:
+        return self.type if self.type in MOST_ENTRIES else "other"
 
-@dataclass
-class _Head:
-    version: int
-    bands: list[str]
-    heard: float | None
-    entries: list[LogEntry]
-    slots: list[list[int]]
+
+@dataclass(frozen=True)
+class Series:
+    """Consecutive steps from `start`, with a history's rows as means. No sound gives NaN."""
+
+    start: float
+    step: float
+    rows: Row
+
+    def joined(self, seconds: float) -> Row:
+        """The rows of longer steps. Their lower median keeps a short alarm from seeming a trend."""
+        parts = self.rows.reshape(-1, round(seconds / self.step), self.rows.shape[1])
+        middle = (np.isfinite(parts).sum(axis=1, keepdims=True) - 1) // 2
+        rows = np.take_along_axis(np.sort(parts, axis=1), middle, 1)[:, 0]
+        rows[:, JUDGED] = parts[:, :, JUDGED].sum(axis=1)
+        return rows
+
+    @property
+    def heard(self) -> Row:
+        """In seconds."""
+        return np.asarray(self.rows[:, :PEAK].sum(axis=1))
 
 
 @dataclass
@@ -75,8 +90,6 @@ class History:
     slots: list[dict[int, Row]] = field(default_factory=lambda: [{} for _ in SCALES])
     entries: list[LogEntry] = field(default_factory=list)
     heard: float | None = None  # the end of the latest window
-    #: The entries of open alarms and outages, by type. They are not stored.
-    open: dict[str, LogEntry] = field(default_factory=dict)
     lead: float = 0.0  # seconds by which `heard` is ahead of the latest window's time
     _minute: list[Row] = field(default_factory=list)
     _minute_start: float = 0.0
@@ -87,21 +100,20 @@ class History:
         seconds = values["end"] - (event.start or 0.0)
         seconds -= (event.overlap or 0) / event.cut.rate if event.cut else 0.0
         bands = values["bands"] or {}
-        if bands and list(bands) != self.bands:
-            self._change_bands(list(bands))
+        if bands and list(bands) != self.bands:  # another detector's bands start their history anew
+            self._close_minute()
+            self.bands, empty = list(bands), np.zeros(1 + len(bands))
+            self.slots = [{n: np.r_[rows[n][:BANDED], empty] for n in rows} for rows in self.slots]
         self.heard = end = self._drawn_end(event, seconds)
         start = end - seconds
-        if self._minute and (
-            start // 60 != self._minute_start // 60 or len(self._minute) >= _MOST_WINDOWS
-        ):
+        if start // 60 != self._minute_start // 60 or len(self._minute) >= _MOST_WINDOWS:
             self._close_minute()
+        self._minute_start = self._minute_start if self._minute else start
         row = np.full(BANDS + len(self.bands), np.nan)
         row[:PEAK] = [seconds * (values["status"] == status) for status in STATUSES]
         if values["score"] is not None and values["status"] not in ("sensor-fault", "off"):
             row[SCORE:BANDED] = values["score"], values["threshold"], values["level"]
             row[BANDS:] = list(bands.values()) or np.nan
-        if not self._minute:
-            self._minute_start = start
         self._minute.append(row)
         return float(seconds)
 
@@ -119,90 +131,87 @@ class History:
         return event.time + self.lead
 
     def add_event(self, event: WatchEvent) -> None:
-        if event.type == "open":
-            event = WatchEvent.from_json(event["event"])
+        event = WatchEvent.from_json(event["event"]) if event.type == "open" else event
         kind, values = event.type, event.fields
-        text = label(str(values.get("text", "")), _MOST_CHARACTERS)
         if kind == "kept":
             for entry in self.entries:
-                if entry.alarm == str(values["alarm"]):
+                if entry.alarm == values["alarm"]:
                     entry.kept = label(event.path or "", _MOST_CHARACTERS)
         elif kind in _OPENED_BY:
-            if ended := self.open.pop(_OPENED_BY[kind], None):
+            if (ended := self.latest(_OPENED_BY[kind])) and ended.until is None:
                 ended.until = max(event.time, ended.since + values.get("seconds", 0.0))
-        elif kind == "raised":
-            since = datetime.fromisoformat(values["since"]).timestamp()
-            self.open[kind] = self._add_entry(
-                LogEntry(kind, since, text, alarm=str(values["alarm"]))
-            )
-        elif kind == "gap":  # its time is when it was noticed, which in a backlog is much later
-            seconds = max(values.get("seconds") or 0.0, 0.0)
-            since = event.time - seconds if self.heard is None else self.heard
-            self._add_entry(LogEntry(kind, since, text, since + seconds))
         else:
-            since = event.time - (values["seconds"] if kind == "silence" else 0.0)
-            entry = self._add_entry(
-                LogEntry(kind, since, text, None if kind in ENDED_BY else event.time)
-            )
-            if kind in ENDED_BY:
-                self.open[kind] = entry
+            text = label(values["text"], _MOST_CHARACTERS)
+            new = LogEntry(kind, event.began, text, alarm=values.get("alarm"))
+            if kind == "gap":  # its time is when it was noticed, which in a backlog is much later
+                seconds = max(values.get("seconds") or 0.0, 0.0)
+                new.since = event.time - seconds if self.heard is None else self.heard
+                new.until = new.since + seconds
+            self._add_entry(new)
+
+    def latest(self, kind: str) -> LogEntry | None:
+        return next((entry for entry in reversed(self.entries) if entry.type == kind), None)
 
     def rows(self, scale: Scale) -> dict[int, Row]:
-        """The slots of a scale, with the minute that is not over yet."""
+        """The slots of a scale, with the minute that is not over yet shared among its slots."""
         rows = dict(self.slots[SCALES.index(scale)])
-        if self._minute:
-            self._spread(self._summary(), rows, scale)
+        if not self._minute:
+            return rows
+        summary = self._summary()
+        seconds = max(float(summary[:PEAK].sum()), 1e-3)
+        start, end = self._minute_start / scale.step, (self._minute_start + seconds) / scale.step
+        for slot in range(math.floor(start), math.ceil(end)):
+            row = summary * ((min(end, slot + 1) - max(start, slot)) / (end - start))
+            peak = summary[PEAK] if slot == math.floor((start + end) / 2) else -np.inf
+            if (old := rows.pop(slot, None)) is not None:
+                row, peak = row + old, max(peak, old[PEAK])
+            rows[slot], row[PEAK] = row, peak
+        # Drop the slots filled longest ago, not the earliest: a wrong date must not wipe out all.
+        while len(rows) > scale.slots:
+            del rows[next(iter(rows))]
         return rows
+
+    def series(self, scale: Scale, end: float) -> Series:
+        first = math.ceil(end / scale.step) - scale.slots
+        rows = np.zeros((scale.slots, BANDS + len(self.bands)))
+        for slot, row in self.rows(scale).items():
+            if 0 <= slot - first < scale.slots:
+                rows[slot - first] = row
+        for count, columns in AVERAGED:
+            rows[:, columns] /= np.where(rows[:, count, None] > 0, rows[:, count, None], np.nan)
+        rows[(rows[:, JUDGED] == 0) | np.isinf(rows[:, PEAK]), PEAK] = np.nan
+        return Series(first * scale.step, scale.step, rows)
 
     def pack(self) -> bytes:
         """A line of JSON and then all rows as 32-bit floats, compressed."""
         scales = [self.rows(scale) for scale in SCALES]
-        head = _Head(1, self.bands, self.heard, self.entries, list(map(list, scales)))
+        head = {"version": 1, "bands": self.bands, "heard": self.heard}
+        head |= {"entries": list(map(vars, self.entries)), "slots": list(map(list, scales))}
         table = np.array([row for rows in scales for row in rows.values()], "<f4")
-        line = json.dumps(asdict(head)).encode()
-        return zlib.compress(line + b"\n" + table.tobytes(), 1)
+        return zlib.compress(json.dumps(head).encode() + b"\n" + table.tobytes(), 1)
 
     @classmethod
     def unpack(cls, packed: bytes) -> "History":
-        """Raises `ValueError` for anything that `pack` did not give."""
-        try:
-            line, _, floats = zlib.decompress(packed).partition(b"\n")
-        except zlib.error as error:
-            raise ValueError(error) from error
-        head = msgspec.convert(json.loads(line), _Head)
-        shape = sum(map(len, head.slots)), BANDS + len(head.bands)
-        table = iter(np.frombuffer(floats, "<f4").astype(np.float64).reshape(shape))
-        slots = [{slot: next(table) for slot in numbers} for numbers in head.slots]
-        return cls(head.bands, slots, head.entries, head.heard)
+        """Raises `zlib.error` if it is damaged."""
+        line, _, floats = zlib.decompress(packed).partition(b"\n")
+        head = json.loads(line)
+        table = np.frombuffer(floats, "<f4").reshape(-1, BANDS + len(head["bands"])).astype(float)
+        rows = iter(table)
+        slots = [{slot: next(rows) for slot in numbers} for numbers in head["slots"]]
+        entries = [LogEntry(**entry) for entry in head["entries"]]
+        return cls(head["bands"], slots, entries, head["heard"])
 
-    def _add_entry(self, new: LogEntry) -> LogEntry:
-        """Log an entry. One that is reported again after a restart is not logged twice."""
-        alike = [entry for entry in self.entries if _group(entry) == _group(new)]
-        for entry in alike:
-            if (entry.type, entry.text) == (new.type, new.text) and abs(
-                entry.since - new.since
-            ) < 0.01:
-                entry.alarm, entry.until = new.alarm, new.until
-                return entry
-        if len(alike) >= MOST_ENTRIES[_group(new)]:
-            self.entries.remove(alike[0])
+    def _add_entry(self, new: LogEntry) -> None:
+        """One that is reported again after a restart takes the place of the first."""
+        alike = [entry for entry in self.entries if entry.group == new.group]
+        same = [old for old in alike if old.text == new.text and abs(old.since - new.since) < 0.01]
+        if same or len(alike) >= MOST_ENTRIES[new.group]:
+            self.entries.remove((same or alike)[0])
+        new.kept = same[0].kept if same else None
         self.entries.append(new)
-        return new
-
-    def _change_bands(self, bands: list[str]) -> None:
-        """A detector with other bands starts their history anew."""
-        self._close_minute()
-        self.bands = bands
-        for rows in self.slots:
-            for slot, row in rows.items():
-                rows[slot] = np.r_[row[:BANDED], np.zeros(1 + len(bands))]
 
     def _close_minute(self) -> None:
-        if self._minute:
-            summary = self._summary()
-            for rows, scale in zip(self.slots, SCALES, strict=True):
-                self._spread(summary, rows, scale)
-            self._minute.clear()
+        self.slots, self._minute = [self.rows(scale) for scale in SCALES], []
 
     def _summary(self) -> Row:
         windows = np.array(self._minute)
@@ -215,22 +224,3 @@ class History:
         if row[JUDGED]:
             row[PEAK] = np.nanmax(windows[:, SCORE])
         return row
-
-    def _spread(self, summary: Row, rows: dict[int, Row], scale: Scale) -> None:
-        """Share a summary among the slots that it covers. Long windows cover several."""
-        seconds = max(float(summary[:PEAK].sum()), 1e-3)
-        start, end = self._minute_start / scale.step, (self._minute_start + seconds) / scale.step
-        for slot in range(math.floor(start), math.ceil(end)):
-            share = (min(end, slot + 1) - max(start, slot)) / (end - start)
-            row = summary * share
-            peak = summary[PEAK] if slot == math.floor((start + end) / 2) else -np.inf
-            if (old := rows.pop(slot, None)) is not None:
-                row, peak = row + old, max(peak, old[PEAK])
-            rows[slot], row[PEAK] = row, peak
-        # Drop the slots filled longest ago, not the earliest: a wrong date must not wipe out all.
-        while len(rows) > scale.slots:
-            del rows[next(iter(rows))]
-
-
-def _group(entry: LogEntry) -> str:
-    return entry.type if entry.type in MOST_ENTRIES else "other"

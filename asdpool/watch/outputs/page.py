@@ -1,39 +1,31 @@
-"""The page of ``watch --report``.
-
-Its history is kept in the state. The page carries a copy, from which a watch goes on if it has no
-state, or one without a history.
-"""
+"""The page of ``watch --report``. It carries a copy of its history, for a watch without a state."""
 
 import base64
 import hashlib
 import math
 import re
 import time
+import zlib
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from asdpool.common.files import write_file
 from asdpool.common.units import duration
 from asdpool.report.page import check_replaceable, render
 from asdpool.report.plots import label
-from asdpool.report.tables import Cell, Table
-from asdpool.watch.events import ENDED_BY, WatchEvent
+from asdpool.report.tables import Table
+from asdpool.watch.events import ENDED_BY, HEADLINES, WatchEvent, clock
 from asdpool.watch.outputs import chart
-from asdpool.watch.outputs.dispatch import WatchContext, WatchOutput
-from asdpool.watch.outputs.history import MONTHS, MOST_ENTRIES, SCALES, History, LogEntry
-from asdpool.watch.outputs.trend import Series, find_rise
-from asdpool.watch.outputs.wording import HEADLINES, TROUBLES, clock
+from asdpool.watch.outputs.dispatch import WatchOutput
+from asdpool.watch.outputs.history import MOST_ENTRIES, SCALES, History, LogEntry
+from asdpool.watch.outputs.rise import find_rise
 
 RENEW_SECONDS, STALE_SECONDS = 60.0, 180
 SOONEST_SECONDS = 2.0  # the least time between two pages
 _UNSAVED_SECONDS = 3600.0  # of sound between two pages, which matters in a backlog
 _OLD_SECONDS = 3600.0
-_FEWEST_STEPS = 15
 _STORED = re.compile(rb'<template id="history">([^<]*)')
-_EARLIER_DAYS = {"last 24 hours": 0, "the day before": 1, "2 days before": 2}
-_EARLIER_DAYS |= {"a week before": 7, "2 weeks before": 14, "30 days before": 30}
 
 # Marks the page as out of date by the browser's clock, since a dead watch cannot do so.
 _SCRIPT = """
@@ -50,84 +42,65 @@ setInterval(check, 5000);
 _SCRIPT_HASH = base64.b64encode(hashlib.sha256(_SCRIPT.encode()).digest()).decode()
 
 
-class _Banner(NamedTuple):
-    tone: str  # good, bad or unknown
-    headline: str
-    text: str
-
-
 class TrendPage(WatchOutput):
-    """Writes the page after each event and once a minute, on a thread of its own."""
+    """Writes the page after each event and once a minute."""
 
     name = "--report"
 
     def __init__(self, path: Path) -> None:
         self._path, self.writes = path, [path]
         self._history, self._packed = History(), b""  # packed as of the latest page
-        self._window: WatchEvent | None = None
-        self._stopped: WatchEvent | None = None
-        self._budget: str | None = None
+        self._status, self._budget, self._ended = "", None, ("error", "it was interrupted")
         self._written, self._due, self._unsaved = -math.inf, -math.inf, 0.0
-        self._writer = ThreadPoolExecutor(1, "asdpool-report")
-        self._writing: Future[None] | None = None
 
-    def open(self, context: WatchContext) -> None:
-        self._machine, self._state = context.machine, context.state
+    def open(self) -> None:
         check_replaceable(self._path, "watch")
-        packed = self._state.get("history", bytes, b"") if self._state else b""
+        packed = self.watch.state.get("history", bytes, b"") if self.watch.state else b""
+        found = _STORED.search(self._path.read_bytes()) if self._path.exists() else None
         try:
-            if packed := packed or _history_in(self._path):
+            if packed := packed or base64.b64decode(found[1] if found else b""):
                 self._history, self._packed = History.unpack(packed), packed
-        except ValueError:
+        except (ValueError, zlib.error):
             text = f"{self._path}: its history is damaged, and starts anew"
-            context.emit("problem", text=text)
+            self.watch.emit("problem", text=text)
 
     def state_parts(self, coming: Sequence[WatchEvent]) -> dict[str, Any]:
         return {"history": self._packed}
 
     def take(self, event: WatchEvent) -> None:
-        self._machine = event.machine
         if event.type == "window":
             self._unsaved += self._history.add_window(event)
-            changed = not self._window or self._window.fields["status"] != event.fields["status"]
-            self._window, urgent = event, changed or self._unsaved >= _UNSAVED_SECONDS
+            urgent = self._status != event.fields["status"] or self._unsaved >= _UNSAVED_SECONDS
+            self._status = event.fields["status"]
         else:
             self._history.add_event(event)
             urgent = event.type != "gap"
         self._budget = event.fields.get("budget", self._budget)
         if event.type == "stopped":
-            self._stopped = event
+            self._ended = event["why"], event["text"]
         if urgent:
             self._due = min(self._due, self._written + SOONEST_SECONDS)
 
     def tick(self) -> None:
-        if self._writing and self._writing.done():
-            writing, self._writing = self._writing, None
-            writing.result()
-        if not self._writing and (now := time.monotonic()) >= self._due:
+        if (now := time.monotonic()) >= self._due:
             self._written, self._due, self._unsaved = now, now + RENEW_SECONDS, 0.0
-            self._writing = self._writer.submit(write_file, self._path, self._page(running=True))
+            self._write(running=True)
 
     def close(self) -> None:
-        self._writer.shutdown()
-        page = self._page(running=False)
-        try:
-            if self._state:
-                self._state.save(self.state_parts(()))
-        finally:
-            write_file(self._path, page)
+        self._write(running=False)
 
-    def _page(self, *, running: bool) -> str:
+    def _write(self, *, running: bool) -> None:
         now, history, self._packed = time.time(), self._history, self._history.pack()
         # A silence is drawn up to the present. An archive's trend ends where its sound does.
         end = now if history.heard is None else history.heard
-        end = max(end, now) if "silence" in history.open else end
-        return render(
+        end = max(end, now) if "silence" in self.watch.troubles else end
+        page = render(
             "watch.html",
-            name=self._machine and label(self._machine, 200),
+            name=self.watch.machine and label(self.watch.machine, 200),
             banners=list(self._banners(now, running)),
             running=running,
             now=round(now),
+            end=end,
             stale=STALE_SECONDS,
             heard=history.heard and history.heard - history.lead,
             lead=history.lead > RENEW_SECONDS and duration(history.lead),
@@ -135,103 +108,65 @@ class TrendPage(WatchOutput):
             rise=find_rise(history),
             trends=list(_trends(history, end)),
             bands=history.bands[::-1],
-            tables=[table for table in (_days(history, end), *_logs(history)) if table.rows],
-            alarms=any(entry.type == "raised" for entry in history.entries),
+            tables=[table.without_empty_columns() for table in self._logs() if table.rows],
+            alarms=history.latest("raised"),
             chart=chart,
             clock=clock,
             history=base64.b64encode(self._packed).decode(),
             script=_SCRIPT,
             script_hash=_SCRIPT_HASH,
         )
+        write_file(self._path, page)
 
-    def _banners(self, now: float, running: bool) -> Iterator[_Banner]:
-        troubles, window = self._history.open, self._window
+    def _banners(self, now: float, running: bool) -> Iterator[tuple[str, str, str]]:
+        """The tone (good, bad or unknown), headline and text of each."""
+        troubles, window, (why, cause) = self.watch.troubles, self.watch.window, self._ended
         if not running:
-            stopped = self._stopped
-            why = f": {stopped['text'].rstrip('.')}" if stopped else ""
-            tone = "unknown" if stopped and stopped["why"] in ("signal", "done") else "bad"
-            yield _Banner(tone, "Not watching", f"The watch ended at {clock(now)} UTC{why}.")
-        for kind, entry in troubles.items():
-            yield _Banner("bad", TROUBLES[kind], f"Since {clock(entry.since)} UTC: {entry.text}")
+            tone = "unknown" if why in ("signal", "done") else "bad"
+            yield tone, "Not watching", f"The watch ended at {clock(now)} UTC: {label(cause, 400)}"
+        for kind, event in troubles.items():
+            text = f"Since {clock(event.began)} UTC: {label(event['text'], 400)}"
+            yield "bad", HEADLINES[kind], text
         if troubles or not running:
             return
         if not window:
-            yield _Banner("unknown", "Waiting for sound", "None was judged since the start.")
+            yield "unknown", "Waiting for sound", "None was judged since the start."
             return
-        status, score = window.fields["status"], window.fields["score"]
+        score, headline = window["score"], HEADLINES[self._status]
         text = "" if score is None else f"Score {score:.2f}, threshold {window['threshold']:.2f}."
-        headline = HEADLINES[status]
         if (age := now - window.time) > _OLD_SECONDS:
-            yield _Banner("unknown", f"{headline}, {duration(age)} ago", text)
+            yield "unknown", f"{headline}, {duration(age)} ago", text
         else:
-            yield _Banner("good" if status == "normal" else "unknown", headline, text)
+            yield "good" if self._status == "normal" else "unknown", headline, text
 
+    def _logs(self) -> Iterator[Table]:
+        """The alarms and the other events, each with the newest first."""
+        alarms, others = [], []
+        for entry in sorted(self._history.entries, key=lambda entry: -entry.since):
+            head = [clock(entry.since), self._lasted(entry)]
+            if entry.type == "raised":
+                alarms.append([*head, entry.text, entry.kept])
+            else:
+                others.append([*head, entry.type, entry.text])
+        caption, when = "The latest {} at most, of each kind.", ["from (UTC)", "lasted"]
+        most_alarms, most_others = (caption.format(MOST_ENTRIES[k]) for k in ("raised", "other"))
+        yield Table("Alarms", [*when, "what happened", "kept sound"], alarms, most_alarms)
+        yield Table("Other events", [*when, "kind", "what happened"], others, most_others)
 
-def _history_in(page: Path) -> bytes:
-    found = _STORED.search(page.read_bytes()) if page.exists() else None
-    return base64.b64decode(found[1]) if found else b""
+    def _lasted(self, entry: LogEntry) -> str | None:
+        if entry.type not in ("gap", *ENDED_BY):
+            return None
+        if entry.until is not None:
+            return duration(entry.until - entry.since)
+        is_open = entry.type in self.watch.troubles and entry is self._history.latest(entry.type)
+        return "still open" if is_open else "end not known"
 
 
 def _trends(history: History, end: float) -> Iterator[dict[str, object]]:
     """A picture for each scale that shows more than the one before."""
     shown = 0.0
     for scale in SCALES:
-        series = Series.of(history, scale, end)
+        series = history.series(scale, end)
         if (heard := series.heard.sum()) > shown + 1.0:
-            shown, drawn = heard, series.since_first_sound(_FEWEST_STEPS)
-            picture = chart.draw_trend(drawn, history.entries)
-            yield {"scale": scale, "start": drawn.start, "end": end, "picture": picture}
-
-
-def _days(history: History, end: float) -> Table:
-    days = Series.of(history, MONTHS, end).joined(86_400)
-    rows: list[list[Cell]] = []
-    for name, back in _EARLIER_DAYS.items():
-        if heard := days.heard[at := -1 - back]:
-            figures = [days.score[at], days.threshold[at], days.level[at]]
-            texts = [None if math.isnan(figure) else f"{figure:.2f}" for figure in figures]
-            change = dict(zip(history.bands, days.bands[:, at].tolist(), strict=True))
-            band = max(change, key=lambda name: abs(change[name]), default=None)
-            known = band is not None and not math.isnan(change[band])
-            furthest = f"{band} Hz, {change[band]:+.1f} dB" if band and known else None
-            rows.append([name, duration(min(heard, 86_400)), *texts, furthest])
-    columns = ["day", "heard", "typical score", "threshold", "level (dBFS)", "furthest from normal"]
-    caption = (
-        "Of the means of each three hours in which the machine ran, the middle one. A day ends "
-        "with the three hours now running."
-    )
-    return Table("Day by day", columns, rows, caption).without_empty_columns()
-
-
-def _logs(history: History) -> Iterator[Table]:
-    """The alarms, the outages and the other events, each with the newest first."""
-
-    def lasted(entry: LogEntry) -> str:
-        if entry.until is not None:
-            return duration(entry.until - entry.since)
-        return "still open" if history.open.get(entry.type) is entry else "end not known"
-
-    entries = sorted(history.entries, key=lambda entry: -entry.since)
-    alarms = [entry for entry in entries if entry.type == "raised"]
-    outages = [
-        entry for entry in entries if entry.type in ("gap", *ENDED_BY) and entry.type != "raised"
-    ]
-    others = [entry for entry in entries if entry.type not in ("gap", *ENDED_BY)]
-    yield Table(
-        "Alarms",
-        ["from (UTC)", "lasted", "what happened", "kept sound"],
-        [[clock(entry.since), lasted(entry), entry.text, entry.kept] for entry in alarms],
-        f"The latest {MOST_ENTRIES['raised']} at most.",
-    ).without_empty_columns()
-    yield Table(
-        "Silences, sensor faults and gaps",
-        ["from (UTC)", "lasted", "kind", "what happened"],
-        [[clock(entry.since), lasted(entry), entry.type, entry.text] for entry in outages],
-        f"The machine was not judged then. The latest {MOST_ENTRIES['gap']} of each kind at most.",
-    )
-    yield Table(
-        "The watch itself",
-        ["at (UTC)", "kind", "what happened"],
-        [[clock(entry.since), entry.type, entry.text] for entry in others],
-        f"The latest {MOST_ENTRIES['other']} at most.",
-    )
+            shown = heard
+            yield {"scale": scale, **chart.draw_trend(series)}

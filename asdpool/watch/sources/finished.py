@@ -21,15 +21,11 @@ def is_finished(path: Path, unchanged: float, followed: bool) -> bool:
     """Whether to take a file that has been `unchanged` for that many seconds."""
     if unchanged >= (FOLLOWED if followed else PATIENCE):
         return True
-    closed = _is_closed(path) if unchanged >= SURE else False
-    if closed is False or (not closed and unchanged < LIKELY):
+    if unchanged < SURE or (closed := _is_closed(path)) is False:
         return False
-    whole = _is_whole(path)
-    if closed and whole:
-        return True
-    if closed and (followed or whole is None):
-        return unchanged >= LIKELY
-    return bool(whole)
+    if unchanged < LIKELY:
+        return bool(closed and _is_whole(path))
+    return bool((whole := _is_whole(path)) or (closed and (followed or whole is None)))
 
 
 def _is_closed(path: Path) -> bool | None:

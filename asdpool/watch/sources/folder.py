@@ -1,7 +1,7 @@
 """Sound from a folder that a recorder fills."""
 
 import time
-from collections.abc import Generator, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,14 +12,13 @@ import xxhash
 from asdpool.audio.channels import check_channel
 from asdpool.audio.recording import Recording, open_recording
 from asdpool.common.errors import ClipError, warn
-from asdpool.common.units import duration
 from asdpool.data.tables.samples import holds_samples, names_a_table
 from asdpool.detector import notes
-from asdpool.detector.signal.windows import Cut, cut_windows
+from asdpool.detector.fitted import FittedDetector
+from asdpool.detector.signal.windows import Cut, Windowing, cut_windows
 from asdpool.watch.sources.file_queue import FileQueue
-from asdpool.watch.sources.heard import HeardFiles
 from asdpool.watch.sources.order import FileTiming
-from asdpool.watch.sources.pieces import POLL_SECONDS, Notice, SoundPiece, SoundSource
+from asdpool.watch.sources.pieces import POLL_SECONDS, Notice, Pieces, SoundPiece
 from asdpool.watch.sources.scanner import FileStat, identity
 from asdpool.watch.state import StateFile
 
@@ -27,8 +26,6 @@ LONGEST_FILE = 3900.0  # seconds for which a growing file keeps a silence from b
 _SLACK_SECONDS = 10.0
 _BOOKMARKS = 16
 _BLOCK = 1 << 16
-
-Pieces = Generator[SoundPiece | Notice | None, None, None]
 
 
 @dataclass
@@ -42,85 +39,75 @@ class _Bookmark:
     identity: str | None = None
 
 
-@dataclass
-class _Stored:
-    rhythm: FileTiming
-    bookmarks: dict[str, _Bookmark]
-
-
-class FolderSource(SoundSource):
+class FolderSource:
     """Each file is cut as ``detect`` cuts it."""
 
-    def __init__(self, root: Path, ignored: Sequence[Path], once: bool) -> None:
-        self._root, self._heard, self._once = root, HeardFiles(), once
-        self._files = FileQueue(root, ignored, self._heard, once)
+    detector: FittedDetector  # the watch sets it, and may change it at any time
+
+    def __init__(
+        self, root: Path, ignored: Sequence[Path], once: bool, silence: float | None
+    ) -> None:
+        self.root, self._once, self._files = root, once, FileQueue(root, ignored, once)
         self._timing, self._bookmarks = FileTiming(), dict[str, _Bookmark]()
-        self._last_sound, self._last_note, self._unlisted = time.monotonic(), "", set[str]()
+        self._last_sound, self._last_note, self._limit = time.monotonic(), "", silence
+
+    @property
+    def _windowing(self) -> Windowing:
+        return self.detector.front_end.windowing
 
     def restore(self, state: StateFile) -> None:
-        stored = state.get("source", _Stored, _Stored(FileTiming(), {}))
-        self._timing, self._bookmarks = stored.rhythm, stored.bookmarks
-        self._heard.restore(state)
+        stored = state.get("source", dict[str, Any], {})
+        self._timing = FileTiming(**stored["rhythm"])
+        self._bookmarks = {name: _Bookmark(**mark) for name, mark in stored["bookmarks"].items()}
+        self._files.restore(state)
 
     def state_parts(self) -> dict[str, Any]:
         bookmarks = {name: vars(mark) for name, mark in self._bookmarks.items()}
         stored = {"rhythm": vars(self._timing), "bookmarks": bookmarks}
-        return {"source": stored, **self._heard.state_parts()}
+        return {"source": stored, **self._files.state_parts()}
 
     def recent(self) -> list[Cut]:
+        """The latest short windows that were heard, in order, if they can be read again."""
         cuts: list[Cut] = []
         with suppress(ClipError, MemoryError):
-            for name, mark in reversed(self._bookmarks.items()):
-                if not mark.heard:
-                    continue
-                with self._open(self._root / name) as recording:
-                    cut = next(cut_windows(recording, self.windowing), None)
+            for name, mark in reversed([item for item in self._bookmarks.items() if item[1].heard]):
+                with self._open(self.root / name) as recording:
+                    cut = next(cut_windows(recording, self._windowing), None)
                 if not cut or xxhash.xxh3_64_hexdigest(cut.samples.data) != mark.digest:
                     break
                 cuts.insert(0, cut)
-                if sum(cut.end / cut.rate for cut in cuts) >= self.windowing.window:
+                if sum(cut.end / cut.rate for cut in cuts) >= self._windowing.window:
                     break
         return cuts
 
-    def silence(self, limit: float | None) -> Notice | None:
-        now, growing, is_default = time.monotonic(), self._files.growing, limit is None
-        limit = limit or 2 * max(self._timing.period, self.windowing.window) + _SLACK_SECONDS
-        if (seconds := now - self._last_sound) < limit:
+    def silence(self) -> Notice | None:
+        """By default after two files' time, unless a growing file shows that the recorder works."""
+        now, growing = time.monotonic(), self._files.growing
+        limit = self._limit or 2 * max(self._timing.period, self._windowing.window) + _SLACK_SECONDS
+        if (seconds := now - self._last_sound) < limit or self._once:
             return None
-        text = f"no sound has come from {self._root} for {duration(seconds)}; check the recorder"
-        if growing and growing.changed > max(self._last_sound, now - limit):
-            if is_default and seconds < LONGEST_FILE:
-                return None
-            text = (
-                f"{self._root / growing.file.name} keeps growing, so nothing has been heard for "
-                f"{duration(seconds)}; have the recorder write shorter files, or use a pipe"
-            )
-        return Notice("silence", text, seconds=seconds)
+        if not growing or growing.changed <= max(self._last_sound, now - limit):
+            return Notice.silence(self.root, seconds)
+        notice = Notice.silence(self.root, seconds, f", as {growing.file.name} keeps growing")
+        return notice if self._limit or seconds >= LONGEST_FILE else None
 
     def pieces(self) -> Pieces:
         while True:
             file = self._files.next()
-            yield from self._report_unlistable()
+            while self._files.scanner.problems:
+                yield self._files.scanner.problems.pop(0)
             if file:
                 yield from self._hear_file(file)
             elif self._once and self._files.is_settled():
                 break
             else:
                 time.sleep(POLL_SECONDS)
-            yield None
-        for left in self._files:
-            path = str(self._root / left.name)
+            yield self.silence()
+        for path in (str(self.root / name) for name in self._files.waiting):
             yield Notice("unfinished", f"{path} is not finished, and is left for later", path)
 
-    def _report_unlistable(self) -> Pieces:
-        causes = self._files.scanner.unlistable
-        for prefix in causes.keys() - self._unlisted:
-            self._unlisted.add(prefix)
-            path = str(self._root / prefix)
-            yield Notice("problem", f"{path}: cannot be listed: {causes[prefix]}", path)
-
     def _hear_file(self, file: FileStat) -> Pieces:
-        path = self._root / file.name
+        path = self.root / file.name
         try:
             if not names_a_table(file.name) or holds_samples(path):
                 yield from self._read(file, path)
@@ -129,17 +116,17 @@ class FolderSource(SoundSource):
             yield Notice("problem", f"{path}: {cause}", str(path), breaks=True)
             if isinstance(error.__cause__, OSError):
                 return  # it may be readable at the next start
-        self._heard.add(file.key, self._files.scanner.keys)
+        self._files.mark_heard(file.key)
 
     def _read(self, file: FileStat, path: Path) -> Pieces:
         mark, digest = self._find_bookmark(file.name), xxhash.xxh3_64()
         with self._open(path) as recording:
-            check_channel(self.windowing.channel, recording.channels)
+            check_channel(self._windowing.channel, recording.channels)
             rate, follows = recording.sample_rate, self._timing.name == file.name
             if mark and follows and recording.seconds > self._timing.seconds:
                 self._timing.extend(recording.seconds)
             hashed = 0
-            for cut in cut_windows(recording, self.windowing):
+            for cut in cut_windows(recording, self._windowing):
                 digest.update(cut.samples[hashed - cut.start :].data)
                 hashed = cut.end
                 if not mark:
@@ -156,21 +143,25 @@ class FolderSource(SoundSource):
                 self._last_sound = time.monotonic()
                 ended = max(mark.begin + cut.end / rate, mark.floor)
                 yield SoundPiece(cut, ended, overlap, str(path))
-        yield from self._notes(recording, path)
+        warn(*notes.other_codec(recording.lossy, self.detector))
+        wording = "".join(filter(str.isalpha, recording.note or ""))
+        if wording and wording != self._last_note:  # a defect is reported once for files in a row
+            yield Notice("problem", f"{path}: {recording.note}", str(path))
+        self._last_note = wording
 
     def _find_bookmark(self, name: str) -> _Bookmark | None:
         """The bookmark of this recording, also if it has since grown or been renamed."""
-        current = identity(self._root / name)
+        current = identity(self.root / name)
         alike = (old for old, mark in self._bookmarks.items() if mark.identity == current)
-        known = next((old for old in alike if identity(self._root / old) != current), name)
+        known = next((old for old in alike if identity(self.root / old) != current), name)
         mark = self._bookmarks.get(known)
-        if not mark or self._measure(self._root / name, mark.heard)[1] != mark.digest:
+        if not mark or self._measure(self.root / name, mark.heard)[1] != mark.digest:
             return None
         self._remember(name, self._bookmarks.pop(known))
         return mark
 
     def _remember(self, name: str, mark: _Bookmark) -> None:
-        mark.identity = identity(self._root / name)
+        mark.identity = identity(self.root / name)
         self._bookmarks.pop(name, None)
         self._bookmarks = dict([*self._bookmarks.items(), (name, mark)][-_BOOKMARKS:])
 
@@ -185,11 +176,3 @@ class FolderSource(SoundSource):
                 count += len(block)
                 digest.update(block.tobytes())
         return count / recording.sample_rate, digest.hexdigest()
-
-    def _notes(self, recording: Recording, path: Path) -> Pieces:
-        """Report a file's defect, unless the previous file had the same."""
-        warn(*notes.other_codec(recording.lossy, self.detector))
-        wording = "".join(filter(str.isalpha, recording.note or ""))
-        if wording and wording != self._last_note:
-            yield Notice("problem", f"{path}: {recording.note}", str(path))
-        self._last_note = wording

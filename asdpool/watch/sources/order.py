@@ -5,15 +5,18 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from operator import attrgetter
 from statistics import median, median_low
+from typing import NamedTuple
 
 from asdpool.common.units import duration
 from asdpool.detector.signal.inputs import natural_key
-from asdpool.watch.sources.pieces import GAP_SECONDS, Notice
+from asdpool.watch.sources.pieces import Notice
 from asdpool.watch.sources.scanner import FileStat
 
+#: A shorter pause is no gap: file times are inexact, and a change of file takes a moment.
+GAP_SECONDS = 5.0
 _DIGITS = re.compile(r"\d+")
 _STAMP = re.compile(
     r"(?<!\d)(19\d\d|20\d\d)[-_./]?(0[1-9]|1[0-2])[-_./]?([0-3]\d)[-_./T ]{0,3}"
@@ -28,16 +31,15 @@ _PAUSES = 5
 def in_order(files: Iterable[FileStat]) -> list[FileStat]:
     """By the times or numbers in their names, or else by when they were written."""
     ordered = sorted(files, key=_natural)
-    if all(_STAMP.search(file.name) for file in ordered):
-        return sorted(ordered, key=_stamp_digits)
+    if all(map(_stamp, (file.name for file in ordered))):
+        return sorted(ordered, key=lambda file: _stamp(file.name))
     if len({_DIGITS.sub("", file.name).rpartition(".")[0] for file in ordered}) == 1:
         # In a ring of names, the oldest file comes after the newest.
         oldest = ordered.index(min(ordered, key=attrgetter("nanoseconds")))
         ring = ordered[oldest:] + ordered[:oldest]
         steps = [then.modified - file.modified for file, then in pairwise(ring)] or [0.0]
-        return (
-            ring if min(steps) > -_COPIED_SECONDS and median(steps) > _COPIED_SECONDS else ordered
-        )
+        is_ring = min(steps) > -_COPIED_SECONDS and median(steps) > _COPIED_SECONDS
+        return ring if is_ring else ordered
     runs: list[list[FileStat]] = []
     for file in sorted(ordered, key=attrgetter("nanoseconds")):
         if not runs or file.modified - runs[-1][-1].modified > _COPIED_SECONDS:
@@ -52,29 +54,24 @@ def _natural(file: FileStat) -> str:
     return "\0".join(f"{len(str(n)):03}{n}" if isinstance(n, int) else n for n in parts)
 
 
-def _stamp_digits(file: FileStat) -> str:
-    found = _STAMP.search(file.name)
-    return "".join(found.groups()[:6]) if found else ""
+def _stamp(name: str) -> str:
+    """The 14 digits of the date and time in a name, and what marks them as UTC."""
+    return "".join(found.groups("")) if (found := _STAMP.search(name)) else ""
 
 
 def named_time(name: str, written: float) -> float | None:
     """The time in a name. It is local time, unless the name or the file's own time says UTC."""
-    if found := _STAMP.search(name):
-        year, month, day, hour, minute, second = map(int, found.groups()[:6])
-        with suppress(ValueError, OSError, OverflowError):
-            naive = datetime(year, month, day, hour, minute, second)
-            universal = naive.replace(tzinfo=UTC).timestamp()
-            if found[7] or abs(universal - written) < _AGREEING_SECONDS:
-                return universal
-            local = (naive.replace(fold=fold).timestamp() for fold in (0, 1))
-            return min(
-                local, key=lambda moment: abs(moment - written)
-            )  # for the end of summer time
+    with suppress(ValueError, OSError, OverflowError):
+        naive = datetime.strptime((stamp := _stamp(name))[:14], "%Y%m%d%H%M%S")
+        universal = naive.replace(tzinfo=UTC).timestamp()
+        if stamp[14:] or abs(universal - written) < _AGREEING_SECONDS:
+            return universal
+        local = (naive.replace(fold=fold).timestamp() for fold in (0, 1))  # as summer time ends
+        return min(local, key=lambda moment: abs(moment - written))
     return None
 
 
-@dataclass(frozen=True)
-class FilePlace:
+class FilePlace(NamedTuple):
     """Where a file lies in time. None of its windows ends before `floor`."""
 
     begin: float
@@ -125,10 +122,7 @@ class FileTiming:
         end = min(self.end, self.newest, key=lambda moment: abs(begin - moment))
         # A folder is copied in any order, so the next number may well be a little older.
         if begin + seconds < end - (_MOST_LEAD if step == 1 else GAP_SECONDS):
-            text = (
-                f"{path} is {duration(end - begin)} older than the end of the file before it: it "
-                "came late, or a clock was set back"
-            )
+            text = f"{path} came {duration(end - begin)} late, or a clock was set back"
             self.lead = 0.0
             return FilePlace(begin, gap=Notice("gap", text, path, begin - end, breaks=True))
         if on_time := abs(begin - end) < seconds / 4:
@@ -147,11 +141,9 @@ class FileTiming:
 
 def _step(name: str, then: str) -> int:
     """By how much the number in a name has grown, if that is all that changed. Otherwise 0."""
-    if _DIGITS.sub("0", name) != _DIGITS.sub("0", then):
-        return 0
-    numbers = zip(_DIGITS.findall(name), _DIGITS.findall(then), strict=True)
-    changed = [(first, second) for first, second in numbers if first != second]
-    if len(changed) != 1:
+    before, after = re.split(r"(\d+)", name), re.split(r"(\d+)", then)
+    changed = [pair for pair in zip_longest(before, after, fillvalue="") if pair[0] != pair[1]]
+    if len(changed) != 1 or not all(map(str.isdecimal, changed[0])):
         return 0
     [(first, second)] = changed
     full_hour = first.endswith("59") and second.endswith("00")  # as from 1459 to 1500

@@ -2,18 +2,14 @@
 
 from collections.abc import Generator
 from dataclasses import dataclass
-from typing import Any
 
 from asdpool.audio.channels import check_channel
 from asdpool.audio.decoders import Samples
 from asdpool.common.errors import AsdpoolError
-from asdpool.detector.fitted import FittedDetector
+from asdpool.common.units import duration
 from asdpool.detector.signal.windows import Cut, Cutter, Windowing
-from asdpool.watch.state import StateFile
 
 POLL_SECONDS = 0.1
-#: A shorter pause is no gap: file times are inexact, and a change of file takes a moment.
-GAP_SECONDS = 5.0
 
 
 class InputLostError(AsdpoolError):
@@ -40,38 +36,15 @@ class Notice:
     seconds: float | None = None
     breaks: bool = False
 
+    @classmethod
+    def silence(cls, source: object, seconds: float, cause: str = "") -> "Notice":
+        text = f"no sound has come from {source} for {duration(seconds)}{cause}; check the recorder"
+        return cls("silence", text, seconds=seconds)
 
-class SoundSource:
-    """A pipe or a folder. The watch sets `detector`, and may change it at any time."""
 
-    detector: FittedDetector
-
-    @property
-    def windowing(self) -> Windowing:
-        return self.detector.front_end.windowing
-
-    def pieces(self) -> Generator[SoundPiece | Notice | None, None, None]:
-        """Windows and notices, in order. While it waits, None comes every `POLL_SECONDS`.
-
-        `state_parts` counts a piece as heard from the moment that it is yielded.
-        """
-        raise NotImplementedError
-
-    def recent(self) -> list[Cut]:
-        """The latest short windows that were heard, in order, if they can be read again."""
-        return []
-
-    def silence(self, limit: float | None) -> Notice | None:
-        """A notice if nothing has come for `limit` seconds, or by default for the source's."""
-        raise NotImplementedError
-
-    def state_parts(self) -> dict[str, Any]:
-        """What it takes to go on after a restart."""
-        raise NotImplementedError
-
-    def restore(self, state: StateFile) -> None:
-        """Go on from `state_parts`."""
-        raise NotImplementedError
+#: What a source yields, in order. While it waits, None comes every `POLL_SECONDS`. Its state counts
+#: a piece as heard from the moment that it is yielded.
+Pieces = Generator[SoundPiece | Notice | None, None, None]
 
 
 class BlockStream:

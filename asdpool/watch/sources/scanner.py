@@ -20,6 +20,7 @@ import xxhash
 
 from asdpool.data.layouts.names import AUDIO_SUFFIXES, TABLE_SUFFIXES
 from asdpool.data.walk import MAX_NESTING, is_junk_folder
+from asdpool.watch.sources.pieces import Notice
 
 _SUFFIXES = (*AUDIO_SUFFIXES, *TABLE_SUFFIXES)
 _TEMPORARY = re.compile(r"^[.~]|\.(tmp|temp|part|partial)\.\w+$", re.IGNORECASE)
@@ -65,23 +66,16 @@ class _Listing:
 
 
 class FolderScanner:
-    """The recordings below `root`, but for the paths in `ignored`.
-
-    `unlistable` gathers the subfolders that cannot be listed, with the causes.
-    """
+    """The recordings below `root`, but for `ignored`. The caller takes the `problems`."""
 
     def __init__(self, root: Path, ignored: Sequence[Path]) -> None:
         self._root, real = os.path.join(root, ""), os.path.realpath(root)
         self._folders = {"": _Listing(real)}
         # A link to a folder above the root must not be followed.
         self._excluded = {*map(os.path.realpath, ignored), *map(str, Path(real).parents)}
-        self._to_recheck: Iterator[tuple[str, _Listing, str]] = iter(())
+        self._to_recheck: Iterator[tuple[str, int]] = iter(())
         self._has_audio = False
-        self.unlistable: dict[str, str] = {}
-
-    def keys(self) -> Iterator[int]:
-        """The keys of all recordings that exist."""
-        return (key for listing in self._folders.values() for key in listing.keys.values() if key)
+        self.problems, self._reported = list[Notice](), set[str]()
 
     def is_recording(self, name: str) -> bool:
         """Beside audio, a table is a log rather than a recording."""
@@ -98,17 +92,14 @@ class FolderScanner:
                     raise
                 if isinstance(error, FileNotFoundError | NotADirectoryError):
                     self._excluded.discard(self._folders.pop(prefix).real)
-                    parent, _, name = prefix[:-1].rpartition("/")
-                    if outer := self._folders.get(parent and f"{parent}/"):
-                        outer.keys.pop(name, None)
-                else:
-                    self.unlistable[prefix] = error.strerror or str(error)
+                elif (path := self._root + prefix[:-1]) not in self._reported:
+                    self._reported.add(path)
+                    text = f"{path}: cannot be listed: {error.strerror}"
+                    self.problems.append(Notice("problem", text, path))
         if not (batch := list(islice(self._to_recheck, _RECHECKS))):
-            self._to_recheck = self._known()
-            batch = list(islice(self._to_recheck, _RECHECKS))
-        for prefix, listing, name in batch:
-            before = listing.keys.get(name)
-            if before and (file := self.stat(prefix + name)) and file.key != before:
+            self._to_recheck = self.known()
+        for name, before in batch:
+            if (file := self.stat(name)) and file.key != before:
                 yield file
 
     def stat(self, name: str) -> FileStat | None:
@@ -125,9 +116,10 @@ class FolderScanner:
         keys[base] = file.key
         return file if S_ISREG(found.st_mode) else None
 
-    def _known(self) -> Iterator[tuple[str, _Listing, str]]:
+    def known(self) -> Iterator[tuple[str, int]]:
+        """The names and keys of all files."""
         for prefix, listing in list(self._folders.items()):
-            yield from ((prefix, listing, name) for name in list(listing.keys))
+            yield from ((prefix + name, key) for name, key in listing.keys.copy().items() if key)
 
     def _list(self, prefix: str, prefixes: list[str]) -> Iterator[FileStat]:
         listing, folder, now = self._folders[prefix], self._root + prefix, time.monotonic()
@@ -140,11 +132,11 @@ class FolderScanner:
             names = []
         listing.due = now + (_RELIST_SECONDS if stamp == listing.stamp else _COARSE_SECONDS)
         listing.stamp = stamp
-        new = [name for name in names if name not in keys]
-        if len(names) - len(new) < len(keys):
-            for name in keys.keys() - names:
-                del keys[name]
-        for name in new:
+        for name in keys.keys() - names:
+            del keys[name]
+        for name in [name for name in names if name not in keys]:
+            if f"{prefix}{name}/" in self._folders:
+                continue
             keys[name], lower = _NO_RECORDING, name.lower()
             named = lower.endswith(_SUFFIXES) and not _TEMPORARY.search(name)
             wanted = named and f"{listing.real}{os.sep}{name}" not in self._excluded
@@ -154,6 +146,7 @@ class FolderScanner:
             elif os.path.isdir(folder + name) and not is_junk_folder(name):
                 real = os.path.realpath(folder + name)
                 if real not in self._excluded and prefix.count("/") < MAX_NESTING:
+                    del keys[name]  # so that it is found again if it is removed and made anew
                     self._excluded.add(real)
                     self._folders[f"{prefix}{name}/"] = _Listing(real)
                     prefixes.append(f"{prefix}{name}/")
