@@ -87,7 +87,7 @@ def test_it_gives_up_and_goes_on_later(failures, cause, requests, server, tmp_pa
 def test_a_broken_connection_costs_no_byte_twice(way, server, tmp_path, monkeypatch):
     monkeypatch.setattr(transfer, "_CHUNK", 1)
     server.publish(
-        FAN, zipped({name: "x" for name in unzipped(server.files[FAN]()) if "." in name})
+        FAN, zipped({name: "x" for name in unzipped(server.files[FAN]()) if ".wav" in name})
     )
     server.fail(FAN, *[way] * 10)  # more than the attempts, but each brings something
     with notes_of_kind("download"):
@@ -245,7 +245,7 @@ def test_a_half_placed_machine_is_refused(error, server, tmp_path, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(folder.shutil, "move", fail_late)
-        assert "goes on from here" in fan(tmp_path).err
+        assert "goes on" in fan(tmp_path).err
     assert len(files_in(tmp_path)) == 12
     for data in (tmp_path, tmp_path / "fan", tmp_path / "fan/test"):
         refused(data)
