@@ -2,23 +2,18 @@
 
 from asdpool.common.errors import AsdpoolError, Note, some_of
 from asdpool.storage.reader import Cache
-from asdpool.storage.shards import shards_of
+from asdpool.storage.shards import shard_index
 
 
 def check_complete(cache: Cache) -> list[Note]:
     """Refuse a cache whose extraction is unfinished, and name the clips that it skipped."""
-    due = [absent.entry.path for absent in cache.absent if absent.reason is None]
-    if due and cache.shards:
-        shards = [str(shard) for shard in shards_of(due, cache.shards)]
-        raise AsdpoolError(
-            f"{cache.name} lacks {len(due)} clips, of shard {some_of(shards, 8)}, which are "
-            "new or have changed; let those jobs finish or run them again"
-        )
-    if due:
-        raise AsdpoolError(
-            f"{cache.name} lacks {len(due)} clips ({some_of(due, 1)}): its extraction is "
-            "unfinished; run extract or import again, which does only what is missing"
-        )
+    if due := [absent.entry.path for absent in cache.absent if absent.reason is None]:
+        which, remedy = f"such as {due[0]}", "its extraction is unfinished, so run it again"
+        if count := cache.shards:
+            indices = sorted({shard_index(path, count) for path in due})
+            shards = [f"{i}/{count}" if i else f"0/{count} (or {count}/{count})" for i in indices]
+            which, remedy = f"of shard {some_of(shards, 8)}", "let those jobs finish or run again"
+        raise AsdpoolError(f"{cache.name} lacks {len(due)} clips, {which}; {remedy}")
     if not (skipped := [absent.entry.path for absent in cache.absent]):
         return []
     text = (

@@ -1,10 +1,10 @@
 """Reading clips' frames and verifying them: straight from a disk, or ahead from an object store."""
 
 import threading
-from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import lru_cache
 from operator import attrgetter
 from typing import overload
 
@@ -16,7 +16,7 @@ from asdpool.storage.containers.base import Container
 from asdpool.storage.containers.objects import Bytes
 from asdpool.storage.log import REMOTE_REQUESTS, Stored
 from asdpool.storage.model import DamagedCacheError, Frames, Provenance
-from asdpool.storage.records import checksum, checksums
+from asdpool.storage.records import checksum
 
 BLOCK_BYTES = 4 << 20  # neighbouring clips are read together, up to this size
 AHEAD_BYTES = 32 << 20
@@ -113,18 +113,8 @@ class _Block:
         return None if data is None else data[first : first + clip.n_frames * size]
 
     def faults(self) -> dict[str, str]:
-        """The damaged clips. They are checked in bulk first, which is quicker."""
-        source, clips, data = self.source, self.clips, self.read()
-        size = source.provenance.frame_bytes
-        if (
-            data is not None
-            and len(data) == self.n_frames * size
-            and clips[0].record > source.horizon
-        ):
-            found = checksums(data.data, [clip.n_frames * size for clip in clips])
-            if found == [clip.checksum for clip in clips]:
-                return {}
-        faults = {clip.path: source.fault(clip, self.share(clip, data)) for clip in clips}
+        data = self.read()
+        faults = {clip.path: self.source.fault(clip, self.share(clip, data)) for clip in self.clips}
         return {path: fault for path, fault in faults.items() if fault}
 
 
@@ -160,40 +150,20 @@ class _Prefetcher:
     """Fetches blocks before they are asked for, and keeps the latest few."""
 
     def __init__(self, source: FrameReader, clips: Sequence[Stored]) -> None:
-        self._clips, self._frame_bytes = clips, source.provenance.frame_bytes
-        self._blocks = _blocks(source, clips)
-        self._block_of = [number for number, block in enumerate(self._blocks) for _ in block.clips]
-        self._kept: OrderedDict[int, Future[Bytes | None]] = OrderedDict()
-        self._kept_bytes = 0
-        self._lock = threading.Lock()
+        blocks = _blocks(source, clips)
+        self._clips, self._blocks, self._lock = clips, blocks, threading.Lock()
+        self._block_of = [number for number, block in enumerate(blocks) for _ in block.clips]
+        size = max((block.n_frames for block in blocks), default=1) * source.provenance.frame_bytes
+        self._ahead = min(REMOTE_REQUESTS, AHEAD_BYTES // size)
         # Its threads start on demand and end when the view is dropped.
-        self._executor = ThreadPoolExecutor(REMOTE_REQUESTS, "asdpool-prefetch")
-
-    def _size(self, number: int) -> int:
-        return self._blocks[number].n_frames * self._frame_bytes
-
-    def _request(self, number: int) -> Future[Bytes | None]:
-        if number not in self._kept:
-            self._kept[number] = self._executor.submit(self._blocks[number].read)
-            self._kept_bytes += self._size(number)
-        self._kept.move_to_end(number)
-        return self._kept[number]
-
-    def _forget(self, number: int) -> None:
-        if self._kept.pop(number, None):
-            self._kept_bytes -= self._size(number)
+        executor = ThreadPoolExecutor(REMOTE_REQUESTS, "asdpool-prefetch")
+        self._request = lru_cache(KEPT_BYTES // size)(lambda at: executor.submit(blocks[at].read))
 
     def read(self, position: int) -> Bytes | None:
-        number, clip = self._block_of[position], self._clips[position]
+        number = self._block_of[position]
+        last = min(number + self._ahead, len(self._blocks) - 1)
         with self._lock:
-            wanted, budget = self._request(number), AHEAD_BYTES
-            for later in range(number + 1, min(number + REMOTE_REQUESTS, len(self._blocks))):
-                if (budget := budget - self._size(later)) < 0:
-                    break
-                self._request(later)
-            while self._kept_bytes > KEPT_BYTES:
-                self._forget(next(iter(self._kept)))
+            wanted, *_ = map(self._request, range(number, last + 1))
         if wanted.exception():
-            with self._lock:
-                self._forget(number)  # so that asking again tries again
-        return self._blocks[number].share(clip, wanted.result())
+            self._request.cache_clear()  # so that asking again tries again
+        return self._blocks[number].share(self._clips[position], wanted.result())

@@ -1,12 +1,11 @@
 """Replay a cache's records to find its present clips and frames."""
 
-import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate, repeat
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import astuple
 
@@ -28,6 +27,7 @@ from asdpool.storage.records import (
 
 REMOTE_REQUESTS = 16
 REMEMBERED_STATES = 4
+T = TypeVar("T")
 
 
 class Stored(NamedTuple):
@@ -43,9 +43,7 @@ class Stored(NamedTuple):
     record: str
 
 
-def stored_clips(name: str, commit: Commit) -> Iterator[Stored]:
-    starts = accumulate(commit.n_frames, initial=0)
-    return map(Stored._make, zip(*astuple(commit), starts, repeat(name), strict=False))
+_CLIP_FIELDS = Stored._fields[:5]
 
 
 @dataclass
@@ -61,13 +59,13 @@ class State:
     frames: dict[str, Stored] = field(default_factory=dict)
     reasons: dict[str, str | None] = field(default_factory=dict)
     lengths: dict[str, list[int]] = field(default_factory=dict)  # of each part's clips
-    committed_frames: int = 0
 
     def apply(self, name: str, record: Record) -> None:
         if isinstance(record, Commit):
-            self.frames.update(zip(record.path, stored_clips(name, record), strict=True))
+            starts = accumulate(record.n_frames, initial=0)
+            rows = zip(*astuple(record), starts, repeat(name), strict=False)
+            self.frames.update(zip(record.path, map(Stored._make, rows), strict=True))
             self.lengths[name] = record.n_frames
-            self.committed_frames += sum(record.n_frames)
         elif isinstance(record, Drop):
             self.reasons.update(zip(record.path, record.reason, strict=True))
             for path in record.path:
@@ -111,46 +109,29 @@ class State:
         present, absent = [], []
         columns = self.listing.columns if self.listing else {}
         for row in zip(*columns.values(), strict=True):
-            path, machine, section, split, domain, label, part = row
-            if (stored := self.current_frames.get(path)) is None:
-                entry = Entry(**dict(zip(columns, row, strict=True)))
+            fields: dict[str, Any] = dict(zip(columns, row, strict=True))
+            if stored := self.current_frames.get(path := row[0]):
+                fields.update(zip(_CLIP_FIELDS, stored, strict=False))
+                present.append(Clip(**fields))
+            else:
                 reason = None if path in self.frames else self.reasons.get(path)
-                absent.append(Absent(entry, reason))
-                continue
-            clip = Clip(
-                path=path,
-                machine=machine,
-                section=section,
-                split=split,
-                domain=domain,
-                label=label,
-                part=part,
-                fingerprint=stored.fingerprint,
-                n_frames=stored.n_frames,
-                sample_rate=stored.sample_rate,
-                audio_channels=stored.audio_channels,
-            )
-            present.append(clip)
+                absent.append(Absent(Entry(**fields), reason))
         return tuple(present), tuple(absent)
 
 
 _remembered: dict[tuple[str, str, Names], State] = {}
-_remembered_lock = threading.Lock()
 
 
-def load_state(container: Container, header: Header, names: Names) -> State:
-    """Replay the records called `names`.
+def load_state(container: Container, header: Header) -> State:
+    """Replay the records that are there now.
 
     Records never change and their names are random, so the same names mean the same state. The
     last few states are kept, which makes opening a cache once for each task cheap.
     """
-    key = (container.location, header.identity, names)
-    with _remembered_lock:
-        state = _remembered.get(key)
+    names = container.names()
+    state = _remembered.get((container.location, header.identity, names))
     # A part that was unfinished then may have its record by now.
-    if state is not None and not any(
-        container.has_record(name) for name in names.begun - state.texts.keys()
-    ):
+    if state and {None}.issuperset(map(container.native_record, names.begun - state.texts.keys())):
         return state
     state = _replay(container, header, names)
     # A folder is not listed at one instant: beside a writer, a record can show up while the one
@@ -160,10 +141,9 @@ def load_state(container: Container, header: Header, names: Names) -> State:
         gap, names = state.horizon, now
         state = _replay(container, header, names)
     if not state.lost and not state.has_gap:
-        with _remembered_lock:
-            _remembered[container.location, header.identity, names] = state
-            while len(_remembered) > REMEMBERED_STATES:
-                del _remembered[next(iter(_remembered))]
+        _remembered[container.location, header.identity, names] = state
+        for old in list(_remembered)[:-REMEMBERED_STATES]:
+            _remembered.pop(old, None)
     return state
 
 
@@ -176,15 +156,10 @@ def _replay(container: Container, header: Header, names: Names) -> State:
         native = container.native_record(name)
         with suppress(UnreadableError):
             return native, decode_record(native or b"", name, header)
-        witnessed = native is not None or name in names.spare or name in names.indexed
-        return None, Lost() if witnessed else None
+        return None, Lost() if native is not None or name in names.finished else None
 
-    ordered = sorted(names.begun | names.spare | names.indexed)
-    fetched = (
-        map_ahead(fetch, ordered, ahead=4 * REMOTE_REQUESTS, threads=REMOTE_REQUESTS)
-        if container.objects.remote
-        else map(fetch, ordered)
-    )
+    ordered = sorted(names.begun | names.finished)
+    fetched = each_record(container, fetch, ordered)
     state, clock = State(), 0
     for name, (text, record) in zip(ordered, fetched, strict=True):
         if record is None:
@@ -201,9 +176,17 @@ def _replay(container: Container, header: Header, names: Names) -> State:
     return state
 
 
-def latest_clock(container: Container, names: Names) -> int:
+def each_record(container: Container, read: Callable[[str], T], names: list[str]) -> Iterator[T]:
+    """``map(read, names)``, with several requests at once to an object store."""
+    if container.objects.remote:
+        return map_ahead(read, names, ahead=4 * REMOTE_REQUESTS, threads=REMOTE_REQUESTS)
+    return map(read, names)
+
+
+def latest_clock(container: Container) -> int:
     """The highest clock of any record, found without replaying the log."""
-    known = names.spare | names.indexed
-    newest_first = sorted(known | names.begun, reverse=True)
-    finished = (name for name in newest_first if name in known or container.has_record(name))
-    return next(map(clock_of, finished), 0)
+    begun, finished = container.names()
+    for name in sorted(begun | finished, reverse=True):
+        if name in finished or container.native_record(name) is not None:
+            return clock_of(name)
+    return 0

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from itertools import groupby
 from typing import Any, Literal
 
 import numpy as np
@@ -23,6 +24,10 @@ USUAL_BANDS = 16  # encoders have 1 or 8, so a longer second axis is more likely
 Frames = NDArray[np.floating[Any]]  # (time, bands, channels)
 Plain = str | int | float | bool
 
+_SAMPLED_CLIPS, _SAMPLED_FRAMES, _SAMPLED_VALUES = 16, 8, 4096
+# Of normally distributed values, this share round to one number where a step of the type is about
+# 0.7 of their standard deviation.
+_MERGED_SHARE = 0.2
 _LAYER_SHAPES = "layer_shapes"
 _STORED_DTYPES: dict[str, np.dtype[Any]] = {"float32": np.dtype("<f4"), "float16": np.dtype("<f2")}
 
@@ -190,4 +195,22 @@ def check_storable(frames: Frames, provenance: Provenance) -> None:
                 remedy = "store float32" if provenance.dtype == "float16" else "scale them down"
                 raise ClipError(
                     f"its frames reach {peak:.6g}, which overflows {provenance.dtype}; {remedy}"
+                )
+
+
+def check_rounding(clips: Sequence[Encoded], provenance: Provenance) -> None:
+    """Refuse a type too narrow to keep apart a folder's clips, or the frames of each."""
+    dtype, width = provenance.stored_dtype, provenance.bands * provenance.channels
+    wider = (clip for clip in clips if not np.can_cast(clip.frames.dtype, dtype))
+    for folder, members in groupby(wider, lambda clip: clip.path.rpartition("/")[0]):
+        frames = [clip.frames for clip in members][:_SAMPLED_CLIPS]
+        rows = [clip[np.linspace(0, len(clip) - 1, _SAMPLED_FRAMES, dtype=int)] for clip in frames]
+        sample = np.reshape(rows, (len(rows), -1, width))[..., :: -(-width // _SAMPLED_VALUES)]
+        for values in (sample, sample.swapaxes(0, 1)):
+            differ, stored = values[1:] != values[:-1], values.astype(dtype)
+            if (differ & (stored[1:] == stored[:-1])).sum() > _MERGED_SHARE * differ.sum():
+                remedy = "use --dtype float32" if dtype.itemsize == 2 else "centre the arrays"
+                raise AsdpoolError(
+                    f"{provenance.dtype} rounds away over {_MERGED_SHARE:.0%} of the differences "
+                    f"between the frames in {folder or '.'}/; {remedy}, in a new cache"
                 )

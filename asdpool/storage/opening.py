@@ -1,13 +1,10 @@
 """Opening a cache for writing: creating it, locking it, and adding layers to it."""
 
-import errno
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Self
 
 from asdpool.common.errors import AsdpoolError, some_of
 from asdpool.common.files import StrPath, system_lock
-from asdpool.storage import repair
 from asdpool.storage.containers.base import HEADER_KEY, LOCK_KEY, Container
 from asdpool.storage.containers.objects import Folder
 from asdpool.storage.location import Address, StorageOptions, locate
@@ -28,10 +25,10 @@ def open_writer(
     A `shared` writer is one of several that fill a Zarr cache at once. It takes no lock.
     `location` and `storage_options` are as for `open_cache`.
     """
-    return _open(locate(location, storage_options), provenance, shared)[0]
+    return _open(locate(location, storage_options), provenance, shared)
 
 
-class LayerWriters:
+class LayerWriters(ExitStack):
     """The writers of a cache's layers, by number. Asking for a layer that it lacks adds that.
 
     A new cache starts with the layer of `provenance`. An existing one must have the same
@@ -41,33 +38,28 @@ class LayerWriters:
     def __init__(
         self, address: Address, provenance: Provenance, *, shared: bool, any_layer: bool
     ) -> None:
+        super().__init__()
         self._container, self._shared = locate(address.location, address.options), shared
-        self._root, self._header = _open(self._container, provenance, shared, any_layer)
+        self._root = self.enter_context(_open(self._container, provenance, shared, any_layer))
         self._writers = {self._root.provenance.layer: self._root}
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        for writer in self._writers.values():
-            writer.close()
 
     def held(self) -> list[int | None]:
         """The cache's layers, its first one first. That is None if its encoder has none."""
-        return [self._root.provenance.layer, *self._container.added_layers(self._header)]
+        return [self._root.provenance.layer, *self._container.added_layers(self._root.header)]
 
     def __getitem__(self, layer: int | None) -> CacheWriter:
         if layer is not None and layer not in self._writers:
             provenance = self._root.provenance.at_layer(layer)
-            self._writers[layer], _ = _open(self._container.layer(layer), provenance, self._shared)
+            writer = _open(self._container.layer(layer), provenance, self._shared)
+            self._writers[layer] = self.enter_context(writer)
             if layer not in self._container.announced_layers():
-                self._root.announce_layers()
+                self._container.prepare(self._root.header)
         return self._writers[layer]
 
 
 def _open(
     container: Container, provenance: Provenance, shared: bool, any_layer: bool = False
-) -> tuple[CacheWriter, Header]:
+) -> CacheWriter:
     if shared and container.kind == "hdf5":
         raise AsdpoolError(
             f"{container.location}: an HDF5 cache takes one writer at a time; "
@@ -75,15 +67,11 @@ def _open(
         )
     wanted = encode_header(replace(provenance))  # checked again, in case its settings changed
     if len(wanted.text) > MAX_HEADER_BYTES:
-        raise AsdpoolError(
-            f"{container.location}: the encoder's settings exceed {MAX_HEADER_BYTES} bytes"
-        )
+        raise AsdpoolError(f"the encoder's settings exceed {MAX_HEADER_BYTES} bytes")
     # Read the header again if there are files: a racing creator writes it before any other.
     header = _matching_header(container, provenance, any_layer)
-    if header is None and not container.is_vacant():
-        header = _matching_header(container, provenance, any_layer)
-        if header is None:
-            raise container.foreign()
+    if header is None and not container.is_vacant() and not container.read_header():
+        raise container.foreign()
     with ExitStack() as lock:
         if isinstance(container.objects, Folder):
             container.objects.make_log()
@@ -96,9 +84,7 @@ def _open(
             if container.objects.get(HEADER_KEY, MAX_HEADER_BYTES) != header.text:
                 container.objects.put(HEADER_KEY, [header.text])
             container.prepare(header)
-            if not shared:
-                repair.tidy(container)
-        return CacheWriter(container, header, lock, shared), header
+        return CacheWriter(container, header, lock)
 
 
 def _matching_header(
@@ -128,9 +114,8 @@ def _take_lock(container: Container, folder: Folder, held: ExitStack) -> None:
                 "one writer at a time; wait for it to finish, or use a Zarr cache"
             ) from None
     except OSError as error:
-        read_only = getattr(error, "errno", None) in (errno.EACCES, errno.EPERM, errno.EROFS)
         if container.kind == "hdf5":
-            cause = "is read-only" if read_only else "cannot be locked here; use a Zarr cache"
-            folder.refusal = f"{container.location} {cause} ({error})"
+            remedy = "make it writable, or use a Zarr cache"
+            folder.refusal = f"{container.location} cannot be locked here ({error}); {remedy}"
     else:
         folder.locked = True

@@ -17,7 +17,7 @@ from asdpool.storage.location import Address, StorageOptions, locate
 from asdpool.storage.log import State, Stored, load_state
 from asdpool.storage.model import Absent, Clip, Damage, DamagedCacheError, Frames, Provenance
 from asdpool.storage.records import LAYERED_VERSION, MAX_CLOCK, VERSION, Header
-from asdpool.storage.repair import damaged_copies, damaged_structure
+from asdpool.storage.repair import damaged_files
 
 _AFTER_EVERY_RECORD = f"{MAX_CLOCK}~"
 
@@ -51,13 +51,9 @@ class Cache:
                 f"{container.location}: both copies of its list of clips are lost; "
                 "extract or import again to repair the cache"
             )
-        if state.listing is None:
+        if state.listing is None or state.listing.converting:
             raise AsdpoolError(
-                f"{container.location} lists no clips yet; run the command that made it again"
-            )
-        if state.listing.converting:
-            raise AsdpoolError(
-                f"{container.location} is an unfinished conversion; run the same convert again"
+                f"{container.location} is unfinished; run the command that made it again"
             )
         self.location = self.name = container.location
         self.kind = container.kind
@@ -65,7 +61,7 @@ class Cache:
         self.provenance = header.provenance
         self.edition = state.listing.edition
         self.shards = state.listing.shards
-        self.stored_bytes = state.committed_frames * header.provenance.frame_bytes
+        self.stored_bytes = sum(map(sum, state.lengths.values())) * header.provenance.frame_bytes
         self._container, self._header, self._state = container, header, state
         # If the listing may be out of date, so may every clip's label.
         horizon = state.horizon if state.trusted_listing else _AFTER_EVERY_RECORD
@@ -123,17 +119,11 @@ class Cache:
 
     def verify(self) -> list[Damage]:
         """Read everything. Return the damaged clips, and then the cache's damaged other files."""
-        container, header, state = self._container, self._header, self._state
-        faults = find_faults(self._source, state.listed_frames)
+        faults = find_faults(self._source, self._state.listed_frames)
         damage = [Damage(path, reason) for path, reason in faults.items()]
-        # A part that has been blamed for clips is not named a second time.
-        blamed = {container.native_key(state.frames[path].record) for path in faults}
-        keys = damaged_structure(container, header)
-        keys += [key for _, key in damaged_copies(container, header, state, state.texts)]
-        keys += [container.native_key(name) for name in state.lost]
         reason = "this file of the cache is damaged or missing"
-        files = [key.removeprefix("../") for key in keys if key not in blamed]
-        return damage + [Damage(file, reason, is_clip=False) for file in files]
+        keys = damaged_files(self._container, self._header, self._state)
+        return damage + [Damage(key.removeprefix("../"), reason, is_clip=False) for key in keys]
 
 
 def open_cache(
@@ -160,14 +150,16 @@ def open_cache(
     """
     container = locate(location, storage_options)
     place, header = container.location, _existing_header(container)
-    added, held = container.added_layers(header), _held_layers(container, header)
+    added, held = container.added_layers(header), container.layers(header)
     if layer is None and added:
         raise layer_not_chosen(place, held)
     if layer is not None and layer not in held:
         raise no_such_layer(place, layer, held)
     if layer in added:
         container, wanted = container.layer(layer), header.provenance.at_layer(layer)
-        header = _existing_header(container, layer)
+        if container.read_header() is None:
+            raise DamagedCacheError(f"{container.location} is missing; extract again to restore it")
+        header = _existing_header(container)
         if differences := header.provenance.differences(wanted):
             raise DamagedCacheError(
                 f"{container.location} belongs to another cache: its {differences[0]}; put the "
@@ -175,7 +167,7 @@ def open_cache(
             )
     elif added:
         container.location = container.layer_location(layer)
-    cache = Cache(container, header, load_state(container, header, container.names()))
+    cache = Cache(container, header, load_state(container, header))
     cache.location, cache.version = place, LAYERED_VERSION if added else VERSION
     cache.address = Address.of(location, storage_options, header.provenance.layer)
     return cache
@@ -195,12 +187,7 @@ def peek(location: StrPath, storage_options: StorageOptions = None) -> tuple[Pro
     """The provenance of a cache's first layer, and all its layers. No record is read."""
     container = locate(location, storage_options)
     header = container.read_header() or _existing_header(container)  # HDF5 may lack its main file
-    return header.provenance, _held_layers(container, header)
-
-
-def _held_layers(container: Container, header: Header) -> list[int]:
-    first = header.provenance.layer
-    return [] if first is None else sorted([first, *container.added_layers(header)])
+    return header.provenance, container.layers(header)
 
 
 def layer_not_chosen(location: str, held: Sequence[int]) -> AsdpoolError:
@@ -215,11 +202,8 @@ def no_such_layer(location: str, layer: int, held: Sequence[int]) -> AsdpoolErro
     )
 
 
-def _existing_header(container: Container, added: int | None = None) -> Header:
-    header = container.read_header()
-    if header is None and added is not None:
-        raise DamagedCacheError(f"{container.location} is missing; extract again to restore it")
-    if header is None:
+def _existing_header(container: Container) -> Header:
+    if (header := container.read_header()) is None:
         cause = "there is no cache here" if container.is_vacant() else "it is not an asdpool cache"
         raise AsdpoolError(f"{container.location}: {cause}; make one with asdpool extract")
     if container.kind == "hdf5" and container.native_header() is None:

@@ -2,9 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from itertools import accumulate, pairwise
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -38,16 +36,12 @@ class UnreadableError(AsdpoolError):
 
 
 def checksum(data: Any) -> str:
-    """XXH3-64 of a contiguous buffer, which is neither copied nor hashed under the GIL."""
+    """XXH3-64 of a contiguous buffer. A large one is neither copied nor hashed under the GIL."""
+    if getattr(data, "nbytes", 0) < _WORTH_THE_GIL:
+        return xxhash.xxh3_64_hexdigest(data)
     state = xxhash.xxh3_64()
     state.update(data)  # the one-shot functions keep the GIL in xxhash 3
     return state.hexdigest()
-
-
-def checksums(data: memoryview, sizes: Sequence[int]) -> list[str]:
-    """The `checksum` of each of the pieces that follow each other in `data`."""
-    of: Callable[[Any], str] = xxhash.xxh3_64_hexdigest if max(sizes) < _WORTH_THE_GIL else checksum
-    return [of(data[start:end]) for start, end in pairwise(accumulate(sizes, initial=0))]
 
 
 def clock_of(name: str) -> int:
@@ -169,7 +163,7 @@ def decode_record(text: bytes, name: str, header: Header) -> Record:
         commit, size = _clip_table(body, Commit), header.provenance.frame_bytes
         longest, total = max(commit.n_frames, default=0), sum(commit.n_frames)
         if not 0 < longest * size <= MAX_CLIP_BYTES or total * size > MAX_PART_BYTES:
-            raise UnreadableError("it claims no frames, or more than a clip or a part may hold")
+            raise UnreadableError("it has no frames, or over 1 GiB in a clip or 4 GiB in all")
         return commit
     if kind != "listing":
         raise UnreadableError("it is of an unknown kind")
@@ -206,7 +200,6 @@ def _unseal(text: bytes) -> dict[str, Any]:
     if text != _ENVELOPE % (checksum(inner).encode(), inner):
         raise UnreadableError("it fails its checksum")
     try:
-        body = json.loads(inner.decode("ascii"))
+        return _convert(json.loads(inner.decode("ascii")), dict[str, Any])
     except (ValueError, RecursionError) as error:
-        raise UnreadableError("it is not JSON") from error
-    return _convert(body, dict[str, Any])
+        raise UnreadableError("it is not a JSON object") from error

@@ -2,7 +2,6 @@
 
 import re
 import zlib
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from asdpool.common.errors import AsdpoolError
@@ -30,15 +29,6 @@ class Shard:
 
     def __contains__(self, path: str) -> bool:
         return shard_index(path, self.count) == self.index
-
-    def __str__(self) -> str:
-        name = f"{self.index}/{self.count}"
-        return name if self.index else f"{name} (or {self.count}/{self.count})"
-
-
-def shards_of(paths: Iterable[str], count: int) -> list[Shard]:
-    """The shards that hold any of these paths."""
-    return [Shard(index, count) for index in sorted({shard_index(path, count) for path in paths})]
 
 
 def shard_index(path: str, count: int) -> int:

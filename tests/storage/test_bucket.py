@@ -116,7 +116,7 @@ def test_a_failed_commit_leaves_only_what_is_tidied_later(s3, url, monkeypatch):
         return 403 if method == "PUT" and re.search(r"/0+4-.*/zarr.json", path) else None
 
     s3.server.intercept = refuse_the_record
-    with pytest.raises(AsdpoolError, match="refused"):
+    with pytest.raises(AsdpoolError, match="answered 403"):
         fill(url, NAMES[:2])
     s3.server.intercept = None
     assert fill(url, NAMES[:2]) == NAMES[1:2]
@@ -132,7 +132,7 @@ def test_neighbours_share_a_request_and_later_blocks_are_fetched_ahead(s3, url):
     view = open_cache(url).view(range(12))
     s3.server.requests.clear()
     view[0]
-    assert len(view._prefetcher._kept) == 3
+    assert view._prefetcher._request.cache_info().currsize == 3
     assert len(list(view)) == 12
     assert len(s3.server.requests) == 3
 
@@ -144,12 +144,13 @@ def test_prefetching_keeps_to_its_budget(url, monkeypatch):
     view = open_cache(url).view(range(12))
     for name, clip in zip(NAMES, view, strict=True):
         assert np.array_equal(clip, frames_of(name))
-        assert sum(len(future.result()) for future in view._prefetcher._kept.values()) <= 1200
+    largest = max(frames_of(name).nbytes for name in NAMES)
+    assert 0 < view._prefetcher._request.cache_info().currsize * largest <= 1200
 
 
 def test_a_missing_bucket(url):
     for action in (open_cache, cache_exists, fill):
-        with pytest.raises(AsdpoolError, match="bucket no-such-bucket does not exist"):
+        with pytest.raises(AsdpoolError, match=r"no-such-bucket.*NoSuchBucket"):
             action("s3://no-such-bucket/cache.zarr")
 
 
@@ -161,14 +162,14 @@ def test_an_endpoint_that_refuses_or_never_answers(url, monkeypatch, listens):
         if listens:
             endpoint.listen()
         monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{endpoint.getsockname()[1]}")
-        with pytest.raises(AsdpoolError, match="cannot be reached"):
+        with pytest.raises(AsdpoolError, match=r"cannot be used.*endpoint"):
             open_cache(url)
 
 
 def test_missing_credentials(url, monkeypatch):
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
-    with pytest.raises(AsdpoolError, match="no usable credentials"):
+    with pytest.raises(AsdpoolError, match=r"NoCredentials.*AWS_PROFILE"):
         open_cache(url)
 
 
@@ -192,7 +193,7 @@ def test_a_missing_credential_helper_is_not_a_missing_object(s3, url, monkeypatc
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
     for action in (fill, open_cache, cache_exists, lambda url: locate(url).objects.delete("x")):
-        with pytest.raises(AsdpoolError, match=r"credentials need .*no-helper"):
+        with pytest.raises(AsdpoolError, match=r"no-helper.*credentials"):
             action(url)
 
 
@@ -200,24 +201,22 @@ def test_a_missing_credential_helper_is_not_a_missing_object(s3, url, monkeypatc
 @pytest.mark.parametrize("name", ["header.json", "c.0.0.0"])
 def test_a_write_that_is_not_found_has_failed(s3, url, name, code):
     s3.server.intercept = lambda method, path: method == "PUT" and name in path and (404, code)
-    with pytest.raises(AsdpoolError, match=f"answered 404 {code}; check the endpoint"):
+    with pytest.raises(AsdpoolError, match=f"answered 404 {code}; check"):
         fill(url)
 
 
 @pytest.mark.parametrize(
     ("answer", "remedy"),
     [
-        ((400, "ExpiredToken"), "expired or are invalid; renew"),
-        ((403, "ExpiredToken"), "expired or are invalid; renew"),
-        ((400, "TokenRefreshRequired"), "expired or are invalid; renew"),
-        ((301, "PermanentRedirect"), "another region"),
-        ((400, "AuthorizationHeaderMalformed"), "another region"),
-        ((400, "IllegalLocationConstraintException"), "another region"),
+        ((400, "ExpiredToken"), "credentials"),
+        ((403, "ExpiredToken"), "credentials"),
+        ((301, "PermanentRedirect"), "AWS_DEFAULT_REGION"),
+        ((400, "AuthorizationHeaderMalformed"), "AWS_DEFAULT_REGION"),
         ((403, "RequestTimeTooSkewed"), "clock"),
-        ((400, "InvalidRequest"), "check the endpoint"),
+        ((400, "InvalidRequest"), "AWS_ENDPOINT_URL"),
     ],
 )
-def test_what_waiting_cannot_mend_gets_its_own_remedy(s3, url, answer, remedy):
+def test_what_waiting_cannot_mend_is_named_with_its_remedy(s3, url, answer, remedy):
     s3.server.intercept = lambda method, path: answer
-    with pytest.raises(AsdpoolError, match=remedy):
+    with pytest.raises(AsdpoolError, match=f"answered {answer[0]} {answer[1]}; check .*{remedy}"):
         fill(url)

@@ -254,7 +254,7 @@ def test_misuse_of_a_writer_is_refused(path):
             writer.set_listing([Entry(path="a", label="odd")], edition=None)
     with pytest.raises(AsdpoolError, match="closed"):
         writer.commit(encoded("a"))
-    with pytest.raises(AsdpoolError, match="lists no clips"):
+    with pytest.raises(AsdpoolError, match="is unfinished"):
         open_cache(path)
 
 

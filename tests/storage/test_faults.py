@@ -64,7 +64,7 @@ def visible(path):
     try:
         cache = open_cache(path)
     except AsdpoolError as error:
-        if not any(text in str(error) for text in ("no cache here", "no clips yet", "is missing")):
+        if not any(text in str(error) for text in ("no cache here", "is unfinished", "is missing")):
             raise
         return []
     with cache:
@@ -98,7 +98,7 @@ def test_a_killed_conversion_never_passes_and_resumes(path, tmp_path):
         try:
             assert_holds(killed, NAMES[:4])
         except AsdpoolError as error:
-            refusals.add("unfinished conversion" in str(error))
+            refusals.add("is unfinished" in str(error))
         convert_cache(source, killed)
         assert_holds(killed, NAMES[:4])
         assert open_cache(killed).stored_bytes == open_cache(source).stored_bytes
@@ -272,7 +272,7 @@ def test_a_file_system_without_locks_gets_no_marker_in_their_place(path, monkeyp
 
     monkeypatch.setattr("fcntl.flock", no_locks)
     if path.suffix == ".h5":
-        with pytest.raises(AsdpoolError, match="cannot be locked here; use a Zarr cache"):
+        with pytest.raises(AsdpoolError, match=r"cannot be locked here.*use a Zarr cache"):
             fill(path)
     else:
         with open_writer(path, PROVENANCE):

@@ -58,7 +58,7 @@ def test_something_else_is_refused_and_left_alone(path, make):
     make(path)
     before = (snapshot(path.parent), sorted(path.parent.rglob("*")))
     assert not cache_exists(path)
-    with pytest.raises(AsdpoolError, match=r"not (an asdpool cache|from asdpool)"):
+    with pytest.raises(AsdpoolError, match="not an asdpool cache"):
         open_writer(path, PROVENANCE)
     with pytest.raises(AsdpoolError, match="not an asdpool cache"):
         open_cache(path)
@@ -83,7 +83,7 @@ def test_a_file_in_place_of_the_index_is_not_overwritten(tmp_path):
     path = tmp_path / "cache.h5"
     fill(path)
     path.write_text("mine")
-    with pytest.raises(AsdpoolError, match="move the file away"):
+    with pytest.raises(AsdpoolError, match="move it away"):
         fill(path)
     assert path.read_text() == "mine"
 

@@ -6,11 +6,10 @@ Each layer after the first is a whole cache of the same kind under ``layers/``.
 """
 
 import re
-from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple, Protocol
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.storage.containers.objects import LOG, Objects
@@ -32,13 +31,11 @@ class ForeignError(AsdpoolError):
     """The place holds something that is not a cache."""
 
 
-@dataclass(frozen=True)
-class Names:
-    """The record names in each place. `begun` includes parts that were never finished."""
+class Names(NamedTuple):
+    """The records that were `begun`, and those that a spare copy or a link shows `finished`."""
 
     begun: frozenset[str]
-    spare: frozenset[str]
-    indexed: frozenset[str]
+    finished: frozenset[str]
 
 
 @dataclass(frozen=True)
@@ -63,89 +60,70 @@ def spare_key(name: str) -> str:
     return f"{LOG}/{name}.json"
 
 
-def record_names(files: Iterable[str], suffix: str = "") -> frozenset[str]:
-    """The well-formed record names among `files`. Nothing else is ever opened."""
-    stems = (file.removesuffix(suffix) for file in files if file.endswith(suffix))
-    return frozenset(filter(RECORD_NAME.fullmatch, stems))
-
-
 def layer_numbers(names: Iterable[object]) -> list[int]:
     """The layers that these names stand for, in ascending order."""
     found = (_LAYER_NAME.fullmatch(str(name)) for name in names)
     return sorted({int(match[1]) for match in found if match})
 
 
-class Container(ABC):
+class Container(Protocol):
     """Where a cache's header, records and frames lie."""
 
+    location: str
+    objects: Objects
     kind: Literal["zarr", "hdf5"]
     frames_offset: int  # where the frames start in their file
     root_key: str  # the file with the header's native copy
 
-    def __init__(self, location: str, objects: Objects) -> None:
-        self.location = location
-        self.objects = objects
-
-    @abstractmethod
     def native_header(self) -> bytes | None:
         """The header's native copy: None if its file is missing, empty if that is unreadable."""
 
-    @abstractmethod
-    def structure_damage(self, header: Header) -> list[str]:
+    def structure_damage(self, header: Header) -> Iterable[str]:
         """The keys of the damaged files among those that belong to no record."""
 
-    @abstractmethod
     def prepare(self, header: Header) -> None:
         """Write those files, where they are missing, damaged or out of date."""
 
-    @abstractmethod
     def names(self) -> Names: ...
 
-    @abstractmethod
     def native_key(self, name: str) -> str: ...
 
-    @abstractmethod
     def frames_key(self, name: str) -> str: ...
 
-    @abstractmethod
     def native_record(self, name: str) -> bytes | None:
         """A record's native copy: None if its file is missing, empty if that is unreadable."""
 
-    @abstractmethod
     def is_intact(self, native: NativeRecord) -> bool:
         """Whether all of a record's native copy, but for the frames' values, is as written."""
 
-    @abstractmethod
     def write_native(self, native: NativeRecord, frames: Frames | None) -> None:
         """Store a record and its frames. A commit without frames reads as NaN."""
 
-    @abstractmethod
     def announced_layers(self) -> list[int]:
         """The added layers that the root names."""
 
-    @abstractmethod
     def layer(self, number: int) -> "Container":
         """The place of an added layer."""
 
-    def added_layers(self, header: Header) -> list[int]:
-        """The layers beside the header's own. One that is named but missing still counts."""
+    def layers(self, header: Header) -> list[int]:
+        """The header's own layer and the added ones. One that is named but missing still counts."""
         if (first := header.provenance.layer) is None:
             return []
-        found = layer_numbers([*self.objects.names(LAYERS), *self.announced_layers()])
-        return [number for number in found if number != first]
+        return sorted({first, *layer_numbers(self.objects.names(LAYERS)), *self.announced_layers()})
+
+    def added_layers(self, header: Header) -> list[int]:
+        return [number for number in self.layers(header) if number != header.provenance.layer]
 
     def layer_location(self, number: int | None) -> str:
         return f"{self.location} (layer {number})"
 
-    def announce(self, name: str) -> None:  # noqa: B027
+    def announce(self, name: str) -> None:
         """Called once both copies of a new record are in place."""
+        return
 
-    def discard(self, name: str) -> None:  # noqa: B027
-        """Remove the frames of a part that was never finished."""
-
-    def foreign(self) -> ForeignError:
+    def foreign(self, place: object = None) -> ForeignError:
         return ForeignError(
-            f"{self.location} exists and is not an asdpool cache; choose another path"
+            f"{place or self.location} is not an asdpool cache; move it away or choose another path"
         )
 
     def read_header(self) -> Header | None:
@@ -164,7 +142,7 @@ class Container(ABC):
             )
         if headers:
             return headers[0]
-        if fault and (copies[0] or self.names().spare):
+        if fault and (copies[0] or self.records_in(LOG, ".json")):
             raise DamagedCacheError(
                 f"{self.location}: no copy of the cache's header can be read ({fault}); "
                 "restore the cache from a backup or extract to a new one"
@@ -173,12 +151,11 @@ class Container(ABC):
 
     def is_vacant(self) -> bool:
         """Whether the place holds nothing, or only what a writer leaves before the header."""
-        return _SYSTEM_FILES.union([LOG]).issuperset(self.objects.names("")) and all(
-            _BEFORE_HEADER.fullmatch(name) for name in self.objects.names(LOG)
-        )
+        if self.native_header() is not None or {*self.objects.names("")} - {LOG, *_SYSTEM_FILES}:
+            return False
+        return all(map(_BEFORE_HEADER.fullmatch, self.objects.names(LOG)))
 
-    def spare_names(self) -> frozenset[str]:
-        return record_names(self.objects.names(LOG), ".json")
-
-    def has_record(self, name: str) -> bool:
-        return self.native_record(name) is not None
+    def records_in(self, folder: str, suffix: str) -> frozenset[str]:
+        """The well-formed record names among a folder's files. Nothing else is ever opened."""
+        files = (file for file in self.objects.names(folder) if file.endswith(suffix))
+        return frozenset(filter(RECORD_NAME.fullmatch, (f.removesuffix(suffix) for f in files)))

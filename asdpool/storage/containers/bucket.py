@@ -2,7 +2,6 @@
 
 import os
 import re
-import threading
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -16,21 +15,13 @@ ATTEMPTS = 7  # botocore's pauses between them double from 1 s at most, so up to
 FIRST_CONTACT_SECONDS = 10.0  # a store that has never answered is most likely misnamed
 
 _URL = re.compile(r"(?i:s3)://([A-Za-z0-9][A-Za-z0-9._-]*)(/[^?#]*)?")
-_EXPIRED_CODES = {"ExpiredToken", "ExpiredTokenException", "InvalidToken", "TokenRefreshRequired"}
-_REGION_CODES = {
-    "AuthorizationHeaderMalformed",
-    "IllegalLocationConstraintException",
-    "InvalidRegion",
-}
-_CREDENTIALS = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE"
-_SETTINGS = "the endpoint, the region, the credentials and the storage options"
+_CREDENTIALS = "AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
 
 _filesystems: dict[str, Any] = {}
-_filesystems_lock = threading.Lock()
 
 
 class _RequestError(AsdpoolError):
-    code, status, is_missing = "", 0, False
+    code = ""
 
 
 class Bucket(Objects):
@@ -49,7 +40,7 @@ class Bucket(Objects):
         if match is None or {".", ".."} & set(steps):
             raise AsdpoolError(
                 "a cache's URL has the form s3://bucket/path, without credentials or a query; "
-                f"for credentials, {_CREDENTIALS}"
+                f"for credentials, set {_CREDENTIALS}"
             )
         self._path = "/".join([match[1], *steps])
         self.url = f"s3://{self._path}"
@@ -60,42 +51,31 @@ class Bucket(Objects):
             raise AsdpoolError(f"{self.url}: s3fs does not accept these storage options") from None
 
     def _call(self, method: str, key: str, **arguments: Any) -> Any:
-        """Call one of s3fs's methods on an object. It does the retries."""
+        """Call one of s3fs's methods, which does the retries. None if the object is missing."""
         path = f"{self._path}/{key}".rstrip("/")
         timeout = None if self._has_answered else FIRST_CONTACT_SECONDS
         try:
             result = getattr(self._filesystem, method)(path, timeout=timeout, **arguments)
         except Exception as error:
             code, status = _answer(error)
-            cause = _explain(error, code, status, path.partition("/")[0])
-            failure = _RequestError(f"{self.url}: {cause}")
-            failure.code, failure.status = code, status
             # s3fs reports a missing object without an errno. With one, a local file is missing.
-            absent = isinstance(error, FileNotFoundError) and error.errno is None
-            failure.is_missing = code != "NoSuchBucket" and (status == 404 if status else absent)
-            self._has_answered |= failure.is_missing
+            no_object = isinstance(error, FileNotFoundError) and error.errno is None
+            if method != "pipe_file" and code != "NoSuchBucket" and (no_object or status == 416):
+                self._has_answered = True
+                return None if no_object else b""  # the object ends before the range starts
+            failure = _RequestError(f"{self.url}: {_explain(error, code, status)}")
+            failure.code = code
         else:
             self._has_answered = True
             return result
         raise failure  # out here, the original error is not attached
-
-    def _find(self, method: str, key: str, **arguments: Any) -> Any:
-        """As `_call`, but None for a missing object."""
-        try:
-            return self._call(method, key, **arguments)
-        except _RequestError as error:
-            if error.status == 416:  # the object ends before the range starts
-                return b""
-            if not error.is_missing:
-                raise
-        return None
 
     def get(self, key: str, limit: int) -> bytes | None:
         data = self.read(key, 0, limit + 1)
         return None if data is None else data.tobytes() if len(data) <= limit else b""
 
     def read(self, key: str, offset: int, size: int) -> Bytes | None:
-        data = self._find("cat_file", key, start=offset, end=offset + size)
+        data = self._call("cat_file", key, start=offset, end=offset + size)
         return None if data is None else np.frombuffer(data, np.uint8)
 
     def put(self, key: str, pieces: Sequence[Any], *, overwrite: bool = True) -> None:
@@ -119,15 +99,15 @@ class Bucket(Objects):
         return inner
 
     def names(self, prefix: str) -> list[str]:
-        found = self._find("ls", prefix, detail=False) or []
+        found = self._call("ls", prefix, detail=False) or []
         # The folder marker that consoles make has no name, and an object in its place has one.
         return list(filter(None, (path.rpartition("/")[2] for path in found)))
 
     def delete(self, key: str) -> None:
-        self._find("rm_file", key)
+        self._call("rm_file", key)
 
     def age(self, key: str) -> float:
-        written = (self._find("info", key) or {}).get("LastModified")
+        written = (self._call("info", key) or {}).get("LastModified")
         return time.time() - float(written.timestamp()) if written else 0.0
 
 
@@ -141,55 +121,27 @@ def _answer(error: BaseException) -> tuple[str, int]:
     return code if re.fullmatch(r"\w{1,60}", code) else "", status
 
 
-def _explain(error: Exception, code: str, status: int, bucket: str) -> str:
-    kind = type(error).__name__
-    if code == "NoSuchBucket":
-        return f"the bucket {bucket} does not exist; create it, or check the endpoint"
-    if code in _EXPIRED_CODES or (kind == "RuntimeError" and "still expired" in str(error)):
-        return "the credentials have expired or are invalid; renew them and run the command again"
-    if code in _REGION_CODES or 300 <= status < 400:
-        return (
-            f"the bucket {bucket} is in another region ({code}); set AWS_DEFAULT_REGION to its "
-            "region, and check the endpoint (AWS_ENDPOINT_URL)"
-        )
-    if code == "RequestTimeTooSkewed":
-        return "this machine's clock differs too much from the object store's; set it right"
-    if isinstance(error, OSError) and error.filename and not status:
-        return (
-            f"the credentials need {error.filename}, which cannot be used ({error.strerror}); "
-            "check credential_process and the files that the AWS settings name"
-        )
-    if re.search("Credential|Profile|Token|SSO", kind):
-        return f"no usable credentials were found ({kind}); {_CREDENTIALS}"
-    if status in (401, 403):
-        return f"access was refused ({code}); check the credentials and their permissions"
-    if status:
-        is_busy = status >= 500 or status in (408, 409, 429)
-        remedy = "run the command again later" if is_busy else f"check {_SETTINGS}"
-        return f"the object store answered {status} {code}; {remedy}"
-    return f"the object store cannot be reached ({kind}); check the network, {_SETTINGS}"
+def _explain(error: Exception, code: str, status: int) -> str:
+    if status >= 500 or status in (408, 409, 429):
+        return f"the object store answered {status} {code}; run the command again later"
+    kind = f"{type(error).__name__} {getattr(error, 'filename', None) or ''}".strip()
+    cause = f"answered {status} {code}" if status else f"cannot be used ({kind})"
+    return (
+        f"the object store {cause}; check the bucket, the endpoint (AWS_ENDPOINT_URL), the region "
+        f"(AWS_DEFAULT_REGION), the credentials ({_CREDENTIALS}) and this machine's clock"
+    )
 
 
 def _filesystem(options: Mapping[str, Any]) -> Any:
     """One client for each set of settings: making one takes longer than most tasks' requests."""
     s3fs = import_extra("s3fs", extra="cluster", purpose="a cache on S3")
     variables = sorted(item for item in os.environ.items() if item[0].startswith("AWS_"))
-    key = repr((os.getpid(), sorted(options.items()), variables))
-    with _filesystems_lock:
-        if key not in _filesystems:
-            config = {
-                "connect_timeout": 5,
-                "read_timeout": 60,
-                "max_pool_connections": 32,
-                "retries": {"mode": "legacy", "total_max_attempts": ATTEMPTS},  # it covers 429
-                **options.get("config_kwargs", {}),
-            }
-            fixed = {
-                "asynchronous": False,
-                "use_listings_cache": False,
-                "skip_instance_cache": True,
-            }
-            filesystem = s3fs.S3FileSystem(**{**options, **fixed, "config_kwargs": config})
-            filesystem.retries = 2  # for an answer that breaks off; these multiply with botocore's
-            _filesystems[key] = filesystem
-        return _filesystems[key]
+    if (key := repr((os.getpid(), sorted(options.items()), variables))) not in _filesystems:
+        retries = {"mode": "legacy", "total_max_attempts": ATTEMPTS}  # this mode covers 429
+        limits = {"connect_timeout": 5, "read_timeout": 60, "max_pool_connections": 32}
+        config = {**limits, "retries": retries, **options.get("config_kwargs", {})}
+        fixed = {"asynchronous": False, "use_listings_cache": False, "skip_instance_cache": True}
+        filesystem = s3fs.S3FileSystem(**{**options, **fixed, "config_kwargs": config})
+        filesystem.retries = 2  # for an answer that breaks off; these multiply with botocore's
+        _filesystems[key] = filesystem
+    return _filesystems[key]

@@ -6,6 +6,7 @@ disk. They are parsed from Python file objects, which takes no lock, and no link
 
 import io
 import os
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,22 +15,28 @@ import numpy as np
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.storage.containers.base import (
-    HEADER_KEY,
     LAYERS,
     Container,
     ForeignError,
     Names,
     NativeRecord,
     layer_numbers,
-    record_names,
 )
 from asdpool.storage.containers.objects import LOG, Folder
 from asdpool.storage.model import MAX_RECORD_BYTES, Frames
-from asdpool.storage.records import FORMAT, LAYERED_VERSION, VERSION, Header, check_version
+from asdpool.storage.records import (
+    FORMAT,
+    LAYERED_VERSION,
+    RECORD_NAME,
+    VERSION,
+    Header,
+    check_version,
+)
 
 MAX_INDEX_BYTES = 256 << 20
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _LIBVER = ("v108", "v110")  # from 1.8 on, the file format has a checksum on all metadata
+_ROOT_ATTRIBUTES = ("format", "version", "header")
 # What h5py raises for a file that it cannot make sense of.
 _MALFORMED = (OSError, KeyError, ValueError, TypeError, RuntimeError, OverflowError)
 
@@ -41,17 +48,15 @@ class Hdf5Container(Container):
     def __init__(self, location: str, path: Path) -> None:
         self._index = path
         self._folder = Path(f"{path}.parts")
-        self._beside = Folder(path.parent)
         self._image = io.BytesIO()  # the index as a writer last stored it
         self.root_key = f"../{path.name}"
-        super().__init__(location, Folder(self._folder))
+        self.location, self.objects = location, Folder(self._folder)
 
     def _index_bytes(self) -> bytes | None:
-        return self._beside.get(self._index.name, MAX_INDEX_BYTES)
+        return Folder(self._index.parent).get(self._index.name, MAX_INDEX_BYTES)
 
     def native_header(self) -> bytes | None:
-        content = self._index_bytes()
-        if content is None:
+        if (content := self._index_bytes()) is None:
             return None
         try:
             with h5py.File(io.BytesIO(content), "r") as index:
@@ -71,15 +76,8 @@ class Hdf5Container(Container):
         check_version(version, self.location)
         return text if isinstance(text, bytes) and version == VERSION else b""
 
-    def foreign(self) -> ForeignError:
-        if (self._folder / HEADER_KEY).exists():
-            return ForeignError(
-                f"{self.location} is not an asdpool cache, though {self._folder.name} belongs to "
-                "one; move the file away and extract again, which rebuilds the index"
-            )
-        if not os.path.lexists(self._index):
-            return ForeignError(f"{self._folder} exists and is not from asdpool; use another path")
-        return super().foreign()
+    def foreign(self, place: object = None) -> ForeignError:
+        return super().foreign(place if os.path.lexists(self._index) else self._folder)
 
     def read_header(self) -> Header | None:
         header = super().read_header()
@@ -90,74 +88,62 @@ class Hdf5Container(Container):
             )
         return header
 
-    def is_vacant(self) -> bool:
-        folders = (self._folder, self._folder / LOG)
-        blocked = any(os.path.lexists(path) and not path.is_dir() for path in folders)
-        return not blocked and not os.path.lexists(self._index) and super().is_vacant()
-
-    def _links(self, content: bytes | None, group: str = "parts") -> dict[str, bytes] | None:
-        """The file that each link of a group names; None if the index cannot be read."""
+    def _links(self) -> dict[str, str] | None:
+        """The file that each link of the index names; None if the index cannot be read."""
         try:
-            with h5py.File(io.BytesIO(content or b""), "r") as index:
-                parts = _member(index, group, h5py.Group)
-                return {name: parts.id.links.get_val(name.encode())[0] for name in parts}
+            with h5py.File(io.BytesIO(self._index_bytes() or b""), "r") as index:
+                keys = ["parts", LAYERS] if index.id.links.exists(LAYERS.encode()) else ["parts"]
+                return {
+                    f"{key}/{name}": os.fsdecode(group.id.links.get_val(name.encode())[0])
+                    for key, group in ((key, _member(index, key, h5py.Group)) for key in keys)
+                    for name in group
+                }
         except (*_MALFORMED, AttributeError):
             return None
 
-    def _link_target(self, name: str) -> str:
-        return f"{self._folder.name}/{self.native_key(name)}"
+    def _linked(self, group: str) -> list[str]:
+        return [key.partition("/")[2] for key in self._links() or () if key.startswith(group)]
+
+    def _part_links(self, names: Iterable[str]) -> dict[str, str]:
+        return {f"parts/{name}": f"{self._folder.name}/{name}.h5" for name in names}
 
     def structure_damage(self, header: Header) -> list[str]:
-        intact = self.native_header() == header.text
-        readable = self._links(self._index_bytes()) is not None
+        intact = self.native_header() == header.text and self._links() is not None
         whole = self.announced_layers() == self.added_layers(header)
-        return [] if intact and readable and whole else [self.root_key]
+        return [] if intact and whole else [self.root_key]
 
     def announced_layers(self) -> list[int]:
-        return layer_numbers(self._links(self._index_bytes(), LAYERS) or ())
+        return layer_numbers(self._linked(LAYERS))
 
     def layer(self, number: int) -> "Hdf5Container":
         return Hdf5Container(self.layer_location(number), self._folder / LAYERS / f"{number}.h5")
 
     def prepare(self, header: Header) -> None:
-        content, names = self._index_bytes(), self.names()
+        layers = [f"{LAYERS}/{number}" for number in self.added_layers(header)]
         # A link whose part is gone stays: it may be the last sign that a record was lost.
-        wanted = sorted(names.begun | names.spare | names.indexed)
-        links = {name: os.fsencode(self._link_target(name)) for name in wanted}
-        layers = {
-            str(number): os.fsencode(f"{self._folder.name}/{LAYERS}/{number}.h5")
-            for number in self.added_layers(header)
-        }
-        found = self._links(content), self._links(content, LAYERS) or {}
-        if content and self.native_header() == header.text and found == (links, layers):
-            self._image = io.BytesIO(content)
-            return
-        self._image = io.BytesIO()
-        with h5py.File(self._image, "w", libver=_LIBVER) as index:
-            values = (
-                np.bytes_(FORMAT),
-                LAYERED_VERSION if layers else VERSION,
-                np.bytes_(header.text),
-            )
-            index.attrs.update(zip(_ROOT_ATTRIBUTES, values, strict=True))
-            index.create_group("parts")
-            for number, target in layers.items():
-                index[f"{LAYERS}/{number}"] = h5py.ExternalLink(os.fsdecode(target), "/")
-        self._add_links(wanted)
+        links = self._part_links(sorted(frozenset.union(*self.names())))
+        links |= {layer: f"{self._folder.name}/{layer}.h5" for layer in layers}
+        self._image = io.BytesIO(self._index_bytes() or b"")
+        if self.native_header() != header.text or self._links() != links:
+            self._image, version = io.BytesIO(), LAYERED_VERSION if layers else VERSION
+            with h5py.File(self._image, "w", libver=_LIBVER) as index:
+                values = np.bytes_(FORMAT), version, np.bytes_(header.text)
+                index.attrs.update(zip(_ROOT_ATTRIBUTES, values, strict=True))
+                index.create_group("parts")
+            self._add_links(links)
 
     def announce(self, name: str) -> None:
-        self._add_links([name])
+        self._add_links(self._part_links([name]))
 
-    def _add_links(self, names: list[str]) -> None:
+    def _add_links(self, links: Mapping[str, str]) -> None:
         with h5py.File(self._image, "r+", libver=_LIBVER) as index:
-            parts = index["parts"]
-            for name in names:
-                parts[name] = h5py.ExternalLink(self._link_target(name), "/")
+            for key, file in links.items():
+                index[key] = h5py.ExternalLink(file, "/")
         self.objects.put(self.root_key, [self._image.getvalue()])
 
     def names(self) -> Names:
-        indexed = record_names(self._links(self._index_bytes()) or ())
-        return Names(record_names(self.objects.names(""), ".h5"), self.spare_names(), indexed)
+        indexed = filter(RECORD_NAME.fullmatch, self._linked("parts"))
+        return Names(self.records_in("", ".h5"), self.records_in(LOG, ".json").union(indexed))
 
     def native_key(self, name: str) -> str:
         return f"{name}.h5"
@@ -185,8 +171,7 @@ class Hdf5Container(Container):
             return b"", None
 
     def native_record(self, name: str) -> bytes | None:
-        found = self._parse(name)
-        return None if found is None else found[0]
+        return None if (found := self._parse(name)) is None else found[0]
 
     def is_intact(self, native: NativeRecord) -> bool:
         layout = (native.shape, native.provenance.stored_dtype) if native.lengths else None
@@ -212,9 +197,6 @@ class Hdf5Container(Container):
         self.objects.put(self.native_key(native.name), [content, rest_of_page])
 
 
-_ROOT_ATTRIBUTES = ("format", "version", "header")
-
-
 def _attribute(node: Any, name: str) -> Any:
     """A scalar attribute as bytes or a number; None if there is no such thing."""
     if name not in node.attrs or node.attrs.get_id(name).shape != ():
@@ -225,9 +207,7 @@ def _attribute(node: Any, name: str) -> Any:
 
 def _member(group: Any, name: str, kind: Any) -> Any:
     """A group or dataset that lies in the file itself."""
-    if not isinstance(group.get(name, getlink=True), h5py.HardLink):
+    is_link = not isinstance(group.get(name, getlink=True), h5py.HardLink)
+    if is_link or not isinstance(group[name], kind):
         raise KeyError(name)
-    member = group[name]
-    if not isinstance(member, kind):
-        raise KeyError(name)
-    return member
+    return group[name]

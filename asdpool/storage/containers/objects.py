@@ -5,12 +5,11 @@ import os
 import secrets
 import stat
 import time
-from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,49 +27,43 @@ _READ_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY
 _MISSING = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 
 
-class Objects(ABC):
+class Objects(Protocol):
     """Byte strings under keys such as ``log/header.json``.
 
     A missing object is None. Any other failure is an `AsdpoolError`, never taken for damage.
     """
 
-    remote = False
-    locked = False  # whether this process holds the cache's lock
+    remote: bool = False
+    locked: bool = False  # whether this process holds the cache's lock
 
     def new_token(self) -> str:
         """A name that no other writer uses. It shows whether the holder of the lock made it."""
         return ("x" if self.locked else "s") + secrets.token_hex(8)
 
-    @abstractmethod
     def get(self, key: str, limit: int) -> bytes | None:
         """The whole object; empty if it is longer than `limit`."""
 
-    @abstractmethod
     def read(self, key: str, offset: int, size: int) -> Bytes | None:
         """A range of the object; shorter than `size` if the object ends early."""
 
-    @abstractmethod
     def put(self, key: str, pieces: Sequence[Any], *, overwrite: bool = True) -> None:
         """Store the buffers `pieces` as one object, whole and durably or not at all."""
 
-    @abstractmethod
     def names(self, prefix: str) -> list[str]:
-        """What lies directly under `prefix`."""
+        """What lies directly under `prefix`. An object that is in its place names itself."""
 
-    @abstractmethod
     def delete(self, key: str) -> None:
         """Remove an object or an empty folder, if it is there."""
 
-    @abstractmethod
     def age(self, key: str) -> float:
         """Seconds since the object was written; 0 if it is missing."""
 
-    @abstractmethod
     def below(self, prefix: str) -> "Objects":
         """The objects under `prefix`."""
 
-    def release(self) -> None:  # noqa: B027
+    def release(self) -> None:
         """Close what `read` keeps open. Later reads open it anew."""
+        return
 
 
 class _OpenFile:
@@ -180,7 +173,7 @@ class Folder(Objects):
         try:
             return os.listdir(self.root / prefix)
         except _MISSING:
-            return []
+            return [(self.root / prefix).name] if os.path.lexists(self.root / prefix) else []
         except OSError as error:
             raise self._failure(prefix, "read", error) from error
 

@@ -5,20 +5,13 @@ chunk by chunk, while any clip is one range of bytes, which needs no zarr to rea
 """
 
 import json
-import os
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from asdpool.storage.containers.base import (
-    LAYERS,
-    Container,
-    Names,
-    NativeRecord,
-    layer_numbers,
-    record_names,
-)
-from asdpool.storage.containers.objects import LOG, Folder
+from asdpool.storage.containers.base import LAYERS, Container, Names, NativeRecord, layer_numbers
+from asdpool.storage.containers.objects import LOG, Objects
 from asdpool.storage.model import MAX_RECORD_BYTES, Frames
 from asdpool.storage.records import FORMAT, LAYERED_VERSION, VERSION, Header, check_version
 
@@ -86,23 +79,29 @@ def _shard_tail(native: NativeRecord) -> bytes:
     return bytes(count * size - native.frames_bytes) + index.tobytes()
 
 
+@dataclass
 class ZarrContainer(Container):
+    location: str
+    objects: Objects
     kind = "zarr"
     frames_offset = 0
     root_key = "zarr.json"
 
-    def _attributes(self, key: str) -> dict[str, Any] | None:
-        text = self.objects.get(key, _METADATA_BYTES)
-        if text is None:
+    def _node(self, key: str) -> dict[str, Any] | None:
+        """A node's metadata: None if its file is missing, no attributes if that is unreadable."""
+        if (text := self.objects.get(key, _METADATA_BYTES)) is None:
             return None
         try:
-            return dict(json.loads(text)["attributes"])
+            node = dict(json.loads(text))
+            return node | {"attributes": dict(node["attributes"])}
         except (ValueError, KeyError, TypeError, RecursionError):
-            return {}
+            return {"attributes": {}}
+
+    def _attributes(self, key: str) -> dict[str, Any] | None:
+        return None if (node := self._node(key)) is None else dict(node["attributes"])
 
     def native_header(self) -> bytes | None:
-        attributes = self._attributes(self.root_key)
-        if attributes is None:
+        if (attributes := self._attributes(self.root_key)) is None:
             return None
         if attributes.get("format") != FORMAT:
             return b""
@@ -112,42 +111,26 @@ class ZarrContainer(Container):
             return b""
         return str(attributes.get("header")).encode(errors="replace")
 
-    def is_vacant(self) -> bool:
-        if isinstance(self.objects, Folder):
-            root = self.objects.root
-            if any(os.path.lexists(path) and not path.is_dir() for path in (root, root / LOG)):
-                return False
-        return super().is_vacant()
-
-    def _structure(self, header: Header) -> dict[str, bytes]:
+    def structure_damage(self, header: Header) -> dict[str, bytes]:
         """The metadata files that are not as they should be, with their right content."""
         layers = self.added_layers(header)
         nodes = _FIXED_NODES | ({f"{LAYERS}/zarr.json": _group()} if layers else {})
         wrong = {
             key: text for key, text in nodes.items() if self.objects.get(key, len(text)) != text
         }
-        required: dict[str, Any] = {
-            "format": FORMAT,
-            "version": VERSION,
-            "header": header.text.decode(),
-        }
-        if layers:
-            required |= {"version": LAYERED_VERSION, LAYERS: layers}
+        version = {"version": LAYERED_VERSION, LAYERS: layers} if layers else {"version": VERSION}
+        required = {"format": FORMAT, **version, "header": header.text.decode()}
         # Users may add attributes to the root, or consolidate the metadata there.
-        root = self.objects.get(self.root_key, _METADATA_BYTES) or b""
-        if self.native_header() != header.text or not _is_group(root):
-            wrong[self.root_key] = _group(**required)
-        elif (found := json.loads(root)["attributes"]) != found | required:
-            wrong[self.root_key] = _group(**found | required)
+        root = self._node(self.root_key) or {}
+        text = _group(**root.get("attributes", {}) | required)
+        if root != root | json.loads(text):
+            wrong[self.root_key] = text
         return wrong
-
-    def structure_damage(self, header: Header) -> list[str]:
-        return list(self._structure(header))
 
     def prepare(self, header: Header) -> None:
         # Jobs that add layers at once overwrite each other's root, so each looks again afterwards.
         for _ in range(_ROOT_ATTEMPTS):
-            if not (wrong := self._structure(header)):
+            if not (wrong := self.structure_damage(header)):
                 return
             for key, text in wrong.items():
                 self.objects.put(key, [text])
@@ -160,7 +143,7 @@ class ZarrContainer(Container):
         return ZarrContainer(self.layer_location(number), self.objects.below(f"{LAYERS}/{number}"))
 
     def names(self) -> Names:
-        return Names(record_names(self.objects.names("parts")), self.spare_names(), frozenset())
+        return Names(self.records_in("parts", ""), self.records_in(LOG, ".json"))
 
     def native_key(self, name: str) -> str:
         return f"parts/{name}/zarr.json"
@@ -169,8 +152,7 @@ class ZarrContainer(Container):
         return f"parts/{name}/c.0.0.0"
 
     def native_record(self, name: str) -> bytes | None:
-        attributes = self._attributes(self.native_key(name))
-        if attributes is None:
+        if (attributes := self._attributes(self.native_key(name))) is None:
             return None
         return str(attributes.get("record", "")).encode(errors="replace")
 
@@ -190,14 +172,3 @@ class ZarrContainer(Container):
         elif native.lengths:
             self.objects.delete(self.frames_key(native.name))
         self.objects.put(self.native_key(native.name), [_metadata(native)])
-
-    def discard(self, name: str) -> None:
-        self.objects.delete(self.frames_key(name))
-        if not self.objects.remote:
-            self.objects.delete(f"parts/{name}")
-
-
-def _is_group(text: bytes) -> bool:
-    """Whether metadata that is known to be a JSON object describes a Zarr v3 group."""
-    metadata = json.loads(text or b"{}")
-    return (metadata.get("zarr_format"), metadata.get("node_type")) == (3, "group")
