@@ -18,8 +18,8 @@ from asdpool.bench.measure import Row, race, speedup
 from asdpool.bench.workload import Frames, Workload, noise
 from asdpool.common.threads import use_threads
 from asdpool.encoders import filterbanks
-from asdpool.encoders.catalog import BUILT_IN, BuiltIn
-from asdpool.encoders.networks.checkpoint import Checkpoint, WeightsHash
+from asdpool.encoders.catalog import BUILT_IN
+from asdpool.encoders.networks.checkpoint import Checkpoint
 from asdpool.encoders.options import EncoderOptions
 
 _ENCODERS = ("beats", "eat-base", "eat-large", "dasheng", "openl3")
@@ -37,10 +37,10 @@ _LENGTHS = {
 class _RandomCheckpoint(Checkpoint):
     """Makes up each tensor that a network asks for, scaled so that activations stay near 1."""
 
-    def __init__(self, encoder: BuiltIn, *_: object, depth: int | None) -> None:
-        self._encoder, self._depth = encoder, depth or encoder.layers or 0
+    def __init__(self, name: str, *_: object, depth: int | None) -> None:
+        self._encoder, self._depth = BUILT_IN[name], depth or BUILT_IN[name].layers or 0
         self._random = torch.Generator().manual_seed(0)
-        self.tensors, self.keras, self.hash = {}, False, WeightsHash()
+        self.tensors, self.digests = {}, []
         self.config = {"max_distance": 800, "deep_norm": True}
 
     def count_blocks(self, prefix: str, width: int) -> int:

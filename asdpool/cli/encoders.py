@@ -33,7 +33,8 @@ def _check(name: str, chosen: dict[str, Any]) -> None:
     from asdpool.encoders.options import EncoderOptions, options_among
 
     found = check_encoder(name, EncoderOptions(**options_among(vars(EncoderOptions()) | chosen)))
-    info, threads = found.info, f" with {thread_count()} thread(s)" * found.on_cpu
+    info, on_cpu = found.info, found.device == "cpu"
+    threads = f" with {thread_count()} thread(s)" * on_cpu
     lines = {
         "Encoder": f"{info.name}, with frames of {info.bands} x {info.channels}",
         "Weights": found.origin.text if found.origin else info.weights or "none",
@@ -46,8 +47,8 @@ def _check(name: str, chosen: dict[str, Any]) -> None:
     for label, text in lines.items():
         print_result(f"{label + ':':<12}{text}")
     found.verify()
-    on_cpu = "The device is the CPU itself. It shows nothing about a GPU."
-    print_result(on_cpu if found.on_cpu else f"{found.device} agrees with the CPU.")
+    caveat = "The device is the CPU itself. It shows nothing about a GPU."
+    print_result(caveat if on_cpu else f"{found.device} agrees with the CPU.")
 
 
 def _list() -> None:

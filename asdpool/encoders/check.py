@@ -18,6 +18,7 @@ CLIP_SECONDS = 10.0
 _LEAST_TIMED_SECONDS = 1.0
 #: By precision: the most that a frame may lie from the CPU's, as a share of a usual frame's norm.
 LIMITS = {"fp32": 2e-4, "fp16": 0.02, "bf16": 0.1}
+_REMEDY = "use --precision fp32, another build of torch, or --device cpu"
 
 Waves = NDArray[np.float32]
 
@@ -35,23 +36,16 @@ class EncoderCheck:
     speed: float
 
     @property
-    def on_cpu(self) -> bool:
-        return self.device == "cpu"
-
-    @property
     def limit(self) -> float:
         return LIMITS[self.precision]
 
     def verify(self) -> None:
         """Raise if the device's frames are not the CPU's."""
         if not self.difference <= self.limit:
-            remedy = "use --precision fp32"
-            if self.precision == "fp32":
-                remedy = "try another build of torch" + ", or use --device cpu" * (not self.on_cpu)
             raise AsdpoolError(
                 f"{self.info.name} on {self.device} in {self.precision} disagrees with the CPU in "
                 f"fp32: a frame is off by {self.difference:.2g} of its size, and the limit is "
-                f"{self.limit:g}; {remedy}"
+                f"{self.limit:g}; {_REMEDY}"
             )
 
 
@@ -71,13 +65,9 @@ def check_encoder(name: str, options: EncoderOptions) -> EncoderCheck:
     try:
         frames, taken = _timed(encoder, waves)
     except RuntimeError as error:  # as from a build of torch that has no code for this GPU
-        raise AsdpoolError(
-            f"{name} cannot run on {device} in {options.precision} ({brief(error)}); install a "
-            "torch that supports the device, or choose another --device or --precision"
-        ) from error
+        raise AsdpoolError(f"{name} cannot run on {device} ({brief(error)}); {_REMEDY}") from error
     if not np.isfinite(frames).all():
-        remedy = "check its weights" if is_plain else "try --precision fp32, then --device cpu"
-        raise AsdpoolError(f"{name} gives NaN or infinity on {device}; {remedy}")
+        raise AsdpoolError(f"{name} gives NaN or infinity on {device}; {_REMEDY}")
     plain = replace(options, device="cpu", precision="fp32")
     reference = encoder if is_plain else load_encoder(name, **asdict(plain))
     difference = max(

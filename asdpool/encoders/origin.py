@@ -20,68 +20,36 @@ class WeightsOrigin:
 
 def weights_origin(info: EncoderInfo, given: Path | None) -> WeightsOrigin | None:
     """The origin of the weights that an encoder was loaded from. None unless it is built in."""
-    listed = BUILT_IN.get(info.name)
-    if listed is None or (source := listed.weights) is None:
+    if not ((listed := BUILT_IN.get(info.name)) and (source := listed.weights)):
         return None
     file = find_weights(info.name, source, given)
-    if source.sha256:
-        return _by_sha256(file, source)
     if info.channels != listed.channels:
-        size = f"its model is {info.channels} wide, not {listed.channels}"
-        return WeightsOrigin(False, f"{file} is not the official {info.name}: {size}")
-    if source.hub_repo:
-        return _by_revision(file, source)
-    known = (source.download.git_blob_sha1, *source.download.other_ids) if source.download else ()
-    if git_hash(file) in known:
-        return WeightsOrigin(True, f"{file} is an official file, by its hash")
-    if file.name.endswith((".h5", ".h5.gz")):
-        return _unknown(file)
-    return WeightsOrigin(False, f"{file} is not the official {source.files[0]}: its hash differs")
+        return WeightsOrigin(False, f"{file} is not the official {info.name}: its width differs")
+    return _origin(file, source)
 
 
 def weight_notes(name: str, given: Path | None) -> list[Note]:
-    """A note if the file differs from the official one by its known hash or pinned revision."""
-    listed = BUILT_IN.get(name)
-    if listed is None or (source := listed.weights) is None:
+    """A note if the file differs from the official one by its SHA-256 or pinned revision."""
+    if not (name in BUILT_IN and (source := BUILT_IN[name].weights)):
         return []
     file = find_weights(name, source, given)
-    if source.sha256:
-        origin = _by_sha256(file, source)
-    elif source.revision and given is None and file in hub_copies(source):
-        origin = _by_revision(file, source)
-    else:
+    if not (source.sha256 or (given is None and file in hub_copies(source))):
         return []
-    return [] if origin.is_official else [Note(origin.text, "weights")]
+    return [] if (origin := _origin(file, source)).is_official else [Note(origin.text, "weights")]
 
 
-def _by_sha256(file: Path, source: WeightSource) -> WeightsOrigin:
+def _origin(file: Path, source: WeightSource) -> WeightsOrigin:
+    if copy := next(filter(file.samefile, hub_copies(source)), None):
+        text = f"{file.name} of {source.hub_repo}, at revision {copy.parent.name:.8}"
+        if source.revision in (None, copy.parent.name):
+            return WeightsOrigin(True, text)
+        command = f"hf download {source.hub_repo} {file.name} --revision {source.revision}"
+        return WeightsOrigin(None, f"{text}, is in use; for the pinned one, run: {command}")
     with file.open("rb") as stream:
-        found = hashlib.file_digest(stream, "sha256").hexdigest()
-    paper = f"the {source.files[0]} that the paper used"
-    if found == source.sha256:
-        return WeightsOrigin(True, f"{file} is {paper}, by its SHA-256")
-    return WeightsOrigin(
-        False,
-        f"{file} is not {paper}: its SHA-256 starts with {found:.8}, not {source.sha256:.8}; for "
-        f"the paper's figures, take the file from {source.page}",
-    )
-
-
-def _by_revision(file: Path, source: WeightSource) -> WeightsOrigin:
-    copy = next(filter(file.samefile, hub_copies(source)), None)
-    if copy is None:
-        return _unknown(file)
-    repo, revision = source.hub_repo, copy.parent.name
-    if source.revision in (None, revision):
-        how = "the pinned revision" if source.revision else "revision"
-        return WeightsOrigin(True, f"{file.name} of {repo}, at {how} {revision:.8}")
-    return WeightsOrigin(
-        None,
-        f"the hub's cache holds {repo} at revision {revision:.8}, which is kept for the caches and "
-        f"detectors made with it; to use the pinned one for new ones, run: hf download {repo} "
-        f"{file.name} --revision {source.revision}",
-    )
-
-
-def _unknown(file: Path) -> WeightsOrigin:
-    return WeightsOrigin(None, f"{file} cannot be verified: no hash of the official file is known")
+        digest = hashlib.file_digest(stream, "sha256").hexdigest() if source.sha256 else ""
+    if digest == source.sha256 or (source.git_ids and git_hash(file) in source.git_ids):
+        return WeightsOrigin(True, f"{file} is an official file, by its hash")
+    if source.hub_repo or file.name.endswith((".h5", ".h5.gz")):
+        return WeightsOrigin(None, f"{file} cannot be verified: no official hash is known")
+    remedy = f"for the paper's figures, take the file from {source.page}"
+    return WeightsOrigin(False, f"{file} is not the official {source.files[0]}; {remedy}")

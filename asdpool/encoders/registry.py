@@ -1,12 +1,13 @@
 """Finding an encoder by its name, and registering users' encoders."""
 
-import pkgutil
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
-from typing import Any
+from pkgutil import resolve_name
+from typing import Any, cast
 
 from asdpool.common.errors import AsdpoolError, import_extra, warn
 from asdpool.common.files import StrPath
@@ -17,19 +18,67 @@ from asdpool.encoders.base import Encoder, brief
 from asdpool.encoders.catalog import BUILT_IN
 from asdpool.encoders.options import EncoderOptions, options_among
 from asdpool.encoders.origin import weight_notes
-from asdpool.encoders.plugins import Plugin
+from asdpool.encoders.views import view_settings
 
 HF_PREFIX = "hf:"
 HF_PATTERN = f"{HF_PREFIX}<id or folder>"
 
 
+@dataclass(frozen=True)
+class Plugin:
+    """The arguments of `register_encoder`. A package's entry point has only the first two."""
+
+    name: str
+    make: Callable[[EncoderOptions], Any]
+    sample_rate: int | None = None
+    hop: int | None = None
+    code: UserCode | None = None
+
+    def __call__(self, options: EncoderOptions) -> Encoder:
+        if self.code:
+            self.code.check_unchanged()
+        try:
+            encoder = self.make(options)
+        except AsdpoolError:
+            raise
+        except Exception as error:  # users' code can raise anything
+            raise AsdpoolError(f"encoder {self.name} cannot be made ({brief(error)})") from error
+        if self.sample_rate and self.hop and not isinstance(encoder, Encoder):
+            from asdpool.encoders.networks.module import TorchModule
+
+            encoder = TorchModule(self.name, options, self.sample_rate, self.hop, encoder)
+        if not isinstance(encoder, Encoder) or not hasattr(encoder, "info"):
+            raise AsdpoolError(
+                f"encoder {self.name} must return an asdpool.extract.Encoder that has its `info`, "
+                "or else be registered with the sample_rate and hop of its torch module"
+            )
+        settings = {**encoder.info.settings, **view_settings(encoder)}
+        settings |= {"code": self.code.digest} if self.code else {}
+        name = self.name if self.code else encoder.info.name
+        encoder.info = replace(encoder.info, name=name, settings=settings)
+        return encoder
+
+
 def _load_built_in(name: str, options: EncoderOptions) -> Encoder:
-    factory = BUILT_IN[name].factory
-    if BUILT_IN[name].weights is None:
-        encoder: Encoder = pkgutil.resolve_name(f"{__package__}.{factory}")(options)
+    if name.startswith(HF_PREFIX):
+        factory, extra, library = "hf:load_model", "hf", "transformers"
+    elif BUILT_IN[name].weights:
+        factory, extra, library = BUILT_IN[name].factory, "torch", "safetensors"
     else:
-        encoder = _load_network(factory, name, options, "torch", "safetensors")
-        warn(*weight_notes(name, options.weights))
+        return cast(Encoder, resolve_name(f"{__package__}.{BUILT_IN[name].factory}")(options))
+    for module in ("torch", library):
+        import_extra(module, extra=extra, purpose=f"encoder {name}")
+    from asdpool.encoders.networks.runtime import is_out_of_memory
+
+    try:
+        encoder: Encoder = resolve_name(f"{__package__}.networks.{factory}")(name, options)
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise AsdpoolError(
+            f"{name} ran out of memory while loading; free some, or choose another --device"
+        ) from None
+    warn(*weight_notes(name, options.weights))
     return encoder
 
 
@@ -62,10 +111,8 @@ def register_encoder(
     sample_rate, hop
         For a torch module: the rate of its waves, and the samples from one frame to the next.
     """
-    if hasattr(make, "state_dict") and not isinstance(make, type):
-        raise AsdpoolError(f"encoder {name} needs a function that makes the module from options")
-    if not callable(make):
-        raise AsdpoolError(f"encoder {name} needs a class or a function, not {type(make).__name__}")
+    if not callable(make) or (hasattr(make, "state_dict") and not isinstance(make, type)):
+        raise AsdpoolError(f"encoder {name} needs a class, or a function that makes the module")
     whole = all(isinstance(number, Integral) and number > 0 for number in (sample_rate, hop))
     if (sample_rate, hop) != (None, None) and not whole:
         raise AsdpoolError(f"encoder {name} needs both sample_rate and hop, as whole numbers")
@@ -109,9 +156,8 @@ def load_encoder(
     """
     options = EncoderOptions(**options_among(locals()))
     if name.startswith(HF_PREFIX):
-        return _load_network("hf:load_model", name, options, "hf", "transformers")
-    encoder: Encoder = ENCODERS[name].code(options)
-    return encoder
+        return _load_built_in(name, options)
+    return cast(Encoder, ENCODERS[name].code(options))
 
 
 def find_plugin(name: str) -> Plugin | None:
@@ -131,22 +177,3 @@ def views_of(name: str) -> tuple[int, ...]:
 def layer_to_load(name: str, layers: Layers) -> int | None:
     """The layer from which an encoder gives all of these: the deepest, or the first view."""
     return layers[0 if views_of(name) else -1] if layers and layers != "all" else None
-
-
-def _load_network(
-    factory: str, name: str, options: EncoderOptions, extra: str, library: str
-) -> Encoder:
-    for module in ("torch", library):
-        import_extra(module, extra=extra, purpose=f"encoder {name}")
-    from asdpool.encoders.networks.runtime import is_out_of_memory
-
-    try:
-        encoder: Encoder = pkgutil.resolve_name(f"{__package__}.networks.{factory}")(name, options)
-    except (RuntimeError, MemoryError) as error:
-        if not is_out_of_memory(error):
-            raise
-        raise AsdpoolError(
-            f"{name} ran out of memory while its weights were loaded ({brief(error)}); free some, "
-            "or choose another --device"
-        ) from None
-    return encoder

@@ -4,7 +4,6 @@ import hashlib
 import os
 import tempfile
 from collections.abc import Sequence
-from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -12,7 +11,7 @@ import platformdirs
 
 from asdpool.common.errors import AsdpoolError, import_extra, some_of
 from asdpool.encoders.base import brief
-from asdpool.encoders.catalog import BUILT_IN, BuiltIn, Download, WeightSource
+from asdpool.encoders.catalog import BUILT_IN, BuiltIn, WeightSource
 
 MAX_DOWNLOAD_BYTES = 256 << 20  # OpenL3's file holds about 36 MB of tensors
 _TIMEOUT_SECONDS = 10.0
@@ -23,10 +22,6 @@ class DownloadError(AsdpoolError):
     """A file could not be fetched. The message is the cause, and the caller adds the remedy."""
 
 
-class NotOnHub(DownloadError):
-    """The repository is there, but has none of the files asked for."""
-
-
 def weights_folder(name: str) -> Path:
     """Where encoder `name`'s weights are kept: under ASDPOOL_WEIGHTS, or in the user's cache."""
     chosen = os.environ.get("ASDPOOL_WEIGHTS")
@@ -34,12 +29,9 @@ def weights_folder(name: str) -> Path:
     return Path(os.path.expanduser(root), name)
 
 
-def local_weights(name: str, source: WeightSource) -> Path | None:
-    """The official file, if this machine has it already. Never uses the network."""
-    kept = _first_file(weights_folder(name), source.files)
-    if kept is None and source.hub_repo and find_spec("huggingface_hub"):
-        return next(iter(hub_copies(source)), None)
-    return kept
+def local_copies(name: str, source: WeightSource) -> list[Path]:
+    """The official file in the weights' folder, or else its `hub_copies`. No network is used."""
+    return _existing(weights_folder(name), source.files)[:1] or hub_copies(source)
 
 
 def hub_copies(source: WeightSource) -> list[Path]:
@@ -47,80 +39,57 @@ def hub_copies(source: WeightSource) -> list[Path]:
 
     The second may have made caches and detectors before there was a pin.
     """
-    repo, revisions = str(source.hub_repo), dict.fromkeys((source.revision, None))
-    found = (_cached_hub_file(repo, source.files[:1], revision) for revision in revisions)
-    return [file for file in found if file]
+    if not (source.hub_repo and find_spec("huggingface_hub")):
+        return []
+    revisions = dict.fromkeys((source.revision, None))
+    return [file for at in revisions for file in _cached(source.hub_repo, source.files[:1], at)]
 
 
 def unpinned_copy(name: str) -> Path | None:
     """The hub's cached copy of ``main`` beside the pinned one, for what was stored with it."""
     source = BUILT_IN[name].weights if name in BUILT_IN else None
-    if not (source and source.revision) or _first_file(weights_folder(name), source.files):
-        return None
-    return next(iter(hub_copies(source)[1:]), None)
+    return next(iter(local_copies(name, source)[1:]), None) if source else None
 
 
 def weights_status(encoder: BuiltIn) -> str:
     """A few words on whether an encoder can run here, found without importing torch."""
-    source = encoder.weights
-    if source is None:
+    if (source := encoder.weights) is None:
         return "none needed"
-    complete = all(find_spec(module) for module in ("torch", "safetensors", "huggingface_hub"))
-    if local_weights(encoder.name, source):
-        status = "present"
-    elif source.hub_repo or source.download:
-        status = "absent: downloads on first use"
-    else:
-        status = f"absent: pass --weights {source.files[0]}"
+    way = "downloads on first use" if source.hub_repo or source.url else "pass --weights"
+    status = "present" if local_copies(encoder.name, source) else f"absent: {way}"
+    complete = all(map(find_spec, ("torch", "safetensors", "huggingface_hub")))
     return status if complete else f"{status}; needs the [torch] extra"
 
 
 def find_weights(name: str, source: WeightSource, given: Path | None) -> Path:
     """The file to load: the user's choice, or else the official one, downloaded if need be."""
     if given is not None:
-        return _given_file(given, source)
-    if kept := local_weights(name, source):
-        return kept
+        return given if os.path.isfile(given) else _only_file(given, source)
+    if kept := local_copies(name, source):
+        return kept[0]
     file = weights_folder(name) / source.files[0]
-    advice = (
-        f"get {file.name} from {source.page}, then pass it with --weights or put it in "
-        f"{file.parent}"
-    )
     try:
         if source.hub_repo:
             return hub_file(source.hub_repo, [file.name], source.revision)
-        if source.download:
-            return _fetch(source.download, file)
+        return _fetch(source, file)
     except DownloadError as error:
-        raise AsdpoolError(f"{name}'s weights cannot be downloaded ({error}); {advice}") from error
-    raise AsdpoolError(f"{name}'s weights have no stable address to download from; {advice}")
-
-
-def _first_file(folder: Path, names: Sequence[str]) -> Path | None:
-    return next((folder / name for name in names if os.path.isfile(folder / name)), None)
-
-
-def _given_file(given: Path, source: WeightSource) -> Path:
-    if os.path.isfile(given):
-        return given
-    if official := _first_file(given, source.files):
-        return official
-    try:
-        names = sorted(
-            name
-            for name in os.listdir(given)
-            if name.lower().endswith(_SUFFIXES) and not name.startswith(".")
-        )
-    except OSError as error:
         raise AsdpoolError(
-            f"{given}: {error.strerror}; --weights takes {source.files[0]} or its folder"
+            f"{name}'s weights cannot be downloaded ({error}); get {file.name} from {source.page}, "
+            f"then pass it with --weights or put it in {file.parent}"
         ) from error
-    if len(names) != 1:
-        found = f"several weight files ({some_of(names)})" if names else "no weight file"
-        raise AsdpoolError(
-            f"{given} holds {found} and no {source.files[0]}; give --weights the file itself"
-        )
-    return given / names[0]
+
+
+def _existing(folder: Path, names: Sequence[str]) -> list[Path]:
+    return [folder / name for name in names if os.path.isfile(folder / name)]
+
+
+def _only_file(folder: Path, source: WeightSource) -> Path:
+    others = sorted(file for file in folder.glob("[!.]*") if file.name.lower().endswith(_SUFFIXES))
+    if len(files := _existing(folder, source.files)[:1] or others) != 1:
+        names = some_of([file.name for file in files])
+        found = f"several weight files ({names})" if files else "no weight file"
+        raise AsdpoolError(f"{folder}: {found}; --weights takes {source.files[0]} or its folder")
+    return files[0]
 
 
 def git_hash(file: Path) -> str:
@@ -130,7 +99,9 @@ def git_hash(file: Path) -> str:
         return hashlib.file_digest(stream, lambda: digest).hexdigest()
 
 
-def _fetch(download: Download, file: Path) -> Path:
+def _fetch(source: WeightSource, file: Path) -> Path:
+    if source.url is None:
+        raise DownloadError("they have no stable address")
     if os.environ.get("HF_HUB_OFFLINE", "").upper() in ("1", "ON", "YES", "TRUE"):
         raise DownloadError("HF_HUB_OFFLINE is set")
     from asdpool.fetch.transfer import fetch  # requests is slow to import
@@ -140,20 +111,21 @@ def _fetch(download: Download, file: Path) -> Path:
         # A folder for each job, since several may start together.
         with tempfile.TemporaryDirectory(dir=file.parent, prefix=".") as folder:
             with (temporary := Path(folder, file.name)).open("x+b") as out:
-                fetch(download.url, out, MAX_DOWNLOAD_BYTES)
+                fetch(source.url, out, MAX_DOWNLOAD_BYTES)
                 out.flush()
                 os.fsync(out.fileno())
-            if git_hash(temporary) != download.git_blob_sha1:
+            if git_hash(temporary) != source.git_ids[0]:
                 raise DownloadError("what the server sent does not have the official file's hash")
             return temporary.replace(file)
     except (OSError, AsdpoolError) as error:
         raise DownloadError(brief(error)) from error
 
 
-def _cached_hub_file(repo: str, names: Sequence[str], revision: str | None) -> Path | None:
-    hub = import_extra("huggingface_hub", extra="torch", purpose=f"finding {repo}")
-    found = (hub.try_to_load_from_cache(repo, name, revision=revision) for name in names)
-    return next((Path(file) for file in found if isinstance(file, str)), None)
+def _cached(repo: str, names: Sequence[str], revision: str | None) -> list[Path]:
+    from huggingface_hub import try_to_load_from_cache
+
+    found = (try_to_load_from_cache(repo, name, revision=revision) for name in names)
+    return [Path(file) for file in found if isinstance(file, str)]
 
 
 def hub_file(repo: str, names: Sequence[str], revision: str | None = None) -> Path:
@@ -162,26 +134,18 @@ def hub_file(repo: str, names: Sequence[str], revision: str | None = None) -> Pa
     A cached file is used without asking for a newer one, so weights never change under a cache.
     """
     hub = import_extra("huggingface_hub", extra="torch", purpose=f"downloading {repo}")
-    errors = import_extra("huggingface_hub.errors", extra="torch", purpose=f"downloading {repo}")
+    from huggingface_hub.errors import EntryNotFoundError
+
     try:
-        if cached := _cached_hub_file(repo, names, revision):
-            return cached
+        if cached := _cached(repo, names, revision):
+            return cached[0]
         for name in names:
-            if hub.try_to_load_from_cache(repo, name, revision=revision) is not None:
-                continue  # the cache knows that the repository lacks it
-            # The download retries for a long time when offline, but this request does not.
-            with suppress(errors.EntryNotFoundError):
+            try:  # the download retries for a long time when offline, but this request does not
                 url = hub.hf_hub_url(repo, name, revision=revision)
                 hub.get_hf_file_metadata(url, timeout=_TIMEOUT_SECONDS)
-            try:
-                return Path(hub.hf_hub_download(repo, name, revision=revision))
-            except errors.EntryNotFoundError as error:
-                if isinstance(error, errors.LocalEntryNotFoundError):  # the connection was lost
-                    raise
-    except errors.RepositoryNotFoundError as error:
-        raise DownloadError(f"the hub has no {repo}, or it needs a login") from error
-    except errors.RevisionNotFoundError as error:
-        raise DownloadError(f"{repo} no longer has revision {revision}") from error
+            except EntryNotFoundError:
+                continue
+            return Path(hub.hf_hub_download(repo, name, revision=revision))
     except Exception as error:  # the hub's HTTP library, and so its errors, change with its version
         raise DownloadError(brief(error)) from error
-    raise NotOnHub(f"{repo} has no {names[0]}")
+    raise DownloadError(f"{repo} has no {names[0]}")

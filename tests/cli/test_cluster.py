@@ -113,7 +113,7 @@ def test_the_note_on_a_workers_weights_reaches_the_user(client, local, tmp_path)
     beats = ("--encoder", "beats", "--weights", write_tiny("beats", tmp_path), "--device", "cpu")
     remote = ("--cache", tmp_path / "frames", "--scheduler", client.scheduler.address)
     notes = ok("extract", local / "data/fan", *beats, *remote).err
-    assert notes.count("is not the BEATs_iter3.pt that the paper used") == 1
+    assert notes.count("is not the official BEATs_iter3.pt") == 1
 
 
 def arm(client, target, flag):

@@ -10,11 +10,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from asdpool.encoders.catalog import BUILT_IN
-from asdpool.encoders.networks.blocks import Block, BlockNames, LayerReader, Linear, patches
+from asdpool.encoders.networks.blocks import Block, LayerReader, Linear, patches
 from asdpool.encoders.networks.checkpoint import HEAD_WIDTH, Checkpoint, Loader
 from asdpool.encoders.networks.frontends import KaldiFilterBank
-from asdpool.encoders.networks.transformer import Transformer, run_blocks
+from asdpool.encoders.networks.network import Transformer, run_blocks
 from asdpool.encoders.options import EncoderOptions
 
 _MELS, _PATCH, _BANDS = 128, 16, 8
@@ -60,9 +59,8 @@ class Beats(Transformer):
     max_seconds = 120.0  # the whole clip is one sequence, so time grows with its square
 
     def __init__(self, name: str, options: EncoderOptions, load: Loader = Checkpoint) -> None:
-        official = BUILT_IN[name]
-        super().__init__(name, options, official.sample_rate, official.hop)
-        checkpoint = load(official, "BEATs", options.weights)
+        super().__init__(name, options)
+        checkpoint = load(name, options.weights)
         if checkpoint.prefix("quantize", ""):
             raise checkpoint.error("it holds a BEATs tokenizer, not the encoder")
         read = LayerReader(checkpoint, self.runtime, epsilon=1e-5)
@@ -83,14 +81,8 @@ class Beats(Transformer):
         skip = (2 * depth) ** 0.25 if deep_norm else 1.0
         blocks = [_read_block(read, f"encoder.layers.{i}.", width, skip) for i in range(depth)]
         self._blocks = blocks[: self.chosen_layer(depth)]
-        self.describe(
-            _BANDS,
-            width,
-            checkpoint.hash,
-            len(self._blocks),
-            max_distance=self._max_distance,
-            deep_norm=deep_norm,
-        )
+        settings = {"max_distance": self._max_distance, "deep_norm": deep_norm}
+        self.describe(_BANDS, width, checkpoint.digests, **settings)
 
     def _read_convolution(self, checkpoint: Checkpoint, width: int) -> None:
         name = "encoder.pos_conv.0"
@@ -123,12 +115,8 @@ class Beats(Transformer):
         width, group_width, taps = self._kernel.shape
         # oneDNN is much slower when it has to pad by so much itself.
         padded = functional.pad(x.transpose(1, 2), (taps // 2, (taps - 1) // 2))
-        mixed = functional.conv1d(
-            padded.to(self._kernel.dtype),
-            self._kernel,
-            self._kernel_bias,
-            groups=width // group_width,
-        )
+        padded, groups = padded.to(self._kernel.dtype), width // group_width
+        mixed = functional.conv1d(padded, self._kernel, self._kernel_bias, groups=groups)
         return functional.gelu(mixed).transpose(1, 2)
 
     def band_spans(self) -> NDArray[np.float64]:
@@ -153,10 +141,8 @@ def _read_block(read: LayerReader, prefix: str, width: int, skip: float) -> tupl
     take, attention = read.checkpoint.take, f"{prefix}self_attn"
     weight = torch.cat([take(f"{attention}.{part}_proj.weight", width, width) for part in "qkv"])
     bias = torch.cat([take(f"{attention}.{part}_proj.bias", width) for part in "qkv"])
-    names = BlockNames(
-        f"{attention}.out_proj", f"{attention}_layer_norm", prefix, f"{prefix}final_layer_norm"
-    )
-    block = read.block(Linear(read.runtime, weight, bias), names, width, skip=skip)
+    names = "self_attn.out_proj", "self_attn_layer_norm", "fc1", "fc2", "final_layer_norm"
+    block = read.block(Linear(read.runtime, weight, bias), prefix, names, width, skip=skip)
     gate = _Gate(
         read.tensor(f"{attention}.grep_linear.weight", 8, HEAD_WIDTH).view(2, 4, -1).sum(1),
         read.tensor(f"{attention}.grep_linear.bias", 8).view(2, 4).sum(1),

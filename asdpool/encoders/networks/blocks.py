@@ -3,9 +3,9 @@
 Products run in the chosen precision, while the skip path and the norms stay in float32.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -20,6 +20,7 @@ _CPU_ROWS, _GPU_ROWS = 256, 1024
 
 #: Queries (clips, heads, rows, 64) and their place among the tokens, to a term of their scores.
 AttentionBias = Callable[[Tensor, slice], Tensor]
+LayerNorm = Callable[[Tensor], Tensor]
 
 
 def _can_pack() -> bool:
@@ -50,18 +51,6 @@ class Linear:
             return functional.linear(x.to(self._weight.dtype), self._weight, self._bias)
         y: Tensor = torch.ops.mkldnn._linear_pointwise(x, self._weight, self._bias, "none", [], "")
         return y
-
-
-@dataclass(frozen=True)
-class LayerNorm:
-    weight: Tensor
-    bias: Tensor
-    epsilon: float
-
-    def __call__(self, x: Tensor) -> Tensor:
-        return functional.layer_norm(
-            x.float(), self.weight.shape, self.weight, self.bias, self.epsilon
-        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,15 +104,6 @@ def patches(image: Tensor, frames: int, mels: int) -> Tensor:
     return image.unfold(1, frames, frames).unfold(2, mels, mels).flatten(3).flatten(1, 2)
 
 
-class BlockNames(NamedTuple):
-    """What a checkpoint calls the parts of one block."""
-
-    project: str
-    norm1: str
-    mlp_prefix: str
-    norm2: str
-
-
 @dataclass(frozen=True)
 class LayerReader:
     """Builds layers on a device from a checkpoint's tensors."""
@@ -141,45 +121,40 @@ class LayerReader:
 
     def norm(self, name: str, width: int) -> LayerNorm:
         weight, bias = (self.tensor(f"{name}.{part}", width) for part in ("weight", "bias"))
-        return LayerNorm(weight, bias, self.epsilon)
+        epsilon = self.epsilon  # so that the checkpoint is not kept
+        return lambda x: functional.layer_norm(x.float(), (width,), weight, bias, epsilon)
 
-    def block(
-        self, qkv: Linear, names: BlockNames, width: int, pre_norm: bool = False, skip: float = 1.0
-    ) -> Block:
+    def block(self, qkv: Linear, stem: str, names: Sequence[str], width: int, **kind: Any) -> Block:
+        """A block whose further layers have these `names`, in the order that they run in."""
+        project, norm1, expand, contract, norm2 = (stem + name for name in names)
         return Block(
             runtime=self.runtime,
             qkv=qkv,
-            project=self.linear(names.project, width, width),
-            norm1=self.norm(names.norm1, width),
-            expand=self.linear(f"{names.mlp_prefix}fc1", 4 * width, width),
-            contract=self.linear(f"{names.mlp_prefix}fc2", width, 4 * width),
-            norm2=self.norm(names.norm2, width),
-            pre_norm=pre_norm,
-            skip=skip,
+            project=self.linear(project, width, width),
+            norm1=self.norm(norm1, width),
+            expand=self.linear(expand, 4 * width, width),
+            contract=self.linear(contract, width, 4 * width),
+            norm2=self.norm(norm2, width),
+            **kind,
         )
 
     def vit_blocks(self, prefix: str, width: int, *, pre_norm: bool) -> list[Block]:
         """The blocks of a model with the tensor names of a vision transformer."""
-        blocks = []
+        blocks, names = [], ("attn.proj", "norm1", "mlp.fc1", "mlp.fc2", "norm2")
         for index in range(self.checkpoint.count_blocks(prefix, width)):
-            name = f"{prefix}{index}"
-            qkv = self.linear(f"{name}.attn.qkv", 3 * width, width)
-            names = BlockNames(
-                f"{name}.attn.proj", f"{name}.norm1", f"{name}.mlp.", f"{name}.norm2"
-            )
-            blocks.append(self.block(qkv, names, width, pre_norm=pre_norm))
+            qkv = self.linear(f"{prefix}{index}.attn.qkv", 3 * width, width)
+            blocks.append(self.block(qkv, f"{prefix}{index}.", names, width, pre_norm=pre_norm))
         return blocks
 
 
 BATCH_NORM_PARTS = ("weight", "bias", "running_mean", "running_var")
 
 
-def read_batch_norm(
-    checkpoint: Checkpoint, names: list[str], width: int, epsilon: float
-) -> tuple[Tensor, Tensor]:
-    """A batch norm as ``scale * x + shift``, from the names of its `BATCH_NORM_PARTS`."""
-    weight, bias, mean, variance = (checkpoint.take(name, width) for name in names)
+def read_batch_norm(checkpoint: Checkpoint, name: str, width: int, epsilon: float) -> list[Tensor]:
+    """A batch norm as the `scale` and `shift` of ``scale * x + shift``. Keras numbers its parts."""
+    parts = BATCH_NORM_PARTS if f"{name}.0" not in checkpoint.tensors else "0123"
+    weight, bias, mean, variance = (checkpoint.take(f"{name}.{part}", width) for part in parts)
     if (variance < 0).any():
-        raise checkpoint.error(f"tensor {names[3]} holds a negative variance")
+        raise checkpoint.error(f"batch norm {name} holds a negative variance")
     scale = weight / (variance + epsilon).sqrt()
-    return scale, bias - mean * scale
+    return [scale, bias - mean * scale]

@@ -6,17 +6,10 @@ import torch
 from torch import Tensor
 
 from asdpool.encoders import filterbanks
-from asdpool.encoders.catalog import BUILT_IN
-from asdpool.encoders.networks.blocks import (
-    BATCH_NORM_PARTS,
-    LayerReader,
-    Linear,
-    patches,
-    read_batch_norm,
-)
+from asdpool.encoders.networks.blocks import LayerReader, Linear, patches, read_batch_norm
 from asdpool.encoders.networks.checkpoint import Checkpoint, Loader
 from asdpool.encoders.networks.frontends import Stft, decibels
-from asdpool.encoders.networks.transformer import Transformer, run_blocks
+from asdpool.encoders.networks.network import Transformer, run_blocks
 from asdpool.encoders.options import EncoderOptions
 
 _FFT, _HOP, _MELS, _PATCH_FRAMES = 512, 160, 64, 4
@@ -30,9 +23,8 @@ class Dasheng(Transformer):
     span, lead = min_samples + _FFT, _FFT // 2
 
     def __init__(self, name: str, options: EncoderOptions, load: Loader = Checkpoint) -> None:
-        official = BUILT_IN[name]
-        super().__init__(name, options, official.sample_rate, official.hop)
-        checkpoint = load(official, "Dasheng", options.weights)
+        super().__init__(name, options)
+        checkpoint = load(name, options.weights)
         read = LayerReader(checkpoint, self.runtime, epsilon=1e-6)
         stem = checkpoint.prefix("encoder.", "")
 
@@ -42,10 +34,8 @@ class Dasheng(Transformer):
         width = by_time.shape[1]
         positions = by_time + read.tensor(f"{stem}freq_pos_embed", 1, width, 1, 1)
         self._positions = positions[0, :, 0].T.contiguous()  # (tokens of a chunk, width)
-        names = [f"{stem}init_bn.1.{part}" for part in BATCH_NORM_PARTS]
-        self._scale, self._shift = (
-            part.to(self.runtime.device) for part in read_batch_norm(checkpoint, names, _MELS, 1e-5)
-        )
+        norm = read_batch_norm(checkpoint, f"{stem}init_bn.1", _MELS, 1e-5)
+        self._scale, self._shift = (part.to(self.runtime.device) for part in norm)
         kernel = checkpoint.take(f"{stem}patch_embed.proj.weight", width, 1, _MELS, _PATCH_FRAMES)
         bias = checkpoint.take(f"{stem}patch_embed.proj.bias", width)
         self._embed = Linear(self.runtime, kernel.transpose(2, 3), bias)
@@ -53,7 +43,7 @@ class Dasheng(Transformer):
         self._blocks = blocks[: self.chosen_layer(len(blocks))]
         self._norm = read.norm(f"{stem}norm", width)
         self._depth = len(blocks)
-        self.describe(1, width, checkpoint.hash, len(self._blocks), last_chunk="short")
+        self.describe(1, width, checkpoint.digests, last_chunk="short")
 
     def front_end(self, waves: Tensor) -> Tensor:
         """Mel levels in dB, floored by each clip's own peak: (clips, frames, mels)."""

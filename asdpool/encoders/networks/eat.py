@@ -8,11 +8,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from asdpool.encoders.catalog import BUILT_IN
 from asdpool.encoders.networks.blocks import LayerReader, patches
 from asdpool.encoders.networks.checkpoint import Checkpoint, Loader
 from asdpool.encoders.networks.frontends import KaldiFilterBank
-from asdpool.encoders.networks.transformer import Transformer, run_blocks
+from asdpool.encoders.networks.network import Transformer, run_blocks
 from asdpool.encoders.options import EncoderOptions
 
 _MELS, _PATCH, _BANDS = 128, 16, 8
@@ -27,9 +26,8 @@ class Eat(Transformer):
     min_samples = KaldiFilterBank.samples(1)
 
     def __init__(self, name: str, options: EncoderOptions, load: Loader = Checkpoint) -> None:
-        official = BUILT_IN[name]
-        super().__init__(name, options, official.sample_rate, official.hop)
-        checkpoint = load(official, "EAT", options.weights)
+        super().__init__(name, options)
+        checkpoint = load(name, options.weights)
         read = LayerReader(checkpoint, self.runtime, epsilon=1e-6)
         stem = checkpoint.prefix(_FAIRSEQ, "model.")
         norm, stack = ("context_encoder.norm", "") if stem == _FAIRSEQ else ("pre_norm", stem)
@@ -43,7 +41,7 @@ class Eat(Transformer):
         blocks = read.vit_blocks(f"{stack}blocks.", width, pre_norm=False)
         self._blocks = blocks[: self.chosen_layer(len(blocks))]
         self.max_seconds = self._positions.shape[1] // _BANDS * self.hop / self.sample_rate
-        self.describe(_BANDS, width, checkpoint.hash, len(self._blocks), pad_frames_to=_PATCH)
+        self.describe(_BANDS, width, checkpoint.digests, pad_frames_to=_PATCH)
 
     def front_end(self, waves: Tensor, multiple: int = _PATCH) -> Tensor:
         """The filter bank, padded to a multiple and only then normalised: (clips, frames, mels)."""
@@ -51,18 +49,15 @@ class Eat(Transformer):
         image = functional.pad(image, (0, 0, 0, -image.shape[1] % multiple))
         return (image - _MEAN) / (2 * _DEVIATION)
 
-    def tokens(self, image: Tensor) -> Tensor:
-        """The class token and then the patches' tokens, (clips, 1 + time * bands, channels)."""
-        return self._layers(image, [self.last_layer])[0]
-
-    def _layers(self, image: Tensor, layers: Sequence[int]) -> list[Tensor]:
+    def tokens(self, image: Tensor, layers: Sequence[int]) -> list[Tensor]:
+        """Each layer's class token and then the patches', (clips, 1 + time * bands, channels)."""
         x = self._embed(patches(image, _PATCH, _PATCH))
         x = x + self._positions[:, : x.shape[1]]
         x = self._norm(torch.cat([self._class_token.expand(len(x), -1, -1), x], 1))
         return run_blocks(x, self._blocks, layers)
 
     def forward_layers(self, waves: Tensor, layers: Sequence[int]) -> Tensor:
-        tokens = [x[:, 1:] for x in self._layers(self.front_end(waves), layers)]
+        tokens = [x[:, 1:] for x in self.tokens(self.front_end(waves), layers)]
         return torch.unflatten(torch.stack(tokens, 1), 2, (-1, _BANDS))
 
     def band_spans(self) -> NDArray[np.float64]:

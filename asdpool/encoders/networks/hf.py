@@ -18,11 +18,11 @@ from asdpool.common.errors import AsdpoolError
 from asdpool.common.threads import even_slices
 from asdpool.encoders import filterbanks
 from asdpool.encoders.base import Encoder
-from asdpool.encoders.networks.checkpoint import WeightsHash
+from asdpool.encoders.networks.checkpoint import tensor_digest
 from asdpool.encoders.networks.frontends import KaldiFilterBank, Stft, decibels
 from asdpool.encoders.networks.hf_files import Pretrained, is_used, read_pretrained
+from asdpool.encoders.networks.network import Transformer
 from asdpool.encoders.networks.runtime import Runtime
-from asdpool.encoders.networks.transformer import Transformer
 from asdpool.encoders.options import EncoderOptions
 
 _WAVE_CHUNK_SECONDS = 30  # models on the raw wave have no window, but were trained on less
@@ -57,11 +57,12 @@ class _Chunked(Transformer):
     _window: int
 
     def __init__(self, name: str, options: EncoderOptions, source: Pretrained, hop: int) -> None:
-        super().__init__(
-            name, options, int(getattr(source.extractor, "sampling_rate", 16_000)), hop
-        )
-        self._model_type, state = source.model_type, source.model.state_dict()
-        self._hash = WeightsHash.unordered(tensor for key, tensor in state.items() if is_used(key))
+        super().__init__(name, options, int(source.extractor.sampling_rate), hop)
+        if self.sample_rate != 16_000 and not isinstance(self, WaveModel):
+            raise AsdpoolError(f"{name} is for {self.sample_rate} Hz, but only 16000 is supported")
+        state = source.model.state_dict()
+        # Sorted, as Transformers renames and reorders the tensors between its versions.
+        self._digests = sorted(tensor_digest(state[key]) for key in filter(is_used, state))
 
     def _adopt(
         self, model: Any, blocks: Any, final_norm: str | None, bands: int = 1, **settings: float
@@ -75,15 +76,8 @@ class _Chunked(Transformer):
         self._model, self._taps = model.to(self.runtime.device), _Taps()
         for number, block in enumerate(blocks):
             block.register_forward_pre_hook(partial(self._taps.keep, number))
-        recorded: Any = {"model_type": self._model_type, **settings, "chunk_steps": self._window}
-        self.describe(bands, model.config.hidden_size, self._hash, layer, **recorded)
-
-    def _require_16_khz(self) -> None:
-        if self.sample_rate != 16_000:
-            raise AsdpoolError(
-                f"{self.name} expects {self.sample_rate} Hz; of its family, only models for "
-                "16000 Hz are supported"
-            )
+        recorded = {"model_type": model.config.model_type, **settings, "chunk_steps": self._window}
+        self.describe(bands, model.config.hidden_size, self._digests, **recorded)
 
     def _hidden(self, inputs: Tensor, layers: Sequence[int]) -> Tensor:
         """The model's tokens, (clips, layers, tokens, channels)."""
@@ -122,7 +116,7 @@ class WaveModel(_Chunked):
             for index, kernel in enumerate(config.conv_kernel)
         )
         self._window = _WAVE_CHUNK_SECONDS * self.sample_rate // self.hop
-        self._normalise = bool(getattr(source.extractor, "do_normalize", True))
+        self._normalise = bool(source.extractor.do_normalize)
         model.adapter = None  # it follows the encoder, to shorten the sequence for a text decoder
         # In the other variant that norm comes before the blocks.
         stable = type(model.encoder).__name__.endswith("StableLayerNorm")
@@ -142,15 +136,13 @@ class Ast(_Chunked):
     def __init__(self, name: str, options: EncoderOptions, source: Pretrained) -> None:
         model, config = source.model, source.model.config
         super().__init__(name, options, source, config.time_stride * KaldiFilterBank.HOP)
-        self._require_16_khz()
         self._config = config
         self.span = self.min_samples = KaldiFilterBank.samples(config.patch_size)
         self._window = (config.max_length - config.patch_size) // config.time_stride + 1
         self._filter_bank = KaldiFilterBank(self.runtime, config.num_mel_bins)
         self._mean, self._scale = 0.0, 1.0
-        if getattr(source.extractor, "do_normalize", True):
-            self._mean = float(getattr(source.extractor, "mean", -4.2677393))
-            self._scale = 2.0 * float(getattr(source.extractor, "std", 4.5689974))
+        if source.extractor.do_normalize:
+            self._mean, self._scale = float(source.extractor.mean), 2.0 * source.extractor.std
         # Older versions of Transformers keep the blocks a level down.
         blocks = model.encoder.layer if hasattr(model, "encoder") else model.layers
         bands = len(self.band_spans())
@@ -177,7 +169,6 @@ class Whisper(_Chunked):
     def __init__(self, name: str, options: EncoderOptions, source: Pretrained) -> None:
         model, config = source.model.encoder, source.model.config
         super().__init__(name, options, source, self.span)
-        self._require_16_khz()
         self._window = config.max_source_positions
         self._stft = Stft(self.runtime, self._FFT, self._HOP)
         bins = np.linspace(0.0, self.sample_rate / 2, self._FFT // 2 + 1)
@@ -209,4 +200,4 @@ def load_model(name: str, options: EncoderOptions) -> Encoder:
     """The encoder for ``hf:<model id or folder>``."""
     Runtime.choose(options)  # a mistyped option is refused before a long download
     source = read_pretrained(name.partition(":")[2], options.weights, _FAMILIES)
-    return _FAMILIES[source.model_type](name, options, source)
+    return _FAMILIES[source.model.config.model_type](name, options, source)

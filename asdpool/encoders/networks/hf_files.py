@@ -3,34 +3,27 @@
 import json
 import os
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import transformers
 
-from asdpool.common.errors import AsdpoolError, some_of, warn
+from asdpool.common.errors import AsdpoolError, some_of
 from asdpool.encoders.base import brief
-from asdpool.encoders.weights import DownloadError, NotOnHub, hub_file
+from asdpool.encoders.weights import DownloadError, hub_file
 
 _CONFIG = "config.json"
 _PREPROCESSOR = ("preprocessor_config.json", "processor_config.json")
-_WEIGHTS = (
-    "model.safetensors",
-    "model.safetensors.index.json",
-    "pytorch_model.bin",
-    "pytorch_model.bin.index.json",
-)
+_FORMATS = ("model.safetensors", "pytorch_model.bin")
+_WEIGHTS = [name + index for name in _FORMATS for index in ("", ".index.json")]
 _LOCAL = {"local_files_only": True, "trust_remote_code": False}
 
 
-@dataclass(frozen=True)
-class Pretrained:
+class Pretrained(NamedTuple):
     """A model in eval mode on the CPU, and the feature extractor that says how to feed it."""
 
-    model_type: str
     model: Any
     extractor: Any
 
@@ -38,7 +31,12 @@ class Pretrained:
 def read_pretrained(source: str, weights: Path | None, model_types: Collection[str]) -> Pretrained:
     """Load hub model or folder `source`, or its local copy `weights`."""
     folder = _find_folder(source, weights, model_types)
-    model_type = _model_type(folder / _CONFIG, model_types)
+    _check_type(folder / _CONFIG, model_types)
+    if not any((folder / name).is_file() for name in _PREPROCESSOR):
+        raise AsdpoolError(
+            f"{folder} has no {_PREPROCESSOR[0]}, which says how to scale the model's input; copy "
+            "it from the model that this one was trained from, or give --weights a folder with it"
+        )
     try:
         with _quiet():
             model, report = transformers.AutoModel.from_pretrained(
@@ -49,24 +47,15 @@ def read_pretrained(source: str, weights: Path | None, model_types: Collection[s
                 output_loading_info=True,
                 **_LOCAL,
             )
-            extractor = None
-            if any((folder / name).is_file() for name in _PREPROCESSOR):
-                extractor = transformers.AutoFeatureExtractor.from_pretrained(folder, **_LOCAL)
+            extractor = transformers.AutoFeatureExtractor.from_pretrained(folder, **_LOCAL)
     except Exception as error:  # from any of the parsers behind Transformers
         detail = "it holds more than tensors" if "weights_only" in str(error) else brief(error)
         raise AsdpoolError(f"{folder}: cannot be loaded ({detail}); fetch it again") from error
     # Transformers fills such tensors with random numbers and goes on.
-    for fault, names in (
-        ("missing", report["missing_keys"]),
-        ("of the wrong shape", [name for name, *_ in report["mismatched_keys"]]),
-    ):
-        if needed := sorted(name for name in names if is_used(name)):
-            raise AsdpoolError(
-                f"{folder}: tensors {fault}: {some_of(needed)}; its weights must suit its {_CONFIG}"
-            )
-    if extractor is None:
-        warn(f"{folder} has no {_PREPROCESSOR[0]}, so {model_type}'s usual settings are assumed")
-    return Pretrained(model_type, model.eval(), extractor)
+    unfit = [*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])]
+    if names := some_of(sorted(filter(is_used, unfit))):
+        raise AsdpoolError(f"{folder}: tensors are missing or do not suit its {_CONFIG}: {names}")
+    return Pretrained(model.eval(), extractor)
 
 
 def is_used(tensor_name: str) -> bool:
@@ -76,13 +65,11 @@ def is_used(tensor_name: str) -> bool:
 
 def _find_folder(source: str, weights: Path | None, model_types: Collection[str]) -> Path:
     if weights is not None:
-        if os.path.isfile(weights) and weights.name not in _WEIGHTS:
-            raise AsdpoolError(f"{weights}: for hf: encoders, --weights takes the model's folder")
-        return weights.parent if os.path.isfile(weights) else weights
+        return weights.parent if os.path.isfile(weights) and weights.name in _WEIGHTS else weights
     if not source:
         raise AsdpoolError("hf: needs a model id or a folder, as in hf:openai/whisper-tiny")
     folder = Path(os.path.expanduser(source))
-    if os.path.exists(folder) or source.startswith((".", "~", "/")) or folder.is_absolute():
+    if os.path.exists(folder) or source[:1] in ".~/" or folder.is_absolute():
         return folder
     try:
         return _download(source, model_types)
@@ -94,14 +81,13 @@ def _find_folder(source: str, weights: Path | None, model_types: Collection[str]
 
 
 def _download(repo: str, model_types: Collection[str]) -> Path:
-    _model_type(hub_file(repo, [_CONFIG]), model_types)  # before anything large is fetched
+    _check_type(hub_file(repo, [_CONFIG]), model_types)  # before anything large is fetched
     weights = hub_file(repo, _WEIGHTS)
     if weights.suffix == ".json":
         shards = _read_json(weights).get("weight_map")
         for shard in sorted(set(map(str, shards.values())) if isinstance(shards, dict) else ()):
             hub_file(repo, [shard])
-    with suppress(NotOnHub):
-        hub_file(repo, _PREPROCESSOR)
+    hub_file(repo, _PREPROCESSOR)
     return hub_file(repo, [_CONFIG]).parent  # again, as the weights may be of a newer revision
 
 
@@ -110,20 +96,15 @@ def _read_json(path: Path) -> dict[str, object]:
         content = json.loads(path.read_bytes())
     except (OSError, ValueError, RecursionError) as error:
         cause = error.strerror if isinstance(error, OSError) else "not valid JSON"
-        raise AsdpoolError(
-            f"{path}: {cause}; hf: takes a folder as save_pretrained writes it"
-        ) from error
+        raise AsdpoolError(f"{path}: {cause}; hf: takes a folder from save_pretrained") from error
     return content if isinstance(content, dict) else {}
 
 
-def _model_type(config: Path, model_types: Collection[str]) -> str:
+def _check_type(config: Path, model_types: Collection[str]) -> None:
     model_type = str(_read_json(config).get("model_type"))
     if model_type not in model_types:
-        raise AsdpoolError(
-            f"{config}: model type {model_type!r} is not supported; hf: runs "
-            + ", ".join(model_types)
-        )
-    return model_type
+        known = ", ".join(model_types)
+        raise AsdpoolError(f"{config}: model type {model_type!r} is not supported, only {known}")
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from asdpool.common.errors import AsdpoolError, ClipError
 from asdpool.encoders.base import brief
-from asdpool.encoders.networks.checkpoint import WeightsHash
+from asdpool.encoders.networks.checkpoint import tensor_digest
 from asdpool.encoders.networks.network import Network
 from asdpool.encoders.networks.runtime import is_out_of_memory
 from asdpool.encoders.options import EncoderOptions
@@ -25,8 +25,6 @@ class TorchModule(Network):
         super().__init__(name, options, sample_rate, hop)
         if not isinstance(model, torch.nn.Module):
             raise AsdpoolError(f"encoder {name} must return a torch.nn.Module or an Encoder")
-        if options.layer is not None:
-            raise AsdpoolError(f"{name} has no layer to choose")
         self.span = self.min_samples = hop
         self._model = model.eval().to(self.runtime.device)
         # Two lengths show which axis is time, and whether the model pads or cuts its input.
@@ -37,10 +35,8 @@ class TorchModule(Network):
                 f"{name} must give {_SHAPES}, with a step every {hop} samples; {steps * hop} "
                 f"samples give {short.shape[1:]} and twice as many {long.shape[1:]}"
             )
-        weights = WeightsHash()
-        for tensor in filter(torch.is_tensor, model.state_dict().values()):
-            weights.add(tensor.cpu())
-        self.describe(short.shape[2], short.shape[3], weights, None)
+        tensors = filter(torch.is_tensor, model.state_dict().values())
+        self.describe(short.shape[2], short.shape[3], list(map(tensor_digest, tensors)))
 
     def forward(self, waves: Tensor) -> Tensor:
         try:

@@ -5,11 +5,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from asdpool.common.errors import AsdpoolError
 from asdpool.common.threads import even_slices
 from asdpool.encoders import filterbanks
-from asdpool.encoders.catalog import BUILT_IN
-from asdpool.encoders.networks.blocks import BATCH_NORM_PARTS, read_batch_norm
+from asdpool.encoders.networks.blocks import read_batch_norm
 from asdpool.encoders.networks.checkpoint import Checkpoint, Loader
 from asdpool.encoders.networks.frontends import Stft, decibels
 from asdpool.encoders.networks.network import Network
@@ -27,13 +25,10 @@ class OpenL3(Network):
     span, lead = 48_000, 24_000
 
     def __init__(self, name: str, options: EncoderOptions, load: Loader = Checkpoint) -> None:
-        official = BUILT_IN[name]
-        super().__init__(name, options, official.sample_rate, official.hop)
-        if options.layer is not None:
-            raise AsdpoolError(f"{name} is not a transformer, and has no layer to choose")
+        super().__init__(name, options)
         self.min_samples = self.hop
-        checkpoint = load(official, "OpenL3", options.weights)
-        self._keras = checkpoint.keras
+        checkpoint = load(name, options.weights)
+        self._keras = "0.0" in checkpoint.tensors  # its tensors are named by position
 
         self._stft = Stft(self.runtime, _FFT, _HOP)
         bins = np.linspace(0.0, self.sample_rate / 2, _FFT // 2 + 1)
@@ -42,21 +37,21 @@ class OpenL3(Network):
             if self._keras
             else checkpoint.take("speclayer.mel_basis", _MELS, len(bins)).numpy().T
         )
-        self._scale, self._shift = map(float, _read_norm(checkpoint, 1, 1))
+        self._scale, self._shift = map(float, self._read_norm(checkpoint, 1, 1))
         self._convolutions: list[tuple[Tensor, Tensor]] = []  # with their batch norms folded in
         width, place = 1, (self.runtime.device, self.runtime.dtype)
         for number in range(1, _CONVOLUTIONS + 1):
-            kernel, bias = _read_convolution(checkpoint, number, width)
+            kernel, bias = self._read_convolution(checkpoint, number, width)
             width = len(bias)
             if number < _CONVOLUTIONS:
-                scale, shift = _read_norm(checkpoint, number + 1, width)
+                scale, shift = self._read_norm(checkpoint, number + 1, width)
                 kernel, bias = kernel * scale[:, None, None, None], bias * scale + shift
             kernel = kernel.contiguous(memory_format=torch.channels_last)
             self._convolutions.append((kernel.to(*place), bias.to(*place)))
         if self._keras and f"{2 * _CONVOLUTIONS}.0" in checkpoint.tensors:
             raise checkpoint.error("it has more layers than OpenL3's audio model")
         front_end = "openl3-0.4" if self._keras else "torchopenl3"
-        self.describe(1, width, checkpoint.hash, None, front_end=front_end)
+        self.describe(1, width, checkpoint.digests, front_end=front_end)
 
     def windows(self, waves: Tensor) -> Tensor:
         """A view of the padded waves, (clips, time, 48000)."""
@@ -92,20 +87,15 @@ class OpenL3(Network):
                 x = x.relu_()
         return torch.unflatten(x.amax((2, 3)), 0, (len(windows), -1, 1))
 
+    def _read_norm(self, checkpoint: Checkpoint, number: int, width: int) -> list[Tensor]:
+        name = str(2 * number - 2) if self._keras else f"batch_normalization_{number}"
+        return read_batch_norm(checkpoint, name, width, _EPSILON)
 
-def _read_norm(checkpoint: Checkpoint, number: int, width: int) -> tuple[Tensor, Tensor]:
-    names = [
-        f"{2 * number - 2}.{i}" if checkpoint.keras else f"batch_normalization_{number}.{part}"
-        for i, part in enumerate(BATCH_NORM_PARTS)
-    ]
-    return read_batch_norm(checkpoint, names, width, _EPSILON)
-
-
-def _read_convolution(checkpoint: Checkpoint, number: int, inputs: int) -> tuple[Tensor, Tensor]:
-    """The kernel, as (outputs, inputs, mel, time), and the bias."""
-    if checkpoint.keras:
-        kernel = checkpoint.take(f"{2 * number - 1}.0", 3, 3, inputs, None).permute(3, 2, 0, 1)
-        return kernel, checkpoint.take(f"{2 * number - 1}.1", len(kernel))
-    name = f"conv2d_{number}" if number < _CONVOLUTIONS else "audio_embedding_layer"
-    kernel = checkpoint.take(f"{name}.weight", None, inputs, 3, 3)
-    return kernel, checkpoint.take(f"{name}.bias", len(kernel))
+    def _read_convolution(self, checkpoint: Checkpoint, number: int, inputs: int) -> list[Tensor]:
+        """The kernel, as (outputs, inputs, mel, time), and the bias."""
+        if self._keras:
+            kernel = checkpoint.take(f"{2 * number - 1}.0", 3, 3, inputs, None).permute(3, 2, 0, 1)
+            return [kernel, checkpoint.take(f"{2 * number - 1}.1", len(kernel))]
+        name = f"conv2d_{number}" if number < _CONVOLUTIONS else "audio_embedding_layer"
+        kernel = checkpoint.take(f"{name}.weight", None, inputs, 3, 3)
+        return [kernel, checkpoint.take(f"{name}.bias", len(kernel))]

@@ -8,7 +8,7 @@ asdpool. Frames then have the same bits in any batch and on any number of thread
 import re
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -42,10 +42,7 @@ def choose_device(text: str) -> torch.device:
     kind, _, number = text.partition(":")
     if (kind == "mps" and not has_mps) or (kind == "cuda" and int(number or 0) >= gpus):
         seen = f"{gpus} CUDA device(s)" if kind == "cuda" else "no Apple GPU"
-        raise AsdpoolError(
-            f"device {text} is not available: torch {torch.__version__} sees {seen}; "
-            "use --device auto"
-        )
+        raise AsdpoolError(f"{text} is not available: torch sees {seen}; use --device auto")
     if kind == "cuda":  # the current device belongs to a thread, and encoding may run on another
         return torch.device(kind, int(number) if number else torch.cuda.current_device())
     return torch.device(kind)
@@ -62,9 +59,7 @@ class Runtime:
     @classmethod
     def choose(cls, options: EncoderOptions) -> "Runtime":
         if options.precision not in _DTYPES:
-            raise AsdpoolError(
-                f"unknown precision {options.precision!r}; choose fp32, bf16 or fp16"
-            )
+            raise AsdpoolError(f"no precision {options.precision!r}; choose fp32, bf16 or fp16")
         return cls(choose_device(options.device), _DTYPES[options.precision], thread_count())
 
     @property
@@ -121,15 +116,11 @@ def without_tf32() -> Iterator[None]:
         if hasattr(cudnn, "conv")
         else ((matmul, cudnn), "allow_tf32", False)
     )
-    with _tf32_lock:  # the switches are process-wide
-        before = [getattr(owner, switch) for owner in owners]
-        try:
-            for owner in owners:
-                setattr(owner, switch, off)
-            yield
-        finally:
-            for owner, value in zip(owners, before, strict=True):
-                setattr(owner, switch, value)
+    with _tf32_lock, ExitStack() as restore:  # the switches are process-wide
+        for owner in owners:
+            restore.callback(setattr, owner, switch, getattr(owner, switch))
+            setattr(owner, switch, off)
+        yield
 
 
 def is_out_of_memory(error: BaseException) -> bool:

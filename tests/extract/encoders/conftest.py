@@ -60,8 +60,7 @@ def server(no_weights, monkeypatch):
         server.url = url = f"http://127.0.0.1:{server.server_port}"
         constants, openl3 = huggingface_hub.constants, BUILT_IN["openl3"]
         template = url + "/{repo_id}/resolve/{revision}/{filename}"
-        download = replace(openl3.weights.download, url=f"{url}/openl3")
-        local = replace(openl3, weights=replace(openl3.weights, download=download))
+        local = replace(openl3, weights=replace(openl3.weights, url=f"{url}/openl3"))
         monkeypatch.setitem(BUILT_IN, "openl3", local)
         monkeypatch.setattr(constants, "ENDPOINT", url)
         monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)

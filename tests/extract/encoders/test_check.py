@@ -75,7 +75,7 @@ def no_kernel(_frames):
         (one_odd_frame, "on cuda:0 (Stand-in) in fp32 disagrees with the CPU"),
         (lambda frames: frames[::-1], "disagrees with the CPU"),
         (lambda frames: frames * float("nan"), "gives NaN or infinity"),
-        (no_kernel, "cannot run on cuda:0 (Stand-in) in fp32 (CUDA error: no kernel image"),
+        (no_kernel, "cannot run on cuda:0 (Stand-in) (CUDA error: no kernel image"),
     ],
 )
 def test_a_faulty_device_is_an_error(tiny, device, fault, cause):

@@ -13,7 +13,7 @@ from asdpool.extract import load_encoder
 from tests.extract.encoders.standins import BEATS_CONFIG, Size, standin_tensors, write_standin
 from tests.extract.encoders.tiny import NAMES, noise, refusal, tiny_tensors, write_keras, write_tiny
 
-FAMILIES = {"beats": "BEATs", "eat-base": "EAT", "dasheng": "Dasheng", "openl3": "OpenL3"}
+FAMILIES = ("beats", "eat-base", "dasheng", "openl3")
 
 
 def keras_layers():
@@ -96,20 +96,20 @@ def test_a_bad_tensor_is_named(tmp_path, name, change, message):
 
 
 @pytest.mark.parametrize("name", FAMILIES)
-def test_another_encoders_file_is_recognised(tiny, name):
-    for other in FAMILIES.keys() - {name}:
-        assert f"holds {FAMILIES[other]}'s weights" in refusal(name, weights=tiny[other])
+def test_another_encoders_file_is_refused(tiny, name):
+    for other in {*FAMILIES} - {name}:
+        assert f"is missing; {name} needs" in refusal(name, weights=tiny[other])
 
 
 def test_a_keras_file_is_only_for_openl3(tmp_path):
-    assert "Keras weights" in refusal("beats", weights=write_keras(tmp_path / "w", keras_layers()))
+    assert "is missing" in refusal("beats", weights=write_keras(tmp_path / "w", keras_layers()))
 
 
 @pytest.mark.parametrize(("name", "width"), [("eat-large", 768), ("eat-base", 1024)])
 def test_a_model_of_another_published_size_is_refused(tmp_path, name, width):
     tensors = standin_tensors(name, Size(width, 0)) | {"model.blocks.11.norm1.bias": torch.ones(1)}
     message = refusal(name, weights=write_standin(name, tmp_path, tensors))
-    assert f"width {width} and 12 blocks, where {name} has" in message
+    assert f"width {width} and 12 blocks; {name} needs" in message
 
 
 @pytest.mark.parametrize("name", [*NAMES[2:], "keras"])
@@ -124,8 +124,8 @@ def test_a_truncated_file(tiny, tmp_path, name, share):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"", "not a PyTorch, safetensors or Keras"),
-        (b"<!DOCTYPE html><title>Sign in</title>", "not a PyTorch, safetensors or Keras"),
+        (b"", "no file of tensors"),
+        (b"<!DOCTYPE html><title>Sign in</title>", "no file of tensors"),
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         (gzip.compress(b"notes", mtime=0), "damaged"),
         (b"\x80\x02garbage", "damaged"),
@@ -154,7 +154,7 @@ def test_sizes_that_a_file_claims_are_limited(tmp_path, monkeypatch):
     assert "has shape" in refusal("beats", weights=write_standin("beats", tmp_path, tensors))
     monkeypatch.setattr(checkpoint, "MAX_KERAS_BYTES", 2000)
     path = write_keras(tmp_path / "w.h5.gz", keras_layers())
-    assert "unpacks to more than" in refusal("openl3", weights=path)
+    assert "too large" in refusal("openl3", weights=path)
 
 
 @pytest.mark.parametrize(

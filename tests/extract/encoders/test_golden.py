@@ -76,11 +76,15 @@ def close(actual, expected, tolerance):
     np.testing.assert_allclose(np.asarray(actual), expected, rtol=0, atol=tolerance)
 
 
+def last_tokens(eat, image):
+    return eat.tokens(image, [eat.last_layer])[0][0]
+
+
 def check_wave(encoder, golden, key, wave):
     tokens = encoder.embed(wave, 16_000).reshape(-1, encoder.info.channels)
     if encoder.info.name.startswith("eat"):
         close(tokens[:, ::17], golden[f"{key}_out"][1:], 2e-4)
-        tokens = encoder.tokens(encoder.front_end(torch.from_numpy(wave)[None]))[0].numpy()
+        tokens = last_tokens(encoder, encoder.front_end(torch.from_numpy(wave)[None])).numpy()
     close(tokens[:, ::17], golden[f"{key}_out"], 2e-4)
     close(tokens.mean(0), golden[f"{key}_mean"], 2e-4)
 
@@ -115,7 +119,7 @@ def test_all_waves(fixtures, tmp_path, name, layout):
         check_wave(encoder, golden, key, fixtures.waves[key])
     if name.startswith("eat"):
         image = encoder.front_end(torch.from_numpy(fixtures.waves["s10"])[None], multiple=1024)
-        close(encoder.tokens(image)[0, :, ::17], golden["s10_1024_out"], 2e-4)
+        close(last_tokens(encoder, image)[:, ::17], golden["s10_1024_out"], 2e-4)
 
 
 @pytest.mark.parametrize(

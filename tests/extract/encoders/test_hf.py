@@ -9,11 +9,9 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
-from asdpool.common.errors import AsdpoolWarning
 from asdpool.common.threads import use_threads
 from asdpool.extract import load_encoder
 from tests.extract.encoders.tiny import noise, refusal
-from tests.extract.notes import noted
 
 # Importing the models of Transformers takes longer than all of these tests.
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:At least one mel filter")]
@@ -128,7 +126,7 @@ def test_a_bad_tensor_is_never_replaced_by_noise(folder, fault):
     tensors = {name: tensor.clone() for name, tensor in tensors.items() if name != key}
     save_file(tensors | ({} if fault == "missing" else {key: torch.ones(3)}), folder / "new")
     (folder / "new").replace(folder / "model.safetensors")
-    assert f"tensors {fault}: encoder.layer_norm.bias" in refusal(f"hf:{folder}")
+    assert "config.json: encoder.layer_norm.bias" in refusal(f"hf:{folder}")
 
 
 def test_folders_that_hold_no_usable_model(folder, no_weights):
@@ -148,10 +146,12 @@ def test_a_models_own_code_is_never_run(folder):
     assert load_encoder(f"hf:{folder}").info.channels == 16
 
 
-def test_a_missing_preprocessor_file_is_a_caveat(folder):
+def test_without_a_preprocessor_file_no_scaling_is_assumed(server, folder):
     (folder / "preprocessor_config.json").unlink()
-    with noted("input", "preprocessor_config.json"):
-        assert load_encoder(f"hf:{folder}").info.settings["normalise"]
+    for file in folder.iterdir():
+        server.files[f"/lab/tiny/resolve/main/{file.name}"] = file.read_bytes()
+    for name in (folder, "lab/tiny"):
+        assert "no preprocessor_config.json" in refusal(f"hf:{name}")
 
 
 @pytest.mark.parametrize("shard_size", ["1GB", "20KB"])
@@ -167,17 +167,6 @@ def test_a_model_id_is_downloaded_once(server, saved, tmp_path, shard_size):
     assert info == load_encoder("hf:lab/tiny").info
     assert info == load_encoder("hf:lab/tiny", weights=tmp_path / "model").info
     assert not server.requests
-
-
-def test_a_cached_model_without_a_preprocessor_file_loads_offline(server, folder):
-    for name in ("config.json", "model.safetensors"):
-        server.files[f"/lab/tiny/resolve/main/{name}"] = (folder / name).read_bytes()
-    with pytest.warns(AsdpoolWarning):
-        info = load_encoder("hf:lab/tiny").info
-    server.shutdown()
-    server.server_close()
-    with pytest.warns(AsdpoolWarning):
-        assert load_encoder("hf:lab/tiny").info == info
 
 
 @pytest.mark.gpu

@@ -139,7 +139,7 @@ def test_a_layer_is_the_output_of_so_many_blocks(load, tmp_path):
 @pytest.mark.parametrize(
     ("name", "options", "message"),
     [
-        ("beats", {"layer": 3}, "no layer 3; choose 1 to 2"),
+        ("beats", {"layer": 3}, "no layer 3; choose 0 to 2"),
         ("dasheng", {"layer": -1}, "no layer -1"),
         ("openl3", {"layer": 1}, "no layer to choose"),
         ("beats", {"sample_rate": 8000}, "16000 Hz only"),

@@ -47,9 +47,7 @@ def openl3(server, tiny, monkeypatch):
     content = server.files["/openl3"] = tiny["openl3"].read_bytes()
     digest = hashlib.sha1(f"blob {len(content)}\0".encode() + content).hexdigest()
     listed = BUILT_IN["openl3"]
-    source = replace(
-        listed.weights, download=replace(listed.weights.download, git_blob_sha1=digest)
-    )
+    source = replace(listed.weights, git_ids=(digest,))
     monkeypatch.setitem(BUILT_IN, "openl3", replace(listed, weights=source))
     return server
 

@@ -35,8 +35,8 @@ def take_for_official(name, file, monkeypatch):
     source = listed.weights
     if source.sha256:
         source = replace(source, sha256=hashlib.sha256(file.read_bytes()).hexdigest())
-    if source.download:
-        source = replace(source, download=replace(source.download, git_blob_sha1=git_hash(file)))
+    if source.git_ids:
+        source = replace(source, git_ids=(git_hash(file),))
     width = 16 if name == "openl3" else WIDTH
     monkeypatch.setitem(BUILT_IN, name, replace(listed, channels=width, weights=source))
 
