@@ -96,7 +96,7 @@ def arrays_in(file: Path) -> dict[str, LazyArray]:
         _check_unpacked(size)
         for module in ("torch", "safetensors"):
             import_extra(module, extra="torch", purpose=f"reading {file}")
-        from asdpool.extract.tensors import load_tensors
+        from asdpool.encoders.networks.checkpoint import load_tensors
 
         return dict(_nested(load_tensors(file, mapped=mapped)))
 

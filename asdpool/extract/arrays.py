@@ -94,44 +94,31 @@ class ArraySource:
             # A wider type stays as it is, so that storing can tell what rounding it would lose.
             frames = np.array(frames, np.promote_types(frames.dtype, np.float32), order="C")
         except ClipError as error:
-            return Outcome(item.path, None, str(error))
-        return Outcome(item.path, Encoded(item.path, fingerprint, 0, 0, frames))
+            return Outcome(item.path, (), str(error))
+        return Outcome(item.path, [Encoded(item.path, fingerprint, 0, 0, frames)])
 
 
 def bundled_clips(location: Path, key: str | None) -> dict[str, object] | None:
     """The arrays by path, if `location` is one file of many clips, or a folder of ASDKit's."""
-    if location.is_dir():
-        files = walk_files(location, _ASDKIT_FILES) if _has_bundles(location) else []
-    else:
-        files = (
-            [location] if location.is_file() and location.suffix.lower() in ARRAY_SUFFIXES else []
-        )
+    files = [location] if location.is_file() and location.suffix.lower() in ARRAY_SUFFIXES else []
+    if any(any(location.glob(f"{up}{name}")) for up in ("", "*/") for name in _ASDKIT_FILES):
+        files = walk_files(location, _ASDKIT_FILES)
     clips: dict[str, object] = {}
     for file in files:
         try:
             held = {path.replace("\\", "/"): array for path, array in clips_in(file, key).items()}
+            if twice := held.keys() & clips.keys():
+                raise ClipError(f"another file holds {min(twice)} too; give one run's folder")
+            if not held:
+                raise ClipError(
+                    "it does not name its clips; give a folder with a file for each clip, or "
+                    "save the clips' paths in the file, as its keys or as an array called path"
+                )
         except ClipError as error:
             raise AsdpoolError(f"{file}: {error}") from error
-        if not held:
-            raise AsdpoolError(
-                f"{file}: does not name its clips; give a folder with a file for each clip, or "
-                "save the clips' paths in the file, as its keys or as an array called path"
-            )
-        if twice := held.keys() & clips.keys():
-            raise AsdpoolError(
-                f"{file}: another file holds {min(twice)} too; give one run's folder"
-            )
         clips |= held
-    if not any(map(_is_absolute, clips)):
+    if not any(path.startswith(("/", "../")) or path[1:3] == ":/" for path in clips):
         return clips or None
     # Relative to the folder above the machines, as a data set's paths are.
     root = common_start(path.split("/")[:-3] for path in clips)
     return {"/".join(path.split("/")[len(root) :]): array for path, array in clips.items()}
-
-
-def _has_bundles(folder: Path) -> bool:
-    return any(any(folder.glob(f"{up}{name}")) for up in ("", "*/") for name in _ASDKIT_FILES)
-
-
-def _is_absolute(path: str) -> bool:
-    return path.startswith(("/", "../")) or path[1:3] == ":/"

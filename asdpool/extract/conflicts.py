@@ -7,55 +7,37 @@ from contextlib import contextmanager, suppress
 from asdpool.common.clips import Columns, columns_of
 from asdpool.common.errors import AsdpoolError, ClipError
 from asdpool.extract.sources import Item, Source
+from asdpool.extract.tasks import scan
 from asdpool.storage import Cache, CacheWriter
 
 _CLAIMED_CLIPS = 16
-_CLAIMED_BYTES = 1 << 28  # a larger file takes seconds to hash, and may then be refused
 
 
 @contextmanager
-def same_data(source: Source, writer: CacheWriter, items: Sequence[Item]) -> Iterator[None]:
-    """Refuse data that shares no clip with the cache, or with a run that has just begun it.
-
-    Data sets often share their file names, so a clip counts as shared by its content.
-    """
-    if writer.stored:
-        _refuse_other_data(source, writer, items)
-        writer.withdraw_claim()  # of a killed run
-        yield
-        return
-    claim = {}
-    for item in _claimed(items):
-        with suppress(ClipError):
-            claim[item.path] = source.fingerprint(item)
-    first = writer.claim(claim)
-    claimed = ((item, first[item.path]) for item in items if item.path in first)
-    if first and first != claim and not _shares_a_clip(source, claimed):
-        raise AsdpoolError(
-            f"{writer.location}: another run has begun to fill this cache from other data; give "
-            "each data set its own cache, or delete this one if that run was killed"
-        )
+def claim(
+    source: Source, writer: CacheWriter, items: Sequence[Item], usable: Sequence[Item]
+) -> Iterator[None]:
+    """Keep other data out of an empty cache, by the fingerprints of a few of the `usable` items."""
+    if not writer.stored:
+        sample = scan(source.fingerprint, usable[:: len(usable) // _CLAIMED_CLIPS + 1])
+        ours = {path: found for path, found in sample.items() if isinstance(found, str)}
+        first = writer.claim(ours)
+        claimed = ((item, first[item.path]) for item in items if item.path in first)
+        if first and first != ours and not _shares_a_clip(source, claimed):
+            raise AsdpoolError(
+                f"{writer.location}: another run has begun to fill this cache from other data; "
+                "give each data set its own cache, or delete this one if that run was killed"
+            )
     try:
         writer.refresh()  # a run that has ended left its frames, and no claim
-        _refuse_other_data(source, writer, items)
+        refuse_other_data(source, writer, items)
         yield
     finally:
         writer.withdraw_claim()
 
 
-def _claimed(items: Sequence[Item]) -> list[Item]:
-    """A few evenly spaced items to identify the data by: small ones, or else the smallest."""
-
-    def size(item: Item) -> int:
-        with suppress(OSError):  # an array in memory has no file
-            return item.file.stat().st_size
-        return 0
-
-    sample = items[:: max(1, -(-len(items) // _CLAIMED_CLIPS))]
-    return [item for item in sample if size(item) <= _CLAIMED_BYTES] or sorted(sample, key=size)[:1]
-
-
-def _refuse_other_data(source: Source, writer: CacheWriter, items: Sequence[Item]) -> None:
+def refuse_other_data(source: Source, writer: CacheWriter, items: Sequence[Item]) -> None:
+    """Refuse data that shares no clip with the cache. Data sets often share their file names."""
     held = writer.stored
     known = ((item, held[item.path].fingerprint) for item in items if item.path in held)
     if held and not _shares_a_clip(source, known):
@@ -76,18 +58,14 @@ def _shares_a_clip(source: Source, known: Iterable[tuple[Item, str]]) -> bool:
 
 def refuse_mixture(layers: Iterable[tuple[CacheWriter, Mapping[str, str]]]) -> None:
     """Fail if another run stored clips with other fingerprints, and void them so none is scored."""
-    mixed = []
-    for writer, fingerprints in layers:
+    mixed = None
+    for writer, ours in layers:
         stored = writer.stored
-        foreign = [
-            path
-            for path, fingerprint in fingerprints.items()
-            if (clip := stored.get(path)) and clip.fingerprint != fingerprint
-        ]
+        foreign = [p for p in ours if p in stored and stored[p].fingerprint != ours[p]]
         writer.drop(dict.fromkeys(foreign))
-        mixed += [writer.location] if foreign else []
+        mixed = mixed or (writer.location if foreign else None)
     if mixed:
-        raise _changed_meanwhile(mixed[0])
+        raise _changed_meanwhile(mixed)
 
 
 def content_digest(columns: Columns, edition: int | None, fingerprints: Mapping[str, str]) -> str:

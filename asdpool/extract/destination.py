@@ -60,22 +60,14 @@ class Destination:
         for layer, count in steps.items():  # counted at the frame rate of the provenance's layer
             made = self.provenance.at_layer(layer)
             needed += count * made.frame_bytes * (made.frame_rate or 1) / rate
-        estimate = f"about {naturalsize(needed)}"
-        if "://" not in self.location:
-            free = free_bytes(Path(self.location))
-            if needed > free:
-                remedies = ["make room", "choose another disk"]
-                remedies += ["choose fewer layers"] * (len(self.layers) > 1)
-                if self.provenance.dtype == "float32":
-                    remedies.append("or use --dtype float16 for half the size")
-                raise AsdpoolError(
-                    f"{self.location}: the frames need {estimate}, but only {naturalsize(free)} "
-                    f"are free; {', '.join(remedies)}"
-                )
-            estimate += f" of the {naturalsize(free)} that are free"
+        size = f"the new frames need about {naturalsize(needed)}"
+        if "://" not in self.location and needed > (free := free_bytes(Path(self.location))):
+            raise AsdpoolError(
+                f"{self.location}: {size}, but only {naturalsize(free)} are free; make room, "
+                "choose fewer layers or another disk, or use --dtype float16 for half the size"
+            )
         if needed and len(self.layers) > 1 and not self.provenance.views:
-            text = f"the new frames of {name_layers(self.layers)} will take {estimate}"
-            warn(Note(text, "disk").about(self.location))
+            warn(Note(f"{size} in {name_layers(self.layers)}", "disk").about(self.location))
 
 
 def distribute(

@@ -30,8 +30,7 @@ from asdpool.extract.destination import Destination
 from asdpool.extract.recordings import RecordingSource
 from asdpool.extract.sources import Item
 from asdpool.extract.update import Extraction, Inventory, update_cache
-from asdpool.storage import Provenance, cache_exists, cache_layers, open_cache
-from asdpool.storage.leaks import label_leaks
+from asdpool.storage import Provenance, cache_exists
 from asdpool.storage.location import Address
 from asdpool.storage.reader import peek
 from asdpool.storage.shards import Shard
@@ -108,8 +107,7 @@ def extract_frames(
         load = partial(plugin, EncoderOptions(**options))
     several = layers == "all" or len(layers) > 1
     source = RecordingSource(load, parse_channel(channel), dtype, whole_rate(csv_rate), several)
-    exists = cache_exists(address.location, storage_options=address.options)
-    held = peek(address.location, address.options)[0] if exists else None
+    held = _peek(address)[0]
     source = source.with_columns(listing.items, held)
     try:
         provenance = _call_on_worker(client, RecordingSource.provenance, source)
@@ -124,22 +122,12 @@ def extract_frames(
         elif len(layers) == 1:  # record the layer that the encoder gives, if it ignores the option
             layers = () if provenance.layer is None else (provenance.layer,)
         target = Destination(address, provenance, layers)
+        relist = None if edition else find
         done = update_cache(
-            source,
-            target,
-            listing,
-            relist=None if edition else find,
-            verify=verify,
-            shard=share,
-            client=client,
+            source, target, listing, relist=relist, verify=verify, shard=share, client=client
         )
     finally:
         source.release()
-    if done.extracted and share is None:
-        with open_cache(
-            address.location, layer=target.chosen[0], storage_options=storage_options
-        ) as filled:
-            warn(*label_leaks(filled.clips))
     return account_for_bad_clips(done, skip_bad)
 
 
@@ -151,12 +139,14 @@ def _call_on_worker(client: "Client | None", function: Callable[[T], R], item: T
     return answer
 
 
+def _peek(address: Address) -> tuple[Provenance | None, list[int]]:
+    exists = cache_exists(address.location, storage_options=address.options)
+    return peek(address.location, address.options) if exists else (None, [])
+
+
 def several_layers(address: Address) -> tuple[int, ...]:
     """The layers of the cache, if it exists and has more than one."""
-    if not cache_exists(address.location, storage_options=address.options):
-        return ()
-    held = cache_layers(address.location, storage_options=address.options)
-    return tuple(held) if len(held) > 1 else ()
+    return tuple(held) if len(held := _peek(address)[1]) > 1 else ()
 
 
 def import_arrays(
@@ -218,17 +208,14 @@ def list_files(data: StrPath, suffixes: Sequence[str], edition: int | None) -> I
 
 def _list_names(paths: list[str], edition: int | None) -> Inventory:
     entries, edition = dataset_entries(paths, edition=edition)
-    return Inventory(
-        columns_of(entries), [Item(entry.path, entry.path) for entry in entries], edition
-    )
+    return Inventory(columns_of(entries), [Item(e.path, e.path) for e in entries], edition)
 
 
 def account_for_bad_clips(done: Extraction, skip_bad: bool) -> Extraction:
     """Name the bad clips, and fail unless they may be skipped."""
     lines = [f"{path}: {reason}" for path, reason in done.skipped.items()]
     if skip_bad or len(lines) > 1:
-        for line in lines:
-            warn(f"skipped {line}")
+        warn(*(f"skipped {line}" for line in lines))
     if lines and not skip_bad:
         what = lines[0] if len(lines) == 1 else f"{len(lines)} clips are bad, the first {lines[0]}"
         raise AsdpoolError(

@@ -40,9 +40,8 @@ class _Wave:
     samples: NDArray[np.float32]
 
     def outcome(self, layers: Iterable[NDArray[np.float32]]) -> Outcome:
-        frames, *further = layers
-        encoded = Encoded(self.path, self.fingerprint, self.sample_rate, self.channels, frames)
-        return Outcome(self.path, encoded, self.note, further)
+        source = self.path, self.fingerprint, self.sample_rate, self.channels
+        return Outcome(self.path, [Encoded(*source, frames) for frames in layers], self.note)
 
 
 @dataclass(frozen=True)
@@ -105,7 +104,8 @@ class RecordingSource:
     def expected_steps(self, item: Item) -> int:
         encoder = self.encoder
         with _within_memory(), self._open(item) as recording:
-            self._check_header(recording, encoder)
+            check_channel(self.channel, recording.channels)
+            encoder.check_duration(recording.seconds)
             return int(recording.seconds * encoder.info.frame_rate) + 1
 
     def encode(self, items: Sequence[Item], layers: Sequence[Layer]) -> Iterator[Outcome]:
@@ -137,10 +137,6 @@ class RecordingSource:
     def _open(self, item: Item) -> AbstractContextManager[Recording]:
         return open_recording(item.file, self.csv_rate, self.channel, self.columns)
 
-    def _check_header(self, recording: Recording, encoder: Encoder) -> None:
-        check_channel(self.channel, recording.channels)
-        encoder.check_duration(recording.seconds)
-
     def _read(self, recording: Recording, encoder: Encoder) -> NDArray[np.float32]:
         """The chosen channel. The others are dropped a block at a time, so they take no memory."""
         rate, pieces, count = recording.sample_rate, [], 0
@@ -170,11 +166,11 @@ class RecordingSource:
             # Hashed first: a file that changes meanwhile looks changed to the next run.
             fingerprint = self.fingerprint(item)
             with _within_memory(), self._open(item) as recording:
-                self._check_header(recording, encoder)
+                check_channel(self.channel, recording.channels)
                 rate = recording.sample_rate
                 wave = encoder.prepare(self._read(recording, encoder), rate)
         except ClipError as error:
-            return Outcome(item.path, None, str(error))
+            return Outcome(item.path, (), str(error))
         return _Wave(item.path, fingerprint, rate, recording.channels, recording.note, wave)
 
 
@@ -214,5 +210,5 @@ def _encode_batch(batch: list[_Wave], encoder: Encoder, layers: Sequence[Layer])
             waves = np.stack(samples) if len(samples) > 1 else samples[0][None]
             frames = encoder.encode_chosen(waves, layers)
     except ClipError as error:
-        return [Outcome(wave.path, None, str(error)) for wave in batch]
+        return [Outcome(wave.path, (), str(error)) for wave in batch]
     return [wave.outcome(clip) for wave, clip in zip(batch, frames, strict=True)]

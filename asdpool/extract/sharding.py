@@ -6,12 +6,11 @@ keeps a stamp of each shard's file sizes and dates, and only shards with a new s
 
 import hashlib
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from asdpool.common.errors import ClipError
-from asdpool.common.threads import thread_map
 from asdpool.extract.sources import Item
+from asdpool.extract.tasks import scan
 from asdpool.storage import CacheWriter
 from asdpool.storage.shards import shard_index
 
@@ -29,34 +28,19 @@ def stamp_shards(items: Sequence[Item], count: int) -> list[str]:
 
 
 def find_outdated(
-    writer: CacheWriter,
-    items: Sequence[Item],
-    stamps: Sequence[str],
-    fingerprint: Callable[[Item], str],
-    known: Mapping[str, str],
+    writer: CacheWriter, items: Sequence[Item], stamps: list[str], hash_of: Callable[[Item], str]
 ) -> dict[str, str]:
     """The present fingerprints of the clips whose stored frames came from other content.
 
     They go into the listing. A drop would also void what the clip's own job stores meanwhile.
-    `known` holds the fingerprints that this job has just taken.
     """
     listing, stored, count = writer.listing, writer.stored, len(stamps)
     before = listing.stamps if listing and len(listing.stamps) == count else [""] * count
     expected = dict(listing.expected) if listing else {}
-
-    def present(item: Item) -> str | None:
-        with suppress(ClipError):  # its disk may be unmounted
-            return known.get(item.path) or fingerprint(item)
-        return None
-
     moved = {index for index in range(count) if before[index] != stamps[index]}
-    suspects = [
-        item
-        for item in items
-        if (item.path in stored or item.path in expected)
-        and (item.path in known or shard_index(item.path, count) in moved)
-    ]
-    for item, now in zip(suspects, thread_map(present, suspects), strict=True):
-        if now and (item.path in expected or now != stored[item.path].fingerprint):
-            expected[item.path] = now
+    known = (item for item in items if item.path in stored or item.path in expected)
+    suspects = [item for item in known if shard_index(item.path, count) in moved]
+    for path, now in scan(hash_of, suspects).items():
+        if isinstance(now, str) and (path in expected or now != stored[path].fingerprint):
+            expected[path] = now
     return expected

@@ -4,17 +4,14 @@ import hashlib
 import os
 import stat
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from asdpool.common.errors import ClipError
 from asdpool.storage import Encoded, Provenance
-from asdpool.storage.model import Frames
 
 FINGERPRINT_DIGITS = 32
 _READ_BYTES = 1 << 18
-_READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 Layer = int | None  # None where the frames come from no layer
 
@@ -30,17 +27,12 @@ class Item(NamedTuple):
         return Path(self.file_name)
 
 
-@dataclass(frozen=True, slots=True)
-class Outcome:
-    """A clip's frames with any `note` about them, or no frames with the reason in `note`.
-
-    Of several layers, `encoded` has the first one's frames and `further` the others'.
-    """
+class Outcome(NamedTuple):
+    """A clip's frames in each layer with any `note` about them, or none with the reason."""
 
     path: str
-    encoded: Encoded | None
+    layers: Sequence[Encoded]
     note: str | None = None
-    further: Sequence[Frames] = ()
 
 
 class Source(Protocol):
@@ -68,16 +60,11 @@ def file_fingerprint(file: str) -> str:
         status = os.stat(file)
         if not stat.S_ISREG(status.st_mode):
             raise ClipError("it is not a regular file")
-        # For a small file, a file object and `hashlib.file_digest` cost more than the hash.
-        digest, descriptor = hashlib.sha256(), os.open(file, _READ_FLAGS)
-        try:
-            block = os.read(descriptor, min(status.st_size + 1, _READ_BYTES))
-            digest.update(block)
-            if not len(block) == status.st_size < _READ_BYTES:  # else that was all of it
-                while block := os.read(descriptor, _READ_BYTES):
-                    digest.update(block)
-        finally:
-            os.close(descriptor)
+        # For a small file, the buffer of `hashlib.file_digest` costs more than the hash.
+        digest = hashlib.sha256()
+        with open(file, "rb", buffering=0) as stream:
+            while block := stream.read(min(status.st_size + 1, _READ_BYTES)):
+                digest.update(block)
         return digest.hexdigest()[:FINGERPRINT_DIGITS]
     except OSError as error:
         raise ClipError(f"it cannot be read: {error.strerror}") from error

@@ -5,58 +5,62 @@ Both take a writer for each layer, and report on each. An encoder without layers
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import compress, count
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, filterfalse
+from typing import TypeVar
 
 from asdpool.common.errors import ClipError
 from asdpool.common.progress import Advance
-from asdpool.common.threads import map_ahead
-from asdpool.extract.scanning import scan
-from asdpool.extract.sources import Item, Layer, Outcome, Source
-from asdpool.storage import PART_BYTES, CacheWriter, Encoded, Provenance, check_storable
-from asdpool.storage.rounding import RoundingCheck
+from asdpool.common.threads import map_ahead, thread_map
+from asdpool.extract.sources import Item, Layer, Source
+from asdpool.storage import PART_BYTES, CacheWriter, Encoded, check_storable
 
 _PART_SECONDS = 30.0  # a slow encoder commits at least this often, so that a kill loses little
 _FULL_PARTS = 4  # more layers than this share the memory of so many parts
+_BATCH = 32
+_WORTH_A_THREAD = 100e-6  # seconds for an item; below it, threads mostly wait for the GIL
 
+R = TypeVar("R")
 Writers = Mapping[Layer, CacheWriter]
 
 
 @dataclass
-class Survey:
-    """What one layer lacks of some items."""
+class Report:
+    """What tasks found and did in one layer, by the clips' paths."""
 
     steps: dict[str, int] = field(default_factory=dict)  # frames expected of each clip to encode
-    unusable: dict[str, str] = field(default_factory=dict)  # why each cannot be encoded
+    skipped: dict[str, str] = field(default_factory=dict)  # why each cannot be encoded
     unchecked: dict[str, str] = field(default_factory=dict)  # stored, but the file is unreadable
-    changed: list[str] = field(default_factory=list)  # stored, but from other content
-    damaged: list[str] = field(default_factory=list)
-    fingerprints: dict[str, str] = field(default_factory=dict)  # of the stored clips' files
-
-    def add(self, other: "Survey") -> None:
-        self.steps |= other.steps
-        self.unusable |= other.unusable
-        self.unchecked |= other.unchecked
-        self.changed += other.changed
-        self.damaged += other.damaged
-        self.fingerprints |= other.fingerprints
-
-
-@dataclass
-class Filled:
-    """The result of encoding some items for one layer."""
-
-    skipped: dict[str, str] = field(default_factory=dict)
+    changed: set[str] = field(default_factory=set)  # stored, but from other content
+    damaged: set[str] = field(default_factory=set)
     notes: dict[str, str] = field(default_factory=dict)
-    fingerprints: dict[str, str] = field(default_factory=dict)  # of the committed clips
-    flushed: set[str] = field(default_factory=set)  # folders for which the type is too narrow
+    fingerprints: dict[str, str] = field(default_factory=dict)  # of the kept and committed clips
 
-    def add(self, other: "Filled") -> None:
-        self.skipped |= other.skipped
-        self.notes |= other.notes
-        self.fingerprints |= other.fingerprints
-        self.flushed |= other.flushed
+    def add(self, other: "Report") -> None:
+        for name, entries in vars(other).items():
+            getattr(self, name).update(entries)
+
+
+def scan(
+    read: Callable[[Item], R], items: Sequence[Item], advance: Advance = lambda steps: None
+) -> dict[str, R | ClipError]:
+    """``read(item)`` or its error, by path. On threads, unless the first items prove too quick."""
+
+    def attempt(item: Item) -> tuple[str, R | ClipError]:
+        try:
+            return item.path, read(item)
+        except ClipError as error:
+            return item.path, ClipError(str(error))  # without the frames of its traceback
+
+    def read_batch(start: int) -> list[tuple[str, R | ClipError]]:
+        results = list(map(attempt, items[start : start + _BATCH]))
+        advance(len(results))
+        return results
+
+    started, first = time.perf_counter(), read_batch(0)
+    run = map if time.perf_counter() - started < _BATCH * _WORTH_A_THREAD else thread_map
+    return dict(chain(first, *run(read_batch, range(_BATCH, len(items), _BATCH))))
 
 
 def survey(
@@ -67,85 +71,70 @@ def survey(
     *,
     chosen: Sequence[Layer],
     verify: bool,
-) -> dict[Layer, Survey]:
+) -> dict[Layer, Report]:
     """Find the new, changed and damaged items. No audio is decoded and nothing is written.
 
     Of a layer that is not `chosen`, only the changed items are found, and no frames are read.
     """
-    paths = [item.path for item in items]
-    stored = {
-        layer: list(map((writers[layer].stored if layer in writers else {}).get, paths))
-        for layer in (*writers, *chosen)
-    }
-    is_stored = list(map(any, zip(*stored.values(), strict=True)))
-    damaged = {
-        layer: writers[layer].damaged(paths) for layer in chosen if verify and layer in writers
-    }
-    hashed = scan(source.fingerprint, list(compress(items, is_stored)), advance)
-    present = [next(hashed) if known else "" for known in is_stored]
-
-    surveys = {layer: Survey() for layer in stored}
-    lacking: dict[int, list[Survey]] = defaultdict(list)  # by the item's position
-    for layer, found in surveys.items():
-        faulty = damaged.get(layer, ())
-        for at, path, clip, fingerprint in zip(count(), paths, stored[layer], present):
-            if clip:
-                if isinstance(fingerprint, ClipError):
-                    # Its disk may be unmounted, so its frames are kept.
-                    found.unchecked[path] = str(fingerprint)
-                    continue
-                found.fingerprints[path] = fingerprint
-                if fingerprint != clip.fingerprint:
-                    found.changed.append(path)
-                elif path in faulty:
-                    found.damaged.append(path)
-                else:
-                    continue
-            if layer in chosen:
-                lacking[at].append(found)
-
-    _read_headers(source, {items[at]: lacking[at] for at in lacking if not is_stored[at]}, advance)
-    again = {items[at]: lacking[at] for at in lacking if is_stored[at]}
-    _read_headers(source, again, lambda steps: None)  # these were counted when they were hashed
-    return surveys
-
-
-def _read_headers(source: Source, due: Mapping[Item, Sequence[Survey]], advance: Advance) -> None:
-    """Read each item's header, and add its length to the surveys of the layers that lack it."""
-    headers = scan(source.expected_steps, list(due), advance)
-    for (item, surveys), steps in zip(due.items(), headers, strict=True):
-        for found in surveys:
-            if isinstance(steps, ClipError):
-                found.unusable[item.path] = str(steps)
+    reports = {layer: Report() for layer in (*writers, *chosen)}
+    held = {*chain.from_iterable(writer.stored for writer in writers.values())}
+    present = scan(source.fingerprint, [item for item in items if item.path in held], advance)
+    for layer, writer in writers.items():
+        report, stored = reports[layer], writer.stored
+        damaged = writer.damaged(present) if verify and layer in chosen else ()
+        for path, fingerprint in present.items():
+            if (clip := stored.get(path)) is None:
+                continue
+            if isinstance(fingerprint, ClipError):  # its disk may be unmounted
+                report.unchecked[path] = f"{fingerprint}; its cached frames are kept and count"
+                report.fingerprints[path] = clip.fingerprint
+            elif fingerprint != clip.fingerprint:
+                report.changed.add(path)
+            elif path in damaged:
+                report.damaged.add(path)
             else:
-                found.steps[item.path] = steps
+                report.fingerprints[path] = fingerprint
+    kept = set.intersection(*({*reports[layer].fingerprints} for layer in chosen))
+    due = [item for item in items if item.path not in kept]
+    headers = scan(source.expected_steps, [item for item in due if item.path not in held], advance)
+    headers |= scan(source.expected_steps, [item for item in due if item.path in held])
+    for report in map(reports.__getitem__, chosen):
+        for path in filterfalse(report.fingerprints.__contains__, headers):
+            if isinstance(steps := headers[path], ClipError):
+                report.skipped[path] = str(steps)
+            else:
+                report.steps[path] = steps
+    return reports
 
 
 def fill(
     source: Source, writers: Writers, items: Sequence[Item], advance: Advance
-) -> dict[Layer, Filled]:
+) -> dict[Layer, Report]:
     """Encode the items for all the writers in one pass. Parts are written while more is encoded."""
-    filled = {layer: Filled() for layer in writers}
-    provenance = source.provenance()
-    made = {layer: provenance.at_layer(layer) for layer in writers}
-    rounding = {layer: RoundingCheck(provenance) for layer in writers}
+    reports = {layer: Report() for layer in writers}
     part_bytes = PART_BYTES * min(len(writers), _FULL_PARTS)
 
     def parts() -> Iterator[dict[Layer, list[Encoded]]]:
         part: dict[Layer, list[Encoded]] = defaultdict(list)
         size, started = 0, time.monotonic()
-        for outcome in source.encode(items, list(writers)):
+        for path, layers, note in source.encode(items, list(writers)):
             advance(1)
-            for position, layer in enumerate(writers):
-                if encoded := _usable(outcome, position, made[layer], filled[layer]):
-                    rounding[layer].add(encoded)
-                    part[layer].append(encoded)
-                    size += encoded.frames.nbytes
+            for position, (layer, report) in enumerate(reports.items()):
+                try:
+                    if not layers:
+                        raise ClipError(note)
+                    check_storable(layers[position].frames, writers[layer].provenance)
+                except ClipError as error:
+                    report.skipped[path] = str(error)
+                    continue
+                report.notes |= {path: note} if note else {}
+                report.fingerprints[path] = layers[position].fingerprint
+                part[layer].append(layers[position])
+                size += layers[position].frames.nbytes
             if size >= part_bytes or (part and time.monotonic() - started > _PART_SECONDS):
                 yield part
                 part, size, started = defaultdict(list), 0, time.monotonic()
-        if part:
-            yield part
+        yield part
 
     def commit(part: Mapping[Layer, list[Encoded]]) -> None:
         for layer, clips in part.items():
@@ -154,25 +143,5 @@ def fill(
     for _ in map_ahead(commit, parts(), ahead=1, threads=1):
         pass
     for layer, writer in writers.items():
-        writer.drop(filled[layer].skipped)
-        filled[layer].flushed = rounding[layer].flushed()
-    return filled
-
-
-def _usable(
-    outcome: Outcome, position: int, provenance: Provenance, filled: Filled
-) -> Encoded | None:
-    """The clip's frames of one layer, if they can be stored. Either way `filled` is updated."""
-    if outcome.encoded is None:
-        filled.skipped[outcome.path] = str(outcome.note)
-        return None
-    frames = (outcome.encoded.frames, *outcome.further)[position]
-    try:
-        check_storable(frames, provenance)
-    except ClipError as error:
-        filled.skipped[outcome.path] = str(error)
-        return None
-    if outcome.note:
-        filled.notes[outcome.path] = outcome.note
-    filled.fingerprints[outcome.path] = outcome.encoded.fingerprint
-    return replace(outcome.encoded, frames=frames)
+        writer.drop(reports[layer].skipped)
+    return reports

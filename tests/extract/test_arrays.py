@@ -12,7 +12,6 @@ from asdpool.data.layouts.names import file_stem
 from asdpool.encoders.logmel import LogMel
 from asdpool.extract import extract_frames, import_arrays
 from asdpool.storage import convert_cache, open_cache
-from tests.extract.notes import noted
 from tests.support import cli, dcase_names, frames_for, ok, seeded, write_sounds
 
 pytestmark = pytest.mark.filterwarnings("error::asdpool.AsdpoolWarning")
@@ -289,25 +288,26 @@ def test_oversized_tensors_are_refused_before_they_are_read(imported, torch, mon
         ("float32", lambda x: x.astype("f8") + 1e9),
     ],
 )
-def test_a_type_that_flushes_the_differences_is_said(tmp_path, dtype, change):
+def test_a_type_that_rounds_the_differences_away_is_refused(tmp_path, dtype, change):
     arrays = {name: change(frames) for name, frames in FLAT.items()}
-    with noted("rounding", "fan/test/"):
-        import_arrays(arrays, tmp_path / "cache", dtype=dtype)
+    with pytest.raises(AsdpoolError, match=f"{dtype} rounds away .* in fan/test/"):
+        import_arrays(arrays, tmp_path / "cache", dtype=dtype, axes="time,dims")
+    assert len(open_cache(tmp_path / "cache")) == 0
     if dtype == "float16":
-        import_arrays(arrays, tmp_path / "wide")
-        with noted("rounding"):
+        import_arrays(arrays, tmp_path / "wide", axes="time,dims")
+        with pytest.raises(AsdpoolError, match="--dtype float32"):
             convert_cache(tmp_path / "wide", tmp_path / "new", dtype=dtype)
 
 
-def test_extract_says_it_too(tmp_path, monkeypatch):
+def test_extract_refuses_it_too(tmp_path, monkeypatch):
     data, encode = write_sounds(tmp_path / "data", NAMES), LogMel.encode
     assert ok("extract", data, "--cache", tmp_path / "usual", "--dtype", "float16").err == ""
     monkeypatch.setattr(LogMel, "encode", lambda *given: encode(*given) * 1e-10)
-    with noted("rounding"):
+    with pytest.raises(AsdpoolError, match="rounds away"):
         extract_frames(data, tmp_path / "new", dtype="float16")
 
 
-def test_a_type_that_is_wide_enough_is_not_said(tmp_path):
+def test_a_type_that_is_wide_enough_is_taken(tmp_path):
     rectified = {name: np.maximum(seeded(name).normal(0, 1e-3, (20, 8)), 0) for name in NAMES}
     assert import_arrays(rectified, tmp_path / "cache", dtype="float16").extracted == len(NAMES)
 

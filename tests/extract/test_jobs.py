@@ -10,7 +10,6 @@ from asdpool.encoders.logmel import LogMel
 from asdpool.extract import extract_frames, import_arrays, load_encoder, recordings
 from asdpool.storage import cache_exists, open_cache
 from asdpool.storage.shards import Shard
-from tests.extract.notes import noted
 from tests.support import RATE, cli, dcase_names, frames_for, hum, ok, write, write_sounds
 
 NAMES = sorted(dcase_names())
@@ -35,8 +34,7 @@ def test_the_cache_holds_what_embed_gives_at_any_rate_and_length(data, cache):
     waves = {NAMES[0]: (hum(0, 1.3, rate=44_100), 44_100), NAMES[1]: (hum(1, 0.7), RATE)}
     for name, (wave, rate) in waves.items():
         write(data / name, wave, rate)
-    with noted("leak"):
-        extract_frames(data, cache)
+    extract_frames(data, cache)
     stored = content(cache)
     assert list(stored) == NAMES
     for name, (wave, rate) in waves.items():

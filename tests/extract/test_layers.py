@@ -244,7 +244,7 @@ def test_convert_copies_all_layers_or_some(data, cache, tmp_path):
     assert_whole(cache, data, [1, 2, 3])
     ok("convert", cache, single := tmp_path / "single", "--layer", 3)
     assert (open_cache(single).version, content(single)) == (1, alone(data, 3))
-    assert "another cache, with layer 3" in cli("convert", cache, single, "--layer", "1..2").error
+    assert "is another cache" in cli("convert", cache, single, "--layer", "1..2").error
     convert_cache(cache, half := tmp_path / "half", layer="2..3", dtype="float16")
     assert open_cache(half, layer=3).provenance == replace(content(single)[0], dtype="float16")
 

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from asdpool.common.errors import ClipError
-from asdpool.extract import extract_frames, scanning
+from asdpool.extract import extract_frames, tasks
 from asdpool.extract.sources import Item, file_fingerprint
 from tests.extract.notes import noted
 from tests.support import dcase_names, write_sounds
@@ -18,11 +18,11 @@ def number_of(item):
 
 
 @pytest.mark.parametrize("worth", [0, math.inf], ids=["on threads", "serial"])
-@pytest.mark.parametrize("count", [0, 1, 8, 9, 4096, 4097, 10_000])
+@pytest.mark.parametrize("count", [0, 1, 32, 33, 1000])
 def test_each_item_is_read_once_and_in_order(monkeypatch, worth, count):
-    monkeypatch.setattr(scanning, "_WORTH_A_THREAD", worth)
+    monkeypatch.setattr(tasks, "_WORTH_A_THREAD", worth)
     counted, items = [], [Item(str(number), "") for number in range(count)]
-    found = list(scanning.scan(number_of, items, counted.append))
+    found = tasks.scan(number_of, items, counted.append).values()
     assert sum(counted) == count
     assert [str(result) for result in found] == [
         "it is unlucky" if number == 13 else str(number) for number in range(count)
