@@ -9,6 +9,7 @@ from asdpool.bench.baselines import numpy_pool, torch_pool
 from asdpool.bench.limits import memory_readers
 from asdpool.bench.measure import Row, check_agreement, race, speedup
 from asdpool.bench.workload import BEATS, Clips, Frames, Workload, generate, write_sections
+from asdpool.common.errors import import_extra
 from asdpool.experiment.vectors import pool_cache
 from asdpool.pool import Pooling, parse_pooling, pool_frames
 from asdpool.storage import convert_cache
@@ -76,8 +77,7 @@ def _race(
 
 def from_cache(workload: Workload) -> Iterator[Row]:
     """Opening a warm cache and mean pooling it, checksums on, against a plain Zarr array."""
-    import zarr
-
+    zarr = import_extra("zarr", extra="bench", purpose="the plain Zarr baseline")
     given = workload.section[:300]
     shortest = min(map(len, given))
     clips = np.stack([clip[:shortest] for clip in given])
