@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from asdpool.audio.channels import AUTO, is_column_name, used_channels
 from asdpool.common.errors import ClipError, some_of
 
-_MAX_UNNAMED = 16  # more columns than this are more likely a buffer of samples than sensors
 _PREFIXES = {"": 1.0, "k": 1e3, "c": 1e-2, "m": 1e-3, "u": 1e-6, "μ": 1e-6, "n": 1e-9}
 _UNITS = {  # each spelling's SI unit, and its size in that unit
     **dict.fromkeys(("v", "volt", "volts"), ("V", 1.0)),
@@ -74,11 +73,6 @@ def choose_columns(
     is_open = is_column_name(channel) or (channel == AUTO and len(numbered) > 1)
     placed = [] if is_open or used[-1] >= len(numbered) else [numbered[n] for n in used]
     wanted = expected or ([channel] if is_column_name(channel) else [headings[i] for i in placed])
-    if len(numbered) > _MAX_UNNAMED and not is_column_name(channel):
-        raise ClipError(
-            f"its rows hold {len(numbered)} values each; if they are buffers of consecutive "
-            "samples, save them as one column, and if not, give a column's name to --channel"
-        )
     if not wanted:
         raise ClipError(
             f"which column is the signal is not clear: it has {shown}; give one's name or number "

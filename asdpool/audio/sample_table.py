@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from asdpool.audio.channels import AUTO, used_channels
+from asdpool.audio.channels import AUTO, is_column_name, used_channels
 from asdpool.audio.columns import choose_columns, read_headings
 from asdpool.audio.decoders import DecodedSound
 from asdpool.audio.timing import (
@@ -28,6 +28,7 @@ from asdpool.data.tables.samples import CLOCK, HEAD_CHARACTERS, SampleLayout, sa
 _BLOCK_CHARACTERS = 1 << 20
 _SAMPLED_ROWS = 200
 _MAX_INTERLEAVED = 12
+_MAX_UNNAMED = 16  # more columns than this are more likely a buffer of samples than sensors
 _LIKE_A_ROW = re.compile(r"""(?i)[\s"';,|]*(?:[-+.\d]|(?:nan|inf|n/a|#n/a)\b)""")
 _NO_CHANNEL = re.compile(r"(?:.*[ _])?(?:id|label|class|index|date)|unnamed: \d+", re.IGNORECASE)
 _SOURCE = re.compile(r"(?:sensor|channel|ch|axis|device|node)(?:[ _]?(?:id|no))?|id", re.IGNORECASE)
@@ -61,6 +62,11 @@ def read_sample_table(
     _check_rows(rows, layout, headings, channel == AUTO and not expected)
     columns, notes = _read_columns(text, layout)
     seconds, signals, numbered = _sort_columns(columns, layout, headings)
+    if len(numbered) > _MAX_UNNAMED and not is_column_name(channel):
+        raise ClipError(
+            f"its rows hold {len(numbered)} values each; if they are buffers of consecutive "
+            "samples, save them as one column, and if not, give a column's name to --channel"
+        )
     is_paired = len(signals) > 1 and (len(signals) % 2 == 0 or len(columns) % 2 == 0)
     is_paired &= layout.delimiter == "," and not any(headings) and columns[max(signals)].min() >= 0
     if is_paired and not any((columns[i] % 1).any() for i in signals):

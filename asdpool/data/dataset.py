@@ -102,18 +102,16 @@ def _each_clip_once(paths: Sequence[str], suffixes: tuple[str, ...], source: str
     if audio and len({path[-4:] for path in paths}) == 1:
         return list(paths)
 
+    formats = [suffixes] if audio else [(suffix,) for suffix in suffixes]
+
     def rank(path: str) -> int:
-        groups = [suffixes] if audio else [(suffix,) for suffix in suffixes]
-        return next(
-            (n for n, ends in enumerate(groups) if path.lower().endswith(ends)), len(groups)
-        )
+        return [*map(path.lower().endswith, formats), True].index(True)
 
     clips: dict[tuple[str, str], str] = {}
     companions = [] if audio else _companion_files(paths)
     for path in sorted({*paths}.difference(companions), key=lambda path: (rank(path), path)):
-        first = clips.setdefault(
-            (TAG_FOLDER.sub("", path.rpartition("/")[0]), file_stem(path)), path
-        )
+        folder = TAG_FOLDER.sub("", path.rpartition("/")[0])
+        first = clips.setdefault((folder, file_stem(path)), path)
         if first != path and rank(first) == rank(path):
             raise AsdpoolError(
                 f"{source}: {first} and {path} are named as versions of one recording; give each "

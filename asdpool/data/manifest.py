@@ -93,7 +93,7 @@ def read_manifest(
     for position, (clip, path) in enumerate(zip(clips, paths, strict=True)):
         if path in lines:
             raise table.error(position, f"{path} is also on line {lines[path]}; list it once")
-        clip.path, lines[path] = path, table.rows[position].line
+        clip.path, clip.stems, lines[path] = path, {}, table.rows[position].line
     for kind in ("machine", "section"):
         ids = read_ids(table, columns.get(kind), kind, {getattr(clip, kind) for clip in clips})
         for clip, name in zip(clips, ids, strict=False):

@@ -280,7 +280,7 @@ def test_no_column_is_taken_by_position(read, text, cause):
     "header", ["", ",".join(f"s{n}" for n in range(40))], ids=["bare", "named"]
 )
 def test_buffers_in_rows_are_not_channels(read, header, channel):
-    rows = [",".join(map(str, row)) for row in VALUES.reshape(-1, 40)]
+    rows = [",".join(map(str, row)) for row in (2048 + 500 * VALUES).astype(int).reshape(-1, 40)]
     with pytest.raises(ClipError, match="40 values each"):
         read("\n".join([header, *rows]), 800, channel=channel)
 

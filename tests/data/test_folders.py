@@ -95,6 +95,7 @@ def test_a_name_that_contradicts_its_folder_is_refused(make, path):
 def test_names_that_only_resemble_a_fault_are_references(make):
     names = "no_fault fault-free non_defective default 7f3bad41 badminton AnomalousSoundDetection"
     paths = [f"train/{name}/a.wav" for name in names.split()]
+    paths.append("train/123e4567-bad4-42d3-a456-426614174000.wav")
     assert listing(make(*paths)) == dict.fromkeys(paths, "plant,,train,normal")
 
 

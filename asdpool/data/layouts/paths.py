@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
 
 from asdpool.common.clips import Domain, Entry, Label, Part, Split
@@ -28,11 +28,11 @@ class PendingEntry:
     label: Label
     part: Part | None = None  # where a manifest gives it
     group: str = ""  # of near copies, which only a detector's manifest names
-    joined_paths: Sequence[str] = ()  # the next paths, where they give the same fields
+    stems: dict[str, str] = field(default_factory=dict)  # by path, of all the clips that it joins
 
     @property
     def paths(self) -> list[str]:
-        return [self.path, *self.joined_paths]
+        return list(self.stems) or [self.path]
 
     def entry(self) -> Entry:
         """The entry of its first path. A reference is normal."""
@@ -67,12 +67,14 @@ def read_paths(
 
 
 def _read_folder(paths: Sequence[str], roles: FolderRoles, join: bool) -> Iterator[PendingEntry]:
+    stems = [(path, file_stem(path).casefold()) for path in paths]
     if not join or roles.split == "supplemental":  # there the rest of the name counts too
-        yield from (_read_path(path, roles) for path in paths)
-        return
-    for _, (first, *others) in groupby(paths, lambda path: read_stem(file_stem(path).casefold())):
-        clip = _read_path(first, roles)
-        clip.joined_paths = others
+        runs = [dict([pair]) for pair in stems]
+    else:
+        runs = [dict(run) for _, run in groupby(stems, lambda pair: read_stem(pair[1]))]
+    for run in runs:
+        clip = _read_path(next(iter(run)), roles)
+        clip.stems = run
         yield clip
 
 

@@ -7,11 +7,11 @@ from operator import attrgetter
 from asdpool.common.clips import Columns, columns_of, group_by, section_name
 from asdpool.common.errors import AsdpoolError, some_of, warn
 from asdpool.data.layouts.editions import with_parts
-from asdpool.data.layouts.names import file_stem
 from asdpool.data.layouts.paths import PendingEntry
 from asdpool.data.layouts.words import names_a_fault
 
 _SECTION = attrgetter("machine", "section")
+_ONE_DIGIT = str.maketrans("123456789", "0" * 9)
 LAYOUTS = (
     "put the clips in train/ and test/ or in normal/ and abnormal/ folders, or list them in a CSV "
     "manifest"
@@ -101,15 +101,13 @@ def _without_copies(section: list[PendingEntry]) -> list[PendingEntry]:
         section = [clip for clip in section if not clip.roles.copy]
     if not any(clip.name.form and clip.roles.domain for clip in section):
         return section
-    originals = {
-        file_stem(p).casefold() for c in section if c.name.form and c.roles.domain for p in c.paths
-    }
-    kept = []
+    by_domain = (clip for clip in section if clip.name.form and clip.roles.domain)
+    originals = {stem for clip in by_domain for stem in clip.stems.values()}
     for clip in section:
-        is_merged = clip.roles.split == "test" and not clip.roles.domain
-        paths = [p for p in clip.paths if not (is_merged and file_stem(p).casefold() in originals)]
-        kept += [replace(clip, path=paths[0], joined_paths=paths[1:])] if paths else []
-    return kept
+        if clip.roles.split == "test" and not clip.roles.domain:
+            clip.stems = {path: stem for path, stem in clip.stems.items() if stem not in originals}
+            clip.path = next(iter(clip.stems), "")
+    return [clip for clip in section if clip.stems]
 
 
 def _check_names(clips: Sequence[PendingEntry]) -> None:
@@ -124,8 +122,8 @@ def _check_names(clips: Sequence[PendingEntry]) -> None:
                     f"{by_folder}; move or rename the clip, or settle it in a manifest"
                 )
         by_stem = seen.setdefault((clip.machine, clip.split), {})
-        for path in clip.paths if clip.name.form else ():
-            if (first := by_stem.setdefault(file_stem(path).casefold(), path)) != path:
+        for path, stem in clip.stems.items() if clip.name.form else ():
+            if (first := by_stem.setdefault(stem, path)) != path:
                 raise AsdpoolError(f"{first} and {path} are the same DCASE clip; remove one")
 
 
@@ -136,7 +134,9 @@ def _refuse_faulty_references(clips: Sequence[PendingEntry]) -> None:
         if clip.label == "normal" or (clip.split == "train" and not clip.label):
             names.update(f"{name}/" for name in clip.roles.subfolders)
             names.update(() if clip.name.form else (p.rpartition("/")[2] for p in clip.paths))
-    if faulty := sorted(filter(names_a_fault, names)):
+    # Most names differ only in their digits, and are looked at once.
+    if any(map(names_a_fault, set("\n".join(names).translate(_ONE_DIGIT).split("\n")))):
+        faulty = sorted(filter(names_a_fault, names))
         raise AsdpoolError(
             f"{some_of(faulty)}: is named like a fault, but would count as normal; move it to an "
             "abnormal/ folder or, if it is normal, rename it or list it in a manifest"

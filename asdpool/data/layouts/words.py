@@ -14,7 +14,10 @@ NORMAL_WORDS = frozenset({"normal", "healthy", "good", "ok"})
 _PADDING = frozenset({"sound", "sounds", "audio", "data", "dir", "clips", "ind", "cnt"})
 _NEGATIONS = frozenset({"no", "non", "not", "without"})
 _NO_FAULT_AFTER = frozenset({"free", "detection"})
-_WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
+# A UUID counts as a break, since its digits may spell bad4.
+_WORD_BREAK = re.compile(
+    r"(?i:[0-9a-f]{8}(?:-[0-9a-f]{4}){4}[0-9a-f]{8})|[\W_]+|(?<=[a-z])(?=[A-Z])"
+)
 
 
 def _words(name: str) -> list[str]:
