@@ -94,7 +94,8 @@ def archive_bytes(archive, seconds, train):
 def labels_bytes(edition):
     """The list of 2020, or an evaluator's repository as GitHub packs it."""
     top = f"{labels_path(edition).split('/')[1]}-{COMMIT}/"
-    files = {top + "README.md": "# Evaluator\n", top + "LICENSEv2.1.pdf": "terms\n"}
+    licence = "LISENCEv2.1.pdf" if edition in (2023, 2024) else "LICENSEv2.1.pdf"  # as published
+    files = {top + "README.md": "# Evaluator\n", top + licence: "terms\n"}
     blocks = {}
 
     def add(name, row):

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shutil
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -148,7 +147,7 @@ class EditionFolder:
         """Write the label files, except any that the user has changed or put there."""
         ours = self.receipt.labels.keys() - self.receipt.changed_labels(self.path)
         self.receipt.labels = {name: md5_of(content) for name, content in labels.files.items()}
-        self.receipt.labels_from = re.sub(r"://[^/]*@", "://", labels.source)  # without a password
+        self.receipt.labels_from = labels.source
         self.receipt.write(self.path)
         for name, content in labels.files.items():
             if name in ours or not os.path.exists(self.path / name):

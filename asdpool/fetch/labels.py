@@ -19,10 +19,9 @@ from asdpool.fetch.unpack import is_plain, open_zip, refusal
 
 MAX_LABEL_BYTES = 16 << 20
 # Not ground_truth_attributes, whose labels of 2022 are wrong for two machines.
-_WANTED = re.compile(
-    r"(?:[^/]+/)?(ground_truth_(?:data|domain)/ground_truth_\w+\.csv|LICEN[SC]E[\w.-]*)",
-    re.ASCII,
-)
+_LABELS = r"ground_truth_(?:data|domain)/ground_truth_\w+\.csv"
+_LICENCE = r"(?i:LI[CS]EN[CS]E)[\w. ()-]*"  # LISENCE in 2023 and 2024
+_WANTED = re.compile(rf"(?:[^/]+/)?({_LABELS}|{_LICENCE})", re.ASCII)
 
 
 @dataclass(frozen=True, repr=False)

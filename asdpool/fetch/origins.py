@@ -18,6 +18,7 @@ from asdpool.fetch.records import MAX_RECORD_BYTES, ZenodoRecord, link_to_record
 from asdpool.fetch.transfer import fetch
 
 MAX_EVALUATOR_BYTES = 256 << 20
+_ADDRESS = re.compile(r"(?i)(https?://)([^/?#]*@)?([^/?#@]+)([^?#@]*?)/*(\?[^#@]*)?")
 
 
 @dataclass(frozen=True)
@@ -35,23 +36,26 @@ class RemoteFile:
 
 
 class WebOrigin:
-    """Zenodo and GitHub, or one server that has their paths below `base`."""
+    """Zenodo and GitHub, or a `mirror` that has their paths. Only its host is ever shown."""
 
-    def __init__(self, base: str | None) -> None:
-        self._base = base
+    def __init__(self, mirror: re.Match[str] | None) -> None:
+        scheme, login, host, folder, self._query = mirror.groups("") if mirror else [""] * 5
+        login = re.sub(r"^([^:]+)@$", r"\1:@", login)  # a token alone would not be sent
+        self._base, self.listed = f"{scheme}{login}{host}{folder}", f"{scheme}{host}{folder}"
+        self._shown = f"{scheme}{host}{'/...' * bool(folder)}"  # a folder's name may be a token
 
     def _fetch(self, path: str, out: BinaryIO, size: int, is_exact: bool = False) -> None:
         try:
-            fetch(address(path, self._base), out, size, is_exact=is_exact)
+            fetch(address(path, self._base) + self._query, out, size, is_exact=is_exact)
         except AsdpoolError as error:
             raise AsdpoolError(
-                f"{address(path, self._base)}: {error}; check the address and run the command "
+                f"{address(path, self._shown)}: {error}; check the address and run the command "
                 "again, which goes on from here, or give a folder of the files as --mirror"
             ) from None
 
     def record(self, number: int) -> ZenodoRecord:
         self._fetch(path := record_path(number), content := io.BytesIO(), MAX_RECORD_BYTES)
-        return parse_record(content.getvalue(), number, address(path, self._base))
+        return parse_record(content.getvalue(), number, address(path, self._shown))
 
     @staticmethod
     def find_file(archive: DcaseArchive, record: ZenodoRecord) -> RemoteFile:
@@ -63,7 +67,7 @@ class WebOrigin:
         """The address of the file that holds an edition's labels, and its content."""
         path = catalogue.labels_path(edition)
         self._fetch(path, content := io.BytesIO(), MAX_EVALUATOR_BYTES)
-        return address(path, self._base), content.getvalue()
+        return address(path, self._shown), content.getvalue()
 
     def obtain(self, remote: RemoteFile, partial: Path) -> Path:
         """The verified archive, in `partial`, which may hold its beginning already."""
@@ -75,7 +79,7 @@ class WebOrigin:
                 return partial
             partial.unlink()
         raise AsdpoolError(
-            f"{address(remote.path, self._base)}: twice lacked the MD5 that its record states, "
+            f"{address(remote.path, self._shown)}: twice lacked the MD5 that its record states, "
             f"{remote.md5}; try again later, or use another --mirror"
         )
 
@@ -138,11 +142,18 @@ def _read_at_most(path: Path, limit: int) -> bytes:
         return file.read(min(limit, path.stat().st_size))
 
 
-def mirror_setting(mirror: StrPath | None) -> str | Path | None:
-    """The mirror that was given or set in ASDPOOL_MIRROR: a web address as text, or a folder."""
+def mirror_setting(mirror: StrPath | None) -> re.Match[str] | Path | None:
+    """The mirror that was given or set in ASDPOOL_MIRROR: the parts of an address, or a folder."""
     text = os.environ.get("ASDPOOL_MIRROR") or None if mirror is None else os.fspath(mirror)
     if text == "":
         raise AsdpoolError("the mirror is empty; give a folder or an address")
-    if text is None or re.match(r"https?://", text, re.IGNORECASE):
-        return text and text.rstrip("/")
+    if text is None:
+        return None
+    if found := _ADDRESS.fullmatch(text):
+        return found
+    if re.search(r"://|[@?]", text) and not os.path.isdir(os.path.expanduser(text)):
+        raise AsdpoolError(  # it is not quoted, as any part of it may be secret
+            "the mirror is no folder, and no address such as https://USER:PASSWORD@HOST/PATH; "
+            "write any / ? # @ in a password, and @ in a path, as %2F %3F %23 %40"
+        )
     return Path(os.path.expanduser(text))

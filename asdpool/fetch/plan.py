@@ -114,7 +114,7 @@ def _size(path: Path) -> int:
 def list_addresses(
     edition: int, machines: Iterable[str], parts: Iterable[str], mirror: str | None, labels: bool
 ) -> list[str]:
-    """The address of each archive, then of the labels. Nothing is fetched.
+    """The address of each archive, then of the labels, without a mirror's login or query.
 
     A mirror that is a folder is ignored, since this list is for filling it.
     """
@@ -122,5 +122,5 @@ def list_addresses(
     paths = [catalogue.file_path(archive.record, archive.name) for archive in archives]
     if labels and any(archive.part == "eval" for archive in archives):
         paths.append(catalogue.labels_path(edition))
-    base = mirror_setting(mirror)
-    return [catalogue.address(path, base if isinstance(base, str) else None) for path in paths]
+    origin = WebOrigin(None if isinstance(base := mirror_setting(mirror), Path) else base)
+    return [catalogue.address(path, origin.listed) for path in paths]

@@ -26,12 +26,12 @@ _HEADERS = {"User-Agent": f"asdpool/{asdpool.__version__}", "Accept-Encoding": "
 
 
 def fetch(url: str, out: BinaryIO, limit: int, *, is_exact: bool = False) -> None:
-    """Add to `out` what it lacks of a file of up to `limit` bytes. An error gives only the cause.
+    """Add to `out` what it lacks of a file of up to `limit` bytes. Errors never quote `url`.
 
     With `is_exact`, that is the size that the server has stated. Without it the server may never
     have been reached, so a failure to connect is reported within seconds.
     """
-    name, failures, furthest = url.rpartition("/")[2], 0, out.seek(0, os.SEEK_END)
+    name, failures, furthest = url.partition("?")[0].rpartition("/")[2], 0, out.seek(0, os.SEEK_END)
     while True:
         try:
             with _request(url, out) as response:
@@ -95,6 +95,8 @@ def _judge(error: requests.RequestException, is_reached: bool) -> tuple[str, int
         return f"the server answers {status}", ATTEMPTS if status in _PASSING else 1, asked
     if isinstance(error, requests.exceptions.ChunkedEncodingError):
         return "the connection broke off", ATTEMPTS, 0.0
+    if isinstance(error, ValueError):  # its text quotes the address
+        return "its address, or that of a proxy or a redirect, is not valid", 1, 0.0
     inner: BaseException = error  # the innermost has the plainest words
     while not isinstance(inner, ValueError) and (deeper := inner.__cause__ or inner.__context__):
         inner = deeper

@@ -142,7 +142,7 @@ def test_labels_can_come_later_and_reach_the_cache(server, tmp_path):
     assert "--truth" in cli("evaluate", out).error
     ok("download", 2023, "--to", data, *choice)
     assert len(server.fetched()) == 2
-    assert (data / "ground_truth_licence/LICENSEv2.1.pdf").is_file()
+    assert (data / "ground_truth_licence/LISENCEv2.1.pdf").is_file()
     ok("run", data, "--out", out)
     assert metrics(out)["official_score"] == 1
 

@@ -142,3 +142,4 @@ def test_labels_come_from_a_clone_or_a_browsers_zip(form, server, known, tmp_pat
             == 0
         )
         assert_labelled(tmp_path / f"{mirror}-data", 2023)
+        assert (tmp_path / f"{mirror}-data/ground_truth_licence/LISENCEv2.1.pdf").is_file()
