@@ -22,6 +22,7 @@ from asdpool.watch import upgrade
 T = TypeVar("T")
 
 VERSION = 2
+FILE_ENDINGS = ("", "-journal", ".done", ".outbox")  # what its files add to its name
 _APPLICATION_ID = b"asdw"
 _SCHEMA = f"""
 PRAGMA application_id = {int.from_bytes(_APPLICATION_ID)};

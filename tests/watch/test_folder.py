@@ -7,6 +7,7 @@ import signal
 import sys
 import time
 
+import av
 import numpy as np
 import pytest
 import soundfile
@@ -146,27 +147,59 @@ def test_a_renamed_file_is_not_heard_again_but_a_copy_or_a_link_is(folder, again
     assert heard(again()) == [("2.wav", 0), ("3.wav", 0)]
 
 
-def test_what_is_no_recording_yet_is_passed_over(folder, again):
+def test_what_is_no_recording_is_passed_over_and_a_temporary_name_waits(pump, folder, again):
     wave = record(folder / "good.wav", "n").read_bytes()
-    for name in ("a.wav.part", "b.tmp.wav", ".c.wav.Xy12", "._d.wav", ".hidden/e.wav", "k/f.wav"):
+    for name in ("a.wav.part", ".c.wav.Xy12", "._d.wav", ".hidden/e.wav", "k/f.wav", "pump.png"):
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_bytes(wave)
     (folder / "k/.asdpool-kept.json").write_text("{}")
-    (folder / "log.csv").write_text("1,2\n" * 99)
+    (folder / "readme.txt").write_text("The pump in hall two.")
     (folder / "loop").symlink_to(folder.parent)
-    os.mkfifo(folder / "pipe.wav")
-    assert (heard(lines := again()), kinds(lines)) == ([("good.wav", 0)], [])
+    assert (heard(lines := again()), kinds(lines)) == ([("good.wav", 0)], ["unfinished"])
     (folder / "a.wav.part").rename(folder / "a.wav")
     assert heard(again()) == [("a.wav", 0)]
+    for _ in range(2):
+        assert not of(once(pump, folder, "--state", folder / "state"), "problem")
 
 
-def test_tables_of_samples_are_recordings_where_there_is_no_audio(pump, folder):
-    np.savetxt(folder / "1.csv", hum("table"))
-    (folder / "readme.txt").write_text("The pump in hall two.")
+def age(folder):
     for file in folder.iterdir():
-        os.utime(file, (LONG_AGO, LONG_AGO))
+        os.utime(file, (LONG_AGO, LONG_AGO), follow_symlinks=False)
+
+
+def test_every_file_is_heard_or_named_whatever_its_suffix(pump, folder):
+    wave = record(folder / "a.wav", "n").read_bytes()
+    for name in ("b.rec", "c", "left.wav.part", "left.tmp.wav", ".left.wav"):
+        (folder / name).write_bytes(wave)
+    with av.open(str(folder / "d.mkv"), "w") as film:
+        track = film.add_stream("pcm_s16le", rate=RATE, layout="mono")
+        frame = av.AudioFrame.from_ndarray((hum("d")[None] * 32767).astype("i2"), "s16", "mono")
+        frame.sample_rate = RATE
+        film.mux(track.encode(frame) + track.encode(None))
+    for name in ("e.csv", "f.txt", "g.lvm"):
+        np.savetxt(folder / name, hum(name))
+    for name in ("zeros.csv", "zeros.txt", "zeros.mov", "zeros.bin"):
+        (folder / name).write_bytes(bytes(5000))
+    (folder / "empty.csv").touch()
+    (folder / "header.wav").write_bytes(endless_header())
+    (folder / "link.wav").symlink_to("gone.wav")
+    os.mkfifo(folder / "pipe.wav")
+    age(folder)
     lines = once(pump, folder, "--csv-rate", RATE)
-    assert (heard(lines), kinds(lines)) == ([("1.csv", 0)], [])
+    sound_files = {"a.wav", "b.rec", "c", "d.mkv", "e.csv", "f.txt", "g.lvm"}
+    assert sorted(heard(lines)) == [(name, 0) for name in sorted(sound_files)]
+    named = [os.path.basename(line["path"]) for line in of(lines, "problem")]
+    assert sorted(named) == sorted(set(os.listdir(folder)) - sound_files)
+
+
+def test_a_log_beside_the_sound_does_not_restart_the_rule(folder, again):
+    record(folder / "r1.wav", "nff", 3)
+    (log := folder / "log.csv").write_text("hour,celsius\n1,20\n")
+    os.utime(log, (LONG_AGO - 60,) * 2)
+    assert kinds(again()) == ["problem"]
+    os.utime(log, (LONG_AGO - 30,) * 2)
+    record(folder / "r2.wav", "f", 4)
+    assert kinds(again()) == ["problem", "raised"]
 
 
 def test_bad_files_are_reported_once_and_survived(folder, again):

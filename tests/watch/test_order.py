@@ -22,6 +22,7 @@ def file(name, modified):
         {"r3.wav": 0, "r4.wav": 10, "r1.wav": 20, "r2.wav": 30},  # a ring
         {"r3.wav": 0, "r4.wav": 10, "r1.wav": 20, "r2.wav": 20.01},  # whose newest has just begun
         {"r1.wav": 9, "r2.wav": 0, "r3.wav": 0.01, "r4.wav": 0.02},  # a copy that was mended
+        {"log.csv": -5, "r1.wav": 9, "r2.wav": 0, "r3.wav": 30},  # beside a file of another kind
         {"9/2.wav": 0, "9/10.wav": 0, "10/1.wav": 0},
         {"z_20250101_235959.wav": 50, "a/2025-01-02T00-00-09Z.wav": 0},
         {"f3a.wav": 0, "c91.wav": 10, "e07b.wav": 20},  # names that say nothing

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from asdpool.data.recordings import is_recording
 from asdpool.watch.sources.finished import FOLLOWED, SURE, is_finished
 from asdpool.watch.sources.order import in_order
 from asdpool.watch.sources.pieces import POLL_SECONDS, InputLostError
@@ -80,7 +81,6 @@ class FileQueue:
             if current and current != queued.file:
                 queued.file, queued.changed, queued.age, self.growing = current, now, 0.0, queued
             wanted = current is not None and not self.is_heard(current.key)
-            wanted = wanted and self.scanner.is_recording(queued.file.name)
             unchanged = now - queued.changed + (queued.age if now - queued.changed >= SURE else 0)
             if math.isinf(queued.followed) and place + 1 < len(self._queue):
                 queued.followed = self._queue[place + 1].arrived
@@ -104,7 +104,10 @@ class FileQueue:
         count, clock = len(self.waiting), time.time() if first else -math.inf
         try:
             for file in self.scanner.scan():
-                if not self.is_heard(file.key):
+                if self.is_heard(file.key):
+                    continue
+                # Reading a long backlog of tables here would hold up the watch.
+                if file.name.endswith(".csv") or is_recording(self._root / file.name):
                     seen = time.monotonic()
                     new = QueuedFile(file, seen, seen, max(0.0, clock - file.modified))
                     self.waiting.setdefault(file.name, new)

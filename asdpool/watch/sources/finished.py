@@ -1,5 +1,6 @@
 """Whether a recorder has finished writing a file."""
 
+import re
 import signal
 import sys
 from pathlib import Path
@@ -14,11 +15,15 @@ SURE = 0.2  # if it is closed, and its header agrees with its size
 LIKELY = 2.0  # if only one of the two can be known
 FOLLOWED = 5.0  # if a later file has begun
 PATIENCE = 30.0  # in any other case
+LONGEST_FILE = 3900.0  # if it has a temporary name; a recorder has started the next by then
+TEMPORARY = re.compile(r"(?i)^[.~]|\.(tmp|temp|part|partial|filepart|crdownload)(\.\w+)?$")
 _CHUNKED = (b"RIFF", b"RIFX", b"RF64", b"BW64", b"FORM", b"caff", b"riff")
 
 
 def is_finished(path: Path, unchanged: float, followed: bool) -> bool:
     """Whether to take a file that has been `unchanged` for that many seconds."""
+    if TEMPORARY.search(path.name):
+        return unchanged >= LONGEST_FILE
     if unchanged >= (FOLLOWED if followed else PATIENCE):
         return True
     if unchanged < SURE or (closed := _is_closed(path)) is False:

@@ -12,17 +12,17 @@ import xxhash
 from asdpool.audio.channels import check_channel
 from asdpool.audio.recording import Recording, open_recording
 from asdpool.common.errors import ClipError, warn
-from asdpool.data.tables.samples import holds_samples, names_a_table
+from asdpool.data.recordings import is_recording
 from asdpool.detector import notes
 from asdpool.detector.fitted import FittedDetector
 from asdpool.detector.signal.windows import Cut, Windowing, cut_windows
 from asdpool.watch.sources.file_queue import FileQueue
+from asdpool.watch.sources.finished import LONGEST_FILE, TEMPORARY
 from asdpool.watch.sources.order import FileTiming
 from asdpool.watch.sources.pieces import POLL_SECONDS, Notice, Pieces, SoundPiece
 from asdpool.watch.sources.scanner import FileStat, identity
 from asdpool.watch.state import StateFile
 
-LONGEST_FILE = 3900.0  # seconds for which a growing file keeps a silence from being reported
 _SLACK_SECONDS = 10.0
 _BOOKMARKS = 16
 _BLOCK = 1 << 16
@@ -50,6 +50,7 @@ class FolderSource:
         self.root, self._once, self._files = root, once, FileQueue(root, ignored, once)
         self._timing, self._bookmarks = FileTiming(), dict[str, _Bookmark]()
         self._last_sound, self._last_note, self._limit = time.monotonic(), "", silence
+        self._named: set[str] = set()  # files of another kind, which may change again and again
 
     @property
     def _windowing(self) -> Windowing:
@@ -86,7 +87,8 @@ class FolderSource:
         limit = self._limit or 2 * max(self._timing.period, self._windowing.window) + _SLACK_SECONDS
         if (seconds := now - self._last_sound) < limit or self._once:
             return None
-        if not growing or growing.changed <= max(self._last_sound, now - limit):
+        since = max(self._last_sound, now - limit)
+        if not growing or growing.changed <= since or self._is_stray(growing.file):
             return Notice.silence(self.root, seconds)
         notice = Notice.silence(self.root, seconds, f", as {growing.file.name} keeps growing")
         return notice if self._limit or seconds >= LONGEST_FILE else None
@@ -109,14 +111,23 @@ class FolderSource:
     def _hear_file(self, file: FileStat) -> Pieces:
         path = self.root / file.name
         try:
-            if not names_a_table(file.name) or holds_samples(path):
+            if is_recording(path):
+                if TEMPORARY.search(path.name):
+                    raise ClipError("it has kept a hidden or temporary name; rename it to be heard")
                 yield from self._read(file, path)
         except (ClipError, MemoryError) as error:
             cause = str(error) if isinstance(error, ClipError) else "it is too large for the memory"
-            yield Notice("problem", f"{path}: {cause}", str(path), breaks=True)
+            is_stray = self._is_stray(file)
+            if file.name not in self._named:
+                self._named.update([file.name] * is_stray)
+                yield Notice("problem", f"{path}: {cause}", str(path), breaks=not is_stray)
             if isinstance(error.__cause__, OSError):
                 return  # it may be readable at the next start
         self._files.mark_heard(file.key)
+
+    def _is_stray(self, file: FileStat) -> bool:
+        """Whether it is of another kind than the last one heard, as a log beside the sound is."""
+        return Path(self._timing.name).suffix.lower() not in file.name.lower()
 
     def _read(self, file: FileStat, path: Path) -> Pieces:
         mark, digest = self._find_bookmark(file.name), xxhash.xxh3_64()

@@ -1,5 +1,6 @@
 """In which order files were recorded, when each began, and whether sound is missing between."""
 
+import heapq
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -7,6 +8,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import pairwise, zip_longest
 from operator import attrgetter
+from os.path import splitext
 from statistics import median, median_low
 from typing import NamedTuple
 
@@ -40,6 +42,11 @@ def in_order(files: Iterable[FileStat]) -> list[FileStat]:
         steps = [then.modified - file.modified for file, then in pairwise(ring)] or [0.0]
         is_ring = min(steps) > -_COPIED_SECONDS and median(steps) > _COPIED_SECONDS
         return ring if is_ring else ordered
+    kinds: dict[str, list[FileStat]] = {}
+    for file in ordered:
+        kinds.setdefault(splitext(file.name)[1].lower(), []).append(file)
+    if len(kinds) > 1:  # a file of another kind must not spoil the order of the names
+        return list(heapq.merge(*map(in_order, kinds.values()), key=attrgetter("nanoseconds")))
     runs: list[list[FileStat]] = []
     for file in sorted(ordered, key=attrgetter("nanoseconds")):
         if not runs or file.modified - runs[-1][-1].modified > _COPIED_SECONDS:

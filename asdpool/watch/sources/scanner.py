@@ -6,7 +6,6 @@ few of the known files.
 """
 
 import os
-import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -18,12 +17,10 @@ from typing import NamedTuple
 
 import xxhash
 
-from asdpool.data.layouts.names import AUDIO_SUFFIXES, TABLE_SUFFIXES
+from asdpool.data.recordings import may_be_recording
 from asdpool.data.walk import MAX_NESTING, is_junk_folder
 from asdpool.watch.sources.pieces import Notice
 
-_SUFFIXES = (*AUDIO_SUFFIXES, *TABLE_SUFFIXES)
-_TEMPORARY = re.compile(r"^[.~]|\.(tmp|temp|part|partial)\.\w+$", re.IGNORECASE)
 _RECHECKS = 200  # known files for each scan
 _COARSE_SECONDS = 2.5  # a folder's time may not show a second change within this
 _RELIST_SECONDS = 60.0  # on some file systems it never changes
@@ -66,7 +63,7 @@ class _Listing:
 
 
 class FolderScanner:
-    """The recordings below `root`, but for `ignored`. The caller takes the `problems`."""
+    """What may be recordings below `root`, but for `ignored`. The caller takes the `problems`."""
 
     def __init__(self, root: Path, ignored: Sequence[Path]) -> None:
         self._root, real = os.path.join(root, ""), os.path.realpath(root)
@@ -74,12 +71,7 @@ class FolderScanner:
         # A link to a folder above the root must not be followed.
         self._excluded = {*map(os.path.realpath, ignored), *map(str, Path(real).parents)}
         self._to_recheck: Iterator[tuple[str, int]] = iter(())
-        self._has_audio = False
         self.problems, self._reported = list[Notice](), set[str]()
-
-    def is_recording(self, name: str) -> bool:
-        """Beside audio, a table is a log rather than a recording."""
-        return not (self._has_audio and name.lower().endswith(TABLE_SUFFIXES))
 
     def scan(self) -> Iterator[FileStat]:
         """What is new or has changed. An `OSError` means that the root cannot be listed."""
@@ -92,10 +84,8 @@ class FolderScanner:
                     raise
                 if isinstance(error, FileNotFoundError | NotADirectoryError):
                     self._excluded.discard(self._folders.pop(prefix).real)
-                elif (path := self._root + prefix[:-1]) not in self._reported:
-                    self._reported.add(path)
-                    text = f"{path}: cannot be listed: {error.strerror}"
-                    self.problems.append(Notice("problem", text, path))
+                else:
+                    self._report(self._root + prefix[:-1], f"cannot be listed: {error.strerror}")
         if not (batch := list(islice(self._to_recheck, _RECHECKS))):
             self._to_recheck = self.known()
         for name, before in batch:
@@ -135,18 +125,28 @@ class FolderScanner:
         for name in keys.keys() - names:
             del keys[name]
         for name in [name for name in names if name not in keys]:
-            if f"{prefix}{name}/" in self._folders:
+            if (inner := f"{prefix}{name}/") in self._folders:
                 continue
-            keys[name], lower = _NO_RECORDING, name.lower()
-            named = lower.endswith(_SUFFIXES) and not _TEMPORARY.search(name)
-            wanted = named and f"{listing.real}{os.sep}{name}" not in self._excluded
+            keys[name], path = _NO_RECORDING, folder + name
+            wanted = (
+                may_be_recording(name) and f"{listing.real}{os.sep}{name}" not in self._excluded
+            )
             if wanted and (file := self.stat(prefix + name)):
-                self._has_audio = self._has_audio or lower.endswith(AUDIO_SUFFIXES)
                 yield file
-            elif os.path.isdir(folder + name) and not is_junk_folder(name):
-                real = os.path.realpath(folder + name)
-                if real not in self._excluded and prefix.count("/") < MAX_NESTING:
-                    del keys[name]  # so that it is found again if it is removed and made anew
-                    self._excluded.add(real)
-                    self._folders[f"{prefix}{name}/"] = _Listing(real)
-                    prefixes.append(f"{prefix}{name}/")
+            elif not os.path.isdir(path):
+                if wanted and os.path.lexists(path):
+                    self._report(path, "is no regular file, or a link that leads nowhere")
+            elif prefix.count("/") >= MAX_NESTING:
+                self._report(path, f"lies over {MAX_NESTING} folders deep")
+            elif (
+                not is_junk_folder(name) and (real := os.path.realpath(path)) not in self._excluded
+            ):
+                keys.pop(name, None)  # so that it is found again if it is removed and made anew
+                self._excluded.add(real)
+                self._folders[inner] = _Listing(real)
+                prefixes.append(inner)
+
+    def _report(self, path: str, cause: str) -> None:
+        if path not in self._reported:
+            self._reported.add(path)
+            self.problems.append(Notice("problem", f"{path}: {cause}", path))
