@@ -122,9 +122,11 @@ class FolderScanner:
             names = []
         listing.due = now + (_RELIST_SECONDS if stamp == listing.stamp else _COARSE_SECONDS)
         listing.stamp = stamp
-        for name in keys.keys() - names:
-            del keys[name]
-        for name in [name for name in names if name not in keys]:
+        new = [name for name in names if name not in keys]
+        if len(names) - len(new) < len(keys):  # spares a large folder the comparison
+            for name in keys.keys() - names:
+                del keys[name]
+        for name in new:
             if (inner := f"{prefix}{name}/") in self._folders:
                 continue
             keys[name], path = _NO_RECORDING, folder + name
