@@ -1,12 +1,12 @@
 """Finding the references that would distort the scores: copies, and isolated ones."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from asdpool.score.arrays import Flags, Floats, Ints
+from asdpool.score.arrays import Flags, Floats, Ints, sample
 from asdpool.score.member_model import MemberModel
 from asdpool.score.neighbours.density import nearest
 from asdpool.score.neighbours.scan import NOBODY, Ranking
@@ -21,6 +21,7 @@ OUTLYING_RATIO, DOMINANT_RATIO, GROSS_RATIO = 1.5, 3.0, 5.0
 LARGEST_CROWD = 512  # the most neighbours that `_alone` searches
 DOMINANT_SHARE = 0.1
 FEWEST_TO_JUDGE = 5
+_PAIRED = 32  # references whose pairs show how far the set reaches
 # Mild outliers are dropped only in sets of this many recordings: fewer give unreliable quartiles,
 # and among more a single clip does no harm.
 SENSITIVE_SIZES = range(20, 201)
@@ -39,32 +40,25 @@ def first_copies(spaces: list[Space]) -> Ints:
     return first[labels]
 
 
-@dataclass(frozen=True)
-class Isolation:
-    """Masks of the references that lie far from every other recording, in any member."""
+def find_isolated(
+    members: list[tuple[Pooled, Scoring]], groups: Ints, targets: Flags
+) -> tuple[Flags, Flags]:
+    """The references beyond Tukey's fence in any member, and those that no variation explains.
 
-    outlying: Flags
-    gross: Flags  # those of them that no normal variation explains
-
-    @classmethod
-    def find(
-        cls, members: list[tuple[Pooled, Scoring]], groups: Ints, targets: Flags
-    ) -> "Isolation":
-        """References beyond Tukey's fence, except small clusters, which may be a rare mode."""
-        rows = np.flatnonzero(groups != NOBODY)
-        recordings = len(np.unique(groups[rows]))
-        outlying, gross = np.zeros((2, len(groups)), bool)
-        for member, scoring in members if recordings >= FEWEST_TO_JUDGE else []:
-            logs = _remoteness(member.bands(scoring, groups, targets), scoring, rows)
-            far = _beyond_fence(logs, GROSS_RATIO)
-            ratio = OUTLYING_RATIO if recordings in SENSITIVE_SIZES else GROSS_RATIO
-            suspect = _beyond_fence(logs, ratio)
-            if suspect.any():
-                (space,) = member.spaces(replace(scoring, bands="concat"))
-                suspect[suspect] = _alone(space, rows[suspect], groups, max(3, recordings // 8))
-                outlying[rows] |= suspect
-                gross[rows] |= suspect & far
-        return cls(outlying, gross)
+    Small clusters are spared, since they may be a rare mode.
+    """
+    rows = np.flatnonzero(groups != NOBODY)
+    recordings = len(np.unique(groups[rows]))
+    outlying, gross = np.zeros((2, len(groups)), bool)
+    for member, scoring in members if recordings >= FEWEST_TO_JUDGE else []:
+        logs = _remoteness(member.bands(scoring, groups, targets), scoring, rows)
+        ratio = OUTLYING_RATIO if recordings in SENSITIVE_SIZES else GROSS_RATIO
+        if (suspect := _beyond_fence(logs, ratio)).any():
+            (space,) = member.spaces(replace(scoring, bands="concat"))
+            suspect[suspect] = _alone(space, rows[suspect], groups, max(3, recordings // 8))
+            outlying[rows] |= suspect
+            gross[rows] |= suspect & _beyond_fence(logs, GROSS_RATIO)
+    return outlying, gross
 
 
 def _remoteness(bands: list[Band], scoring: Scoring, rows: Ints) -> Floats:
@@ -120,10 +114,36 @@ def find_dominant(model: MemberModel) -> tuple[int, float] | None:
         return None
     rows = bands[0].kept
     remote = rows[_beyond_fence(_remoteness(bands, model.scoring, rows), DOMINANT_RATIO)]
-    if len(remote) == 0:
-        return None
-    winners = np.concatenate([fit.winners() for fit in model.fits if fit.winners])
-    shares = np.bincount(winners, minlength=rows[-1] + 1)[remote] / len(winners)
-    if shares.max() < DOMINANT_SHARE:
+    if len(remote) == 0 or (shares := _shares(model)[remote]).max() < DOMINANT_SHARE:
         return None
     return int(remote[shares.argmax()]), float(shares.max())
+
+
+def find_gross(model: MemberModel) -> Ints:
+    """The remote references that are dead, or are foreign and decide the scores.
+
+    One in a sparse part of the set is remote too, but is nearer to its neighbour than most pairs
+    of references are to each other. A foreign one is not, and a dead one is over twice as far.
+    """
+    bands = [fit.references for fit in model.fits]
+    rows = bands[0].kept
+    if (recordings := len(np.unique(bands[0].groups[rows]))) < FEWEST_TO_JUDGE:
+        return rows[:0]
+    logs = _remoteness(bands, model.scoring, rows)
+    remote = _beyond_fence(logs, GROSS_RATIO if recordings < SENSITIVE_SIZES[0] else DOMINANT_RATIO)
+    if not remote.any():
+        return rows[:0]
+    usual = sample(rows[~remote], _PAIRED)
+    pairs = [usual[side] for side in np.triu_indices(len(usual), 1)]
+    with np.errstate(divide="ignore"):
+        apart = [np.log(band.space.references.distances(band.space, *pairs)) for band in bands]
+    beyond = logs - np.quantile(np.mean(apart, axis=0), 0.75, method="lower")
+    if (remote := remote & (beyond > 0)).any():
+        remote &= (beyond > math.log(2)) | (_shares(model)[rows] >= DOMINANT_SHARE)
+    return np.compress(remote, rows)
+
+
+def _shares(model: MemberModel) -> Floats:
+    """The share of the own scores that each reference decides; 0 under a scorer without winners."""
+    winners = np.array([fit.winners() for fit in model.fits if fit.winners], np.int64).ravel()
+    return np.bincount(winners, minlength=len(model.references.vectors)) / max(len(winners), 1)

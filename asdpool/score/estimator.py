@@ -1,7 +1,7 @@
 """The scoring engine in the manner of scikit-learn."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Self
+from typing import Literal, Self
 
 from numpy.typing import ArrayLike
 
@@ -37,7 +37,7 @@ class KnnScorer(Estimator):
     _: KW_ONLY
     bands: Bands = Scoring.bands
     density_cap: float | None = Scoring.density_cap
-    drop_isolated: bool = Scoring.drop_isolated
+    drop_isolated: bool | Literal["gross"] = Scoring.drop_isolated
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Take normal vectors (N, D) or (N, bands, channels) as the references. `y` is ignored."""

@@ -12,13 +12,14 @@ NO_SPREAD = 1e-9
 
 
 def combine(z: Floats, rule: FusionRule, weights: Floats) -> Floats:
-    """One score from standardised ones, (members, M).
+    """One score from the members', (members, M), which are standardised unless the rule is raw.
 
     The root mean square is of ``max(z + 1, 0)``, so that a low score cannot count as a high one.
     """
-    if rule == "max":
-        return np.asarray((z * weights[:, None] / weights.max()).max(axis=0))
-    if rule == "mean":
+    if rule.endswith(("max", "min")):
+        weighted = z * weights[:, None] / weights.max()
+        return np.asarray(weighted.max(axis=0) if rule.endswith("max") else weighted.min(axis=0))
+    if rule.endswith("mean"):
         return np.asarray(np.average(z, 0, weights))
     return np.asarray(np.sqrt(np.average(np.maximum(z + 1, 0) ** 2, 0, weights)))
 

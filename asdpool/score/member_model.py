@@ -20,8 +20,9 @@ from asdpool.score.settings import Scoring
 class _ConstantBand:
     """Stands in for the scorer in a band whose references are identical, with a borrowed scale."""
 
-    def __init__(self, band: Band, log_radius: float, typical: float) -> None:
+    def __init__(self, band: Band, scoring: Scoring, log_radius: float, typical: float) -> None:
         self._band, self._log_radius, self.typical = band, log_radius, typical
+        self._form = scoring.simplest().normalisation
         self.own = self.held_out(band.own_rows, band.own_rows)
 
     def score(self, tests: Points) -> Floats:
@@ -33,7 +34,10 @@ class _ConstantBand:
     def _score(self, points: Points, rows: Ints) -> Floats:
         space, first = self._band.space, np.full(len(rows), self._band.kept[0])
         logs = space.log_distance(points.distances(space, rows, first))
-        return np.maximum(logs - self._log_radius, EXACT_MATCH) + self.typical
+        excess = np.maximum(logs - self._log_radius, EXACT_MATCH)
+        if self._form == "difference":
+            return np.asarray(np.expm1(excess) * math.exp(self._log_radius) + self.typical)
+        return np.exp(excess) * self.typical if self._form == "ratio" else excess + self.typical
 
 
 class MemberModel:
@@ -46,7 +50,9 @@ class MemberModel:
             fits = [None if band.constant else scorer(band, scoring) for band in bands]
             self.fits: list[Scorer] = [fit for fit in fits if fit is not None]
             self._bands = [
-                _ConstantBand(band, *scorer.borrowed_scale(self.fits)) if fit is None else fit
+                _ConstantBand(band, scoring, *scorer.borrowed_scale(self.fits))
+                if fit is None
+                else fit
                 for fit, band in zip(fits, bands, strict=True)
             ]
 
@@ -107,12 +113,14 @@ class MemberModel:
     def _average(self, scores: Floats) -> Floats:
         """The log of the root mean square of the bands' distances, each over its usual one.
 
-        A plain mean of the logs would divide a loud fault in one band among all of them, and let
+        The plain mean of the logs would divide a loud fault in one band among all of them, and let
         an exact match in one band outweigh faults in all others. Scores that are no distances are
         standardised, and then fused as members are by the rule ``rms``.
         """
         if len(scores) == 1:
             return np.asarray(scores[0])
+        if self.scoring.band_fusion == "mean":
+            return np.asarray(sum(scores) / len(scores))  # in one order, whatever the batch
         if not self.fits[0].logarithmic:
             return combine(self._excess(scores), "rms", np.ones(len(scores)))
         log_mean = np.logaddexp.reduce(2 * self._excess(scores)) - math.log(len(scores))

@@ -12,7 +12,7 @@ from asdpool.common.errors import AsdpoolError, Note, some_of
 from asdpool.common.threads import cached_attribute, serial_blas
 from asdpool.score import pickles
 from asdpool.score.arrays import Flags, Floats, Ints, sample
-from asdpool.score.audit import Isolation, far_out, find_dominant, first_copies
+from asdpool.score.audit import far_out, find_dominant, find_gross, find_isolated, first_copies
 from asdpool.score.fusion import Fusion, combine
 from asdpool.score.member_model import MemberModel
 from asdpool.score.neighbours.density import nearest
@@ -69,7 +69,7 @@ class ReferenceModel:
     targets
         (N,): True for references of the target domain, which only the setting ``domains`` uses.
     fusion, weights
-        How members are fused: ``"max"``, ``"mean"`` or ``"rms"``, with a positive weight for each.
+        How members are fused, as the setting ``fusion`` says, with a positive weight for each.
 
     Attributes
     ----------
@@ -117,11 +117,20 @@ class ReferenceModel:
         self.isolated = np.zeros(0, np.int64)
         with serial_blas:
             self._drop_copies()
-            self._drop_isolated(names)
-            self._models = [
-                MemberModel(*member, self._groups, self._targets) for member in self._members
-            ]
-            self._fusion = Fusion([m.own for m in self._models]) if len(pooled) > 1 else None
+            if judged := [member for member in self._members if member[1].drop_isolated is True]:
+                self._drop(*find_isolated(judged, self._groups, self._targets))
+            self._fit()
+            while self._drop_gross():
+                self._fit()
+            is_scaled = len(pooled) > 1 and not self._rule.startswith("raw")
+            self._fusion = Fusion([model.own for model in self._models]) if is_scaled else None
+        if dropped := self.isolated.tolist():
+            called = dict.fromkeys(f"reference {i}" if names is None else names[i] for i in dropped)
+            text = (
+                f"left out as far from every other reference: {some_of(list(called))}; "
+                "if that is a normal way of running, add more recordings of it"
+            )
+            self.notes.append(Note(text, "isolated"))
         fits = [fit for model in self._models for fit in model.fits]
         self.values = mean_values([fit.values for fit in fits])
         for shared in dict.fromkeys(scorings):
@@ -160,28 +169,29 @@ class ReferenceModel:
             )
             self.notes.append(Note(text, "references"))
 
-    def _drop_isolated(self, names: Sequence[str] | None) -> None:
-        if not (judged := [member for member in self._members if member[1].drop_isolated]):
-            return
-        isolation = Isolation.find(judged, self._groups, self._targets)
-        dropped = np.flatnonzero(isolation.outlying & ~self._doubtful)
-        groups = self._groups.copy()
-        groups[dropped] = NOBODY
-        if len(dropped) == 0 or _count_without_largest(groups, 1) < self._k:
-            return
+    def _fit(self) -> None:
+        self._models = [MemberModel(*pair, self._groups, self._targets) for pair in self._members]
+
+    def _drop_gross(self) -> bool:
+        gross = np.zeros(len(self._groups), bool)
+        for model in self._models:
+            if model.scoring.drop_isolated == "gross":
+                gross[find_gross(model)] = True
+        return self._drop(gross, gross)
+
+    def _drop(self, outlying: Flags, gross: Flags) -> bool:
+        """Leave out those that nobody vouched for, if there are any and enough others remain."""
+        dropped = outlying & ~self._doubtful
+        groups = np.where(dropped, NOBODY, self._groups)
+        if not dropped.any() or _count_without_largest(groups, 1) < self._k:
+            return False
         for pooled, scoring in self._members:
             if all(band.constant for band in pooled.bands(scoring, groups, self._targets)):
-                return
-        self._groups = groups
-        self._calibrating = self._calibrating & ~isolation.gross
-        self._doubtful[dropped] = True
-        self.isolated = np.flatnonzero(np.isin(self._first_copy, dropped))
-        called = [f"reference {i}" if names is None else names[i] for i in self.isolated.tolist()]
-        text = (
-            f"left out as far from every other reference: {some_of(list(dict.fromkeys(called)))}; "
-            "if that is a normal way of running, add more recordings of it"
-        )
-        self.notes.append(Note(text, "isolated"))
+                return False
+        self._groups, self._calibrating = groups, self._calibrating & ~gross
+        self._doubtful |= dropped
+        self.isolated = np.union1d(self.isolated, np.flatnonzero(dropped[self._first_copy]))
+        return True
 
     def _tests(self, members: Members) -> list[Pooled]:
         tests = as_pooled(members, "test")
@@ -203,7 +213,8 @@ class ReferenceModel:
             return self._fused(self._standardised(self._tests(members)))
 
     def _fused(self, scores: Floats) -> Floats:
-        return combine(scores, self._rule, self._weights) if self._fusion else np.asarray(scores[0])
+        is_single = len(scores) == 1
+        return np.asarray(scores[0]) if is_single else combine(scores, self._rule, self._weights)
 
     @cached_attribute
     def centre(self) -> float:
@@ -269,7 +280,8 @@ class ReferenceModel:
         """The deciding member, the evidence in each band and the nearest reference of each clip."""
         with serial_blas:
             tests = self._tests(members)
-            deciding = (self._standardised(tests) * self._weights[:, None]).argmax(axis=0)
+            weighted = self._standardised(tests) * self._weights[:, None]
+            deciding = (-weighted if self._rule.endswith("min") else weighted).argmax(axis=0)
             evidence = np.full(
                 (len(deciding), max(test.vectors.shape[1] for test in tests)), -np.inf
             )
@@ -288,7 +300,8 @@ class ReferenceModel:
     def dominant(self) -> tuple[int, float] | None:
         """A remote reference that decides an outsized share of the own scores, and that share."""
         with serial_blas:
-            found = list(filter(None, map(find_dominant, self._models)))
+            unjudged = (model for model in self._models if model.scoring.drop_isolated != "gross")
+            found = list(filter(None, map(find_dominant, unjudged)))
         return max(found, key=lambda pair: pair[1], default=None)
 
 

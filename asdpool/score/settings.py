@@ -3,19 +3,21 @@
 from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
-from asdpool.common.settings import SWITCH, Choice, declared, setting
+from asdpool.common.settings import Choice, declared, setting
 from asdpool.common.specs import Method, Parameter, Registry, Spec
 
 AlphaRule = Literal["varmin", "closed-form"]
 Metric = Literal["euclidean", "cosine"]
 Bands = Literal["concat", "mean", "each"]
 Backend = Literal["auto", "dense", "faiss", "faiss-approx"]
-FusionRule = Literal["max", "mean", "rms"]
+Normalisation = Literal["log", "ratio", "difference"]
+BandFusion = Literal["rms", "mean"]
+FusionRule = Literal["max", "mean", "rms", "min", "raw-max", "raw-mean", "raw-min"]
 
 FUSION = Choice.of(*get_args(FusionRule))
 MAX_ALPHA = 100
 
-KNN_SETTINGS = ("alpha", "k", "density_cap")  # the other built-in scorers ignore these
+KNN_SETTINGS = ("alpha", "k", "density_cap", "normalisation")  # no other built-in scorer's
 
 
 def _built_in(path: str, **parameters: Parameter) -> Method:
@@ -111,7 +113,7 @@ class Scoring:
     bands: Bands = setting(
         "concat",
         "MODE",
-        "concat joins the bands, mean averages them, and each scores them apart.",
+        "concat joins the bands, mean averages their vectors, and each scores them apart.",
         Choice.of(*get_args(Bands)),
     )
     density_cap: float | None = setting(
@@ -120,8 +122,12 @@ class Scoring:
         "Cap the references' radii at this quantile, or none.",
         Choice("a quantile such as 0.9, or none", (None,), lambda q: q if 0 < q <= 1 else None),
     )
-    drop_isolated: bool = setting(
-        False, "yes|no", "Leave out references that lie far from all others.", SWITCH
+    drop_isolated: bool | Literal["gross"] = setting(
+        False,
+        "yes|no|gross",
+        "Leave out references that lie far from all others; gross only those that are dead or "
+        "decide the scores.",
+        Choice("yes, no or gross", (True, False, "gross")),
     )
     backend: Backend = setting(
         "auto",
@@ -148,6 +154,19 @@ class Scoring:
         "What to do about few target references: pooled (nothing), smote, memmixup or apart.",
         DomainsSpec,
     )
+    normalisation: Normalisation = setting(
+        "log",
+        "FORM",
+        "How knn sets a distance d against a radius r: log (log d - alpha log r), ratio "
+        "(d / r^alpha) or difference (d - alpha r).",
+        Choice.of(*get_args(Normalisation)),
+    )
+    band_fusion: BandFusion = setting(
+        "rms",
+        "RULE",
+        "How the scores of bands=each become one: rms, or their plain mean.",
+        Choice.of(*get_args(BandFusion)),
+    )
 
     def __post_init__(self) -> None:
         for name, declaration in _SETTINGS.items():
@@ -164,14 +183,16 @@ class Scoring:
 
     @property
     def ignored(self) -> tuple[str, ...]:
-        """The settings that make no difference under this scorer."""
+        """The settings that make no difference under this scorer and these bands."""
         name = self.scorer.partition(":")[0]
-        return KNN_SETTINGS if name != "knn" and name in SCORERS.built_in else ()
+        unused = KNN_SETTINGS if name != "knn" and name in SCORERS.built_in else ()
+        return unused if self.bands == "each" else (*unused, "band_fusion")
 
     def simplest(self) -> "Scoring":
         """The same scoring with the ignored settings at their defaults."""
         defaults = {name: _SETTINGS[name].default for name in self.ignored}
-        return replace(self, **defaults) if defaults else self
+        is_simplest = all(getattr(self, name) == value for name, value in defaults.items())
+        return self if is_simplest else replace(self, **defaults)
 
 
 _SETTINGS = declared(Scoring)

@@ -33,6 +33,9 @@ def nearest(
         return search.found
     if among is not None:
         tasks = even_slices(len(rows), 4 * TASK_VALUES // len(among))
+    elif ranking.offsets is not None:  # FAISS cannot rank by them, and they need more memory
+        points.row_blocks(space, len(rows))
+        tasks = even_slices(len(rows), TASK_VALUES // len(ranking.owners))
     elif space.backend == "dense":
         tasks = points.row_blocks(space, len(rows))
     else:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from asdpool.common.threads import cached_attribute
-from asdpool.score.arrays import Floats, Ints
+from asdpool.score.arrays import Floats, Ints, Vectors
 from asdpool.score.neighbours.space import Points, Space
 
 NOBODY = -1
@@ -16,12 +16,15 @@ NOBODY = -1
 class Ranking:
     """Which references a search may return, and how it orders them.
 
-    It ranks by ``log(Euclidean distance) + penalties``. `owners` gives each reference's
-    recording, or NOBODY for one that takes no part.
+    It ranks by ``log(Euclidean distance) + penalties`` or, for the one best reference, by
+    ``distance under the metric + offsets``. `owners` gives each reference's recording, or NOBODY
+    for one that takes no part.
     """
 
-    def __init__(self, owners: Ints, penalties: Floats | None = None) -> None:
-        self.owners = owners
+    def __init__(
+        self, owners: Ints, penalties: Floats | None = None, offsets: Floats | None = None
+    ) -> None:
+        self.owners, self.offsets = owners, offsets
         self.active = np.flatnonzero(owners != NOBODY)
         self.penalties = np.zeros(len(owners))
         if penalties is not None:
@@ -83,6 +86,9 @@ class Search:
         else:
             products = (self.points.centred[rows] @ references.centred[columns].T,) * 2
             at = np.arange(len(rows))
+        if self.ranking.offsets is not None:
+            self._scan_with_offsets(places, columns, *(bound[at] for bound in products))
+            return
         with np.errstate(over="ignore"):
             limits = np.exp(2 * (self.found.key[places, -1] + math.log(self.space.scale)) + 1e-9)
         pairs = np.empty(len(rows) * len(columns), np.int32)  # mostly never touched
@@ -102,3 +108,24 @@ class Search:
         )
         row, column = np.divmod(pairs[:count], len(columns))
         self.offer(places[row], columns[column])
+
+    def _scan_with_offsets(
+        self, places: Ints, columns: Ints, most: Vectors, least: Vectors
+    ) -> None:
+        """Measure each pair whose key, by the bounds on its product, may be its row's lowest."""
+        from asdpool.score.neighbours.kernels import UNDERFLOW
+
+        space, rows, owners = self.space, self.rows[places], self.ranking.owners[columns]
+        offsets = np.asarray(self.ranking.offsets)[columns]
+        allowed = (owners != NOBODY) & (owners != self.barred[places, :, None]).all(axis=1)
+        total = self.points.norms[rows, None] + space.references.norms[columns]
+        error = space.slack * total + UNDERFLOW
+        lows = space.distance(np.sqrt(np.fmax(total - 2 * most - error, 0)) / space.scale)
+        highs = space.distance(np.sqrt(np.fmin(total - 2 * least + error, np.inf)) / space.scale)
+        ceilings = np.min(highs + offsets, axis=1, where=allowed, initial=np.inf, keepdims=True)
+        row, column = np.nonzero(allowed & (lows + offsets <= ceilings))
+        distances = self.points.distances(space, rows[row], columns[column])
+        order = np.lexsort((space.distance(distances) + offsets[column], row))
+        best = order[np.diff(row, prepend=-1) > 0]
+        self.found.index[places[row[best]], 0] = columns[column[best]]
+        self.found.distance[places[row[best]], 0] = distances[best]

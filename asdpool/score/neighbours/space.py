@@ -122,6 +122,10 @@ class Space:
         """The metric is proportional to this power of the Euclidean distance."""
         return 2 if self.metric == "cosine" else 1
 
+    def distance(self, euclidean: Floats) -> Floats:
+        """The metric, for Euclidean distances between this space's points."""
+        return euclidean**2 / 2 if self.metric == "cosine" else euclidean
+
     def log_distance(self, euclidean: Floats) -> Floats:
         """The log of the metric, for Euclidean distances between this space's points."""
         with np.errstate(divide="ignore"):

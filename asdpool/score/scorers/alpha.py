@@ -1,5 +1,7 @@
 """The two estimators of alpha, the weight of the density in the score."""
 
+from functools import partial
+
 import numpy as np
 
 from asdpool.common.threads import thread_map
@@ -12,20 +14,26 @@ APPROXIMATE_SAMPLE = 1024
 NO_VARIANCE = 1e-24  # of logs that differ by rounding alone
 
 
-def closed_form(density: Density, log_radii: Floats) -> float:
+def _level(logs: Floats, log_unit: float | None) -> Floats:
+    """What the score is linear in: the logs or, given a unit, the distances in that unit."""
+    return logs if log_unit is None else np.exp(logs - log_unit)
+
+
+def closed_form(density: Density, log_radii: Floats, log_unit: float | None) -> float:
     """``alpha = Cov(d, b_n) / Var(b_n)``, or 0 where the variance is 0.
 
     `d` is a reference's log distance to its raw nearest neighbour, and ``b_n`` is that
     neighbour's log radius.
     """
-    d = density.space.log_distance(density.distance[density.active, 0])
-    b = log_radii[density.index[density.active, 0]]
+    level = partial(_level, log_unit=log_unit)
+    d = level(density.space.log_distance(density.distance[density.active, 0]))
+    b = level(log_radii[density.index[density.active, 0]])
     d, b = d - d.mean(), b - b.mean()
     variance = float((b * b).mean())
     return float((d * b).mean()) / variance if variance > NO_VARIANCE else 0.0
 
 
-def varmin(density: Density, log_radii: Floats) -> float:
+def varmin(density: Density, log_radii: Floats, log_unit: float | None) -> float:
     """``alpha* = argmin over [0, 2] of Var_Z(min over Y != Z of log D(Z, Y) - alpha b(Y))``.
 
     Each reference's own score is the lower envelope of straight lines in alpha, so the variance is
@@ -36,20 +44,22 @@ def varmin(density: Density, log_radii: Floats) -> float:
     rows = sample(density.active, APPROXIMATE_SAMPLE if space.backend == "faiss-approx" else SAMPLE)
     widest_first = density.active[np.argsort(-log_radii[density.active], kind="stable")]
     parts = thread_map(
-        lambda block: _own_score_lines(density, log_radii, widest_first, rows[block]),
+        lambda block: _own_score_lines(density, log_radii, log_unit, widest_first, rows[block]),
         space.references.row_blocks(space, len(rows)),
     )
     return _least_variance(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def _own_score_lines(
-    density: Density, log_radii: Floats, widest_first: Ints, rows: Ints
+    density: Density, log_radii: Floats, log_unit: float | None, widest_first: Ints, rows: Ints
 ) -> tuple[Ints, Floats, Floats, Floats]:
-    """The pieces of these references' own scores: row, first alpha, log distance, log radius."""
+    """The pieces of these references' own scores: row, first alpha, distance, radius."""
     from asdpool.score.neighbours import kernels
 
     space, references = density.space, density.space.references
     norms, owners = references.norms, density.owners
+    level = partial(_level, log_unit=log_unit)
+    weights = Ranking(owners, -LARGEST_VARMIN * log_radii / space.power).weights
     products, at = references.products(space, rows)
     pairs = np.empty(len(rows) * len(norms), np.int32)
     count = kernels.undominated(
@@ -59,7 +69,7 @@ def _own_score_lines(
         norms,
         space.slack,
         widest_first,
-        Ranking(owners, -LARGEST_VARMIN * log_radii / space.power).weights,
+        weights if log_unit is None else weights * np.nan,  # no factor ranks a difference
         owners,
         owners[rows],
         np.empty(len(norms)),
@@ -71,12 +81,13 @@ def _own_score_lines(
     total = norms[rows][row] + norms[column]
     error = space.slack * total + kernels.UNDERFLOW
     nearest, farthest = (total - 2 * bound[at[row], column] for bound in products)
-    highs = space.log_distance(np.sqrt(np.fmin(farthest + error, np.inf)))
-    lows = space.log_distance(np.sqrt(np.fmax(nearest - error, 0)))
-    _, touches = _envelopes(row, highs, lows, log_radii[column])
+    highs = level(space.log_distance(np.sqrt(np.fmin(farthest + error, np.inf)) / space.scale))
+    lows = level(space.log_distance(np.sqrt(np.fmax(nearest - error, 0)) / space.scale))
+    _, touches = _envelopes(row, highs, lows, level(log_radii[column]))
     row, column = rows[row[touches]], column[touches]
 
-    exact, slopes = space.log_distance(references.distances(space, row, column)), log_radii[column]
+    exact = level(space.log_distance(references.distances(space, row, column)))
+    slopes = level(log_radii[column])
     begins, _ = _envelopes(row, exact, exact, slopes)
     lines = np.flatnonzero(~np.isnan(begins))[::-1]  # in each row, by rising alpha
     lines = lines[np.argsort(row[lines], kind="stable")]

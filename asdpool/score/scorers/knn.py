@@ -1,7 +1,7 @@
 """The paper's scorer: the nearest neighbour, with distances normalised by the local density."""
 
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -19,17 +19,32 @@ from asdpool.score.settings import Scoring
 FEW_PAIRS = 1024  # up to here, measuring all pairs is quicker than a search
 
 
+def _normalised(logs: Any, log_radii: Any, alpha: float, scoring: Scoring) -> Floats:
+    if scoring.normalisation == "difference":
+        return np.asarray(np.exp(logs) - alpha * np.exp(log_radii))
+    scores: Floats = logs - alpha * log_radii
+    return np.exp(scores) if scoring.normalisation == "ratio" else scores
+
+
 class Knn(Scorer):
-    """``score(X) = min over references Y of log D(X, Y) - alpha b(Y)``, with `b` Y's log radius."""
+    """``score(X) = min over references Y of log D(X, Y) - alpha b(Y)``, with `b` Y's log radius.
+
+    Under ``ratio`` it is the exponential of that, and under ``difference`` the least
+    ``D(X, Y) - alpha exp(b(Y))``.
+    """
 
     alpha: float
 
     def fit(self, references: Band) -> None:
         self.space, alpha = references.space, self.scoring.alpha
+        self.logarithmic = self.scoring.normalisation == "log"
         if self.like:
             alpha = self.like.alpha  # another would shift all scores
         elif isinstance(alpha, str):
-            alpha = (varmin if alpha == "varmin" else closed_form)(self.density, self.log_radii)
+            estimate = varmin if alpha == "varmin" else closed_form
+            is_linear = self.scoring.normalisation == "difference"
+            log_unit = float(np.nanmedian(self.log_radii)) if is_linear else None
+            alpha = estimate(self.density, self.log_radii, log_unit)
         self.alpha = self.values["alpha"] = alpha
         if alpha:
             self._ranking = self._rank_by(self.log_radii)
@@ -50,16 +65,19 @@ class Knn(Scorer):
         return np.minimum(self.density.log_radii, self._cap)
 
     def _rank_by(self, log_radii: Floats) -> Ranking:
+        if self.scoring.normalisation == "difference":
+            return Ranking(self.density.owners, offsets=-self.alpha * np.exp(log_radii))
         return Ranking(self.density.owners, -self.alpha * log_radii / self.space.power)
 
     def _normalise(self, distances: Floats, log_radii: Floats) -> Floats:
         logs = np.maximum(self.space.log_distance(distances), log_radii + EXACT_MATCH)
-        return logs - self.alpha * log_radii
+        return _normalised(logs, log_radii, self.alpha, self.scoring)
 
     def _scores(self, found: Neighbours) -> Floats:
         logs = self.space.log_distance(found.distance[:, 0])
         if not self.alpha and (logs >= self.space.log_diameter + EXACT_MATCH).all():
-            return logs  # no radius is wide enough to make one of them an exact match
+            # No radius is wide enough to make one of them an exact match.
+            return logs if self.logarithmic else np.exp(logs)
         return self._normalise(found.distance[:, 0], self.log_radii[found.index[:, 0]])
 
     def score(self, tests: Points) -> Floats:
@@ -83,9 +101,7 @@ class Knn(Scorer):
     def typical(self) -> float:
         """Exact matches are left out, since their scores lie far below all others."""
         scores = self.own[self._own_matches.distance[:, 0] > 0]
-        if len(scores) == 0:
-            return (1 - self.alpha) * float(np.nanmedian(self.log_radii))
-        return float(np.median(scores))
+        return float(np.median(scores)) if len(scores) else self.borrowed_scale([self])[1]
 
     def winners(self) -> Ints:
         return self._own_matches.index[:, 0]
@@ -96,8 +112,10 @@ class Knn(Scorer):
 
     @classmethod
     def borrowed_scale(cls, peers: Sequence[Self]) -> tuple[float, float]:
-        log_radius = float(np.median([np.nanmedian(peer.log_radii) for peer in peers]))
-        return log_radius, (1 - float(np.median([peer.alpha for peer in peers]))) * log_radius
+        log_radius = np.median([np.nanmedian(peer.log_radii) for peer in peers])
+        alpha = float(np.median([peer.alpha for peer in peers]))
+        typical = _normalised(log_radius, log_radius, alpha, peers[0].scoring)
+        return float(log_radius), float(typical)
 
     @classmethod
     def notes(cls, fits: Sequence[Self]) -> list[Note]:
