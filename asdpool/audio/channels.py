@@ -7,6 +7,9 @@ from numpy.typing import NDArray
 from asdpool.common.errors import AsdpoolError, ClipError
 
 AUTO = "auto"  # the first channel of audio, and the only signal of a table
+NEAR_FAR = "near-far"  # the frames of channel 0 less FAR_WEIGHT times those of channel 1
+FAR_WEIGHT = 0.5
+PAIRED = ("cancel", NEAR_FAR)
 _CANCEL_HOP_SECONDS = 0.032
 
 
@@ -23,7 +26,7 @@ def parse_channel(channel: int | str) -> str:
 
 
 def is_column_name(channel: str) -> bool:
-    return channel not in (AUTO, "mix", "cancel") and not channel.isdecimal()
+    return channel not in (AUTO, "mix", *PAIRED) and not channel.isdecimal()
 
 
 def recorded_channel(channel: str) -> str:
@@ -33,8 +36,8 @@ def recorded_channel(channel: str) -> str:
 
 def check_channel(channel: str, available: int) -> None:
     """Refuse a choice that a recording with `available` channels cannot meet."""
-    if channel == "cancel" and available < 2:
-        raise ClipError("it is mono, but channel 'cancel' needs a near and a far microphone")
+    if channel in PAIRED and available < 2:
+        raise ClipError(f"it is mono, but channel {channel!r} needs a near and a far microphone")
     if channel.isdecimal() and int(channel) >= available:
         raise ClipError(
             f"it has no channel {channel}: there are {available}, and they are counted from 0"
@@ -44,7 +47,7 @@ def check_channel(channel: str, available: int) -> None:
 def used_channels(channel: str, available: int) -> list[int]:
     """The channels that `channel` reads. A column that is chosen by name is read as the first."""
     number = int(channel) if channel.isdecimal() else 0
-    return list({"mix": range(available), "cancel": range(2)}.get(channel) or [number])
+    return list(range(available)) if channel == "mix" else [0, 1] if channel in PAIRED else [number]
 
 
 def select_channel(samples: NDArray[np.float32], channel: str, rate: int) -> NDArray[np.float32]:

@@ -11,6 +11,7 @@ from asdpool.common.plugins import load_plugin
 from asdpool.common.settings import declared
 from asdpool.common.threads import use_threads
 from asdpool.encoders.options import EncoderOptions
+from asdpool.pipeline.presets import PRESETS
 from asdpool.pipeline.settings import FIELDS
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -71,9 +72,11 @@ def setting(name: str, *, multiple: bool = False) -> Decorator[Any]:
 
 def settings(default: str, *, multiple: bool = False) -> Decorator[Any]:
     """The preset, and an option for each of its fields."""
-    text = f"paper, robust, or the best.json of a sweep.  [default: {default}]"
+    text = f"{', '.join(PRESETS)}, or the best.json of a sweep.  [default: {default}]"
     preset = click.option("--preset", metavar="NAME", help=text, multiple=multiple)
-    decorators = [heading("Method"), preset, plugin]
+    text = "Use a best.json that was chosen on another channel."
+    any_channel = click.option("--any-channel", is_flag=True, default=None, help=text)
+    decorators = [heading("Method"), preset, any_channel, plugin]
     for name in FIELDS:
         if name in _HEADINGS:
             decorators.append(heading(_HEADINGS[name]))
@@ -161,9 +164,9 @@ encoding = together(
     *(_layers if name == "layer" else setting(name) for name in _ENCODER),
     click.option(
         "--channel",
-        metavar="N|NAME|mix|cancel",
+        metavar="N|NAME|mix|cancel|near-far",
         help="A channel, or a table's column. cancel subtracts from channel 0 what channel 1 "
-        "predicts.  [default: 0, or a table's only signal]",
+        "predicts, and near-far half of its embedding.  [default: 0, or a table's only signal]",
     ),
     csv_rate,
 )

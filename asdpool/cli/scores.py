@@ -27,7 +27,7 @@ _evaluation = options.together(options.truth, options.false_alarm_rate(0.1))
 @options.threads
 @options.encoding
 @options.dtype
-@options.settings("paper")
+@options.settings("auto")
 def run(data: str, out: str, **arguments: Any) -> None:
     """Go from recordings to scores, metrics and a report.
 
@@ -42,9 +42,11 @@ def run(data: str, out: str, **arguments: Any) -> None:
 @click.argument("caches", nargs=-1, required=True, metavar="CACHE...")
 @options.out_folder
 @options.layers("Several are fused.")
+@click.option("--part", multiple=True, metavar="dev|eval", help="Score only this part.")
+@click.option("--machine", "machines", multiple=True, metavar="NAME", help="Score only these.")
 @_evaluation
 @options.threads
-@options.settings("paper")
+@options.settings("auto")
 def score(caches: tuple[str, ...], out: str, **arguments: Any) -> None:
     """Score a cache under one setting.
 
@@ -79,7 +81,7 @@ def _print_results(results: "Results", out: str) -> None:
 @click.option("--memory", metavar="SIZE", help="Such as 8G.  [default: 60% of what is free]")
 @options.scheduler
 @options.threads
-@options.settings("paper", multiple=True)
+@options.settings("auto", multiple=True)
 def sweep(caches: tuple[str, ...], out: str, scheduler: str | None, **arguments: Any) -> None:
     """Search a grid of settings, and make the paper's tables.
 

@@ -136,7 +136,7 @@ class Detector:
         self._grouping, self._follows_lengths = Grouping(group), window is None
         check_block(block, window or MIN_WINDOW)
         table_rate, layers = whole_rate(csv_rate), EncoderLayers.load(encoder, chosen, options)
-        settings = choose(layers.keys(windowing.channel))
+        settings = layers.checked_settings(choose, windowing.channel)
         self._front_end = FrontEnd(layers, settings, windowing, bool(ignore_gain), table_rate)
         several = len(layers.numbers) > 1
         options["layer"] = list(layers.numbers) if several else layer_to_load(encoder, chosen)

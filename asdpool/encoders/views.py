@@ -8,7 +8,9 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from asdpool.encoders.catalog import BUILT_IN
-from asdpool.pipeline.presets import EncoderKey
+from asdpool.pipeline.notes import is_signed
+from asdpool.pipeline.presets import EncoderKey, is_papers_encoder
+from asdpool.storage import Cache
 from asdpool.storage.model import Plain, Provenance, layer_shapes
 
 if TYPE_CHECKING:
@@ -39,3 +41,11 @@ def encoder_key(made: Provenance) -> EncoderKey:
     """What a preset may go by for the frames of a cache."""
     poolings = default_poolings(made.encoder, made.layer, made.settings)
     return EncoderKey(made.encoder, made.layer, made.channel, made.sample_rate, poolings)
+
+
+def frames_key(*caches: Cache) -> EncoderKey:
+    """As `encoder_key`, for one encoder's caches, with a look at frames of unknown origin."""
+    made = caches[0].provenance
+    is_ours = not made.imported and (made.encoder in BUILT_IN or made.encoder.startswith("hf:"))
+    is_known = is_ours or is_papers_encoder(made.encoder)
+    return encoder_key(made)._replace(signed=not is_known and any(map(is_signed, caches)))

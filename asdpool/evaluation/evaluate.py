@@ -10,17 +10,16 @@ from typing import NamedTuple
 import msgspec
 
 from asdpool.common.clips import Entry, section_name
-from asdpool.common.errors import AsdpoolError, Note, warn
+from asdpool.common.errors import AsdpoolError, Note
 from asdpool.common.files import StrPath
 from asdpool.common.outputs import check_finished
 from asdpool.common.text import read_text
 from asdpool.data.layouts.editions import EDITIONS, check_edition, with_parts, years
-from asdpool.data.layouts.names import parse_name
 from asdpool.data.truth.matching import Truth, load_truth
-from asdpool.data.truth.section_files import section_files
+from asdpool.data.truth.section_files import clip_key, section_files
 from asdpool.data.walk import is_junk_folder, list_folder
 from asdpool.evaluation.score_table import read_scores
-from asdpool.evaluation.submissions import SCORES, read_submission
+from asdpool.evaluation.submissions import SCORES, read_submission, row_names
 from asdpool.evaluation.summary import Metrics, ScoredSection, summarise
 
 MAX_DEPTH = 3
@@ -36,12 +35,10 @@ class RunRecord(msgspec.Struct):
 
     edition: int | None
     sections: list[_SectionRecord]
-    official_score: float | None
-    own_labels: bool = False  # all its labels came with the data, and none from ``--truth``
 
 
 class Submission(NamedTuple):
-    """A submission's sections, with what their names say of labels and parts."""
+    """A submission's sections, with the labels and parts that their run or their names give."""
 
     location: Path
     sections: list[ScoredSection]
@@ -54,16 +51,10 @@ def evaluate_submission(
 ) -> Metrics:
     """Score the submission in `folder`, or in the output folder of a run.
 
-    Labels come from the rows' names or from `truth`, a list of ``[YEAR=]DIR``. A run that needed
-    no `truth` needs none here: its anonymous DCASE clips keep the labels of its ``scores.csv``.
+    Labels come from the run's ``scores.csv`` if there is one, else from the rows' names, and from
+    `truth`, a list of ``[YEAR=]DIR``.
     """
     location, sections, edition, run = load_submission(Path(folder), edition)
-    if run and run.own_labels and not truth:
-        try:
-            sections = _with_run_labels(sections, location.resolve().parent / "scores.csv")
-        except AsdpoolError as error:  # the names may still label the development part
-            text = f"{str(error).partition('; ')[0]}, so its labels are not used; score the cache"
-            warn(Note(f"{text} again, or give --truth", "labels"))
     # A run may cover only some machines. In another submission, a missing file is a fault.
     sections, notes = with_labels(sections, edition, load_truth(truth), complete=run is None)
     if not any(entry.label for section in sections for entry in section.entries):
@@ -72,12 +63,6 @@ def evaluate_submission(
             "--truth"
         )
     metrics = summarise(sections, edition)
-    if run and not truth and run.official_score not in (None, metrics.official_score):
-        text = (
-            f"{location}: the official score differs from the one in metrics.json, which may rest "
-            "on labels or domains from a manifest or --truth; here only the names give them"
-        )
-        warn(Note(text, "labels"))
     return replace(metrics, notes=(*notes, *metrics.notes))
 
 
@@ -106,6 +91,8 @@ def load_submission(folder: Path, edition: int | None) -> Submission:
     entries = [entry for section in sections for entry in section.entries]
     # Score files of 2021 say so in their names.
     entries, edition = with_parts(entries, edition, guess_2021=False)
+    if run and (table := location.resolve().parent / "scores.csv").is_file():
+        entries = _as_in_run(entries, table)
     return Submission(location, _with_entries(sections, entries), edition, run)
 
 
@@ -118,29 +105,27 @@ def with_labels(
     return _with_entries(sections, truth.label(entries, edition, complete=complete)), notes
 
 
-def _with_run_labels(sections: list[ScoredSection], table: Path) -> list[ScoredSection]:
-    """Give anonymous DCASE clips the label and domain that they had in the run."""
+def _as_in_run(entries: Sequence[Entry], table: Path) -> list[Entry]:
+    """The clips with the label, domain and part that the run gave them, which names may lack."""
+    sections = read_scores(table)
+    is_caseless = len({(s.machine.casefold(), s.section) for s in sections}) == len(sections)
 
-    def key(entry: Entry) -> tuple[str, str, str]:
-        return entry.machine.casefold(), entry.section, parse_name(entry.path).stem
+    def key(entry: Entry, name: str) -> tuple[str, str, str]:
+        machine = entry.machine.casefold() if is_caseless else entry.machine
+        return machine, entry.section, clip_key(name.strip())
 
-    entries = [entry for section in sections for entry in section.entries]
-    anonymous = {key(e) for e in entries if not e.label and parse_name(e.path).form}
-    if not (anonymous and table.is_file()):
-        return sections
-    rows = [entry for section in read_scores(table) for entry in section.entries if entry.label]
-    known = {key(entry): entry for entry in rows if not parse_name(entry.path).label}
-    named = {clip[:2] for clip in anonymous}
-    labelled = named & {clip[:2] for clip in known}
-    if unmatched := sorted(clip for clip in anonymous ^ known.keys() if clip[:2] in labelled):
+    known = {
+        key(row, name): row
+        for section in sections
+        for row, name in zip(section.entries, row_names(section.entries), strict=True)
+    }
+    if unknown := [entry.path for entry in entries if key(entry, entry.path) not in known]:
         raise AsdpoolError(
-            f"{table}: does not label the submission's clips, such as {unmatched[0][2]} of "
-            f"{section_name(*unmatched[0][:2])}"
+            f"{table}: does not list the submission's {unknown[0]}; score the cache again, or "
+            "move the submission out of that folder"
         )
-    for position, entry in enumerate(entries):
-        if key(entry) in anonymous and (row := known.get(key(entry))):
-            entries[position] = replace(entry, label=row.label, domain=row.domain)
-    return _with_entries(sections, entries)
+    rows = ((entry, known[key(entry, entry.path)]) for entry in entries)
+    return [replace(entry, label=r.label, domain=r.domain, part=r.part) for entry, r in rows]
 
 
 def _with_entries(sections: Sequence[ScoredSection], entries: list[Entry]) -> list[ScoredSection]:

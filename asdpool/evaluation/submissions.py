@@ -23,15 +23,19 @@ from asdpool.evaluation.summary import ScoredSection
 
 SCORES = "anomaly_score_"
 DECISIONS = "decision_result_"
+DEVELOPMENT = "dev"  # the subfolder of all that is not handed in with an evaluation part
 
 
 def submission_files(sections: Sequence[ScoredSection], edition: int | None) -> dict[str, str]:
-    """The text of each file of a submission, by file name."""
+    """The text of each file of a submission, by its path in the submission's folder."""
     rule = metric_rule(edition, (entry for section in sections for entry in section.entries))
     spellings = Counter((s.machine.casefold(), s.section.casefold()) for s in sections)
     files = {}
+    has_evaluation = any(entry.part == "eval" for s in sections for entry in s.entries)
     for section in sections:
-        names = _row_names(section.entries)
+        names = row_names(section.entries)
+        is_apart = has_evaluation and all(entry.part != "eval" for entry in section.entries)
+        folder = f"{DEVELOPMENT}/" * is_apart
         by_domain: dict[Domain, list[int]] = {}
         for position in sorted(range(len(names)), key=names.__getitem__):
             domain: Domain = section.entries[position].domain or "source"
@@ -42,18 +46,19 @@ def submission_files(sections: Sequence[ScoredSection], edition: int | None) -> 
                 by_id=rule is Rule.MEAN,
                 keep_case=spellings[section.machine.casefold(), section.section.casefold()] == 1,
             )
-            if SCORES + ending in files:
+            if folder + SCORES + ending in files:
                 name = section_name(section.machine, section.section)
                 raise AsdpoolError(f"{name} is there twice; a submission holds each section once")
             scores, decisions = section.scores, section.decisions
-            files[SCORES + ending] = format_exact_csv((names[i], float(scores[i])) for i in rows)
+            text = format_exact_csv((names[i], float(scores[i])) for i in rows)
+            files[folder + SCORES + ending] = text
             if decisions is not None and edition != 2020:
                 text = format_exact_csv((names[i], int(decisions[i])) for i in rows)
-                files[DECISIONS + ending] = text
+                files[folder + DECISIONS + ending] = text
     return files
 
 
-def _row_names(entries: Sequence[Entry]) -> list[str]:
+def row_names(entries: Sequence[Entry]) -> list[str]:
     """Bare file names, or relative paths where only those tell the clips or their labels apart."""
     paths = [entry.path for entry in entries]
     names = [
@@ -71,6 +76,9 @@ def _row_names(entries: Sequence[Entry]) -> list[str]:
 def read_submission(folder: Path) -> tuple[list[ScoredSection], set[int]]:
     """The sections, labelled as far as the rows' names say, and the years in the files' names."""
     score_files, decision_files = section_files(folder, SCORES), section_files(folder, DECISIONS)
+    if (folder / DEVELOPMENT).is_dir():
+        score_files = section_files(folder / DEVELOPMENT, SCORES) | score_files
+        decision_files = section_files(folder / DEVELOPMENT, DECISIONS) | decision_files
     if not score_files:
         raise AsdpoolError(f"{folder}: holds no {SCORES}*.csv files; give a submission's folder")
     for ending, path in decision_files.items():

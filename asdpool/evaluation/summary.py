@@ -11,7 +11,7 @@ import asdpool
 from asdpool.common.clips import PART_NAMES, Entry, Part, group_by, part_cell, section_name
 from asdpool.common.errors import AsdpoolError, Note, some_of
 from asdpool.evaluation.rules import Classes, Rule, checked_scores, combine_terms, metric_rule
-from asdpool.report.tables import Table, show
+from asdpool.report.tables import Cell, Table, show
 from asdpool.score.metrics import precision_recall_f1
 
 
@@ -99,26 +99,27 @@ class Metrics:
             "asdpool_version": asdpool.__version__,
         }
 
-    def _repr_html_(self) -> str:
+    def table(self, title: str, caption: str, **more: Sequence[Cell]) -> Table:
+        """Each section's official terms, after `more` columns."""
         terms = self.rule.headings
-        rows = [
-            [s.machine or None, s.section or None, part_cell(s.part), s.clips]
+        rows: list[list[Cell]] = [
+            [s.machine or None, s.section or None, part_cell(s.part), s.clips, *cells]
             + [getattr(s, term) for term in terms]
-            for s in self.sections
+            for s, *cells in zip(self.sections, *more.values(), strict=True)
         ]
+        columns = ["machine", "section", "part", "test clips", *more, *terms.values()]
+        caption = f"In per cent; 50 is chance. {caption}".strip()
+        return Table(title, columns, rows, caption).without_empty_columns()
+
+    def _repr_html_(self) -> str:
         parts = [
             f"{PART_NAMES[part].capitalize()} part: {show(figures.official_score)}."
             for part, figures in self.parts.items()
             if len(self.parts) > 1
         ]
         title = f"Official score: {show(self.official_score)} %"
-        table = Table(
-            "No official score" if self.official_score is None else title,
-            ["machine", "section", "part", "clips", *terms.values()],
-            rows,
-            " ".join(["In per cent; 50 is chance.", *parts]),
-        )
-        return table.without_empty_columns().html(self.notes)
+        title = "No official score" if self.official_score is None else title
+        return self.table(title, " ".join(parts)).html(self.notes)
 
 
 def summarise(sections: Sequence[ScoredSection], edition: int | None) -> Metrics:

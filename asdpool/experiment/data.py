@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 
 from asdpool.common.clips import PART_NAMES
-from asdpool.common.errors import AsdpoolError, Note
+from asdpool.common.errors import AsdpoolError, Note, some_of
 from asdpool.common.files import StrPath
 from asdpool.common.layers import LayerChoice, Layers
 from asdpool.evaluation import load_truth
@@ -14,6 +14,8 @@ from asdpool.pipeline.memory import Memory
 from asdpool.pipeline.open_section import OpenSection
 from asdpool.storage import Cache
 from asdpool.storage.choosing import CacheLike, CacheSet
+
+Names = str | Sequence[str] | None
 
 
 class OpenData(AbstractContextManager["OpenData"]):
@@ -27,35 +29,44 @@ class OpenData(AbstractContextManager["OpenData"]):
     ) -> None:
         self.labels, self.has_truth, self.memory = load_truth(truth), bool(truth), memory
         self.caches = CacheSet(caches)
+        self.notes: list[Note] = []  # for every result
         self._plans: dict[tuple[Cache, ...], tuple[list[OpenSection], list[Note]]] = {}
 
     def sections(
-        self, layer: LayerChoice, default: Callable[[str], Layers], part: str | Sequence[str] | None
+        self,
+        layer: LayerChoice,
+        default: Callable[[str], Layers],
+        part: Names,
+        machines: Names = None,
     ) -> tuple[list[OpenSection], list[Note]]:
-        """The sections of `part` under the chosen layers, and the notes on the data."""
+        """The chosen sections under the chosen layers, and the notes on the data."""
         caches = tuple(self.caches.choose(layer, default))
         if caches not in self._plans:
             check_same_clips(caches)
-            sections, notes = plan_sections(caches[0], self.labels)
+            sections, notes = plan_sections(caches[0], self.labels, caches)
             notes += self.labels.notes([listing(caches[0])])
             self._plans[caches] = [OpenSection(caches, s, self.memory) for s in sections], notes
         opened, notes = self._plans[caches]
-        return _of_parts(opened, part), list(notes)
+        return _having(_having(opened, "machine", machines), "part", part), [*self.notes, *notes]
 
     def __exit__(self, *_: object) -> None:
         self.caches.close()
 
 
-def _of_parts(sections: list[OpenSection], part: str | Sequence[str] | None) -> list[OpenSection]:
-    if part is None:
+def _having(sections: list[OpenSection], field: str, names: Names) -> list[OpenSection]:
+    """The sections whose machine or part is one of these. A part need not be in the data."""
+    if not names:
         return sections
-    wanted = list(map(str, part if isinstance(part, list | tuple) else [part]))
-    if unknown := [name for name in wanted if name not in PART_NAMES]:
-        raise AsdpoolError(f"there is no part {unknown[0]!r}; choose from {', '.join(PART_NAMES)}")
-    parts = [opened.section.tests[0].part for opened in sections]
-    if not set(parts) & set(wanted):
+    wanted = [str(name) for name in (names if isinstance(names, list | tuple) else [names])]
+    values = [getattr(opened.section.tests[0], field) for opened in sections]
+    held = list(dict.fromkeys(values))
+    known = {name.casefold() for name in (PART_NAMES if field == "part" else held)}
+    unknown = [name for name in wanted if name.casefold() not in known]
+    folded = {name.casefold() for name in wanted}
+    chosen = [s for s, value in zip(sections, values, strict=True) if value.casefold() in folded]
+    if unknown or not chosen:
         raise AsdpoolError(
-            f"{sections[0].caches[0].location} has no section of the part {' or '.join(wanted)}; "
-            f'give part="{parts[0]}"'
+            f"{sections[0].caches[0].location} has no {field} {(unknown or wanted)[0]!r} to score; "
+            f"give {field} as one of {some_of(held, 20)}"
         )
-    return [opened for opened, name in zip(sections, parts, strict=True) if name in wanted]
+    return chosen

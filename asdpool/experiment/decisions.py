@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -10,8 +11,11 @@ from asdpool.common.errors import AsdpoolError, Note
 from asdpool.evaluation import ScoredSection
 from asdpool.pipeline.scoring import Scores
 from asdpool.pipeline.sections import Section
-from asdpool.score.calibration import p_values, supported_rate
+from asdpool.score.calibration import needed_for, p_values, supported_rate
 from asdpool.score.metrics import Floats, auc
+
+DECISION_RATE = 0.1  # the DCASE baselines also draw the line at the references' 90th percentile
+Rate = float | Literal["auto"] | None
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,7 @@ class SectionResult:
     folds: int | None
     fold_auc: float | None  # the mean of each fold's own AUC, which needs no alignment of folds
     notes: Sequence[Note]
+    left_out: Sequence[str] = ()  # references, in any fold
 
     @property
     def alpha(self) -> float:
@@ -32,7 +37,7 @@ class SectionResult:
         return self.fitted.get("alpha", math.nan)
 
 
-def decide(section: Section, scores: Scores, rate: float | None, *, drawn: bool) -> SectionResult:
+def decide(section: Section, scores: Scores, rate: Rate, *, drawn: bool) -> SectionResult:
     """The result at a false-alarm rate, or without decisions if that is None.
 
     `drawn` says that only a sample of the references was used.
@@ -42,8 +47,14 @@ def decide(section: Section, scores: Scores, rate: float | None, *, drawn: bool)
     probabilities, decisions, notes = None, None, list(scores.notes)
     if rate is not None:
         fewest = min(len(fold.held_out) for fold in scores.folds)
-        rate, shortfall = supported_rate(rate, fewest, "references")
-        notes += shortfall
+        if rate == "auto":
+            rate, shortfall = supported_rate(DECISION_RATE, fewest, "references")
+            notes += shortfall
+        elif fewest < needed_for(rate):
+            raise AsdpoolError(
+                f"{section.name}: a false-alarm rate of {rate:g} needs {needed_for(rate)} "
+                f"references to hold out, and there are {fewest}; raise --false-alarm-rate"
+            )
         probabilities = section.merge(
             [p_values(fold.held_out, fold.values) for fold in scores.folds]
         )
@@ -58,6 +69,7 @@ def decide(section: Section, scores: Scores, rate: float | None, *, drawn: bool)
         folds=len(section.folds) if section.held_in else None,
         fold_auc=_fold_auc(section, [fold.values for fold in scores.folds]),
         notes=[note.about(section.name) for note in notes],
+        left_out=sorted({path for fold in scores.folds for path in fold.left_out}),
     )
 
 

@@ -12,7 +12,6 @@ from asdpool.score.metrics import Floats
 
 MOST_PLOTS = 60  # sections in one report
 _MOST_REFERENCES, _MOST_TESTS = 150, 50  # of each kind on one map
-_DIRECTIONS, _ROUNDS = 8, 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,17 +42,10 @@ def map_section(section: Section, vectors: Vectors) -> ClipMap:
 
 
 def _project(sample: Vectors) -> tuple[Floats, float]:
-    """By subspace iteration, which reads the sample a few times and forms no covariance."""
-    sample /= max(float(sample.max()), -float(sample.min()), 1e-30)  # so that no square overflows
-    sample -= sample.mean(axis=0)
-    basis = np.random.default_rng(0).standard_normal((len(sample), _DIRECTIONS), np.float32)
+    """From the products between the clips, which are far fewer than their values."""
+    centred = sample - sample.mean(axis=0, dtype=np.float64)
     with serial_blas:  # threads would round differently
-        for _ in range(_ROUNDS):
-            basis = np.linalg.qr(sample @ (basis.T @ sample).T).Q
-        reduced = (basis.T @ sample).astype(np.float64)
-        variances, rotation = np.linalg.eigh(reduced @ reduced.T)
-        variances = np.maximum(variances[:-3:-1], 0)
-        points = np.zeros((len(sample), 2))
-        points[:, : len(variances)] = basis @ rotation[:, :-3:-1] * np.sqrt(variances)
-        total = float(np.vdot(sample, sample))
-    return points, min(float(variances.sum()) / total, 1.0) if total else 0.0
+        variances, axes = np.linalg.eigh(centred @ centred.T)
+    variances, points = np.maximum(variances, 0), np.zeros((len(sample), 2))
+    points[:, : len(sample)] = (axes * np.sqrt(variances))[:, :-3:-1]
+    return points, float(variances[-2:].sum() / (variances.sum() or 1))

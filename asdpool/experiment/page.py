@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from asdpool.common.clips import part_cell, section_name
+from asdpool.common.clips import group_by, section_name
 from asdpool.evaluation import Metrics, Rule, ScoredSection
 from asdpool.evaluation.rules import Classes
 from asdpool.experiment.decisions import SectionResult
@@ -50,33 +50,30 @@ def scores_page(
 ) -> str:
     """The per-section table, ROC curves, scores and maps. `summary` is metrics.json."""
     shown = [result.scored for result in sections[:MOST_PLOTS]]
-    settings, fitted = summary["settings"], sections[0].fitted
-    terms = metrics.rule.headings
-    table = Table(
-        "Sections",
-        ["machine", "section", "part", "references", "test clips", *fitted, *terms.values()],
-        [
-            [
-                *(figures.machine or None, figures.section or None),
-                part_cell(figures.part),
-                *(result.references, figures.clips),
-                *(f"{result.fitted[name]:.2f}" for name in fitted),
-                *(getattr(figures, term) for term in terms),
-            ]
-            for figures, result in zip(metrics.sections, sections, strict=True)
-        ],
-        f"Figures in per cent; 50 is chance. {_RULES[metrics.rule]}",
-    )
-    highest = sorted(rows, key=lambda row: (row["p_value"] or 0, -row["score"]))
+    settings = summary["settings"]
+    columns: dict[str, Any] = {"references": [result.references for result in sections]}
+    for name in sections[0].fitted:
+        columns[name] = [f"{result.fitted[name]:.2f}" for result in sections]
+    table = metrics.table("Sections", _RULES[metrics.rule], **columns)
+    # Scores compare only within a section, so each section lists its own highest.
+    by_section = group_by(rows, lambda row: (row["machine"], row["section"]))
+    highest = [
+        row
+        for clips in list(by_section.values())[:MOST_PLOTS]
+        for row in sorted(clips, key=lambda row: -row["score"])[
+            : max(_MOST_LISTED // len(by_section), 2)
+        ]
+    ]
     suspects = Table(
         "Most anomalous clips",
         ["clip", "label", "score", "p-value"],
         [
             [row["path"], row["label"] or None, f"{row['score']:.3f}", f"{row['p_value']:.3f}"]
-            for row in highest[:_MOST_LISTED]
+            for row in highest
             if row["p_value"] is not None
         ],
-        "The p-value is the share of held-out references that score at least as high.",
+        "The highest of each section. The p-value is the share of held-out references that score "
+        "at least as high.",
     )
     return render(
         "scores.html",
@@ -101,10 +98,10 @@ def _in_effect(stored: Mapping[str, Any]) -> dict[str, Any]:
     settings = Settings.from_json({name: stored[name] for name in FIELDS})
     is_ensemble = settings.members != "none"
     hidden = {*(() if is_ensemble else settings.scoring.ignored)}
-    hidden |= {
-        name for name in ("fusion", *SAMPLING_FIELDS) if stored[name] == FIELDS[name].default
-    }
-    return {name: stored[name] for name in FIELDS if name not in hidden}
+    unusual = ("fusion", "far_weight", *SAMPLING_FIELDS)
+    hidden |= {name for name in unusual if stored[name] == FIELDS[name].default}
+    heard = {"channel": stored["frames"]["channel"]} if stored["frames"]["channel"] else {}
+    return heard | {name: stored[name] for name in FIELDS if name not in hidden}
 
 
 def _svg_paths(chart: ClipMap) -> list[tuple[tuple[str, int, str], str]]:

@@ -71,6 +71,7 @@ class Results:
         for figures, result in zip(content["sections"], self.sections, strict=True):
             figures |= {"references": result.references, **result.fitted}
             figures |= {"cross_validation_folds": result.folds, "fold_auc": result.fold_auc}
+            figures |= {"left_out": list(result.left_out)}
         first, *fused = (
             {**settings.to_json(), "encoder": provenance.encoder, "frames": asdict(provenance)}
             for settings, provenance in zip(self.settings, self.provenances, strict=True)

@@ -2,23 +2,28 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any
 
-from asdpool.common.errors import warn
+from asdpool.audio.channels import AUTO, parse_channel, recorded_channel
+from asdpool.common.clips import PART_NAMES, section_name
+from asdpool.common.errors import AsdpoolError, Note, some_of, warn
 from asdpool.common.files import StrPath
 from asdpool.common.layers import parse_layers
+from asdpool.data.layouts.editions import machine_key, official_sections
 from asdpool.encoders.registry import views_of
 from asdpool.evaluation import load_truth
+from asdpool.experiment.data import OpenData
+from asdpool.experiment.decisions import Rate
 from asdpool.experiment.results import Results, results_folder
-from asdpool.experiment.scoring import DECISION_RATE, score_cache
+from asdpool.experiment.scoring import score_cache
 from asdpool.extract.conflicts import check_content
 from asdpool.extract.jobs import extract_frames, several_layers
-from asdpool.pipeline.presets import choose_settings, preferred_layers
-from asdpool.pipeline.settings import FIELDS
+from asdpool.pipeline.presets import EncoderKey, choose_settings, preferred_layers
+from asdpool.pipeline.settings import FIELDS, parse_field
 from asdpool.score.calibration import check_false_alarm_rate
-from asdpool.storage import open_cache
+from asdpool.storage import Cache, open_cache
 from asdpool.storage.location import Address
 from asdpool.storage.reader import layer_not_chosen
 
@@ -29,9 +34,9 @@ def run(
     *,
     cache: StrPath | None = None,
     encoder: str = "logmel",
-    preset: StrPath = "paper",
+    preset: StrPath = "auto",
     truth: StrPath | Sequence[StrPath] = (),
-    false_alarm_rate: float = DECISION_RATE,
+    false_alarm_rate: Rate = "auto",
     **options: Any,
 ) -> Results:
     """Extract what `cache` lacks of `data`, score it, and write the results to `out`.
@@ -39,10 +44,14 @@ def run(
     The cache is ``<out>/<encoder>.zarr`` unless one is given. `options` are the keyword arguments
     of `asdpool.extract.extract_frames`, and the overrides of `score_cache`.
     """
-    overrides = {name: options.pop(name) for name in FIELDS if name in options}
+    overrides = {name: options.pop(name) for name in (*FIELDS, "any_channel") if name in options}
     # Whatever scoring would refuse is refused now, not after hours of extraction.
-    choose_settings(preset, overrides)
-    check_false_alarm_rate(false_alarm_rate)
+    channel = recorded_channel(parse_channel(options.get("channel", AUTO)))
+    choose_settings(preset, overrides, expected=EncoderKey(encoder, channel=channel))
+    if parse_field("far_weight", overrides.get("far_weight")) is not None:
+        raise AsdpoolError("far_weight takes the two caches of score; here give --channel near-far")
+    if false_alarm_rate not in (None, "auto"):
+        check_false_alarm_rate(false_alarm_rate)
     folder = results_folder(out)
     load_truth(truth)
     if cache is None:
@@ -63,12 +72,29 @@ def run(
             opened.append(stack.enter_context(snapshot))
             if digest:
                 check_content(snapshot, digest)
+        scored = OpenData(opened, truth)
+        scored.notes += _missing_machines(opened[0])
         return score_cache(
-            opened,
+            scored,
             out=out,
             layer="all",  # of those that are open
             preset=preset,
-            truth=truth,
             false_alarm_rate=false_alarm_rate,
             **overrides,
         )
+
+
+def _missing_machines(cache: Cache) -> Iterator[Note]:
+    """For each part of the edition that the data has begun, what it lacks of that part."""
+    held = {(machine_key(clip.machine), clip.section) for clip in cache.clips}
+    for part in ("dev", "eval") if cache.edition else ():
+        official = official_sections(cache.edition or 0, part)
+        missing = [key for key in official if (key[0].casefold(), key[1]) not in held]
+        if 0 < len(missing) < len(official):
+            begun = {machine for machine, section in official if (machine, section) not in missing}
+            names = [section_name(*key) if key[0] in begun else key[0] for key in missing]
+            text = (
+                f"the {PART_NAMES[part]} part of DCASE {cache.edition} also has "
+                f"{some_of(list(dict.fromkeys(names)), 30)}, so this is not the whole part's score"
+            )
+            yield Note(text, "data")

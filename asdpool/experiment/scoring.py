@@ -11,23 +11,21 @@ from asdpool.common.layers import LayerChoice, name_layers
 from asdpool.common.memory import default_limit, resident
 from asdpool.common.progress import progress
 from asdpool.common.threads import thread_count, thread_map
-from asdpool.encoders.views import encoder_key
+from asdpool.encoders.views import frames_key
 from asdpool.evaluation import summarise
 from asdpool.experiment.data import OpenData
-from asdpool.experiment.decisions import SectionResult, decide
+from asdpool.experiment.decisions import DECISION_RATE, Rate, SectionResult, decide
 from asdpool.experiment.maps import MOST_PLOTS, ClipMap, map_section
 from asdpool.experiment.results import Results, results_folder
 from asdpool.pipeline.memory import Memory, sections_at_once, working_bytes
 from asdpool.pipeline.notes import pooling_notes
 from asdpool.pipeline.open_section import OpenSection
-from asdpool.pipeline.presets import choose_settings, preferred_layers
+from asdpool.pipeline.presets import check_members, choose_settings, preferred_layers
 from asdpool.pipeline.recipes import Recipe
 from asdpool.pipeline.sampling import Sampling
 from asdpool.pipeline.vectors import Vectors
 from asdpool.score.calibration import check_false_alarm_rate
 from asdpool.storage.choosing import CacheLike
-
-DECISION_RATE = 0.1  # the DCASE baselines also draw the line at the references' 90th percentile
 
 
 def score_cache(
@@ -35,10 +33,11 @@ def score_cache(
     *,
     out: StrPath | None = None,
     layer: LayerChoice = None,
-    preset: StrPath = "paper",
+    preset: StrPath = "auto",
     truth: StrPath | Sequence[StrPath] = (),
     part: str | Sequence[str] | None = None,
-    false_alarm_rate: float | None = DECISION_RATE,
+    machines: str | Sequence[str] | None = None,
+    false_alarm_rate: Rate = "auto",
     **overrides: object,
 ) -> Results:
     """Score every test clip of a cache against its own section's references.
@@ -52,13 +51,17 @@ def score_cache(
     layer
         One of the cache's layers, or several to fuse. By default the choice of a ``best.json``.
     preset
-        ``"paper"``, ``"robust"``, or the path of a sweep's ``best.json``.
+        A preset's name, or the path of a sweep's ``best.json``. One that was chosen on another
+        channel needs ``any_channel=True``.
     truth
         The evaluators' ground truth, each as ``"[YEAR=]DIR"``.
     part
         Score only the sections of ``"dev"``, ``"eval"`` or ``"unknown"``, or of a list of them.
+    machines
+        Score only this machine, or a list of them.
     false_alarm_rate
-        The rate for the decisions. None makes no decisions, which saves time in a search.
+        The rate for the decisions: by default 0.1, or the lowest that a section's references
+        support. None makes no decisions, which saves time in a search.
     **overrides
         Single fields of the preset to replace, such as ``pool="max"`` or ``alpha=0``.
 
@@ -71,16 +74,16 @@ def score_cache(
     1.0
     """
     choose = choose_settings(preset, overrides)
-    if false_alarm_rate is not None:
+    if false_alarm_rate not in (None, "auto"):
         check_false_alarm_rate(false_alarm_rate)
     folder = None if out is None else results_folder(out)
     preferred = preferred_layers(preset, overrides)
     with ExitStack() as stack:
         data = cache if isinstance(cache, OpenData) else stack.enter_context(OpenData(cache, truth))
-        sections, notes = data.sections(layer, preferred, part)
+        sections, notes = data.sections(layer, preferred, part, machines)
         caches = sections[0].caches
         provenances = [source.provenance for source in caches]
-        keys = list(map(encoder_key, provenances))
+        keys = list(map(frames_key, caches))
         for made in provenances if layer is None else ():
             wanted = preferred(made.encoder)
             if wanted and wanted != made.views and made.layer not in wanted:
@@ -89,6 +92,11 @@ def score_cache(
                 )
                 notes.append(Note(text, "settings").about(made.encoder))
         recipe = Recipe.of(settings := choose(keys), keys)
+        for key, chosen in zip(keys, settings, strict=True):
+            check_members(chosen.members, keys)
+            if key.signed and preset == "auto" and overrides.get("pool") is None:
+                text = f"the {key.name} frames are signed, so they are pooled by {chosen.spec}"
+                notes.append(Note(f"{text}, without the paper's GeM and its clamp", "clamp"))
         notes += pooling_notes(caches, recipe.poolers)
         maps: dict[OpenSection, ClipMap] = {}
         mapped = sections[:MOST_PLOTS] if folder else []
@@ -105,7 +113,7 @@ def score_cache(
             settings=settings,
             provenances=provenances,
             preset=os.path.basename(preset),
-            false_alarm_rate=false_alarm_rate,
+            false_alarm_rate=DECISION_RATE if false_alarm_rate == "auto" else false_alarm_rate,
             skipped={absent.entry.path: str(absent.reason) for absent in caches[0].absent},
             notes=[*notes, *(note for result in scored for note in result.notes), *metrics.notes],
             _maps=[maps[opened] for opened in mapped],
@@ -120,7 +128,7 @@ def score_cache(
 def _score_sections(
     sections: Sequence[OpenSection],
     recipe: Recipe,
-    rate: float | None,
+    rate: Rate,
     on_vectors: Callable[[OpenSection, Vectors], None],
     memory: Memory | None,
 ) -> list[SectionResult]:

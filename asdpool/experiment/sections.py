@@ -1,11 +1,14 @@
 """Dividing a cache's clips into sections, with their labels and folds."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import cast
 
-from asdpool.common.clips import Entry, by_section, section_name
+from asdpool.common.clips import Entry, by_section, group_by, section_name
 from asdpool.common.errors import AsdpoolError, Note, some_of
 from asdpool.evaluation import Truth
+from asdpool.experiment.leaks import versions
+from asdpool.experiment.matching import clip_stem
 from asdpool.pipeline.sections import Section
 from asdpool.storage import Cache, Clip
 from asdpool.storage.completeness import check_complete
@@ -19,26 +22,47 @@ def listing(cache: Cache) -> tuple[list[Entry], int | None]:
     return [*cache.clips, *(absent.entry for absent in cache.absent)], cache.edition
 
 
-def plan_sections(cache: Cache, truth: Truth | None) -> tuple[list[Section], list[Note]]:
-    """The cache's sections that have clips to score, and the notes that their figures need."""
+def plan_sections(
+    cache: Cache, truth: Truth | None, searched: Sequence[Cache] = ()
+) -> tuple[list[Section], list[Note]]:
+    """The cache's sections that have clips to score, and the notes that their figures need.
+
+    Versions of one recording are looked for in `searched`, which are caches of the same data, so
+    that all their figures cover the same clips.
+    """
     notes = check_complete(cache)
-    entries = truth.label(*listing(cache))[: len(cache)] if truth else cache.clips
-    notes += label_leaks(cast(Sequence[Clip], entries))  # labelling keeps a clip a clip
-    sections, untested = [], []
+    labelled = truth.label(*listing(cache))[: len(cache)] if truth else cache.clips
+    entries = list(cast(Sequence[Clip], labelled))  # labelling keeps a clip a clip
+    notes += label_leaks(entries)
+    layers = group_by(searched, lambda other: other.location).values()
+    recordings = _recordings([pair for first, *_ in layers for pair in versions(first)])
+    sections, untested, leaked = [], [], []
     for key, positions in by_section(entries).items():
         train = [place for place in positions if entries[place].split == "train"]
         tests = [place for place in positions if entries[place].split in ("test", "")]
         if not tests:
             untested.append(section_name(*key))
             continue
+        _check_rates(key, [entries[place] for place in positions], cache.provenance.sample_rate)
+        for place in tests if train and recordings else ():
+            # It is scored like any other, but without a label no figure counts it.
+            if entries[place].label and clip_stem(entries[place]) in recordings:
+                leaked.append(entries[place].path)
+                entries[place] = replace(entries[place], label="")
         rows = tuple(entries[place] for place in train + tests)
-        held_in = () if train else _assign_folds(key, rows, [cache.clips[place] for place in tests])
+        held_in = () if train else _assign_folds(key, rows, recordings)
         sections.append(Section(*key, tuple(train + tests), rows, len(train), held_in))
     if not sections:
         raise AsdpoolError(
             f"{cache.location} has no test clips; add a test/ or abnormal/ folder to the data, or "
             "use `asdpool fit` to make a detector from normal recordings alone"
         )
+    if leaked:
+        text = (
+            f"{len(leaked)} test clips are copies or versions of references, so no figure counts "
+            f"them: {some_of(leaked)}; keep each recording in one split"
+        )
+        notes.append(Note(text, "leak"))
     if untested:
         notes.append(Note(f"no test clips, and so no scores, for {some_of(untested)}", "data"))
     if unsplit := [section for section in sections if section.held_in]:
@@ -50,10 +74,36 @@ def plan_sections(cache: Cache, truth: Truth | None) -> tuple[list[Section], lis
     return sections, notes
 
 
+def _recordings(pairs: Sequence[tuple[str, str]]) -> dict[str, str]:
+    """For each clip in a pair, one of the clips that pairs join it with, the same for them all."""
+    groups: dict[str, list[str]] = {}
+    for pair in pairs:
+        smaller, larger = sorted((groups.setdefault(stem, [stem]) for stem in pair), key=len)
+        if smaller is not larger:
+            larger += smaller
+            groups |= dict.fromkeys(smaller, larger)
+    return {stem: group[0] for stem, group in groups.items()}
+
+
+def _check_rates(key: tuple[str, str], clips: Sequence[Clip], encoded_at: int | None) -> None:
+    """Refuse a section in which the highest frequency that is heard tells the label."""
+    normal, abnormal = (
+        {min(clip.sample_rate, encoded_at or 0) for clip in clips if clip.label == label}
+        for label in ("normal", "anomaly")
+    )
+    if normal and abnormal and normal.isdisjoint(abnormal):
+        lowest = min(normal | abnormal)
+        raise AsdpoolError(
+            f"{section_name(*key)}: normal and abnormal clips have different sample rates, so the "
+            f"figures would tell the recorders apart; resample all to {lowest} Hz, or extract "
+            f"into a new cache with --sample-rate {lowest}"
+        )
+
+
 def _assign_folds(
-    key: tuple[str, str], entries: Sequence[Entry], clips: Sequence[Clip]
+    key: tuple[str, str], entries: Sequence[Clip], recordings: Mapping[str, str]
 ) -> tuple[int, ...]:
-    """Deal the normal clips to the folds in the order of their paths. Copies stay together."""
+    """Deal the normal clips to the folds in the order of their paths. Versions stay together."""
     if any(entry.split == "test" for entry in entries):
         raise AsdpoolError(
             f"{section_name(*key)} has test clips but no usable train clips to compare them "
@@ -61,8 +111,10 @@ def _assign_folds(
         )
     order: dict[str, int] = {}
     held_in = tuple(
-        order.setdefault(clip.fingerprint, len(order)) % FOLDS if entry.label == "normal" else -1
-        for entry, clip in zip(entries, clips, strict=True)
+        order.setdefault(recordings.get(clip_stem(clip), clip.fingerprint), len(order)) % FOLDS
+        if clip.label == "normal"
+        else -1
+        for clip in entries
     )
     if len(order) < 3:
         raise AsdpoolError(

@@ -78,8 +78,9 @@ def extract_frames(
         pass, and are added to those in the cache. By default all that a cache of several layers
         holds, or else the last one, or all of an encoder's views.
     channel
-        A channel's number, a column's name, ``"mix"``, or ``"cancel"`` for a near and a far
-        microphone. By default the first channel of audio, and the only signal of a table.
+        A channel's number, a column's name, ``"mix"``, or for a near and a far microphone
+        ``"cancel"`` or ``"near-far"``. By default the first channel of audio, and the only
+        signal of a table.
     csv_rate
         The sample rate of tables of samples that have no time column, in Hz.
     edition

@@ -11,7 +11,14 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from asdpool.audio.channels import check_channel, recorded_channel, select_channel
+from asdpool.audio.channels import (
+    FAR_WEIGHT,
+    NEAR_FAR,
+    PAIRED,
+    check_channel,
+    recorded_channel,
+    select_channel,
+)
 from asdpool.audio.recording import Recording, check_size, first_columns, open_recording
 from asdpool.audio.waves import as_samples
 from asdpool.common.errors import ClipError
@@ -38,6 +45,7 @@ class _Wave:
     channels: int
     note: str | None
     samples: NDArray[np.float32]
+    far: NDArray[np.float32] | None = None  # under the channel near-far
 
     def outcome(self, layers: Iterable[NDArray[np.float32]]) -> Outcome:
         source = self.path, self.fingerprint, self.sample_rate, self.channels
@@ -137,16 +145,16 @@ class RecordingSource:
     def _open(self, item: Item) -> AbstractContextManager[Recording]:
         return open_recording(item.file, self.csv_rate, self.channel, self.columns)
 
-    def _read(self, recording: Recording, encoder: Encoder) -> NDArray[np.float32]:
-        """The chosen channel. The others are dropped a block at a time, so they take no memory."""
+    def _read(self, recording: Recording, encoder: Encoder) -> list[NDArray[np.float32]]:
+        """The waves to encode. Other channels are dropped a block at a time, to save memory."""
         rate, pieces, count = recording.sample_rate, [], 0
-        cancel = self.channel == "cancel"
+        paired = self.channel in PAIRED
         # For each sample: the pieces, their join and its resampled copy, or the spectra to cancel.
-        each = 4 * (2 + encoder.info.sample_rate / rate) + 100 * cancel
+        each = 4 * (2 + encoder.info.sample_rate / rate) + 100 * paired
         room = cache(lambda: default_limit() - resident())
 
         def check(samples: float) -> None:
-            check_size(round(samples) * (1 + cancel))
+            check_size(round(samples) * (1 + paired))
             if samples * each > _SMALL_BYTES and samples * each > room():
                 raise MemoryError  # asking for it anyway would get the process killed
 
@@ -156,10 +164,12 @@ class RecordingSource:
             encoder.check_duration(count / rate)  # a header may state no length, or a wrong one
             check(count)
             pieces.append(
-                block[:, :2].copy() if cancel else select_channel(block, self.channel, rate)
+                block[:, :2].copy() if paired else select_channel(block, self.channel, rate)
             )
         whole = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
-        return select_channel(as_samples(whole), self.channel, rate) if cancel else whole
+        if self.channel == NEAR_FAR:
+            return [select_channel(whole, channel, rate) for channel in "01"]
+        return [select_channel(as_samples(whole), self.channel, rate) if paired else whole]
 
     def _decode(self, item: Item, encoder: Encoder) -> _Wave | Outcome:
         try:
@@ -168,10 +178,10 @@ class RecordingSource:
             with _within_memory(), self._open(item) as recording:
                 check_channel(self.channel, recording.channels)
                 rate = recording.sample_rate
-                wave = encoder.prepare(self._read(recording, encoder), rate)
+                waves = [encoder.prepare(wave, rate) for wave in self._read(recording, encoder)]
         except ClipError as error:
             return Outcome(item.path, (), str(error))
-        return _Wave(item.path, fingerprint, rate, recording.channels, recording.note, wave)
+        return _Wave(item.path, fingerprint, rate, recording.channels, recording.note, *waves)
 
 
 @contextmanager
@@ -209,6 +219,12 @@ def _encode_batch(batch: list[_Wave], encoder: Encoder, layers: Sequence[Layer])
             samples = [wave.samples for wave in batch]
             waves = np.stack(samples) if len(samples) > 1 else samples[0][None]
             frames = encoder.encode_chosen(waves, layers)
+            if far := [wave.far for wave in batch if wave.far is not None]:
+                pairs = zip(frames, encoder.encode_chosen(np.stack(far), layers), strict=True)
+                frames = [
+                    [near - FAR_WEIGHT * noise for near, noise in zip(*pair, strict=True)]
+                    for pair in pairs
+                ]
     except ClipError as error:
         return [Outcome(wave.path, (), str(error)) for wave in batch]
     return [wave.outcome(clip) for wave, clip in zip(batch, frames, strict=True)]

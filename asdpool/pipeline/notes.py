@@ -1,4 +1,4 @@
-"""Notes on frames that the chosen pooling does not suit."""
+"""What the frames of a cache call for, and notes on those that the settings do not suit."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -6,6 +6,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from asdpool.common.clips import by_section
 from asdpool.common.errors import Note
 from asdpool.pipeline.presets import is_papers_encoder
 from asdpool.pipeline.recipes import Pooler
@@ -14,48 +15,57 @@ from asdpool.storage.model import USUAL_BANDS
 
 _CLAMPING = ("gem", "rdp-gem")
 _SAMPLED_CLIPS, _SAMPLED_FRAMES = 8, 64
-_NEGATIVE_SHARE = 0.25  # midway between rectified and centred values
-_SHARES: WeakKeyDictionary[Cache, float] = WeakKeyDictionary()  # a study asks at every trial
+_NEGATIVE_SHARE = 0.25  # midway between a rectified and a centred value
+_SIGNED: WeakKeyDictionary[Cache, bool] = WeakKeyDictionary()  # a study asks at every trial
 
 
 def pooling_notes(caches: Sequence[Cache], poolers: Iterable[Pooler]) -> Iterator[Note]:
-    """What these poolers lose of the caches' frames. At most a few clips of each are read."""
+    """What these poolers leave unheard. At most a few clips of each section are read."""
     clamped = {
         pooler.source
         for pooler in poolers
         if pooler.pooling.operator in _CLAMPING and pooler.preprocessing.low == "none"
     }
+    channel, *others = {cache.provenance.channel for cache in caches}
+    count = max((clip.audio_channels for clip in caches[0].clips), default=0)
+    if channel.isdecimal() and count > 1 and not others:
+        text = f"channel {channel} of {count} is used; --channel chooses another"
+        if count == 2:
+            text += ", and with a far microphone on channel 1, cancel or near-far removes noise"
+        yield Note(text, "channel")
     for source, cache in enumerate(caches):
         origin = cache.provenance
-        is_foreign = origin.imported or origin.encoder.startswith("hf:")
-        if (
-            origin.bands > USUAL_BANDS
-            and origin.imported
-            and all(c.n_frames == 1 for c in cache.clips)
-        ):
+        is_unpooled = origin.imported and all(clip.n_frames == 1 for clip in cache.clips)
+        if is_unpooled and origin.bands > USUAL_BANDS:
             text = (
                 f"each imported clip is one frame of {origin.bands} bands, so no pooling has an "
                 "effect; if that axis is time, import into a new cache with --axes batch,time,dims"
             )
             yield Note(text, "axes")
         # The paper's figures were measured with the clamp, so its encoders get no note.
-        if source not in clamped or not is_foreign or is_papers_encoder(origin.encoder):
-            continue
-        if (share := _negative_share(cache)) > _NEGATIVE_SHARE:
+        if source in clamped and not is_papers_encoder(origin.encoder) and is_signed(cache):
             text = (
-                f"about {share:.0%} of the values in the {origin.encoder} frames are negative, and "
-                "GeM pooling (gem, rdp-gem) clamps them to zero, which can hide faults; compare "
-                "--pool mean or --pool rdp, or shift the frames above zero"
+                f"the {origin.encoder} frames are signed, and GeM pooling (gem, rdp-gem) clamps "
+                "them at zero, which can hide faults; compare --pool mean or --pool rdp"
             )
             yield Note(text, "clamp")
 
 
-def _negative_share(cache: Cache) -> float:
-    if cache in _SHARES:
-        return _SHARES[cache]
-    shares = []
-    for index in range(0, len(cache), max(1, -(-len(cache) // _SAMPLED_CLIPS))):
+def is_signed(cache: Cache) -> bool:
+    """Whether some value of the frames is often negative in a section's references."""
+    if cache not in _SIGNED:
+        sections = by_section(cache.clips).values()
+        _SIGNED[cache] = any(_negative_share(cache, rows) > _NEGATIVE_SHARE for rows in sections)
+    return _SIGNED[cache]
+
+
+def _negative_share(cache: Cache, positions: Sequence[int]) -> float:
+    clips, shares = cache.clips, []
+    references = [
+        at for at in positions if clips[at].label == "normal" and clips[at].split != "test"
+    ]
+    for at in references[:: -(-len(references) // _SAMPLED_CLIPS) or 1]:
         with suppress(DamagedCacheError):  # pooling names the clip, if it needs it
-            frames = cache.view([index])[0]
-            shares.append(np.mean(frames[:: -(-len(frames) // _SAMPLED_FRAMES)] < 0))
-    return _SHARES.setdefault(cache, float(np.mean(shares)) if shares else 0.0)
+            frames = cache.view([at])[0]
+            shares.append(np.mean(frames[:: -(-len(frames) // _SAMPLED_FRAMES)] < 0, axis=0))
+    return float(np.mean(shares, axis=0).max()) if shares else 0.0

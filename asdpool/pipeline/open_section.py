@@ -4,13 +4,14 @@ A sweep, a trial of a study and `score` all come here. A single setting is a swe
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
+from asdpool.common.clips import group_by
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.progress import Advance
 from asdpool.common.threads import even_slices, thread_map
@@ -120,9 +121,15 @@ class OpenSection:
         used = {pooler.source for pooler in due}
         sources = [self._clips(n) if n in used else [] for n in range(len(self.caches))]
         paths = [entry.path for entry in self.section.entries]
-        statistics = self._statistics if self._memory else None
-        vectors = pool_sources(sources, due, paths, advance, buffer, statistics)
-        return pooled | {p: _PooledSection(vectors[p], {} if memory else None) for p in due}
+        plain = {pooler: pooler for pooler in due}
+        for (near, far), group in group_by(due, lambda pooler: (pooler.source, pooler.far)).items():
+            if far:  # the difference is one more source
+                plain |= {p: replace(p, source=len(sources), far=None) for p in group}
+                _check_alike(self.caches[near], self.caches[far[0]])
+                sources.append(_Difference(self._clips(near), self._clips(far[0]), far[1]))
+        statistics = self._statistics + [{} for _ in sources] if self._memory else None
+        vectors = pool_sources(sources, plain.values(), paths, advance, buffer, statistics)
+        return pooled | {p: _PooledSection(vectors[plain[p]], {} if memory else None) for p in due}
 
     def _clips(self, source: int) -> Clips:
         """A cache's frames: in memory if there is room, and else read as they are needed."""
@@ -197,6 +204,29 @@ class OpenSection:
                 draws[key] = references, tests
             sides.append(draws[key])
         return Draw([everyone[n] for n in chosen.tolist()], *zip(*sides, strict=True))
+
+
+@dataclass(frozen=True)
+class _Difference(Sequence[NDArray[np.floating]]):
+    """The near microphone's frames less a share of the far one's, made as they are asked for."""
+
+    near: Clips
+    far: Clips
+    weight: float
+
+    def __len__(self) -> int:
+        return len(self.near)
+
+    def __getitem__(self, clip: Any) -> Any:
+        return self.near[clip] - self.weight * np.asarray(self.far[clip], np.float32)
+
+
+def _check_alike(near: Cache, far: Cache) -> None:
+    ours, theirs = (replace(c.provenance, channel="", dtype="float32") for c in (near, far))
+    if differences := ours.differences(theirs):
+        raise AsdpoolError(
+            f"{near.name} and {far.name} must differ only in the channel, but {differences[0]}"
+        )
 
 
 def _neighbours(recipe: Recipe) -> int:

@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import repeat
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,11 +22,25 @@ from asdpool.pipeline.settings import Settings, format_members, parse_fields, pa
 from asdpool.pool import Preprocessing, parse_pooling, parse_preprocessing
 from asdpool.score import ROBUST, Scoring
 
-BEST_FORMAT, BEST_VERSION = "asdpool-best", 2
+BEST_FORMAT, BEST_VERSION = "asdpool-best", 3
 
 # Table III of the paper, row RDP + GeM.
 _PAPER_GAMMA = {"openl3": 8, "beats": 16, "eat": 1, "dasheng": 20}
 _SHARED_GAMMA = 9
+
+_BEAM = {"pool": "mean", "metric": "cosine", "alpha": 0, "normalisation": "difference"}
+_BEAM |= {"bands": "each", "band_fusion": "mean"}
+# As ASDKit v1 reads each paper.
+_PUBLISHED: dict[str, Mapping[str, object]] = {
+    # Wilkinghoff et al., local density-based normalisation, 2025
+    "ldn": {"pool": "mean", "metric": "cosine", "alpha": 1, "k": 4, "normalisation": "ratio"},
+    # Saengthong and Shinozaki, arXiv 2603.13749
+    "beam": _BEAM,
+    "adabeam": _BEAM | {"pool": "mean+max", "fusion": "raw-mean"},
+    # arXiv 2608.00447, with the VarMin of Matsumoto et al., DCASE 2025
+    "beam-varmin": _BEAM
+    | {"pool": "rdp:gamma=4", "band_weights": True, "alpha": "closed-form", "k": 4},
+}
 
 
 class EncoderKey(NamedTuple):
@@ -36,10 +51,11 @@ class EncoderKey(NamedTuple):
     channel: str | None = None
     sample_rate: int | None = None
     poolings: tuple[str, ...] = ()  # those that the encoder declares, if the layer is a view
+    signed: bool = False  # of unknown origin, with values that GeM's clamp would erase
 
     def to_json(self) -> dict[str, Any]:
         """The fields that identify the frames in a ``best.json``."""
-        return {name: value for name, value in self._asdict().items() if name != "poolings"}
+        return dict(zip(self._fields, self[:4], strict=False))
 
     def __str__(self) -> str:
         return f"encoder={self.name}" + ("" if self.layer is None else f" layer={self.layer}")
@@ -65,35 +81,39 @@ def is_papers_encoder(encoder: str) -> bool:
 
 def is_preset(text: str) -> bool:
     """Whether a text is meant as a preset, by its name or as a ``best.json``."""
-    return text in _NAMED or text.lower().endswith(".json")
+    return text in PRESETS or text.lower().endswith(".json")
 
 
-def choose_settings(preset: StrPath, overrides: Mapping[str, object]) -> Preset:
+def choose_settings(
+    preset: StrPath,
+    overrides: Mapping[str, object],
+    *,
+    expected: EncoderKey | None = None,
+) -> Preset:
     """A preset, by name or from a ``best.json``, with single fields replaced.
 
-    All is checked here, before the encoder is known and any long work starts.
+    All is checked here, also against the `expected` frames, before any long work starts. The
+    override ``any_channel`` lets a ``best.json`` serve another channel than its own.
     """
-    parsed = parse_fields(overrides)
-    named = _NAMED.get(os.fspath(preset))
+    parsed = parse_fields({name: overrides[name] for name in overrides if name != "any_channel"})
+    named = PRESETS.get(os.fspath(preset))
     best = None if named else _read_best(Path(preset))
+
+    def check_channel(key: EncoderKey | None) -> None:
+        if key and best and not overrides.get("any_channel"):
+            best.check_channel(key)
 
     def resolve(encoders: Sequence[EncoderKey]) -> list[Settings]:
         check_members(parsed.get("members", "none"), encoders)
         chosen = best.fields_for(encoders) if best else [{}] * len(encoders)
-        settings = [
-            (named or _paper)(key).replaced({**fields, **parsed})
-            for key, fields in zip(encoders, chosen, strict=True)
-        ]
+        settings = []
+        for key, fields in zip(encoders, chosen, strict=True):
+            check_channel(key)
+            settings.append((named or _paper)(key).replaced({**fields, **parsed}))
         warn(*ignored_settings(parsed, [settings]))
-        for members in dict.fromkeys(s.members for s in settings):
-            for fields in _unmatched(members, encoders):
-                text = (
-                    f"the member {format_members([fields])!r} of {preset} is left out, since its "
-                    "frames are not given; add its cache or its --layer"
-                )
-                warn(Note(text, "settings"))
         return settings
 
+    check_channel(expected)
     return resolve
 
 
@@ -101,8 +121,8 @@ def preferred_layers(
     preset: StrPath, overrides: Mapping[str, object]
 ) -> Callable[[str], tuple[int, ...]]:
     """By encoder, the layers that the members name, or else the one that a sweep chose."""
-    members = parse_members(parse_fields(overrides).get("members", "none"))
-    swept = {} if os.fspath(preset) in _NAMED else _read_best(Path(preset)).layers
+    members = parse_members(str(overrides.get("members") or "none"))
+    swept = {} if os.fspath(preset) in PRESETS else _read_best(Path(preset)).layers
 
     def layers(encoder: str) -> tuple[int, ...]:
         named = {
@@ -117,15 +137,13 @@ def preferred_layers(
 
 def check_members(members: str, sources: Sequence[EncoderKey]) -> None:
     """Refuse a member that names an encoder or layer which is not there."""
-    if unmatched := _unmatched(members, sources):
-        raise AsdpoolError(
-            f"the member {format_members(unmatched[:1])!r} matches none of the frames given, which "
-            f"are {', '.join(dict.fromkeys(map(str, sources)))}"
-        )
-
-
-def _unmatched(members: str, sources: Sequence[EncoderKey]) -> list[dict[str, Any]]:
-    return [m for m in parse_members(members) if not any(key.is_chosen_by(m) for key in sources)]
+    for member in parse_members(members):
+        if not any(key.is_chosen_by(member) for key in sources):
+            raise AsdpoolError(
+                f"the member {format_members([member])!r} matches none of the frames given, which "
+                f"are {', '.join(dict.fromkeys(map(str, sources)))}; add its cache or its --layer, "
+                "or give other --members"
+            )
 
 
 def ignored_settings(given: Iterable[str], systems: Sequence[Sequence[Settings]]) -> Iterator[Note]:
@@ -136,6 +154,8 @@ def ignored_settings(given: Iterable[str], systems: Sequence[Sequence[Settings]]
     for name in given:
         if all(name in fields for _, fields in listed):
             text = "changes nothing, since every member has its own; change --members instead"
+        elif name == "band_fusion" and all(name in member.scoring.ignored for member in members):
+            text = "changes nothing without --bands each"
         elif all(name in member.scoring.ignored for member in members):
             scorers = " or ".join(sorted({member.scoring.scorer for member in members}))
             text = f"is a setting of scorer knn, and changes nothing under {scorers}"
@@ -158,6 +178,17 @@ def _paper(key: EncoderKey) -> Settings:
     return Settings((pooling,), _preprocessing(key.name), False, Scoring())
 
 
+def _auto(key: EncoderKey) -> Settings:
+    fields: dict[str, Any] = {"drop_isolated": "gross"}
+    if key.signed:
+        fields["pool"] = (parse_pooling(f"rdp:gamma={_SHARED_GAMMA}"),)
+    return _paper(key).replaced(fields)
+
+
+def _published(name: str, key: EncoderKey) -> Settings:
+    return Settings.from_json(_PUBLISHED[name])
+
+
 def _robust(key: EncoderKey) -> Settings:
     if key.poolings:
         # The values of a view differ widely in how much they vary, and five members make the
@@ -169,7 +200,12 @@ def _robust(key: EncoderKey) -> Settings:
     return Settings(poolings, _preprocessing(key.name), False, ROBUST)
 
 
-_NAMED = {"paper": _paper, "robust": _robust}
+PRESETS: dict[str, Callable[[EncoderKey], Settings]] = {
+    "auto": _auto,
+    "paper": _paper,
+    "robust": _robust,
+    **{name: partial(_published, name) for name in _PUBLISHED},
+}
 
 
 @dataclass(frozen=True)
@@ -178,6 +214,17 @@ class _Best:
     choices: Sequence[Sequence[tuple[EncoderKey, Mapping[str, Any]]]]
     shared: Mapping[str, Any]
     layers: Mapping[str, int]
+
+    def check_channel(self, key: EncoderKey) -> None:
+        """Refuse another channel than the sweep's. Imported frames and some old files have none."""
+        swept = [stored for choice in self.choices for stored, _ in choice if stored.channel]
+        swept = [stored for stored in swept if stored.name == key.name] or swept
+        channels = sorted({str(stored.channel) for stored in swept})
+        if channels and key.channel and key.channel not in channels:
+            raise AsdpoolError(
+                f"{self.path} was chosen on channel {' or '.join(channels)}, not on {key.channel}; "
+                f"extract with --channel {channels[0]}, or insist with --any-channel"
+            )
 
     def fields_for(self, encoders: Sequence[EncoderKey]) -> list[Mapping[str, Any]]:
         """Each encoder's own choice, unless the sweep made one for exactly these fused."""
@@ -223,7 +270,7 @@ class _StoredChoice:
 
 @dataclass
 class _StoredBest:
-    """A ``best.json``. The defaults, here and of the settings, make version 1 a version 2."""
+    """A ``best.json``. The defaults, here and of the settings, fill in what older versions lack."""
 
     settings: dict[str, Any]
     encoders: dict[str, _StoredChoice]
@@ -233,7 +280,7 @@ class _StoredBest:
 def _read_best(path: Path) -> _Best:
     if not path.is_file():
         raise AsdpoolError(
-            f"there is no preset or file {str(path)!r}; give {', '.join(_NAMED)} or the "
+            f"there is no preset or file {str(path)!r}; give {', '.join(PRESETS)} or the "
             "best.json of a sweep"
         )
     try:

@@ -1,6 +1,6 @@
 """The computation that a setting stands for. Equivalent settings have equal recipes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,12 +17,16 @@ from asdpool.score.settings import FusionRule
 
 @dataclass(frozen=True)
 class Pooler:
-    """How a member makes one vector of a clip. `source` says which encoder's frames it takes."""
+    """How a member makes one vector of a clip. `source` says which encoder's frames it takes.
+
+    `far` is another source and a weight, if that share of its frames is subtracted first.
+    """
 
     source: int
     pooling: Pooling
     preprocessing: Preprocessing
     band_weights: bool
+    far: tuple[int, float] | None = None
 
 
 @dataclass(frozen=True)
@@ -55,8 +59,13 @@ class Recipe:
         for source, base in enumerate(settings):
             for fields in parse_members(base.members) or [{}]:
                 if sources[source].is_chosen_by(fields):
-                    members += _members(source, base.replaced(fields), fields.get("weight", 1.0))
+                    members += _members(source, sources, base.replaced(fields), fields)
         if not members and not allow_empty:
+            if any(base.far_weight is not None for base in settings):
+                raise AsdpoolError(
+                    "far_weight needs two caches of one encoder, extracted with --channel 0 and "
+                    "with --channel 1; or extract one with --channel near-far"
+                )
             raise AsdpoolError(f"no member takes the frames of {sources[0]}")
         fusion = settings[0].fusion if len(members) > 1 else "max"
         return cls(tuple(members), fusion, settings[0].sampling.simplest())
@@ -83,7 +92,16 @@ class Recipe:
         )
 
 
-def _members(source: int, settings: Settings, weight: float) -> list[Member]:
-    variant = settings.preprocessing, settings.band_weights
+def _members(
+    source: int, sources: Sequence[EncoderKey], settings: Settings, fields: Mapping[str, Any]
+) -> list[Member]:
+    far = None
+    if settings.far_weight is not None:
+        near, plain = sources[source], [key[:3] for key in sources]
+        if near.channel != "0" or (near.name, near.layer, "1") not in plain:
+            return []
+        far = plain.index((near.name, near.layer, "1")), settings.far_weight
+    variant = settings.preprocessing, settings.band_weights, far
     poolers = (Pooler(source, pooling.simplest(), *variant) for pooling in settings.pool)
-    return [Member(pooler, settings.scoring.simplest(), weight) for pooler in poolers]
+    scoring = settings.scoring.simplest()
+    return [Member(pooler, scoring, fields.get("weight", 1.0)) for pooler in poolers]

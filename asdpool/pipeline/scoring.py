@@ -36,6 +36,7 @@ class FoldScores:
     centre: float
     references: int
     held_out: Floats
+    left_out: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -60,13 +61,14 @@ def score(model: ReferenceModel, draw: Draw, *, centred: bool, calibrate: bool) 
     if dominant := model.dominant():
         text = (
             f"the reference {draw.entries[dominant[0]].path} dominates the scores, which can hide "
-            "every fault; listen to it and remove it if it is bad, or use preset robust"
+            "every fault; listen to it and remove it if it is bad, or use preset auto or robust"
         )
         notes.append(Note(text, "dominant"))
     centre = model.centre if centred else 0.0
     held_out = model.calibration_scores() if calibrate else np.zeros(0)
     values = model.score(draw.tests)
-    return FoldScores(values, model.values, notes, centre, len(draw.entries), held_out)
+    left_out = [draw.entries[row].path for row in model.isolated.tolist()]
+    return FoldScores(values, model.values, notes, centre, len(draw.entries), held_out, left_out)
 
 
 def merge_folds(section: Section, outcomes: Sequence[FoldScores | str]) -> Scores:

@@ -51,6 +51,12 @@ class Settings:
     )
     band_weights: bool = setting(False, "yes|no", "Take RDP's weights in each band apart.", SWITCH)
     scoring: Scoring = field(default_factory=Scoring)
+    far_weight: float | None = setting(
+        None,
+        "W",
+        "Given caches of channels 0 and 1, pool the first's frames less W times the second's.",
+        Choice("a number from 0 to 1, or none", (None,), lambda w: abs(w) if 0 <= w <= 1 else None),
+    )
     members: str = setting(
         "none",
         "LIST",
@@ -58,7 +64,13 @@ class Settings:
         "'pool=max; pool=mean scorer=lof weight=2'. encoder= and layer= choose its frames.",
         lambda text: format_members(parse_members(text)),
     )
-    fusion: FusionRule = setting("max", "RULE", "How members are fused: max, mean or rms.", FUSION)
+    fusion: FusionRule = setting(
+        "max",
+        "RULE",
+        "How members are fused: max, mean, rms or min; raw-max, raw-mean and raw-min do not "
+        "standardise them first.",
+        FUSION,
+    )
     sampling: Sampling = field(default_factory=Sampling)
 
     @property
@@ -93,8 +105,8 @@ class Settings:
 
 
 _OWNERS = declared(Scoring), declared(Sampling), declared(Settings)
-_POOLING = ("pool", "preprocessing", "band_weights")
-#: All settings, in the order of their columns. A new one goes at the end.
+_POOLING = ("pool", "preprocessing", "band_weights", "far_weight")
+#: All settings, in the order of the options.
 FIELDS = {name: _OWNERS[2][name] for name in _POOLING} | declared(Scoring, Settings, Sampling)
 SAMPLING_FIELDS = tuple(_OWNERS[1])
 _MEMBER_FIELDS = {

@@ -94,7 +94,7 @@ def survey_cache(
         is_outdated = any(held.get(path, now) != now for path, now in audio(source).items())
         if cache.provenance != frames or is_incomplete or is_outdated:
             return planned
-        [system], _ = plan_systems([cache], Truth(), fuse=False)
+        [system], _ = plan_systems([cache], Truth(), fuse=False, find_leaks=False)
         if choices.readings.grid(system).is_stored(choices.folder):
             return planned._replace(step="nothing")
         whole = sum(clip.n_frames for clip in cache.clips) * frames.frame_bytes

@@ -93,7 +93,7 @@ def _sweep(plan: Plan, batch: Sequence[PlannedCache]) -> tuple[Results, list[Not
     folder = plan.choices.folder
     with ExitStack() as stack:
         caches = [stack.enter_context(open_cache(folder / planned.name)) for planned in batch]
-        systems, notes = plan_systems(caches, Truth(), fuse=False)
+        systems, notes = plan_systems(caches, Truth(), fuse=False, find_leaks=False)
         grids = list(map(plan.choices.readings.grid, systems))
         return score_grids(grids, folder, plan.client, None)[0], notes
 

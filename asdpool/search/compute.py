@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from asdpool.encoders.views import encoder_key
+from asdpool.encoders.views import frames_key
 from asdpool.pipeline.presets import Preset, choose_settings, encoder_family
 from asdpool.pipeline.recipes import Recipe
 from asdpool.pipeline.scoring import Scores
@@ -36,13 +36,15 @@ class SystemGrid:
         more: Iterable[Point],
         preset: Preset,
         baseline: Point = MEAN,
+        any_channel: bool = False,
     ) -> None:
         baselines = (rest.against(baseline) for rest in dict.fromkeys(p.without_pool for p in grid))
         ablated = (point for points in ablation(system, grid) for point in points)
         points = dict.fromkeys([*grid, *more, *baselines, *ablated])
-        keys = list(map(encoder_key, system.provenances))
+        sources = zip(*dict.fromkeys(job.caches for job in system.jobs), strict=True)
+        keys = [frames_key(*caches) for caches in sources]
         bases = {
-            name: (choose_settings(name, {}) if name else preset)(keys)
+            name: (choose_settings(name, {"any_channel": any_channel}) if name else preset)(keys)
             for name in dict.fromkeys(point.fields.get("preset") for point in points)
         }
         self.system, self.rows = system, {point: row for row, point in enumerate(points)}

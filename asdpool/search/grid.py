@@ -38,7 +38,7 @@ DEFAULT_POOL = (
 OWN_POOLING = "preset"  # as a value of the axis pool, in a point it is ()
 _AXES = (*FIELDS, "preset")
 _ALIASES = {"pooling": "pool", "distance": "metric"}
-_FRACTIONAL = ("alpha", "density_cap")
+_FRACTIONAL = ("alpha", "density_cap", "far_weight")
 
 
 @dataclass(frozen=True)

@@ -62,7 +62,7 @@ class System:
 
 
 def plan_systems(
-    caches: Sequence[Cache], truth: Truth, *, fuse: bool
+    caches: Sequence[Cache], truth: Truth, *, fuse: bool, find_leaks: bool = True
 ) -> tuple[list[System], list[Note]]:
     """The systems to compare, and the notes on their data."""
     datasets = _name_datasets(caches)
@@ -74,7 +74,8 @@ def plan_systems(
         plain = [other.at_layer(None) for other in (provenance, *provenances)]
         unlayered = None if provenance.layer is None else _system_name(plain[0], plain[1:])
         system = systems.setdefault(name, System(name, (cache.provenance,), [], unlayered))
-        sections, section_notes = plan_sections(cache, truth)
+        alike = [other for other, named in zip(caches, datasets, strict=True) if named == dataset]
+        sections, section_notes = plan_sections(cache, truth, alike if find_leaks else ())
         rule = metric_rule(cache.edition, (test for section in sections for test in section.tests))
         system.jobs += [Job(dataset, (cache,), section, rule) for section in sections]
         about_data += [(dataset, note) for note in section_notes]

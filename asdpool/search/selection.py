@@ -79,7 +79,7 @@ class Selection:
     @property
     def encoders(self) -> Results:
         """The systems of one encoder each, among which the shared settings are chosen."""
-        return [result for result in self.results if len(result.system.provenances) == 1]
+        return [r for r in self.results if len(r.system.provenances) == 1] or self.results
 
     @property
     def not_held_out(self) -> list[str]:

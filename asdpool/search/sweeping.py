@@ -39,6 +39,7 @@ def sweep(
     select_on: StrPath | Sequence[StrPath] = (),
     truth: StrPath | Sequence[StrPath] = (),
     fuse: bool = False,
+    any_channel: bool = False,
     memory: int | str | None = None,
     client: "Client | None" = None,
     **axes: object,
@@ -66,6 +67,8 @@ def sweep(
     fuse
         Also score all the encoders fused, as one more system. Members that name different
         encoders or layers imply it.
+    any_channel
+        Use a ``best.json`` that was chosen on another channel.
     memory
         The most that the process may hold, in bytes or as ``"8G"``. With `client`, each worker.
     client
@@ -82,9 +85,10 @@ def sweep(
     """
     values = read_axes(grid, axes | {"preset": preset})
     presets = (
-        values["preset"] if len(values.get("preset", ())) > 1 else values.pop("preset", ["paper"])
+        values["preset"] if len(values.get("preset", ())) > 1 else values.pop("preset", ["auto"])
     )
-    points, settings = combine_axes(values), choose_settings(presets[0], {})
+    points = combine_axes(values)
+    settings = choose_settings(presets[0], {"any_channel": any_channel})
     against = parse_baseline(baseline)
     # Settings are chosen with all the references: a lucky draw must not pass for a good setting.
     undrawn = list(dict.fromkeys(point.undrawn for point in points))
@@ -94,12 +98,17 @@ def sweep(
     with open_caches(caches, values.get("layer"), partial(_named_layers, values)) as opened:
         systems, notes = plan_systems(opened, labels, fuse=_needs_fusing(opened, values) or fuse)
         notes += check_labels(systems)
+        if None not in values.get("far_weight", [None]):  # no channel is scored alone
+            systems = systems[-1:]
         assign_parts(systems, select_on)
         if (size := len(points) * sum(len(system.jobs) for system in systems)) > MAX_RESULTS:
             raise AsdpoolError(
                 f"the sweep would have {size} rows, and the limit is {MAX_RESULTS}; narrow the grid"
             )
-        grids = [SystemGrid(system, undrawn, points, settings, against) for system in systems]
+        grids = [
+            SystemGrid(system, undrawn, points, settings, against, any_channel)
+            for system in systems
+        ]
         notes += dict.fromkeys(note for g in grids for note in _pooling_notes(g, len(undrawn)))
         asked = [g.settings[g.rows[point]] for g in grids for point in points]
         notes += ignored_settings([name for name in values if name in FIELDS], asked)
@@ -127,6 +136,7 @@ def _needs_fusing(caches: Sequence[Cache], axes: Mapping[str, list[Any]]) -> boo
     """An encoder's views, and members that take different frames, meet only in the fused system."""
     provenances = [cache.provenance for cache in caches]
     keys, needed = list(map(encoder_key, provenances)), are_all_views(provenances)
+    needed |= axes.get("far_weight", [None]) != [None]
     for members in axes.get("members", ()):
         check_members(members, keys)
         taken = {tuple(key.is_chosen_by(m) for key in keys) for m in parse_members(members)}

@@ -34,10 +34,10 @@ class CacheSet:
         chosen = parse_layers(layer)
         for wanted in () if chosen == "all" else chosen:
             if not any(wanted in held for _, _, held in self._described):
-                place, _, held = max(self._described, key=lambda entry: len(entry[2]))
-                raise no_such_layer(place, wanted, held)
+                fullest = max(range(len(self._given)), key=lambda n: len(self._described[n][2]))
+                raise self._lacks(fullest, wanted)
         opened = []
-        for index, (place, made, held) in enumerate(self._described):
+        for index, (_, made, held) in enumerate(self._described):
             wanted_layers = chosen
             if not chosen and len(held) > 1:
                 wanted_layers = default(made.encoder) or ("all" if made.views else ())
@@ -45,9 +45,18 @@ class CacheSet:
             layers: list[int | None] = [number for number in held if number in numbers]
             # Chosen layers may be spread over the caches, but a default must be held whole.
             if held and (missing := numbers.difference(held)) and not (chosen and layers):
-                raise no_such_layer(place, min(missing), held)
+                raise self._lacks(index, min(missing))
             opened += [self._open(index, n) for n in layers or (held if len(held) == 1 else [None])]
         return opened
+
+    def _lacks(self, index: int, layer: int) -> AsdpoolError:
+        place, _, held = self._described[index]
+        if held and isinstance(cache := self._given[index], Cache):
+            return AsdpoolError(
+                f"{cache.location} was opened at layer {held[0]}; for layer {layer}, give its path "
+                f"or open it with layer={layer}"
+            )
+        return no_such_layer(place, layer, held)
 
     def _open(self, index: int, layer: int | None) -> Cache:
         if isinstance(cache := self._given[index], Cache):

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Self
 
 import numpy as np
@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import StrPath
 from asdpool.common.layers import name_layers
+from asdpool.common.threads import map_ahead
 from asdpool.storage.containers.base import Container, ForeignError
 from asdpool.storage.frames import FrameReader, View, find_faults
 from asdpool.storage.location import Address, StorageOptions, locate
-from asdpool.storage.log import State, Stored, load_state
+from asdpool.storage.log import REMOTE_REQUESTS, State, Stored, load_state
 from asdpool.storage.model import Absent, Clip, Damage, DamagedCacheError, Frames, Provenance
 from asdpool.storage.records import LAYERED_VERSION, MAX_CLOCK, VERSION, Header
 from asdpool.storage.repair import damaged_files
@@ -111,6 +112,24 @@ class Cache:
         Items never share memory with the files, so `copy` changes nothing.
         """
         return View(self._source, self._select(indices))
+
+    def excerpts(self, indices: Iterable[int], count: int) -> Iterator[Frames]:
+        """Up to `count` frames in a row of each clip, unverified, and none if they are missing.
+
+        They lie towards the middle, and at the same time in clips of about the same length.
+        """
+        made = self.provenance
+
+        def read(clip: Stored) -> Frames:
+            start = 1 << (max(clip.n_frames - count, 0) // 2).bit_length() >> 1
+            data = self._source.read(clip.record, clip.start + start, min(count, clip.n_frames))
+            shape = 0 if data is None else len(data) // made.frame_bytes, made.bands, made.channels
+            return np.ndarray(shape, made.stored_dtype, data)
+
+        clips = self._select(indices)
+        if self._container.objects.remote:
+            return map_ahead(read, clips, ahead=REMOTE_REQUESTS, threads=REMOTE_REQUESTS)
+        return map(read, clips)
 
     def digest(self, indices: Iterable[int]) -> str:
         """A hash of the provenance and of these clips' paths and frames, made without reading."""

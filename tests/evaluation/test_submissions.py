@@ -97,15 +97,6 @@ def test_a_runs_folder_may_cover_some_machines_but_a_bare_submission_may_not(tmp
     assert (evaluated.notes[0].kind, "shaker" in evaluated.notes[0]) == ("labels", True)
 
 
-def test_labels_that_only_the_run_knew_are_pointed_out(tmp_path):
-    (section,) = scored(listing(fan=LABELLED)[0])
-    write(tmp_path / "submission", submission_files([section], None))
-    relabelled = summarise([replace(section, entries=section.entries[::-1])], None)
-    write(tmp_path, {"metrics.json": json.dumps(relabelled.to_json())})
-    with pytest.warns(match="differs from the one in metrics.json"):
-        evaluate_submission(tmp_path)
-
-
 def test_the_baselines_file_names(tmp_path):
     sections = scored(listing(fan=LABELLED)[0])
     files = {

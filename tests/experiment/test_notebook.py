@@ -40,13 +40,14 @@ def test_pooled_vectors_and_plain_metrics_give_the_official_score(cache):
 
 def test_the_file_has_labels_on_request(cache, tmp_path):
     assert (
-        "1 settings" in ok("pool", cache, "--pool", "max", "--out", tmp_path / "a", "--labels").out
+        "1 settings"
+        in ok("pool", cache, "--pool", "max", "--out", tmp_path / "a.npz", "--labels").out
     )
-    with np.load(tmp_path / "a") as file:
+    with np.load(tmp_path / "a.npz") as file:
         assert list(file["labels"] == "anomaly") == ["anomaly" in path for path in file["paths"]]
         assert (set(file["machines"]), set(file["sections"])) == ({"fan"}, {"00"})
-    ok("pool", cache, "--pool", "max", "--out", tmp_path / "a")
-    with np.load(tmp_path / "a") as file:
+    ok("pool", cache, "--pool", "max", "--out", tmp_path / "a.npz")
+    with np.load(tmp_path / "a.npz") as file:
         assert list(file) == ["paths", "max"]
 
 

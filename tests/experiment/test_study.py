@@ -108,7 +108,7 @@ def test_evaluation_parts_are_scored_only_when_asked_for(tmp_path):
     assert evaluation.official_score == parts["eval"].official_score
     assert {(row["part"], row["decision"]) for row in development.rows()} == {("dev", None)}
     only = make(tmp_path / "eval", EVAL, edition=2022)
-    with Study(only) as study, pytest.raises(AsdpoolError, match='part="eval"'):
+    with Study(only) as study, pytest.raises(AsdpoolError, match="one of eval"):
         study.score()
 
 

@@ -39,7 +39,7 @@ def fitted(vectors, scoring, around=()):
     return model, scores, cache
 
 
-@settings(max_examples=60)
+@settings(max_examples=90)
 @given(
     seed=st.integers(0, 2**32),
     bend=st.sampled_from([0, 1e-7, 1e-3, 0.1, 10]),
@@ -52,6 +52,7 @@ def fitted(vectors, scoring, around=()):
         st.sampled_from(["varmin", "closed-form", 0, 1.7]),
         st.integers(1, 3),
         st.sampled_from(["euclidean", "cosine"]),
+        normalisation=st.sampled_from(["log", "ratio", "difference"]),
     ),
 )
 def test_bounds_hold_and_scores_equal_the_plain_ones(
@@ -84,7 +85,8 @@ def test_bounds_hold_and_scores_equal_the_plain_ones(
     alone, expected, _ = fitted(middle, scoring)
     assert np.array_equal(scores, expected)
     assert np.array_equal(model.held_out_scores(), alone.held_out_scores())
-    if scoring.metric == "euclidean":  # under cosine, the plain formula itself loses the digits
+    # Under cosine, the plain formula itself loses the digits.
+    if (scoring.metric, scoring.normalisation) == ("euclidean", "log"):
         plain = Plain(middle[:-8], scoring.k)
         assert scores == pytest.approx(plain.score(middle[-8:], model.alpha), abs=1e-9)
 

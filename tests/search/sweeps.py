@@ -1,8 +1,8 @@
 """Sweeps that reach every built-in setting, and the pinned stores that they left.
 
-stored/caches.zip has the frames, and stored/release.zip what asdpool 0.1 stored of them. After
-adding a sweep or raising SCORING_VERSION, ``python -m tests.search.sweeps`` adds the new scores to
-stored/version-N.zip. It changes none that are there.
+stored/caches.zip and channels.zip have the frames, and release.zip what asdpool 0.1 stored of them.
+After adding a sweep or raising SCORING_VERSION, ``python -m tests.search.sweeps`` adds the new
+scores to stored/version-N.zip. It changes none that are there.
 """
 
 import shutil
@@ -34,11 +34,20 @@ RELEASE_SWEEPS = [
     (["a", "eat-large"], {"pool": "mean+max", "preset": "robust", "fuse": True}),
     (["folds"], {"pool": ["max", "rdp"]}),
 ]
-SWEEPS = [*RELEASE_SWEEPS]  # and one for each setting since
+RELEASE_SWEEPS = [(names, {"preset": "paper"} | axes) for names, axes in RELEASE_SWEEPS]
+SWEEPS = [  # and one for each setting since
+    *RELEASE_SWEEPS,
+    (["a"], {"pool": "mean", "drop_isolated": "gross"}),
+    (["a"], {"pool": "max", "normalisation": "ratio,difference", "alpha": ["varmin", 0.5]}),
+    (["a"], {"pool": "max", "bands": "each", "band_fusion": "mean"}),
+    (["a"], {"pool": "mean+max", "fusion": "min,raw-max,raw-mean,raw-min"}),
+    (["near", "far"], {"pool": "max", "far_weight": 0.5}),
+]
 
 
 def unpack(name, folder):
-    shutil.unpack_archive(STORED / f"{name}.zip", folder)
+    for part in ("caches", "channels") if name == "caches" else (name,):
+        shutil.unpack_archive(STORED / f"{part}.zip", folder)
     return folder
 
 
