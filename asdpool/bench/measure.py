@@ -36,6 +36,7 @@ class Row:
     unit: str = "s"
     baselines: Mapping[str, float] = field(default_factory=dict)  # the slower ones too
     group: str = ""
+    rates: Mapping[str, float] = field(default_factory=dict)  # of a SPEC that the user named
 
     def shown(self, value: float) -> str:
         """A value in the row's unit."""
@@ -44,6 +45,10 @@ class Row:
     @property
     def verdict(self) -> str:
         """The ratio in words, which say its direction."""
+        if self.rates:
+            clips = f"{self.rates['clips_per_second']:,.0f} clips/s"
+            size = humanize.metric(self.rates["bytes_per_second"], "B/s")
+            return f"{self.ratio:.1%} of its rate: {clips}, {size}"
         if not self.unit:
             return f"{self.ratio:.4g}"
         return f"{self.ratio:.2f}x as {'much' if self.lower_is_better else 'fast'}"

@@ -1,6 +1,7 @@
 """Pooling clips in memory and straight from a cache."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -12,6 +13,7 @@ from asdpool.bench.workload import BEATS, Clips, Frames, Workload, generate, wri
 from asdpool.common.errors import import_extra
 from asdpool.experiment.vectors import pool_cache
 from asdpool.pool import Pooling, parse_pooling, pool_frames
+from asdpool.pool.cost import pooling_cost
 from asdpool.storage import convert_cache
 
 _POOLINGS = (
@@ -47,6 +49,19 @@ def in_memory(workload: Workload) -> Iterator[Row]:
             yield speedup(
                 work, times["ours"], {"reading memory": min(map(times.__getitem__, readers))}
             )
+
+
+def named_poolings(poolings: Sequence[Pooling], workload: Workload) -> Iterator[Row]:
+    """Each one's rates, and its share of the rate at which memory can be read at all."""
+    clips = workload.clips(workload.size(300, 48))
+    memory = np.ones(workload.size(1 << 27, 1 << 22), np.float32)  # a few clips would stay cached
+    limit = memory.nbytes / min(race(memory_readers(memory), workload.rounds).values())
+    for pooling in poolings:
+        cost = pooling_cost(clips, pooling, seconds=0.2 * workload.rounds)
+        reading = {"reading memory": cost.seconds * cost.bytes_per_second / limit}
+        row = speedup(f"{pooling}, {workload.describe(clips)}", cost.seconds, reading)
+        rates = {name: rate for name, rate in cost._asdict().items() if name != "seconds"}
+        yield replace(row, rates=rates)
 
 
 def other_shapes(workload: Workload) -> Iterator[Row]:

@@ -7,9 +7,11 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from importlib.metadata import distributions
 from pathlib import Path
 from pkgutil import resolve_name
+from typing import Any
 
 from threadpoolctl import threadpool_limits
 
@@ -21,6 +23,7 @@ from asdpool.common.files import StrPath
 from asdpool.common.outputs import OutputFolder, format_json
 from asdpool.common.progress import progress
 from asdpool.common.threads import thread_count
+from asdpool.pool import expand_poolings
 from asdpool.report.plots import BLUE, GREY, canvas, encode
 from asdpool.report.tables import Table
 
@@ -53,7 +56,9 @@ class Benchmark:
             colours = [GREY if row.lower_is_better else BLUE for row in rows]
             bars = axes.barh(range(len(rows)), ratios, color=colours, tick_label=labels, log=True)
             axes.bar_label(bars, [row.verdict for row in rows], padding=3)
-            axes.set(xlim=(0.1, 4 * max(10, *ratios)), ylim=(len(rows) - 0.4, -0.6))
+            axes.set(
+                xlim=(min(0.2, *ratios) / 2, 4 * max(10, *ratios)), ylim=(len(rows) - 0.4, -0.6)
+            )
             return encode(figure)
 
 
@@ -61,7 +66,8 @@ def run_benchmark(
     cache: StrPath | None = None,
     *,
     out: StrPath | None = None,
-    groups: Sequence[str] | Mapping[str, Callable[[Workload], Iterable[Row]]] = DEFAULT_GROUPS,
+    groups: Sequence[str] | Mapping[str, Callable[[Workload], Iterable[Row]]] | None = None,
+    pool: str | Sequence[str] = (),
     quick: bool = False,
     sound: StrPath | None = None,
 ) -> Benchmark:
@@ -69,16 +75,26 @@ def run_benchmark(
 
     Frames are generated, or taken from the largest section of `cache`, or made from the recordings
     in the folder `sound`. `out` gets ``bench.json`` and ``bench.svg``. Scratch data goes to the
-    system's temporary folder. `groups` are names, or functions of your own by name.
+    system's temporary folder. `groups` are names, or functions of your own by name. Each SPEC in
+    `pool` is measured against the memory's rate, and then no group runs unless it is named.
     """
-    chosen = groups if isinstance(groups, Mapping) else {name: name for name in groups}
+    specs = [pool] if isinstance(pool, str) else pool
+    poolings = list(dict.fromkeys(pooling for spec in specs for pooling in expand_poolings(spec)))
+    if groups is None:
+        groups = () if poolings else DEFAULT_GROUPS
+    chosen: dict[str, Any] = {
+        name: groups[name] if isinstance(groups, Mapping) else name for name in groups
+    }
     if unknown := [name for name, group in chosen.items() if group == name and name not in GROUPS]:
         raise AsdpoolError(f"there is no group {unknown[0]!r}; there are {', '.join(GROUPS)}")
     if cache and sound:
         raise AsdpoolError("give a cache or a folder of sound, not both")
     torch = import_extra("torch", extra="bench", purpose="The benchmark")
     from asdpool.bench.limits import product_rate
+    from asdpool.bench.pooling import named_poolings
 
+    if poolings:
+        chosen["pool"] = partial(named_poolings, poolings)
     folder = None if out is None else OutputFolder(out, "bench", ["bench.json", "bench.svg"])
     torch.set_num_threads(thread_count())
     # Until a block this large has been freed, glibc may hand each of the baselines' temporaries
@@ -88,7 +104,7 @@ def run_benchmark(
         tempfile.TemporaryDirectory(prefix="asdpool-bench-") as scratch,
         threadpool_limits(thread_count()),
         warnings.catch_warnings(action="ignore", category=AsdpoolWarning),  # about made-up labels
-        progress("Measuring", len(groups)) as advance,
+        progress("Measuring", len(chosen)) as advance,
     ):
         workload = Workload(Path(scratch), quick, cache, sound)
         machine: dict[str, object] = {

@@ -115,7 +115,10 @@ class Workload:
     @cached_property
     def section(self) -> Clips:
         """One DCASE section's worth of clips."""
-        count = self.size(1200, 48)
+        return self.clips(self.size(1200, 48))
+
+    def clips(self, count: int) -> Clips:
+        """So many clips, or as many as the cache's largest section has."""
         if self.cache is None:
             return generate(count, BEATS) if self.sound is None else from_sound(self.sound, count)
         with open_cache(self.cache, layer=max(cache_layers(self.cache), default=None)) as cache:

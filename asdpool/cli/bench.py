@@ -9,6 +9,7 @@ from asdpool.cli import options
 from asdpool.cli.console import print_result, print_table
 
 _ONLY = f"Repeatable.  [default: {', '.join(DEFAULT_GROUPS)}]"
+_POOL = "Measure this pooling against the memory's rate, instead of the default groups. Repeatable."
 
 
 @click.command()
@@ -18,6 +19,8 @@ _ONLY = f"Repeatable.  [default: {', '.join(DEFAULT_GROUPS)}]"
 @click.option("--all", "everything", is_flag=True, help="Run every group.")
 @click.option("--quick", is_flag=True, help="Tiny sizes, whose ratios mean little.")
 @click.option("--sound", metavar="DIR", help="Make the frames from the recordings in this folder.")
+@click.option("--pool", multiple=True, metavar="SPEC", help=_POOL)
+@options.plugin
 @options.threads
 def bench(cache: str | None, only: tuple[str, ...], everything: bool, **arguments: Any) -> None:
     """Measure speed against NumPy, torch and scikit-learn.
@@ -27,7 +30,7 @@ def bench(cache: str | None, only: tuple[str, ...], everything: bool, **argument
     """
     from asdpool.bench import run_benchmark
 
-    groups = list(GROUPS) if everything else only or DEFAULT_GROUPS
+    groups = list(GROUPS) if everything else only or None
     table = run_benchmark(cache, groups=groups, **arguments).table()
     print_table(table.columns, table.texts)
     print_result(table.caption)

@@ -17,20 +17,31 @@ from asdpool.common.ranges import MAX_GRID, check_text, expand_numbers, format_n
 
 @dataclass(frozen=True)
 class Parameter:
-    """A numeric parameter of an operator or scorer, with its default and inclusive bounds.
+    """A parameter of an operator or scorer, with its default and inclusive bounds.
 
     With `exclusive`, the minimum itself is not allowed. A `whole` parameter is an int. One whose
-    default is None is passed on only where it is given.
+    default is None is passed on only where it is given. With `choices`, or with a word as its
+    default, it takes a lower-case word instead of a number.
     """
 
-    default: float | None
+    default: float | str | None
     minimum: float = -math.inf
     maximum: float = math.inf
     exclusive: bool = False
     whole: bool = False
+    choices: tuple[str, ...] = ()
 
-    def checked(self, name: str, value: object) -> float:
-        """`value` as a number, if it is allowed."""
+    @property
+    def is_word(self) -> bool:
+        return bool(self.choices) or isinstance(self.default, str)
+
+    def checked(self, name: str, value: object) -> Any:
+        """`value` as a number or a word, if it is allowed."""
+        if self.is_word:
+            if _is_word(value) and (not self.choices or value in self.choices):
+                return value
+            allowed = " or ".join(self.choices) or "a word of a-z, digits, - and _"
+            raise AsdpoolError(f"{name} must be {allowed}, not {value!r}")
         number = math.nan
         with suppress(OverflowError):
             number = float(value) if isinstance(value, Real) else number
@@ -45,6 +56,13 @@ class Parameter:
         else:
             return int(number) if self.whole else number + 0.0  # -0 is spelt 0
         raise AsdpoolError(f"{name} must be {bound}, not {repr(value).removesuffix('.0')}")
+
+
+Declared = float | str | Parameter  # a default stands for a `Parameter` without bounds
+
+
+def _is_word(value: object) -> bool:
+    return isinstance(value, str) and re.fullmatch(r"[a-z][a-z0-9_-]*", value) is not None
 
 
 class UnknownMethodError(AsdpoolError):
@@ -73,14 +91,12 @@ class Registry:
 
     def check_name(self, name: str) -> None:
         """Refuse a name that a user's method cannot have."""
-        if not isinstance(name, str) or not re.fullmatch(r"[a-z][a-z0-9_-]*", name):
+        if not _is_word(name):
             raise AsdpoolError(f"{name!r} cannot name the {self.kind}; use a-z, digits, - and _")
         if name in self.built_in:
             raise AsdpoolError(f"{name} is a built-in {self.kind}; choose another name")
 
-    def add(
-        self, name: str, code: Callable[..., Any], parameters: Mapping[str, float | Parameter]
-    ) -> None:
+    def add(self, name: str, code: Callable[..., Any], parameters: Mapping[str, Declared]) -> None:
         self.check_name(name)
         if not callable(code):
             raise AsdpoolError(f"{self.kind} {name} needs a function, not {type(code).__name__}")
@@ -91,6 +107,8 @@ class Registry:
             declared[key] = given if isinstance(given, Parameter) else Parameter(given)
             if declared[key].default is not None:
                 declared[key].checked(f"the default of {key}", declared[key].default)
+            for choice in declared[key].choices:
+                Parameter("").checked(f"each choice of {key}", choice)
         self.added[name] = Method(declared, code)
 
     def __getitem__(self, name: str) -> Method:
@@ -135,9 +153,9 @@ class Spec:
     _noun: ClassVar[str]  # for messages
 
     operator: str
-    _values: tuple[tuple[str, float], ...]
+    _values: tuple[tuple[str, Any], ...]
 
-    def __init__(self, operator: str, parameters: Mapping[str, float] | None = None) -> None:
+    def __init__(self, operator: str, parameters: Mapping[str, float | str] | None = None) -> None:
         declared = self.registry[operator].parameters
         given = dict(parameters or {})
         if unknown := [name for name in given if name not in declared]:
@@ -151,7 +169,7 @@ class Spec:
         vars(self).update(operator=operator, _values=values)
 
     @property
-    def parameters(self) -> dict[str, float]:
+    def parameters(self) -> dict[str, Any]:
         """Every parameter's value, in the order in which they were declared."""
         return dict(self._values)
 
@@ -166,11 +184,14 @@ class Spec:
         """False for a user's own method, whose code may change between runs."""
         return self.operator in self.registry.built_in
 
-    def __getitem__(self, name: str) -> float:
+    def __getitem__(self, name: str) -> Any:
         return self.parameters[name]
 
     def __str__(self) -> str:
-        values = ",".join(f"{name}={format_number(value)}" for name, value in self._values)
+        values = ",".join(
+            f"{name}={value if isinstance(value, str) else format_number(value)}"
+            for name, value in self._values
+        )
         return f"{self.operator}:{values}" if values else self.operator
 
     def __repr__(self) -> str:
@@ -207,13 +228,15 @@ class Spec:
 _BUILT_IN: dict[tuple[type, str], Spec] = {}
 
 
-def _read_axes(example: Spec, assignments: str) -> dict[str, list[float]]:
-    axes: dict[str, list[float]] = {}
+def _read_axes(example: Spec, assignments: str) -> dict[str, list[Any]]:
+    axes: dict[str, list[Any]] = {}
     for assignment in assignments.split(","):
         name, equals, values = (part.strip() for part in assignment.partition("="))
         if not equals or name in axes:
             raise AsdpoolError(f"give NAME=VALUE once each, as in {example}, with decimal points")
-        axes[name] = expand_numbers(values)
+        parameter = example.registry[example.operator].parameters.get(name)
+        is_numeric = parameter is not None and not parameter.is_word
+        axes[name] = expand_numbers(values) if is_numeric else [values]
         if math.prod(map(len, axes.values())) > MAX_GRID:
             raise AsdpoolError(f"the grid has more than {MAX_GRID} settings; take larger steps")
     return axes

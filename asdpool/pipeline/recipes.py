@@ -28,6 +28,9 @@ class Pooler:
     band_weights: bool
     far: tuple[int, float] | None = None
 
+    def __post_init__(self) -> None:
+        self.pooling.check_band_weights(self.band_weights)
+
 
 @dataclass(frozen=True)
 class Member:

@@ -111,6 +111,8 @@ def pool_each(
     from asdpool.pool.custom import apply_operator, stack_vectors
     from asdpool.pool.plan import Plan
 
+    for pooling in poolings:
+        pooling.check_band_weights(band_weights)
     source = ClipReader(clips, names)
     compiled = [pooling for pooling in poolings if pooling.is_built_in]
     custom: dict[Pooling, dict[int, Floats]] = {p: {} for p in poolings if not p.is_built_in}
@@ -121,7 +123,8 @@ def pool_each(
         if custom:
             batch = Batch(source, first, run, preprocessing)
             for pooling, by_clip in custom.items():
-                by_clip |= {first + n: apply_operator(pooling, batch, n) for n in range(len(run))}
+                for n in range(len(run)):
+                    by_clip[first + n] = apply_operator(pooling, batch, n, source.frame_shape)
 
     in_memory = isinstance(clips, np.ndarray | list | tuple)
     run_bytes = SINGLE_PASS_RUN_BYTES if plan.single_pass and in_memory else RUN_BYTES

@@ -1,10 +1,11 @@
 """The pooling operators with their parameters, and the settings that name them."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
+from asdpool.common.errors import AsdpoolError
 from asdpool.common.ranges import expand_numbers as expand_numbers
-from asdpool.common.specs import Method, Registry, Spec
+from asdpool.common.specs import Declared, Method, Registry, Spec
 from asdpool.common.specs import Parameter as Parameter
 
 # Raise this whenever a change to the kernels alters any vector, so that kept results are redone.
@@ -30,8 +31,14 @@ OPERATORS = Registry(
 )
 
 
+class WithBands(NamedTuple):
+    """The code of an operator that asked for the band axis."""
+
+    function: Callable[..., Any]
+
+
 def register_operator(
-    name: str, function: Callable[..., Any], /, **parameters: float | Parameter
+    name: str, function: Callable[..., Any], /, *, band_axis: bool = False, **parameters: Declared
 ) -> None:
     """Make a plain NumPy function available under `name` wherever a SPEC is accepted.
 
@@ -44,8 +51,10 @@ def register_operator(
         its own, with the bands concatenated, and returns one row of numbers. Several rows of
         ``values`` joined, such as a mean and a deviation, keep their bands; any other width is one
         band. Threads call it at once.
+    band_axis
+        The function gets ``(time, bands, channels)`` instead, and may return a row for each band.
     **parameters
-        Each parameter's default, or a `Parameter` that gives its bounds too.
+        Each parameter's default, a number or a word, or a `Parameter` with its bounds or choices.
 
     Examples
     --------
@@ -55,6 +64,8 @@ def register_operator(
     >>> register_operator("quantile", quantile, q=Parameter(0.9, minimum=0, maximum=1))
     """
     OPERATORS.add(name, function, parameters)
+    if band_axis:
+        OPERATORS.added[name] = Method(OPERATORS[name].parameters, WithBands(function))
 
 
 class Pooling(Spec):
@@ -76,6 +87,14 @@ class Pooling(Spec):
         None for a user's operator, whose code may have changed by the next run.
         """
         return f"{self.simplest()}@{KERNEL_VERSION}" if self.is_built_in else None
+
+    def check_band_weights(self, band_weights: bool) -> None:
+        """Refuse them for a user's operator, which would give the same vectors without."""
+        if band_weights and not self.is_built_in:
+            raise AsdpoolError(
+                f"band weights belong to RDP, and cannot change operator {self.operator}; give it "
+                "--band-weights no, or register it with band_axis=True and weigh the bands there"
+            )
 
     def simplest(self) -> "Pooling":
         """The plainest setting that gives the very same vectors, as max does for gwrp:r=0."""

@@ -35,6 +35,24 @@ def test_it_runs_on_the_users_cache(cache, tmp_path, groups):
     assert groups_measured(tmp_path) == groups
 
 
+@pytest.mark.parametrize("own_frames", [True, False])
+def test_each_named_pooling_has_a_row(cache, tmp_path, own_frames):
+    plugin = tmp_path / "mine.py"
+    plugin.write_text(
+        "from asdpool.pool import register_operator\nregister_operator('first', lambda x: x[0])\n"
+    )
+    specs = ["--pool=first", "--pool=gem:p=1..2"]
+    ok("bench", *[cache] * own_frames, "--quick", "--plugin", plugin, *specs, "--out", tmp_path)
+    assert groups_measured(tmp_path) == ["pool"]
+    rows = json.loads((tmp_path / "bench.json").read_text())["rows"]
+    assert [row["work"].partition(", ")[0] for row in rows] == ["first", "gem:p=1", "gem:p=2"]
+    size = 48 * 4 * (9 * 12 if own_frames else 62 * 6144)
+    for row in rows:
+        wanted = {"clips_per_second": 48 / row["ours"], "bytes_per_second": size / row["ours"]}
+        assert row["rates"] == pytest.approx(wanted)
+        assert row["ratio"] == pytest.approx(row["theirs"] / row["ours"])
+
+
 @pytest.mark.slow
 def test_every_group_runs(tmp_path):
     ok("bench", "--all", "--quick", "--out", tmp_path)

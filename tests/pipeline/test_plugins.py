@@ -80,6 +80,13 @@ def test_in_score_sweep_and_pool(plugin, tmp_path, forget):
         assert [arrays[name].shape for name in ("max", "mean-std")] == [(24, 2, 6), (24, 2, 12)]
 
 
+@pytest.mark.parametrize("command", ["score", "sweep", "pool"])
+def test_band_weights_are_refused(plugin, tmp_path, command):
+    import_arrays(frames_for(dcase_names()), tmp_path / "cache")
+    arguments = "--out", tmp_path / "out.npz", "--pool=mean-std", "--band-weights=yes", *plugin
+    assert "--band-weights no" in cli(command, tmp_path / "cache", *arguments).error
+
+
 def test_in_a_detector_that_holds_no_code(plugin, tmp_path, forget):
     for number in range(20):
         write(tmp_path / f"normal/{number}.wav", hum(number))

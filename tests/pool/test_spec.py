@@ -136,6 +136,33 @@ def test_a_users_operator():
     assert parse_pooling("ranked").cache_key is None
 
 
+def test_an_operator_with_the_band_axis():
+    register_operator(
+        "by-band", lambda x: np.stack([x.max((0, 2)), x.min((0, 2))], 1), band_axis=True
+    )
+    clips = np.random.default_rng(0).standard_normal((3, 5, 4, 6), dtype=np.float32)
+    wanted = np.stack([clips.max((1, 3)), clips.min((1, 3))], axis=2)
+    assert_array_equal(pool_frames(clips, "by-band"), wanted)
+    assert_array_equal(pool_frames(clips[:, :, 1], "by-band"), wanted[:, 1])
+    with pytest.raises(AsdpoolError, match="--band-weights no"):
+        pool_frames(clips, "by-band", band_weights=True)
+
+
+def test_parameters_that_are_words():
+    how = Parameter("min", choices=("min", "ptp"))
+    register_operator("reduce", lambda x, how, note: getattr(np, how)(x, axis=0), how=how, note="a")
+    pooling = parse_pooling("reduce: how = PTP, note=inf")
+    assert str(pooling) == "reduce:how=ptp,note=inf"
+    assert parse_pooling(str(pooling)) == pooling == Pooling("reduce", pooling.parameters)
+    assert pool_many([[[1], [4]]], ["reduce", pooling]).ravel().tolist() == [1, 3]
+    for spec, message in {"how=max": "min or ptp", "note=1..2": "a word", "x=y": "no para"}.items():
+        with pytest.raises(AsdpoolError, match=message):
+            expand_poolings(f"reduce:{spec}")
+    for unspellable in ("Upper", Parameter("a", choices=("a", "b,c"))):
+        with pytest.raises(AsdpoolError, match="a word"):
+            register_operator("reduce", np.min, how=unspellable)
+
+
 @pytest.mark.parametrize(
     ("function", "message"),
     [

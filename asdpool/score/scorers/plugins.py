@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from asdpool.common.errors import AsdpoolError
-from asdpool.common.specs import Parameter
+from asdpool.common.specs import Declared, Parameter
 from asdpool.common.threads import serial_libraries
 from asdpool.score.arrays import Floats, Vectors
 from asdpool.score.neighbours.space import Points
@@ -18,7 +18,7 @@ from asdpool.score.scorers.transforms import AddNote, Apply
 from asdpool.score.settings import SCORERS, TRANSFORMS
 
 
-def register_scorer(name: str, scorer: Any, /, **parameters: float | Parameter) -> None:
+def register_scorer(name: str, scorer: Any, /, **parameters: Declared) -> None:
     """Make a scorer available under `name` for the setting ``scorer``.
 
     Parameters
@@ -42,7 +42,7 @@ def register_scorer(name: str, scorer: Any, /, **parameters: float | Parameter) 
     SCORERS.add(name, scorer, _declared(parameters))
 
 
-def register_transform(name: str, transform: Any, /, **parameters: float | Parameter) -> None:
+def register_transform(name: str, transform: Any, /, **parameters: Declared) -> None:
     """Make a transform available under `name` for the setting ``transform``.
 
     `transform` has scikit-learn's ``fit`` and ``transform``, and is given as its class, a function
@@ -56,7 +56,7 @@ def register_transform(name: str, transform: Any, /, **parameters: float | Param
     )
 
 
-def _declared(parameters: dict[str, float | Parameter]) -> dict[str, float | Parameter]:
+def _declared(parameters: dict[str, Declared]) -> dict[str, Declared]:
     return {
         name: Parameter(given, whole=True) if isinstance(given, int) else given
         for name, given in parameters.items()
