@@ -59,6 +59,7 @@ class Benchmark:
             axes.set(
                 xlim=(min(0.2, *ratios) / 2, 4 * max(10, *ratios)), ylim=(len(rows) - 0.4, -0.6)
             )
+            axes.xaxis.set_major_formatter("{x:g}")
             return encode(figure)
 
 
