@@ -77,6 +77,7 @@ def _print_results(results: "Results", out: str) -> None:
 @click.option(
     "--baseline", metavar="SPEC", help="The pooling or preset to compare with.  [default: mean]"
 )
+@click.option("--cost", is_flag=True, help="Also plot each pooling's score against its time.")
 @click.option("--fuse", is_flag=True, help="Also score all the encoders fused.")
 @click.option("--memory", metavar="SIZE", help="Such as 8G.  [default: 60% of what is free]")
 @options.scheduler

@@ -11,7 +11,7 @@ from asdpool.evaluation.rules import AREAS
 from asdpool.pipeline.presets import BEST_FORMAT, BEST_VERSION
 from asdpool.report.tables import Table, table_names
 from asdpool.search.grid import Point
-from asdpool.search.report.figure import finite
+from asdpool.search.report.figure import Figure, finite
 from asdpool.search.report.files import report_files
 from asdpool.search.report.tables import Tables
 from asdpool.search.scores import Results, SystemResult, mean_over, official
@@ -47,6 +47,7 @@ class SweepResults(list[dict[str, Any]]):
         points: Sequence[Point],
         computed: int,
         notes: Sequence[Note],
+        figures: Sequence[Figure] = (),
     ) -> None:
         fits = (row.fitted for result in results for s in result.sections for row in s.rows)
         fitted = dict.fromkeys(f"fitted_{name}" for fit in fits for name in fit)
@@ -54,7 +55,7 @@ class SweepResults(list[dict[str, Any]]):
         super().__init__(blank | row for result in results for row in _rows(result, points))
         self.notes = [*notes, *tables.chosen.notes(points)]
         self.best, self.computed = _best_json(tables.chosen), computed
-        self._tables, self._points = tables, points
+        self._tables, self._points, self._figures = tables, points, figures
 
     def to_frame(self) -> Any:
         """The rows as a pandas frame."""
@@ -76,7 +77,7 @@ class SweepResults(list[dict[str, Any]]):
         return {
             "results.csv": format_csv(list(self[0]), (list(row.values()) for row in self)),
             "best.json": format_json(self.best),
-            **report_files(self._tables, self._points, self.notes),
+            **report_files(self._tables, self._points, self.notes, self._figures),
         }
 
 

@@ -17,6 +17,7 @@ from asdpool.search.compute import SystemGrid, score_grids
 from asdpool.search.grid import combine_axes, members_of, parse_baseline, read_axes
 from asdpool.search.parts import assign_parts
 from asdpool.search.plan import are_all_views, check_labels, plan_systems
+from asdpool.search.report.cost import cost_figure
 from asdpool.search.report.tables import Tables
 from asdpool.search.results import SweepResults, sweep_folder
 from asdpool.search.selection import Selection
@@ -40,6 +41,7 @@ def sweep(
     truth: StrPath | Sequence[StrPath] = (),
     fuse: bool = False,
     any_channel: bool = False,
+    cost: bool = False,
     memory: int | str | None = None,
     client: "Client | None" = None,
     **axes: object,
@@ -69,6 +71,8 @@ def sweep(
         encoders or layers imply it.
     any_channel
         Use a ``best.json`` that was chosen on another channel.
+    cost
+        Also time each pooling, and show its score against that in the report.
     memory
         The most that the process may hold, in bytes or as ``"8G"``. With `client`, each worker.
     client
@@ -118,7 +122,8 @@ def sweep(
             undrawn, [result for result in results if result.scored], baseline=against
         )
         tables = Tables(selection.with_best_layers(is_axis="layer" in values))
-        rows = SweepResults(tables, results, points, computed, notes)
+        figures = [cost_figure(tables.chosen)] if cost else []
+        rows = SweepResults(tables, results, points, computed, notes, figures)
         warn(*rows.notes[len(notes) :])
         if folder:
             folder.write(rows.files())

@@ -143,6 +143,16 @@ def test_a_table_names_no_setting_that_its_scorer_ignores(plant):
         assert table.caption.endswith("Held fixed: metric=euclidean; scorer=lof:k=2.")
 
 
+def test_the_report_can_show_score_against_cost(plant, tmp_path):
+    rows = asdpool.sweep(plant, out=tmp_path, pool=[*POOLS, "mean+max"], cost=True)
+    costs = {row["setting"]: row for row in read_csv(tmp_path / "cost.csv")}
+    for spec, row in costs.items():
+        assert float(row["score"]) == pytest.approx(mean_score(rows, pooling=spec))
+    mean, most, both = (float(costs[s]["seconds_per_clip"]) for s in ("mean", "max", "mean+max"))
+    assert both == pytest.approx(mean + most)
+    assert "Score against cost" in (tmp_path / "report.html").read_text()
+
+
 def test_repeated_notes_are_said_once():
     notes = [(name, Note(f"alpha is {n}.5", "fit")) for n, name in enumerate("abc")]
     merged = said_once([*notes, ("a", Note("too few", "references"))])

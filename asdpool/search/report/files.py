@@ -15,7 +15,7 @@ from asdpool.search.report.tables import Tables, for_reading
 
 
 def report_files(
-    tables: Tables, points: Sequence[Point], notes: Sequence[str]
+    tables: Tables, points: Sequence[Point], notes: Sequence[str], more: Sequence[Figure]
 ) -> dict[str, str | bytes]:
     """The files by their names. `points` are the grid's, with every draw of the references."""
     selection, overview = tables.chosen, tables.overview
@@ -29,7 +29,7 @@ def report_files(
     leading = [_effect_figure(overview["effects"])] if "effects" in overview else []
     optional = sensitivity_figure(selection), layer_figure(selection)
     figures = list(filter(None, (*optional, reference_figure(selection, points))))
-    figures += [heat_map(selection, result) for result in selection.results]
+    figures += [*more, *(heat_map(selection, result) for result in selection.results)]
     for figure in leading + figures:
         files |= figure.files
     sections = {section.job.key for result in selection.results for section in result.sections}
