@@ -40,9 +40,9 @@ def _versions(cache: Cache) -> Iterator[tuple[int, int]]:
         train = [at for at in positions if clips[at].split == "train"]
         tests = [at for at in positions if clips[at].split in ("test", "")]
         references = train or [at for at in tests if clips[at].label == "normal"]
-        originals = {clips[at].fingerprint: at for at in references}
+        originals = {cache.checksum(at): at for at in references}
         for at in tests:
-            if (original := originals.get(clips[at].fingerprint, at)) != at:
+            if (original := originals.get(cache.checksum(at), at)) != at:
                 yield at, original
         # The organisers mix their clips from shared noise, and their split defines the figure.
         if len(train) >= _OFFICIAL_SIZE and official_parts(*key):

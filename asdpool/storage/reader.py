@@ -113,6 +113,10 @@ class Cache:
         """
         return View(self._source, self._select(indices))
 
+    def checksum(self, index: int) -> str:
+        """A hash of a clip's frames, known without reading them."""
+        return self._state.listed_frames[index].checksum
+
     def excerpts(self, indices: Iterable[int], count: int) -> Iterator[Frames]:
         """Up to `count` frames in a row of each clip, unverified, and none if they are missing.
 
