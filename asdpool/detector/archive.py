@@ -65,11 +65,17 @@ class Archive:
 
     def check_encoder(self, found: EncoderInfo) -> None:
         """Refuse an encoder whose frames would not compare with the references'."""
+        if found.settings.get("code") != self.encoder.settings.get("code"):
+            raise AsdpoolError(
+                f"the code of its encoder {found.name} has changed; give --plugin the file as it "
+                "was when the detector was fitted, or fit again"
+            )
         for (name, stored), other in zip(asdict(self.encoder).items(), astuple(found), strict=True):
             if stored != other:
+                remedy = "restore its settings" if name == "settings" else "pass the same --weights"
                 raise AsdpoolError(
                     f"it was fitted with other encoder {name} ({stored}, not {other}); "
-                    "pass the same weights, or fit again"
+                    f"{remedy}, or fit again"
                 )
 
     def moved(self, threshold: float) -> Iterator[Note]:

@@ -93,7 +93,9 @@ def test_a_torch_module_is_run_and_refused_once_its_code_changes(data, tmp_path)
     ok(*detect)
     plugin(tmp_path, MODULE.replace("abs()", "relu()"))
     for command in (extract, detect):
-        assert "code" in cli(*command).error
+        error = cli(*command).error
+        assert ("code" in error, "same weights" in error) == (True, False)
+    assert "--plugin" in error
 
     ENCODERS.added.clear()
     assert "--plugin" in cli(*detect[:3]).error
