@@ -12,7 +12,7 @@ from asdpool.experiment.matching import clip_stem
 from asdpool.pipeline.sections import Section
 from asdpool.storage import Cache, Clip
 from asdpool.storage.completeness import check_complete
-from asdpool.storage.leaks import label_leaks
+from asdpool.storage.leaks import refuse_format_leaks
 
 FOLDS = 10
 
@@ -33,7 +33,7 @@ def plan_sections(
     notes = check_complete(cache)
     labelled = truth.label(*listing(cache))[: len(cache)] if truth else cache.clips
     entries = list(cast(Sequence[Clip], labelled))  # labelling keeps a clip a clip
-    notes += label_leaks(entries)
+    refuse_format_leaks(entries, cache.provenance)
     layers = group_by(searched, lambda other: other.location).values()
     recordings = _recordings([pair for first, *_ in layers for pair in versions(first)])
     sections, untested, leaked = [], [], []

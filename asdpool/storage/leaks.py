@@ -1,28 +1,35 @@
 """Differences between normal and abnormal recordings that are not in the machine's sound."""
 
 from collections.abc import Sequence
+from math import isclose
 
 from asdpool.common.clips import by_section, section_name
-from asdpool.common.errors import Note
-from asdpool.storage.model import Clip
+from asdpool.common.errors import AsdpoolError
+from asdpool.storage.model import Clip, Provenance
 
 
-def label_leaks(clips: Sequence[Clip]) -> list[Note]:
-    """A warning for each section whose labels can be told from the files' format."""
-    leaks = []
+def refuse_format_leaks(clips: Sequence[Clip], made: Provenance) -> None:
+    """Refuse abnormal clips whose format, which no normal one has, leaves a trace in the frames.
+
+    Rates above the encoder's all lose the same frequencies, and only ``mix`` hears every channel.
+    """
+
+    def trace(clip: Clip) -> tuple[float, int]:
+        rate = min(clip.sample_rate, 1.1 * (made.sample_rate or 0))
+        return rate, clip.audio_channels if made.channel == "mix" else 0
+
+    def is_usual(rate: float, channels: int) -> bool:  # a table's rate is only about right
+        return any(channels == count and isclose(rate, hz, rel_tol=0.02) for hz, count in usual)
+
     for section, positions in by_section(clips).items():
         members = [clips[position] for position in positions]
-        for field, unit in (("sample_rate", "Hz"), ("audio_channels", "channels")):
-            normal, abnormal = (
-                sorted({getattr(clip, field) for clip in members if clip.label == label})
-                for label in ("normal", "anomaly")
+        usual = {trace(clip) for clip in members if clip.label == "normal"}
+        odd = next((c for c in members if c.label == "anomaly" and not is_usual(*trace(c))), None)
+        if odd and usual:
+            rate = min(clip.sample_rate for clip in members) * 7 // 8
+            raise AsdpoolError(
+                f"{section_name(*section)}: no normal clip has the {odd.sample_rate} Hz and "
+                f"{odd.audio_channels} channel(s) of {odd.path}, which gives its label away; "
+                f"extract one --channel to a new cache with --sample-rate {rate} or less, or for "
+                "a network resample every recording to that rate"
             )
-            if normal and abnormal and normal != abnormal:
-                text = (
-                    f"{section_name(*section)}: normal clips have "
-                    f"{' or '.join(map(str, normal))} {unit} and abnormal clips "
-                    f"{' or '.join(map(str, abnormal))}; that leaks the label, so the figures may "
-                    "reflect the recorder rather than the machine"
-                )
-                leaks.append(Note(text, "leak"))
-    return leaks
