@@ -86,9 +86,8 @@ def write_sections(path: Path, clips: Clips, sections: int = 1, tests: int | Non
     """A cache whose sections all hold these clips, a sixth of them as tests."""
     tests = tests or len(clips) // 6
     names = (section_names(f"machine{number}", len(clips), tests) for number in range(sections))
-    import_arrays(
-        {name: clip for part in names for name, clip in zip(part, clips, strict=True)}, path
-    )
+    arrays = {name: clip for part in names for name, clip in zip(part, clips, strict=True)}
+    import_arrays(arrays, path, axes="time,bands,dims" if clips[0].ndim == 3 else "time,dims")
     return path
 
 

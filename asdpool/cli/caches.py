@@ -52,6 +52,7 @@ def extract(data: str, cache: str, scheduler: str | None, **arguments: Any) -> N
 @click.option("--encoder", metavar="NAME", help="Where the arrays came from, for preset paper.")
 @click.option("--axes", metavar="NAMES", help="The axes in order, as in batch,time,dims.")
 @click.option("--key", metavar="NAME", help="The frames, in files that hold several arrays.")
+@click.option("--unpadded", is_flag=True, help="Take every frame, whatever masks lie beside.")
 @options.dtype
 @options.edition
 @options.skip_bad
@@ -69,7 +70,8 @@ def import_(arrays: str, cache: str, **arguments: Any) -> None:
 def _print_extraction(done: "Extraction") -> None:
     rare = {"repaired": done.repaired, "removed": done.removed, "skipped": len(done.skipped)}
     others = "".join(f", {count} {what}" for what, count in rare.items() if count)
-    print_result(f"{done.extracted} clips extracted, {done.unchanged} unchanged{others}")
+    heard = f"; channel {done.channel}" if done.channel else ""
+    print_result(f"{done.extracted} clips extracted, {done.unchanged} unchanged{others}{heard}")
 
 
 @click.command()

@@ -104,12 +104,13 @@ def _describe(caches: "list[Cache]", layers: list[int]) -> None:
     cache = max(caches, key=len)
     provenance, clips = cache.provenance, cache.clips
     shapes = ", ".join(map(_shape, caches if provenance.views else [cache]))
+    available = max((clip.audio_channels for clip in clips), default=0)
     facts = {
         "cache": f"{cache.location} ({cache.kind}, format version {cache.version})",
         "encoder": provenance.encoder + (" (imported)" if provenance.imported else ""),
         "weights": provenance.weights,
         "layers" if layers[1:] else "layer": ", ".join(map(str, layers)) or None,
-        "channel": provenance.channel or None,
+        "channel": provenance.channel_among(available) or provenance.channel or None,
         "sample rate": provenance.sample_rate and f"{provenance.sample_rate} Hz",
         "settings": _assignments(provenance.settings) or None,
         "edition": cache.edition,

@@ -2,11 +2,11 @@
 
 import io
 import math
+import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any, NamedTuple
@@ -16,6 +16,7 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from asdpool.common.errors import ClipError, import_extra, some_of
+from asdpool.extract.padding import PADDING, refuse_marks
 from asdpool.storage.model import MAX_CLIP_BYTES
 
 # What openl3, Transformers, HEAR, ASDKit and others call the frames, beside their other arrays.
@@ -43,17 +44,17 @@ class LazyArray(NamedTuple):
             # NumPy lacks bfloat16 and the 8-bit floats, which float32 holds exactly.
             narrow = str(value.dtype).startswith(("torch.bfloat", "torch.float8"))
             dtype = np.dtype("float32" if narrow else str(value.dtype).removeprefix("torch."))
-            return cls(
-                tuple(value.shape),
-                dtype,
-                lambda: (value.float() if narrow else value).numpy(force=True),
-            )
+            shape = tuple(value.shape)
+            return cls(shape, dtype, lambda: (value.float() if narrow else value).numpy(force=True))
         array = np.asarray(value)
         return cls(array.shape, array.dtype, lambda: array)
 
     def read(self) -> NDArray[Any]:
         with _reading():
             return self.load()
+
+
+Arrays = dict[str, LazyArray]
 
 
 @contextmanager
@@ -67,10 +68,10 @@ def _reading() -> Iterator[None]:
         raise ClipError(f"it is not a whole array of numbers ({cause})") from error
 
 
-def arrays_of(value: object) -> dict[str, LazyArray]:
+@_reading()
+def arrays_of(value: object) -> Arrays:
     """The arrays of something in memory, by key. A lone array's key is empty."""
-    with _reading():
-        return dict(_nested(value)) if isinstance(value, Mapping) else {"": LazyArray.of(value)}
+    return dict(_nested(value)) if isinstance(value, Mapping) else {"": LazyArray.of(value)}
 
 
 def arrays_in(file: Path) -> dict[str, LazyArray]:
@@ -103,67 +104,68 @@ def arrays_in(file: Path) -> dict[str, LazyArray]:
 
 def _check_unpacked(size: int) -> None:
     if size > MAX_CLIP_BYTES:
-        raise ClipError(
-            f"it unpacks to {size / 2**30:.3g} GiB, over the limit of {MAX_CLIP_BYTES >> 30} GiB; "
-            "cut it into shorter clips"
-        )
+        raise ClipError("it unpacks to more than the limit of 1 GiB; cut it into shorter clips")
 
 
 def _member(file: Path, archive: zipfile.ZipFile, name: str) -> LazyArray:
+    def unpack() -> NDArray[Any]:
+        _check_unpacked(math.prod(shape) * dtype.itemsize)
+        with zipfile.ZipFile(file) as reopened, reopened.open(name) as stream:
+            return np.asarray(npy.read_array(stream, allow_pickle=False))
+
     with archive.open(name) as stream:
         start = io.BytesIO(stream.read(_HEADER_BYTES))
     is_first = npy.read_magic(start) == (1, 0)
     shape, _, dtype = (npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0)(start)
-    return LazyArray(shape, dtype, partial(_unpack, file, name, math.prod(shape) * dtype.itemsize))
-
-
-def _unpack(file: Path, name: str, size: int) -> NDArray[Any]:
-    _check_unpacked(size)
-    with zipfile.ZipFile(file) as archive, archive.open(name) as stream:
-        return np.asarray(npy.read_array(stream, allow_pickle=False))
+    return LazyArray(shape, dtype, unpack)
 
 
 def _nested(value: object, key: str = "") -> Iterator[tuple[str, LazyArray]]:
     """The arrays in dictionaries and lists, with keys like ``hidden_states.3``."""
-    if isinstance(value, Mapping | list | tuple):
+    is_mark = PADDING.search(key) and isinstance(value, int | float | list)
+    if isinstance(value, Mapping | list | tuple) and not is_mark:
         for name, inner in value.items() if isinstance(value, Mapping) else enumerate(value):
             yield from _nested(inner, f"{key}.{name}" if key else str(name))
-    elif hasattr(value, "shape"):
+    elif is_mark or hasattr(value, "shape"):
         yield key, LazyArray.of(value)
 
 
-def choose_array(arrays: Mapping[str, LazyArray], key: str | None) -> LazyArray:
-    """The array called `key`, or else the only one that can be frames."""
-    if not arrays:
-        raise ClipError("it holds no array")
+def choose_array(arrays: Arrays, key: str | None) -> tuple[LazyArray, Arrays]:
+    """The array called `key`, or else the only one that can be frames; and its masks or lengths."""
+    # Whole numbers without a name, as in a tuple, may be a mask or a length too.
+    unnamed = [n for n in arrays if re.fullmatch(r"(arr_)?\d+", n) and arrays[n].dtype.kind != "f"]
+    marks = [*filter(PADDING.search, arrays), *unnamed]
     if key is None or "" in arrays:
-        numeric = [name for name, array in arrays.items() if array.dtype.kind in "fiu"]
+        numeric = [n for n in arrays if arrays[n].dtype.kind in "fiu" and not PADDING.search(n)]
         # Time stamps, masks and pooled outputs have at most one axis that is longer than 1.
         wide = [name for name in numeric if sum(n > 1 for n in arrays[name].shape) > 1]
         usual = [name for name in wide or numeric if name.casefold() in _USUAL_KEYS]
-        for candidates in (usual, wide, numeric, list(arrays)):
-            if len(candidates) == 1:
-                key = candidates[0]
-                break
+        key = next((keys[0] for keys in (usual, wide, numeric, [*arrays]) if len(keys) == 1), None)
     if key is None or key not in arrays:
         held = some_of([f"{name[:40]} {array.shape}" for name, array in arrays.items()], 6)
         absent = f", but no {key}" if key else ""
-        raise ClipError(f"it holds the arrays {held}{absent}; choose the frames with --key")
+        raise ClipError(f"it holds {held or 'no array'}{absent}; choose the frames with --key")
     if (dtype := arrays[key].dtype).kind not in "fiu":
         raise ClipError(f"it holds {dtype}, not real numbers")
-    return arrays[key]
+    return arrays[key], {name: arrays[name] for name in marks if name != key}
 
 
-def clips_in(file: Path, key: str | None) -> Mapping[str, NDArray[Any] | LazyArray]:
+def clips_in(file: Path, key: str | None, unpadded: bool) -> Mapping[str, object]:
     """The clips of a file that holds many: rows beside their ``path``, or arrays under theirs."""
     arrays = arrays_in(file)
     if not (listed := [arrays[name] for name in _NAME_KEYS if name in arrays]):
+        refuse_marks(() if unpadded else arrays)
         return {name: array for name, array in arrays.items() if "/" in name.replace("\\", "/")}
-    names, rows = listed[0].read(), choose_array(arrays, key).read()
+    frames, beside = choose_array(arrays, key)
+    names, rows, marks = listed[0].read(), frames.read(), {n: beside[n].read() for n in beside}
     if names.dtype.kind not in "US" or names.shape != rows.shape[:1]:
         raise ClipError(f"its paths {names.shape} are not one text for each row of {rows.shape}")
     rows = rows[:, None] if rows.ndim == 2 else rows  # a pooled vector is one frame
-    clips = dict(zip(names.astype(str).tolist(), rows, strict=True))
+    clips = {
+        path: {key or "frames": rows[n]}
+        | {name: mark[n] if mark.shape[:1] == names.shape else mark for name, mark in marks.items()}
+        for n, path in enumerate(names.astype(str).tolist())
+    }
     if len(clips) < len(names):
         raise ClipError("it lists a path twice; list each clip once")
     return clips

@@ -3,27 +3,29 @@
 import hashlib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from asdpool.common.errors import AsdpoolError, ClipError, warn
+from asdpool.common.errors import AsdpoolError, ClipError
 from asdpool.common.threads import map_ahead
 from asdpool.data.layouts.folders import common_start
 from asdpool.data.layouts.names import ARRAY_SUFFIXES
 from asdpool.data.walk import walk_files
 from asdpool.extract.array_files import LazyArray, arrays_in, arrays_of, choose_array, clips_in
-from asdpool.extract.axes import Axes, guess_axes
+from asdpool.extract.axes import Axes, Profile, Shape, find_axes, profile
+from asdpool.extract.padding import without_padding
 from asdpool.extract.sources import FINGERPRINT_DIGITS, Item, Layer, Outcome, file_fingerprint
+from asdpool.extract.tasks import scan
 from asdpool.storage import Encoded, Provenance
 from asdpool.storage.model import check_shape
 
-_SHAPE_VOTERS = 25
+_SAMPLED_CLIPS = 32
 _ASDKIT_FILES = ("train_extract.npz", "test_extract.npz")
+R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -34,36 +36,38 @@ class ArraySource:
     memory: Mapping[str, object] | None
     key: str | None
     axes: Axes
+    unpadded: bool = False
+    marked: frozenset[str] = frozenset()  # the clips that come with masks or lengths
 
     def fitted(self, items: Sequence[Item]) -> "ArraySource":
-        """This source with the axes and frame shape of the majority of a sample of the arrays."""
-        shapes = []
-        stride = max(1, len(items) // _SHAPE_VOTERS)
-        for position in sorted(range(len(items)), key=lambda position: position % stride):
-            with suppress(ClipError):
-                shapes.append(self._find(items[position]).shape)
-            if len(shapes) == _SHAPE_VOTERS:
-                break
-        axes, notes = guess_axes(shapes) if shapes and not self.axes.names else (self.axes, [])
-        frames: Counter[tuple[int, ...]] = Counter()
-        for shape in shapes:
-            with suppress(ClipError):
-                frames[axes.frame_shape(shape)[1:]] += 1
-        try:
-            first = frames.most_common(1) or [(axes.frame_shape(self._find(items[0]).shape)[1:], 1)]
-            bands, channels = first[0][0]
+        """This source with the axes that the arrays show, and the frame shape that most have."""
+
+        def describe(item: Item) -> tuple[Shape, bool]:
+            array, marks = self._find(item)
+            return array.shape, bool(marks)
+
+        def sample(axes: Axes) -> list[Profile]:
+            read, some = fit(axes)._frames, items[:: len(items) // _SAMPLED_CLIPS + 1]
+            return list(_passed(scan(lambda item: profile(read(item)), some)).values())
+
+        def fit(axes: Axes) -> "ArraySource":
+            shapes = _passed(scan(lambda item: axes.frame_shape(found[item.path][0])[1:], items))
+            [((bands, channels), _)] = Counter(shapes.values()).most_common(1)
             settings = axes.recorded | ({"key": self.key} if self.key else {})
             recorded = replace(self.recorded, bands=bands, channels=channels, settings=settings)
-        except AsdpoolError as error:
-            raise AsdpoolError(f"no array can be imported; {items[0].path}: {error}") from error
-        warn(*notes)
-        return replace(self, recorded=recorded, axes=axes)
+            return replace(self, recorded=recorded, axes=axes, marked=marked)
+
+        found = _passed(scan(describe, items))
+        items = [item for item in items if item.path in found]
+        marked = frozenset(path for path, (_, has_marks) in found.items() if has_marks)
+        shapes = [shape for shape, _ in found.values()]
+        return fit(self.axes if self.axes.names else find_axes(shapes, sample))
 
     def provenance(self) -> Provenance:
         return self.recorded
 
     def fingerprint(self, item: Item) -> str:
-        if self.memory is None:
+        if self.memory is None and item.path not in self.marked:
             return file_fingerprint(item.file_name)
         frames = self._frames(item)
         digest = hashlib.sha256(f"{frames.dtype.str}{frames.shape}".encode())
@@ -71,22 +75,22 @@ class ArraySource:
         return digest.hexdigest()[:FINGERPRINT_DIGITS]
 
     def expected_steps(self, item: Item) -> int:
-        return self.axes.frame_shape(self._storable(item).shape)[0]
+        check_shape(shape := self.axes.frame_shape(self._find(item)[0].shape), self.recorded)
+        return shape[0]
 
     def encode(self, items: Sequence[Item], layers: Sequence[Layer]) -> Iterator[Outcome]:
         return map_ahead(self._load, items, ahead=4, threads=2)
 
-    def _find(self, item: Item) -> LazyArray:
+    def _find(self, item: Item) -> tuple[LazyArray, dict[str, LazyArray]]:
         arrays = arrays_in(item.file) if self.memory is None else arrays_of(self.memory[item.path])
-        return choose_array(arrays, self.key)
-
-    def _storable(self, item: Item) -> LazyArray:
-        array = self._find(item)
-        check_shape(self.axes.frame_shape(array.shape), self.recorded)
-        return array
+        array, marks = choose_array(arrays, self.key)
+        return array, {} if self.unpadded else marks
 
     def _frames(self, item: Item) -> NDArray[Any]:
-        return self.axes.frames(self._storable(item).read())
+        array, marks = self._find(item)
+        check_shape(self.axes.frame_shape(array.shape), self.recorded)
+        frames = self.axes.frames(array.read())
+        return without_padding(item.path, frames, {key: marks[key].read() for key in marks})
 
     def _load(self, item: Item) -> Outcome:
         try:
@@ -98,7 +102,14 @@ class ArraySource:
         return Outcome(item.path, [Encoded(item.path, fingerprint, 0, 0, frames)])
 
 
-def bundled_clips(location: Path, key: str | None) -> dict[str, object] | None:
+def _passed(results: Mapping[str, R | ClipError]) -> dict[str, R]:
+    """The results that are no errors, of which there must be one."""
+    if passed := {path: r for path, r in results.items() if not isinstance(r, ClipError)}:
+        return passed
+    raise AsdpoolError("no array can be imported; {}: {}".format(*next(iter(results.items()))))
+
+
+def bundled_clips(location: Path, key: str | None, unpadded: bool) -> dict[str, object] | None:
     """The arrays by path, if `location` is one file of many clips, or a folder of ASDKit's."""
     files = [location] if location.is_file() and location.suffix.lower() in ARRAY_SUFFIXES else []
     if any(any(location.glob(f"{up}{name}")) for up in ("", "*/") for name in _ASDKIT_FILES):
@@ -106,7 +117,7 @@ def bundled_clips(location: Path, key: str | None) -> dict[str, object] | None:
     clips: dict[str, object] = {}
     for file in files:
         try:
-            held = {path.replace("\\", "/"): array for path, array in clips_in(file, key).items()}
+            held = {p.replace("\\", "/"): clip for p, clip in clips_in(file, key, unpadded).items()}
             if twice := held.keys() & clips.keys():
                 raise ClipError(f"another file holds {min(twice)} too; give one run's folder")
             if not held:

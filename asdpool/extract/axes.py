@@ -2,19 +2,23 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
-from asdpool.common.errors import AsdpoolError, ClipError, Note
+from asdpool.common.errors import AsdpoolError, ClipError
 from asdpool.storage.model import USUAL_BANDS
 
 Shape = tuple[int, ...]
+Profile = tuple[NDArray[np.float64], NDArray[np.float64]]
 
 _FRAME = ("time", "bands", "dims")
-_SYNONYMS = {"channels": "dims"}
+_EXAMPLES = {1: "dims", 2: "time,dims or dims,time", 3: "batch,time,dims or time,bands,dims"}
+_FEWEST = 8  # clips and positions, so that noise seldom passes for a pattern
 
 
 @dataclass(frozen=True)
@@ -28,8 +32,7 @@ class Axes:
 
     @classmethod
     def parse(cls, text: str) -> "Axes":
-        words = re.split(r"[\s,]+", text.lower().strip("() "))
-        names = tuple(_SYNONYMS.get(word, word) for word in words)
+        names = tuple(re.split(r"[\s,]+", text.lower().strip("() ").replace("channels", "dims")))
         kept = [name for name in names if not re.fullmatch(r"batch|-?[0-9]{1,9}", name)]
         if "dims" not in kept or len(set(kept).intersection(_FRAME)) < len(kept):
             raise AsdpoolError(
@@ -37,9 +40,6 @@ class Axes:
                 f"{text[:80]!r}; use dims and, where they apply, time, bands and batch"
             )
         return cls(names)
-
-    def __str__(self) -> str:
-        return ",".join(self.names)
 
     @property
     def recorded(self) -> dict[str, str]:
@@ -76,49 +76,61 @@ def _fits(name: str, length: int) -> bool:
     return length == 1 if name == "batch" else -length <= int(name) < length
 
 
-def guess_axes(shapes: Sequence[Shape]) -> tuple[Axes, list[Note]]:
-    """The likeliest reading of arrays of these shapes, with a note unless it is the only one."""
+def find_axes(shapes: Sequence[Shape], sample: Callable[[Axes], list[Profile]]) -> Axes:
+    """The axes of arrays of these shapes, or a refusal. `sample` reads a few under given axes.
+
+    Only time takes three lengths or more. Where no axis does, time is first unless the shape or
+    the values speak against that.
+    """
     [(rank, _)] = Counter(map(len, shapes)).most_common(1)
     alike = Counter(shape for shape in shapes if len(shape) == rank)
     [(shape, _)] = alike.most_common(1)
-    varying = [axis for axis in range(rank) if len({lengths[axis] for lengths in alike}) > 1]
-    batches = 0
-    while batches < rank - 2 and all(lengths[batches] == 1 for lengths in alike):
-        batches += 1
-    inner = shape[batches:]
-    if not 0 < len(inner) <= len(_FRAME) or (rank == 1 and varying):
-        return Axes(), []
-    # Only time differs between clips. Two lengths alone may be those of two models.
-    time_is_known = len(varying) == 1 and len(alike) > 2
-    time = varying[0] - batches if time_is_known else 0
-    if rank == 3 and batches and not varying and 1 < inner[0] <= USUAL_BANDS:
-        return Axes(), [_note(shape, Axes(), "batch,time,dims")]
-    names = ["bands", "dims"][-max(len(inner) - 1, 1) :]
-    if rank > 1:
-        names.insert(time, "time")
-    axes = Axes(("batch",) * batches + tuple(names))
-    if rank == 1:
-        return axes, [_note(shape, axes, "")]
-    if batches or time:
-        is_plain = len(inner) == 2 and not time and (time_is_known or inner[0] == 1)
-        other = ",".join(_FRAME) if rank == 3 and not time_is_known else ""
-        return axes, [] if is_plain else [_note(shape, axes, other)]
-    if rank == 3 and shape[1] > max(USUAL_BANDS, shape[0]):  # such as every layer's frames
-        return Axes(), [_note(shape, axes, "bands,time,dims")]
-    # Models have round widths. A spectrogram is (dims, time), and its length is seldom round.
-    is_spectrogram = rank == 2 and shape[0] % 16 == 0 and shape[1] % 8 and 0 not in varying
-    if is_spectrogram and shape[1] > 2 * USUAL_BANDS:
-        return Axes(), [_note(shape, axes, "dims,time")]
-    return Axes(), []
-
-
-def _note(shape: Shape, axes: Axes, other: str) -> Note:
-    time, bands, dims = axes.frame_shape(shape)
-    frames = "1 frame" if time == 1 else f"{time} frames"
-    values = f"{dims} values" if bands == 1 else f"{bands} bands of {dims} values"
-    text = (
-        f"the shape {shape} is ambiguous, and is read as {frames} of {values}; confirm that with "
-        f"--axes {axes if axes.names else ','.join(_FRAME)}, or import into a new cache with "
-        + (f"another order, such as --axes {other}" if other else "another order")
+    counts = [len(set(lengths)) for lengths in zip(*alike, strict=True)]
+    batches = len(list(takewhile(lambda n: shape[n] == counts[n] == 1, range(rank - 2))))
+    inner, counts = shape[batches:], counts[batches:]
+    names = {1: ("dims",), 2: ("time", "dims"), 3: _FRAME}.get(len(inner))
+    if len(inner) == 2 and counts[0] == 1 and counts[1] > 2:
+        return Axes(("batch",) * batches + ("dims", "time"))
+    axes = Axes(("batch",) * batches + names if names and (batches or rank == 1) else ())
+    if len(inner) in (2, 3) and counts[0] > max(2, *counts[1:]):
+        return axes
+    is_steady = names and max(counts) < 3 and (len(inner) == 3 or counts[-1] == 1)
+    if is_steady and (rank == 1 or _looks_plain(inner, batches)):
+        over_time, over_values = map(_pattern, zip(*sample(axes), strict=True))
+        if over_values > over_time or (over_time == 0 and rank > 1):
+            return axes
+    raise AsdpoolError(
+        f"the arrays, of shape {shape}, do not show which axis is time; name their axes in order "
+        f"with --axes, as in {_EXAMPLES.get(rank, 'batch,channels,bands,time')}"
     )
-    return Note(text, "axes")
+
+
+def _looks_plain(shape: Shape, batches: int) -> bool:
+    """False for what may be one frame's bands, stacked layers, a feature map or a spectrogram."""
+    first, last = shape[0], shape[-1]
+    if len(shape) == 3 and (batches or shape[1] > max(USUAL_BANDS, first)):
+        return False
+    # Models have round widths, and a clip's length is seldom round.
+    is_odd = last % (16 if len(shape) == 2 else 8) and max(last, first / 8) > 32
+    ends_in_time = is_odd and (last > first or first % 16 == 0)
+    return first == 1 or not (ends_in_time or (batches and first <= USUAL_BANDS))
+
+
+@np.errstate(all="ignore")
+def profile(frames: NDArray[Any]) -> Profile:
+    """A clip's mean at each time, and of each value of a frame."""
+    return frames.mean((1, 2), float), frames.mean(0, float).ravel()
+
+
+@np.errstate(all="ignore")
+def _pattern(profiles: Sequence[NDArray[np.float64]]) -> float:
+    """The rank correlation that two thirds of the clips reach with the next; 0 if it is chance.
+
+    Each value has its own level in all clips, whereas events come at other times in each.
+    """
+    length = min(map(len, profiles))
+    if min(length, len(profiles)) < _FEWEST:
+        return 0.0
+    ranks = [np.sort(row[:length]).searchsorted(row[:length]) for row in profiles]
+    usual = float(np.quantile(np.nan_to_num(np.corrcoef(ranks).diagonal(1)), 1 / 3))
+    return usual if usual > max(0.2, 1.5 / length**0.5) else 0.0

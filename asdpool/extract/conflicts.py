@@ -22,8 +22,7 @@ def claim(
         sample = scan(source.fingerprint, usable[:: len(usable) // _CLAIMED_CLIPS + 1])
         ours = {path: found for path, found in sample.items() if isinstance(found, str)}
         first = writer.claim(ours)
-        claimed = ((item, first[item.path]) for item in items if item.path in first)
-        if first and first != ours and not _shares_a_clip(source, claimed):
+        if first and first != ours and not _shares_a_clip(source, items, first):
             raise AsdpoolError(
                 f"{writer.location}: another run has begun to fill this cache from other data; "
                 "give each data set its own cache, or delete this one if that run was killed"
@@ -38,9 +37,8 @@ def claim(
 
 def refuse_other_data(source: Source, writer: CacheWriter, items: Sequence[Item]) -> None:
     """Refuse data that shares no clip with the cache. Data sets often share their file names."""
-    held = writer.stored
-    known = ((item, held[item.path].fingerprint) for item in items if item.path in held)
-    if held and not _shares_a_clip(source, known):
+    held = {path: clip.fingerprint for path, clip in writer.stored.items()}
+    if held and not _shares_a_clip(source, items, held):
         raise AsdpoolError(
             f"the data shares no clip with the cache {writer.location}, which holds "
             f"{next(iter(held))} among {len(held)}; give the folder that the cache was made from, "
@@ -48,10 +46,10 @@ def refuse_other_data(source: Source, writer: CacheWriter, items: Sequence[Item]
         )
 
 
-def _shares_a_clip(source: Source, known: Iterable[tuple[Item, str]]) -> bool:
-    for item, fingerprint in known:
+def _shares_a_clip(source: Source, items: Sequence[Item], known: Mapping[str, str]) -> bool:
+    for item in (item for item in items if item.path in known):
         with suppress(ClipError):
-            if source.fingerprint(item) == fingerprint:
+            if source.fingerprint(item) == known[item.path]:
                 return True
     return False
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from humanize import naturalsize
 
@@ -14,7 +14,7 @@ from asdpool.common.files import free_bytes
 from asdpool.common.layers import name_layers
 from asdpool.common.progress import progress
 from asdpool.extract.sources import Item, Layer, Source
-from asdpool.extract.tasks import Writers
+from asdpool.extract.tasks import Report, Writers
 from asdpool.storage import Provenance, cache_exists
 from asdpool.storage.location import Address
 from asdpool.storage.opening import LayerWriters
@@ -22,7 +22,7 @@ from asdpool.storage.opening import LayerWriters
 if TYPE_CHECKING:
     from distributed import Client
 
-R = TypeVar("R")
+Task = Callable[..., dict[Layer, Report]]
 
 _TASKS_PER_WORKER = 4
 
@@ -71,7 +71,7 @@ class Destination:
 
 
 def distribute(
-    task: Callable[..., R],
+    task: Task,
     writers: Writers,
     items: Sequence[Item],
     description: str,
@@ -80,15 +80,13 @@ def distribute(
     source: Source,
     target: Destination,
     client: "Client | None",
-) -> Iterator[R]:
+) -> Iterator[dict[Layer, Report]]:
     """Run `task` on all items here, or on batches of at most `most` on the workers."""
-    if not items:
-        return
     with progress(description, len(items)) as advance:
         if client is None:
             yield task(source, writers, items, advance)
             return
-        size = min(most, -(-len(items) // (_TASKS_PER_WORKER * max(1, worker_count(client)))))
+        size = min(most, -(-len(items) // (_TASKS_PER_WORKER * max(1, worker_count(client))))) or 1
         batches = [items[start : start + size] for start in range(0, len(items), size)]
         remote = partial(_on_worker, task, source, target, list(writers))
         for batch, result in run_tasks(client, remote, batches):
@@ -97,12 +95,8 @@ def distribute(
 
 
 def _on_worker(
-    task: Callable[..., R],
-    source: Source,
-    target: Destination,
-    layers: Sequence[Layer],
-    items: Sequence[Item],
-) -> R:
+    task: Task, source: Source, target: Destination, layers: list[Layer], items: Sequence[Item]
+) -> dict[Layer, Report]:
     if not layers:
         return task(source, {}, items, lambda steps: None)
     if not target.exists():

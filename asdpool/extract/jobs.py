@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from glob import glob
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 
@@ -27,6 +28,7 @@ from asdpool.encoders.weights import unpinned_copy
 from asdpool.extract.arrays import ArraySource, bundled_clips
 from asdpool.extract.axes import Axes
 from asdpool.extract.destination import Destination
+from asdpool.extract.padding import names_near, refuse_marks
 from asdpool.extract.recordings import RecordingSource
 from asdpool.extract.sources import Item
 from asdpool.extract.update import Extraction, Inventory, update_cache
@@ -98,6 +100,7 @@ def extract_frames(
     address = Address.of(cache, storage_options)
     find = partial(list_files, data, AUDIO_SUFFIXES)
     listing = find(edition)
+    held = _peek(address)[0]
     layers = parse_layers(layer) or several_layers(address)
     layers = (views_of(encoder) if layers in ((), "all") else ()) or layers
     layer = layer_to_load(encoder, layers)
@@ -108,7 +111,6 @@ def extract_frames(
         load = partial(plugin, EncoderOptions(**options))
     several = layers == "all" or len(layers) > 1
     source = RecordingSource(load, parse_channel(channel), dtype, whole_rate(csv_rate), several)
-    held = _peek(address)[0]
     source = source.with_columns(listing.items, held)
     try:
         provenance = _call_on_worker(client, RecordingSource.provenance, source)
@@ -157,6 +159,7 @@ def import_arrays(
     encoder: str = "imported",
     axes: str | None = None,
     key: str | None = None,
+    unpadded: bool = False,
     dtype: Dtype = "float32",
     edition: int | None = None,
     skip_bad: bool = False,
@@ -176,25 +179,27 @@ def import_arrays(
         The arrays' axes in order, such as ``"batch,time,dims"`` or ``"dims,time"``.
     key
         The name of the frames, where a file holds several arrays.
+    unpadded
+        Take every frame, whatever masks or lengths lie beside them.
     cache, dtype, edition, skip_bad, storage_options
         As for `extract_frames`.
     """
     order = Axes() if axes is None else Axes.parse(axes)
-    held = arrays if isinstance(arrays, Mapping) else bundled_clips(Path(arrays), key)
+    if not (unpadded or isinstance(arrays, Mapping)):
+        refuse_marks(names_near(Path(arrays).absolute()))
+    held = arrays if isinstance(arrays, Mapping) else bundled_clips(Path(arrays), key, unpadded)
+    memory, find = None, partial(list_files, cast(StrPath, arrays), ARRAY_SUFFIXES)
     if held is not None:
-        memory = {
-            portable(os.fspath(path).replace("\\", "/").removeprefix("./")): array
-            for path, array in held.items()
-        }
+        paths = (portable(os.fspath(path).replace("\\", "/").removeprefix("./")) for path in held)
+        memory = dict(zip(paths, held.values(), strict=True))
         find = partial(_list_names, list(memory))
-    else:
-        memory = None
-        find = partial(list_files, cast(StrPath, arrays), ARRAY_SUFFIXES)
     listing = find(edition)
+    folders = {os.path.dirname(item.file_name) for item in listing.items}
+    refuse_marks(() if unpadded else memory or (n for f in folders for n in glob("*", root_dir=f)))
     provenance = Provenance(
         encoder=encoder, bands=1, channels=1, dtype=dtype, channel="", imported=True
     )
-    source = ArraySource(provenance, memory, key, order).fitted(listing.items)
+    source = ArraySource(provenance, memory, key, order, unpadded).fitted(listing.items)
     target = Destination(Address.of(cache, storage_options), source.provenance())
     done = update_cache(source, target, listing, relist=None if edition else find)
     return account_for_bad_clips(done, skip_bad)

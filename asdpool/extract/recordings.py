@@ -4,9 +4,9 @@ import threading
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field, replace
-from functools import cache
-from typing import Literal
+from dataclasses import asdict, dataclass, field, replace
+from functools import cache, partial
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,8 +37,7 @@ _lock = threading.RLock()
 _loaded: dict[str, Encoder] = {}  # the latest job's encoder, kept between a worker's tasks
 
 
-@dataclass(frozen=True, slots=True)
-class _Wave:
+class _Wave(NamedTuple):
     path: str
     fingerprint: str
     sample_rate: int
@@ -93,18 +92,8 @@ class RecordingSource:
             self.encoder.check_several_layers()
         settings = {**info.settings, **({"csv_rate": self.csv_rate} if self.csv_rate else {})}
         settings |= {"columns": "\t".join(self.columns)} if self.records_columns else {}
-        return Provenance(
-            encoder=info.name,
-            bands=info.bands,
-            channels=info.channels,
-            dtype=self.dtype,
-            weights=info.weights,
-            layer=info.layer,
-            channel=recorded_channel(self.channel),
-            sample_rate=info.sample_rate,
-            frame_rate=info.frame_rate,
-            settings=settings,
-        )
+        facts, channel = asdict(replace(info, settings=settings)), recorded_channel(self.channel)
+        return Provenance(encoder=facts.pop("name"), dtype=self.dtype, channel=channel, **facts)
 
     def fingerprint(self, item: Item) -> str:
         return file_fingerprint(item.file_name)
@@ -117,23 +106,19 @@ class RecordingSource:
             return int(recording.seconds * encoder.info.frame_rate) + 1
 
     def encode(self, items: Sequence[Item], layers: Sequence[Layer]) -> Iterator[Outcome]:
-        encoder = self.encoder
-        threads = thread_count()
+        encoder, threads = self.encoder, thread_count()
+        decode = partial(self._decode, encoder=encoder)
+
+        def decode_and_encode(item: Item) -> Outcome:
+            wave = decode(item)
+            return wave if isinstance(wave, Outcome) else _encode_batch([wave], encoder, layers)[0]
+
         if encoder.parallel_calls:
-
-            def decode_and_encode(item: Item) -> Outcome:
-                wave = self._decode(item, encoder)
-                if isinstance(wave, Outcome):
-                    return wave
-                return _encode_batch([wave], encoder, layers)[0]
-
             with serial_blas:
                 yield from map_ahead(decode_and_encode, items, ahead=2 * threads, threads=threads)
             return
         threads = min(threads, _MAX_DECODERS)
-        decoded = map_ahead(
-            lambda item: self._decode(item, encoder), items, ahead=4 * threads, threads=threads
-        )
+        decoded = map_ahead(decode, items, ahead=4 * threads, threads=threads)
         for batch in _equal_lengths(decoded, encoder):
             if isinstance(batch, Outcome):
                 yield batch
@@ -189,10 +174,7 @@ def _within_memory() -> Iterator[None]:
     try:
         yield
     except MemoryError:
-        raise ClipError(
-            "it is too large for the free memory; cut it into clips, or use fit and detect, "
-            "which stream"
-        ) from None
+        raise ClipError("it is too large for the free memory; cut it, or use detect") from None
 
 
 def _equal_lengths(

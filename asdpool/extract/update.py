@@ -29,7 +29,7 @@ class Extraction:
     """What one run did to a cache, in clips. `skipped` gives the reason for each bad one.
 
     `digests` identifies, by layer, the clips, labels and recordings that the run left. For a
-    shard they are empty texts.
+    shard they are empty texts. `channel` says what was heard, if recordings have several.
     """
 
     extracted: int
@@ -38,6 +38,7 @@ class Extraction:
     removed: int
     skipped: Mapping[str, str]
     digests: Mapping[Layer, str] = field(default_factory=dict, repr=False, compare=False)
+    channel: str = ""
 
 
 @dataclass(frozen=True)
@@ -107,6 +108,8 @@ def update_cache(
             run(fill, {n: writers[n] for n in lacking}, items, "Extracting", _MOST_CLIPS_PER_FILL)
         _store_listing(source, writers, listing, stamps, is_first=False)
         refuse_mixture((writer, reports[layer].fingerprints) for layer, writer in writers.items())
+        listed = filter(None, map(writers[chosen[0]].stored.get, paths))
+        available = max((clip.audio_channels for clip in listed), default=0)
 
     grown = {layer for layer, listed in before.items() if not listed.issuperset(paths)}
     if behind := [n for n in writers if n not in chosen and (reports[n].changed or n in grown)]:
@@ -127,6 +130,7 @@ def update_cache(
         removed=len(set().union(*before.values()).difference(paths)),
         skipped=skipped,
         digests=digests,
+        channel=target.provenance.channel_among(available),
     )
 
 

@@ -41,7 +41,8 @@ class Provenance:
     """What made the frames. It is fixed for a cache's life.
 
     `weights` is the hash of the encoder's weights. `channel` is the audio channel that was encoded
-    ("0", "mix", "cancel"; empty if imported). `frame_rate` is in frames per second.
+    ("0", "mix", "cancel"; empty if `imported`). Imported frames of unknown origin have the
+    `encoder` "imported". `frame_rate` is in frames per second.
     """
 
     encoder: str
@@ -85,6 +86,14 @@ class Provenance:
     def views(self) -> tuple[int, ...]:
         """The layers that are used together by default. Their shapes are in `layer_shapes`."""
         return tuple(range(1, len(str(self.settings.get(_LAYER_SHAPES, "")).split()) + 1))
+
+    def channel_among(self, available: int) -> str:
+        """Which sound of recordings with so many channels was encoded; empty if there is one."""
+        if available < 2 or "columns" in self.settings:
+            return ""
+        hint = " (for a near and a far microphone, there is also --channel cancel)"
+        may_cancel = available == 2 and self.channel != "cancel"
+        return f"{self.channel} of {available}{hint if may_cancel else ''}"
 
     def at_layer(self, layer: int | None) -> "Provenance":
         """The provenance of another layer. For None, what all the layers have in common."""

@@ -135,41 +135,11 @@ def test_several_arrays_need_a_key_and_the_cache_remembers_it(imported):
     assert "key is 'a', not 'b'" in imported(".npz", save, "--key", "b").error
 
 
-@pytest.mark.parametrize(
-    ("shapes", "frame", "is_said"),
-    [
-        ([(1, 100, 16)], (100, 1, 16), True),
-        ([(1, 8, 16)], (1, 8, 16), True),
-        ([(1, 1, 100, 16)], (100, 1, 16), True),
-        ([(1, 62, 8, 16)], (62, 8, 16), True),
-        ([(13, 100, 16)], (13, 100, 16), True),
-        ([(2, 100, 16), (3, 100, 16), (4, 100, 16)], (2, 100, 16), True),
-        ([(128, 313)], (128, 1, 313), True),
-        ([(16,)], (1, 1, 16), True),
-        ([(16, 5), (16, 6), (16, 7)], (5, 1, 16), True),
-        ([(1, 16, 5), (1, 16, 6), (1, 16, 7)], (5, 1, 16), True),
-        ([(1, 5, 16), (1, 6, 16), (1, 7, 16)], (5, 1, 16), False),
-        ([(1, 8, 16), (2, 8, 16)], (1, 8, 16), False),
-        ([(1, 1, 16)], (1, 1, 16), False),
-        ([(1, 16)], (1, 1, 16), False),
-        ([(62, 8, 16)], (62, 8, 16), False),
-        ([(496, 768)], (496, 1, 768), False),
-    ],
-)
-def test_an_ambiguous_shape_is_said_with_its_reading(imported, tmp_path, shapes, frame, is_said):
-    arrays = {name: np.ones(shapes[n % len(shapes)], "f4") for n, name in enumerate(NAMES)}
-    outcome = imported(".npy", np.save, arrays=arrays)
-    assert (outcome.status, "ambiguous" in outcome.err) == (0, is_said)
-    assert open_cache(tmp_path / "cache").frames(0).shape == frame
-    if is_said:
-        axes = outcome.err.partition("confirm that with --axes ")[2].partition(", or")[0]
-        again = ok("import", tmp_path / "arrays", "--cache", tmp_path / "cache", "--axes", axes)
-        assert (again.err, again.out) == ("", f"0 clips extracted, {len(NAMES)} unchanged\n")
-
-
 def test_a_second_width_is_not_taken_for_time(imported):
     wider = {name: np.ones((20, 9)) for name in NAMES[:2]}
-    assert "2 clips are bad" in imported(".npy", np.save, arrays=FLAT | wider).error
+    assert "--axes" in imported(".npy", np.save, arrays=FLAT | wider).error
+    named = imported(".npy", np.save, "--axes", "time,dims", arrays=FLAT | wider)
+    assert "2 clips are bad" in named.error
 
 
 @pytest.mark.parametrize(
@@ -270,7 +240,7 @@ def test_an_oversized_npz_is_refused_by_its_header(imported, steps, descr):
 
 
 def test_oversized_tensors_are_refused_before_they_are_read(imported, torch, monkeypatch):
-    endless = torch.zeros(1, 8).expand(2**40, 8)
+    endless = torch.zeros(1, 8).expand(2**40 + 1, 8)
     assert "limit of 1 GiB" in imported(".pt", lambda f, x: torch.save(endless, f)).error
     monkeypatch.setattr("asdpool.extract.array_files.MAX_CLIP_BYTES", 2**14)
     monkeypatch.setattr(torch, "load", None)

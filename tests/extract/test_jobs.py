@@ -208,3 +208,53 @@ def test_a_file_that_is_away_for_a_while_keeps_its_frames(data, cache, tmp_path)
     assert "frames are kept" in cli("extract", data, "--cache", cache).error
     (tmp_path / "away").replace(data / NAMES[0])
     assert extract_frames(data, cache).unchanged == len(NAMES)
+
+
+@pytest.mark.parametrize(
+    ("channels", "options", "said"),
+    [
+        (1, (), ""),
+        (2, (), "0 of 2"),
+        (2, ("--channel", "cancel"), "cancel of 2"),
+        (3, ("--channel", 2), "2 of 3"),
+    ],
+)
+def test_the_channel_that_was_heard_is_said(tmp_path, channels, options, said):
+    for name in NAMES[:3]:
+        write(tmp_path / "data" / name, np.stack([hum((name, n), 0.2) for n in range(channels)], 1))
+    extract = ("extract", tmp_path / "data", "--cache", tmp_path / "cache", *options)
+    for out in (ok(*extract).out, ok(*extract).out, ok("info", tmp_path / "cache").out):
+        assert said in out
+        assert ("--channel cancel" in out) == (said == "0 of 2")
+    made = open_cache(tmp_path / "cache").provenance
+    assert (made.channel, made.imported) == (said.partition(" ")[0] or "0", False)
+
+
+def test_imported_frames_have_no_channel_and_no_known_origin(cache):
+    assert import_arrays(frames_for(NAMES), cache).channel == ""
+    made = open_cache(cache).provenance
+    assert (made.channel, made.imported, made.encoder) == ("", True, "imported")
+
+
+@pytest.mark.parametrize(
+    ("normal", "abnormal", "options", "leaks"),
+    [
+        ((16_000, 1), (44_100, 1), {}, True),
+        ((16_000, 1), (44_100, 1), {"sample_rate": 14_000}, False),
+        ((16_000, 1), (8000, 1), {}, True),
+        ((48_000, 1), (44_100, 1), {}, False),
+        ((8000, 1), (8010, 1), {}, False),
+        ((16_000, 1), (16_000, 2), {}, False),
+        ((16_000, 1), (16_000, 2), {"channel": "mix"}, True),
+    ],
+)
+def test_a_format_that_gives_the_label_away_is_not_scored(
+    tmp_path, normal, abnormal, options, leaks
+):
+    for name in dcase_names("fan", train=4, tests=1):
+        rate, channels = abnormal if "anomaly" in name else normal
+        wave = np.stack([hum((name, n), 0.2, rate=rate) for n in range(channels)], 1)
+        write(tmp_path / "data" / name, wave, rate)
+    extract_frames(tmp_path / "data", tmp_path / "cache", **options)
+    outcome = cli("score", tmp_path / "cache", "--out", tmp_path / "out")
+    assert (outcome.status, "gives its label away" in outcome.err) == (2 * leaks, leaks)
