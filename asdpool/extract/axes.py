@@ -132,5 +132,5 @@ def _pattern(profiles: Sequence[NDArray[np.float64]]) -> float:
     if min(length, len(profiles)) < _FEWEST:
         return 0.0
     ranks = [np.sort(row[:length]).searchsorted(row[:length]) for row in profiles]
-    usual = float(np.quantile(np.nan_to_num(np.corrcoef(ranks).diagonal(1)), 1 / 3))
+    usual = float(np.quantile(np.nan_to_num(np.diagonal(np.corrcoef(ranks), 1)), 1 / 3))
     return usual if usual > max(0.2, 1.5 / length**0.5) else 0.0

@@ -91,8 +91,8 @@ class Provenance:
         """Which sound of recordings with so many channels was encoded; empty if there is one."""
         if available < 2 or "columns" in self.settings:
             return ""
-        hint = " (for a near and a far microphone, there is also --channel cancel)"
-        may_cancel = available == 2 and self.channel != "cancel"
+        hint = " (with a far microphone on channel 1, see --channel cancel or near-far)"
+        may_cancel = available == 2 and self.channel.isdecimal()
         return f"{self.channel} of {available}{hint if may_cancel else ''}"
 
     def at_layer(self, layer: int | None) -> "Provenance":
