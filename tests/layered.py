@@ -33,5 +33,5 @@ class Stack(Encoder):
 @pytest.fixture
 def stack(monkeypatch):
     monkeypatch.setattr(jobs, "load_encoder", Stack)
-    monkeypatch.setattr("asdpool.detector.signal.layers.load_encoder", Stack)
+    monkeypatch.setattr("asdpool.detector.signal.frontend.load_encoder", Stack)
     monkeypatch.setattr(Stack, "passes", [])

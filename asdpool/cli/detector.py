@@ -140,12 +140,12 @@ def detect(
         if as_json:
             print_json(detection.to_json(), one_line=True)
     readable = [detection for detection in detections if detection.status != "error"]
-    rows = (row for detection in detections for row in rows_of(detection))
+    rows = rows_of(detections)
     if as_csv:
-        safe = ([printable(c) if isinstance(c, str) else c for c in row] for row in rows)
+        safe = ([printable(c) if isinstance(c, str) else c for c in row.csv()] for row in rows)
         sys.stdout.write(format_csv(CSV_COLUMNS, safe))
     elif not as_json:
-        print("\n".join(terminal_lines(rows, loaded.threshold_, printable)), flush=True)
+        print("\n".join(terminal_lines(rows, printable)), flush=True)
     if report:
         loaded.write_report(detections, report)
     if not readable or (any(detection.error for detection in detections) and not skip_bad):

@@ -8,19 +8,20 @@ import json
 import math
 import os
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import asdict, astuple, dataclass
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from tokenize import TokenError
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
+from xxhash import xxh3_128_digest
 
-from asdpool.common.errors import AsdpoolError, Note
-from asdpool.common.files import refuse_foreign, replacing, system_lock
+from asdpool.common.errors import AsdpoolError
+from asdpool.common.files import refuse_foreign, system_lock, write_file
 from asdpool.common.specs import UnknownMethodError
 from asdpool.detector.calibration.stretches import Grouping, Stretches
 from asdpool.detector.references import Reference, all_rows
@@ -34,6 +35,7 @@ FORMAT, VERSION = "asdpool-detector", 2
 _HEADER = "asdpool-detector.json"
 _NAME_OFFSET = 30  # of the first member's name in a ZIP file
 _LOSSY = (".mp3", ".ogg", ".oga", ".opus", ".m4a", ".mp4", ".aac", ".webm", ".wma", ".amr")
+_AS_THEY_ARE = ("name", "fingerprint", "sample_rate", "vouched", "lossy", "group")
 _UNREADABLE = (
     *(zipfile.BadZipFile, EOFError, RuntimeError, SyntaxError, TokenError, msgspec.ValidationError),
     *(ValueError, TypeError, LookupError, AttributeError, ArithmeticError, OSError),
@@ -44,11 +46,7 @@ class ChangedError(AsdpoolError):
     """Saving an update would overwrite that of another process."""
 
 
-class Revision(NamedTuple):
-    """A detector's file, and the checksums of what it held when it was read or written."""
-
-    path: Path
-    checksums: list[int]
+Revision = tuple[Path, bytes]  # a detector's file, and a digest of what it held
 
 
 @dataclass(frozen=True)
@@ -70,24 +68,11 @@ class Archive:
                 f"the code of its encoder {found.name} has changed; give --plugin the file as it "
                 "was when the detector was fitted, or fit again"
             )
-        for (name, stored), other in zip(asdict(self.encoder).items(), astuple(found), strict=True):
-            if stored != other:
+        for name, stored in asdict(self.encoder).items():
+            if stored != (other := getattr(found, name)):
+                cause = f"it was fitted with other encoder {name} ({stored}, not {other})"
                 remedy = "restore its settings" if name == "settings" else "pass the same --weights"
-                raise AsdpoolError(
-                    f"it was fitted with other encoder {name} ({stored}, not {other}); "
-                    f"{remedy}, or fit again"
-                )
-
-    def moved(self, threshold: float) -> Iterator[Note]:
-        """A note if calibrating again has given another `threshold` than the stored one."""
-        stored = self.threshold
-        if stored is not None and not math.isclose(stored, threshold, rel_tol=1e-3, abs_tol=1e-3):
-            yield Note(
-                f"its threshold was {stored:.4g} and is now {threshold:.4g}, since its scorer's "
-                "code has changed; the false-alarm rate holds, but scores do not compare with "
-                "earlier ones",
-                "mismatch",
-            )
+                raise AsdpoolError(f"{cause}; {remedy}, or fit again")
 
 
 class _StoredReference(msgspec.Struct):
@@ -135,45 +120,38 @@ def write_archive(path: Path, archive: Archive, base: Revision | None = None) ->
     """
     path = Path(os.path.realpath(path))  # a link keeps pointing at the detector
     check_replaceable(path)
-    header, arrays = _encode(archive, path)
-    with (
-        _update_lock(path, base),
-        replacing(path) as temporary,
-        zipfile.ZipFile(temporary, "w") as file,
-    ):
+    (header, arrays), buffer = _encode(archive, path), io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as file:
         text = json.dumps(header, indent=1, allow_nan=False, default=np.generic.item)
         file.writestr(zipfile.ZipInfo(_HEADER), text)
         for name, array in arrays.items():
             with file.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as stream:
                 np.save(stream, array, allow_pickle=False)
-        return _revision(file, path)
+    with ExitStack() as lock:
+        if base and base[0] == path and path.exists():
+            with suppress(OSError):  # without locks, only the check is left
+                lock.enter_context(system_lock(path.with_name(f".{path.name}.lock"), timeout=-1))
+            if _revision(path, path.read_bytes()) != base:
+                raise ChangedError(f"{path} was changed meanwhile; load and update it again")
+        write_file(path, content := buffer.getvalue())
+    return _revision(path, content)
 
 
 def _encode(archive: Archive, path: Path) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
-    references, (first, *fused) = (
-        archive.references,
-        [layer.to_json() for layer in archive.settings],
-    )
+    references = archive.references
+    first, *fused = (layer.to_json() for layer in archive.settings)
     header: dict[str, Any] = {
         "format": FORMAT,
         "version": VERSION,
         "arguments": archive.arguments,
         "encoder": asdict(archive.encoder),
         "settings": first,
+        "fused_with": fused,
         "references": [
-            {
-                "name": reference.name,
-                "file": reference.file and _relative(reference.file, path),
-                "fingerprint": reference.fingerprint,
-                "sample_rate": reference.sample_rate,
-                "vouched": reference.vouched,
-                "windows": len(reference.spans),
-                "lossy": reference.lossy,
-                **({"group": reference.group} if reference.group else {}),
-            }
+            {name: getattr(reference, name) for name in _AS_THEY_ARE}
+            | {"file": _relative(reference.file, path), "windows": len(reference.spans)}
             for reference in references
         ],
-        **({"fused_with": fused} if fused else {}),
         "shapes": [member.shape[1:] for member in references[0].vectors],
         "targets": [reference.target for reference in references],
         "threshold": archive.threshold if np.isfinite(archive.threshold or 0) else None,
@@ -200,23 +178,8 @@ def _encode(archive: Archive, path: Path) -> tuple[dict[str, Any], dict[str, NDA
     return header, arrays
 
 
-@contextmanager
-def _update_lock(path: Path, base: Revision | None) -> Iterator[None]:
-    """Keep other updates out from the check of `base` until the new file is in place."""
-    with ExitStack() as stack:
-        if base and base.path == path:
-            with suppress(OSError):  # without locks, only the check is left
-                stack.enter_context(system_lock(path.with_name(f".{path.name}.lock"), timeout=-1))
-            with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as file:
-                if _revision(file, path) != base:
-                    raise ChangedError(
-                        f"{path} was changed meanwhile by another process; load and update it again"
-                    )
-        yield
-
-
-def _revision(file: zipfile.ZipFile, path: Path) -> Revision:
-    return Revision(path.resolve(), [member.CRC for member in file.infolist()])
+def _revision(path: Path, content: bytes) -> Revision:
+    return path.resolve(), xxh3_128_digest(content)
 
 
 def read_archive(path: Path) -> tuple[Archive, Revision]:
@@ -226,15 +189,14 @@ def read_archive(path: Path) -> tuple[Archive, Revision]:
     if not _is_detector(path):
         raise AsdpoolError(f"{path} is not a detector; make one with asdpool fit")
     try:
-        with zipfile.ZipFile(path) as file:
-            for member in file.infolist():
-                if member.compress_type or member.compress_size > path.stat().st_size:
-                    raise ValueError(f"{member.filename} is not stored as it should be")
+        with zipfile.ZipFile(io.BytesIO(content := path.read_bytes())) as file:
+            if any(member.compress_type for member in file.infolist()):
+                raise ValueError("it is compressed")
             # Names of files may hold lone surrogates, which msgspec's own parser refuses.
             header = json.loads(file.read(_HEADER))
             if header["version"] <= VERSION:
                 checked = msgspec.convert(upgrade(header), _Header, strict=False)
-                return _decode(checked, file, path), _revision(file, path)
+                return _decode(checked, file, path), _revision(path, content)
     except UnknownMethodError as error:
         raise AsdpoolError(f"{path}: {error}") from None
     except _UNREADABLE as error:
@@ -253,9 +215,8 @@ def upgrade(header: dict[str, Any]) -> dict[str, Any]:
     encoder, references = header["encoder"], header["references"]
     for reference in references:
         reference.setdefault("lossy", reference["name"].lower().endswith(_LOSSY))
-    shapes = [(encoder["bands"], encoder["channels"])] * len(
-        Settings.from_json(header["settings"]).pool
-    )
+    members = len(Settings.from_json(header["settings"]).pool)
+    shapes = [(encoder["bands"], encoder["channels"])] * members
     return {"shapes": shapes, "targets": [False] * len(references), **header}
 
 
@@ -278,27 +239,20 @@ def _decode(header: _Header, file: zipfile.ZipFile, path: Path) -> Archive:
     references, start, folder = [], 0, path.resolve().parent
     for stored, sketch, target in zip(header.references, sketches, header.targets, strict=True):
         rows = slice(start, start := start + stored.windows)
-        references.append(
-            Reference(
-                name=stored.name,
-                file=Path(os.path.abspath(folder / stored.file)) if stored.file else None,
-                fingerprint=stored.fingerprint,
-                sketch=sketch,
-                sample_rate=stored.sample_rate,
-                vouched=stored.vouched,
-                spans=spans[rows],
-                lossy=stored.lossy,
-                profiles=profiles[rows],
-                summaries=summaries[rows],
-                vectors=[member[rows] for member in members],
-                target=target,
-                group=stored.group,
-            )
+        reference = Reference(
+            **{name: getattr(stored, name) for name in _AS_THEY_ARE},
+            file=Path(os.path.abspath(folder / stored.file)) if stored.file else None,
+            sketch=sketch,
+            spans=spans[rows],
+            profiles=profiles[rows],
+            summaries=summaries[rows],
+            vectors=[member[rows] for member in members],
+            target=target,
         )
+        references.append(reference)
     off, grouping = profiles[total:], _read_grouping(file, header.grouping)
-    return Archive(
-        header.arguments, header.encoder, settings, references, off, grouping, header.threshold
-    )
+    method = header.arguments, header.encoder, settings
+    return Archive(*method, references, off, grouping, header.threshold)
 
 
 def _read_grouping(file: zipfile.ZipFile, stored: _StoredGrouping | None) -> Grouping | None:
@@ -329,8 +283,10 @@ def _is_detector(path: Path) -> bool:
         return file.read(_NAME_OFFSET + len(_HEADER))[_NAME_OFFSET:] == _HEADER.encode()
 
 
-def _relative(file: Path, detector: Path) -> str:
+def _relative(file: Path | None, detector: Path) -> str | None:
     """Relative, so that a detector and its recordings can move together."""
+    if file is None:
+        return None
     with suppress(ValueError):  # another drive
         return Path(os.path.relpath(file.parent.resolve() / file.name, detector.parent)).as_posix()
     return str(file)

@@ -3,8 +3,6 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
-from functools import partial
-from operator import length_hint
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,19 +14,18 @@ from asdpool.audio.waves import whole_rate
 from asdpool.common.errors import AsdpoolError, Note, warn
 from asdpool.common.files import StrPath, write_file
 from asdpool.common.layers import LayerChoice, parse_layers
-from asdpool.common.progress import progress
 from asdpool.detector.alarms.events import Detection
 from asdpool.detector.archive import Archive, Revision, read_archive, write_archive
 from asdpool.detector.calibration.blocks import check_block
+from asdpool.detector.calibration.outliers import find_outliers
 from asdpool.detector.calibration.stretches import Grouping
 from asdpool.detector.calibration.target import AlarmTarget
 from asdpool.detector.fitted import FittedDetector, fit_detector
-from asdpool.detector.fitting import FitResult, forget, learn
+from asdpool.detector.fitting import Recordings, forget, learn
 from asdpool.detector.references import Finding
 from asdpool.detector.report import assessment, description
-from asdpool.detector.signal.frontend import FrontEnd
-from asdpool.detector.signal.inputs import Audios, list_inputs, with_groups
-from asdpool.detector.signal.layers import EncoderLayers
+from asdpool.detector.signal.frontend import FrontEnd, load_layers
+from asdpool.detector.signal.inputs import Audios, list_inputs
 from asdpool.detector.signal.windows import MIN_WINDOW, Windowing
 from asdpool.detector.verdicts import judge_recordings
 from asdpool.encoders.options import EncoderOptions, options_among
@@ -133,27 +130,25 @@ class Detector:
         chosen = chosen or views_of(encoder)
         seconds = _LONGEST_DEFAULT_WINDOW if window is None else window
         windowing = Windowing(seconds, seconds if hop is None else hop, parse_channel(channel))
-        self._grouping, self._follows_lengths = Grouping(group), window is None
+        self._grouping = Grouping(group)
         check_block(block, window or MIN_WINDOW)
-        table_rate, layers = whole_rate(csv_rate), EncoderLayers.load(encoder, chosen, options)
-        settings = layers.checked_settings(choose, windowing.channel)
-        self._front_end = FrontEnd(layers, settings, windowing, bool(ignore_gain), table_rate)
-        several = len(layers.numbers) > 1
-        options["layer"] = list(layers.numbers) if several else layer_to_load(encoder, chosen)
+        self.encoder, layers = load_layers(encoder, chosen, options)
+        hearing = windowing, bool(ignore_gain), whole_rate(csv_rate), window is None
+        self._front_end = FrontEnd(self.encoder, layers, *hearing).under(choose)
+        options["layer"] = list(layers) if len(layers) > 1 else layer_to_load(encoder, chosen)
         del options["device"]  # chosen anew wherever the detector is loaded
         options["weights"] = None if weights is None else os.path.abspath(weights)
         self._encoder_arguments = {"encoder": encoder, **options}
         self._name = None if name is None else str(name).strip()
         self._fitted: FittedDetector | None = None
-        self._stored: Revision | None = None  # the file that this was last read from or written to
-        self._updated = False  # since then
-        self.encoder = layers.encoder
+        self._file: Path | None = None  # that this was last read from or written to
+        self._base: Revision | None = None  # what it held then, unless this was fitted anew since
         self.audit_: list[Finding] = []
 
     @property
     def name(self) -> str | None:
         """The machine's name: the one given, or else that of the detector's file."""
-        return self._name or (self._stored.path.stem if self._stored else None)
+        return self._name or (self._file.stem if self._file else None)
 
     @property
     def false_alarm_rate(self) -> float:
@@ -163,7 +158,7 @@ class Detector:
     @false_alarm_rate.setter
     def false_alarm_rate(self, rate: float) -> None:
         check_false_alarm_rate(rate)
-        warn(*self._retarget(self._target.changed(rate)))
+        self._retarget(self._target.changed(rate))
 
     @property
     def false_alarms(self) -> str | None:
@@ -172,7 +167,7 @@ class Detector:
 
     @false_alarms.setter
     def false_alarms(self, budget: str | None) -> None:
-        warn(*self._retarget(replace(self._target, budget=None).changed(false_alarms=budget)))
+        self._retarget(replace(self._target, budget=None).changed(false_alarms=budget))
 
     @property
     def rule(self) -> str:
@@ -181,8 +176,7 @@ class Detector:
 
     @rule.setter
     def rule(self, rule: str) -> None:
-        notes = self._retarget(self._target.changed(rule=str(rule)))
-        warn(*(notes if self._target.budget else ()))
+        self._retarget(self._target.changed(rule=str(rule)))
 
     @property
     def fitted_(self) -> FittedDetector:
@@ -215,7 +209,8 @@ class Detector:
         recordings of the stopped machine; what sounds like them gets the status ``off``.
         `groups` has a label for each recording; those with the same are held out together.
         """
-        return self._learn(normal, sample_rate, skip_bad, None, off, groups)
+        given = Recordings(normal, sample_rate, skip_bad, off, groups)
+        return self._adopt(*learn(given, self._front_end, self._target, self._grouping), new=True)
 
     def update(
         self,
@@ -230,11 +225,12 @@ class Detector:
 
         They are taken to be normal on your word, so none is dropped as an outlier.
         """
-        return self._learn(normal, sample_rate, skip_bad, self.fitted_, off, groups)
+        given, old = Recordings(normal, sample_rate, skip_bad, off, groups), self.fitted_
+        return self._adopt(*learn(given, old.front_end, self._target, old.grouping, old))
 
     def remove(self, recordings: Audios, sample_rate: int | None = None) -> Self:
         """Take out references, given by their files or folders, which may be gone, or by sound."""
-        return self._adopt(forget(self.fitted_, recordings, sample_rate), updated=True)
+        return self._adopt(forget(self.fitted_, recordings, sample_rate), [])
 
     def assess(
         self,
@@ -245,8 +241,8 @@ class Detector:
         skip_bad: bool = False,
     ) -> assessment.Assessment:
         """The AUC on known recordings, and the faults caught and false alarms at each threshold."""
-        judge = partial(self.detect, sample_rate=sample_rate, skip_bad=skip_bad)
-        return assessment.assess(self.fitted_, judge(normal), judge(faulty))
+        verdicts = (self.detect(kind, sample_rate, skip_bad=skip_bad) for kind in (normal, faulty))
+        return assessment.assess(self.fitted_, *verdicts)
 
     def detect(
         self, recordings: Audios, sample_rate: int | None = None, *, skip_bad: bool = False
@@ -298,19 +294,13 @@ class Detector:
     def save(self, path: StrPath) -> None:
         """Write the detector to exactly `path`, atomically.
 
-        After `update`, it is an error if another process has replaced the file since it was read.
+        It is an error if another process has changed the file since this was read from it.
         """
-        fitted, calibration = self.fitted_, self.fitted_.calibration
+        fitted = self.fitted_
         method = self._arguments(), self.encoder.info, fitted.front_end.settings
-        archive = Archive(
-            *method, fitted.references, fitted.off, calibration.grouping, calibration.threshold
-        )
-        before, existed = self._stored, os.path.exists(path)
-        self._stored = write_archive(Path(path), archive, before if self._updated else None)
-        self._updated = False
-        if existed and (not before or before.path != self._stored.path):
-            text = "replaced the detector that was there; fit --update adds to one instead"
-            warn(Note(text, "replaced").about(str(path)))
+        archive = Archive(*method, fitted.references, fitted.off, fitted.grouping, self.threshold_)
+        self._base = write_archive(Path(path), archive, self._base)
+        self._file = self._base[0]
 
     @classmethod
     def load(
@@ -346,11 +336,10 @@ class Detector:
         except (AsdpoolError, TypeError) as error:
             raise AsdpoolError(f"{path}: {error}") from error
         detector._front_end, detector._target, detector._fitted = front_end, target, fitted
-        detector._grouping, detector._stored = Grouping((grouping or Grouping()).how), revision
+        detector._grouping, detector._base = grouping or Grouping(), revision
+        detector._file = revision[0]
         if any(given is not None for given in (*asked[:3], target.budget and rule)):
             warn(*fitted.calibration.notes)
-        else:
-            warn(*(note.about(str(path)) for note in archive.moved(detector.threshold_)))
         return detector
 
     def _arguments(self) -> dict[str, Any]:
@@ -360,43 +349,18 @@ class Detector:
         method = self._encoder_arguments | asdict(front_end.windowing)
         return method | self._target.to_json() | given
 
-    def _retarget(self, target: AlarmTarget) -> Sequence[Note]:
+    def _retarget(self, target: AlarmTarget) -> None:
         self._fitted, self._target = self._fitted and self._fitted.with_target(target), target
-        return self._fitted.calibration.notes if self._fitted else ()
+        warn(*self._fitted.calibration.notes if self._fitted else ())
 
-    def _learn(
-        self,
-        normal: Audios,
-        rate: int | None,
-        skip_bad: bool,
-        before: FittedDetector | None,
-        off: Audios | None,
-        groups: Iterable[object] | None,
-    ) -> Self:
-        front_end = before.front_end if before else self._front_end
-        listed = partial(list_inputs, sample_rate=rate, default_rate=front_end.sample_rate)
-        inputs = with_groups(listed(normal, normal=True), groups)
-        stopped = None if off is None else listed(off)
-        if self._follows_lengths and not before:
-            inputs, front_end = front_end.following(inputs)
-            check_block(self._target.block, front_end.windowing.window)
-        method = front_end, self._target, self._grouping
-        result = learn(*method, inputs, stopped, before=before, skip_bad=skip_bad)
-        return self._adopt(result, updated=bool(before))
-
-    def _adopt(self, result: FitResult, *, updated: bool) -> Self:
-        self._fitted, self.audit_, self._updated = result.detector, result.findings, updated
-        warn(*(Note(str(finding), finding.issue) for finding in self.audit_), *result.notes)
+    def _adopt(self, fitted: FittedDetector, findings: list[Finding], new: bool = False) -> Self:
+        self.audit_ = [*findings, *find_outliers(fitted.calibration, fitted.front_end.recipe)]
+        self._fitted, self._base = fitted, None if new else self._base
+        warn(*(Note(str(found), found.issue) for found in self.audit_), *fitted.calibration.notes)
         return self
 
     def _judge(
         self, recordings: Audios, rate: int | None, *, skip_bad: bool, scores_only: bool
     ) -> Iterator[Detection]:
-        fitted, in_order = self.fitted_, bool(self._target.budget)
-        default_rate = fitted.front_end.sample_rate
-        inputs = list_inputs(recordings, rate, default_rate=default_rate, in_order=in_order)
-        detections = judge_recordings(fitted, inputs, skip_bad=skip_bad, scores_only=scores_only)
-        with progress("Listening", length_hint(inputs) or None) as advance:
-            for found in detections:
-                yield found
-                advance(1)
+        inputs = list_inputs(recordings, rate, in_order=bool(self._target.budget))
+        return judge_recordings(self.fitted_, inputs, skip_bad=skip_bad, scores_only=scores_only)

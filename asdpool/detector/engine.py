@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
-from asdpool.detector.alarms.latch import Latch, Policy
-from asdpool.detector.alarms.rule import ROUNDING, AlarmRule, ScoredWindow
+from asdpool.detector.alarms.rule import ROUNDING, AlarmRule, Latch, Policy, ScoredWindow
 from asdpool.detector.fitted import FittedDetector
 from asdpool.detector.signal.stops import Stop
 from asdpool.detector.signal.windows import Window

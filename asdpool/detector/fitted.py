@@ -1,25 +1,29 @@
-"""A detector once it is fitted: all that it takes to cut, score and judge sound."""
+"""A detector once it is fitted: all that it takes to cut, score and judge sound.
 
-from collections.abc import Sequence
+Every resampler and recorder rolls off below half its rate, each in its own way, and a steady
+machine's detector hears a decibel there. So where sample rates differ, those values are left out.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.threads import cached_attribute
-from asdpool.detector.calibration.bandwidth import masks_below, shared_top
 from asdpool.detector.calibration.calibration import Calibration, calibrate
 from asdpool.detector.calibration.stretches import Grouping
 from asdpool.detector.calibration.target import AlarmTarget
 from asdpool.detector.references import Reference, all_rows
 from asdpool.detector.signal.frontend import FrontEnd
-from asdpool.detector.signal.loudness import LEVEL, Profile
+from asdpool.detector.signal.loudness import FLAT_SHARE, LEVEL, Profile
 from asdpool.detector.signal.stops import Stops
 from asdpool.detector.signal.summary import Summary, mel_summaries
 from asdpool.detector.signal.windows import Joiner
 
-_MOST_BANDWIDTHS = 8  # a logger's clock may give each recording a rate of its own
+CLOCK_DRIFT = 0.01  # by which the rates that one logger's time columns give may differ
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,12 +34,14 @@ class FittedDetector:
     references: Sequence[Reference]
     off: Profile
     calibration: Calibration
-    _by_bandwidth: dict[float | None, Calibration] = field(default_factory=dict, init=False)
 
     def with_target(self, target: AlarmTarget) -> "FittedDetector":
         """The same references, calibrated for another rate, budget, threshold or rule."""
-        grouping = self.calibration.grouping
-        return fit_detector(self.front_end, self.references, self.off, target, grouping)
+        return fit_detector(self.front_end, self.references, self.off, target, self.grouping)
+
+    @property
+    def grouping(self) -> Grouping | None:
+        return self.calibration.grouping
 
     def check_calibrated(self) -> None:
         """Refuse to raise alarms without a threshold."""
@@ -47,17 +53,21 @@ class FittedDetector:
 
     def calibration_at(self, rate: int) -> Calibration:
         """What scores a recording at this sample rate. The threshold is the same at any rate."""
-        front_end, usual, known = self.front_end, self.calibration, self._by_bandwidth
-        top = shared_top({*self.sample_rates, rate}, front_end.sample_rate)
-        if top == shared_top(self.sample_rates, front_end.sample_rate):
-            return usual
-        if top not in known:
-            if len(known) == _MOST_BANDWIDTHS:
-                known.popitem()
+        return self._below(_shared_top({*self.sample_rates, rate}, self.front_end))
+
+    @cached_attribute
+    def _below(self) -> Callable[[float | None], Calibration]:
+        front_end, usual = self.front_end, self.calibration
+
+        @lru_cache(8)  # a logger's clock may give each recording a rate of its own
+        def calibrated(top: float | None) -> Calibration:
+            if top == _shared_top(self.sample_rates, front_end):
+                return usual
             target = replace(usual.target, rule=usual.rule)
             narrow = _calibrate_below(top, front_end, self.references, target, usual.grouping)
-            known[top] = narrow.aligned_with(usual) if narrow else usual
-        return known[top]
+            return narrow.aligned_with(usual) if narrow else usual
+
+        return calibrated
 
     def joiner(self) -> Joiner:
         """For one stream. Short recordings are joined only under a budget."""
@@ -101,10 +111,16 @@ def fit_detector(
     grouping: Grouping | None,
 ) -> FittedDetector:
     """Fit and calibrate on the frequencies that all the references hold."""
-    top = shared_top({reference.sample_rate for reference in references}, front_end.sample_rate)
+    top = _shared_top({reference.sample_rate for reference in references}, front_end)
     narrow = _calibrate_below(top, front_end, references, target, grouping)
     calibration = narrow or calibrate(references, front_end.recipe, target, grouping)
     return FittedDetector(front_end, references, off, calibration)
+
+
+def _shared_top(rates: Iterable[int], front_end: FrontEnd) -> float | None:
+    """The frequency up to which these rates give the same frames. None: throughout."""
+    edges = set(map(front_end.edge, rates))
+    return None if len(edges) == 1 else FLAT_SHARE * min(*edges, front_end.sample_rate) / 2
 
 
 def _calibrate_below(
@@ -114,7 +130,15 @@ def _calibrate_below(
     target: AlarmTarget,
     grouping: Grouping | None,
 ) -> Calibration | None:
-    if masks := masks_below(top, front_end, references):
-        with suppress(AsdpoolError):  # the references may differ only above `top`
-            return calibrate(references, front_end.recipe, target, grouping, masks)
+    """None if the values below `top` cannot be told apart. Version 1 always compares all."""
+    if top is None or not len(all_rows([reference.profiles for reference in references])):
+        return None
+    masks = []
+    for pooler, vectors in zip(front_end.recipe.poolers, references[0].vectors, strict=True):
+        spans = front_end.encoder.value_spans(front_end.layers[pooler.source])
+        if spans is None or spans.shape[:2] != vectors.shape[1:] or spans[..., 1].min() > top:
+            return None
+        masks.append(spans[..., 1] <= top)
+    with suppress(AsdpoolError):  # the references may differ only above `top`
+        return calibrate(references, front_end.recipe, target, grouping, masks)
     return None

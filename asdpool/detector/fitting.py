@@ -2,147 +2,126 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from operator import length_hint
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from asdpool.common.errors import AsdpoolError, Note, some_of, warn
-from asdpool.common.progress import progress
-from asdpool.detector import notes
-from asdpool.detector.calibration.calibration import Calibration
-from asdpool.detector.calibration.outliers import find_outliers
+from asdpool.detector.calibration.blocks import check_block
 from asdpool.detector.calibration.stretches import Grouping
 from asdpool.detector.calibration.target import AlarmTarget
-from asdpool.detector.fitted import FittedDetector, fit_detector
-from asdpool.detector.references import Finding, Reference, all_rows, audit_references
-from asdpool.detector.signal.frontend import FrontEnd, RecordingInfo
-from asdpool.detector.signal.inputs import Audios, Input, each_audio, list_inputs
-from asdpool.detector.signal.loudness import LEVEL, NO_PROFILES, Profile
+from asdpool.detector.fitted import CLOCK_DRIFT, FittedDetector, fit_detector
+from asdpool.detector.references import Finding, Reference, audit_references
+from asdpool.detector.signal.frontend import FrontEnd
+from asdpool.detector.signal.inputs import Audios, Input, each_audio, list_inputs, with_groups
+from asdpool.detector.signal.loudness import FLAT_SHARE, LEVEL, NO_PROFILES, Profile
 from asdpool.detector.signal.stops import SLIGHT_DB
-from asdpool.detector.signal.windows import Window
+
+_SLOW_RATE = 4000
 
 
-class FitResult(NamedTuple):
-    """A detector, what the audit found, and what else the user should be told."""
+class Recordings(NamedTuple):
+    """The arguments of `Detector.fit` and `Detector.update`."""
 
-    detector: FittedDetector
-    findings: list[Finding]
-    notes: list[Note]
+    normal: Audios
+    sample_rate: int | None
+    skip_bad: bool
+    off: Audios | None
+    groups: Iterable[object] | None
 
 
 def learn(
+    given: Recordings,
     front_end: FrontEnd,
     target: AlarmTarget,
-    grouping: Grouping,
-    normal: Iterable[Input],
-    off: Iterable[Input] | None,
-    *,
-    before: FittedDetector | None,
-    skip_bad: bool,
-) -> FitResult:
+    grouping: Grouping | None,
+    before: FittedDetector | None = None,
+) -> tuple[FittedDetector, list[Finding]]:
     """Audit the recordings and fit. Those added to a detector `before` are vouched for."""
-    known, stream = before.references if before else [], front_end.stream(normal)
-    highest: dict[RecordingInfo, float] = {}
-    if before:
-        old = before.calibration
-        stream = ((info, _scored(old, info, windows, highest)) for info, windows in stream)
-    with progress("Listening", length_hint(normal) or None) as advance:
-        references, findings = audit_references(stream, known, advance)
-    unreadable = [finding for finding in findings if finding.issue == "unreadable"]
-    if unreadable and not skip_bad:
-        raise AsdpoolError(some_of([f"{bad.recording}: {bad.detail}" for bad in unreadable]))
-    stopped = [before.off if before else NO_PROFILES]
-    if off is not None:
-        profiles, references = _hear_off(front_end, off, references)
-        stopped += profiles
+    normal = with_groups(list_inputs(given.normal, given.sample_rate, normal=True), given.groups)
+    off = [] if given.off is None else list_inputs(given.off, given.sample_rate)
+    normal, front_end = front_end.following(normal)
+    check_block(target.block, front_end.windowing.window)
+    known = before.references if before else []
+    references, findings = audit_references(front_end.stream(normal), known)
+    unreadable = [str(finding) for finding in findings if finding.issue == "unreadable"]
+    if unreadable and not given.skip_bad:
+        raise AsdpoolError(some_of(unreadable))
+    stopped = list(_hear_off(front_end, off))
+    fingerprints = {fingerprint for _, fingerprint, _ in stopped}
+    references = [kept for kept in references if kept.fingerprint not in fingerprints]
     if not before:
         drawn = front_end.recipe.sampling.draw([reference.target for reference in references])
         references = [references[number] for number in drawn]
+    _check_enough(references, findings)
+    profiles = [before.off if before else NO_PROFILES, *(rows for *_, rows in stopped)]
+    grouping = _regrouping(grouping, references)
+    fitted = fit_detector(front_end, references, np.concatenate(profiles), target, grouping)
+    warn(*_loud_standstills(fitted, stopped), *_lost_bandwidth(fitted))
+    warn(*(_suspects(before, references) if before else ()))
+    return fitted, findings
+
+
+def _check_enough(references: Sequence[Reference], findings: Sequence[Finding] = ()) -> None:
     if (count := sum(len(reference.spans) for reference in references)) < 2:
         why = f" ({some_of(list(map(str, findings)), 2)})" if findings else ""
         raise AsdpoolError(
-            f"a detector needs at least two distinct references, and has {count} usable "
-            f"windows of {front_end.windowing.window:g} s{why}; give more normal sound"
+            f"a detector needs at least two distinct windows of normal sound, and would have "
+            f"{count}{why}; give more"
         )
-    regrouped = _regrouping(before, references) if before else grouping
-    fitted = fit_detector(front_end, references, np.concatenate(stopped), target, regrouped)
-    findings += find_outliers(fitted.calibration, front_end.recipe)
-    suspects = _suspects(before.calibration, highest, references) if before else ()
-    doubts = [*suspects, *notes.slow_sensor(fitted), *notes.mixed_references(fitted)]
-    return FitResult(fitted, findings, [*fitted.calibration.notes, *doubts])
 
 
-def _scored(
-    calibration: Calibration,
-    recording: RecordingInfo,
-    windows: Iterable[Window],
-    highest: dict[RecordingInfo, float],
-) -> Iterator[Window]:
-    """Pass the windows on, and keep the recording's `highest` score."""
-    for window in windows:
-        if not window.fault:
-            highest[recording] = max(calibration.score(window), highest.get(recording, -np.inf))
-        yield window
+def _suspects(before: FittedDetector, references: Iterable[Reference]) -> Iterator[Note]:
+    """Additions that lie twice as far from the usual score as any normal recording did."""
+    old, known = before.calibration, {reference.fingerprint for reference in before.references}
+    limit = 2 * old.held_out.max() - old.model.centre if old.rate else np.inf
+    for added in (reference for reference in references if reference.fingerprint not in known):
+        if (score := before.calibration_at(added.sample_rate).score(added)) > limit:
+            text = f"it sounds like a fault, and scores {score:.1f} against {old.threshold:.1f}"
+            yield Note(text, "suspect").about(added.name)
 
 
-def _suspects(
-    before: Calibration, highest: dict[RecordingInfo, float], kept: Sequence[Reference]
-) -> Iterator[Note]:
-    """Name additions that lie twice as far from the usual score as any normal recording did."""
-    limit = 2 * before.held_out.max() - before.model.centre if before.rate else np.inf
-    fingerprints = {reference.fingerprint for reference in kept}
-    for recording, score in highest.items():
-        if recording.fingerprint in fingerprints and score > limit:
-            text = (
-                f"looks like a fault, not a false alarm: it scored {score:.1f} against a "
-                f"threshold of {before.threshold:.1f}. Such sound now counts as normal; unless "
-                "it is, take it out with fit --remove"
-            )
-            yield Note(text, "suspect").about(recording.source.name)
+def _lost_bandwidth(fitted: FittedDetector) -> Iterator[Note]:
+    """A slow reference deafens a detector to higher sound, or leaves its bands empty."""
+    slowest = min(fitted.references, key=lambda reference: reference.sample_rate)
+    rate, encoder_rate = slowest.sample_rate, fitted.front_end.sample_rate
+    if rate < min(_SLOW_RATE, encoder_rate):
+        text = f"at {rate} Hz most bands are empty; fit with --encoder spectra --sample-rate {rate}"
+        yield Note(text, "rate").about(slowest.name)
+    elif rate < (1 - CLOCK_DRIFT) * min(fitted.sample_rates[-1], encoder_rate):
+        text = f"at {rate} Hz it hides the others' faults above {FLAT_SHARE * rate / 2:.0f} Hz"
+        yield Note(text, "mismatch").about(slowest.name)
 
 
-def _hear_off(
-    front_end: FrontEnd, off: Iterable[Input], references: Sequence[Reference]
-) -> tuple[list[Profile], list[Reference]]:
-    """The profiles of recordings of the stopped machine, and the references that are not those."""
-    if not all(len(reference.profiles) for reference in references):
-        raise AsdpoolError(
-            "this detector does not know how loud its references are, which --off needs; fit anew"
-        )
-    stopped: dict[RecordingInfo, Profile] = {}
+def _hear_off(front_end: FrontEnd, off: Iterable[Input]) -> Iterator[tuple[str, str, Profile]]:
+    """The name, fingerprint and profiles of each recording of the stopped machine."""
     for recording, windows in front_end.stream(off):
         usable = [window.loudness.profile() for window in windows if not window.fault]
-        if recording.error:
-            raise AsdpoolError(f"{recording.source.name}: {recording.error}")
-        if usable:
-            stopped[recording] = np.stack(usable)
-        else:
-            text = "it is silent or clipped, as a failed sensor is, so it does not count as off"
-            warn(Note(text, "off").about(recording.source.name))
-    fingerprints = {recording.fingerprint for recording in stopped}
-    running = [reference for reference in references if reference.fingerprint not in fingerprints]
-    levels = [reference.profiles[:, LEVEL] for reference in running]
-    usual = float(np.median(all_rows(levels))) if running else np.inf
-    for recording, profiles in stopped.items():
-        if profiles[:, LEVEL].max() > usual - SLIGHT_DB:
-            text = (
-                "it is about as loud as the running machine, and whatever sounds like it will "
-                "count as off and raise no alarm; check that the machine was off"
-            )
-            warn(Note(text, "off").about(recording.source.name))
-    return list(stopped.values()), running
+        if recording.error or not usable:
+            why = recording.error or "it is silent or clipped, so it cannot stand for a standstill"
+            raise AsdpoolError(f"{recording.source.name}: {why}")
+        yield recording.source.name, recording.fingerprint, np.stack(usable)
 
 
-def _regrouping(before: FittedDetector, references: Sequence[Reference]) -> Grouping | None:
+def _loud_standstills(
+    fitted: FittedDetector, stopped: Iterable[tuple[str, str, Profile]]
+) -> Iterator[Note]:
+    for name, _, profiles in stopped:
+        if fitted.usual_level is None:
+            raise AsdpoolError("--off needs the references' loudness, which this lacks; fit anew")
+        if profiles[:, LEVEL].max() > fitted.usual_level - SLIGHT_DB:
+            text = "it is about as loud as the running machine, which would then pass for off"
+            yield Note(text, "off").about(name)
+
+
+def _regrouping(old: Grouping | None, references: Sequence[Reference]) -> Grouping | None:
     """How to group after a change. A detector without a grouping gets one only from labels."""
-    if grouping := before.calibration.grouping:
-        return Grouping(grouping.how)
-    return Grouping() if any(reference.group for reference in references) else None
+    labelled = any(reference.group for reference in references)
+    return Grouping(old.how) if old else Grouping() if labelled else None
 
 
-def forget(before: FittedDetector, unwanted: Audios, sample_rate: int | None) -> FitResult:
+def forget(before: FittedDetector, unwanted: Audios, sample_rate: int | None) -> FittedDetector:
     """Fit again without the references that `unwanted` names, or else whose samples it has."""
     front_end, gone = before.front_end, set[str]()
     known = {reference.fingerprint for reference in before.references}
@@ -150,11 +129,8 @@ def forget(before: FittedDetector, unwanted: Audios, sample_rate: int | None) ->
         path = Path(audio) if isinstance(audio, str | os.PathLike) else None
         found = _named(before.references, path) if path else set()
         if not found and (path is None or path.exists()):
-            inputs = list_inputs(audio, sample_rate, default_rate=front_end.sample_rate)
-            for recording, windows in front_end.stream(inputs):
-                for _ in windows:  # the fingerprint is known at the end
-                    pass
-                found |= known & {recording.fingerprint}
+            sources = list_inputs(audio, sample_rate)
+            found = known & {front_end.identify(source).fingerprint for source in sources}
         if not found:
             raise AsdpoolError(
                 f"{path or 'an array'} is not among the detector's recordings, so nothing was "
@@ -162,12 +138,9 @@ def forget(before: FittedDetector, unwanted: Audios, sample_rate: int | None) ->
             )
         gone |= found
     kept = [reference for reference in before.references if reference.fingerprint not in gone]
-    if sum(len(reference.spans) for reference in kept) < 2:
-        raise AsdpoolError("that would leave fewer than two windows of normal sound; fit anew")
-    target, grouping = before.calibration.target, _regrouping(before, kept)
-    fitted = fit_detector(front_end, kept, before.off, target, grouping)
-    findings = list(find_outliers(fitted.calibration, front_end.recipe))
-    return FitResult(fitted, findings, list(fitted.calibration.notes))
+    _check_enough(kept)
+    target, grouping = before.calibration.target, _regrouping(before.grouping, kept)
+    return fit_detector(front_end, kept, before.off, target, grouping)
 
 
 def _named(references: Sequence[Reference], path: Path) -> set[str]:

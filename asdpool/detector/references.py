@@ -1,6 +1,7 @@
 """A detector's normal windows, and the audit that decides which are kept."""
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, TypeVar
@@ -8,11 +9,11 @@ from typing import Literal, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from asdpool.common.progress import Advance
 from asdpool.detector.signal.frontend import RecordingInfo, WindowStream
 from asdpool.detector.signal.loudness import NO_PROFILES, Profile
-from asdpool.detector.signal.sketch import SKETCH_SIZE, Sketch, Sketches
+from asdpool.detector.signal.sketch import Sketch, alike, packed
 from asdpool.detector.signal.summary import NO_SUMMARIES, Summary
+from asdpool.detector.signal.windows import Window
 from asdpool.pipeline.vectors import Vectors
 
 _CODEC_PADDING = 0.25  # seconds
@@ -59,96 +60,78 @@ def all_rows(arrays: Sequence[NDArray[Value]]) -> NDArray[Value]:
     return np.concatenate(arrays) if all(map(len, arrays)) else arrays[0][:0]
 
 
+class ReferenceSet:
+    """References by their fingerprints, and the search for a copy among them."""
+
+    def __init__(self, known: Iterable[Reference]) -> None:
+        self.references: dict[str, Reference] = {}
+        self._sketches, self._sketched = bytearray(), list[Reference]()  # replaced ones too
+        for reference in known:
+            self.add(reference)
+
+    def add(self, reference: Reference) -> None:
+        self.references[reference.fingerprint] = reference
+        self._sketches += packed(reference.sketch)
+        self._sketched.append(reference)
+
+    def twin(self, fingerprint: str, sketch: Sketch, seconds: float) -> Reference | None:
+        """The reference with the same sound. Held out, a copy would score far too low."""
+        like = map(self._sketched.__getitem__, alike(self._sketches, sketch))
+        as_long = (other for other in like if abs(other.spans[-1, 1] - seconds) < _CODEC_PADDING)
+        kept = (other for other in as_long if self.references.get(other.fingerprint) is other)
+        return self.references.get(fingerprint) or next(kept, None)
+
+
 def audit_references(
-    stream: WindowStream, known: Sequence[Reference], advance: Advance
+    stream: WindowStream, known: Sequence[Reference]
 ) -> tuple[list[Reference], list[Finding]]:
     """The `known` references followed by the usable new ones, and what was found.
 
     Recordings that are added to known ones are vouched for.
     """
-    kept, vouched = _Kept(known), bool(known)
-    findings: list[Finding] = []
+    kept, findings = ReferenceSet(known), list[Finding]()
     for recording, windows in stream:
-        spans, vectors, faults, summaries, profiles = [], [], [], [], []
-        sketch = np.zeros(SKETCH_SIZE, np.int8)
-        for window in windows:
-            sketch = sketch if window.sketch is None else window.sketch
-            if window.fault:
-                faults.append(window.fault)
-            else:
-                spans.append((window.start, window.end))
-                vectors.append(window.vectors)
-                profiles.append(window.loudness.profile())
-                summaries.append(window.sound().summary())
-        name = recording.source.name
-        twin = kept.twin(recording.fingerprint, sketch, spans)
+        name, faults = recording.source.name, Counter[Issue]()
+        new = _reference(recording, windows, faults, vouched=bool(known))
+        twin = new and kept.twin(new.fingerprint, new.sketch, new.spans[-1, 1])
         if recording.error:
             findings.append(Finding(name, "unreadable", recording.error, "left out"))
-        elif twin and (twin.vouched or not vouched):
-            findings.append(
-                Finding(name, "duplicate", f"same sound as {twin.name}", "counted once")
-            )
+        elif twin and (twin.vouched or not known):
+            findings += [Finding(name, "duplicate", f"same sound as {twin.name}", "counted once")]
         else:
-            findings += _window_findings(recording, faults, len(spans))
-            if spans:
-                reference = Reference(
-                    name=name,
-                    file=recording.source.file,
-                    fingerprint=recording.fingerprint,
-                    sketch=sketch,
-                    sample_rate=recording.sample_rate,
-                    vouched=vouched,
-                    target=recording.source.target,
-                    group=recording.source.group,
-                    spans=np.array(spans),
-                    lossy=recording.lossy,
-                    profiles=np.stack(profiles),
-                    summaries=np.stack(summaries),
-                    vectors=[np.concatenate(member) for member in zip(*vectors, strict=True)],
-                )
-                kept.add(reference, replacing=twin)
-        advance(1)
+            findings += _flaws(recording, faults, len(new.spans) if new else 0)
+            if twin:
+                del kept.references[twin.fingerprint]
+            if new:
+                kept.add(new)
     return list(kept.references.values()), findings
 
 
-class _Kept:
-    """The references so far, by their fingerprints, and the search for a copy among them."""
-
-    def __init__(self, known: Iterable[Reference]) -> None:
-        self.references: dict[str, Reference] = {}
-        self._sketches = Sketches()
-        self._sketched: list[Reference] = []  # those that were replaced too
-        for reference in known:
-            self.add(reference)
-
-    def add(self, reference: Reference, *, replacing: Reference | None = None) -> None:
-        if replacing:
-            del self.references[replacing.fingerprint]
-        self.references[reference.fingerprint] = reference
-        self._sketches.add(reference.sketch)
-        self._sketched.append(reference)
-
-    def twin(
-        self, fingerprint: str, sketch: Sketch, spans: Sequence[tuple[float, float]]
-    ) -> Reference | None:
-        """The reference with the same sound. Held out, a copy would score far too low."""
-        if fingerprint in self.references or not spans:
-            return self.references.get(fingerprint)
-        for other in map(self._sketched.__getitem__, self._sketches.alike(sketch)):
-            as_long = abs(other.spans[-1, 1] - spans[-1][1]) < _CODEC_PADDING
-            if as_long and self.references.get(other.fingerprint) is other:
-                return other
+def _reference(
+    recording: RecordingInfo, windows: Iterable[Window], faults: Counter[Issue], *, vouched: bool
+) -> Reference | None:
+    """Of the windows that have no sensor fault. The others are counted in `faults`."""
+    rows, source = [], recording.source
+    for window in windows:
+        if window.fault:
+            faults[window.fault] += 1
+        else:
+            measures = window.loudness.profile(), window.sound().summary()
+            rows.append(((window.start, window.end), *measures, *(v[0] for v in window.vectors)))
+    if recording.error or not rows:
         return None
+    spans, profiles, summaries, *vectors = map(np.array, zip(*rows, strict=True))
+    identity = source.name, source.file, recording.fingerprint, recording.sketch()
+    return Reference(
+        *(*identity, recording.sample_rate, vouched, spans, vectors),
+        *(source.target, recording.lossy, profiles, summaries, source.group or None),
+    )
 
 
-def _window_findings(
-    recording: RecordingInfo, faults: Sequence[Issue], usable: int
-) -> list[Finding]:
-    name, windows = recording.source.name, usable + len(faults)
-    findings = [Finding(name, "incomplete", recording.note, "kept")] if recording.note else []
-    for fault in dict.fromkeys(faults):
-        count = faults.count(fault)
-        extent = "throughout" if count == windows else f"in {count} of {windows} windows"
-        action = "those windows left out" if usable else "left out"
-        findings.append(Finding(name, fault, extent, action))
-    return findings
+def _flaws(recording: RecordingInfo, faults: Counter[Issue], usable: int) -> Iterator[Finding]:
+    name = recording.source.name
+    if recording.note:
+        yield Finding(name, "incomplete", recording.note, "kept")
+    for fault, count in faults.items():
+        extent = f"in {count} of {usable + faults.total()} windows"
+        yield Finding(name, fault, extent, "those windows left out" if usable else "left out")

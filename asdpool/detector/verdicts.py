@@ -8,17 +8,18 @@ from itertools import groupby
 from statistics import median
 
 from asdpool.common.errors import AsdpoolError, Note, warn
+from asdpool.common.units import duration
 from asdpool.detector import notes
-from asdpool.detector.alarms.events import Detection, Event, Status
-from asdpool.detector.alarms.rule import ROUNDING, Levels, ScoredWindow
-from asdpool.detector.alarms.timeline import Stretch, Timeline
-from asdpool.detector.ending import decide_ending, is_too_short
+from asdpool.detector.alarms.events import Detection, Event, Status, Stretch, Timeline
+from asdpool.detector.alarms.rule import ROUNDING, AlarmRule, Levels, ScoredWindow
+from asdpool.detector.calibration.budget import SLAM, slam_windows
+from asdpool.detector.calibration.tail import Tail
 from asdpool.detector.engine import AlarmEngine, Step
 from asdpool.detector.fitted import FittedDetector
 from asdpool.detector.reasons.explanation import explain
 from asdpool.detector.signal.frontend import RecordingInfo
 from asdpool.detector.signal.inputs import Input
-from asdpool.detector.signal.stops import Stop
+from asdpool.detector.signal.windows import WHOLE
 
 
 def judge_recordings(
@@ -44,7 +45,7 @@ def judge_recordings(
             engine.gap()
         while waiting and not (is_stream and _may_change(engine, *waiting)):
             yield waiting.popleft().verdict(skip_bad)
-    ending = decide_ending(engine) if is_stream else []
+    ending = _decide_ending(engine) if is_stream else []
     warn(*ending)
     for tally in waiting:
         detection = tally.verdict(skip_bad)
@@ -56,7 +57,59 @@ def _may_change(engine: AlarmEngine, first: "_Tally", *later: "_Tally") -> bool:
     detector = engine.detector
     pending = any(scored is first.last_abnormal for _, scored in engine.candidates)
     waited = sum(tally.seconds or detector.front_end.windowing.window for tally in later)
-    return (pending or is_too_short(engine)) and waited < 2 * detector.calibration.rule_seconds
+    return (pending or _is_too_short(engine)) and waited < 2 * detector.calibration.rule_seconds
+
+
+def _is_too_short(engine: AlarmEngine) -> bool:
+    """Whether the machine has run, but for less time than an alarm needs."""
+    calibration = engine.detector.calibration
+    return 0 < engine.alarm.running < (calibration.rule.m - 0.1) * calibration.window_seconds
+
+
+def _decide_ending(engine: AlarmEngine) -> list[Note]:
+    """Decide on sound that was too short for the rule, or say that it ended while abnormal."""
+    calibration, seconds = engine.detector.calibration, engine.alarm.running
+    target, window = calibration.target, calibration.window_seconds
+    needs = f"under {target.budget} an alarm needs {duration(calibration.rule.m * window)}"
+    if not _is_too_short(engine):
+        return [Note(f"the sound ends abnormal, but {needs}", "short")] * _ends_abnormal(engine)
+    _decide_short(engine)
+    remedy = "give consecutive files in one call, or judge single ones with --false-alarm-rate"
+    return [Note(f"{duration(seconds)} of sound is too short, since {needs}; {remedy}", "short")]
+
+
+def _ends_abnormal(engine: AlarmEngine) -> bool:
+    return bool(engine.candidates) and engine.candidates[-1][0] == engine.alarm.running
+
+
+def _decide_short(engine: AlarmEngine) -> None:
+    """An alarm if all is above a higher level, and undecided if more of the same would raise one.
+
+    What may be a single slam is neither.
+    """
+    calibration, seconds = engine.detector.calibration, engine.alarm.running
+    rule, window, target = calibration.rule, calibration.window_seconds, calibration.target
+    abnormal = [scored for _, scored in engine.candidates]
+    clips_briefly = len(abnormal) < engine.judged and any(scored.fault for scored in abnormal)
+    if clips_briefly or any(map(_is_slam, abnormal)):
+        touched = (engine.candidates[-1][0] - engine.candidates[0][0]) / window + 1
+        if touched < slam_windows(window) + 0.5:
+            return
+    level = calibration.threshold if seconds >= WHOLE * window else math.inf
+    if target.budget and target.threshold is None and level < math.inf:
+        count = int(seconds / window + 0.1)
+        tail = Tail(calibration.series, calibration.model.log_step)
+        level = max(level, tail.level(AlarmRule(count, count), window / target.budget.seconds))
+    if sum(bool(scored.fault or scored.score > level) for scored in abnormal) == engine.judged:
+        engine.confirm_candidates(new_alarm=True)
+    elif _ends_abnormal(engine) or len(abnormal) / engine.judged >= rule.m / rule.n:
+        for scored in abnormal:
+            scored.undecided = True
+
+
+def _is_slam(scored: ScoredWindow) -> bool:
+    why = scored.reason
+    return bool(why and why.count == 1 and why.seconds is not None and why.seconds <= SLAM)
 
 
 class _Tally:
@@ -79,7 +132,7 @@ class _Tally:
         self._sound, self._faulty = Levels(self._rule), Levels(self._rule)
         self._timeline, self._power, self._judged = Timeline(), 0.0, 0
         self._pauses: list[Event] = []
-        self._doubtful: Stop | None = None  # the unsure stop that is nearest to running
+        self._doubtful = False  # whether what was taken for a stop may be a quieter machine
         self.flagged: list[ScoredWindow] = []  # abnormal, or with a sensor fault
         self.last_abnormal: ScoredWindow | None = None
         self.seconds = 0.0
@@ -93,7 +146,11 @@ class _Tally:
             if abnormal or window.fault:
                 self.flagged.append(scored)
             if stop:
-                self._add_pause(window.start, window.end, stop)
+                start, pauses = window.start, self._pauses
+                if pauses and pauses[-1].kind == stop.kind and start <= pauses[-1].end + ROUNDING:
+                    start = pauses.pop().start
+                pauses.append(Event(stop.kind, start, window.end))
+                self._doubtful |= not stop.sure
             elif window.fault:
                 self._faulty.add(scored)
             else:
@@ -102,14 +159,6 @@ class _Tally:
                 self._judged += 1
                 if abnormal and not self._scores_only:
                     scored.reason = explain(self._detector, window)
-
-    def _add_pause(self, start: float, end: float, stop: Stop) -> None:
-        pauses = self._pauses
-        if pauses and pauses[-1].kind == stop.kind and start <= pauses[-1].end + ROUNDING:
-            start = pauses.pop().start
-        pauses.append(Event(stop.kind, start, end))
-        if not stop.sure and (not self._doubtful or stop.below < self._doubtful.below):
-            self._doubtful = stop
 
     def verdict(self, skip_bad: bool) -> Detection:
         """An unreadable recording is an error, unless what could be read of it is abnormal."""
@@ -202,18 +251,17 @@ class _Tally:
     def _notes(self) -> Iterator[Note]:
         recording, detector, name = self._recording, self._detector, self._recording.source.name
         if self._doubtful:
-            yield self._doubtful.doubt().about(name)
+            text = "taken for off, as a much quieter machine would be; if it is, add it by --off"
+            yield Note(text, "off").about(name)
         brief = (scored.fault == "clipped" and not scored.alarm for scored in self.flagged)
         if self._announced is not None and any(brief):
-            text = "it is clipped, but too briefly to count as a sensor fault"
-            yield Note(text, "clipped").about(name)
+            yield Note("it is clipped, but too briefly for a sensor fault", "clipped").about(name)
         if recording.note:
             yield Note(recording.note, "incomplete").about(name)
         yield from notes.other_bandwidth(recording.sample_rate, detector)
         if recording.source.file:
             yield from notes.other_codec(recording.lossy, detector)
-        yield from notes.other_window(
-            min(self.seconds, detector.front_end.windowing.window), detector
-        )
+        window = detector.front_end.windowing.window
+        yield from notes.other_window(min(self.seconds, window), detector)
         if not self._scores_only:
             yield from notes.more_chances(self.seconds, detector)

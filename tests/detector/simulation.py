@@ -6,7 +6,7 @@ import numpy as np
 from scipy import signal, stats
 
 from asdpool.common.units import DAY
-from asdpool.detector.alarms.latch import Latch
+from asdpool.detector.alarms.rule import Latch
 from asdpool.detector.calibration import calibration
 from asdpool.detector.calibration.budget import MINUTE, calibrate, count_raised
 from asdpool.detector.calibration.stretches import Grouping

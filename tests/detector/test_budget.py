@@ -94,18 +94,25 @@ def test_a_budget_is_read_as_people_type_it(text, hours, shown):
 
 @pytest.mark.parametrize(
     "text",
-    ["", "1", 0.05, "day", "0/day", "-1/day", "1/0 days", "1/m", "1,000/day", "nan/day", "99/h"],
+    [
+        "",
+        "1",
+        0.05,
+        "5%",
+        "0.5/shift",
+        "day",
+        "0/day",
+        "-1/day",
+        "1/0 days",
+        "1/m",
+        "1,000/day",
+        "nan/day",
+        "99/h",
+    ],
 )
 def test_what_is_no_budget_is_refused(text):
     with pytest.raises(AsdpoolError, match="a budget of false alarms is"):
         Detector(false_alarms=text)
-
-
-@pytest.mark.parametrize("text", [0.05, "5%", "0,01", "0.5/shift", "2"])
-def test_only_a_share_is_pointed_to_the_rate(text):
-    with pytest.raises(AsdpoolError) as caught:
-        Budget.parse(text)
-    assert ("--false-alarm-rate" in str(caught.value)) == (text not in ("0.5/shift", "2"))
 
 
 def test_fit_says_that_it_extrapolates_and_what_would_confirm_it(folder):
@@ -276,7 +283,7 @@ def test_another_sample_rate_has_the_same_policy(detector):
 
 
 def test_a_threshold_overrides_the_budget_and_keeps_its_persistence(saved):
-    assert "false alarms" in notes_of(lambda: Detector.load(saved, threshold=0))["rate"]
+    assert "1/day" in notes_of(lambda: Detector.load(saved, threshold=0))["rate"]
     low, high = (Detector.load(saved, threshold=level) for level in (-50, 1e4))
     assert (low.threshold_, low.rule, alarms(low.detect(sound("...."), RATE))) == (
         *(-50, "4/6", [[0, 40]]),

@@ -54,7 +54,7 @@ def test_paths_and_arrays_give_the_same_scores(detector, folder, tmp_path):
     )
     assert detector.anomaly_score((FAULTY, RATE)) == detector.anomaly_score(files[0]) == expected[0]
     assert list(from_files.predict(files)) == [1, 0]
-    with noted("input", "16000 Hz"):
+    with pytest.raises(AsdpoolError, match="pass sample_rate"):
         detector.predict([FAULTY])
 
 
@@ -112,7 +112,7 @@ def test_the_rate_holds_for_recordings_of_correlated_windows():
 
 
 def test_one_long_recording_is_calibrated_on_blocks_and_alarms_have_times():
-    with noted("rate", "blocks of 3 s"):
+    with noted("stretches", "19 blocks"):
         fitted = Detector(window=1).fit(hum("long", 57), RATE)
     pieces = [
         FAULTY if n in (2, 6, 7, 9) else np.roll(hum("long", 57), 1)[n * RATE :][:RATE]

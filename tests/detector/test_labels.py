@@ -20,7 +20,7 @@ def said(tmp_path, monkeypatch):
         (tmp_path / "plant/list.csv").write_text(manifest)
         with warnings.catch_warnings(record=True, action="always") as caught:
             given = [f"plant/{argument}" for argument in arguments or [""]]
-            list_inputs(given, None, default_rate=16_000, normal=True)
+            list_inputs(given, None, normal=True)
         return [warning.message.args[0] for warning in caught]
 
     return fit

@@ -3,8 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from asdpool.detector.alarms.latch import Latch, Policy
-from asdpool.detector.alarms.rule import AlarmRule
+from asdpool.detector.alarms.rule import AlarmRule, Latch, Policy
 from asdpool.detector.calibration.budget import SLAM, persistences, policy_at
 
 PLAIN = Policy(2.0, AlarmRule(2, 3), 1.0, AlarmRule(3, 3))
@@ -26,12 +25,6 @@ def spans(window, hop, file, seconds):
 def test_an_alarm_is_raised_once_and_clears_only_at_the_lower_level():
     scores = [0, 3, 0, 0, 3, 0, 3, 3, 1.5, 1.5, 1.5, 3, 3, 1, 1, 1, 3, 0, 0, 2, 2]
     assert changes(Latch(PLAIN), scores) == [(6, "raised"), (15, "cleared")]
-
-
-def test_a_window_that_is_not_judged_neither_raises_nor_clears():
-    latch = Latch(PLAIN)
-    assert changes(latch, [3, None, None, None, 3, None, None, None]) == [(4, "raised")]
-    assert (latch.open, latch.running) == (True, 2)
 
 
 def test_a_gap_ends_the_history_but_not_an_alarm():

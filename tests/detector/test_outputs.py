@@ -14,7 +14,7 @@ import soundfile
 
 from asdpool import Detector
 from asdpool.common.errors import Note
-from asdpool.detector.alarms.timeline import MOST_STRETCHES, Stretch, Timeline
+from asdpool.detector.alarms.events import MOST_STRETCHES, Stretch, Timeline
 from tests.support import RATE, cli, hum, ok, seeded, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")
@@ -139,21 +139,15 @@ def test_the_page_names_the_machine(folder, tmp_path):
 @pytest.mark.parametrize("count", [1, 1000, 1001, 2000, 8641])
 def test_a_timeline_is_bounded_and_loses_no_peak_or_fault(count):
     scores = seeded(count).random(count)
-    kept = Timeline(
-        Stretch(at, at + 1, score, "silent" if at == count // 3 else None)
-        for at, score in enumerate(scores)
-    ).stretches
+    timeline = Timeline()
+    for at, score in enumerate(scores):
+        timeline.add(Stretch(at, at + 1, score, "silent" if at == count // 3 else None))
+    kept = timeline.stretches
     assert min(count, MOST_STRETCHES / 2) <= len(kept) <= MOST_STRETCHES
     assert [stretch.start for stretch in kept] + [count] == [0] + [stretch.end for stretch in kept]
     for stretch in kept:
         assert stretch.score == scores[stretch.start : stretch.end].max()
         assert bool(stretch.fault) == (stretch.start <= count // 3 < stretch.end)
-
-
-def test_joined_windows_keep_an_alarm_that_has_a_lower_threshold():
-    windows = [Stretch(at, at + 1, 2.0, threshold=3.0) for at in range(MOST_STRETCHES + 1)]
-    windows[7] = Stretch(7, 8, 1.5, threshold=1.0)
-    assert Timeline(windows).stretches[3] == Stretch(6, 8, 1.5, threshold=1.0)
 
 
 @pytest.mark.slow

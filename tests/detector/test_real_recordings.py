@@ -4,7 +4,7 @@ import soundfile
 
 from asdpool import Detector
 from asdpool.audio.waves import resample
-from asdpool.detector.signal.sketch import Sketches, sketch
+from asdpool.detector.signal.sketch import alike, packed, sketch
 from tests.support import RATE, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")
@@ -85,8 +85,8 @@ def test_copies_in_another_form_count_once(valve, tmp_path, name):
 
 def test_no_two_real_recordings_pass_as_copies(shared):
     files = [*shared.glob("audio/dcase2023/*/*/*.wav"), *shared.glob("audio/mimii/*/*/*/*.flac")]
-    earlier = Sketches()
+    earlier = b""
     for file in files:
         signs = sketch(*soundfile.read(file, 2 * RATE, dtype="float32"))
-        assert not earlier.alike(signs), file
-        earlier.add(signs)
+        assert not alike(earlier, signs), file
+        earlier += packed(signs)

@@ -1,6 +1,6 @@
 import numpy as np
 
-from asdpool.detector.signal.sketch import SKETCH_SIZE, Sketches
+from asdpool.detector.signal.sketch import SKETCH_SIZE, alike, packed
 
 
 def are_alike(first, other):
@@ -20,10 +20,10 @@ def test_bits_find_the_copies_that_comparing_each_pair_finds():
                 variants.append(variant := original.copy())
                 variant[places[known:]] = 0
                 variant[places[:flipped]] *= -1
-    sketches, found = Sketches(), 0
+    sketches, found = b"", 0
     for count, variant in enumerate(variants):
         expected = [number for number in range(count) if are_alike(variants[number], variant)]
-        assert sketches.alike(variant) == expected
-        sketches.add(variant)
+        assert alike(sketches, variant) == expected
+        sketches += packed(variant)
         found += len(expected)
     assert 500 < found < 5000

@@ -105,7 +105,7 @@ def test_files_are_taken_in_their_natural_order_and_the_finding_is_stored(tmp_pa
         write(tmp_path / f"normal/clip{number}.wav", wave)
     said = ok("fit", tmp_path / "normal", "--out", tmp_path / "d")
     assert "24 recordings in 6 independent stretches" in said.out
-    assert any("6 independent" in line and "0.05" in line for line in said.err.splitlines())
+    assert ["6 independent" in line for line in said.err.splitlines()] == [True]
     loaded, fitted = Detector.load(tmp_path / "d"), Detector().fit(tmp_path / "normal")
     assert loaded.threshold_ == fitted.threshold_
     assert [vectors["stretch"] for vectors in loaded.info()["recordings"]] == [
@@ -138,9 +138,9 @@ def test_groups_are_named_by_folder_column_or_argument(tmp_path):
         )
     with pytest.raises(AsdpoolError, match="2 groups for 24"):
         Detector().fit(CLIPS, RATE, groups=[1, 2])
-    with noted("stretches", "--group auto"):
+    with noted("stretches", "6 independent"):
         assert "6 independent" in Detector().fit(CLIPS, RATE, groups=[0] * 24).describe()
-    with noted("rate", "the group of"):
+    with pytest.raises(AsdpoolError, match=r"the group of .* --group none"):
         Detector().fit(CLIPS, RATE, groups=[0] * 23 + [1])
 
 

@@ -54,7 +54,7 @@ def test_a_fault_that_is_added_is_named_and_can_be_taken_out(saved, tmp_path):
     assert ok("fit", write(fault, hum("b", 0.5)), "--out", saved, "--update").err == ""
     shutil.rmtree(tmp_path / "normal")
     assert "not among" in cli("fit", "3.wav", "99.wav", "--out", saved, "--remove").error
-    assert "fewer than two" in cli("fit", tmp_path / "normal", "--out", saved, "--remove").error
+    assert "at least two" in cli("fit", tmp_path / "normal", "--out", saved, "--remove").error
     assert "19 recordings" in ok("fit", "3.wav", fault, "--out", saved, "--remove").out
 
 

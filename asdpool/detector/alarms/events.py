@@ -1,13 +1,14 @@
 """What `detect` returns for a recording."""
 
+import math
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from asdpool.common.errors import Note
-from asdpool.detector.alarms.timeline import Stretch
 
 Status = Literal["normal", "alarm", "sensor-fault", "undecided", "off", "error"]
+MOST_STRETCHES = 1000
 UNSCORED_TEXTS = {
     "silent": "no sound arrives; check the microphone and its cable",
     "clipped": "too loud for the recorder: a violent fault, or too much gain",
@@ -57,6 +58,38 @@ class Event:
         return self.reason.text if self.reason else UNSCORED_TEXTS.get(self.kind)
 
 
+class Stretch(NamedTuple):
+    """One window, or several in a row, with the highest score among those that have one."""
+
+    start: float
+    end: float
+    score: float | None
+    fault: str | None = None  # why some of it has no score
+
+    def joined(self, later: "Stretch") -> "Stretch":
+        scores = [part.score for part in (self, later) if part.score is not None]
+        fault = later.fault if later.fault and self.fault in (None, "off") else self.fault
+        return Stretch(self.start, later.end, max(scores, default=None), fault)
+
+
+class Timeline:
+    """Keeps each window until there are too many, and then joins neighbours. No peak is lost."""
+
+    def __init__(self) -> None:
+        self.stretches: list[Stretch] = []
+        self._width, self._count = 1, 0
+
+    def add(self, new: Stretch) -> None:
+        held = self.stretches
+        if self._count % self._width:
+            new = held.pop().joined(new)
+        elif len(held) == MOST_STRETCHES:
+            held[:] = map(Stretch.joined, held[::2], held[1::2])
+            self._width *= 2
+        held.append(new)
+        self._count += 1
+
+
 @dataclass(frozen=True)
 class Detection:
     """The verdict on one recording. Only ``error`` and ``off`` have no `score`.
@@ -72,7 +105,7 @@ class Detection:
     events: tuple[Event, ...] = ()
     warning: str | None = None
     error: str | None = None
-    threshold: float | None = None
+    threshold: float = math.inf
     notes: tuple[Note, ...] = ()
     level_db: float | None = None  # above the references' median, where the gain is ignored
     timeline: tuple[Stretch, ...] = field(default=(), repr=False)

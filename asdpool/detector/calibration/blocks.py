@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from asdpool.common.errors import AsdpoolError, Note
+from asdpool.common.errors import AsdpoolError
 from asdpool.common.threads import cached_attribute
 from asdpool.detector.references import Reference
 from asdpool.pipeline.recipes import Recipe
@@ -66,13 +66,6 @@ class ReferenceWindows:
             vouched=np.array([owner.vouched for owner in self.owners])[kept],
             targets=np.array([owner.target for owner in self.owners])[kept],
         )
-
-    def notes(self) -> list[Note]:
-        text = (
-            f"calibrated on blocks of {self.unit_seconds:.0f} s, which cannot show how the sound "
-            "varies from day to day; add recordings made at other times when you can"
-        )
-        return [Note(text, "rate")] if self.in_blocks else []
 
 
 def check_block(block: float | None, window: float) -> None:

@@ -2,22 +2,17 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterator
 
 import numpy as np
 
-from asdpool.common.errors import Note
-from asdpool.common.units import duration
-from asdpool.detector.alarms.latch import Latch, Policy
-from asdpool.detector.alarms.rule import ROUNDING, AlarmRule
+from asdpool.detector.alarms.rule import ROUNDING, AlarmRule, Latch, Policy
 from asdpool.detector.calibration.tail import Tail
-from asdpool.detector.calibration.target import AlarmTarget, Budget
+from asdpool.detector.calibration.target import Budget
 from asdpool.score.arrays import Flags, Floats
 from asdpool.score.audit import far_out
 
 SLAM, MINUTE = 3.0, 60.0  # seconds: a noise that must raise no alarm; the delay for a lasting fault
 _USUAL = 0.95  # of normal windows stay below the threshold, however loose the budget
-_CONFIRMING = 3  # no alarm in the time of three shows, with 95% confidence, that the rate holds
 
 
 def persistences(window: float) -> list[AlarmRule]:
@@ -95,63 +90,3 @@ def count_raised(policy: Policy, scores: Floats, window: float) -> int:
     latch = Latch(policy)
     windows = enumerate(scores.tolist())
     return sum(latch.push(n * window, (n + 1) * window, score) == "raised" for n, score in windows)
-
-
-def threshold_alone(
-    target: AlarmTarget, scores: Floats, window: float, seconds: float, log_step: float
-) -> float:
-    """The score that every window must pass in sound of `seconds` too short for the rule."""
-    if target.threshold is not None or not target.budget:
-        return -math.inf
-    count = max(1, int(seconds / window + 0.1))
-    return Tail(scores, log_step).level(AlarmRule(count, count), window / target.budget.seconds)
-
-
-def is_extrapolated(target: AlarmTarget, scores: Floats, window: float) -> bool:
-    """Whether a budget sets the threshold, on less sound than would confirm it."""
-    budget = target.budget if target.threshold is None else None
-    return budget is not None and len(scores) * window < confirming_seconds(budget)
-
-
-def confirming_seconds(budget: Budget) -> float:
-    """How much normal sound it takes to show that a budget holds."""
-    return _CONFIRMING * budget.seconds
-
-
-def budget_notes(
-    target: AlarmTarget, policy: Policy, scores: Floats, window: float
-) -> Iterator[Note]:
-    """What a budget rests on, and what it cannot give. `policy` is the calibrated one."""
-    if not (budget := target.budget):
-        return
-    heard, needed = len(scores) * window, confirming_seconds(budget)
-    if target.threshold is not None:
-        lower = target.threshold < policy.threshold
-        cost = "expect more false alarms" if lower else "more faults are missed"
-        text = (
-            f"the threshold of {target.threshold:g} overrides the {policy.threshold:.2f} that "
-            f"{budget} needs, so {cost}"
-        )
-        yield Note(text, "rate")
-    elif is_extrapolated(target, scores, window):
-        far = policy.threshold - scores.max() > scores.max() - np.median(scores)
-        text = (
-            f"{budget} is extrapolated from {duration(heard)} of normal sound: its scores reach "
-            f"{scores.max():.2f}, and the threshold is {policy.threshold:.2f}"
-            f"{', so it misses faint faults and may miss plain ones' * bool(far)}. It takes about "
-            f"{duration(needed)} of recording without an alarm to confirm the budget. Add "
-            "recordings of other hours and days: slow changes that these lack raise false alarms, "
-            "and more sound makes the threshold less cautious"
-        )
-        yield Note(text, "extrapolated")
-    rule = policy.rule
-    if rule.m <= slam_windows(window):
-        text = f"under the rule {rule} one door slam can raise an alarm; with --rule auto it cannot"
-        yield Note(text, "rate")
-    elif (delay := (rule.m + 1) * window) > MINUTE + 1:
-        remedy = "pass --rule auto" if target.rule else "fit with --window 10"
-        text = (
-            f"{rule.m} windows of {window:.3g} s take up to {duration(delay)} to raise an alarm; "
-            f"for one within a minute, {remedy}"
-        )
-        yield Note(text, "rate")

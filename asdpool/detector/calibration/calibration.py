@@ -1,36 +1,37 @@
 """Fitting a scorer on the references, and setting its threshold from their held-out scores."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from asdpool.common.errors import Note
 from asdpool.common.threads import cached_attribute
-from asdpool.detector.alarms.latch import Policy
-from asdpool.detector.alarms.rule import ROUNDING, AlarmRule
+from asdpool.common.units import duration
+from asdpool.detector.alarms.rule import ROUNDING, AlarmRule, Policy
 from asdpool.detector.calibration import budget
-from asdpool.detector.calibration.bandwidth import Masks, masked
 from asdpool.detector.calibration.blocks import ReferenceWindows, flattered
 from asdpool.detector.calibration.stretches import (
     Grouping,
     Stretches,
     natural_order,
-    range_note,
     score_stretches,
-    stretch_notes,
     thresholds,
 )
 from asdpool.detector.calibration.tail import FEWEST_SCORES
-from asdpool.detector.calibration.target import AlarmTarget, Budget
+from asdpool.detector.calibration.target import AlarmTarget
 from asdpool.detector.references import Reference
 from asdpool.detector.signal.windows import Window
 from asdpool.pipeline.recipes import Recipe
+from asdpool.pipeline.vectors import Vectors
 from asdpool.score import ReferenceModel, p_values, threshold
 from asdpool.score.arrays import Flags, Floats, Ints
 from asdpool.score.audit import far_out
 from asdpool.score.calibration import supported_rate
+
+Masks = list[Flags]  # for each member, the (bands, channels) that are kept
+_CONFIRMING = 3  # no alarm in the time of three shows, with 95% confidence, that a budget holds
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +46,6 @@ class Calibration:
     rate: float  # the lowest that the references support, if that is higher; 0 if they are too few
     needed: float  # the threshold for the rate or the budget, even if the user gave another
     rule: AlarmRule
-    notes: tuple[Note, ...]
     floor: float  # of all scores
     masks: Masks | None  # the values that are compared, if not all are
     offset: float = 0.0  # added to each score
@@ -70,7 +70,50 @@ class Calibration:
     @property
     def extrapolated(self) -> bool:
         """Whether the references are too short to confirm the budget."""
-        return budget.is_extrapolated(self.target, self.series, self.window_seconds)
+        allowed = self.target.budget if self.target.threshold is None else None
+        heard = len(self.series) * self.window_seconds if allowed else 0.0
+        return allowed is not None and heard < _CONFIRMING * allowed.seconds
+
+    @property
+    def basis(self) -> str:
+        """What the threshold rests on, as in ``40 recordings in 8 groups``."""
+        basis = f"{len(self.held_out)} {self.windows.unit_name}"
+        if found := self.stretches:
+            basis += f" in {found.count} {'groups' if found.named else 'independent stretches'}"
+        return basis
+
+    @property
+    def notes(self) -> list[Note]:
+        """What the promise rests on. The audit, not the scorer, names isolated references."""
+        target, found = self.target, self.stretches
+        notes = [note for note in self.model.notes if note.kind != "isolated"]
+        if target.by_rate or not self.rate:
+            notes += supported_rate(target.rate, len(self.held_out), self.windows.unit_name)[1]
+        unconfirmed = target.by_rate and found and self.rate < 1 / (found.count + 1)
+        if unconfirmed or (found and self.extrapolated) or self.windows.in_blocks:
+            text = f"the threshold rests on only {self.basis}; add recordings made at other times"
+            notes.append(Note(text, "stretches"))
+        return [*notes, *self._budget_notes()]
+
+    def _budget_notes(self) -> Iterator[Note]:
+        allowed, rule, window = self.target.budget, self.rule, self.window_seconds
+        if not (allowed and self.rate):
+            return
+        if self.target.threshold is not None:
+            text = f"the given threshold overrides the {self.needed:.2f} that {allowed} needs"
+            yield Note(text, "rate")
+        elif self.extrapolated:
+            text = (
+                f"{allowed} is extrapolated from {duration(len(self.series) * window)} of normal "
+                f"sound, and takes {duration(_CONFIRMING * allowed.seconds)} to confirm; "
+                "more sound gives fewer false alarms, and catches fainter faults"
+            )
+            yield Note(text, "extrapolated")
+        if rule.m <= budget.slam_windows(window):
+            yield Note(f"one door slam can meet the rule {rule}, but not --rule auto", "rate")
+        elif (delay := (rule.m + 1) * window) > budget.MINUTE + 1:
+            remedy = "--rule auto" if self.target.rule else "--window 10"
+            yield Note(f"an alarm takes up to {duration(delay)}; {remedy} is quicker", "rate")
 
     @cached_attribute
     def policy(self) -> Policy:
@@ -105,8 +148,9 @@ class Calibration:
                 rows.append(row)
         return np.array(rows) if len(rows) >= FEWEST_SCORES else order
 
-    def score(self, window: Window) -> float:
-        score = float(self.model.score(masked(window.vectors, self.masks))[0])
+    def score(self, heard: Window | Reference) -> float:
+        """That of a window, or of a reference's worst."""
+        score = float(self.model.score(masked(heard.vectors, self.masks)).max())
         return max(score, self.floor) + self.offset
 
     def p_value(self, score: float) -> float:
@@ -133,45 +177,31 @@ def calibrate(
     windows = ReferenceWindows.of(references, target.rate, target.block)
     model = windows.fit(recipe)
     held_out = single = model.calibration_scores()
-    # The audit names the isolated references, so the scorer's note on them is left out.
-    notes = [note for note in model.notes if note.kind != "isolated"]
     floor, stretches = -math.inf, None
     if grouping and len(single):
         # A reference matches itself exactly, which is no more normal than matching it well.
         spread = np.ptp(np.quantile(single, [0.25, 0.75]))
         floor = float(min(single.min(), model.centre) - 3 * spread)
-        check = float(np.abs(single).sum())
-        stretches = score_stretches(windows, recipe, model, grouping, check, notes)
+        stretches = score_stretches(windows, recipe, grouping, float(np.abs(single).sum()))
         grouping = Grouping(grouping.how, True, stretches)
     if stretches:
         counts = _counting(windows, model, stretches.scores)
         _, starts = np.unique(windows.units[counts], return_index=True)
         largest = np.maximum.reduceat(stretches.scores[counts], starts)
         held_out = thresholds(largest, stretches.numbers[counts][starts], single)
-    rate, shortfall = supported_rate(target.rate, len(held_out), windows.unit_name)
-    needed = threshold(held_out, rate) if rate else np.inf
-    if target.by_rate or not rate:
-        notes += shortfall
-        if stretches:
-            notes += stretch_notes(
-                stretches, windows.unit_name, rate, needed, threshold(single, rate)
-            )
-    rule = target.rule or AlarmRule(1, 1)
-    found = Calibration(
-        windows, model, target, grouping, held_out, rate, needed, rule, (), floor, masks
-    )
-    if target.budget and rate:
-        found = _for_budget(found, target.budget)
-    return replace(found, notes=(*notes, *found.notes, *windows.notes()))
+    rate, _ = supported_rate(target.rate, len(held_out), windows.unit_name)
+    level, rule = threshold(held_out, rate) if rate else np.inf, target.rule or AlarmRule(1, 1)
+    found = Calibration(windows, model, target, grouping, held_out, rate, level, rule, floor, masks)
+    if not (target.budget and rate):
+        return found
+    scores, window = found.series, found.window_seconds
+    policy = budget.calibrate(scores, window, target.budget, target.rule, model.log_step)
+    return replace(found, needed=policy.threshold, rule=policy.rule)
 
 
-def _for_budget(by_rate: Calibration, allowed: Budget) -> Calibration:
-    scores, window, target = by_rate.series, by_rate.window_seconds, by_rate.target
-    policy = budget.calibrate(scores, window, allowed, target.rule, by_rate.model.log_step)
-    notes = list(budget.budget_notes(target, policy, scores, window))
-    if by_rate.stretches and by_rate.extrapolated:
-        notes.append(range_note(by_rate.stretches, allowed))
-    return replace(by_rate, needed=policy.threshold, rule=policy.rule, notes=tuple(notes))
+def masked(vectors: list[Vectors], masks: Masks | None) -> list[Vectors]:
+    """Each member's vectors, with zeros outside its mask."""
+    return list(map(np.multiply, vectors, masks)) if masks else vectors
 
 
 def _counting(

@@ -27,12 +27,8 @@ def find_outliers(calibration: Calibration, recipe: Recipe) -> Iterator[Finding]
         model = windows.fit(replace(recipe, members=dropping))
     isolated = Counter(windows.owners[row] for row in model.isolated)
     for owner, count in isolated.items():
-        whole = count == len(owner.spans)
-        extent = "" if whole else f" in {count} of {len(owner.spans)} windows"
-        action = "left out" if whole else "those windows left out"
-        if not dropped:
-            action = "kept, which can hide faults; remove it or use preset robust"
-        yield Finding(owner.name, "outlier", f"far from every other recording{extent}", action)
+        action = "left out" if count == len(owner.spans) else f"{count} of its windows left out"
+        yield Finding(owner.name, "outlier", "far from all others", action if dropped else _KEPT)
     if calibration.target.by_rate:
         yield from _lone_peak(calibration, set(isolated))
     elif calibration.target.threshold is None and calibration.rate:

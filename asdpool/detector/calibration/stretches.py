@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from asdpool.common.errors import AsdpoolError, Note
+from asdpool.common.errors import AsdpoolError
 from asdpool.common.threads import serial_blas
 from asdpool.detector.calibration.blocks import ReferenceWindows
 from asdpool.detector.calibration.dependence import find_stretches
 from asdpool.detector.references import Reference
 from asdpool.detector.signal.inputs import natural_key
 from asdpool.pipeline.recipes import Recipe
-from asdpool.score import ReferenceModel
 from asdpool.score.arrays import Flags, Floats, Ints
 
 GROUPINGS = ("auto", "folder", "none")
@@ -69,11 +68,11 @@ def natural_order(owners: Sequence[Reference]) -> Ints:
 
 
 def _named_stretches(owners: Sequence[Reference], how: str) -> Ints | None:
-    """Each window's group as the user named it, if any is named. A recording without is alone."""
+    """Each window's group as the user named it, if there are several. One without is alone."""
     labels = [
         (owner.file and owner.file.parent) if how == "folder" else owner.group for owner in owners
     ]
-    if how == "none" or not any(labels):
+    if len(set(labels)) < 2:
         return None
     numbers: dict[object, int] = {}
     keys = (label or (owner.fingerprint,) for label, owner in zip(labels, owners, strict=True))
@@ -99,9 +98,8 @@ def _found_stretches(windows: ReferenceWindows) -> tuple[Ints, int] | None:
         with serial_blas:
             found = find_stretches([member[rows] for member in means], targets[rows])
         if found:
-            numbers[rows] = numbers[rows][
-                np.searchsorted(found[0], found[0])
-            ]  # the number of the stretch's first unit
+            first = np.searchsorted(found[0], found[0])  # each stretch's first unit
+            numbers[rows] = numbers[rows][first]
             gaps.append(round(found[1] * sizes[rows].mean()))
     if not gaps:
         return None
@@ -109,19 +107,10 @@ def _found_stretches(windows: ReferenceWindows) -> tuple[Ints, int] | None:
 
 
 def score_stretches(
-    windows: ReferenceWindows,
-    recipe: Recipe,
-    model: ReferenceModel,
-    grouping: Grouping,
-    check: float,
-    notes: list[Note],
+    windows: ReferenceWindows, recipe: Recipe, grouping: Grouping, check: float
 ) -> Stretches | None:
     """Find the stretches, and score each without itself. Stored ones are used where they hold."""
     stored, named = grouping.stretches, _named_stretches(windows.owners, grouping.how)
-    if named is not None and not named.any():
-        text = "all recordings are in one group, which cannot be held out; using --group auto"
-        notes.append(Note(text, "stretches"))
-        named = None
     if grouping.how == "none" or (grouping.settled and not stored):
         return None
     count = len(windows.units)
@@ -141,13 +130,10 @@ def score_stretches(
         try:
             scores[held] = windows.fit(recipe, kept).score([rows[held] for rows in windows.members])
         except AsdpoolError as error:
-            text = (
+            raise AsdpoolError(
                 f"the group of {windows.owners[held.argmax()].name} leaves too little to compare "
-                f"it with ({error}), so its recordings count as independent and the rate may not "
-                "hold"
-            )
-            notes.append(Note(text, "rate"))
-            scores[held] = model.held_out_scores()[held]
+                f"it with ({error}); add recordings of other times, or pass --group none"
+            ) from error
     return Stretches(*found, named is not None, scores, check)
 
 
@@ -181,38 +167,3 @@ def thresholds(scores: Floats, stretches: Ints, single: Floats) -> Floats:
     wanted = np.arange(1, len(single) + 1) / (len(single) + 1)
     chosen = np.maximum(np.searchsorted(rates, wanted + 1e-12, "right") - 1, 0)
     return np.maximum(scores[chosen], np.sort(single)[::-1])
-
-
-def stretch_notes(
-    found: Stretches, unit: str, rate: float, threshold: float, single: float
-) -> Iterator[Note]:
-    """What was found, and what it means for the rate. `single` is the threshold without it."""
-    count, word = found.count, "group" if found.named else "stretch"
-    if not found.named:
-        how = "drift" if found.gap else "come in takes"
-        text = (
-            f"consecutive {unit} are near copies: they {how}, and make about {count} independent "
-            f"stretches. Each is held out whole, which gives a threshold of {threshold:.2f} and "
-            f"not {single:.2f}. If they are independent and only sorted by way of running, pass "
-            "--group none"
-        )
-        yield Note(text, "stretches")
-    if rate < 1 / (count + 1):
-        text = (
-            f"{count} {'groups' if found.named else 'independent stretches'} cannot confirm a "
-            f"false-alarm rate of {rate:.3g}: each of them keeps to it, but one new {word} in "
-            f"{count + 1} may not, and faults that differ less than they do are missed; add "
-            "recordings made at other times"
-        )
-        yield Note(text, "rate")
-
-
-def range_note(found: Stretches, budget: object) -> Note:
-    """What few stretches mean for a `budget` that is extrapolated from them."""
-    what = "groups" if found.named else "independent stretches, since the sound changes slowly"
-    text = (
-        f"the references make about {found.count} {what}. Running that leaves their range, as "
-        f"of speed or level, raises false alarms, and may raise far more than {budget}; record "
-        "until they cover all normal running"
-    )
-    return Note(text, "stretches")

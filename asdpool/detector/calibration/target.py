@@ -35,10 +35,9 @@ class Budget:
         """Read ``1/day``, ``2 per week``, ``0.5/h`` or ``1/8h``."""
         match = _BUDGET.fullmatch(str(text).strip().lower())
         if not match or (unit := _SHORT.get(match[3], match[3])) not in _PERIODS:
-            share = re.fullmatch(r"0?[.,]\d+|.*%", str(text).strip())
             raise AsdpoolError(
-                f"a budget of false alarms is N/hour, N/day or N/week, such as 1/day, not {text!r}"
-                + "; --false-alarm-rate takes a share of recordings, such as 0.05" * bool(share)
+                f"a budget of false alarms is N/hour, N/day or N/week, such as 1/day, not "
+                f"{text!r}; a share of recordings goes to --false-alarm-rate"
             )
         count, periods = (float((part or "1").replace(",", ".")) for part in match.group(1, 2))
         budget = cls(count, unit, periods)
@@ -110,11 +109,8 @@ class AlarmTarget:
     @classmethod
     def pop_from(cls, arguments: dict[str, Any]) -> "AlarmTarget":
         """Take it out of stored arguments. Without a budget, 1/1 is stored for no rule at all."""
-        rate, budget, threshold, rule = (
-            arguments.pop(name, None)
-            for name in ("false_alarm_rate", "false_alarms", "threshold", "rule")
-        )
-        rule = None if rule == "1/1" and budget is None else rule
-        return (
-            cls(block=arguments.get("block")).changed(rate).changed(None, budget, threshold, rule)
-        )
+        names = "false_alarm_rate", "false_alarms", "threshold", "rule"
+        rate, budget, threshold, rule = (arguments.pop(name, None) for name in names)
+        stored = cls(block=arguments.get("block")).changed(rate)
+        rule = None if rule == "1/1" and not budget else rule
+        return stored.changed(None, budget, threshold, rule)

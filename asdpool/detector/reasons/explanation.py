@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asdpool.detector.alarms.events import Reason
-from asdpool.detector.calibration.bandwidth import masked
+from asdpool.detector.calibration.calibration import masked
 from asdpool.detector.fitted import FittedDetector
 from asdpool.detector.reasons.changes import find_changes
 from asdpool.detector.reasons.wording import SoundChange, unnamed
@@ -54,10 +54,10 @@ def _changes(detector: FittedDetector, window: Window, located: Reason) -> list[
 
 def _locate(detector: FittedDetector, window: Window) -> tuple[Reason, bool]:
     """Where the deciding vector departs from the nearest one, and whether it is in decibels."""
-    calibration, layers = detector.calibration_at(window.rate), detector.front_end.layers
+    calibration, front_end = detector.calibration_at(window.rate), detector.front_end
     match = calibration.model.explain(masked(window.vectors, calibration.masks))
-    row, band, encoder = int(match.nearest[0]), int(match.evidence[0].argmax()), layers.encoder
-    pooler = detector.front_end.recipe.poolers[int(match.member[0])]
+    row, band, encoder = int(match.nearest[0]), int(match.evidence[0].argmax()), front_end.encoder
+    pooler = front_end.recipe.poolers[int(match.member[0])]
     member = 0 if pooler.source else int(match.member[0])  # the frames are the first layer's
     pooled, reference = window.vectors[member][0], calibration.windows.members[member][row]
     frames, known = window.frames, len(pooled) == encoder.info.bands
@@ -74,7 +74,7 @@ def _locate(detector: FittedDetector, window: Window) -> tuple[Reason, bool]:
     start, end = strongest_stretch(contributions, encoder.frame_spans(len(contributions)))
     bands = encoder.band_spans() if known and encoder.info.bands > 1 else None
     low, high = (None, None) if bands is None else map(float, bands[band])
-    layer, nearest = layers.numbers[pooler.source], calibration.windows.owners[row]
+    layer, nearest = front_end.layers[pooler.source], calibration.windows.owners[row]
     if known and (spans := encoder.value_spans(layer)) is not None:  # the layer has other bands
         low, high = float(spans[band].min()), float(spans[band].max())
         start, end = (0.0, np.inf) if pooler.source else (start, end)

@@ -1,13 +1,13 @@
 """How a detector does on recordings that are known to be normal or faulty."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from asdpool.common.errors import AsdpoolError, Note, some_of, warn
+from asdpool.common.errors import AsdpoolError, warn
 from asdpool.common.files import StrPath, refuse_foreign, write_file
 from asdpool.detector.alarms.events import Detection
 from asdpool.detector.fitted import FittedDetector
@@ -44,10 +44,8 @@ class Assessment:
     @property
     def in_a_row(self) -> dict[str, Any] | None:
         """Under a budget, what each kind of recording raises as a single stream."""
-        if not self.budget:
-            return None
-        kinds = {"normal": self.normal, "faulty": self.faulty}
-        return {"budget": self.budget} | {kind: _raised(cases) for kind, cases in kinds.items()}
+        raised = {"normal": _raised(self.normal), "faulty": _raised(self.faulty)}
+        return {"budget": self.budget, **raised} if self.budget else None
 
     def to_json(self) -> dict[str, Any]:
         """What ``assess --json`` prints."""
@@ -67,10 +65,8 @@ class Assessment:
         with canvas(6.4, 3.6) as figure:
             axes = figure.subplots()
             figure.subplots_adjust(0.1, 0.14, 0.97, 0.84)
-            for cases, name, colour in (
-                (self.faulty, "faults caught", ORANGE),
-                (self.normal, "false alarms", BLUE),
-            ):
+            curves = (self.faulty, "faults caught", ORANGE), (self.normal, "false alarms", BLUE)
+            for cases, name, colour in curves:
                 shares = 100 * _alarms(cases, steps) / len(cases)
                 label = f"{name}, of {len(cases)}"
                 axes.step(steps, shares, where="post", color=colour, label=label)
@@ -86,12 +82,7 @@ def check_plot(path: Path) -> None:
     """Refuse a name that is no picture's, and any file but an earlier plot."""
     if path.suffix.lower() not in (".png", ".svg"):
         raise AsdpoolError(f"{path}: a plot's name ends in .png or .svg")
-
-    def is_ours(path: Path) -> bool:
-        with path.open("rb") as file:
-            return _SIGNATURE.encode() in file.read(1024)
-
-    refuse_foreign(path, "a plot", is_ours)
+    refuse_foreign(path, "a plot", lambda old: _SIGNATURE.encode() in old.read_bytes()[:1024])
 
 
 def assess(
@@ -99,11 +90,10 @@ def assess(
 ) -> Assessment:
     """Compare the verdicts on both kinds of recording."""
     calibration = detector.calibration
-    warn(*_notes(detector, normal, faulty))
-    normal, faulty = (
-        [case for case in cases if case.status not in ("error", "off")]
-        for cases in (normal, faulty)
-    )
+    unscored = (case for case in (*normal, *faulty) if case.score is None)
+    warn(*(f"{case.path}: left out, as {case.error or 'the machine is off'}" for case in unscored))
+    normal = [case for case in normal if case.score is not None]
+    faulty = [case for case in faulty if case.score is not None]
     if not normal or not faulty:
         raise AsdpoolError(f"no {'faulty' if normal else 'normal'} recording has a score; add some")
     in_force = calibration.rate if calibration.target.by_rate else None
@@ -137,33 +127,7 @@ def _scores(cases: Sequence[Detection]) -> Floats:
     return np.array([case.anomaly_score for case in cases], np.float64)
 
 
-def _has_sensor_fault(case: Detection) -> bool:
-    return any(event.kind in ("silent", "clipped") for event in case.events)
-
-
 def _alarms(cases: Sequence[Detection], thresholds: Floats) -> Floats:
-    ordered = np.sort(np.where(list(map(_has_sensor_fault, cases)), np.inf, _scores(cases)))
+    failed = [any(event.kind in ("silent", "clipped") for event in case.events) for case in cases]
+    ordered = np.sort(np.where(failed, np.inf, _scores(cases)))
     return np.asarray(len(ordered) - np.searchsorted(ordered, thresholds, "right"))
-
-
-def _notes(
-    detector: FittedDetector, normal: Sequence[Detection], faulty: Sequence[Detection]
-) -> Iterator[Note]:
-    cases = [*normal, *faulty]
-    files = {case.path: Path(case.path).resolve() for case in cases if Path(case.path).is_file()}
-    known = {reference.file.resolve() for reference in detector.references if reference.file}
-    good = {files.get(case.path) for case in normal} - {None}
-    doubtful = {
-        "among the detector's own references, so the figures are not those of new recordings": [
-            case for case in cases if files.get(case.path) in known
-        ],
-        "given both as normal and as faulty": [
-            bad for bad in faulty if files.get(bad.path) in good
-        ],
-        "silent or clipped, which is an alarm at any threshold": filter(_has_sensor_fault, cases),
-        "left out, since the machine is off": [case for case in cases if case.status == "off"],
-        "left out as unreadable": [case for case in cases if case.status == "error"],
-    }
-    for text, chosen in doubtful.items():
-        if names := [case.path for case in chosen]:
-            yield Note(text, "input").about(some_of(names))

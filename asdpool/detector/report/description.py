@@ -12,9 +12,9 @@ _NAMED_IF_SET = list(FIELDS)[list(FIELDS).index("scorer") :]
 
 def one_line(detector: FittedDetector) -> str:
     """What `Detector.describe` says."""
-    layers, settings = detector.front_end.layers, detector.front_end.settings
+    front_end, settings = detector.front_end, detector.front_end.settings
     windows = sum(len(reference.spans) for reference in detector.references)
-    parts = [layers.encoder.info.name, *[name_layers(layers.numbers)] * (len(settings) > 1)]
+    parts = [front_end.encoder.info.name, *[name_layers(front_end.layers)] * (len(settings) > 1)]
     parts.append("pooling " + " / ".join(layer.spec for layer in settings))
     for name, value in settings[0].to_json().items():
         if name in _NAMED_IF_SET and value != FIELDS[name].default:
@@ -23,16 +23,8 @@ def one_line(detector: FittedDetector) -> str:
     return f"{', '.join(parts)}; {_promise(detector.calibration)}"
 
 
-def _basis(calibration: Calibration) -> str:
-    """What the threshold rests on, as in ``40 recordings in 8 groups``."""
-    basis = f"{len(calibration.held_out)} {calibration.windows.unit_name}"
-    if found := calibration.stretches:
-        basis += f" in {found.count} {'groups' if found.named else 'independent stretches'}"
-    return basis
-
-
 def _promise(calibration: Calibration) -> str:
-    target, basis = calibration.target, f"calibrated on {_basis(calibration)}"
+    target, basis = calibration.target, f"calibrated on {calibration.basis}"
     if target.by_rate or not calibration.rate:
         seconds = calibration.windows.unit_seconds
         return f"{basis} for a false-alarm rate of {calibration.rate:.3g} per {seconds:.3g} s"
@@ -83,7 +75,7 @@ def contents(detector: FittedDetector) -> dict[str, object]:
         "per_seconds": calibration.windows.unit_seconds if calibration.target.by_rate else None,
         **({"threshold_given": True} if calibration.target.threshold is not None else {}),
         **(_persistence(calibration) if calibration.target.budget and calibration.rate else {}),
-        "calibrated_on": _basis(calibration),
+        "calibrated_on": calibration.basis,
         "notes": list(map(str, calibration.notes)),
         "recordings": recordings,
     }

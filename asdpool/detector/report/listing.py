@@ -2,108 +2,112 @@
 
 import textwrap
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple, get_args
+from typing import Any, NamedTuple, get_args
 
 from rich.cells import cell_len
 
 from asdpool.detector.alarms.events import Detection, Event
 from asdpool.detector.signal.sensor import Fault
-from asdpool.report.tables import Cell, Table
+
+WIDTH = 100  # of the terminal's listing
+CSV_COLUMNS = (
+    *("path", "status", "alarm", "score", "p_value", "event", "start", "end"),
+    *("listen_start", "listen_end", "low_hz", "high_hz", "nearest", "error", "threshold"),
+    *("event_score", "event_p_value", "reason", "reason_kind", "reason_db", "reason_hz"),
+    *("reason_seconds", "reason_count", "notes", "level_db"),
+)
+_FIGURES = {"status": "<", "score": ">", "p-value": ">", "level": ">", "during": "<"}
+_DETAILS = {"what happened": "{}", "listen at": "listen at {}"}
+_DETAILS |= {"nearest normal": "nearest normal: {}", "error": "{}"}
 
 
 class Row(NamedTuple):
-    """One event, or a recording without any. The first five fields describe the recording."""
+    """One event of a recording, or the recording itself."""
 
-    path: str
-    status: str
-    alarm: int
-    score: float | None
-    p_value: float | None
-    event: str | None = None
-    start: float | None = None
-    end: float | None = None
-    listen_start: float | None = None
-    listen_end: float | None = None
-    low_hz: float | None = None
-    high_hz: float | None = None
-    nearest: str | None = None
-    error: str | None = None
-    threshold: float | None = None
-    event_score: float | None = None
-    event_p_value: float | None = None
-    reason: str | None = None
-    reason_kind: str | None = None
-    reason_db: float | None = None
-    reason_hz: float | None = None
-    reason_seconds: float | None = None
-    reason_count: int | None = None
-    notes: str | None = None
-    level_db: float | None = None
+    found: Detection
+    event: Event | None
+
+    @property
+    def text(self) -> str | None:
+        found = self.found
+        if self.event:
+            return self.event.text
+        if found.status == "undecided":
+            return "abnormal, but the sound is too short to tell if it lasts; listen to it"
+        high = found.score is not None and found.score > found.threshold
+        return "above the threshold, but too briefly for an alarm" if high else None
+
+    def csv(self) -> list[str | float | None]:
+        """The values of the `CSV_COLUMNS`."""
+        found, event = self
+        values: dict[str, Any] = vars(found) | {"alarm": int(found.alarm), "reason": self.text}
+        values["notes"] = " | ".join(found.notes)
+        if event:
+            values |= {f"event_{name}": value for name, value in vars(event).items()}
+            values |= {"event": event.kind, "start": event.start, "end": event.end}
+        if why := event and event.reason:
+            values |= {f"reason_{name}": value for name, value in vars(why).items()}
+            values |= {"listen_start": why.start, "listen_end": why.end, "nearest": why.nearest}
+            values |= {"low_hz": why.low_hz, "high_hz": why.high_hz}
+        return [values.get(column) for column in CSV_COLUMNS]
+
+    def cells(self) -> dict[str, str | None]:
+        """As people read it. An event shows its own figures, which a sensor fault lacks."""
+        found, event = self
+        why = event.reason if event else None
+        scored = event if event and found.status != "sensor-fault" else found
+        status = event.kind if event else found.status
+        band = f", {why.low_hz:.0f}-{why.high_hz:.0f} Hz" if why and why.high_hz else ""
+        return {
+            "recording": found.path,
+            "status": f"sensor-fault: {status}" if status in get_args(Fault) else status,
+            "score": _figure(scored.score),
+            "threshold": _figure(found.threshold),
+            "p-value": _figure(scored.p_value),
+            "level": None if found.level_db is None else f"{found.level_db:+.1f} dB",
+            "what happened": self.text,
+            "error": found.error,
+            "during": _span(event.start, event.end) if event else None,
+            "listen at": _span(why.start, why.end) + band if why else None,
+            "nearest normal": why.nearest if why else None,
+        }
 
 
-WIDTH = 100  # of the terminal's listing
-CSV_COLUMNS = Row._fields
-_FIGURES = {"status": "<", "score": ">", "p-value": ">", "level": ">", "during": "<"}
-_DETAILS = {
-    "what happened": "",
-    "listen at": "listen at ",
-    "nearest normal": "nearest normal: ",
-    "error": "",
-}
-_WRAPPER = textwrap.TextWrapper(
-    WIDTH, "    ", "      ", break_long_words=False, break_on_hyphens=False
-)
-_BRIEF = "above the threshold, but too briefly for an alarm"
-_UNDECIDED = "abnormal, but the sound is too short to tell if it lasts; listen to it"
-
-
-def rows_of(found: Detection) -> Iterator[Row]:
+def rows_of(detections: Iterable[Detection]) -> Iterator[Row]:
     """One row for each event, and one for a recording that is normal or has none."""
-    whole = Row(found.path, found.status, int(found.alarm), found.score, found.p_value)._replace(
-        error=found.error,
-        threshold=found.threshold,
-        notes=" | ".join(found.notes) or None,
-        level_db=found.level_db,
-    )
-    if not found.events or found.status in ("normal", "undecided"):
+    for found in detections:
         # A standstill must not hide that the rest ran.
-        high = (
-            found.score is not None
-            and found.threshold is not None
-            and found.score > found.threshold
-        )
-        brief = _BRIEF if high and not found.alarm else None
-        yield whole._replace(reason=_UNDECIDED if found.status == "undecided" else brief)
-    for event in found.events:
-        yield _with_event(whole, event)
+        if not found.events or found.status in ("normal", "undecided"):
+            yield Row(found, None)
+        yield from (Row(found, event) for event in found.events)
 
 
-def _with_event(whole: Row, event: Event) -> Row:
-    row = whole._replace(
-        event=event.kind,
-        start=event.start,
-        end=event.end,
-        event_score=event.score,
-        event_p_value=event.p_value,
-        reason=event.text,
-    )
-    if not (why := event.reason):
-        return row
-    return row._replace(
-        listen_start=why.start,
-        listen_end=why.end,
-        low_hz=why.low_hz,
-        high_hz=why.high_hz,
-        nearest=why.nearest,
-        reason_kind=why.kind,
-        reason_db=why.db,
-        reason_hz=why.hz,
-        reason_seconds=why.seconds,
-        reason_count=why.count,
-    )
+def terminal_lines(rows: Iterable[Row], clean: Callable[[str], str]) -> Iterator[str]:
+    """The rows within `WIDTH` columns, each with its reason beneath it. `clean` escapes a text.
+
+    A path is never cut, so a long one gets a line to itself.
+    """
+    shown = [{key: clean(cell) for key, cell in row.cells().items() if cell} for row in rows]
+    yield f"threshold {shown[0]['threshold']}"
+    columns = [key for key in _FIGURES if any(key in row for row in shown)]
+    shown.insert(0, {key: key for key in ("recording", *columns)})
+    widths = {key: max(len(row.get(key, "-")) for row in shown) for key in columns}
+    room = WIDTH - sum(widths.values()) - 2 * len(widths)
+    lengths = [cell_len(row["recording"]) for row in shown]
+    first = max(length for length in lengths if length <= room)
+    for row, length in zip(shown, lengths, strict=True):
+        path = row["recording"] + " " * (first - length)
+        if length > first:
+            yield path
+            path = " " * first
+        figures = (f"{row.get(key, '-'):{_FIGURES[key]}{width}}" for key, width in widths.items())
+        yield "  ".join([path, *figures]).rstrip()
+        for text in (form.format(row[key]) for key, form in _DETAILS.items() if key in row):
+            lines = textwrap.wrap(text, WIDTH - 4, break_long_words=False, break_on_hyphens=False)
+            yield from (f"    {line}" for line in lines)
 
 
-def span(start: float, end: float) -> str:
+def _span(start: float, end: float) -> str:
     """A stretch of time: in seconds, or beyond a minute as a media player shows it."""
     if end > 60:
         return f"{_clock(start)}-{_clock(end)}"
@@ -113,73 +117,6 @@ def span(start: float, end: float) -> str:
 def _clock(seconds: float) -> str:
     minutes, tenths = divmod(round(10 * seconds), 600)
     return f"{minutes // 60}:{minutes % 60:02d}:{tenths / 10:04.1f}"
-
-
-def cells(row: Row) -> dict[str, Cell]:
-    """A row as people read it. Beside an event stand that event's own status and figures."""
-    status, score, p_value, during, listen = row.status, row.score, row.p_value, None, None
-    if row.start is not None and row.end is not None:
-        status = f"sensor-fault: {row.event}" if row.event in get_args(Fault) else str(row.event)
-        score, p_value, during = row.event_score, row.event_p_value, span(row.start, row.end)
-    if row.status == "sensor-fault":  # its events have no scores of their own
-        score, p_value = row.score, row.p_value
-    if row.listen_start is not None and row.listen_end is not None:
-        band = "" if row.low_hz is None else f", {row.low_hz:.0f}-{row.high_hz:.0f} Hz"
-        listen = span(row.listen_start, row.listen_end) + band
-    return {
-        "recording": row.path,
-        "status": status,
-        "score": _figure(score),
-        "p-value": _figure(p_value),
-        "during": during,
-        "listen at": listen,
-        "nearest normal": row.nearest,
-        "threshold": _figure(row.threshold),
-        "what happened": row.reason,
-        "level": None if row.level_db is None else f"{row.level_db:+.1f} dB",
-        "error": row.error,
-    }
-
-
-def detections_table(rows: Iterable[Row], *, lasting: bool = False) -> Table:
-    """The rows for people, without the columns that none of them fills."""
-    columns = list(cells(Row("", "", 0, None, None)))
-    caption = (
-        f"A score above the threshold is an alarm{' if it lasts' * lasting}. The p-value is about "
-        "the share of normal recordings that score at least as high."
-    )
-    body = [list(cells(row).values()) for row in rows]
-    return Table("Recordings", columns, body, caption).without_empty_columns()
-
-
-def terminal_lines(
-    rows: Iterable[Row], threshold: float, clean: Callable[[str], str]
-) -> Iterator[str]:
-    """The rows within `WIDTH` columns, each with its reason beneath it. `clean` escapes a text.
-
-    A path is never cut, so a long one gets a line to itself.
-    """
-    shown = [{key: clean(str(cell)) for key, cell in cells(row).items() if cell} for row in rows]
-    columns = [key for key in _FIGURES if any(key in row for row in shown)]
-    shown.insert(0, {key: key for key in ("recording", *columns)})
-    widths = [max(len(row.get(key, "-")) for row in shown) for key in columns]
-    room = WIDTH - sum(widths) - 2 * len(widths)
-    lengths = [cell_len(row["recording"]) for row in shown]
-    first = max(length for length in lengths if length <= room)
-    yield f"threshold {threshold:.3f}"
-    for row, length in zip(shown, lengths, strict=True):
-        path = row["recording"] + " " * (first - length)
-        if length > first:
-            yield path
-            path = " " * first
-        figures = (
-            f"{row.get(key, '-'):{_FIGURES[key]}{n}}"
-            for key, n in zip(columns, widths, strict=True)
-        )
-        yield "  ".join([path, *figures]).rstrip()
-        for key, prefix in _DETAILS.items():
-            text = prefix + row[key] if key in row else ""
-            yield from _WRAPPER.wrap(text)
 
 
 def _figure(value: float | None) -> str | None:

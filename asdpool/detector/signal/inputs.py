@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from asdpool.audio.recording import Recording, open_recording
 from asdpool.audio.waves import as_samples, check_rate
-from asdpool.common.errors import AsdpoolError, ClipError, warn
+from asdpool.common.errors import AsdpoolError, ClipError
 from asdpool.common.files import StrPath
 from asdpool.data.downloads import find_downloads
 from asdpool.data.recordings import walk_recordings
@@ -70,12 +70,7 @@ def natural_key(name: str) -> list[str | int]:
 
 
 def list_inputs(
-    audios: Audios,
-    sample_rate: int | None,
-    *,
-    default_rate: int,
-    normal: bool = False,
-    in_order: bool = False,
+    audios: Audios, sample_rate: int | None, *, normal: bool = False, in_order: bool = False
 ) -> Iterable[Input]:
     """One input for each recording, with folders and manifests expanded.
 
@@ -85,25 +80,21 @@ def list_inputs(
     """
 
     def inputs() -> Iterator[Input]:
-        count, warned = 0, sample_rate is not None
-        arguments: list[Argument] = []
+        count, arguments = 0, list[Argument]()
         for audio in each_audio(audios):
             if isinstance(audio, str | os.PathLike):
                 argument = _expand(Path(audio))
                 arguments += [argument] if normal else []
                 found = [
-                    Input(
-                        str(file), file.absolute(), None, row.domain == "target", row.group or None
-                    )
+                    Input(str(file), file.absolute(), None, row.domain == "target", row.group)
                     for file, row in zip(argument.files, argument.clips(), strict=True)
                 ]
                 if in_order and Path(audio).is_dir():
                     found.sort(key=lambda source: natural_key(source.name))
             else:
-                if not (warned or _is_rated(audio)):
-                    warn(f"the arrays are taken to be at {default_rate} Hz; pass their sample_rate")
-                    warned = True
-                samples, rate = audio if _is_rated(audio) else (audio, sample_rate or default_rate)
+                samples, rate = audio if _is_rated(audio) else (audio, sample_rate)
+                if rate is None:
+                    raise AsdpoolError("an array does not say its rate; pass sample_rate")
                 found = [Input(f"array {count}", wave=(np.asarray(samples), rate))]
             count += len(found)
             yield from found
@@ -118,15 +109,11 @@ def with_groups(inputs: Iterable[Input], groups: Iterable[object] | None) -> Ite
     """The inputs, each with its label. None, NaN and empty text are no labels."""
     if groups is None:
         return inputs
-    if isinstance(groups, str) or not isinstance(groups, Iterable):
+    inputs, listed = list(inputs), isinstance(groups, Iterable) and not isinstance(groups, str)
+    if len(labels := list(map(_label, groups if listed else [groups]))) != len(inputs):
         raise AsdpoolError(
-            f"groups is one label for each recording, not {groups!r}; auto, folder and none go to "
-            "Detector(group=...)"
-        )
-    inputs, labels = list(inputs), list(map(_label, groups))
-    if len(labels) != len(inputs):
-        raise AsdpoolError(
-            f"there are {len(labels)} groups for {len(inputs)} recordings; give one label each"
+            f"there are {len(labels)} groups for {len(inputs)} recordings; give one label each, "
+            "or auto, folder or none to Detector(group=...)"
         )
     return [replace(source, group=label) for source, label in zip(inputs, labels, strict=True)]
 
@@ -137,12 +124,10 @@ def _label(value: object) -> str | None:
 
 
 def _is_rated(audio: object) -> bool:
-    return (
-        isinstance(audio, tuple)
-        and len(audio) == 2
-        and isinstance(audio[0], np.ndarray)
-        and isinstance(audio[1], int | float | np.number)
-    )
+    match audio:
+        case tuple([np.ndarray(), int() | float() | np.number()]):
+            return True
+    return False
 
 
 def each_audio(audios: Audios) -> Iterable[Audio]:

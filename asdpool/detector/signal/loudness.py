@@ -14,7 +14,7 @@ OCTAVES = 8
 # A profile holds, in dB: the level of the window, of its quietest stretch, of its quietest and its
 # loudest block, and then each octave's mean and its peak.
 LEVEL, LULL, TROUGH, PEAK = range(4)
-MEANS, SPECTRUM = slice(4, 4 + OCTAVES), slice(4, None)
+MEANS = slice(4, 4 + OCTAVES)
 PROFILE_SIZE = 4 + 2 * OCTAVES
 
 _BLOCK_SECONDS, _FEWEST_SAMPLES = 0.25, 64

@@ -9,6 +9,7 @@ from asdpool.encoders.logmel import DEFAULT_RATE, LogMel
 from asdpool.encoders.options import EncoderOptions
 
 SKETCH_SIZE = 1024
+_WORDS = SKETCH_SIZE // 64
 _SECONDS = 1.2
 _MELS = slice(24, 57)  # about 500 to 1800 Hz, which every codec keeps
 _LOWEST_RATE, _FAINT = 4000, 1e-4
@@ -16,11 +17,7 @@ _FEWEST_SIGNS = 256
 _ALIKE = 0.6  # the share of signs that agree less the share that differ: 0 for strangers
 
 Sketch = NDArray[np.int8]
-
-
-@cache
-def _logmel() -> LogMel:
-    return LogMel(EncoderOptions())
+_logmel = cache(lambda: LogMel(EncoderOptions()))
 
 
 def sketch(wave: NDArray[np.float32], rate: int) -> Sketch:
@@ -43,31 +40,16 @@ def sketch(wave: NDArray[np.float32], rate: int) -> Sketch:
     return signs
 
 
-class Sketches:
-    """Many sketches as bits, so that a new one is compared with all of them at once."""
-
-    def __init__(self) -> None:
-        self._count = 0
-        self._bits = np.empty((2, SKETCH_SIZE // 64, 64), np.uint64)  # a column for each sketch
-
-    def add(self, signs: Sketch) -> None:
-        if self._count == self._bits.shape[2]:
-            self._bits = np.concatenate([self._bits, self._bits], axis=2)
-        self._bits[:, :, self._count] = _packed(signs)
-        self._count += 1
-
-    def alike(self, other: Sketch) -> list[int]:
-        """Which of them are of the same sound as `other`, in the order in which they were added."""
-        has_sign, rises = self._bits[:, :, : self._count]
-        other_has_sign, other_rises = _packed(other)[:, :, None]
-        both = has_sign & other_has_sign
-        known, differing = (
-            np.bitwise_count(bits).sum(axis=0, dtype=np.int16)
-            for bits in (both, (rises ^ other_rises) & both)
-        )
-        is_alike = (known >= _FEWEST_SIGNS) & (known - 2 * differing > _ALIKE * known)
-        return [int(number) for number in np.flatnonzero(is_alike)]
+def packed(signs: Sketch) -> bytes:
+    """As bits, so that one sketch is compared with thousands at once."""
+    return np.packbits([signs != 0, signs > 0]).tobytes()
 
 
-def _packed(signs: Sketch) -> NDArray[np.uint64]:
-    return np.packbits([signs != 0, signs > 0], axis=1).view(np.uint64)
+def alike(many: bytes | bytearray, signs: Sketch) -> list[int]:
+    """Which of `many` packed sketches are of the same sound as this one."""
+    has_sign, rises = np.frombuffer(many, np.uint64).reshape(-1, 2, _WORDS).transpose(1, 0, 2)
+    other_has_sign, other_rises = np.frombuffer(packed(signs), np.uint64).reshape(2, _WORDS)
+    both = has_sign & other_has_sign
+    known, differing = np.bitwise_count([both, (rises ^ other_rises) & both]).sum(2, np.int16)
+    is_alike = (known >= _FEWEST_SIGNS) & (known - 2 * differing > _ALIKE * known)
+    return [int(number) for number in np.flatnonzero(is_alike)]

@@ -5,18 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from asdpool.common.errors import Note
-from asdpool.detector.signal.loudness import (
-    LEVEL,
-    LULL,
-    MEANS,
-    OCTAVES,
-    PEAK,
-    SPECTRUM,
-    TROUGH,
-    Loudness,
-    Profile,
-)
+from asdpool.detector.signal.loudness import LEVEL, LULL, MEANS, PEAK, TROUGH, Loudness, Profile
 from asdpool.detector.signal.windows import Window
 
 FAR_DB = 15.0  # a thirtieth of the power
@@ -30,25 +19,12 @@ class Stop:
     """Why the machine is taken not to run throughout a window."""
 
     kind: Literal["off", "start-stop"]
-    below: float  # the quietest running sound, in dB
     known: bool  # from recordings of the stopped machine, not just from the level
     sure: bool  # that the machine has not only become quieter
 
     def holds(self, abnormal: bool) -> bool:
         """Sound that scores as normal is a standstill only if it matches a recording of one."""
         return abnormal or (self.known and self.kind == "off")
-
-    def doubt(self) -> Note:
-        """Say that the machine may have been running after all."""
-        why, remedy = "", "listen, and add it with fit --off if it is"
-        if self.known:
-            why = " and like the --off recordings, but with the machine's timbre"
-            remedy = "listen to it"
-        text = (
-            f"taken for off where it is {self.below:.0f} dB below any normal recording{why}; "
-            f"a much quieter machine, a lower gain or a lost microphone would be too, so {remedy}"
-        )
-        return Note(text, "off")
 
 
 class Stops:
@@ -88,31 +64,29 @@ class Stops:
         # The machine may come to rest only as the window ends.
         below = float(self._lowest[TROUGH] - loudness.blocks[[0, -1]][ends].min(initial=np.inf))
         faded = below >= FAR_DB and stretches.max() > self._lowest[LULL] - SLIGHT_DB
-        return Stop("start-stop", below, known=False, sure=False) if faded else None
+        return Stop("start-stop", known=False, sure=False) if faded else None
 
     def _is_violent(self, loudness: Loudness) -> bool:
         """A machine may stop because it broke, and then the bang must be heard."""
         return bool(loudness.blocks.max() > self._highest[PEAK] + FAR_DB)
 
     def _is_off(self, profile: Profile, quietest: float) -> Stop | None:
-        below = float(quietest - profile[LEVEL])
         if self._is_like_off(profile):
             # At this level, a machine that has only become quieter would be as near.
-            shapes = [
-                _nearest(_shape(rows), _shape(profile)) for rows in (self._off, self._running)
-            ]
-            return Stop("off", below, known=True, sure=shapes[0] < shapes[1])
-        if below < FAR_DB or (self._ignore_gain and self._still_runs(profile)):
+            shape = _shape(profile)
+            sure = _nearest(_shape(self._off), shape) < _nearest(_shape(self._running), shape)
+            return Stop("off", known=True, sure=sure)
+        if quietest - profile[LEVEL] < FAR_DB or (self._ignore_gain and self._still_runs(profile)):
             return None
-        return Stop("off", below, known=False, sure=False)
+        return Stop("off", known=False, sure=False)
 
     def _is_like_off(self, profile: Profile) -> bool:
         """Twice as near to an off window as to a running one, and in no octave much louder."""
         if not len(self._off):
             return False
-        spectrum, off = profile[SPECTRUM], self._off[:, SPECTRUM]
-        nearer = 2 * _nearest(off, spectrum) < _nearest(self._running[:, SPECTRUM], spectrum)
-        room = np.repeat([SLIGHT_DB, _CLEAR_DB], OCTAVES)  # peaks vary more than means
+        spectrum, off = profile[MEANS.start :], self._off[:, MEANS.start :]
+        nearer = 2 * _nearest(off, spectrum) < _nearest(self._running[:, MEANS.start :], spectrum)
+        room = np.repeat([SLIGHT_DB, _CLEAR_DB], len(spectrum) // 2)  # peaks vary more than means
         return nearer and bool((spectrum < off.max(axis=0) + room).all())
 
     def _still_runs(self, profile: Profile) -> bool:

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from asdpool.audio.channels import select_channel, used_channels
 from asdpool.audio.recording import Recording
 from asdpool.common.errors import AsdpoolError
 from asdpool.detector.signal.inputs import ArrayRecording
 from asdpool.detector.signal.loudness import Loudness
 from asdpool.detector.signal.sensor import Fault
-from asdpool.detector.signal.sketch import Sketch
 from asdpool.detector.signal.summary import Sound
 from asdpool.pipeline.vectors import Vectors
 
@@ -46,6 +46,10 @@ class Windowing:
                 f"({self.window:g} s), not {self.hop}"
             )
 
+    def at_most(self, seconds: float) -> "Windowing":
+        window = min(max(seconds, MIN_WINDOW), self.window)
+        return replace(self, window=window, hop=min(self.hop, window))
+
 
 @dataclass(frozen=True)
 class Window:
@@ -56,7 +60,6 @@ class Window:
     fault: Fault | None
     frames: NDArray[np.float32]  # of the first layer
     vectors: list[Vectors]
-    sketch: Sketch | None  # of a recording's first window
     wave: NDArray[np.float32]
     rate: int  # the recording's
     encoder_rate: int
@@ -81,6 +84,14 @@ class Cut:
     @property
     def end(self) -> int:
         return self.start + len(self.samples)
+
+    def valid(self, channel: str) -> NDArray[np.bool_]:
+        """At which times all that `channel` reads is a number."""
+        used = used_channels(channel, self.samples.shape[1])
+        return np.asarray(is_sound(self.samples)[:, used].all(axis=1))
+
+    def wave(self, channel: str) -> NDArray[np.float32]:
+        return select_channel(self.samples[self.valid(channel)], channel, self.rate)
 
 
 class Joiner:
