@@ -26,6 +26,9 @@ _UPDATABLE = (
 @click.option("--out", required=True, metavar="DETECTOR", help="The file to write.")
 @click.option("--update", is_flag=True, help="Add the recordings to the detector at --out.")
 @click.option("--remove", is_flag=True, help="Take the recordings out of the detector at --out.")
+@click.option(
+    "--force", is_flag=True, help="Learn what is named or sounds like a fault or another machine."
+)
 @click.option("--name", help="The machine's name, for the page.  [default: the file's]")
 @options.skip_bad
 @options.threads
@@ -63,7 +66,7 @@ def fit(
     from asdpool.detector.archive import ChangedError, check_replaceable
 
     chosen = options.given(arguments)
-    off = chosen.pop("off", None)
+    off, force = chosen.pop("off", None), chosen.pop("force")
     check_replaceable(Path(out))
     if remove and (update or off):
         raise click.UsageError("--remove goes with neither --update nor --off.")
@@ -71,13 +74,19 @@ def fit(
         option = fixed[0].replace("_", "-")
         flag = "--update" if update else "--remove"
         raise AsdpoolError(f"{flag} keeps the detector's --{option}; fit anew to change it")
+    # The added recordings may be what supports a new rate.
+    by_rate = update and chosen.keys().isdisjoint({"false_alarms", "threshold"})
+    rate = chosen.pop("false_alarm_rate", None) if by_rate else None
+    given: dict[str, Any] = {"skip_bad": True, "off": off, "force": force}
     while True:
         if remove:
             detector = Detector.load(out, **chosen).remove(normal)
         elif update:
-            detector = Detector.load(out, **chosen).update(normal, skip_bad=True, off=off)
+            detector = Detector.load(out, **chosen).update(normal, **given)
         else:
-            detector = Detector(**chosen).fit(normal, skip_bad=True, off=off)
+            detector = Detector(**chosen).fit(normal, **given)
+        if rate is not None:
+            detector.false_alarm_rate = rate
         with suppress(ChangedError):  # another update was saved first, so add to that one
             detector.save(out)
             break

@@ -7,10 +7,12 @@ import io
 import json
 import math
 import os
+import shutil
 import zipfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass
+from itertools import count, filterfalse
 from pathlib import Path
 from tokenize import TokenError
 from typing import Annotated, Any
@@ -20,8 +22,8 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_128_digest
 
-from asdpool.common.errors import AsdpoolError
-from asdpool.common.files import refuse_foreign, system_lock, write_file
+from asdpool.common.errors import AsdpoolError, Note, warn
+from asdpool.common.files import refuse_foreign, replacing, system_lock, write_file
 from asdpool.common.specs import UnknownMethodError
 from asdpool.detector.calibration.stretches import Grouping, Stretches
 from asdpool.detector.references import Reference, all_rows
@@ -31,7 +33,7 @@ from asdpool.detector.signal.summary import NO_SUMMARIES, SUMMARY_SIZE
 from asdpool.encoders.base import EncoderInfo
 from asdpool.pipeline.settings import Settings
 
-FORMAT, VERSION = "asdpool-detector", 2
+FORMAT, VERSION = "asdpool-detector", 3
 _HEADER = "asdpool-detector.json"
 _NAME_OFFSET = 30  # of the first member's name in a ZIP file
 _LOSSY = (".mp3", ".ogg", ".oga", ".opus", ".m4a", ".mp4", ".aac", ".webm", ".wma", ".amr")
@@ -59,7 +61,9 @@ class Archive:
     references: Sequence[Reference]
     off: Profile  # of windows with the machine off
     grouping: Grouping | None
-    threshold: float | None  # only to notice that a plug-in or a library has changed
+    columns: tuple[str, ...]
+    probe: list[list[float]]  # shows whether a plug-in has changed
+    threshold: float | None = None  # which version 2 has instead
 
     def check_encoder(self, found: EncoderInfo) -> None:
         """Refuse an encoder whose frames would not compare with the references'."""
@@ -104,6 +108,8 @@ class _Header(msgspec.Struct):
     threshold: float | None = None
     fused_with: tuple[dict[str, Any], ...] = ()
     grouping: _StoredGrouping | None = None
+    columns: tuple[str, ...] = ()
+    probe: list[list[float]] = []
     summaries: int = 0
     off_windows: Annotated[int, msgspec.Meta(ge=0)] | None = None  # None without profiles
 
@@ -117,6 +123,7 @@ def write_archive(path: Path, archive: Archive, base: Revision | None = None) ->
     """Write the file atomically. The same detector always gives the same bytes.
 
     If `base` is of this file, and the file has changed since, `ChangedError` is raised instead.
+    Any other detector that is there is kept under a numbered name.
     """
     path = Path(os.path.realpath(path))  # a link keeps pointing at the detector
     check_replaceable(path)
@@ -127,13 +134,19 @@ def write_archive(path: Path, archive: Archive, base: Revision | None = None) ->
         for name, array in arrays.items():
             with file.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as stream:
                 np.save(stream, array, allow_pickle=False)
+    content = buffer.getvalue()
     with ExitStack() as lock:
         if base and base[0] == path and path.exists():
             with suppress(OSError):  # without locks, only the check is left
                 lock.enter_context(system_lock(path.with_name(f".{path.name}.lock"), timeout=-1))
             if _revision(path, path.read_bytes()) != base:
                 raise ChangedError(f"{path} was changed meanwhile; load and update it again")
-        write_file(path, content := buffer.getvalue())
+        elif path.exists() and path.read_bytes() != content:
+            names = (path.with_name(f"{path.stem}.{number}.asd") for number in count(1))
+            with replacing(kept := next(filterfalse(os.path.lexists, names))) as copy:
+                shutil.copy(path, copy)
+            warn(Note(f"the detector that was at {path} is kept as {kept.name}", "replaced"))
+        write_file(path, content)
     return _revision(path, content)
 
 
@@ -154,7 +167,8 @@ def _encode(archive: Archive, path: Path) -> tuple[dict[str, Any], dict[str, NDA
         ],
         "shapes": [member.shape[1:] for member in references[0].vectors],
         "targets": [reference.target for reference in references],
-        "threshold": archive.threshold if np.isfinite(archive.threshold or 0) else None,
+        "columns": archive.columns,
+        "probe": archive.probe,
     }
     arrays: dict[str, NDArray[Any]] = {
         "spans": np.concatenate([reference.spans for reference in references]).astype("<f8"),
@@ -252,7 +266,9 @@ def _decode(header: _Header, file: zipfile.ZipFile, path: Path) -> Archive:
         references.append(reference)
     off, grouping = profiles[total:], _read_grouping(file, header.grouping)
     method = header.arguments, header.encoder, settings
-    return Archive(*method, references, off, grouping, header.threshold)
+    return Archive(
+        *method, references, off, grouping, header.columns, header.probe, header.threshold
+    )
 
 
 def _read_grouping(file: zipfile.ZipFile, stored: _StoredGrouping | None) -> Grouping | None:

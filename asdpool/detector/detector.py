@@ -9,24 +9,24 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from asdpool.audio.channels import parse_channel
+from asdpool.audio.channels import AUTO, parse_channel
 from asdpool.audio.waves import whole_rate
 from asdpool.common.errors import AsdpoolError, Note, warn
 from asdpool.common.files import StrPath, write_file
 from asdpool.common.layers import LayerChoice, parse_layers
 from asdpool.detector.alarms.events import Detection
 from asdpool.detector.archive import Archive, Revision, read_archive, write_archive
-from asdpool.detector.calibration.blocks import check_block
 from asdpool.detector.calibration.outliers import find_outliers
 from asdpool.detector.calibration.stretches import Grouping
 from asdpool.detector.calibration.target import AlarmTarget
 from asdpool.detector.fitted import FittedDetector, fit_detector
 from asdpool.detector.fitting import Recordings, forget, learn
+from asdpool.detector.plugins import check_plugins, probe
 from asdpool.detector.references import Finding
 from asdpool.detector.report import assessment, description
 from asdpool.detector.signal.frontend import FrontEnd, load_layers
 from asdpool.detector.signal.inputs import Audios, list_inputs
-from asdpool.detector.signal.windows import MIN_WINDOW, Windowing
+from asdpool.detector.signal.windows import Windowing
 from asdpool.detector.verdicts import judge_recordings
 from asdpool.encoders.options import EncoderOptions, options_among
 from asdpool.encoders.registry import layer_to_load, views_of
@@ -52,7 +52,7 @@ class Detector:
         ``"robust"``, ``"paper"``, or the path of a sweep's ``best.json``.
     false_alarm_rate
         The share of normal recordings, as long as the references, that may raise an alarm. By
-        default it is 0.05.
+        default it is 0.05, or the lowest that they support. One that you give is met or refused.
     false_alarms
         A budget instead: ``"1/day"``, ``"N/hour"`` or ``"N/week"`` of running time. The recordings
         of one call are then one stream, in which an alarm is raised by sound that lasts.
@@ -69,7 +69,8 @@ class Detector:
     group
         Which references are held out together: ``"auto"``, each ``"folder"``, or ``"none"``.
     channel
-        A channel's number, ``"mix"`` or ``"cancel"``.
+        A channel's number, a column's name, ``"mix"`` or ``"cancel"``. By default it is the first
+        channel of audio, and the only signal of a table.
     csv_rate
         The sample rate of tables of samples that have no time column, in Hz.
     ignore_gain
@@ -85,8 +86,7 @@ class Detector:
     audit_ : list of Finding
         What the last `fit` or `update` found wrong with its recordings, and what it did.
     false_alarm_rate_ : float
-        The rate in force: the one asked for, or the lowest that the references support. Under
-        a budget or a given threshold, the threshold's p-value.
+        The rate in force. Under a budget or a given threshold, the threshold's p-value.
     threshold_ : float
         The score above which a recording raises an alarm.
 
@@ -111,7 +111,7 @@ class Detector:
         rule: str | None = None,
         block: float | None = None,
         group: str = "auto",
-        channel: int | str = 0,
+        channel: int | str = AUTO,
         csv_rate: float | None = None,
         weights: StrPath | None = None,
         device: str = EncoderOptions.device,
@@ -131,7 +131,6 @@ class Detector:
         seconds = _LONGEST_DEFAULT_WINDOW if window is None else window
         windowing = Windowing(seconds, seconds if hop is None else hop, parse_channel(channel))
         self._grouping = Grouping(group)
-        check_block(block, window or MIN_WINDOW)
         self.encoder, layers = load_layers(encoder, chosen, options)
         hearing = windowing, bool(ignore_gain), whole_rate(csv_rate), window is None
         self._front_end = FrontEnd(self.encoder, layers, *hearing).under(choose)
@@ -202,14 +201,16 @@ class Detector:
         skip_bad: bool = False,
         off: Audios | None = None,
         groups: Iterable[object] | None = None,
+        force: bool = False,
     ) -> Self:
         """Audit the normal recordings and calibrate on them. `sample_rate` is that of arrays.
 
         A file that cannot be read is an error, or with `skip_bad` a finding of the audit. `off` is
         recordings of the stopped machine; what sounds like them gets the status ``off``.
         `groups` has a label for each recording; those with the same are held out together.
+        `force` learns what is otherwise refused, such as files named like faults.
         """
-        given = Recordings(normal, sample_rate, skip_bad, off, groups)
+        given = Recordings(normal, sample_rate, skip_bad, off, groups, force)
         return self._adopt(*learn(given, self._front_end, self._target, self._grouping), new=True)
 
     def update(
@@ -220,12 +221,13 @@ class Detector:
         skip_bad: bool = False,
         off: Audios | None = None,
         groups: Iterable[object] | None = None,
+        force: bool = False,
     ) -> Self:
         """Add recordings, such as a false alarm, without encoding the old ones again.
 
-        They are taken to be normal on your word, so none is dropped as an outlier.
+        None is dropped as an outlier, but one that sounds like a fault needs `force`.
         """
-        given, old = Recordings(normal, sample_rate, skip_bad, off, groups), self.fitted_
+        given, old = Recordings(normal, sample_rate, skip_bad, off, groups, force), self.fitted_
         return self._adopt(*learn(given, old.front_end, self._target, old.grouping, old))
 
     def remove(self, recordings: Audios, sample_rate: int | None = None) -> Self:
@@ -241,8 +243,10 @@ class Detector:
         skip_bad: bool = False,
     ) -> assessment.Assessment:
         """The AUC on known recordings, and the faults caught and false alarms at each threshold."""
-        verdicts = (self.detect(kind, sample_rate, skip_bad=skip_bad) for kind in (normal, faulty))
-        return assessment.assess(self.fitted_, *verdicts)
+        self.fitted_.check_calibrated()
+        in_order = bool(self._target.budget)
+        good, bad = (list_inputs(kind, sample_rate, in_order=in_order) for kind in (normal, faulty))
+        return assessment.assess(self.fitted_, good, bad, skip_bad=skip_bad)
 
     def detect(
         self, recordings: Audios, sample_rate: int | None = None, *, skip_bad: bool = False
@@ -292,13 +296,14 @@ class Detector:
         write_file(Path(path), detections_page(self.fitted_, self.name, detections))
 
     def save(self, path: StrPath) -> None:
-        """Write the detector to exactly `path`, atomically.
+        """Write the detector to `path`, atomically. Another that is there is kept as NAME.1.asd.
 
         It is an error if another process has changed the file since this was read from it.
         """
         fitted = self.fitted_
         method = self._arguments(), self.encoder.info, fitted.front_end.settings
-        archive = Archive(*method, fitted.references, fitted.off, fitted.grouping, self.threshold_)
+        columns, output = fitted.front_end.columns, list(probe(fitted))
+        archive = Archive(*method, fitted.references, fitted.off, fitted.grouping, columns, output)
         self._base = write_archive(Path(path), archive, self._base)
         self._file = self._base[0]
 
@@ -323,7 +328,7 @@ class Detector:
         new = {"weights": weights, "csv_rate": csv_rate, "name": name}
         arguments = {**archive.arguments, **{k: v for k, v in new.items() if v is not None}}
         try:
-            target = AlarmTarget.pop_from(arguments).changed(*asked)
+            target = (stored := AlarmTarget.pop_from(arguments)).changed(*asked)
             detector = cls(device=device, **arguments)
             copy = None if arguments.get("weights") else unpinned_copy(archive.encoder.name)
             if copy and detector.encoder.info.weights != archive.encoder.weights:
@@ -331,8 +336,11 @@ class Detector:
                 detector = cls(device=device, **arguments)
             archive.check_encoder(detector.encoder.info)
             front_end = replace(detector._front_end, settings=archive.settings)
-            grouping = archive.grouping
-            fitted = fit_detector(front_end, archive.references, archive.off, target, grouping)
+            first, grouping = stored if front_end.recipe.own_code else target, archive.grouping
+            hearing = replace(front_end, columns=archive.columns)
+            fitted = fit_detector(hearing, archive.references, archive.off, first, grouping)
+            check_plugins(fitted, archive.probe, archive.threshold)
+            fitted = fitted if first == target else fitted.with_target(target)
         except (AsdpoolError, TypeError) as error:
             raise AsdpoolError(f"{path}: {error}") from error
         detector._front_end, detector._target, detector._fitted = front_end, target, fitted

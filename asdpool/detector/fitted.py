@@ -63,7 +63,7 @@ class FittedDetector:
         def calibrated(top: float | None) -> Calibration:
             if top == _shared_top(self.sample_rates, front_end):
                 return usual
-            target = replace(usual.target, rule=usual.rule)
+            target = replace(usual.target, rule=usual.rule, rate_asked=False)
             narrow = _calibrate_below(top, front_end, self.references, target, usual.grouping)
             return narrow.aligned_with(usual) if narrow else usual
 

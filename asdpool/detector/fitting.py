@@ -12,13 +12,12 @@ from asdpool.detector.calibration.blocks import check_block
 from asdpool.detector.calibration.stretches import Grouping
 from asdpool.detector.calibration.target import AlarmTarget
 from asdpool.detector.fitted import CLOCK_DRIFT, FittedDetector, fit_detector
+from asdpool.detector.notes import slow_sensor
 from asdpool.detector.references import Finding, Reference, audit_references
 from asdpool.detector.signal.frontend import FrontEnd
 from asdpool.detector.signal.inputs import Audios, Input, each_audio, list_inputs, with_groups
 from asdpool.detector.signal.loudness import FLAT_SHARE, LEVEL, NO_PROFILES, Profile
 from asdpool.detector.signal.stops import SLIGHT_DB
-
-_SLOW_RATE = 4000
 
 
 class Recordings(NamedTuple):
@@ -29,6 +28,7 @@ class Recordings(NamedTuple):
     skip_bad: bool
     off: Audios | None
     groups: Iterable[object] | None
+    force: bool
 
 
 def learn(
@@ -39,9 +39,9 @@ def learn(
     before: FittedDetector | None = None,
 ) -> tuple[FittedDetector, list[Finding]]:
     """Audit the recordings and fit. Those added to a detector `before` are vouched for."""
-    normal = with_groups(list_inputs(given.normal, given.sample_rate, normal=True), given.groups)
+    normal = list_inputs(given.normal, given.sample_rate, normal=not given.force)
     off = [] if given.off is None else list_inputs(given.off, given.sample_rate)
-    normal, front_end = front_end.following(normal)
+    normal, front_end = front_end.following(with_groups(normal, given.groups))
     check_block(target.block, front_end.windowing.window)
     known = before.references if before else []
     references, findings = audit_references(front_end.stream(normal), known)
@@ -58,8 +58,13 @@ def learn(
     profiles = [before.off if before else NO_PROFILES, *(rows for *_, rows in stopped)]
     grouping = _regrouping(grouping, references)
     fitted = fit_detector(front_end, references, np.concatenate(profiles), target, grouping)
-    warn(*_loud_standstills(fitted, stopped), *_lost_bandwidth(fitted))
-    warn(*(_suspects(before, references) if before else ()))
+    old = {reference.fingerprint for reference in known}
+    added = [reference for reference in references if reference.fingerprint not in old]
+    doubts = [*_loud_standstills(fitted, stopped), *_lost_bandwidth(fitted, added)]
+    doubts += _suspects(before, added) if before else []
+    if doubts and not given.force:
+        raise AsdpoolError(f"{some_of(doubts, 2)}; listen, and leave it out or pass --force")
+    warn(*doubts, *slow_sensor(fitted))
     return fitted, findings
 
 
@@ -72,26 +77,23 @@ def _check_enough(references: Sequence[Reference], findings: Sequence[Finding] =
         )
 
 
-def _suspects(before: FittedDetector, references: Iterable[Reference]) -> Iterator[Note]:
+def _suspects(before: FittedDetector, additions: Iterable[Reference]) -> Iterator[Note]:
     """Additions that lie twice as far from the usual score as any normal recording did."""
-    old, known = before.calibration, {reference.fingerprint for reference in before.references}
+    old = before.calibration
     limit = 2 * old.held_out.max() - old.model.centre if old.rate else np.inf
-    for added in (reference for reference in references if reference.fingerprint not in known):
+    for added in additions:
         if (score := before.calibration_at(added.sample_rate).score(added)) > limit:
-            text = f"it sounds like a fault, and scores {score:.1f} against {old.threshold:.1f}"
+            text = f"it sounds like a fault, at {score:.1f} against {old.threshold:.1f}"
             yield Note(text, "suspect").about(added.name)
 
 
-def _lost_bandwidth(fitted: FittedDetector) -> Iterator[Note]:
-    """A slow reference deafens a detector to higher sound, or leaves its bands empty."""
-    slowest = min(fitted.references, key=lambda reference: reference.sample_rate)
-    rate, encoder_rate = slowest.sample_rate, fitted.front_end.sample_rate
-    if rate < min(_SLOW_RATE, encoder_rate):
-        text = f"at {rate} Hz most bands are empty; fit with --encoder spectra --sample-rate {rate}"
-        yield Note(text, "rate").about(slowest.name)
-    elif rate < (1 - CLOCK_DRIFT) * min(fitted.sample_rates[-1], encoder_rate):
-        text = f"at {rate} Hz it hides the others' faults above {FLAT_SHARE * rate / 2:.0f} Hz"
-        yield Note(text, "mismatch").about(slowest.name)
+def _lost_bandwidth(fitted: FittedDetector, additions: Iterable[Reference]) -> Iterator[Note]:
+    """One slow reference deafens a detector to all that lies higher."""
+    fastest = min(fitted.sample_rates[-1], fitted.front_end.sample_rate)
+    for added in additions:
+        if (rate := added.sample_rate) < (1 - CLOCK_DRIFT) * fastest:
+            text = f"at {rate} Hz it hides the others' faults above {FLAT_SHARE * rate / 2:.0f} Hz"
+            yield Note(text, "mismatch").about(added.name)
 
 
 def _hear_off(front_end: FrontEnd, off: Iterable[Input]) -> Iterator[tuple[str, str, Profile]]:

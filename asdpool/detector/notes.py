@@ -7,7 +7,7 @@ from asdpool.common.errors import Note
 from asdpool.detector.fitted import CLOCK_DRIFT, FittedDetector
 from asdpool.detector.signal.loudness import FLAT_SHARE
 
-_UNLIKE_LENGTH = 2.0
+_UNLIKE_LENGTH, _SLOW_RATE = 2.0, 4000
 _MAY_ALARM = "which alone can raise an alarm"
 
 
@@ -19,6 +19,13 @@ def other_bandwidth(rate: int, detector: FittedDetector) -> Iterator[Note]:
             yield Note(f"{these} are heard only below {FLAT_SHARE * rate / 2:.0f} Hz", "mismatch")
     elif not any(math.isclose(edge(rate), edge(other), rel_tol=CLOCK_DRIFT) for other in known):
         yield Note(f"{these} are compared with ones at {known[0]} Hz, {_MAY_ALARM}", "mismatch")
+
+
+def slow_sensor(detector: FittedDetector) -> Iterator[Note]:
+    """Warn if most bands lie above the sound, where they hold only the resampler's edges."""
+    if (rate := detector.sample_rates[0]) < min(_SLOW_RATE, detector.front_end.sample_rate):
+        text = f"at {rate} Hz most bands are empty; fit with --encoder spectra --sample-rate {rate}"
+        yield Note(text, "rate")
 
 
 def other_codec(lossy: bool, detector: FittedDetector) -> Iterator[Note]:

@@ -11,7 +11,7 @@ from asdpool.common.errors import AsdpoolError, Note
 from asdpool.evaluation import ScoredSection
 from asdpool.pipeline.scoring import Scores
 from asdpool.pipeline.sections import Section
-from asdpool.score.calibration import needed_for, p_values, supported_rate
+from asdpool.score.calibration import p_values, supported_rate
 from asdpool.score.metrics import Floats, auc
 
 DECISION_RATE = 0.1  # the DCASE baselines also draw the line at the references' 90th percentile
@@ -47,14 +47,11 @@ def decide(section: Section, scores: Scores, rate: Rate, *, drawn: bool) -> Sect
     probabilities, decisions, notes = None, None, list(scores.notes)
     if rate is not None:
         fewest = min(len(fold.held_out) for fold in scores.folds)
-        if rate == "auto":
-            rate, shortfall = supported_rate(DECISION_RATE, fewest, "references")
-            notes += shortfall
-        elif fewest < needed_for(rate):
-            raise AsdpoolError(
-                f"{section.name}: a false-alarm rate of {rate:g} needs {needed_for(rate)} "
-                f"references to hold out, and there are {fewest}; raise --false-alarm-rate"
-            )
+        asked = rate != "auto"
+        unit = f"references of {section.name}" if asked else "references"
+        wanted = DECISION_RATE if rate == "auto" else rate
+        rate, shortfall = supported_rate(wanted, fewest, unit, asked=asked)
+        notes += shortfall
         probabilities = section.merge(
             [p_values(fold.held_out, fold.values) for fold in scores.folds]
         )

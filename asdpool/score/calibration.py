@@ -1,6 +1,7 @@
 """From held-out scores of normal recordings to p-values and alarms."""
 
 import math
+from decimal import ROUND_CEILING, Context
 from numbers import Real
 
 import numpy as np
@@ -50,19 +51,21 @@ def needed_for(rate: float) -> int:
     return count
 
 
-def supported_rate(rate: float, count: int, unit: str) -> tuple[float, list[Note]]:
-    """The rate to use with `count` held-out scores, and a note if it is not the one asked for.
+def supported_rate(
+    rate: float, count: int, unit: str, *, asked: bool = False
+) -> tuple[float, list[Note]]:
+    """The rate to use with `count` held-out scores. One that is too low would never raise an alarm.
 
-    Keeping to too low a rate would mean never raising an alarm. With no scores at all it is 0.
+    It is refused if the user `asked` for it. A default gives way to the lowest that is supported,
+    with a note, and with no scores at all to 0.
     """
-    if not count:
-        return 0.0, [
-            Note(f"too few {unit} to hold one out, so no alarm can be calibrated; add more", "rate")
-        ]
-    if rate >= (lowest := 1 / (count + 1)):
+    if count and rate >= 1 / (count + 1):
         return rate, []
-    text = (
-        f"{count} {unit} support no false-alarm rate below {lowest:.3g}, so that rate is used; "
-        f"{rate:g} needs {needed_for(rate)}"
-    )
-    return lowest, [Note(text, "rate")]
+    lowest = float(Context(3, ROUND_CEILING).divide(1, count + 1))  # so that it can be typed
+    cause = f"{count} {unit} support no false-alarm rate below {lowest:g}"
+    cause = cause if count else f"the {unit} are too few to hold one out and calibrate an alarm"
+    needs = f"{rate:g} needs {max(3, needed_for(rate))}"
+    if asked:
+        raise AsdpoolError(f"{cause}, and {needs}; add more, or change --false-alarm-rate")
+    text = f"{cause}, so that rate is used; {needs}" if count else f"{cause}; add more"
+    return 1 / (count + 1) if count else 0.0, [Note(text, "rate")]

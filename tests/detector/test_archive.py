@@ -27,9 +27,9 @@ def test_a_version_1_detector_opens_whole():
     assert (heard.status, heard.score) == ("alarm", pytest.approx(72.2915, rel=1e-4))
 
 
-def test_a_version_1_detector_is_saved_as_version_2_with_the_same_verdicts(tmp_path):
+def test_a_version_1_detector_is_saved_as_version_3_with_the_same_verdicts(tmp_path):
     (old := Detector.load(RELEASED, name="pump \udce9")).save(tmp_path / "new")
-    assert b'"version": 2' in (tmp_path / "new").read_bytes()
+    assert b'"version": 3' in (tmp_path / "new").read_bytes()
     new = Detector.load(tmp_path / "new")
     assert (new.detect(TONE, RATE), new.info()) == (old.detect(TONE, RATE), old.info())
 

@@ -7,7 +7,7 @@ import shutil
 import numpy as np
 import pytest
 
-from asdpool import AsdpoolError, AsdpoolWarning, Detector
+from asdpool import AsdpoolError, Detector
 from asdpool.audio.recording import Recording
 from asdpool.detector.alarms.rule import AlarmRule, Levels, ScoredWindow
 from asdpool.detector.calibration.blocks import held_out_groups
@@ -84,8 +84,11 @@ def test_a_second_operating_mode_is_normal():
 
 
 def test_too_few_recordings_for_the_rate():
-    with noted("rate", "9 recordings", "0.1", "99"):
-        fitted = Detector(false_alarm_rate=0.01).fit(NORMAL[:9], RATE)
+    with pytest.raises(AsdpoolError, match=r"18 recordings .* below 0\.0527, and 0\.01 needs 99"):
+        Detector(false_alarm_rate=0.01).fit(NORMAL[:18], RATE)
+    assert Detector(false_alarm_rate=0.0527).fit(NORMAL[:18], RATE).false_alarm_rate_ == 0.0527
+    with noted("rate", "9 recordings", "0.1", "19"):
+        fitted = Detector().fit(NORMAL[:9], RATE)
     assert fitted.false_alarm_rate_ == 0.1
     assert fitted.predict(FAULTY, RATE) == 1
     pair = Detector().fit(NORMAL[:2], RATE)
@@ -267,7 +270,7 @@ def test_update_learns_a_false_alarm_without_the_old_recordings(folder, tmp_path
     again = write(tmp_path / "again.wav", hum("again", faulty=True))
     assert cli("detect", saved, again, "--report", tmp_path / "a.html").status == 1
     assert "not available" in (tmp_path / "a.html").read_text()
-    assert "21 recordings" in ok("fit", alarm, "--out", saved, "--update").out
+    assert "21 recordings" in ok("fit", alarm, "--out", saved, "--update", "--force").out
     ok("detect", saved, alarm, again)
     assert (
         "keeps the detector's --window"
@@ -324,6 +327,6 @@ def test_setting_the_rate_takes_effect_at_once():
     assert (fitted.false_alarm_rate_, fitted.threshold_) == (0.5, loose.threshold_)
     with pytest.raises(AsdpoolError, match="fraction"):
         fitted.false_alarm_rate = 5
-    with pytest.warns(AsdpoolWarning, match="99") as caught:
+    with pytest.raises(AsdpoolError, match="needs 99"):
         fitted.false_alarm_rate = 0.01
-    assert [warning.message.kind for warning in caught] == ["rate"]
+    assert (fitted.false_alarm_rate, fitted.threshold_) == (0.5, loose.threshold_)

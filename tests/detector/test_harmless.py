@@ -30,9 +30,9 @@ def at(rate, waves, resampler="soxr"):
     return [(wave if rate == RATE else RESAMPLERS[resampler](wave, rate), rate) for wave in waves]
 
 
-def fitted(references=None, off=None, **options):
+def fitted(references=None, off=None, force=False, **options):
     references = references or at(RATE, hums("normal", 19))
-    return Detector(false_alarm_rate=0.1, **options).fit(references, RATE, off=off)
+    return Detector(false_alarm_rate=0.1, **options).fit(references, RATE, off=off, force=force)
 
 
 def room(name, seconds=2.0, level=0.001):
@@ -83,8 +83,11 @@ def test_a_slower_recording_is_compared_on_what_it_holds_and_says_so(detector):
     heard = detector.detect(at(8000, hums("new", 10)))
     assert sum(verdict.alarm for verdict in heard) <= 2
     assert (kinds(heard[0]), "3400 Hz" in heard[0].notes[0]) == (["mismatch"], True)
-    with noted("mismatch", "array 18", "8000 Hz", "3400 Hz"):
-        fitted(at(RATE, hums("normal", 18)) + at(8000, hums("slow", 1)))
+    mixed = at(RATE, hums("normal", 18)) + at(8000, hums("slow", 1))
+    with pytest.raises(AsdpoolError, match=r"array 18: at 8000 Hz .* 3400 Hz.*--force"):
+        fitted(mixed)
+    with noted("mismatch", "array 18"):
+        fitted(mixed, force=True)
 
 
 def test_a_stored_detector_warns_of_another_rate_and_knows_no_off():
@@ -93,7 +96,7 @@ def test_a_stored_detector_warns_of_another_rate_and_knows_no_off():
     assert any(note.kind == "mismatch" and "48000 Hz" in note for note in high.notes)
     assert quiet.status == "alarm"
     with pytest.raises(AsdpoolError, match="fit anew"):
-        stored.update(hums("new", 1), RATE, off=[room("a")])
+        stored.update(hums("new", 1), RATE, force=True, off=[room("a")])
 
 
 @pytest.mark.parametrize("suffix", ["mp3", "ogg", "flac"])
@@ -203,5 +206,5 @@ def test_from_the_command_line(tmp_path):
     assert "+6.0 dB" in table
     assert "not running" in table
     assert "--ignore-gain" in cli("fit", off, "--out", out, "--update", "--ignore-gain").error
-    loud = ok("fit", tmp_path / "normal", "--out", out, "--off", tmp_path / "more.wav")
-    assert "warning: " + str(tmp_path / "more.wav") in loud.err
+    loud = cli("fit", tmp_path / "normal", "--out", out, "--off", tmp_path / "more.wav")
+    assert "more.wav: it is about as loud" in loud.error

@@ -98,7 +98,7 @@ def test_overlapping_updates_lose_no_recording(saved, tmp_path, monkeypatch):
     monkeypatch.setattr(Detector, "save", overtaken)
     assert "22 recordings" in ok("fit", first, "--out", saved, "--update").out
     with pytest.raises(AsdpoolError, match="changed meanwhile"):
-        stale.update(FAULTY, RATE).save(saved)
+        stale.update(FAULTY, RATE, force=True).save(saved)
     assert "22 recordings" in Detector.load(saved).describe()
 
 

@@ -51,25 +51,41 @@ def test_what_is_plainly_named_like_a_fault_is_refused(said, paths, argument, na
         said(paths, argument, manifest="path\na.wav\npump-NG.wav")
 
 
-def test_the_user_can_insist_on_a_file(said):
+def test_the_user_can_name_a_file_but_a_shells_pattern_names_none(said):
     for path in ("abnormal/a.wav", "pump-NG.wav"):
-        [note] = said(path, path)
+        [note] = said(f"{path} normal/b.wav", "normal", path)
         assert (note.kind, path in note) == ("labels", True)
+        with pytest.raises(AsdpoolError, match=f"{path}: named like a fault.*--force"):
+            said("", "normal/b.wav", path)
     assert said("", "list.csv", manifest="path,label\npump-NG.wav,normal") == []
 
 
 @pytest.mark.parametrize(
-    ("paths", "argument", "rows", "named"),
+    ("paths", "rows"),
     [
-        ("id_00/normal/a.wav id_02/normal/a.wav", "", "", "section 00, section 02"),
-        ("normal_id_00_0.wav normal_id_02_0.wav", "", "", "section 00, section 02"),
-        ("a.wav b.wav", "list.csv", "path,machine,label\na.wav,x,normal\nb.wav,y,normal", "x, y"),
-        ("a.wav b.wav", "list.csv", "path,machine,section\na.wav,x,1\nb.wav,x,2", "x 01, x 02"),
+        ("pump1/a.wav pump2/a.wav", ""),
+        ("Pump_01/mon/a.wav Pump_02/mon/a.wav", ""),
+        ("MotorA/a.wav MotorB/a.wav", ""),
+        ("fan/train/a.wav ToyCar/train/a.wav", ""),
+        ("pump1_2024-05-01/a.wav pump2_2024-05-01/a.wav", ""),
+        ("line-1/press/a.wav line-2/press/a.wav", ""),
+        ("pump1_007.wav pump2_007.wav", ""),
+        ("id_00/normal/a.wav id_02/normal/a.wav", ""),
+        ("normal_id_00_0.wav normal_id_02_0.wav", ""),
+        ("a.wav b.wav", "path,machine,label\na.wav,x,normal\nb.wav,y,normal"),
+        ("a.wav b.wav", "path,machine,section\na.wav,x,1\nb.wav,x,2"),
+        ("pump1/a.wav pump2/a.wav", "path\npump1/a.wav\npump2/a.wav"),
     ],
 )
-def test_several_machines_are_named(said, paths, argument, rows, named):
-    [note] = said(paths, argument, manifest=rows)
-    assert (note.kind, note.partition(":")[0]) == ("machines", named)
+def test_several_machines_are_refused(said, paths, rows):
+    for arguments in [["list.csv"]] if rows else [[""], paths.split()]:
+        with pytest.raises(AsdpoolError, match=r"2 machines.*--force"):
+            said(paths, *arguments, manifest=rows)
+
+
+def test_a_manifest_of_several_days_is_one_machine(said):
+    paths = "2024-05-01/normal/a.wav 2024-05-02/normal/a.wav"
+    assert said(paths, "list.csv", manifest="\n".join(["path", *paths.split()])) == []
 
 
 @pytest.mark.parametrize(
@@ -79,6 +95,11 @@ def test_several_machines_are_named(said, paths, argument, rows, named):
         ("2024-05-01/normal/a.wav 2024-05-02/normal/a.wav", []),
         ("pump/id_00/normal/a.wav pump/id_00/normal/more/a.wav", []),
         ("pump_monday/a.wav pump_tuesday/a.wav", []),
+        ("day1/a.wav day2/a.wav take_1/a.wav take_2/a.wav source/a.wav target/a.wav", []),
+        ("pump1_day1/a.wav pump1_day2/a.wav pump_01/a.wav", []),
+        ("pump_900rpm/a.wav pump_1450/a.wav pump_50_Hz/a.wav pump_60Hz/a.wav", []),
+        ("pump_05-01/a.wav pump_06-01/a.wav pump_2024-07-01/a.wav", []),
+        ("fan_speed1/a.wav fan_speed2/a.wav pump1.wav pump2.wav fan_1_0.wav fan_2_0.wav", []),
         ("fault_data/healthy/a.wav", ["fault_data"]),
         ("anomaly/fan/train/a.wav", ["anomaly/fan/train"]),
         ("anomaly_detection/a.wav", ["anomaly_detection"]),

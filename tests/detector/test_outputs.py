@@ -87,13 +87,13 @@ def agreed_records(folder, *arguments):
 def test_every_status_and_note_is_the_same_in_all_outputs(folder):
     files = [write(folder / f"{name}.wav", wave) for name, wave in SOUNDS.items()]
     files += [write(folder / "slow.wav", FAULTY[::2], 8000), folder / "absent.wav"]
-    records = agreed_records(folder, folder / "pump 7.asd", *files, "--false-alarm-rate", 0.01)
+    records = agreed_records(folder, folder / "pump 7.asd", *files, "--false-alarm-rate", 0.05)
     assert [record["status"] for record in records] == [
         *("normal", "alarm", "sensor-fault", "sensor-fault", "alarm", "alarm", "error")
     ]
     assert [record["score"] is None for record in records] == [0, 0, 0, 0, 0, 0, 1]
     kinds = [{note["kind"] for note in record["notes"]} for record in records]
-    assert (kinds[0], kinds[5], kinds[6]) == ({"rate"}, {"rate", "mismatch"}, {"rate"})
+    assert (kinds[0], kinds[5], kinds[6]) == (set(), {"mismatch"}, set())
 
 
 def test_a_standstill_and_the_level_are_the_same_in_all_outputs(folder, tmp_path):

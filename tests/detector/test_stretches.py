@@ -115,7 +115,10 @@ def test_files_are_taken_in_their_natural_order_and_the_finding_is_stored(tmp_pa
         "stretch"
         not in ok("fit", tmp_path / "normal", "--out", tmp_path / "n", "--group", "none").out
     )
-    assert Detector.load(tmp_path / "n").update(clip(9, 0), RATE).threshold_ < loaded.threshold_ / 2
+    assert (
+        Detector.load(tmp_path / "n").update(clip(9, 0), RATE, force=True).threshold_
+        < loaded.threshold_ / 2
+    )
 
 
 def test_groups_are_named_by_folder_column_or_argument(tmp_path):

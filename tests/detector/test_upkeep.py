@@ -6,7 +6,6 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from asdpool import Detector
-from tests.detector.notes import noted
 from tests.support import RATE, cli, hum, ok, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")
@@ -30,24 +29,17 @@ def test_the_window_follows_short_references_unless_it_is_given(saved):
     assert fitted.fit([hum(n, 0.7) for n in range(3)], RATE).info()["window"] == 0.7
 
 
-def test_info_and_replacing(saved, tmp_path):
+def test_info(saved, tmp_path):
     out = ok("info", saved).out
     assert f"threshold         {Detector.load(saved).threshold_:.4g}" in out
     assert out.index("normal/2.wav") < out.index("normal/10.wav")
-    assert "replaced the detector" in ok("fit", tmp_path / "normal", "--out", saved).err
 
 
-def test_the_kinds_of_an_updates_notes(saved):
-    with noted("suspect", "array 0"):
-        Detector.load(saved).update(hum("a", 0.5, faulty=True), RATE)
-    with noted("replaced"):
-        Detector().fit(NORMAL, RATE).save(saved)
-
-
-def test_a_fault_that_is_added_is_named_and_can_be_taken_out(saved, tmp_path):
+def test_a_fault_is_added_only_by_force_and_can_be_taken_out(saved, tmp_path):
     before, fault = saved.read_bytes(), write(tmp_path / "a.wav", hum("a", 0.5, faulty=True))
-    said = ok("fit", fault, "--out", saved, "--update").err
-    assert [line.split(": ")[1] for line in said.splitlines()] == [str(fault)]
+    assert "--force" in cli("fit", fault, "--out", saved, "--update").error
+    assert saved.read_bytes() == before
+    ok("fit", fault, "--out", saved, "--update", "--force")
     assert -10 < Detector.load(saved).anomaly_score(fault)[0] < 0
     ok("fit", shutil.move(fault, tmp_path / "moved.wav"), "--out", saved, "--remove")
     assert saved.read_bytes() == before
@@ -73,4 +65,3 @@ def test_assess_counts_as_detect_does(saved, tmp_path):
         assert "in force" in ok(*arguments, "--plot", tmp_path / name).out
     (tmp_path / "a.png").write_text("mine")
     assert "not a plot" in cli(*arguments, "--plot", tmp_path / "a.png").error
-    assert "own references" in ok(*arguments, "--normal", tmp_path / "normal/1.wav").err

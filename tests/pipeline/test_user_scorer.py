@@ -92,7 +92,7 @@ def test_in_a_detector_with_bands_fusion_and_the_audit(tmp_path):
     assert alarm.events[0].reason.low_hz < 3000 < alarm.events[0].reason.high_hz
     assert sum(entry.alarm for entry in others) <= 3
     with zipfile.ZipFile(tmp_path / "pump") as file:
-        assert json.loads(file.read("asdpool-detector.json"))["version"] == 2
+        assert json.loads(file.read("asdpool-detector.json"))["version"] == 3
     SCORERS.added.clear()
     with pytest.raises(asdpool.AsdpoolError, match="there is no scorer 'to-mean'"):
         asdpool.Detector.load(tmp_path / "pump")

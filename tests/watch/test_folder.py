@@ -286,7 +286,7 @@ def test_a_live_folder(pump, folder, tmp_path):
         detector.write_bytes(b"half a detector")
         assert "stays in use" in watch.until("problem")["text"]
         shutil.copy(pump, tmp_path / "new.asd")
-        ok("fit", tmp_path / "whole.wav", "--out", tmp_path / "new.asd", "--update")
+        ok("fit", tmp_path / "whole.wav", "--out", tmp_path / "new.asd", "--update", "--force")
         (tmp_path / "new.asd").replace(detector)
         watch.until("reloaded")
         record(folder / "1.wav", "n" * 20)  # a ring of one name

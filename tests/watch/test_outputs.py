@@ -43,7 +43,7 @@ def test_an_update_with_the_kept_sound_ends_the_false_alarm(pump, tmp_path):
     record_all(tmp_path / "later", "nnn" + "f" * 10, first=100)
     assert "raised" in kinds(once(detector, tmp_path / "later", *RULE))
     [kept] = of(once(detector, tmp_path / "in", *RULE, "--keep", tmp_path / "kept"), "kept")
-    ok("fit", kept["path"], "--out", detector, "--update")
+    ok("fit", kept["path"], "--out", detector, "--update", "--force")
     assert kinds(once(detector, tmp_path / "later", *RULE)) == []
 
 

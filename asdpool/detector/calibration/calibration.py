@@ -189,7 +189,8 @@ def calibrate(
         _, starts = np.unique(windows.units[counts], return_index=True)
         largest = np.maximum.reduceat(stretches.scores[counts], starts)
         held_out = thresholds(largest, stretches.numbers[counts][starts], single)
-    rate, _ = supported_rate(target.rate, len(held_out), windows.unit_name)
+    asked = target.rate_asked and target.by_rate
+    rate, _ = supported_rate(target.rate, len(held_out), windows.unit_name, asked=asked)
     level, rule = threshold(held_out, rate) if rate else np.inf, target.rule or AlarmRule(1, 1)
     found = Calibration(windows, model, target, grouping, held_out, rate, level, rule, floor, masks)
     if not (target.budget and rate):

@@ -66,6 +66,7 @@ class AlarmTarget:
     threshold: float | None = None
     rule: AlarmRule | None = None
     block: float | None = None  # seconds: the rate is for blocks this long, not for recordings
+    rate_asked: bool = False  # the default gives way to what the references support
 
     @property
     def by_rate(self) -> bool:
@@ -90,7 +91,7 @@ class AlarmTarget:
                 raise AsdpoolError(
                     f"--false-alarm-rate and {other} both set the threshold; give one of them"
                 )
-            target = replace(target, rate=false_alarm_rate, budget=None, threshold=None)
+            target = AlarmTarget(false_alarm_rate, None, None, target.rule, self.block, True)
         if false_alarms is not None:
             target = replace(target, budget=Budget.parse(false_alarms), threshold=None)
         if threshold is not None:
@@ -102,6 +103,7 @@ class AlarmTarget:
     def to_json(self) -> dict[str, Any]:
         """As a detector's file holds it, among the arguments."""
         optional = {"false_alarms": self.budget and str(self.budget), "threshold": self.threshold}
+        optional["rate_asked"] = self.rate_asked or None
         rule = str(self.rule) if self.rule else None if self.budget else "1/1"
         given = {name: value for name, value in optional.items() if value is not None}
         return {"false_alarm_rate": self.rate, "rule": rule, **given, "block": self.block}
@@ -113,4 +115,5 @@ class AlarmTarget:
         rate, budget, threshold, rule = (arguments.pop(name, None) for name in names)
         stored = cls(block=arguments.get("block")).changed(rate)
         rule = None if rule == "1/1" and not budget else rule
+        stored = replace(stored, rate_asked=bool(arguments.pop("rate_asked", False)))
         return stored.changed(None, budget, threshold, rule)

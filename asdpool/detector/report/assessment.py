@@ -1,16 +1,20 @@
 """How a detector does on recordings that are known to be normal or faulty."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from asdpool.common.errors import AsdpoolError, warn
+from asdpool.common.errors import AsdpoolError, Note, some_of, warn
 from asdpool.common.files import StrPath, refuse_foreign, write_file
 from asdpool.detector.alarms.events import Detection
 from asdpool.detector.fitted import FittedDetector
+from asdpool.detector.references import ReferenceSet
+from asdpool.detector.signal.inputs import Input
+from asdpool.detector.verdicts import judge_recordings
 from asdpool.score import threshold
 from asdpool.score.arrays import Floats
 from asdpool.score.metrics import auc
@@ -86,16 +90,23 @@ def check_plot(path: Path) -> None:
 
 
 def assess(
-    detector: FittedDetector, normal: Sequence[Detection], faulty: Sequence[Detection]
+    detector: FittedDetector, good: Iterable[Input], bad: Iterable[Input], *, skip_bad: bool
 ) -> Assessment:
-    """Compare the verdicts on both kinds of recording."""
-    calibration = detector.calibration
+    """Compare the verdicts on both kinds of recording, of those that the detector does not know."""
+    calibration, known = detector.calibration, ReferenceSet(detector.references)
+    kinds = [list(_unknown(detector, known, inputs)) for inputs in (good, bad)]
+    healthy = {fingerprint for fingerprint, _ in kinds[0]} - {""}
+    if both := [source.name for fingerprint, source in kinds[1] if fingerprint in healthy]:
+        raise AsdpoolError(f"{some_of(both)}: the same sound is given as normal and as faulty")
+    judge = partial(judge_recordings, detector, skip_bad=skip_bad, scores_only=False)
+    normal, faulty = (list(judge([source for _, source in kind])) for kind in kinds)
     unscored = (case for case in (*normal, *faulty) if case.score is None)
     warn(*(f"{case.path}: left out, as {case.error or 'the machine is off'}" for case in unscored))
     normal = [case for case in normal if case.score is not None]
     faulty = [case for case in faulty if case.score is not None]
     if not normal or not faulty:
-        raise AsdpoolError(f"no {'faulty' if normal else 'normal'} recording has a score; add some")
+        kind = "faulty" if normal else "normal"
+        raise AsdpoolError(f"no {kind} recording is left; give some that are not references")
     in_force = calibration.rate if calibration.target.by_rate else None
     chosen: dict[float, tuple[float | None, str]] = {calibration.threshold: (in_force, "in force")}
     for rate in _RATES:
@@ -113,6 +124,20 @@ def assess(
     area = float(auc(labels, _scores([*normal, *faulty])))
     budget = str(calibration.target.budget) if calibration.target.budget else None
     return Assessment(area, calibration.threshold, rows, normal, faulty, budget)
+
+
+def _unknown(
+    detector: FittedDetector, known: ReferenceSet, inputs: Iterable[Input]
+) -> Iterator[tuple[str, Input]]:
+    """Those that are no copies of references, each after its fingerprint."""
+    copies = []
+    for info in map(detector.front_end.identify, inputs):
+        if not info.error and known.twin(info.fingerprint, info.sketch(), info.seconds):
+            copies.append(info.source.name)
+        else:
+            yield info.fingerprint, info.source
+    if copies:
+        warn(Note(f"{some_of(copies)}: left out, as the detector's own references", "duplicate"))
 
 
 def _raised(cases: Sequence[Detection]) -> dict[str, float]:

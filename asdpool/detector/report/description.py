@@ -68,6 +68,7 @@ def contents(detector: FittedDetector) -> dict[str, object]:
     ]
     return {
         "sample_rate": detector.front_end.sample_rate,
+        "columns": ", ".join(detector.front_end.columns) or None,
         "settings": [layer.to_json() for layer in detector.front_end.settings],
         "group": calibration.grouping.how if calibration.grouping else "none",
         "threshold": calibration.threshold if calibration.rate else None,

@@ -26,7 +26,7 @@ _MOST_ALARMS, _MOST_SECONDS = 20, 10.0
 _ALARMS_SIZE, _ROWS_SIZE, _NOTES_SIZE = 2_800_000, 800_000, 100_000
 _CAPTION = "The p-value is about the share of normal recordings that score at least as high."
 
-_Place = tuple[Path | None, float]  # a window, by its file and its start
+_Place = tuple[Path | None, float, bool]  # a window's file and start, and whether it is normal
 
 
 def detections_page(
@@ -83,18 +83,25 @@ def _fitting(size: int, items: Iterable[object]) -> int:
 
 
 def _places(row: Row, reason: Reason) -> tuple[_Place, _Place]:
-    return (Path(row.found.path), reason.window_start), (reason.nearest_file, reason.nearest_start)
+    nearest = reason.nearest_file, reason.nearest_start, True
+    return (Path(row.found.path), reason.window_start, False), nearest
 
 
 def _read_windows(detector: FittedDetector, places: Collection[_Place]) -> dict[_Place, Wave]:
-    """Those that can still be read, at the encoder's rate. Each file is read once."""
+    """Those that can still be read, at the encoder's rate.
+
+    Whatever else has come to lie at a reference's path must not be mailed with the page.
+    """
     front_end, waves = detector.front_end, dict[_Place, Wave]()
-    for file in {file for file, _ in places if file}:
-        for _, cut in front_end.cuts(Input(str(file), file)):
-            if cut and (place := (file, cut.start / cut.rate)) in places:
-                wave = cut.wave(front_end.windowing.channel)
+    for file, is_normal in {(file, is_normal) for file, _, is_normal in places if file}:
+        found, fingerprints = {}, {r.fingerprint for r in detector.references if r.file == file}
+        for info, cut in front_end.cuts(Input(str(file), file)):
+            wanted = cut and (place := (file, cut.start / cut.rate, is_normal)) in places
+            if cut and wanted and len(wave := cut.wave(info.channel)) > cut.rate // 20:
                 # An offset such as gravity would drown the sound, in the player too.
-                waves[place] = resample(wave - wave.mean(), cut.rate, front_end.sample_rate)
+                found[place] = resample(wave - wave.mean(), cut.rate, front_end.sample_rate)
+        if found and (not is_normal or fingerprints == {info.fingerprint}):
+            waves.update(found.items())
     return waves
 
 

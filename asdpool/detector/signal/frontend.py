@@ -9,6 +9,7 @@ from operator import length_hint
 from typing import Any
 
 from asdpool.audio.channels import NEAR_FAR, check_channel, recorded_channel, select_channel
+from asdpool.audio.recording import first_columns
 from asdpool.common.errors import AsdpoolError, ClipError
 from asdpool.common.layers import Layers
 from asdpool.common.progress import progress
@@ -85,6 +86,7 @@ class FrontEnd:
     csv_rate: int | None
     follows_lengths: bool  # the window is still to be cut to the references' typical length
     settings: Sequence[Settings] = ()
+    columns: tuple[str, ...] = ()  # that are heard in a table, with their units
 
     @property
     def sample_rate(self) -> int:
@@ -178,7 +180,7 @@ class FrontEnd:
         """A recording's windows, each with its info. None stands for what cannot be read."""
         info, digest = RecordingInfo(source, self.windowing.channel), hashlib.sha256()
         try:
-            with source.open(self.csv_rate) as recording:
+            with source.open(self.csv_rate, info.channel, self.columns) as recording:
                 check_channel(info.channel, recording.channels)
                 info.sample_rate, info.lossy = recording.sample_rate, recording.lossy
                 for cut in cut_windows(recording, self.windowing):
@@ -199,16 +201,15 @@ class FrontEnd:
         return {info for info, _ in self.cuts(source)}.pop()
 
     def following(self, inputs: Iterable[Input]) -> tuple[Iterable[Input], "FrontEnd"]:
-        """The same inputs, and this front end with its window settled."""
-        if not self.follows_lengths:
-            return inputs, self
-        if isinstance(inputs, Sequence):
-            measured = inputs[:: math.ceil(len(inputs) / _MEASURED)]
-        else:
-            measured = list(islice(rest := iter(inputs), _MEASURED))
-            inputs = chain(measured, rest)
-        openings = (next(self.cuts(source))[1] for source in measured)
-        lengths = sorted(cut.end / cut.rate for cut in openings if cut) or [math.inf]
-        typical = max(n for n in lengths if n <= _JITTER * lengths[len(lengths) // 2])
-        windowing = self.windowing.at_most(typical)
-        return inputs, replace(self, windowing=windowing, follows_lengths=False)
+        """The same inputs, and this front end with their columns and their typical length."""
+        first = inputs if isinstance(inputs, Sequence) else list(islice(inputs, _MEASURED))
+        files, windowing = (source.file for source in first if source.file), self.windowing
+        columns = self.columns or first_columns(files, self.csv_rate, windowing.channel)
+        if self.follows_lengths:
+            measured = first[:: math.ceil(len(first) / _MEASURED)]
+            openings = (next(self.cuts(source))[1] for source in measured)
+            lengths = sorted(cut.end / cut.rate for cut in openings if cut) or [math.inf]
+            typical = max(n for n in lengths if n <= _JITTER * lengths[len(lengths) // 2])
+            windowing = windowing.at_most(typical)
+        settled = replace(self, windowing=windowing, follows_lengths=False, columns=columns)
+        return first if first is inputs else chain(first, inputs), settled

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -55,12 +55,14 @@ class Input:
     group: str | None = None
 
     @contextmanager
-    def open(self, csv_rate: int | None = None) -> Iterator[Recording | ArrayRecording]:
+    def open(
+        self, csv_rate: int | None, channel: str, columns: Sequence[str]
+    ) -> Iterator[Recording | ArrayRecording]:
         if self.wave:
             yield ArrayRecording(*self.wave)
         else:
-            with open_recording(self.file or Path(self.name), csv_rate) as recording:
-                yield recording
+            with open_recording(self.file or Path(self.name), csv_rate, channel, columns) as opened:
+                yield opened
 
 
 def natural_key(name: str) -> list[str | int]:
@@ -75,7 +77,7 @@ def list_inputs(
     """One input for each recording, with folders and manifests expanded.
 
     An iterator is read only as its recordings are needed. Anything else is checked at once and
-    gives a list. With `normal`, a folder or manifest with abnormal recordings is refused. With
+    gives a list. With `normal`, faults and mixed machines are refused by their names. With
     `in_order`, a folder's files come in the natural order of their names.
     """
 

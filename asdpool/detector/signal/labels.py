@@ -1,16 +1,27 @@
-"""Refusing to learn, as normal, recordings that are labelled or plainly named as faults."""
+"""Refusing to learn, as normal, what is labelled or named as a fault or as another machine."""
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from asdpool.common.clips import section_name
 from asdpool.common.errors import AsdpoolError, Note, some_of, warn
+from asdpool.data.layouts.editions import MACHINES
 from asdpool.data.layouts.names import AUDIO_SUFFIXES, SPLIT_WORDS
 from asdpool.data.layouts.paths import PendingEntry, read_paths
 from asdpool.data.layouts.words import names_a_fault, stated_label
 from asdpool.data.manifest import read_manifest
+
+_REMEDY = "give the normal recordings alone, or pass --force if all are normal"
+_MACHINE = "|".join(sorted(MACHINES)) + (
+    "|machine|motor|engine|compressor|turbine|blower|generator|conveyor|robot|press|mill|lathe"
+    "|cnc|spindle|drill|mixer|chiller|boiler|crusher|extruder|crane|unit|asset|device|line"
+)
+# A short number or a letter that follows, unless it starts a date or has a unit.
+_NUMBER = r"[-_ #]*(?!\d\d[-_.]\d\d(?!\d))0*(\d{1,3}|[a-z])(?![a-z\d]|[-_ ]?(?:rpm|hz|%|percent))"
+_NAMED_MACHINE = re.compile(rf"^({_MACHINE})$|(?<![a-z])({_MACHINE}){_NUMBER}")
+_FILE_PREFIX = re.compile(r"[a-z]+\d+(?=[-_ ].*\d.*\.)")  # pump1.wav may be a take, pump1_7.wav not
 
 
 class Argument(NamedTuple):
@@ -32,30 +43,40 @@ class Argument(NamedTuple):
 
 
 def check_normal(arguments: Sequence[Argument]) -> None:
-    """Refuse faults in a folder or manifest. A file that is given by itself gets only a note."""
-    named, machines = [], set[tuple[str, str]]()
+    """Refuse faults, unless their files were picked out by name, and several machines."""
+    files, named = [], []
     several_folders = len({argument.path.parent for argument in arguments}) > 1
     for argument in arguments:
-        # The one folder that holds everything may be a project's, such as fault_study.
-        folder = argument.path.absolute().parent.name
-        counts = several_folders or stated_label(folder)
         if argument.rows or argument.path.is_dir():
             _refuse_abnormal(argument)
-        elif _is_named_fault([folder if counts else "", argument.path.name]):
-            named.append(str(argument.path))
-        machines |= {
-            (row.machine if argument.rows else "", row.section) for row in argument.clips()
-        }
+            continue
+        # The one folder that holds everything may be a project's, such as fault_study.
+        folder = argument.path.absolute().parent.name
+        names = [folder if several_folders or stated_label(folder) else "", argument.path.name]
+        files.append(str(argument.path))
+        named += files[-1:] * _is_named_fault(names)
+    if named and named != files:  # a shell's pattern lists whatever is there
+        raise AsdpoolError(f"{some_of(named)}: named like a fault; {_REMEDY}")
+    if len(machines := _machines(arguments)) > 1:
+        cause = f"{some_of(machines)} are named as {len(machines)} machines"
+        raise AsdpoolError(f"{cause}; fit a detector for each, or pass --force if they are one")
     if named:
-        text = "named like a fault, but learnt as normal since it was given by name"
-        warn(Note(text, "labels").about(some_of(named, 6)))
-    names = sorted(section_name(name or "section", id_) for name, id_ in machines if name or id_)
-    if len(names) > 1:
-        text = (
-            f"these are {len(names)} machines, but make one detector, to which the sound of any "
-            "is normal for all; fit one for each machine"
-        )
-        warn(Note(text, "machines").about(some_of(names, 6)))
+        warn(Note(f"{some_of(named)}: named like a fault, but learnt as you ask", "labels"))
+
+
+def _machines(arguments: Sequence[Argument]) -> list[str]:
+    """Those that manifests, paths and sections name. A path that says less names no other."""
+    found = set()
+    for argument in arguments:
+        by_path = read_paths([row.path for row in argument.rows]) or argument.clips()
+        for file, clip, plain in zip(argument.files, argument.clips(), by_path, strict=True):
+            *folders, name = (part.casefold() for part in Path(os.path.abspath(file)).parts)
+            matches = map(_NAMED_MACHINE.search, [*folders, *_FILE_PREFIX.findall(name)[:1]])
+            words = ["".join(match.groups("")) for match in matches if match]
+            stated = clip.machine if clip.machine != plain.machine else ""
+            found.add(tuple(dict.fromkeys(filter(None, [stated, *words, clip.section]))))
+    vaguer = {words[:count] for words in found for count in range(len(words))}
+    return sorted(map(" ".join, found - vaguer))
 
 
 def _refuse_abnormal(argument: Argument) -> None:
@@ -74,10 +95,7 @@ def _refuse_abnormal(argument: Argument) -> None:
             kind = "named like a fault"
         else:
             continue
-        raise AsdpoolError(
-            f"{path} includes recordings {kind} ({clip.path}); give the normal ones alone, such "
-            "as a train/ or normal/ folder, or if this one is normal, give the file itself"
-        )
+        raise AsdpoolError(f"{path} includes recordings {kind} ({clip.path}); {_REMEDY}")
 
 
 def _is_named_fault(names: Sequence[str]) -> bool:

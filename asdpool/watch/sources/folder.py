@@ -177,7 +177,8 @@ class FolderSource:
         self._bookmarks = dict([*self._bookmarks.items(), (name, mark)][-_BOOKMARKS:])
 
     def _open(self, path: Path) -> AbstractContextManager[Recording]:
-        return open_recording(path, self.detector.front_end.csv_rate)
+        front_end = self.detector.front_end
+        return open_recording(path, front_end.csv_rate, self._windowing.channel, front_end.columns)
 
     def _measure(self, path: Path, most: float = float("inf")) -> tuple[float, str]:
         """The seconds and the hash of the first `most` samples."""
