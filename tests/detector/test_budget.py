@@ -314,7 +314,7 @@ def test_a_rule_of_the_users_gets_its_own_threshold(saved, detector, tmp_path):
 def test_lasting_odd_sound_among_the_references_is_named():
     waves = [hum(n) + (20 <= n < 26) * 0.1 * np.sin(np.arange(RATE) * n / 9) for n in range(40)]
     fitted = Detector(false_alarms="1/day", group="none", drop_isolated=False, density_cap=0.5)
-    assert "6 s of the references score far above" in fitted.fit(waves, RATE).audit_[-1].detail
+    assert "lifts the threshold" in fitted.fit(waves, RATE).audit_[-1].detail
 
 
 def test_too_little_sound_gives_no_alarms_and_long_windows_a_late_one():

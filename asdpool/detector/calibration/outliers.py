@@ -6,10 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from asdpool.common.units import duration
 from asdpool.detector.calibration.budget import lasting, slam_windows
 from asdpool.detector.calibration.calibration import Calibration
-from asdpool.detector.references import Finding, Reference
+from asdpool.detector.references import Finding
 from asdpool.pipeline.recipes import Recipe
 from asdpool.score.audit import far_out
 
@@ -29,30 +28,19 @@ def find_outliers(calibration: Calibration, recipe: Recipe) -> Iterator[Finding]
     for owner, count in isolated.items():
         action = "left out" if count == len(owner.spans) else f"{count} of its windows left out"
         yield Finding(owner.name, "outlier", "far from all others", action if dropped else _KEPT)
+    if (row := _lifting_window(calibration)) is not None and windows.owners[row] not in isolated:
+        detail = f"at {windows.spans[row, 0]:.0f} s it lifts the threshold far above the rest"
+        yield Finding(windows.owners[row].name, "outlier", detail, _KEPT)
+
+
+def _lifting_window(calibration: Calibration) -> int | None:
+    """Under a rate, a far-out one that alone sets the threshold. Under a budget, one that lasts."""
     if calibration.target.by_rate:
-        yield from _lone_peak(calibration, set(isolated))
+        above = calibration.held_out >= calibration.threshold
+        if above.sum() == 1 and far_out(calibration.held_out)[above].all():
+            return int(np.abs(calibration.window_scores - calibration.threshold).argmin())
     elif calibration.target.threshold is None and calibration.rate:
-        yield from _lasting_episode(calibration)
-
-
-def _lone_peak(calibration: Calibration, named: set[Reference]) -> Iterator[Finding]:
-    """A reference that was kept, and alone lifts the threshold far above all the others."""
-    held_out, threshold = calibration.held_out, calibration.threshold
-    above = held_out >= threshold
-    if above.sum() == 1 and far_out(held_out)[above].all():
-        owner = calibration.windows.owners[np.abs(calibration.window_scores - threshold).argmin()]
-        detail = f"it alone lifts the threshold from {np.sort(held_out)[-2]:.2f} to {threshold:.2f}"
-        if owner not in named:
-            yield Finding(owner.name, "outlier", detail, _KEPT)
-
-
-def _lasting_episode(calibration: Calibration) -> Iterator[Finding]:
-    """Far-out sound that lasts among the references, which a budget must take for normal."""
-    scores, window, windows = calibration.series, calibration.window_seconds, calibration.windows
-    if (lasts := lasting(far_out(scores), slam_windows(window) + 1)).any():
-        worst = calibration.series_rows[lasts][scores[lasts].argmax()]
-        detail = (
-            f"{duration(lasts.sum() * window)} of the references score far above the rest, most "
-            f"at {windows.spans[worst, 0]:.0f} s, which lifts the threshold"
-        )
-        yield Finding(windows.owners[worst].name, "outlier", detail, _KEPT)
+        scores, touched = calibration.series, slam_windows(calibration.window_seconds)
+        if (lasts := lasting(far_out(scores), touched + 1)).any():
+            return int(calibration.series_rows[lasts][scores[lasts].argmax()])
+    return None

@@ -42,12 +42,6 @@ def _promise(calibration: Calibration) -> str:
     )
 
 
-def _persistence(calibration: Calibration) -> dict[str, object]:
-    policy = calibration.policy
-    clearing = {"clear_level": policy.clear, "clear_rule": str(policy.clear_rule)}
-    return {"rule": str(policy.rule), **clearing, "extrapolated": calibration.extrapolated}
-
-
 def contents(detector: FittedDetector) -> dict[str, object]:
     """What `Detector.info` says of the settings, the calibration and each recording."""
     calibration, references = detector.calibration, detector.references
@@ -66,17 +60,20 @@ def contents(detector: FittedDetector) -> dict[str, object]:
         }
         for reference in (references[row] for row in natural_order(references))
     ]
-    return {
-        "sample_rate": detector.front_end.sample_rate,
-        "columns": ", ".join(detector.front_end.columns) or None,
-        "settings": [layer.to_json() for layer in detector.front_end.settings],
-        "group": calibration.grouping.how if calibration.grouping else "none",
+    target, front_end = calibration.target, detector.front_end
+    facts: dict[str, object] = {
+        "sample_rate": front_end.sample_rate,
+        "columns": ", ".join(front_end.columns) or None,
+        "settings": [layer.to_json() for layer in front_end.settings],
+        "group": detector.grouping.how if detector.grouping else "none",
         "threshold": calibration.threshold if calibration.rate else None,
-        "false_alarm_rate": calibration.rate if calibration.target.by_rate else None,
-        "per_seconds": calibration.windows.unit_seconds if calibration.target.by_rate else None,
-        **({"threshold_given": True} if calibration.target.threshold is not None else {}),
-        **(_persistence(calibration) if calibration.target.budget and calibration.rate else {}),
+        "false_alarm_rate": calibration.rate if target.by_rate else None,
+        "per_seconds": calibration.windows.unit_seconds if target.by_rate else None,
+        "threshold_given": target.threshold is not None or None,
         "calibrated_on": calibration.basis,
-        "notes": list(map(str, calibration.notes)),
-        "recordings": recordings,
     }
+    if target.budget and calibration.rate:
+        policy = calibration.policy
+        facts |= {"rule": str(policy.rule), "clear_rule": str(policy.clear_rule)}
+        facts |= {"clear_level": policy.clear, "extrapolated": calibration.extrapolated}
+    return facts | {"notes": list(map(str, calibration.notes)), "recordings": recordings}
