@@ -6,7 +6,7 @@ from asdpool.detector.signal.sketch import SKETCH_SIZE, alike, packed
 def are_alike(first, other):
     products = first * other
     known = np.count_nonzero(products)
-    return known >= 256 and products.sum() > 0.6 * known
+    return products.sum() > max(0.6 * known, 9.6 * known**0.5)
 
 
 def test_bits_find_the_copies_that_comparing_each_pair_finds():
@@ -14,7 +14,7 @@ def test_bits_find_the_copies_that_comparing_each_pair_finds():
     random = np.random.default_rng(0)
     original = random.choice(np.array([-1, 1], np.int8), SKETCH_SIZE)
     variants = [original, 0 * original, -original]
-    for known in (255, 256, 260, 500, 1000, SKETCH_SIZE):
+    for known in (90, 128, 256, 500, 1000, SKETCH_SIZE):
         for flipped in (0, known // 10, known // 5 - 1, known // 5, known // 5 + 1, known // 2):
             for places in (np.arange(SKETCH_SIZE), *random.random((3, SKETCH_SIZE)).argsort()):
                 variants.append(variant := original.copy())

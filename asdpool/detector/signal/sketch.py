@@ -13,7 +13,7 @@ _WORDS = SKETCH_SIZE // 64
 _SECONDS = 1.2
 _MELS = slice(24, 57)  # about 500 to 1800 Hz, which every codec keeps
 _LOWEST_RATE, _FAINT = 4000, 1e-4
-_FEWEST_SIGNS = 256
+_DEVIATIONS = 9.6  # of chance agreement, which the few signs of a short clip must exceed too
 _ALIKE = 0.6  # the share of signs that agree less the share that differ: 0 for strangers
 
 Sketch = NDArray[np.int8]
@@ -51,5 +51,5 @@ def alike(many: bytes | bytearray, signs: Sketch) -> list[int]:
     other_has_sign, other_rises = np.frombuffer(packed(signs), np.uint64).reshape(2, _WORDS)
     both = has_sign & other_has_sign
     known, differing = np.bitwise_count([both, (rises ^ other_rises) & both]).sum(2, np.int16)
-    is_alike = (known >= _FEWEST_SIGNS) & (known - 2 * differing > _ALIKE * known)
+    is_alike = known - 2 * differing > np.maximum(_ALIKE * known, _DEVIATIONS * known**0.5)
     return [int(number) for number in np.flatnonzero(is_alike)]
