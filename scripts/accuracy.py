@@ -121,7 +121,9 @@ def count_alarms(name, machines, folds):
     for normal, abnormal in machines:
         held = np.arange(len(normal)) % folds
         for fold in range(folds):
-            detector = asdpool.Detector(false_alarm_rate=0.1).fit(np.array(normal)[held != fold])
+            references = np.array(normal)[held != fold]
+            rate = max(0.1, 1 / (len(references) + 1))
+            detector = asdpool.Detector(false_alarm_rate=rate).fit(references)
             false += list(detector.predict(np.array(normal)[held == fold]))
             caught += list(detector.predict(abnormal))
     print(f"| {name} | {sum(false)} of {len(false)} | {100 * np.mean(caught):.0f}% |")

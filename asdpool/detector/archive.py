@@ -12,7 +12,7 @@ import zipfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass
-from itertools import count, filterfalse
+from itertools import count
 from pathlib import Path
 from tokenize import TokenError
 from typing import Annotated, Any
@@ -141,9 +141,10 @@ def write_archive(path: Path, archive: Archive, base: Revision | None = None) ->
                 lock.enter_context(system_lock(path.with_name(f".{path.name}.lock"), timeout=-1))
             if _revision(path, path.read_bytes()) != base:
                 raise ChangedError(f"{path} was changed meanwhile; load and update it again")
-        elif path.exists() and path.read_bytes() != content:
+        elif path.exists() and (old := path.read_bytes()) != content:
             names = (path.with_name(f"{path.stem}.{number}.asd") for number in count(1))
-            with replacing(kept := next(filterfalse(os.path.lexists, names))) as copy:
+            kept = next(name for name in names if not name.is_file() or name.read_bytes() == old)
+            with replacing(kept) as copy:
                 shutil.copy(path, copy)
             warn(Note(f"the detector that was at {path} is kept as {kept.name}", "replaced"))
         write_file(path, content)

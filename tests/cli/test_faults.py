@@ -101,11 +101,13 @@ def test_fit_is_interrupted(clean, tmp_path):
     for name, moment, expected in (
         ("SIGKILL", 1, saved),
         ("SIGINT", 1, saved),
-        ("SIGKILL", 2, tmp_path / "new.asd"),
+        ("SIGKILL", 3, saved),  # the first two moments are those of its copy
+        ("SIGKILL", 4, tmp_path / "new.asd"),
     ):
         assert interrupt(name, moment, *arguments, saved)
         assert saved.read_bytes() == (old if expected is saved else expected.read_bytes())
-    assert sorted(file.name for file in tmp_path.iterdir()) == ["new.asd", "pump.asd"]
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["new.asd", "pump.1.asd", "pump.asd"]
+    assert (tmp_path / "pump.1.asd").read_bytes() == old
 
 
 @STORES
