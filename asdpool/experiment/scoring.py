@@ -10,7 +10,7 @@ from asdpool.common.files import StrPath
 from asdpool.common.layers import LayerChoice, name_layers
 from asdpool.common.memory import default_limit, resident
 from asdpool.common.progress import progress
-from asdpool.common.threads import thread_count, thread_map
+from asdpool.common.threads import thread_map
 from asdpool.encoders.views import frames_key
 from asdpool.evaluation import summarise
 from asdpool.experiment.data import OpenData
@@ -136,20 +136,15 @@ def _score_sections(
     caches = sections[0].caches
     need = max(working_bytes(caches, opened.section, [recipe]) for opened in sections)
     room = memory.working_room if memory else default_limit() - resident()
-    at_once = min(sections_at_once(need, room), len(sections), thread_count())
+    at_once, drawn = sections_at_once(len(sections), need, room), recipe.sampling != Sampling()
     if memory:
         memory.make_room(at_once * need)
-    with progress(
-        "Scoring", len(caches) * sum(len(s.section.entries) for s in sections)
-    ) as advance:
+    steps = len(caches) * sum(len(opened.section.entries) for opened in sections)
+    with progress("Scoring", steps) as advance:
 
         def score(opened: OpenSection) -> SectionResult:
-            scores = opened.score(
-                [recipe],
-                calibrate=rate is not None,
-                on_pooled=advance,
-                on_vectors=partial(on_vectors, opened),
-            )
-            return decide(opened.section, scores[recipe], rate, drawn=recipe.sampling != Sampling())
+            show, calibrate = partial(on_vectors, opened), rate is not None
+            scores = opened.score([recipe], calibrate=calibrate, on_pooled=advance, on_vectors=show)
+            return decide(opened.section, scores[recipe], rate, drawn=drawn)
 
         return thread_map(score, sections, at_once=at_once)

@@ -51,12 +51,13 @@ def working_bytes(caches: Sequence[Cache], section: Section, recipes: Sequence[R
     return max(sizes)
 
 
-def sections_at_once(section_bytes: int, room: int) -> int:
-    """How many sections to work on together, so that one's serial steps leave no thread idle.
+def sections_at_once(count: int, section_bytes: int, room: int) -> int:
+    """How many of `count` sections to work on together, so that serial steps leave no thread idle.
 
     A few threads are kept busy by one large section, and gain too little for a second one's memory.
     """
-    return max(1, min(room, thread_count() * _THREAD_BYTES) // max(section_bytes, 1))
+    fitting = min(room, thread_count() * _THREAD_BYTES) // section_bytes
+    return max(1, min(fitting, count, thread_count()))
 
 
 class Memory:
@@ -81,7 +82,8 @@ class Memory:
         with self._lock:
             if admitted := size <= self._frame_room:
                 self._frame_room, self._room = self._frame_room - size, self._room - size
-            return admitted
+        self.make_room(0)
+        return admitted
 
     def take(self, owner: Hashable, key: Hashable) -> Any:
         """Remove and return what `owner` kept under `key`, or None."""
@@ -98,9 +100,10 @@ class Memory:
         self.make_room(0)
 
     def make_room(self, size: int) -> None:
-        """Forget the oldest values until `size` more bytes fit."""
+        """Forget the oldest values until `size` more bytes fit, and admit no frames into those."""
         with self._lock:
-            excess = size + sum(size for _, size in self._kept.values()) - self._room
+            self._frame_room = min(self._frame_room, self._room - size)
+            excess = size + sum(held for _, held in self._kept.values()) - self._room
             while excess > 0 and self._kept:
                 excess -= self._kept.pop(next(iter(self._kept)))[1]
 

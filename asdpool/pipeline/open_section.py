@@ -37,7 +37,7 @@ class _PooledSection:
     """A section's vectors under one pooler and, if they are kept, the draws made from them."""
 
     vectors: Vectors
-    draws: dict[tuple[int, Sampling, int], tuple[Pooled, Pooled]] | None
+    draws: dict[tuple[int, Sampling, int], list[Pooled]] | None  # references and tests
 
 
 @dataclass(frozen=True)
@@ -149,23 +149,15 @@ class OpenSection:
         """Score recipes of the same vectors. Return their distances if those can bound others."""
         distances = DistanceCache(around, stretch)
         members = [work.pooled[pooler] for pooler in group[0].poolers]
-        draws: dict[Sampling, Draw] = {}
-        # Recipes that draw the same references share the work on them, and the widest search
-        # serves the narrower ones.
-        for recipe in sorted(
-            group, key=lambda recipe: (repr(recipe.sampling), -_neighbours(recipe))
-        ):
+        draws: dict[Sampling, Draw] = {}  # only the latest
+        for recipe in sorted(group, key=_sharing_order):
             try:
-                if recipe.sampling not in draws:
+                if (sampling := recipe.sampling) not in draws:
                     cache = distances if work.is_sweep else None
-                    draws = {recipe.sampling: self._draw(members, fold, recipe.sampling, cache)}
-                draw = draws[recipe.sampling]
-                work.outcomes[recipe, fold] = score(
-                    fit(recipe, draw),
-                    draw,
-                    centred=bool(self.section.held_in),
-                    calibrate=work.calibrate,
-                )
+                    draws = {sampling: self._draw(members, fold, sampling, cache)}
+                model, centred = fit(recipe, draws[sampling]), bool(self.section.held_in)
+                scores = score(model, draws[sampling], centred=centred, calibrate=work.calibrate)
+                work.outcomes[recipe, fold] = scores
             except AsdpoolError as error:
                 work.outcomes[recipe, fold] = str(error)
         work.on_scored(len(group) if fold == len(self.section.folds) - 1 else 0)
@@ -179,31 +171,21 @@ class OpenSection:
         distances: DistanceCache | None,
     ) -> Draw:
         """The fold's tests, and those of its references that `sampling` chooses."""
-        everyone, rows = self.section.entries, self.section.folds[fold].references
-        chosen = np.arange(len(everyone))[rows]
-        if sampling != Sampling():
-            rows = chosen = chosen[sampling.draw([everyone[n].domain == "target" for n in chosen])]
-        if sampling != Sampling() or len(chosen) < bounds.FEWEST_REFERENCES:
-            distances = None
+        entries, whole = self.section.entries, self.section.folds[fold]
+        rows = {"reference": whole.references, "test": whole.tests}
+        chosen = np.arange(len(entries))[whole.references]
+        if is_sampled := sampling != Sampling():
+            targets = [entries[row].domain == "target" for row in chosen]
+            rows["reference"] = chosen = chosen[sampling.draw(targets)]
+        cache = None if is_sampled or len(chosen) < bounds.FEWEST_REFERENCES else distances
         sides, key = [], (fold, sampling, len(members))
         for number, member in enumerate(members):
             draws = {} if member.draws is None else member.draws
             if key not in draws:
-                references, tests = (
-                    Pooled(
-                        checked_vectors(member.vectors[part], role),
-                        len(members),
-                        distances,
-                        (number, role),
-                    )
-                    for role, part in (
-                        ("reference", rows),
-                        ("test", self.section.folds[fold].tests),
-                    )
-                )
-                draws[key] = references, tests
+                parts = {role: checked_vectors(member.vectors[rows[role]], role) for role in rows}
+                draws[key] = [Pooled(parts[r], len(members), cache, (number, r)) for r in rows]
             sides.append(draws[key])
-        return Draw([everyone[n] for n in chosen.tolist()], *zip(*sides, strict=True))
+        return Draw([entries[row] for row in chosen.tolist()], *zip(*sides, strict=True))
 
 
 @dataclass(frozen=True)
@@ -229,8 +211,9 @@ def _check_alike(near: Cache, far: Cache) -> None:
         )
 
 
-def _neighbours(recipe: Recipe) -> int:
-    return max(scorer_of(scoring).neighbours(scoring) for scoring in recipe.scorings)
+def _sharing_order(recipe: Recipe) -> tuple[str, int]:
+    """Recipes of one draw share the work on it, and the widest search serves the narrower ones."""
+    return repr(recipe.sampling), -max(scorer_of(s).neighbours(s) for s in recipe.scorings)
 
 
 def _read_frames(cache: Cache, positions: Sequence[int]) -> Clips:

@@ -15,7 +15,7 @@ from asdpool.common.errors import AsdpoolError, warn
 from asdpool.common.memory import default_limit, resident
 from asdpool.common.progress import Advance, progress
 from asdpool.common.specs import Method, Spec
-from asdpool.common.threads import even_slices, thread_count, thread_map
+from asdpool.common.threads import even_slices, thread_map
 from asdpool.pipeline.memory import Memory, sections_at_once
 from asdpool.pipeline.open_section import OpenSection
 from asdpool.pipeline.recipes import Recipe
@@ -107,9 +107,7 @@ def _compute_here(
         for n in due
     }
     largest = max(plan.total for plan in plans.values())
-    at_once = min(
-        sections_at_once(largest + 2 * BLOCK_BYTES, room - least), len(due), thread_count()
-    )
+    at_once = sections_at_once(len(due), largest + 2 * BLOCK_BYTES, room - least)
     buffers = _new_buffers(at_once, max(plan.vectors for plan in plans.values()))
 
     def sweep_section(number: int) -> None:

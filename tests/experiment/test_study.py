@@ -9,13 +9,14 @@ import xxhash
 
 import asdpool
 from asdpool import AsdpoolError, Study, score_cache
-from asdpool.extract import import_arrays
+from asdpool.extract import extract_frames, import_arrays
 from asdpool.pipeline import memory, open_section
 from asdpool.pool import register_operator
 from asdpool.pool.operators import OPERATORS
 from asdpool.score.neighbours import space
 from asdpool.storage.records import checksum
-from tests.support import dcase_names, frames_for
+from tests.layered import Stack
+from tests.support import dcase_names, frames_for, write_sounds
 
 pytestmark = pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")
 
@@ -45,6 +46,13 @@ def make(path, names=DEV, seed="", **options):
 @pytest.fixture
 def cache(tmp_path):
     return make(tmp_path / "frames.zarr")
+
+
+@pytest.fixture
+def layered(tmp_path, monkeypatch):
+    monkeypatch.setattr("asdpool.extract.jobs.load_encoder", Stack)
+    extract_frames(write_sounds(tmp_path / "data", seconds=0.1), tmp_path / "all", layer="all")
+    return tmp_path / "all"
 
 
 def content(results):
@@ -110,6 +118,19 @@ def test_evaluation_parts_are_scored_only_when_asked_for(tmp_path):
     only = make(tmp_path / "eval", EVAL, edition=2022)
     with Study(only) as study, pytest.raises(AsdpoolError, match="one of eval"):
         study.score()
+
+
+def test_a_trial_chooses_among_the_layers_that_the_cache_had_when_it_was_opened(layered):
+    wanted = [expected(layered, layer=layer, pool="max") for layer in (1, 2, [1, 2])]
+    with Study(layered) as study:
+        assert [content(study.score(layer=n, pool="max")) for n in (1, 2, [1, 2])] == wanted
+        with pytest.raises(AsdpoolError, match="--layer"):
+            study.score()
+    with Study(layered) as study:
+        study.score(layer=1)
+        shutil.rmtree(layered)
+        with pytest.raises(AsdpoolError):
+            study.score(layer=2)
 
 
 def truncate(cache):
