@@ -7,6 +7,7 @@ from typing import Any, Self
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import StrPath
 from asdpool.common.memory import default_limit, parse_size, resident
+from asdpool.encoders.views import frames_key
 from asdpool.experiment.data import OpenData
 from asdpool.experiment.results import Results
 from asdpool.experiment.scoring import score_cache
@@ -52,7 +53,9 @@ class Study:
         limit = default_limit() if memory is None else parse_size(memory)
         room = limit - resident() - LIBRARY_BYTES
         data = OpenData(caches, truth, Memory(room, int(_FRAME_SHARE * room)))
-        data.caches.choose("all")  # a layer opened later might belong to a newer extraction
+        # A layer that was opened or sampled later might belong to a newer extraction.
+        for cache in data.caches.choose("all"):
+            frames_key(cache)
         self._data: OpenData | None = data
         self._lock = threading.Lock()
 

@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-import xxhash
 
 import asdpool
 from asdpool import AsdpoolError, Study, score_cache
@@ -14,7 +13,7 @@ from asdpool.pipeline import memory, open_section
 from asdpool.pool import register_operator
 from asdpool.pool.operators import OPERATORS
 from asdpool.score.neighbours import space
-from asdpool.storage.records import checksum
+from asdpool.storage.frames import FrameReader
 from tests.layered import Stack
 from tests.support import dcase_names, frames_for, write_sounds
 
@@ -91,18 +90,18 @@ def test_folds_uneven_clips_float16_and_fused_caches(tmp_path):
             assert content(study.score(**trial)) == expected(caches, **trial)
 
 
-def test_frames_are_checked_once_and_alpha_or_k_repeat_no_pooling_or_product(cache, monkeypatch):
+def test_frames_are_read_once_and_alpha_or_k_repeat_no_pooling_or_product(cache, monkeypatch):
     with Study(cache) as study:
         study.score(pool="rdp:gamma=3")
-        checks = counted(monkeypatch, xxhash, "xxh3_64")
+        reads = counted(monkeypatch, FrameReader, "read")
         pooled = counted(monkeypatch, open_section, "pool_sources")
         products = counted(monkeypatch, space, "multiply")
         study.score(pool="rdp:gamma=3", alpha=0.3, k=2)
         assert (products, [due for _, due, *_ in pooled if due]) == ([], [])
         study.score(pool="rdp:gamma=4")
-        assert (len(products), checks) == (4, [])
-        checksum(b"")
-        assert len(checks) == 1
+        assert (len(products), reads) == (4, [])
+    score_cache(cache)
+    assert len(reads) >= len(DEV)
 
 
 def test_evaluation_parts_are_scored_only_when_asked_for(tmp_path):
