@@ -127,7 +127,7 @@ def test_a_trial_chooses_among_the_layers_that_the_cache_had_when_it_was_opened(
             study.score()
     with Study(layered) as study:
         study.score(layer=1)
-        shutil.rmtree(layered)
+        truncate(layered)
         with pytest.raises(AsdpoolError):
             study.score(layer=2)
 
