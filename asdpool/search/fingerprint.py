@@ -8,8 +8,10 @@ import pkgutil
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from asdpool.common.plugins import source_digest
@@ -46,7 +48,10 @@ def _parts(value: Any) -> list[Any] | None:
         return [value.__name__, version or _members(value)]
     if isinstance(value, CodeType):
         imports = [op.argval for op in dis.get_instructions(value) if op.opname == "IMPORT_NAME"]
-        return [value.co_code, value.co_consts, value.co_names, source_digest(b"", imports)]
+        if not all(name and find_spec(name.partition(".")[0]) for name in imports):
+            raise ImportError("a relative import does not say which file it reads")
+        names = value.co_names, value.co_varnames  # parameters are passed by name
+        return [value.co_code, value.co_consts, names, source_digest(b"", imports)]
     with suppress(AttributeError, ValueError):  # it has no name, or is not found under it
         name = f"{value.__module__}:{value.__qualname__}"
         if (version := _library_version(value.__module__)) and pkgutil.resolve_name(name) is value:
@@ -56,7 +61,9 @@ def _parts(value: Any) -> list[Any] | None:
     if isinstance(value, FunctionType):
         used = [value.__globals__.get(name) for name in _names(value.__code__)]
         cells = [cell.cell_contents for cell in value.__closure__ or ()]
-        return [value.__code__, value.__defaults__, value.__kwdefaults__, cells, used]
+        return [value.__code__, value.__defaults__, value.__kwdefaults__, cells, used, vars(value)]
+    if isinstance(value, MethodType | partial) or not _library_version(type(value).__module__):
+        return None  # it holds more than the function that it wraps
     for wrapped in ("py_func", "__wrapped__", "fget"):  # Numba, decorators and properties
         if callable(inner := getattr(value, wrapped, None)):
             return [inner]
@@ -68,7 +75,7 @@ def _members(owner: type | ModuleType) -> list[tuple[str, Any]]:
     return [
         (name, value)
         for name, value in vars(owner).items()
-        if isinstance(value, FunctionType) or not name.startswith(("__", "_abc_"))
+        if callable(value) or not name.startswith(("__", "_abc_"))
     ]
 
 
@@ -80,12 +87,15 @@ def _names(code: CodeType) -> Iterator[str]:
 
 
 def _library_version(module: str | None) -> str | None:
-    """None for the user's own code, and for an installed package that states no version."""
+    """With the time of its installation, since users install changes under the same version.
+
+    None for the user's own code, and for an installed package that states no version.
+    """
     name = (module or "").partition(".")[0]
     if name in sys.stdlib_module_names:
         return "python"
     package = sys.modules.get(name)
-    folders = Path(getattr(package, "__file__", None) or "").parts
-    if name == "asdpool" or {"site-packages", "dist-packages"} & set(folders):
-        return getattr(package, "__version__", None)
-    return None
+    file = Path(getattr(package, "__file__", None) or "")
+    is_installed = name == "asdpool" or {"site-packages", "dist-packages"} & set(file.parts)
+    version = getattr(package, "__version__", None) if is_installed else None
+    return f"{version} {file.stat().st_mtime_ns}" if version else None

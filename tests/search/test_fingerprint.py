@@ -1,4 +1,7 @@
 import functools
+import os
+import sys
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -82,3 +85,63 @@ def test_arguments_count_and_what_cannot_be_pickled_has_no_digest():
     assert median != high
     numbers = (number for number in range(9))
     assert fingerprint(lambda frames: next(numbers) * frames) is None
+
+
+def decorated(function):
+    return functools.wraps(function)(lambda *arguments: function(*arguments))
+
+
+class Scaled:
+    def __init__(self, function, scale):
+        functools.update_wrapper(self, function)
+        self.scale = scale
+
+    def __call__(self, frames):
+        return self.scale * self.__wrapped__(frames)
+
+    @decorated
+    def pool(self, frames):
+        return self.scale * frames.max(axis=0)
+
+
+def with_attribute(level):
+    def operator(frames):
+        return np.quantile(frames, operator.level, axis=0)
+
+    operator.level = level
+    return operator
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda level: functools.wraps(np.quantile)(functools.partial(np.quantile, q=level)),
+        lambda level: Scaled(np.median, level),
+        lambda level: Scaled(np.median, level).pool,
+        with_attribute,
+        lambda level: type("Rule", (), {"__call__": functools.partial(np.quantile, q=level)})(),
+        lambda level: (lambda x, a, b: a * x + b) if level < 0.9 else (lambda x, b, a: b * x + a),
+    ],
+    ids=["named partial", "decorator", "decorated method", "attribute", "__call__", "keywords"],
+)
+def test_no_wrapper_hides_a_change(make):
+    assert None is not fingerprint(make(0.5)) == fingerprint(make(0.5)) != fingerprint(make(0.9))
+
+
+def test_a_package_that_is_installed_again_under_its_version_is_other_code(tmp_path, monkeypatch):
+    (file := tmp_path / "site-packages" / "mine.py").parent.mkdir()
+    file.touch()
+    monkeypatch.setitem(sys.modules, "mine", package := ModuleType("mine"))
+    vars(package).update(__file__=str(file), __version__="0.1")
+    before = fingerprint(package)
+    os.utime(file, (0, 0))
+    assert None is not before != fingerprint(package)
+
+
+def test_a_late_import_that_cannot_be_followed_has_no_digest():
+    def operator(frames):
+        from .sweeps import SCORERS
+
+        return len(SCORERS) * frames
+
+    assert fingerprint(operator) is None
