@@ -61,16 +61,20 @@ def _pairs(selection: Selection, scored: Sequence[Candidate]) -> Iterator[tuple[
     if len(selection.comparable) > 1:
         yield from (("encoder", r.name, ((r, point), (first[0], point))) for r, point in scored)
     if (poolings := len({point.fields["pool"] for point in selection.grid})) > 1:
-        for result, point in scored:
+        for result, point in _using("pool", scored):
             name = point.family if poolings > _MOST_POOLINGS else point.spec
             yield "pool", name, ((result, point), (result, point.against(baseline)))
     preset = first[0].in_effect(baseline) if "preset" in baseline.fields else {}
     for axis in selection.varying:
-        used = [(result, point) for result, point in scored if axis in result.in_effect(point)]
+        used = _using(axis, scored)
         values = [point.fields[axis] for _, point in used]
         reference = preset[axis] if preset.get(axis, ...) in values else next(iter(values), None)
         for (result, point), value in zip(used, values, strict=True):
             yield axis, str(value), ((result, point), (result, point.updated({axis: reference})))
+
+
+def _using(axis: str, candidates: Sequence[Candidate]) -> list[Candidate]:
+    return [(result, point) for result, point in candidates if axis in result.in_effect(point)]
 
 
 def _blocks(

@@ -21,12 +21,13 @@ def assign_parts(systems: Sequence[System], select_on: StrPath | Sequence[StrPat
     choosing = {job.key for name in names for job in _named(str(name), jobs)}
     kinds = {job.part for job in jobs}
     has_development = any(kind == "dev" for _, kind in kinds)
+    moved = {job.dataset for job in jobs if (job.key in choosing) != (job.part[1] == "dev")}
 
     def part(job: Job) -> DatasetPart:
         dataset, kind = job.part
         if not names:
             return dataset, "dev" if kind == "unknown" and has_development else kind
-        if sum(name == dataset for name, _ in kinds) > 1:
+        if dataset in moved and sum(name == dataset for name, _ in kinds) > 1:
             dataset += f" {kind}"  # each official part keeps a figure of its own
         return dataset, "dev" if job.key in choosing else "eval"
 
@@ -35,12 +36,14 @@ def assign_parts(systems: Sequence[System], select_on: StrPath | Sequence[StrPat
 
 
 def _named(name: str, jobs: Sequence[Job]) -> list[Job]:
-    found = [
-        job
-        for job in jobs
-        if name.casefold() in map(str.casefold, _names(job))
-        or any(Path(name).resolve() == Path(cache.location).resolve() for cache in job.caches)
-    ]
+    """By a cache's path, else by the data's names, and only then by a cache's file name."""
+    path, folded = Path(name).resolve(), name.casefold()
+    files = [(job, Path(cache.location)) for job in jobs for cache in job.caches]
+    found = (
+        [job for job, file in files if file.resolve() == path]
+        or [job for job in jobs if folded in map(str.casefold, _names(job))]
+        or [job for job, file in files if folded in (file.name.casefold(), file.stem.casefold())]
+    )
     if not found:
         known = sorted(
             {text for job in jobs for text in (job.dataset, job.section.machine) if text}
@@ -59,7 +62,5 @@ def _named(name: str, jobs: Sequence[Job]) -> list[Job]:
 
 
 def _names(job: Job) -> list[str]:
-    section, files = job.section, [Path(cache.location) for cache in job.caches]
     datasets = job.dataset, job.dataset.removeprefix("DCASE")
-    caches = (text for file in files for text in (file.name, file.stem))
-    return [*datasets, *caches, section.machine, section.name]
+    return [*datasets, job.part[1], job.section.machine, job.section.name]

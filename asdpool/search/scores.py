@@ -103,10 +103,10 @@ class SystemResult:
         return np.mean(chosen, axis=0) if chosen else np.full(len(self.rows), np.nan)
 
     def in_effect(self, point: Point) -> dict[str, Any]:
-        """A point's settings, without those that all its scorers ignore."""
+        """A point's settings, without those that every member ignores or replaces."""
         settings = self.settings[self.rows[point]][0]
-        members = [settings.replaced(fields) for fields in parse_members(settings.members) or [{}]]
-        ignored = set.intersection(*(set(member.scoring.ignored) for member in members))
+        members = parse_members(settings.members) or [{}]
+        ignored = set.intersection(*({*m, *settings.replaced(m).scoring.ignored} for m in members))
         fields = settings.to_json() | {"preset": point.fields.get("preset")}
         return {name: value for name, value in fields.items() if name not in ignored}
 

@@ -165,10 +165,9 @@ class Selection:
         fields = (result or self.results[0]).in_effect(point)
         named = [name for name in fields if name in point.fields]
         texts = {n: _pair(n, fields[n]) for n in named if n in self.varying or n == "preset"}
-        if members := parse_members(fields["members"]):
+        if parse_members(fields["members"]):
             texts["members"] = f"members=({fields['members']})"
-        is_pooled = not members or not all("pool" in member for member in members)
-        return "; ".join([fields["pool"]] * is_pooled + list(texts.values()))
+        return "; ".join(filter(None, [fields.get("pool"), *texts.values()]))
 
     def held_fixed(self, candidates: Sequence[Candidate]) -> str:
         """A sentence that names the settings which these share, but for the unremarkable ones."""

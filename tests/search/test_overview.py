@@ -70,6 +70,28 @@ def test_a_cache_or_a_data_set_selects_under_every_encoder(plant, tmp_path):
     assert "pump" in error
 
 
+def test_a_name_means_a_path_then_a_machine_and_then_a_file_name(plant, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "more").mkdir()
+    mill = imported(tmp_path / "fan.zarr", plain_names("mill"))
+    saw = imported(tmp_path / "more/fan.zarr", plain_names("saw"))
+    for name, machine in (("fan.zarr", "mill"), ("fan", "fan")):
+        rows = asdpool.sweep([plant, mill, saw], pool="max", select_on=name)
+        assert {row["machine"] for row in rows if row["selects"]} == {machine}
+
+
+def test_the_official_development_part_can_choose_alone(plant, tmp_path):
+    names = dcase_names("fan") + dcase_names("grinder")
+    dcase = imported(tmp_path / "a.zarr", names, edition=2023)
+    rows = asdpool.sweep([plant, dcase], pool="max", select_on="dev")
+    assert {row["part"]: row["selects"] for row in rows} == {
+        "dev": True,
+        "eval": False,
+        "unknown": False,
+    }
+    assert "DCASE2023" in {row[1] for row in rows._tables.numbered()["table5"][0].rows}
+
+
 def test_data_without_labels_cannot_select(plant, tmp_path):
     names = [f"mill/{split}/{n}" for split in ("train", "test") for n in range(4)]
     with pytest.raises(asdpool.AsdpoolError, match="--truth"):
@@ -97,6 +119,20 @@ def test_every_difference_refers_to_the_baseline(plant, baseline):
     assert sum(change is not None for _, change in compared) >= 6
     for score, change in compared:
         assert (change.value if change else 0) == pytest.approx(score - base)
+
+
+def test_an_ensemble_is_not_its_own_baseline(plant):
+    ensemble = "pool=gem:p=5 scorer=lof:k=2; pool=rdp scorer=mean-knn:k=2"
+    base = asdpool.score_cache(plant, pool="max").official_score
+    [best] = asdpool.sweep(plant, members=ensemble, baseline="max").overview()
+    leader, baseline = records(best)
+    assert (baseline["setting"], baseline["selecting"]) == ("max (baseline)", pytest.approx(base))
+    assert leader["Δ selecting [95% CI]"].value == pytest.approx(leader["selecting"] - base)
+    rows = asdpool.sweep(plant, members=["none", ensemble], pool=["mean", "max"])
+    [row] = [row for row in records(rows.overview()[1]) if row["value"] == "max"]
+    assert (row["settings"], row["mean score"]) == (1, pytest.approx(base))
+    effects = asdpool.sweep(plant, members=ensemble, fusion="max,mean").overview()[1]
+    assert "scorer=knn" not in effects.caption
 
 
 def test_presets_are_an_axis_and_keep_their_poolings(plant):
