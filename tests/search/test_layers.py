@@ -115,8 +115,8 @@ def test_ensembles_across_layers_are_an_axis(home, tmp_path):
     assert scores(home / "all", preset=best, layer="1..3") == scores(
         home / "all", members=ensembles[1]
     )
-    outcome = ok("score", home / "all", "--preset", best, "--out", tmp_path / "out")
-    assert "layer=1 pool=max" in outcome.noted("settings")
+    outcome = cli("score", home / "all", "--preset", best, "--out", tmp_path / "out")
+    assert "layer=1 pool=max" in outcome.error
 
 
 def test_caches_of_one_layer_stay_encoders_of_their_own(home):

@@ -171,11 +171,11 @@ def test_the_report_leads_with_the_best_systems_and_each_axis(plant, tmp_path):
     titles = re.findall("<h2>(.*?)[.<]", (tmp_path / "report.html").read_text())
     assert titles[:2] == ["The best systems", "The effect of each axis"]
     assert [title for title in titles if "Table" in title] == ["Table II", "Table V", "Table VII"]
-    assert "Held fixed: alpha=varmin." in (tmp_path / "tables/effects.md").read_text()
+    assert "Held fixed: alpha=varmin; drop" in (tmp_path / "tables/effects.md").read_text()
 
 
 def test_a_table_names_no_setting_that_its_scorer_ignores(plant):
-    for table in asdpool.sweep(plant, pool=POOLS, scorer="lof:k=2").overview():
+    for table in asdpool.sweep(plant, pool=POOLS, scorer="lof:k=2", preset="paper").overview():
         assert table.caption.endswith("Held fixed: metric=euclidean; scorer=lof:k=2.")
 
 
