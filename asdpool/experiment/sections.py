@@ -43,7 +43,6 @@ def plan_sections(
         if not tests:
             untested.append(section_name(*key))
             continue
-        _check_rates(key, [entries[place] for place in positions], cache.provenance.sample_rate)
         for place in tests if train and recordings else ():
             # It is scored like any other, but without a label no figure counts it.
             if entries[place].label and clip_stem(entries[place]) in recordings:
@@ -83,21 +82,6 @@ def _recordings(pairs: Sequence[tuple[str, str]]) -> dict[str, str]:
             larger += smaller
             groups |= dict.fromkeys(smaller, larger)
     return {stem: group[0] for stem, group in groups.items()}
-
-
-def _check_rates(key: tuple[str, str], clips: Sequence[Clip], encoded_at: int | None) -> None:
-    """Refuse a section in which the highest frequency that is heard tells the label."""
-    normal, abnormal = (
-        {min(clip.sample_rate, encoded_at or 0) for clip in clips if clip.label == label}
-        for label in ("normal", "anomaly")
-    )
-    if normal and abnormal and normal.isdisjoint(abnormal):
-        lowest = min(normal | abnormal)
-        raise AsdpoolError(
-            f"{section_name(*key)}: normal and abnormal clips have different sample rates, so the "
-            f"figures would tell the recorders apart; resample all to {lowest} Hz, or extract "
-            f"into a new cache with --sample-rate {lowest}"
-        )
 
 
 def _assign_folds(

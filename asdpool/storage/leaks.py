@@ -30,6 +30,6 @@ def refuse_format_leaks(clips: Sequence[Clip], made: Provenance) -> None:
             raise AsdpoolError(
                 f"{section_name(*section)}: no normal clip has the {odd.sample_rate} Hz and "
                 f"{odd.audio_channels} channel(s) of {odd.path}, which gives its label away; "
-                f"extract one --channel to a new cache with --sample-rate {rate} or less, or for "
-                "a network resample every recording to that rate"
+                f"extract one --channel to a new cache with --sample-rate {rate} (below 8000, with "
+                "--encoder spectra), or for a network resample every recording to that rate"
             )

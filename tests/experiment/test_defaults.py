@@ -110,8 +110,8 @@ def test_a_sample_rate_that_tells_the_label_is_refused(tmp_path):
     for n in range(4):
         write(tmp_path / f"data/normal/{n}.wav", hum(n))
         write(tmp_path / f"data/abnormal/{n}.wav", hum(n + 9, rate=8000), 8000)
-    assert "--sample-rate 8000" in cli("run", tmp_path / "data", "--out", tmp_path / "a").error
-    ok("run", tmp_path / "data", "--out", tmp_path / "b", "--sample-rate", 8000)
+    assert "--sample-rate 7000" in cli("run", tmp_path / "data", "--out", tmp_path / "a").error
+    ok("run", tmp_path / "data", "--out", tmp_path / "b", "--sample-rate=7000", "--encoder=spectra")
 
 
 def test_a_rate_that_was_asked_for_is_kept_or_refused(tmp_path):

@@ -41,8 +41,8 @@ def test_all_problems_are_reported_at_once(zenodo, standins, tmp_path, monkeypat
     assert "because of the 7 problems" in outcome.error
     for cause in (
         "report.html exists and was not written by asdpool",
-        "beats's weights have no stable address",
-        "it holds BEATs's weights, not Dasheng's",
+        "they have no stable address",
+        "is missing; dasheng needs",
         "device cuda:99 is not available",
         "eval_data_list.csv: the server answers 404",
         "dcase2023_task2_evaluator",
