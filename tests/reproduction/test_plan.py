@@ -43,7 +43,7 @@ def test_all_problems_are_reported_at_once(zenodo, standins, tmp_path, monkeypat
         "report.html exists and was not written by asdpool",
         "they have no stable address",
         "is missing; dasheng needs",
-        "device cuda:99 is not available",
+        "cuda:99 is not available",
         "eval_data_list.csv: the server answers 404",
         "dcase2023_task2_evaluator",
         "the study needs about",
