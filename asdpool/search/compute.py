@@ -10,6 +10,7 @@ from asdpool.encoders.views import frames_key
 from asdpool.pipeline.presets import Preset, choose_settings, encoder_family
 from asdpool.pipeline.recipes import Recipe
 from asdpool.pipeline.scoring import Scores
+from asdpool.pipeline.settings import parse_members
 from asdpool.search.dispatch import collect_scores
 from asdpool.search.grid import MEAN, Point
 from asdpool.search.plan import System
@@ -38,7 +39,8 @@ class SystemGrid:
         baseline: Point = MEAN,
         any_channel: bool = False,
     ) -> None:
-        baselines = (rest.against(baseline) for rest in dict.fromkeys(p.without_pool for p in grid))
+        self._rests = dict.fromkeys(point.without_pool for point in grid)
+        baselines = (rest.against(baseline) for rest in self._rests)
         ablated = (point for points in ablation(system, grid) for point in points)
         points = dict.fromkeys([*grid, *more, *baselines, *ablated])
         sources = zip(*dict.fromkeys(job.caches for job in system.jobs), strict=True)
@@ -54,6 +56,12 @@ class SystemGrid:
         ]
         self.recipes = [Recipe.of(settings, keys, allow_empty=True) for settings in self.settings]
         self.scorable = [recipe for recipe in self.recipes if recipe.members]
+
+    def overrules(self, baseline: Point) -> bool:
+        """Whether a preset's members have poolings of their own, which replace the baseline's."""
+        rows = (self.rows[rest.against(baseline)] for rest in self._rests)
+        members = {s.members for row in rows for s in self.settings[row]}
+        return any("pool" in member for text in members for member in parse_members(text))
 
     def is_stored(self, out: Path) -> bool:
         """Whether all its scores are in that folder's store, so that no frames are needed."""

@@ -32,6 +32,11 @@ def assign_parts(systems: Sequence[System], select_on: StrPath | Sequence[StrPat
         return dataset, "dev" if job.key in choosing else "eval"
 
     for system in systems:
+        if names and choosing.isdisjoint(job.key for job in system.jobs):
+            raise AsdpoolError(
+                f"{system.name} has no cache of the data that --select-on names, so held-out data "
+                "would choose its settings; add that cache, or leave this encoder out"
+            )
         system.jobs = [replace(job, assigned=part(job)) for job in system.jobs]
 
 

@@ -109,10 +109,13 @@ def sweep(
             raise AsdpoolError(
                 f"the sweep would have {size} rows, and the limit is {MAX_RESULTS}; narrow the grid"
             )
-        grids = [
-            SystemGrid(system, undrawn, points, settings, against, any_channel)
-            for system in systems
-        ]
+        grid_of = partial(
+            SystemGrid, grid=undrawn, more=points, preset=settings, any_channel=any_channel
+        )
+        grids = [grid_of(system, baseline=against) for system in systems]
+        if against.overrides and any(grid.overrules(against) for grid in grids):
+            against = against.updated({"members": "none"})
+            grids = [grid_of(system, baseline=against) for system in systems]
         notes += dict.fromkeys(note for g in grids for note in _pooling_notes(g, len(undrawn)))
         asked = [g.settings[g.rows[point]] for g in grids for point in points]
         notes += ignored_settings([name for name in values if name in FIELDS], asked)

@@ -116,7 +116,8 @@ class CacheWriter:
         if not (self._repaired or self._closed):
             with self._appending, suppress(AsdpoolError):  # a read-only cache is still of use
                 self._repaired = True
-                repair.tidy(self._container)
+                with suppress(AsdpoolError):  # a bucket may allow writing, but not deleting
+                    repair.tidy(self._container)
                 repair.restore_copies(self._container, self.header, self._state)
         if listing != self.listing:
             self._append(listing)

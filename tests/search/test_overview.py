@@ -1,5 +1,6 @@
 """What selects and what reports, the baseline, and the two tables that a report leads with."""
 
+import json
 import re
 import statistics
 
@@ -187,6 +188,24 @@ def test_the_report_can_show_score_against_cost(plant, tmp_path):
     mean, most, both = (float(costs[s]["seconds_per_clip"]) for s in ("mean", "max", "mean+max"))
     assert both == pytest.approx(mean + most)
     assert "Score against cost" in (tmp_path / "report.html").read_text()
+
+
+def test_an_ensemble_from_a_file_is_not_its_own_baseline(plant, tmp_path):
+    chosen = asdpool.sweep(plant, members="pool=max; pool=rdp:gamma=4").best
+    (best := tmp_path / "best.json").write_text(json.dumps(chosen))
+    rows = asdpool.sweep(plant, preset=best, pool="preset")
+    ours, baseline = records(rows.overview()[0])
+    assert baseline["selecting"] == pytest.approx(
+        asdpool.score_cache(plant, pool="mean").official_score
+    )
+    assert ours["selecting"] == pytest.approx(chosen["selection_score"])
+    assert "held out" not in ours
+
+
+def test_an_encoder_without_the_selecting_data_is_refused(plant, tmp_path):
+    other = imported(tmp_path / "other", dcase_names("mill"), encoder="other")
+    with pytest.raises(asdpool.AsdpoolError, match="other has no cache"):
+        asdpool.sweep([plant, other], pool="max", select_on="pump")
 
 
 def test_repeated_notes_are_said_once():

@@ -27,7 +27,9 @@ def best_systems(selection: Selection, validation: CrossValidation) -> Table:
             change = difference([ours], [theirs]) if ours and (result, point) != baseline else None
             figures += [result.figure(point, kind), change]
         rank = ranks.get((result, point))
-        figures += () if has_evaluation else validated.get(rank or 0, (None, None))
+        if not has_evaluation:  # a rank's figure must not pass for that of a named system
+            is_named = not point.overrides or (result, point) == baseline
+            figures += (None, None) if is_named else validated.get(rank or 0, (None, None))
         name = selection.describe(point, result) + " (baseline)" * ((result, point) == baseline)
         rows.append([rank, result.name, name, *figures[2:], *figures[:2]])
     how = captions.BY_EVALUATION if has_evaluation else f"cross-validation over {validation.unit}"
@@ -35,7 +37,8 @@ def best_systems(selection: Selection, validation: CrossValidation) -> Table:
         "Official scores in per cent. Systems are ranked by the selecting score, which is "
         "therefore optimistic, and Δ is the change from the baseline.",
         captions.how_held_out(how if has_evaluation or validated else "nothing"),
-        "So a row's held-out figure is that of its rank." * bool(validated),
+        "So a row's held-out figure is that of its rank. Presets and the baseline, which were "
+        "not chosen here, have none." * bool(validated),
         captions.interval_caption([["", *row] for row in rows], {"held out": -3, "selecting": -1}),
         selection.held_fixed(shown),
     ]
