@@ -21,7 +21,7 @@ from asdpool.storage import open_cache
 SETTINGS = {
     "mean pooling": {"pool": "mean"},
     "max pooling": {"pool": "max"},
-    "paper": {},
+    "paper": {"preset": "paper"},
     "robust": {"preset": "robust"},
 }
 BACK_ENDS = [

@@ -35,6 +35,7 @@ class RunRecord(msgspec.Struct):
 
     edition: int | None
     sections: list[_SectionRecord]
+    own_labels: bool = False  # all its labels came with the data, and none from ``--truth``
 
 
 class Submission(NamedTuple):
@@ -52,7 +53,7 @@ def evaluate_submission(
     """Score the submission in `folder`, or in the output folder of a run.
 
     Labels come from the run's ``scores.csv`` if there is one, else from the rows' names, and from
-    `truth`, a list of ``[YEAR=]DIR``.
+    `truth`, a list of ``[YEAR=]DIR``. A run that needed `truth` needs it here too.
     """
     location, sections, edition, run = load_submission(Path(folder), edition)
     # A run may cover only some machines. In another submission, a missing file is a fault.
@@ -92,7 +93,8 @@ def load_submission(folder: Path, edition: int | None) -> Submission:
     # Score files of 2021 say so in their names.
     entries, edition = with_parts(entries, edition, guess_2021=False)
     if run and (table := location.resolve().parent / "scores.csv").is_file():
-        entries = _as_in_run(entries, table)
+        pairs = zip(entries, _as_in_run(entries, table), strict=True)
+        entries = [new if run.own_labels or new.part != "eval" else old for old, new in pairs]
     return Submission(location, _with_entries(sections, entries), edition, run)
 
 
@@ -107,25 +109,22 @@ def with_labels(
 
 def _as_in_run(entries: Sequence[Entry], table: Path) -> list[Entry]:
     """The clips with the label, domain and part that the run gave them, which names may lack."""
-    sections = read_scores(table)
-    is_caseless = len({(s.machine.casefold(), s.section) for s in sections}) == len(sections)
-
-    def key(entry: Entry, name: str) -> tuple[str, str, str]:
-        machine = entry.machine.casefold() if is_caseless else entry.machine
-        return machine, entry.section, clip_key(name.strip())
-
-    known = {
-        key(row, name): row
-        for section in sections
-        for row, name in zip(section.entries, row_names(section.entries), strict=True)
-    }
-    if unknown := [entry.path for entry in entries if key(entry, entry.path) not in known]:
-        raise AsdpoolError(
-            f"{table}: does not list the submission's {unknown[0]}; score the cache again, or "
-            "move the submission out of that folder"
-        )
-    rows = ((entry, known[key(entry, entry.path)]) for entry in entries)
-    return [replace(entry, label=r.label, domain=r.domain, part=r.part) for entry, r in rows]
+    by_name: dict[str, dict[tuple[str, str], Entry]] = {}
+    for section in read_scores(table):
+        for row, name in zip(section.entries, row_names(section.entries), strict=True):
+            by_name.setdefault(clip_key(name.strip()), {})[row.machine, row.section] = row
+    labelled = []
+    for entry in entries:
+        rows = by_name.get(clip_key(entry.path.strip()), {})
+        # A table's machine may be respelt, as 1 for 1.0, so it only tells namesakes apart.
+        key = next(iter(rows)) if len(rows) == 1 else (entry.machine, entry.section)
+        if (known := rows.get(key)) is None:
+            raise AsdpoolError(
+                f"{table}: does not list the submission's {entry.path}; score the cache again, or "
+                "move the submission out of that folder"
+            )
+        labelled.append(replace(entry, label=known.label, domain=known.domain, part=known.part))
+    return labelled
 
 
 def _with_entries(sections: Sequence[ScoredSection], entries: list[Entry]) -> list[ScoredSection]:

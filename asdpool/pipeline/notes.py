@@ -1,7 +1,6 @@
 """What the frames of a cache call for, and notes on those that the settings do not suit."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -10,7 +9,7 @@ from asdpool.common.clips import by_section
 from asdpool.common.errors import Note
 from asdpool.pipeline.presets import is_papers_encoder
 from asdpool.pipeline.recipes import Pooler
-from asdpool.storage import Cache, DamagedCacheError
+from asdpool.storage import Cache
 from asdpool.storage.model import USUAL_BANDS
 
 _CLAMPING = ("gem", "rdp-gem")
@@ -60,12 +59,10 @@ def is_signed(cache: Cache) -> bool:
 
 
 def _negative_share(cache: Cache, positions: Sequence[int]) -> float:
-    clips, shares = cache.clips, []
-    references = [
-        at for at in positions if clips[at].label == "normal" and clips[at].split != "test"
-    ]
-    for at in references[:: -(-len(references) // _SAMPLED_CLIPS) or 1]:
-        with suppress(DamagedCacheError):  # pooling names the clip, if it needs it
-            frames = cache.view([at])[0]
-            shares.append(np.mean(frames[:: -(-len(frames) // _SAMPLED_FRAMES)] < 0, axis=0))
+    clips = cache.clips
+    untested = (at for at in positions if clips[at].split != "test")
+    references = [at for at in untested if clips[at].label == "normal"]
+    chosen = references[:: -(-len(references) // _SAMPLED_CLIPS) or 1]
+    excerpts = filter(len, cache.excerpts(chosen, _SAMPLED_FRAMES))
+    shares = [np.mean(frames < 0, axis=0) for frames in excerpts]
     return float(np.mean(shares, axis=0).max()) if shares else 0.0

@@ -119,3 +119,12 @@ def test_a_best_ensemble_is_scored_whole_or_refused(tmp_path):
     asdpool.sweep([tmp_path / "a", tmp_path / "b"], members=members, out=tmp_path / "out")
     with pytest.raises(asdpool.AsdpoolError, match="add its cache"):
         asdpool.score_cache(tmp_path / "a", preset=tmp_path / "out/best.json")
+
+
+@pytest.mark.parametrize("machines", [[""], ["fan/", "Fan/"], ["-6 dB/", "007/", "1.0/", "None/"]])
+def test_evaluate_repeats_a_runs_figure_whatever_its_names(tmp_path, machines):
+    kinds = ("train", "test/normal", "test/abnormal")
+    names = [f"{machine}{kind}/{n}.npy" for machine in machines for kind in kinds for n in range(4)]
+    import_arrays(frames_for(names, strength=0.3), tmp_path / "cache")
+    results = asdpool.score_cache(tmp_path / "cache", out=tmp_path / "out")
+    assert asdpool.evaluate_submission(tmp_path / "out").parts == results.metrics.parts

@@ -311,16 +311,13 @@ def test_added_clips_are_noted_and_supplemental_ones_may_go(server, tmp_path):
 
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
-    [("section_00_0003", "section_00_0099", "does not label"), (",label,", ",mine,", "no column")],
+    [("section_00_0003", "section_00_0099", "does not list"), (",label,", ",mine,", "no column")],
 )
-def test_evaluate_does_without_an_edited_table(old, new, cause, server, tmp_path):
+def test_evaluate_refuses_an_edited_table(old, new, cause, server, tmp_path):
     data, out = asdpool.download(2023, tmp_path / "data", machines="shaker,fan"), tmp_path / "out"
     ok("run", data, "--out", out)
     (out / "scores.csv").write_text((out / "scores.csv").read_text().replace(old, new))
-    done = ok("evaluate", out, "--json")
-    assert cause in done.err
-    assert json.loads(done.out)["official_score"] == metrics(out)["parts"]["dev"]["official_score"]
-    assert json.loads(done.out)["parts"]["eval"]["official_score"] is None
+    assert cause in cli("evaluate", out).error
 
 
 @pytest.mark.parametrize("edition", [2021, 2022])

@@ -76,7 +76,7 @@ def test_in_a_sweep_beside_the_papers_scorer(cache, tmp_path):
 
 def test_best_json_keeps_the_scorer(cache, tmp_path):
     best = asdpool.sweep(cache, out=tmp_path / "out", pool="max", scorer="to-mean").best
-    assert best["version"] == 2
+    assert best["version"] == 3
     rows = asdpool.score_cache(cache, preset=tmp_path / "out/best.json").rows()
     assert [row["score"] for row in rows] == pytest.approx(to_mean(REFERENCES, TESTS))
 

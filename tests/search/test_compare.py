@@ -81,8 +81,9 @@ def test_labels_from_a_manifest_serve_a_rival_without_any(tmp_path):
         asdpool.score_cache(tmp_path / "cache", out=out, pool=pool).official_score
         for out, pool in ((a, "max"), (b, "mean"))
     )
-    assert figures(a, b / "submission")["difference"] == pytest.approx(ours - theirs)
-    assert "no labels" in cli("compare", a / "submission", b / "submission").error
+    rival = (b / "submission").rename(tmp_path / "rival")
+    assert figures(a, rival)["difference"] == pytest.approx(ours - theirs)
+    assert "no labels" in cli("compare", rival, rival).error
 
 
 def test_rivals_submissions_with_ground_truth(tmp_path):
@@ -156,7 +157,9 @@ def test_other_bad_input(dcase, tmp_path):
     (edited(b, tmp_path / "killed", list) / "UNFINISHED-score.txt").touch()
     assert "did not finish" in cli("compare", a, tmp_path / "killed").error
     (tmp_path / "mine.html").write_text("mine")
-    assert "exists and is not" in cli("compare", a, b, "--out", tmp_path / "mine.html").error
+    assert (
+        "was not written by asdpool" in cli("compare", a, b, "--out", tmp_path / "mine.html").error
+    )
 
 
 def test_the_table_and_the_page(mimii, tmp_path):

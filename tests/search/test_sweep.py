@@ -272,8 +272,9 @@ def test_a_part_in_float16_belongs_to_the_same_encoder(tmp_path):
 def test_a_dominant_reference_is_named_for_the_best_setting(tmp_path):
     arrays = frames_for(DEV)
     cache = cache_of(tmp_path / "cache", arrays=arrays | {DEV[3]: arrays[DEV[3]] - 50})
-    notes = asdpool.sweep(cache, pool="mean", alpha=1.2).notes
-    assert (notes[0].kind, DEV[3] in notes[0]) == ("dominant", True)
+    for preset, kind in (("paper", "dominant"), ("auto", "isolated")):
+        notes = asdpool.sweep(cache, preset=preset, pool="mean", alpha=1.2).notes
+        assert (notes[0].kind, DEV[3] in notes[0]) == (kind, True)
 
 
 def test_frames_that_fit_are_read_once_for_all_passes_and_sections(cache, monkeypatch):
