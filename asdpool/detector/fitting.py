@@ -63,7 +63,8 @@ def learn(
     doubts = [*_loud_standstills(fitted, stopped), *_lost_bandwidth(fitted, added)]
     doubts += _suspects(before, added) if before else []
     if doubts and not given.force:
-        raise AsdpoolError(f"{some_of(doubts, 2)}; listen, and leave it out or pass --force")
+        case = " if it was a false alarm" * (doubts[0].kind == "suspect")
+        raise AsdpoolError(f"{some_of(doubts, 2)}; listen, and leave it out, or pass --force{case}")
     warn(*doubts, *slow_sensor(fitted))
     return fitted, findings
 

@@ -103,7 +103,7 @@ def test_in_a_detector_that_holds_no_code(plugin, tmp_path, forget):
     assert event["reason"]["low_hz"] < 3000 < event["reason"]["high_hz"]
     assert (outcome.status, outcome.err) == (1, "")
     plugin[1].write_text(PLUGIN.replace("MinMaxScaler", "Normalizer"))
-    assert "code has changed" in cli("detect", saved, faulty, *plugin).err
+    assert "no longer gives" in cli("detect", saved, faulty, *plugin).error
 
 
 @pytest.mark.parametrize(

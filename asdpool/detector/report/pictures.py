@@ -54,7 +54,7 @@ def timeline(heard: Sequence[Detection]) -> str:
         if (np.abs(score) > 10 * (near := max(np.abs(bar).max(), 0.1))).any():
             axes.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(near)))
             axes.yaxis.set_major_formatter("{x:g}")
-        axes.set(xlabel=f"{unit} of sound", ylabel="score", xlim=(0, total / length))
+        axes.set(xlabel=f"{unit} of sound", ylabel="score", xlim=(0, total / length), ymargin=0.08)
         axes.legend(loc="upper left", bbox_to_anchor=(1.0, 1.0))
         return data_url(encode(figure, "png"), "image/png")
 
