@@ -260,7 +260,7 @@ def test_the_commands_and_their_exit_status(folder, tmp_path):
     outcome = cli("detect", saved, tmp_path / "absent.wav", bad, "--csv")
     assert "absent.wav" in outcome.error
     assert [row["status"] for row in csv.DictReader(io.StringIO(outcome.out))] == ["error", "alarm"]
-    assert "not a report" in cli("detect", saved, good, "--report", good).error
+    assert "not written by asdpool" in cli("detect", saved, good, "--report", good).error
 
 
 def test_update_learns_a_false_alarm_without_the_old_recordings(folder, tmp_path):
