@@ -102,7 +102,7 @@ def test_frames_of_few_directions_are_no_versions(tmp_path):
     directions = seeded("directions").normal(size=(3, 600))
     names = dcase_names(train=200, tests=20)
     arrays = {name: seeded(name).normal(size=(3, 3)) @ directions for name in names}
-    with open_cache(cache_of(tmp_path / "cache", arrays)) as cache:
+    with open_cache(cache_of(tmp_path / "cache", arrays, axes="time,dims")) as cache:
         assert versions(cache) == []
 
 

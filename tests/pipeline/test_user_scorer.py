@@ -58,9 +58,9 @@ def test_in_a_score(cache, tmp_path):
 
 def test_in_a_sweep_beside_the_papers_scorer(cache, tmp_path):
     axes = ("--pool", "max", "--alpha", 1, "--scorer", "knn", "--scorer", "to-mean:order=1..2")
-    for _ in range(2):  # a user's code may have changed, so its results are never reused
+    for _ in range(2):  # the user's code is unchanged, so its results are reused
         printed = ok("sweep", cache, "--out", tmp_path / "out", *axes).out
-    assert "3 results; 4 newly computed" in printed
+    assert "3 results; 0 newly computed" in printed
     expected = {
         "knn": Plain(REFERENCES).score(TESTS, 1),
         **{f"to-mean:order={n}": to_mean(REFERENCES, TESTS, n) for n in (1, 2)},
