@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from asdpool.common.clips import PART_NAMES, Entry, by_section, section_name
+from asdpool.common.clips import Entry
 from asdpool.common.errors import AsdpoolError, warn
 from asdpool.data.layouts.names import DOMAIN_CELLS, LABEL_CELLS
 from asdpool.data.tables.clip_table import plain_word
-from asdpool.evaluation.summary import Metrics, ScoredSection, summarise
+from asdpool.evaluation.score_table import PART_CELLS, ScoreTable
+from asdpool.evaluation.summary import Metrics, summarise
 
 _MISSING = ("", "nan", "none", "<na>")
 
@@ -57,9 +58,7 @@ def official_metrics(
     columns = {
         "label": _words(_texts("labels", labels, count), "labels", LABEL_CELLS, ""),
         "domain": _words(_texts("domains", domains, count), "domains", DOMAIN_CELLS, ""),
-        "part": _words(
-            _texts("parts", parts, count), "parts", {p: p for p in PART_NAMES}, "unknown"
-        ),
+        "part": _words(_texts("parts", parts, count), "parts", PART_CELLS, "unknown"),
         "machine": _texts("machines", machines, count),
         "section": _texts("sections", sections, count),
     }
@@ -67,11 +66,9 @@ def official_metrics(
         Entry(path=f"clip {row}", split="test", **{k: column[row] for k, column in columns.items()})
         for row in range(count)
     ]
-    scored = []
-    for key, rows in by_section(entries).items():
-        if len({entries[row].part for row in rows}) > 1:
-            raise AsdpoolError(f"{section_name(*key)} is in two parts; give each its own section")
-        scored.append(ScoredSection(*key, [entries[row] for row in rows], values[rows]))
+    scored = ScoreTable("", entries, values).sections()
+    if split := [s.name for s in scored if len({entry.part for entry in s.entries}) > 1]:
+        raise AsdpoolError(f"{split[0]} is in two parts; give each its own section")
     metrics = summarise(scored, edition)
     if edition not in (None, 2020) and not any(columns["domain"]):
         raise AsdpoolError(f"the metric of DCASE {edition} needs domains; give them")

@@ -6,7 +6,7 @@ from enum import StrEnum
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from asdpool.common.clips import Entry, section_name
+from asdpool.common.clips import Entry, group_by, section_name
 from asdpool.common.errors import AsdpoolError
 from asdpool.data.layouts.editions import check_edition, is_named_as_2021
 from asdpool.data.layouts.names import parse_name
@@ -148,10 +148,9 @@ def combine_terms(
         raise AsdpoolError(f"cannot combine {len(terms)} sections of {len(machines)} machines")
     arrays = [np.asarray(section, dtype=np.float64) for section in terms]
     if rule is Rule.MEAN:
-        by_machine: dict[str, list[Floats]] = {}
-        for machine, section in zip(machines, arrays, strict=True):
-            by_machine.setdefault(machine, []).append((section[..., 0] + section[..., 1]) / 2)
-        return _mean([_mean(sections) for sections in by_machine.values()])
+        means = [(section[..., 0] + section[..., 1]) / 2 for section in arrays]
+        by_machine = group_by(range(len(means)), machines.__getitem__).values()
+        return _mean([_mean([means[row] for row in rows]) for rows in by_machine])
     joined = np.concatenate(arrays, axis=-1)
     present = ~np.isnan(joined).all(axis=tuple(range(joined.ndim - 1)))
     return harmonic_mean(joined[..., present])

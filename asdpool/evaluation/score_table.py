@@ -1,22 +1,46 @@
-"""Reading the ``scores.csv`` of a run, which has each clip's label beside its score."""
+"""A system's scores as one table, and reading the ``scores.csv`` of a run into it."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from asdpool.common.clips import PART_NAMES, Entry, Part, by_section
+from asdpool.common.clips import PART_NAMES, Entry, Part, group_by
 from asdpool.common.errors import AsdpoolError, some_of
 from asdpool.data.layouts.names import DOMAIN_CELLS, LABEL_CELLS, names_a_clip, portable
 from asdpool.data.manifest import read_ids
 from asdpool.data.tables.clip_table import FILE_COLUMN, read_table
 from asdpool.evaluation.summary import ScoredSection
+from asdpool.score.arrays import Flags, Floats
 
+PART_CELLS: dict[str, Part] = {"": "unknown", **{part: part for part in PART_NAMES}}
 _NEEDED = ("machine", "section", "domain", "label", "score")
 
 
-def read_scores(path: Path) -> list[ScoredSection]:
+@dataclass(frozen=True, eq=False)
+class ScoreTable:
+    """A row for each test clip. `is_run` says that it is ours, which may cover a few machines."""
+
+    name: str
+    entries: Sequence[Entry]
+    scores: Floats
+    decisions: Flags | None = None
+    edition: int | None = None
+    is_run: bool = False
+
+    def sections(self) -> list[ScoredSection]:
+        """In the order of their first rows."""
+        keys, sections = [(entry.machine, entry.section) for entry in self.entries], []
+        for key, rows in group_by(range(len(keys)), keys.__getitem__).items():
+            entries = [self.entries[row] for row in rows]
+            decisions = None if self.decisions is None else self.decisions[rows]
+            sections.append(ScoredSection(*key, entries, self.scores[rows], decisions))
+        return sections
+
+
+def read_scores(path: Path) -> ScoreTable:
     headings = {name: (name,) for name in (*_NEEDED, "part")}
     table = read_table(path, lambda cell: names_a_clip(cell) or "/" in cell, headings)
     if absent := [name for name in (FILE_COLUMN, *_NEEDED) if name not in table.columns]:
@@ -25,7 +49,6 @@ def read_scores(path: Path) -> list[ScoredSection]:
             "with its header, or a submission's folder"
         )
     column = table.columns
-    parts: dict[str, Part] = {"": "unknown", **{part: part for part in PART_NAMES}}
     paths = [portable(text).replace("\\", "/") for text in table.texts(column[FILE_COLUMN])]
     # FAN is fan, unless the paths show two folders that are spelt so.
     pairs = zip(table.texts(column["machine"]), paths, strict=True)
@@ -38,13 +61,9 @@ def read_scores(path: Path) -> list[ScoredSection]:
         "label": table.choices(column["label"], {**LABEL_CELLS, "": ""}, "normal or anomaly"),
     }
     if "part" in column:
-        columns["part"] = table.choices(column["part"], parts, "dev, eval or unknown")
+        columns["part"] = table.choices(column["part"], PART_CELLS, "dev, eval or unknown")
     entries = [
         Entry(split="test", **dict(zip(columns, cells, strict=True)))
         for cells in zip(*columns.values(), strict=True)
     ]
-    scores = np.array(table.numbers(column["score"]))
-    return [
-        ScoredSection(*key, [entries[row] for row in rows], scores[rows])
-        for key, rows in by_section(entries).items()
-    ]
+    return ScoreTable(str(path), entries, np.array(table.numbers(column["score"])), is_run=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from asdpool.common.clips import Domain, Entry, section_name
+from asdpool.common.clips import Domain, Entry
 from asdpool.common.errors import AsdpoolError, some_of
 from asdpool.common.outputs import format_exact_csv
 from asdpool.data.layouts.names import LABEL_CELLS, file_stem, parse_name
@@ -19,6 +19,7 @@ from asdpool.data.truth.section_files import (
     section_files,
 )
 from asdpool.evaluation.rules import Rule, metric_rule
+from asdpool.evaluation.score_table import ScoreTable
 from asdpool.evaluation.summary import ScoredSection
 
 SCORES = "anomaly_score_"
@@ -33,7 +34,7 @@ def submission_files(sections: Sequence[ScoredSection], edition: int | None) -> 
     files = {}
     has_evaluation = any(entry.part == "eval" for s in sections for entry in s.entries)
     for section in sections:
-        names = row_names(section.entries)
+        names = _row_names(section.entries)
         is_apart = has_evaluation and all(entry.part != "eval" for entry in section.entries)
         folder = f"{DEVELOPMENT}/" * is_apart
         by_domain: dict[Domain, list[int]] = {}
@@ -47,8 +48,7 @@ def submission_files(sections: Sequence[ScoredSection], edition: int | None) -> 
                 keep_case=spellings[section.machine.casefold(), section.section.casefold()] == 1,
             )
             if folder + SCORES + ending in files:
-                name = section_name(section.machine, section.section)
-                raise AsdpoolError(f"{name} is there twice; a submission holds each section once")
+                raise AsdpoolError(f"{section.name} is there twice; give each section once")
             scores, decisions = section.scores, section.decisions
             text = format_exact_csv((names[i], float(scores[i])) for i in rows)
             files[folder + SCORES + ending] = text
@@ -58,14 +58,14 @@ def submission_files(sections: Sequence[ScoredSection], edition: int | None) -> 
     return files
 
 
-def row_names(entries: Sequence[Entry]) -> list[str]:
+def _row_names(entries: Sequence[Entry]) -> list[str]:
     """Bare file names, or relative paths where only those tell the clips or their labels apart."""
     paths = [entry.path for entry in entries]
     names = [
         f"{file_stem(path)}.wav" if parse_name(path).form else path.rpartition("/")[2]
         for path in paths
     ]
-    if len({clip_key(name.strip()) for name in names}) < len(names):
+    if len({clip_key(file_stem(name).strip()) for name in names}) < len(names):
         return paths
     if all(parse_name(name).form for name in names):
         return names
@@ -73,28 +73,35 @@ def row_names(entries: Sequence[Entry]) -> list[str]:
     return names if by_path == by_name else paths
 
 
-def read_submission(folder: Path) -> tuple[list[ScoredSection], set[int]]:
-    """The sections, labelled as far as the rows' names say, and the years in the files' names."""
+def read_submission(folder: Path) -> tuple[ScoreTable, set[int]]:
+    """The scores, labelled as far as the rows' names say, and the years in the files' names."""
     score_files, decision_files = section_files(folder, SCORES), section_files(folder, DECISIONS)
     if (folder / DEVELOPMENT).is_dir():
         score_files = section_files(folder / DEVELOPMENT, SCORES) | score_files
         decision_files = section_files(folder / DEVELOPMENT, DECISIONS) | decision_files
     if not score_files:
         raise AsdpoolError(f"{folder}: holds no {SCORES}*.csv files; give a submission's folder")
-    for ending, path in decision_files.items():
-        if ending not in score_files:
-            raise AsdpoolError(f"{path}: there is no {SCORES} file for these clips; add it")
-    pieces: dict[tuple[str, str], list[ScoredSection]] = {}
+    for ending, path in (score_files | decision_files).items() if decision_files else ():
+        if ending not in score_files or ending not in decision_files:
+            lacking = DECISIONS if ending in score_files else SCORES
+            raise AsdpoolError(
+                f"{path}: its {lacking} file is missing; add it, or give no decisions"
+            )
+    entries, scores, decisions = list[Entry](), list[float](), list[bool]()
     for ending, path in score_files.items():
-        if decision_files and ending not in decision_files:
-            raise AsdpoolError(f"{path}: its {DECISIONS} file is missing; give all of them or none")
-        piece = _read_file(ending, path, decision_files.get(ending))
-        pieces.setdefault((ending.machine, ending.section), []).append(piece)
+        clips, values = _read_scores(ending, path)
+        entries += clips
+        scores += values
+        decisions += _read_decisions(decision_files[ending], clips) if decision_files else []
+    counts = Counter((e.machine, e.section, e.domain, clip_key(e.path)) for e in entries)
+    if twice := sorted(key[-1] for key, count in counts.items() if count > 1):
+        raise AsdpoolError(f"{folder}: two files of a section list {some_of(twice)}; remove one")
+    decided = np.array(decisions) if decision_files else None
     years = {ending.year or 2021 for ending in score_files if ending.year or ending.domain}
-    return [_joined(folder, parts) for _, parts in sorted(pieces.items())], years
+    return ScoreTable(str(folder), entries, np.array(scores), decided), years
 
 
-def _read_file(ending: Ending, path: Path, decision_path: Path | None) -> ScoredSection:
+def _read_scores(ending: Ending, path: Path) -> tuple[list[Entry], Sequence[float]]:
     table, names, column = read_values(path, ("score", "anomalyscore", "scores"))
     entries = []
     for position, clip in enumerate(read_paths(names)):
@@ -107,45 +114,19 @@ def _read_file(ending: Ending, path: Path, decision_path: Path | None) -> Scored
                 raise table.error(
                     position, f"{clip.path} is not of {kind} {in_file}; move it to its own file"
                 )
-        entries.append(
-            Entry(
-                path=clip.path,
-                machine=ending.machine,
-                section=ending.section,
-                split="test",
-                domain=ending.domain or clip.domain,
-                label=clip.label,
-            )
-        )
-    scores = np.array(table.numbers(column))
-    if decision_path is None:
-        return ScoredSection(ending.machine, ending.section, entries, scores)
-    table, decided, column = read_values(decision_path, ("decision", "decisionresult", "result"))
+        domain = ending.domain or clip.domain
+        entries.append(Entry(clip.path, ending.machine, ending.section, "test", domain, clip.label))
+    return entries, table.numbers(column)
+
+
+def _read_decisions(path: Path, clips: Sequence[Entry]) -> list[bool]:
+    table, names, column = read_values(path, ("decision", "decisionresult", "result"))
     labels = table.choices(column, LABEL_CELLS, "0 or 1")
-    alarms = {
-        clip_key(name): label == "anomaly" for name, label in zip(decided, labels, strict=True)
-    }
-    if unmatched := alarms.keys() ^ set(map(clip_key, names)):
+    decided = dict(zip(map(clip_key, names), labels, strict=True))
+    keys = [clip_key(clip.path) for clip in clips]
+    if unmatched := decided.keys() ^ set(keys):
         raise AsdpoolError(
-            f"{decision_path}: must list the same clips as {path.name}, but only one of them has "
+            f"{path}: must list the same clips as its score file, but only one of them has "
             f"{some_of(sorted(unmatched))}"
         )
-    decisions = np.array([alarms[clip_key(name)] for name in names])
-    return ScoredSection(ending.machine, ending.section, entries, scores, decisions)
-
-
-def _joined(folder: Path, pieces: Sequence[ScoredSection]) -> ScoredSection:
-    """One section from its files, of which DCASE 2021 has one for each domain."""
-    machine, section = pieces[0].machine, pieces[0].section
-    entries = [entry for piece in pieces for entry in piece.entries]
-    counts = Counter((entry.domain, clip_key(entry.path)) for entry in entries)
-    if twice := sorted(key for (_, key), count in counts.items() if count > 1):
-        raise AsdpoolError(
-            f"{folder}: two files of {section_name(machine, section)} list {some_of(twice)}; "
-            "remove one"
-        )
-    scores = np.concatenate([piece.scores for piece in pieces])
-    decided = [piece.decisions for piece in pieces if piece.decisions is not None]
-    return ScoredSection(
-        machine, section, entries, scores, np.concatenate(decided) if decided else None
-    )
+    return [decided[key] == "anomaly" for key in keys]

@@ -1,6 +1,6 @@
 """The figures of every section and part, and their form in ``metrics.json``."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -28,7 +28,12 @@ class ScoredSection:
     def __post_init__(self) -> None:
         for values in (self.scores, self.decisions):
             if values is not None and checked_scores(self.entries, values).ndim != 1:
-                raise AsdpoolError(f"{section_name(self.machine, self.section)}: give one row")
+                raise AsdpoolError(f"{self.name}: give one row")
+
+    @property
+    def name(self) -> str:
+        """What messages call the section."""
+        return section_name(self.machine, self.section)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -137,7 +142,7 @@ def summarise(sections: Sequence[ScoredSection], edition: int | None) -> Metrics
         rule=rule,
         parts={part: _part_metrics(rule, members) for part, members in by_part.items() if members},
         sections=figures,
-        notes=_notes(rule, ordered, figures),
+        notes=tuple(Note(text, "labels") for text in _omissions(rule, ordered, figures)),
     )
 
 
@@ -189,41 +194,27 @@ def _part_metrics(rule: Rule, sections: Sequence[SectionMetrics]) -> PartMetrics
     )
 
 
-def _notes(
+def _omissions(
     rule: Rule, sections: Sequence[ScoredSection], figures: Sequence[SectionMetrics]
-) -> tuple[Note, ...]:
-    notes, unlabelled = [], []
+) -> Iterator[str]:
+    unlabelled = []
     for section, figure in zip(sections, figures, strict=True):
-        name = section_name(section.machine, section.section)
-        labelled = figure.normal + figure.anomalous
+        name, labelled = section.name, figure.normal + figure.anomalous
         if not labelled:
             unlabelled.append(name)
             continue
-        if figure.score is None:
-            cause = "no domain has both normal and anomalous test clips"
-            if not (figure.normal and figure.anomalous):
-                cause = f"no test clip is {'anomalous' if figure.normal else 'normal'}"
-            notes.append(
-                f"{name}: {cause}, so it has no score and the official score leaves it out"
-            )
-            continue
-        if labelled < figure.clips:
-            notes.append(
-                f"{name}: its figures cover only the {labelled} of {figure.clips} test clips that "
-                "have a label"
-            )
         if lacking := [term for term in rule.terms if getattr(figure, term) is None]:
-            needed = "a class" if rule is Rule.WITHIN_DOMAINS else "normal clips"
-            notes.append(
-                f"{name}: the {lacking[0].partition('_')[2]} domain lacks {needed}, so the scores "
-                f"leave out its {' and '.join(lacking)}"
+            yield (
+                f"{name}: the official score leaves out its {' and '.join(lacking)}, since the "
+                "test clips that count there are not both normal and anomalous"
             )
+        if labelled < figure.clips:
+            yield f"{name}: figures cover only its {labelled} of {figure.clips} clips with a label"
         vague = sum(bool(entry.label) and not entry.domain for entry in section.entries)
         if vague and rule is not Rule.MEAN:
-            notes.append(f"{name}: {vague} test clips have no domain and count as source")
+            yield f"{name}: {vague} test clips have no domain and count as source"
     if unlabelled:
-        notes.append(
+        yield (
             f"no figure covers {some_of(unlabelled)}, whose test clips have no labels; for DCASE "
             "evaluation data, give its ground truth with --truth"
         )
-    return tuple(Note(text, "labels") for text in notes)

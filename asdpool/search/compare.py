@@ -15,11 +15,12 @@ from asdpool.common.files import StrPath, write_file
 from asdpool.common.outputs import OutputFolder, format_json
 from asdpool.data.layouts.editions import check_edition
 from asdpool.evaluation import Rule, ScoredSection, load_truth, summarise
-from asdpool.evaluation.evaluate import with_labels
+from asdpool.evaluation.evaluate import read_system
 from asdpool.evaluation.intervals import FEW_CLIPS, mean_figure, paired_difference
 from asdpool.evaluation.jackknife import ClipRanking
-from asdpool.evaluation.pairing import Side, pair_sides, read_side
+from asdpool.evaluation.pairing import pair_tables
 from asdpool.evaluation.rules import Classes
+from asdpool.evaluation.score_table import ScoreTable
 from asdpool.report.page import check_replaceable
 from asdpool.report.tables import Cell, Change, Table, show
 from asdpool.search.report.comparison import comparison_page
@@ -179,16 +180,17 @@ def compare(
     return comparison
 
 
-def _side(given: "StrPath | Results", letter: str, edition: int | None) -> Side:
+def _side(given: "StrPath | Results", letter: str, edition: int | None) -> ScoreTable:
     if isinstance(given, str | os.PathLike):
-        return read_side(Path(given), edition)
-    sections = [result.scored for result in given.sections]
+        return read_system(Path(given), edition)
+    entries = [entry for result in given.sections for entry in result.scored.entries]
+    scores = np.concatenate([result.scored.scores for result in given.sections])
     name = f"{given.provenances[0].encoder} with {given.settings[0].spec} ({letter})"
-    return Side(name, sections, given.metrics.edition, is_run=True)
+    return ScoreTable(name, entries, scores, edition=given.metrics.edition, is_run=True)
 
 
 def _compare(
-    a: Side, b: Side, truth: StrPath | Sequence[StrPath], edition: int | None
+    a: ScoreTable, b: ScoreTable, truth: StrPath | Sequence[StrPath], edition: int | None
 ) -> Comparison:
     if len(editions := {a.edition, b.edition, edition} - {None}) > 1:
         said = {a.name: a.edition, b.name: b.edition, "--edition": edition}
@@ -197,18 +199,18 @@ def _compare(
             "compare results on the same data"
         )
     edition = editions.pop() if editions else None
-    ours, theirs = zip(*pair_sides(a, b), strict=True)
+    ours, theirs = pair_tables(a, b)
     labels = load_truth(truth)
-    labelled, _ = with_labels(ours, edition, labels, complete=not (a.is_run or b.is_run))
+    entries = labels.label(ours.entries, edition, complete=not (a.is_run or b.is_run))
+    labelled = replace(ours, entries=entries).sections()
     # On each side as it came, since the pairs have already taken each other's labels.
-    listings = ([entry for s in side.sections for entry in s.entries] for side in (a, b))
-    notes = list(dict.fromkeys(labels.notes((entries, edition) for entries in listings)))
+    notes = list(dict.fromkeys(labels.notes((side.entries, edition) for side in (a, b))))
     metrics = summarise(labelled, edition)
     if metrics.official_score is None:
         raise AsdpoolError(f"{a.name} and {b.name} have no score: {some_of(metrics.notes, 2)}")
     parts: dict[Part, list[Pair]] = {part: [] for part in PART_NAMES}
     machines: dict[tuple[Part, str], list[Pair]] = {}
-    for section, other in zip(labelled, theirs, strict=True):
+    for section, other in zip(labelled, theirs.sections(), strict=True):
         if pair := _rankings(metrics.rule, section, other):
             parts[section.entries[0].part].append(pair)
             machines.setdefault((section.entries[0].part, section.machine), []).append(pair)

@@ -6,7 +6,8 @@ def sections(tmp_path, rows):
     (tmp_path / "scores.csv").write_text(
         "\n".join(["path,machine,section,domain,label,score", *lines])
     )
-    return [(s.machine, s.section, len(s.entries)) for s in read_scores(tmp_path / "scores.csv")]
+    found = read_scores(tmp_path / "scores.csv").sections()
+    return sorted((s.machine, s.section, len(s.entries)) for s in found)
 
 
 def test_a_machine_or_section_is_the_same_in_any_letter_case(tmp_path):

@@ -91,7 +91,9 @@ def test_a_runs_folder_may_cover_some_machines_but_a_bare_submission_may_not(tmp
         evaluate_submission(out)
     with pytest.raises(AsdpoolError, match="no scores for shaker 00"):
         evaluate_submission(out, truth=truth)
-    write(out, {"metrics.json": json.dumps(metrics.to_json())})
+    rows = [f"{entry.path},Vacuum,00,,,1" for entry in entries]
+    table = "\n".join(["path,machine,section,domain,label,score", *rows])
+    write(out, {"metrics.json": json.dumps(metrics.to_json()), "scores.csv": table})
     evaluated = evaluate_submission(out, truth=truth)
     assert evaluated.sections == metrics.sections
     assert (evaluated.notes[0].kind, "shaker" in evaluated.notes[0]) == ("labels", True)
@@ -135,7 +137,7 @@ def test_machine_and_section_names_round_trip(tmp_path, edition):
     ]
     sections = [replace(section, machine=machine, section=name) for machine, name in keys]
     found, _ = read_submission(write(tmp_path, submission_files(sections, edition)))
-    assert [(s.machine, s.section) for s in found] == keys
+    assert sorted((s.machine, s.section) for s in found.sections()) == keys
 
 
 @pytest.mark.parametrize(
@@ -148,7 +150,7 @@ def test_machine_and_section_names_round_trip(tmp_path, edition):
         (SCORES, f"{LABELLED[0]}.wav,1", "must list the same clips"),
         (DECISIONS, f"{LABELLED[0]}.wav,0.5", "line 1: '0.5' is not 0 or 1"),
         (SCORES.replace("fan", "valve"), "", "decision_result_ file is missing"),
-        (DECISIONS.replace("fan", "valve"), "", "no anomaly_score_ file"),
+        (DECISIONS.replace("fan", "valve"), "", "anomaly_score_ file is missing"),
         ("anomaly_score_old.csv", "", "does not give a machine and a section"),
     ],
 )

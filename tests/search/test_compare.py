@@ -132,11 +132,11 @@ def test_ground_truth_is_used_although_one_side_has_labels(tmp_path):
     ("change", "cause"),
     [
         (lambda rows: rows[1:], "max has <b>pump/id_00/abnormal/00000000"),
-        (lambda rows: rows[12:], "max has <b>pump 00"),
+        (lambda rows: rows[12:], " in <b>pump 00"),
         (lambda rows: [*rows, rows[0]], "twice"),
         (
             lambda rows: [row.replace("id_00/", "day2/") for row in rows],
-            "and the other <b>pump/day2",
+            "other has <b>pump/day2",
         ),
         (
             lambda rows: [rows[0].replace(",anomaly,", ",normal,"), *rows[1:]],
