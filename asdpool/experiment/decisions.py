@@ -1,6 +1,5 @@
 """From a section's scores to its p-values and decisions."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -30,11 +29,6 @@ class SectionResult:
     fold_auc: float | None  # the mean of each fold's own AUC, which needs no alignment of folds
     notes: Sequence[Note]
     left_out: Sequence[str] = ()  # references, in any fold
-
-    @property
-    def alpha(self) -> float:
-        """``fitted["alpha"]``, or NaN under a scorer that has none."""
-        return self.fitted.get("alpha", math.nan)
 
 
 def decide(section: Section, scores: Scores, rate: Rate, *, drawn: bool) -> SectionResult:

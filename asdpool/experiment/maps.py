@@ -32,20 +32,15 @@ def map_section(section: Section, vectors: Vectors) -> ClipMap:
         members.setdefault(role + ", target" * (entry.domain == "target"), []).append(row)
     rows, kinds = [], []
     for kind, positions in members.items():
-        count = min(
-            len(positions), _MOST_REFERENCES if kind.startswith("reference") else _MOST_TESTS
-        )
+        most = _MOST_REFERENCES if kind.startswith("reference") else _MOST_TESTS
+        count = min(len(positions), most)
         rows += [positions[n * len(positions) // count] for n in range(count)]
         kinds += [kind] * count
-    points, share = _project(vectors[rows].reshape(len(rows), -1))
-    return ClipMap(section.name, points, kinds, share)
-
-
-def _project(sample: Vectors) -> tuple[Floats, float]:
-    """From the products between the clips, which are far fewer than their values."""
+    sample = vectors[rows].reshape(len(rows), -1)
     centred = sample - sample.mean(axis=0, dtype=np.float64)
-    with serial_blas:  # threads would round differently
+    # The clips are far fewer than their values. Threads would round differently.
+    with serial_blas:
         variances, axes = np.linalg.eigh(centred @ centred.T)
-    variances, points = np.maximum(variances, 0), np.zeros((len(sample), 2))
-    points[:, : len(sample)] = (axes * np.sqrt(variances))[:, :-3:-1]
-    return points, float(variances[-2:].sum() / (variances.sum() or 1))
+    variances, points = np.maximum(variances, 0), np.zeros((len(rows), 2))
+    points[:, : len(rows)] = (axes * np.sqrt(variances))[:, :-3:-1]
+    return ClipMap(section.name, points, kinds, variances[-2:].sum() / (variances.sum() or 1))

@@ -1,24 +1,23 @@
 """The report of `run` and `score`."""
 
-from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from asdpool.common.clips import group_by, section_name
-from asdpool.evaluation import Metrics, Rule, ScoredSection
+from asdpool.evaluation import Rule, ScoredSection
 from asdpool.evaluation.rules import Classes
-from asdpool.experiment.decisions import SectionResult
 from asdpool.experiment.maps import MOST_PLOTS, ClipMap
 from asdpool.pipeline.settings import FIELDS, SAMPLING_FIELDS, Settings
 from asdpool.report.page import render
 from asdpool.report.plots import BLUE, GREEN, GREY, ORANGE, PINK, canvas, encode, svg_url
 from asdpool.report.tables import Table, show
 from asdpool.score.metrics import roc_curve
+from asdpool.storage import Provenance
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+    from asdpool.experiment.results import Results
 
 _MOST_POINTS = 400  # of one row of the distribution plot
 _MOST_LISTED = 10
@@ -41,36 +40,23 @@ _MARKS = {
 }
 
 
-def scores_page(
-    sections: Sequence[SectionResult],
-    metrics: Metrics,
-    rows: list[dict[str, Any]],
-    summary: Mapping[str, Any],
-    maps: Sequence[ClipMap],
-) -> str:
-    """The per-section table, ROC curves, scores and maps. `summary` is metrics.json."""
+def scores_page(results: "Results") -> str:
+    """The per-section table, ROC curves, scores and maps."""
+    sections, metrics, maps = results.sections, results.metrics, results._maps
     shown = [result.scored for result in sections[:MOST_PLOTS]]
-    settings = summary["settings"]
     columns: dict[str, Any] = {"references": [result.references for result in sections]}
     for name in sections[0].fitted:
         columns[name] = [f"{result.fitted[name]:.2f}" for result in sections]
     table = metrics.table("Sections", _RULES[metrics.rule], **columns)
     # Scores compare only within a section, so each section lists its own highest.
-    by_section = group_by(rows, lambda row: (row["machine"], row["section"]))
-    highest = [
-        row
-        for clips in list(by_section.values())[:MOST_PLOTS]
-        for row in sorted(clips, key=lambda row: -row["score"])[
-            : max(_MOST_LISTED // len(by_section), 2)
-        ]
-    ]
     suspects = Table(
         "Most anomalous clips",
         ["clip", "label", "score", "p-value"],
         [
-            [row["path"], row["label"] or None, f"{row['score']:.3f}", f"{row['p_value']:.3f}"]
-            for row in highest
-            if row["p_value"] is not None
+            [s.entries[n].path, s.entries[n].label or None, f"{s.scores[n]:.3f}", f"{p[n]:.3f}"]
+            for s, result in zip(shown, sections, strict=False)
+            if (p := result.p_values) is not None
+            for n in np.argsort(-s.scores, stable=True)[: max(_MOST_LISTED // len(sections), 2)]
         ],
         "The highest of each section. The p-value is the share of held-out references that score "
         "at least as high.",
@@ -82,26 +68,24 @@ def scores_page(
             for part, figures in metrics.parts.items()
             if figures.official_score is not None
         ],
-        notes=summary["notes"],
+        notes=results.notes,
         tables=[t.without_empty_columns() for t in (table, suspects) if t.rows],
-        plots=((section_name(s.machine, s.section), _plot(s, metrics.rule)) for s in shown),
+        plots=((s.name, _plot(s, metrics.rule)) for s in shown),
         unplotted=len(sections) - len(shown),
         maps=[(chart, _svg_paths(chart)) for chart in maps],
         key=[(kind, mark) for kind, mark in _MARKS.items() if any(kind in m.kinds for m in maps)],
-        preset=settings["preset"],
-        settings=[(s["encoder"], _in_effect(s)) for s in (settings, *settings["fused_with"])],
+        preset=results.preset,
+        settings=list(map(_in_effect, results.provenances, results.settings)),
     )
 
 
-def _in_effect(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """The fields to show: none that the scorer ignores, and no default fusion or sampling."""
-    settings = Settings.from_json({name: stored[name] for name in FIELDS})
-    is_ensemble = settings.members != "none"
-    hidden = {*(() if is_ensemble else settings.scoring.ignored)}
-    unusual = ("fusion", "far_weight", *SAMPLING_FIELDS)
-    hidden |= {name for name in unusual if stored[name] == FIELDS[name].default}
-    heard = {"channel": stored["frames"]["channel"]} if stored["frames"]["channel"] else {}
-    return heard | {name: stored[name] for name in FIELDS if name not in hidden}
+def _in_effect(frames: Provenance, settings: Settings) -> tuple[str, dict[str, Any]]:
+    """The encoder and its fields, but none that is ignored, nor a default fusion or sampling."""
+    fields = settings.to_json()
+    hidden = {*(settings.scoring.ignored if settings.members == "none" else ())}
+    hidden |= {n for n in ("fusion", *SAMPLING_FIELDS) if fields[n] == FIELDS[n].default}
+    shown = {name: value for name, value in fields.items() if name not in hidden}
+    return frames.encoder, {"channel": frames.channel or None} | shown
 
 
 def _svg_paths(chart: ClipMap) -> list[tuple[tuple[str, int, str], str]]:
@@ -133,15 +117,9 @@ def _draw_roc(
     axes.axvspan(0, 0.1, color="#eef0f3", linewidth=0)
     axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.8, linestyle=":")
     for domain in domains:
-        chosen = classes.of_domain(domain)
-        if rule is Rule.ACROSS_DOMAINS:
-            chosen = chosen | classes.anomalous
-        labels = classes.anomalous[chosen]
-        if labels.any() and not labels.all():
-            colour = PINK if domain == "target" else GREEN
-            axes.plot(
-                *roc_curve(labels, section.scores[chosen]), color=colour, label=domain or "all"
-            )
+        if (chosen := classes.counted(rule, f"auc_{domain}")) is not None:
+            curve = roc_curve(classes.anomalous[chosen], section.scores[chosen])
+            axes.plot(*curve, color=PINK if domain == "target" else GREEN, label=domain or "all")
     axes.set(xlim=(-0.01, 1), ylim=(0, 1.01), xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
     axes.set(xlabel="false-alarm rate", ylabel="anomalies caught")
     if len(domains) > 1 and axes.get_legend_handles_labels()[0]:
@@ -156,7 +134,9 @@ def _draw_scores(axes: "Axes", section: ScoredSection, domains: list[str]) -> No
             chosen = [entry.domain == domain and entry.label == label for entry in section.entries]
             if not len(scores := section.scores[chosen]):
                 continue
-            points, row = _thinned(scores), len(names)
+            # Evenly spaced ranks keep the distribution's shape and both its ends.
+            ranks = np.linspace(0, len(scores) - 1, min(len(scores), _MOST_POINTS)).round()
+            points, row = np.sort(scores)[ranks.astype(int)], len(names)
             heights = row + jitter.uniform(-0.25, 0.25, len(points))
             axes.plot(
                 points, heights, ".", color=colour, alpha=0.6, markeredgewidth=0, markersize=8
@@ -165,9 +145,3 @@ def _draw_scores(axes: "Axes", section: ScoredSection, domains: list[str]) -> No
             names.append(f"{domain} {label or 'unlabelled'}".strip())
     axes.set_yticks(range(len(names)), names)
     axes.set(ylim=(len(names) - 0.5, -0.5), xlabel="anomaly score (the bar is the median)")
-
-
-def _thinned(scores: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Evenly spaced ranks, which keep the distribution's shape and both its ends."""
-    ranks = np.linspace(0, len(scores) - 1, min(len(scores), _MOST_POINTS)).round().astype(int)
-    return np.asarray(np.sort(scores)[ranks])

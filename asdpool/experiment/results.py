@@ -88,14 +88,13 @@ class Results:
         """The output files, by their names."""
         from asdpool.experiment.page import scores_page  # Jinja is slow to import
 
-        rows, summary = self.rows(), self.to_json()
-        scored = [result.scored for result in self.sections]
+        rows, scored = self.rows(), [result.scored for result in self.sections]
         submission = submission_files(scored, self.metrics.edition)
         return {
             "scores.csv": format_csv(list(rows[0]), (list(row.values()) for row in rows)),
             **{f"submission/{name}": text for name, text in submission.items()},
-            "report.html": scores_page(self.sections, self.metrics, rows, summary, self._maps),
-            "metrics.json": format_json(summary),
+            "report.html": scores_page(self),
+            "metrics.json": format_json(self.to_json()),
         }
 
 

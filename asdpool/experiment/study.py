@@ -2,7 +2,8 @@
 
 import threading
 from collections.abc import Sequence
-from typing import Any, Self
+from contextlib import AbstractContextManager
+from typing import Any
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import StrPath
@@ -17,7 +18,7 @@ from asdpool.storage.choosing import CacheLike
 _FRAME_SHARE = 0.8  # of the memory; the rest is for vectors and distances
 
 
-class Study:
+class Study(AbstractContextManager["Study"]):
     """Caches held open, so that each trial of a search computes only what its setting changes.
 
     The frames are read and checked once, and the latest poolings keep their vectors and distances.
@@ -81,9 +82,6 @@ class Study:
             if self._data:
                 self._data.caches.close()
             self._data = None
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -85,10 +85,7 @@ def is_preset(text: str) -> bool:
 
 
 def choose_settings(
-    preset: StrPath,
-    overrides: Mapping[str, object],
-    *,
-    expected: EncoderKey | None = None,
+    preset: StrPath, overrides: Mapping[str, object], *, expected: EncoderKey | None = None
 ) -> Preset:
     """A preset, by name or from a ``best.json``, with single fields replaced.
 
@@ -98,22 +95,21 @@ def choose_settings(
     parsed = parse_fields({name: overrides[name] for name in overrides if name != "any_channel"})
     named = PRESETS.get(os.fspath(preset))
     best = None if named else _read_best(Path(preset))
-
-    def check_channel(key: EncoderKey | None) -> None:
-        if key and best and not overrides.get("any_channel"):
-            best.check_channel(key)
+    bound = None if overrides.get("any_channel") else best  # to the channel of its sweep
+    if bound and expected:
+        bound.check_channel(expected)
 
     def resolve(encoders: Sequence[EncoderKey]) -> list[Settings]:
         check_members(parsed.get("members", "none"), encoders)
         chosen = best.fields_for(encoders) if best else [{}] * len(encoders)
         settings = []
         for key, fields in zip(encoders, chosen, strict=True):
-            check_channel(key)
+            if bound:
+                bound.check_channel(key)
             settings.append((named or _paper)(key).replaced({**fields, **parsed}))
         warn(*ignored_settings(parsed, [settings]))
         return settings
 
-    check_channel(expected)
     return resolve
 
 
@@ -240,13 +236,10 @@ class _Best:
         # By name and layer, and where that leaves several, by channel and rate too.
         for depth in (2, 4):
             wanted = Counter(key[:depth] for key in encoders)
+            fitting = (c for c in self.choices if Counter(key[:depth] for key, _ in c) == wanted)
             found = [
-                [
-                    max(choice, key=lambda p: list(map(operator.eq, p[0], key)))[1]
-                    for key in encoders
-                ]
-                for choice in self.choices
-                if Counter(key[:depth] for key, _ in choice) == wanted
+                [max(c, key=lambda p: list(map(operator.eq, p[0], key)))[1] for key in encoders]
+                for c in fitting
             ]
             if found and all(fields == found[0] for fields in found):
                 return found[0]
@@ -254,18 +247,15 @@ class _Best:
 
 
 @dataclass
-class _StoredKey:
-    name: str
-    layer: int | None = None
-    channel: str | None = None
-    sample_rate: int | None = None
-
-
-@dataclass
 class _StoredChoice:
-    encoders: list[_StoredKey]
+    encoders: list[dict[str, Any]]
     settings: dict[str, Any]
     own: list[dict[str, Any]] = field(default_factory=list)  # where fused encoders differ
+
+    def parsed(self) -> list[tuple[EncoderKey, dict[str, Any]]]:
+        keys = [[key.get(name) for name in EncoderKey._fields[:4]] for key in self.encoders]
+        fields = (parse_fields(self.settings | fields) for fields in self.own or repeat({}))
+        return list(zip(msgspec.convert(keys, list[EncoderKey]), fields, strict=False))
 
 
 @dataclass
@@ -290,13 +280,7 @@ def _read_best(path: Path) -> _Best:
         if content["version"] > BEST_VERSION:
             raise AsdpoolError("it comes from a newer asdpool; upgrade to use it")
         best = msgspec.convert(content, _StoredBest)
-        choices = [
-            [
-                (EncoderKey(**vars(key)), parse_fields(choice.settings | fields))
-                for key, fields in zip(choice.encoders, choice.own or repeat({}), strict=False)
-            ]
-            for choice in best.encoders.values()
-        ]
+        choices = [choice.parsed() for choice in best.encoders.values()]
         return _Best(path, choices, parse_fields(best.settings), best.layers)
     except AsdpoolError as error:
         raise AsdpoolError(f"{path}: {error}") from error

@@ -30,17 +30,12 @@ class Sampling:
         order = sorted(range(len(targets)), key=lambda _: random.random())
         if self.target_references == "all":
             return sorted(_first(order, self.references, "references"))
-        chosen = _first(
-            [n for n in order if targets[n]], self.target_references, "target references"
-        )
-        if self.references != "all" and self.references < len(chosen):
-            raise AsdpoolError(
-                f"{self.references} references cannot hold {len(chosen)} target ones"
-            )
-        rest = self.references if self.references == "all" else self.references - len(chosen)
-        return sorted(
-            chosen + _first([n for n in order if not targets[n]], rest, "source references")
-        )
+        target, source = ([n for n in order if targets[n] == kind] for kind in (True, False))
+        chosen, total = _first(target, self.target_references, "target references"), self.references
+        if total != "all" and total < len(chosen):
+            raise AsdpoolError(f"{total} references cannot hold {len(chosen)} target ones")
+        rest = total if total == "all" else total - len(chosen)
+        return sorted(chosen + _first(source, rest, "source references"))
 
 
 def _first(order: list[int], count: int | Literal["all"], what: str) -> list[int]:

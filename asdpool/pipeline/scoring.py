@@ -76,11 +76,9 @@ def merge_folds(section: Section, outcomes: Sequence[FoldScores | str]) -> Score
 
     Each fold's fit shifts all its scores, so the folds are first aligned on their centres.
     """
-    folds = []
-    for outcome in outcomes:
-        if isinstance(outcome, str):
-            return Scores(np.full(len(section.tests), np.nan), failure=outcome)
-        folds.append(outcome)
+    if failures := [outcome for outcome in outcomes if isinstance(outcome, str)]:
+        return Scores(np.full(len(section.tests), np.nan), failure=failures[0])
+    folds = [outcome for outcome in outcomes if isinstance(outcome, FoldScores)]
     level = float(np.mean([fold.centre for fold in folds]))
     return Scores(
         section.merge([fold.values - (fold.centre - level) for fold in folds]),

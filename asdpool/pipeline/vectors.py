@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from asdpool.common.clips import group_by
 from asdpool.common.progress import Advance
 from asdpool.pipeline.recipes import Pooler
-from asdpool.pool import Preprocessing
 from asdpool.pool.engine import pool_each
 from asdpool.pool.inputs import Statistics, aligned_empty
 
@@ -39,26 +39,19 @@ def pool_sources(
         taken, buffer = np.split(buffer, [math.prod(shape)])
         return taken.reshape(shape)
 
-    for source, clips in enumerate(sources):
-        groups: dict[tuple[Preprocessing, bool], list[Pooler]] = {}
-        for pooler in poolers:
-            if pooler.source == source:
-                groups.setdefault((pooler.preprocessing, pooler.band_weights), []).append(pooler)
+    for source, readers in group_by(poolers, lambda pooler: pooler.source).items():
+        clips = sources[source]
+        groups = group_by(readers, lambda pooler: (pooler.preprocessing, pooler.band_weights))
         # One group streams the clips itself. Several share a block of them at a time.
-        blocks = [(slice(None), clips)] if len(groups) <= 1 else _blocks(clips, len(poolers))
+        blocks = [(slice(None), clips)] if len(groups) == 1 else _blocks(clips, len(poolers))
         for rows, block in blocks:
-            for number, ((preprocessing, band_weights), group) in enumerate(groups.items()):
-                poolings, counted = (
-                    [pooler.pooling for pooler in group],
-                    None if number else advance,
-                )
+            for number, (variant, group) in enumerate(groups.items()):
                 pooled = pool_each(
                     block,
-                    poolings,
-                    preprocessing,
-                    band_weights,
+                    [pooler.pooling for pooler in group],
+                    *variant,
                     names[rows],
-                    counted,
+                    None if number else advance,
                     empty if block is clips else None,
                     statistics[source] if statistics and block is clips else None,
                 )
