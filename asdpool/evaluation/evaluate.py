@@ -29,7 +29,7 @@ def evaluate_submission(
     """Score the submission in `folder`, or in the output folder of a run.
 
     Labels come from the run's ``scores.csv`` if there is one, else from the rows' names, and from
-    `truth`, a list of ``[YEAR=]DIR``.
+    `truth`, a list of ``[YEAR=]DIR``. A run that needed `truth` needs it here too.
     """
     check_edition(edition)
     table, labels = _load_submission(Path(folder), edition), load_truth(truth)
@@ -68,18 +68,18 @@ def _load_submission(folder: Path, edition: int | None) -> ScoreTable:
             f"{location}: its files are named as in DCASE {years(named_years)}; evaluate one "
             "edition at a time, and check --edition"
         )
+    for section in table.sections() if 2021 in named_years and not run else ():
+        if lacking := {"source", "target"} - {entry.domain for entry in section.entries}:
+            raise AsdpoolError(
+                f"{location}: {section.name} has no {min(lacking)} score file; add it"
+            )
     edition = given.pop() if given else run.edition if run else None
     # Score files of 2021 say so in their names.
     entries, edition = with_parts(table.entries, edition, guess_2021=False)
     if run:
         for row, other in zip(*matching_rows(table, run), strict=True):
-            entries[row] = replace(run.entries[other], path=entries[row].path)
-    elif 2021 in named_years:
-        for section in table.sections():
-            if lacking := {"source", "target"} - {entry.domain for entry in section.entries}:
-                raise AsdpoolError(
-                    f"{location}: {section.name} has no {min(lacking)} score file; add it"
-                )
+            if run.has_own_labels or run.entries[other].part != "eval":
+                entries[row] = replace(run.entries[other], path=entries[row].path)
     return replace(table, entries=entries, edition=edition, is_run=bool(run))
 
 
@@ -108,6 +108,11 @@ def _read_run(scores: Path) -> ScoreTable | None:
     with suppress(ValueError, RecursionError):  # another program's file
         metrics = json.loads(read_text(path)) if scores.is_file() and path.is_file() else None
     match metrics:
-        case {"edition": int() | None as edition, "sections": list()}:
-            return replace(read_scores(scores), edition=edition if edition in EDITIONS else None)
+        case {"edition": int() | None as edition, "sections": list(sections), **rest}:
+            machines = {str(s.get("machine")) for s in sections if isinstance(s, dict)}
+            return replace(
+                read_scores(scores, machines),
+                edition=edition if edition in EDITIONS else None,
+                has_own_labels=bool(rest.get("own_labels")),
+            )
     return None

@@ -1,6 +1,6 @@
 """A system's scores as one table, and reading the ``scores.csv`` of a run into it."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,6 +29,7 @@ class ScoreTable:
     decisions: Flags | None = None
     edition: int | None = None
     is_run: bool = False
+    has_own_labels: bool = False  # all came with the data, and none from ``--truth``
 
     def sections(self) -> list[ScoredSection]:
         """In the order of their first rows."""
@@ -40,7 +41,8 @@ class ScoreTable:
         return sections
 
 
-def read_scores(path: Path) -> ScoreTable:
+def read_scores(path: Path, machines: Set[str] = frozenset()) -> ScoreTable:
+    """Names of `machines`, and of the paths' folders, keep their spelling."""
     headings = {name: (name,) for name in (*_NEEDED, "part")}
     table = read_table(path, lambda cell: names_a_clip(cell) or "/" in cell, headings)
     if absent := [name for name in (FILE_COLUMN, *_NEEDED) if name not in table.columns]:
@@ -50,12 +52,12 @@ def read_scores(path: Path) -> ScoreTable:
         )
     column = table.columns
     paths = [portable(text).replace("\\", "/") for text in table.texts(column[FILE_COLUMN])]
-    # FAN is fan, unless the paths show two folders that are spelt so.
-    pairs = zip(table.texts(column["machine"]), paths, strict=True)
-    folders = {machine for machine, path in pairs if f"/{machine}/" in f"/{path}"}
+    cells = [portable(cell) for cell in table.texts(column["machine"])]
+    known = {*machines, *(c for c, p in zip(cells, paths, strict=True) if f"/{c}/" in f"/{p}")}
+    respelt = read_ids(table, column["machine"], "machine", known)  # FAN as fan, and 7.0 as 7
     columns: dict[str, Sequence[Any]] = {
         "path": paths,
-        "machine": read_ids(table, column["machine"], "machine", folders),
+        "machine": [c if c in known else name for c, name in zip(cells, respelt, strict=True)],
         "section": read_ids(table, column["section"], "section", set()),
         "domain": table.choices(column["domain"], {**DOMAIN_CELLS, "": ""}, "source or target"),
         "label": table.choices(column["label"], {**LABEL_CELLS, "": ""}, "normal or anomaly"),
@@ -63,7 +65,7 @@ def read_scores(path: Path) -> ScoreTable:
     if "part" in column:
         columns["part"] = table.choices(column["part"], PART_CELLS, "dev, eval or unknown")
     entries = [
-        Entry(split="test", **dict(zip(columns, cells, strict=True)))
-        for cells in zip(*columns.values(), strict=True)
+        Entry(split="test", **dict(zip(columns, row, strict=True)))
+        for row in zip(*columns.values(), strict=True)
     ]
     return ScoreTable(str(path), entries, np.array(table.numbers(column["score"])), is_run=True)

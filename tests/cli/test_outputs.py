@@ -214,9 +214,9 @@ def test_control_characters_reach_no_file_and_names_are_read_back(tmp_path, name
     texts = {file: file.read_bytes().decode() for file in files}
     texts |= {number: outcome.out + outcome.err for number, outcome in enumerate(outcomes)}
     assert [key for key, text in texts.items() if re.search("[\0-\t\v-\x1f\x9b\u202e]", text)] == []
-    [section] = read_scores(out / "a/scores.csv")
+    [section] = read_scores(out / "a/scores.csv").sections()
     assert (section.machine, {entry.path for entry in section.entries}) == (machine, {*paths[6:]})
-    [section], _ = read_submission(out / "a/submission")
+    [section] = read_submission(out / "a/submission")[0].sections()
     assert all(entry.path.endswith(f"{name}.wav") for entry in section.entries)
 
 

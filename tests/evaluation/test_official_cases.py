@@ -19,7 +19,8 @@ def test_figures_equal_the_official_evaluators(shared, tmp_path, name):
 
     folder = case / "submission"
     if "median" in expected["decisions"]:
-        sections = [replace(s, decisions=above_median(s, name)) for s in read_submission(folder)[0]]
+        sections = read_submission(folder)[0].sections()
+        sections = [replace(s, decisions=above_median(s, name)) for s in sections]
         folder = write(tmp_path, submission_files(sections, expected["edition"]))
     metrics = evaluate_submission(folder, truth=truth, edition=expected["edition"]).to_json()
     assert metrics["official_score"] == official

@@ -91,8 +91,8 @@ def test_a_runs_folder_may_cover_some_machines_but_a_bare_submission_may_not(tmp
         evaluate_submission(out)
     with pytest.raises(AsdpoolError, match="no scores for shaker 00"):
         evaluate_submission(out, truth=truth)
-    rows = [f"{entry.path},Vacuum,00,,,1" for entry in entries]
-    table = "\n".join(["path,machine,section,domain,label,score", *rows])
+    rows = [f"{entry.path},Vacuum,00,,,1,eval" for entry in entries]
+    table = "\n".join(["path,machine,section,domain,label,score,part", *rows])
     write(out, {"metrics.json": json.dumps(metrics.to_json()), "scores.csv": table})
     evaluated = evaluate_submission(out, truth=truth)
     assert evaluated.sections == metrics.sections

@@ -39,7 +39,7 @@ def test_a_manifests_parts_and_labels_reach_score_and_evaluate(tmp_path):
         assert len(list(out.glob("submission/**/anomaly*"))) == len(machines)
     assert "Mill, press" in cli("score", out / "logmel.zarr", "--out", out, "--machine", "x").error
     (out / "scores.csv").write_text((out / "scores.csv").read_text().replace("press13", "other"))
-    assert "press13.wav" in cli("evaluate", out).error
+    assert "other.wav" in cli("evaluate", out).error
 
 
 @pytest.fixture(scope="module")

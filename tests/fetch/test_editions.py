@@ -311,7 +311,7 @@ def test_added_clips_are_noted_and_supplemental_ones_may_go(server, tmp_path):
 
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
-    [("section_00_0003", "section_00_0099", "does not list"), (",label,", ",mine,", "no column")],
+    [("section_00_0003", "section_00_0099", "same clips"), (",label,", ",mine,", "no column")],
 )
 def test_evaluate_refuses_an_edited_table(old, new, cause, server, tmp_path):
     data, out = asdpool.download(2023, tmp_path / "data", machines="shaker,fan"), tmp_path / "out"
