@@ -7,6 +7,7 @@ import numpy as np
 from asdpool.evaluation import Rule, ScoredSection
 from asdpool.evaluation.rules import Classes
 from asdpool.experiment.maps import MOST_PLOTS, ClipMap
+from asdpool.experiment.results import Results
 from asdpool.pipeline.settings import FIELDS, SAMPLING_FIELDS, Settings
 from asdpool.report.page import render
 from asdpool.report.plots import BLUE, GREEN, GREY, ORANGE, PINK, canvas, encode, svg_url
@@ -16,8 +17,6 @@ from asdpool.storage import Provenance
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-    from asdpool.experiment.results import Results
 
 _MOST_POINTS = 400  # of one row of the distribution plot
 _MOST_LISTED = 10
@@ -40,7 +39,7 @@ _MARKS = {
 }
 
 
-def scores_page(results: "Results") -> str:
+def scores_page(results: Results) -> str:
     """The per-section table, ROC curves, scores and maps."""
     sections, metrics, maps = results.sections, results.metrics, results._maps
     shown = [result.scored for result in sections[:MOST_PLOTS]]

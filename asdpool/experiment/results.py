@@ -84,16 +84,14 @@ class Results:
             "settings": chosen | first | {"fused_with": fused},
         }
 
-    def files(self) -> dict[str, str]:
+    def files(self, report: str) -> dict[str, str]:
         """The output files, by their names."""
-        from asdpool.experiment.page import scores_page  # Jinja is slow to import
-
         rows, scored = self.rows(), [result.scored for result in self.sections]
         submission = submission_files(scored, self.metrics.edition)
         return {
             "scores.csv": format_csv(list(rows[0]), (list(row.values()) for row in rows)),
             **{f"submission/{name}": text for name, text in submission.items()},
-            "report.html": scores_page(self),
+            "report.html": report,
             "metrics.json": format_json(self.to_json()),
         }
 

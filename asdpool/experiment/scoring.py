@@ -121,7 +121,9 @@ def score_cache(
         )
     warn(*results.notes)
     if folder:
-        folder.write(results.files())
+        from asdpool.experiment.page import scores_page  # Jinja is slow to import
+
+        folder.write(results.files(scores_page(results)))
     return results
 
 
