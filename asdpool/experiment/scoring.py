@@ -17,7 +17,7 @@ from asdpool.experiment.data import OpenData
 from asdpool.experiment.decisions import DECISION_RATE, Rate, SectionResult, decide
 from asdpool.experiment.maps import MOST_PLOTS, ClipMap, map_section
 from asdpool.experiment.results import Results, results_folder
-from asdpool.pipeline.memory import Memory, sections_at_once, working_bytes
+from asdpool.pipeline.memory import Memory, sections_at_once, vector_bytes, working_bytes
 from asdpool.pipeline.notes import pooling_notes
 from asdpool.pipeline.open_section import OpenSection
 from asdpool.pipeline.presets import check_members, choose_settings, preferred_layers
@@ -136,7 +136,11 @@ def _score_sections(
 ) -> list[SectionResult]:
     """Each section's result. Several are in progress at once, as far as the memory allows."""
     caches = sections[0].caches
-    need = max(working_bytes(caches, opened.section, [recipe]) for opened in sections)
+    need = max(
+        working_bytes(caches, opened.section, [recipe])
+        + sum(vector_bytes(caches[pooler.source], opened.section) for pooler in recipe.poolers)
+        for opened in sections
+    )
     room = memory.working_room if memory else default_limit() - resident()
     at_once, drawn = sections_at_once(len(sections), need, room), recipe.sampling != Sampling()
     if memory:

@@ -10,6 +10,7 @@ import numpy as np
 
 from asdpool.common.threads import thread_count
 from asdpool.pipeline.recipes import Recipe
+from asdpool.pipeline.sampling import Sampling
 from asdpool.pipeline.sections import Section
 from asdpool.score.neighbours.space import DENSE_REFERENCES
 from asdpool.storage import Cache
@@ -41,10 +42,13 @@ def working_bytes(caches: Sequence[Cache], section: Section, recipes: Sequence[R
     fused = max(len(recipe.members) for recipe in recipes)
     steps = {(s.transform, s.domains, s.scorer) for recipe in recipes for s in recipe.scorings}
     copies = 2 if steps == {("none", "pooled", "knn")} else 8  # the others work in float64
+    are_views = not section.held_in and all(r.sampling == Sampling() for r in recipes)
+    if are_views and all(s.bands == "concat" for recipe in recipes for s in recipe.scorings):
+        copies -= 1  # the references and tests need no copy but the centred one
     sizes = []
     for cache in caches:
         longest = max(cache.clips[at].n_frames for at in section.positions)
-        member = copies * vector_bytes(cache, section) + 6 * product_bytes(cache, section, recipes)
+        member = copies * vector_bytes(cache, section) + 4 * product_bytes(cache, section, recipes)
         sizes.append(
             fused * member + 3 * 4 * longest * cache.provenance.bands * cache.provenance.channels
         )
