@@ -158,7 +158,7 @@ def test_labels_can_come_later_and_reach_the_cache(server, tmp_path):
         ([2023, "--to", "x", "--machine", "fan", "--part", "eval"], "eval part has no machine"),
         ([2023, "--to", "x", "--part", "test"], "choose from dev, eval"),
         ([2023, "--to", "x", "--mirror", "nowhere"], "no such folder"),
-        ([2023, "--to", "x", "--mirror", "http://"], "no such folder|check the address"),
+        ([2023, "--to", "x", "--mirror", "http://"], "no address such as"),
         ([2023, "--to", "file/x"], "is not a folder"),
     ],
 )
@@ -166,7 +166,7 @@ def test_bad_arguments(arguments, cause, server, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "file").touch()
     error = cli("download", *arguments).error
-    assert any(text in error for text in cause.split("|")), error
+    assert cause in error
     assert server.requests == []
 
 
