@@ -59,8 +59,10 @@ def squared_distances(_: Any, left: Any, right: Any, factors: Any, pairs: Any) -
             doubles = ir.VectorType(_DOUBLE, lanes)
             sums = [cgutils.alloca_once_value(builder, doubles(None)) for _ in range(PAIRS)]
             with cgutils.for_range_slice(builder, first, stop, number(lanes)) as (column, _):
+                ahead = builder.add(column, number(_AHEAD))
+                ahead = builder.select(builder.icmp_signed("<", ahead, width), ahead, column)
                 for row in rows:
-                    _prefetch(builder, builder.gep(row, [builder.add(column, number(_AHEAD))]))
+                    _prefetch(builder, builder.gep(row, [ahead]))
                 values = [
                     _read(builder, row, column, ir.VectorType(row.type.pointee, lanes))
                     for row in rows
