@@ -11,6 +11,7 @@ import pytest
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.storage import convert_cache, open_cache, open_writer
+from asdpool.storage.containers.objects import Folder
 from tests.storage.support import (
     NAMES,
     PROVENANCE,
@@ -74,6 +75,7 @@ def visible(path):
         return names
 
 
+@pytest.mark.slow
 @posix
 def test_a_kill_at_any_step_loses_only_the_part_in_flight(path):
     moments = int(run_python(KILL_AT_EVERY_STEP, path.parent, path.suffix))
@@ -281,3 +283,12 @@ def test_a_file_system_without_locks_gets_no_marker_in_their_place(path, monkeyp
     monkeypatch.undo()
     fill(path)
     assert_holds(path)
+
+
+def test_a_folder_that_a_racing_writer_has_just_made_is_no_foreign_object(tmp_path, monkeypatch):
+    def missing_until_now(path):
+        os.mkdir(path)
+        raise FileNotFoundError
+
+    monkeypatch.setattr(os, "listdir", missing_until_now)
+    assert Folder(tmp_path).names("log") == []

@@ -171,9 +171,9 @@ class Folder(Objects):
 
     def names(self, prefix: str) -> list[str]:
         try:
-            return os.listdir(self.root / prefix)
-        except _MISSING:
-            return [(self.root / prefix).name] if os.path.lexists(self.root / prefix) else []
+            return os.listdir(path := self.root / prefix)
+        except _MISSING:  # a racing writer may have made the folder since
+            return [path.name] if os.path.lexists(path) and not path.is_dir() else []
         except OSError as error:
             raise self._failure(prefix, "read", error) from error
 
