@@ -141,6 +141,7 @@ def check_python(text):
             inspect.signature(eval(function, names)).bind(*call.args, **keywords)
 
 
+@pytest.mark.slow
 @each([page for page in PAGES if blocks(page)])
 def test_the_examples_run(path, samples, scratch):
     shutil.copytree(samples, scratch, dirs_exist_ok=True)

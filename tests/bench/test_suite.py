@@ -24,6 +24,7 @@ def groups_measured(out):
     return list(dict.fromkeys(row["group"] for row in rows))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "groups",
     [["pooling", "cache", "scoring", "trials"], pytest.param(["sweep"], marks=pytest.mark.slow)],
@@ -35,6 +36,7 @@ def test_it_runs_on_the_users_cache(cache, tmp_path, groups):
     assert groups_measured(tmp_path) == groups
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("own_frames", [True, False])
 def test_each_named_pooling_has_a_row(cache, tmp_path, own_frames):
     plugin = tmp_path / "mine.py"
@@ -59,6 +61,7 @@ def test_every_group_runs(tmp_path):
     assert groups_measured(tmp_path) == list(GROUPS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "group",
     [

@@ -28,6 +28,7 @@ def data(tmp_path):
     return write_sounds(tmp_path / "data")
 
 
+@pytest.mark.slow
 def test_the_demo_says_that_it_is_synthetic_and_finds_the_faults(tmp_path):
     assert "synthetic" in ok("demo", "--out", tmp_path).out.splitlines()[0]
     assert json.loads((tmp_path / "metrics.json").read_text())["official_score"] > 0.7

@@ -184,6 +184,7 @@ def test_workers_open_a_cache_with_the_clients_options(client, local, s3):  # no
         assert sweep(cache, pool="max", client=client) == sweep(cache, pool="max")
 
 
+@pytest.mark.slow
 def test_shards_fill_one_cache_at_once(local, tmp_path):
     arguments = ("extract", local / "data", "--cache", tmp_path / "frames", "--shard")
     jobs = [forks.start(forks.command, *arguments, f"{index}/3") for index in (0, 1, 2, 2)]

@@ -52,6 +52,7 @@ def moments(step):
     return ((("SIGKILL", "SIGINT")[n % 3 == 2], 1 + n * step) for n in range(100))
 
 
+@pytest.mark.slow
 @STORES
 @pytest.mark.parametrize("job", ["extract", "import", "convert"])
 def test_filling_a_cache_is_interrupted(clean, tmp_path, store, job):
@@ -80,6 +81,7 @@ def test_filling_a_cache_is_interrupted(clean, tmp_path, store, job):
     assert job == "convert" or any(0 < count < CLIPS for count in filter(None, kept))
 
 
+@pytest.mark.slow
 @STORES
 def test_a_sweep_is_interrupted(clean, tmp_path, store):
     ok("convert", clean / "logmel.zarr", tmp_path / store)
@@ -93,6 +95,7 @@ def test_a_sweep_is_interrupted(clean, tmp_path, store):
             assert (out / file).read_bytes() == (tmp_path / "whole" / file).read_bytes()
 
 
+@pytest.mark.slow
 def test_fit_is_interrupted(clean, tmp_path):
     saved, arguments = tmp_path / "pump.asd", ("fit", clean / "data/fan/train", "--out")
     ok(*arguments, tmp_path / "new.asd")
@@ -110,6 +113,7 @@ def test_fit_is_interrupted(clean, tmp_path):
     assert (tmp_path / "pump.1.asd").read_bytes() == old
 
 
+@pytest.mark.slow
 @STORES
 def test_a_full_disk(clean, tmp_path, store):
     cache, out = tmp_path / store, tmp_path / "out"

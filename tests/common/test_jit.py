@@ -54,6 +54,7 @@ def call(tmp_path):
     return call
 
 
+@pytest.mark.slow
 def test_compiled_code_is_reused_until_what_it_depends_on_changes(call, tmp_path):
     assert call(2) == (2, False)
     (tmp_path / "asdpool/common/text.py").write_text("")

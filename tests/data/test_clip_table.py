@@ -137,5 +137,5 @@ def test_written_text_cannot_act_as_a_formula():
     text = format_csv(["=h"], [["=1", "+1", "-x", "@x", " =1", "\t1", "a\r=1", -1.5, None]])
     assert list(csv.reader(io.StringIO(text, newline=""))) == [
         ["'=h"],
-        ["'=1", "'+1", "'-x", "'@x", "' =1", "'\t1", "a\r=1", "-1.5", ""],
+        ["'=1", "'+1", "'-x", "'@x", "' =1", "'<U+0009>1", "a<U+000D>=1", "-1.5", ""],
     ]

@@ -84,6 +84,7 @@ def test_a_header_is_not_believed(tmp_path, change, cause):
         Detector.load(tmp_path / "new")
 
 
+@pytest.mark.slow
 def test_damage_is_refused_or_harmless(tmp_path):
     whole, expected = RELEASED.read_bytes(), Detector.load(RELEASED).anomaly_score(TONE, RATE)
     refused = 0

@@ -156,6 +156,7 @@ def test_a_slam_across_two_windows_raises_nothing_even_if_it_clips(detector, gai
     assert ("clipped" in [note.kind for note in whole.notes]) == (gain > 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("window", "hop"), [(10, 2.5), (2, 2), (2, 0.5)])
 def test_other_windows_ignore_a_slam_and_raise_a_fault(window, hop):
     normal = [hum(("short", n), window) for n in range(20)]
@@ -227,6 +228,7 @@ def test_what_too_little_sound_can_decide(detector):
     assert statuses(hum("less", 2)) == ["undecided"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seconds", [1, 2, 5, 8])
 def test_files_shorter_than_a_window_keep_the_budget(detector, seconds):
     wave = slammed(hum("cut", 200), 39.8)

@@ -79,6 +79,7 @@ def test_only_a_scorer_of_log_distances_has_a_log_step():
     assert (0 < steps[0] < 1, *steps[1:]) == (True, 1, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wanders", [True, False])
 def test_references_that_wander_get_a_warning_of_their_own(wanders):
     normal = wandering(0, 120) if wanders else [hum(n, 10) for n in range(30)]

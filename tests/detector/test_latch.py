@@ -64,6 +64,7 @@ def test_the_state_is_small_and_survives_json_at_every_step(window):
     assert said.count("cleared") > 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("window", "hop", "file"),
     [

@@ -65,13 +65,14 @@ def clean_threshold(valve):
 @pytest.mark.parametrize("machine", ["fan", "pump", "slider", "valve"])
 def test_another_machines_clip_does_not_set_the_threshold(shared, valve, clean_threshold, machine):
     foreign = shared / f"audio/mimii/{machine}/id_00/normal/00000000.flac"
-    dirty = Detector().fit([valve / "train", foreign])
+    dirty = Detector().fit([valve / "train", foreign], force=True)
     assert [(finding.recording, finding.issue) for finding in dirty.audit_] == [
         (str(foreign), "outlier")
     ]
     assert dirty.threshold_ == pytest.approx(clean_threshold)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["a.mp3", "a.ogg", "quieter.flac", "44100.wav"])
 def test_copies_in_another_form_count_once(valve, tmp_path, name):
     originals = sorted(valve.glob("train/*"))[::3]

@@ -72,6 +72,7 @@ def test_takes_are_found_whole(count, size):
     assert (numbers.tolist(), gap) == (np.repeat(range(count), size).tolist(), 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [{}, {"scorer": "mean-knn"}, {"scorer": "mahalanobis"}, {"transform": "standardise"}],

@@ -184,6 +184,7 @@ def test_another_caches_layer_does_not_pass(data, tmp_path):
         open_cache(ours, layer=2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("job", ["fill", "add", "convert"])
 def test_a_kill_at_any_moment_leaves_no_wrong_layer(data, cache, tmp_path, monkeypatch, job):
     """What the cache holds before each rename is what a kill would leave."""

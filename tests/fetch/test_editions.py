@@ -22,6 +22,7 @@ def metrics(out):
     return json.loads((out / "metrics.json").read_text())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("whole", [False, pytest.param(True, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("edition", sorted(EDITIONS))
 def test_run_gives_the_evaluation_score(edition, whole, server, tmp_path):

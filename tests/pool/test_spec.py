@@ -90,6 +90,7 @@ STARTS = st.sampled_from(["", "gem:p=", "gwrp:r=", "rdp-gem:gamma=", "mean", "cl
 TEXTS = st.text() | st.builds(lambda a, b: a + "".join(b), STARTS, st.lists(PIECES, max_size=8))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "parse", [parse_pooling, expand_poolings, expand_numbers, parse_preprocessing]
 )

@@ -89,6 +89,7 @@ def test_the_valve_score_and_the_faults_caught(valve):
     assert np.mean(scores > threshold(model.calibration_scores(), 0.1)) >= 0.6
 
 
+@pytest.mark.slow
 def test_mimii_mean_auc_and_false_alarms_by_cross_validation(mimii):
     aucs, alarms = [], []
     for normal, abnormal in mimii:
@@ -101,6 +102,7 @@ def test_mimii_mean_auc_and_false_alarms_by_cross_validation(mimii):
     assert np.mean(alarms) <= 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
 def test_bad_references_cost_under_three_points(valve, mimii, dead, seed):
     train = valve.split(seed)

@@ -80,13 +80,13 @@ def test_no_layer_is_guessed(home, tmp_path, caches, layer, cause):
 
 def test_the_sweep_has_every_layer_and_chooses_one(home, study):
     rows, best = read_csv(study / "results.csv"), json.loads((study / "best.json").read_text())
-    assert list(rows[0])[-3:] == ["layer", "preset", "selects"]
+    assert list(rows[0]).index("layer") == list(rows[0]).index("seed") + 1
     assert {(int(row["layer"]), row["pooling"]): float(row["score"]) for row in rows} == {
         (layer, pool): score_cache(home / str(layer), pool=pool).official_score
         for layer in range(1, 5)
         for pool in POOLS
     }
-    assert (best["version"], best["layers"], len(best["encoders"])) == (2, {"stack": 2}, 4)
+    assert (best["version"], best["layers"], len(best["encoders"])) == (3, {"stack": 2}, 4)
     assert best["selection_score"] == max(float(row["score"]) for row in rows)
     curve = read_csv(study / "layers.csv")
     assert [row["chosen"] for row in curve] == ["False", "True", "False", "False"]

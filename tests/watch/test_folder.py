@@ -271,6 +271,7 @@ def test_old_files_are_not_looked_at_again_but_a_ring_is_noticed(folder, monkeyp
     assert [file.name for _ in range(17) for file in scanner.scan()] == ["7.wav"]
 
 
+@pytest.mark.slow
 def test_a_live_folder(pump, folder, tmp_path):
     detector, kept = shutil.copy(pump, tmp_path / "pump.asd"), tmp_path / "state"
     with Process(detector, folder, *RULE, "--state", kept, "--silence", 1) as watch:
@@ -313,6 +314,7 @@ def test_a_folder_that_vanishes_is_lost_input(pump, folder, monkeypatch):
     assert parse(outcome.out)[-1]["why"] == "lost"
 
 
+@pytest.mark.slow
 def test_a_file_that_never_finishes_is_silence_and_holds_no_other_up(pump, folder):
     with Process(pump, folder, "--silence", 1) as watch, (folder / "1.wav").open("wb", 0) as file:
         file.write(endless_header())

@@ -93,6 +93,7 @@ def test_a_slow_fault_shows_with_its_band_before_any_alarm(path):
     assert re.findall("The last 3 [a-z]+|90 days", said) == ["The last 3 hours", "The last 3 days"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("score", "period"),
     [

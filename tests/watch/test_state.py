@@ -203,6 +203,7 @@ def test_the_journal_of_a_kill_restores_its_state_and_spoils_no_new_one(pump, tm
         assert state.get("heard", bytes, b"") == (b"new" if deleted else b"old" * 99_999)
 
 
+@pytest.mark.slow
 def test_real_kills_lose_no_window_and_raise_no_alarm_twice(pump, folder, tmp_path):
     record_all(folder, *["nnff", "ffff", "n" * 20] * 6)
     arguments, lines = (pump, folder, *RULE, "--once", "--state", tmp_path / "state"), []

@@ -258,6 +258,7 @@ def test_the_cpu_allocator_running_out_is_recognised():
     assert not runtime.is_out_of_memory(RuntimeError("shapes do not match"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["beats", "eat-base", "dasheng", "openl3"])
 def test_the_counted_flops_are_the_official_models(load, name, monkeypatch):
     size = standins.Size(16, 8) if name == "openl3" else standins.Size(WIDTH, DEPTH)

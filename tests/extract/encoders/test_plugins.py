@@ -76,6 +76,7 @@ def plugin(folder, text=MODULE):
     return str(folder / "my.py")
 
 
+@pytest.mark.slow
 def test_a_torch_module_is_run_and_refused_once_its_code_changes(data, tmp_path):
     options = ("--encoder=tiny", "--plugin", plugin(tmp_path))
     extract = ("extract", data, "--cache", "out/tiny.zarr", *options)
