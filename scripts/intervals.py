@@ -17,6 +17,7 @@ from asdpool.evaluation.jackknife import ClipRanking, Unit
 from asdpool.evaluation.rules import Classes
 from asdpool.pipeline.scoring import Scores
 from asdpool.pipeline.sections import Section
+from asdpool.pipeline.settings import Settings
 from asdpool.search.grid import combine_axes, read_axes
 from asdpool.search.plan import Job, System
 from asdpool.search.report.tables import Tables
@@ -110,13 +111,15 @@ def select_on_noise(design, settings, trials):
     random, entries = np.random.default_rng(0), tuple(entries_of(design))
     grid = combine_axes(read_axes(None, {"pool": ["mean", f"rdp:gamma=1..{settings}"]}))
     system = System("noise", (SimpleNamespace(encoder="noise"),))
+    row_of = {point: row for row, point in enumerate(grid)}
+    chosen = [[Settings().replaced(point.overrides)] for point in grid]
     for _ in range(trials):
         sections = []
         for number in range(design.sections):
             job = Job("noise", (), Section(str(number), "", (), entries, 0), design.rule)
             rows = random.standard_normal((len(grid), len(entries)))
             sections.append(SectionScores(job, [Scores(row) for row in rows]))
-        result = SystemResult(system, {point: row for row, point in enumerate(grid)}, [], sections)
+        result = SystemResult(system, row_of, chosen, sections)
         table = Tables(Selection(grid, [result])).poolings()
         row = dict(zip(table.columns, table.rows[1], strict=True))
         yield row["Δ held out [95% CI]"], row["Δ [95% CI]"]

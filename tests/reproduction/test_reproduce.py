@@ -299,7 +299,7 @@ def test_a_cluster_gives_the_same_tables(reproduce, attempt, client, tmp_path, m
     reproduce("--to", tmp_path / "here", *options)
     outcome = reproduce("--to", tmp_path / "there", *options, *there, *DROP)
     assert "measured on 2 x cpu" in outcome.out
-    assert "BEATs_iter3.pt" in outcome.noted("weights")
+    assert "standin-beats.pt" in outcome.noted("weights")
     assert outputs(tmp_path / "there") == outputs(tmp_path / "here")
     monkeypatch.setattr(probes, "code_digest", lambda _: "another")
     assert "lacks this version" in attempt("--to", tmp_path / "x", *options, *there).error
