@@ -203,7 +203,10 @@ def _omissions(
         if not labelled:
             unlabelled.append(name)
             continue
-        if lacking := [term for term in rule.terms if getattr(figure, term) is None]:
+        if not (figure.normal and figure.anomalous):
+            absent = "anomalous" if figure.normal else "normal"
+            yield f"{name}: no test clip is {absent}, so the official score leaves it out"
+        elif lacking := [term for term in rule.terms if getattr(figure, term) is None]:
             yield (
                 f"{name}: the official score leaves out its {' and '.join(lacking)}, since the "
                 "test clips that count there are not both normal and anomalous"
