@@ -136,13 +136,15 @@ class FolderSource:
             rate, follows = recording.sample_rate, self._timing.name == file.name
             if mark and follows and recording.seconds > self._timing.seconds:
                 self._timing.extend(recording.seconds)
-            hashed = 0
+            hashed, pause = 0, 0.0
             for cut in cut_windows(recording, self._windowing):
                 digest.update(cut.samples[hashed - cut.start :].data)
                 hashed = cut.end
                 if not mark:
                     seconds = recording.seconds or self._measure(path)[0]
+                    ended = self._timing.end
                     placed = self._timing.place(file, seconds, str(path))
+                    pause = max(0.0, placed.begin - ended) if ended and not placed.follows else 0.0
                     mark, follows = _Bookmark(placed.begin, placed.floor), placed.follows
                     self._remember(file.name, mark)
                     yield placed.gap
@@ -153,7 +155,8 @@ class FolderSource:
                 mark.heard, mark.digest, follows = cut.end, digest.hexdigest(), True
                 self._last_sound = time.monotonic()
                 ended = max(mark.begin + cut.end / rate, mark.floor)
-                yield SoundPiece(cut, ended, overlap, str(path))
+                yield SoundPiece(cut, ended, overlap, str(path), pause)
+                pause = 0.0
         warn(*notes.other_codec(recording.lossy, self.detector))
         wording = "".join(filter(str.isalpha, recording.note or ""))
         if wording and wording != self._last_note:  # a defect is reported once for files in a row

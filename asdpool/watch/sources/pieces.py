@@ -18,12 +18,16 @@ class InputLostError(AsdpoolError):
 
 @dataclass(frozen=True)
 class SoundPiece:
-    """One window's samples, which ended at `time`. `overlap` is that of `WatchEvent`."""
+    """One window's samples, which ended at `time`. `overlap` is that of `WatchEvent`.
+
+    `pause` is the seconds without sound just before it, whether they are regular or a gap.
+    """
 
     cut: Cut
     time: float
     overlap: int | None
     path: str | None = None
+    pause: float = 0.0
 
 
 @dataclass(frozen=True)
