@@ -7,7 +7,6 @@ from pathlib import PurePath
 
 import numpy as np
 import soundfile
-from matplotlib.patches import Rectangle
 from numpy.typing import NDArray
 
 from asdpool.audio.waves import resample
@@ -70,6 +69,8 @@ def spectrogram(
     wave: Wave, rate: int, start: float, top: float, reason: Reason, *, mark_time: bool
 ) -> str:
     """An excerpt from `start`, with the reason's band marked. `top` is the brightest level."""
+    from matplotlib.patches import Rectangle  # a watch plays sounds without matplotlib
+
     end, ceiling = start + len(wave) / rate, float(htk_mel(rate / 2))
     with canvas(5.2, 2.8) as figure:
         axes = figure.add_axes((0.125, 0.16, 0.85, 0.81))
