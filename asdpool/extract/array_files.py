@@ -3,6 +3,7 @@
 import io
 import math
 import re
+import threading
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping
@@ -26,6 +27,8 @@ _USUAL_KEYS = frozenset(
 _HEADER_BYTES = 1 << 14  # more than NumPy accepts
 _NAME_KEYS = ("path", "paths")
 _UNREADABLE = (ValueError, TypeError, RuntimeError, OSError, EOFError, OverflowError, SyntaxError)
+# NumPy parses a header with `ast`, which Python 3.11 cannot run on two threads at once.
+_PARSING = threading.Lock()
 
 
 class LazyArray(NamedTuple):
@@ -84,7 +87,8 @@ def arrays_in(file: Path) -> dict[str, LazyArray]:
         is_zip = start.startswith(b"PK")
         if start == npy.MAGIC_PREFIX or (file.suffix.lower() in (".npy", ".npz") and not is_zip):
             # Mapping reads the header alone, checks the length, and cannot unpickle anything.
-            return {"": LazyArray.of(npy.open_memmap(file, mode="r"))}
+            with _PARSING:
+                return {"": LazyArray.of(npy.open_memmap(file, mode="r"))}
         size, mapped = file.stat().st_size, False
         if is_zip:
             with zipfile.ZipFile(file) as archive:
@@ -109,14 +113,19 @@ def _check_unpacked(size: int) -> None:
 
 def _member(file: Path, archive: zipfile.ZipFile, name: str) -> LazyArray:
     def unpack() -> NDArray[Any]:
-        _check_unpacked(math.prod(shape) * dtype.itemsize)
+        _check_unpacked(size := math.prod(shape) * dtype.itemsize)
         with zipfile.ZipFile(file) as reopened, reopened.open(name) as stream:
-            return np.asarray(npy.read_array(stream, allow_pickle=False))
+            stream.read(offset)
+            values = np.frombuffer(stream.read(size), dtype)  # which refuses pickled objects
+        return values.reshape(shape, order="F" if is_fortran else "C")
 
     with archive.open(name) as stream:
         start = io.BytesIO(stream.read(_HEADER_BYTES))
     is_first = npy.read_magic(start) == (1, 0)
-    shape, _, dtype = (npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0)(start)
+    read_header = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
+    with _PARSING:
+        shape, is_fortran, dtype = read_header(start)
+    offset = start.tell()
     return LazyArray(shape, dtype, unpack)
 
 
