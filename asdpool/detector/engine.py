@@ -1,17 +1,28 @@
 """The alarm engine of `detect` and `watch`: it takes one window at a time, in constant memory."""
 
+import math
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cache
 from typing import Any, Literal, NamedTuple
 
+from asdpool.common.errors import Note, warn
 from asdpool.detector.alarms.rule import ROUNDING, AlarmRule, Latch, Policy, ScoredWindow
 from asdpool.detector.fitted import FittedDetector
 from asdpool.detector.signal.stops import Stop
-from asdpool.detector.signal.windows import Window
+from asdpool.detector.signal.windows import WHOLE, Window
 
 EngineEvent = Literal["raised", "cleared", "sensor-fault", "sensor-ok"]
-_Span = tuple[float, float]  # on the engine's clock
+_PAUSE = 5.0  # seconds: longer than a slam, and than the times of files are off
+
+
+class _Span(NamedTuple):
+    """A window on the engine's clock, and as how many it counts."""
+
+    start: float
+    end: float
+    weight: float
 
 
 class Step(NamedTuple):
@@ -30,6 +41,9 @@ class AlarmEngine:
     A machine that runs down may be quiet only from the next window on. With `wait_for_stops`, a
     window that ends quieter than any reference is held back until that one shows whether it does.
 
+    A window after a pause is a sample of the time since the last one, so that a few of them raise
+    an alarm, however short they are.
+
     Attributes
     ----------
     clock
@@ -40,12 +54,15 @@ class AlarmEngine:
         The abnormal windows that may yet raise an alarm, each with the running time at its end.
     judged
         How many windows were neither silent nor stopped.
+    weight
+        As how many windows the latest one counted.
     """
 
     def __init__(self, detector: FittedDetector, *, wait_for_stops: bool = False) -> None:
         self.clock, self.judged, self._alarms = 0.0, 0, 0
         self.candidates: deque[tuple[float, ScoredWindow]] = deque()
-        self._wait_for_stops = wait_for_stops
+        self._wait_for_stops, self.weight = wait_for_stops, 1.0
+        self._pause: float = 0.0  # when the last window did, in seconds since 1970
         self._held: tuple[Window, _Span] | None = None
         self.alarm, self.sensor = (Latch(detector.calibration.policy) for _ in range(2))
         self.use(detector)
@@ -56,13 +73,15 @@ class AlarmEngine:
         # Report a silent sensor at once, and clear it slowly, so a loose contact is one fault.
         self.sensor.policy = Policy(0.5, AlarmRule(1, 1), 0.5, self.alarm.policy.clear_rule)
         self._last_stop: Stop | None = None
+        self._sample_weight = cache(detector.calibration.sample_weight)
 
-    def push(self, window: Window, overlap: float | None) -> list[Step]:
+    def push(self, window: Window, overlap: float | None, pause: float = 0.0) -> list[Step]:
         """Take the next window, and give the steps that it completes.
 
         `overlap` is the seconds that it shares with the last window, or None if it does not follow.
+        `pause` is the seconds without sound before it.
         """
-        span, stops = self._advance(window.end - window.start, overlap), self.detector.stops
+        span, stops = self._advance(window.end - window.start, overlap, pause), self.detector.stops
         stop, self._last_stop = stops.after(None if overlap is None else self._last_stop, window)
         steps = self.flush(self._last_stop and replace(self._last_stop, kind="start-stop"))
         if self._wait_for_stops and not stop and stops.is_quiet_at(window, -1):
@@ -70,10 +89,12 @@ class AlarmEngine:
             return steps
         return [*steps, self._judge(window, span, stop)]
 
-    def push_missing(self, seconds: float, overlap: float | None) -> list[EngineEvent]:
+    def push_missing(
+        self, seconds: float, overlap: float | None, pause: float = 0.0
+    ) -> list[EngineEvent]:
         """Take a window of which most samples are not numbers. It counts as a silent sensor."""
         self._last_stop = None
-        return self._check_sensor(self._advance(seconds, overlap), silent=True)
+        return self._check_sensor(self._advance(seconds, overlap, pause), silent=True)
 
     def flush(self, stop: Stop | None = None) -> list[Step]:
         """Judge the window that is held back, if there is one."""
@@ -92,12 +113,17 @@ class AlarmEngine:
         while self.candidates:
             self.candidates.pop()[1].alarm = self._alarms
 
-    def _advance(self, seconds: float, overlap: float | None) -> _Span:
-        self.clock += seconds - (overlap or 0.0)
-        return self.clock - seconds, self.clock
+    def _advance(self, seconds: float, overlap: float | None, pause: float) -> _Span:
+        self.clock, self.weight = self.clock + seconds - (overlap or 0.0), 1.0
+        if pause > _PAUSE and seconds >= WHOLE * self.detector.calibration.window_seconds:
+            self.weight = self._sample_weight(2 ** math.floor(math.log2(pause + seconds)))
+        elif pause > _PAUSE and self.detector.calibration.target.budget:
+            text = "samples shorter than a window are scored together, so alarms come late"
+            warn(Note(f"{text}; fit with --window set to their length", "mismatch"))
+        return _Span(self.clock - seconds, self.clock, self.weight)
 
     def _check_sensor(self, span: _Span, *, silent: bool) -> list[EngineEvent]:
-        changed = self.sensor.push(*span, float(silent))
+        changed = self.sensor.push(span.start, span.end, float(silent), span.weight)
         return ["sensor-fault" if self.sensor.open else "sensor-ok"] if changed else []
 
     def _judge(self, window: Window, span: _Span, stop: Stop | None) -> Step:
@@ -109,7 +135,8 @@ class AlarmEngine:
         if window.fault == "silent":
             return Step(window, scored, None, False, events)
         score = policy.clipped(scored.score) if window.fault else scored.score
-        change, self.judged = self.alarm.push(*span, score), self.judged + 1
+        change = self.alarm.push(span.start, span.end, score, span.weight)
+        self.judged += 1
         if abnormal := score > policy.threshold:
             self.candidates.append((self.alarm.running, scored))
         oldest = self.alarm.running - self.detector.calibration.rule_seconds + ROUNDING

@@ -132,7 +132,7 @@ class Latch:
     open
         Whether an alarm has been raised and not yet cleared.
     running
-        The seconds that were judged. Only they count, for the rules as for the budget.
+        The seconds that were judged, times their weights. Only they count for the rules.
     """
 
     def __init__(self, policy: Policy) -> None:
@@ -146,15 +146,17 @@ class Latch:
         """Whether any earlier window still counts."""
         return bool(self._levels.chains)
 
-    def push(self, start: float, end: float, score: float) -> Literal["raised", "cleared"] | None:
-        """Take the next window that is judged."""
+    def push(
+        self, start: float, end: float, score: float, weight: float = 1.0
+    ) -> Literal["raised", "cleared"] | None:
+        """Take the next window that is judged, which counts `weight` times."""
         policy, follows = self.policy, self._end is not None and start < self._end < end
         new = end - (self._end if follows and self._end is not None else start)
-        self._end, self.running = end, self.running + new
+        self._end, self.running = end, self.running + new * weight
         if self._since_gap is not None:
             self._since_gap += 1
-        length = new if policy.window else end - start
-        weight = min(new / policy.window, 1.0) if policy.window else 1.0
+        length = new * weight if policy.window else end - start
+        weight *= min(new / policy.window, 1.0) if policy.window else 1.0
         # Negated, the scores that clear an alarm are the high ones too.
         value = -score if self.open else score
         self._levels.rule = policy.clear_rule if self.open else policy.rule

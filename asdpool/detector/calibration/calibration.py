@@ -19,8 +19,8 @@ from asdpool.detector.calibration.stretches import (
     score_stretches,
     thresholds,
 )
-from asdpool.detector.calibration.tail import FEWEST_SCORES
-from asdpool.detector.calibration.target import AlarmTarget
+from asdpool.detector.calibration.tail import FEWEST_SCORES, Tail
+from asdpool.detector.calibration.target import DEFAULT_BUDGET, AlarmTarget
 from asdpool.detector.references import Reference
 from asdpool.detector.signal.windows import Window
 from asdpool.pipeline.recipes import Recipe
@@ -53,6 +53,39 @@ class Calibration:
     @property
     def threshold(self) -> float:
         return self.needed if self.target.threshold is None else self.target.threshold
+
+    @property
+    def threshold_text(self) -> str:
+        """The threshold and what must pass it, as in ``3.68 for 40 s of 60 s``."""
+        span = f"a recording of {self.windows.unit_seconds:.3g} s"
+        if self.target.budget:
+            span = f"{duration(self.rule.m * self.window_seconds)} of {duration(self.rule_seconds)}"
+        elif self.target.rule:
+            span = f"{self.rule.m} of {self.rule.n} windows"
+        return f"{self.threshold:.2f} for {span}"
+
+    @cached_attribute
+    def for_stream(self) -> "Calibration":
+        """As a watch uses it: with neither a budget nor a rule, it gets the default budget."""
+        if self.target.budget or self.target.rule:
+            return self
+        return self.under(self.target.changed(None, DEFAULT_BUDGET, self.target.threshold))
+
+    def under(self, target: AlarmTarget) -> "Calibration":
+        """With the threshold and the rule that the `target`'s budget needs, if it has one."""
+        if not (target.budget and self.rate):
+            return replace(self, target=target)
+        scores, window = self.series, self.window_seconds
+        policy = budget.calibrate(scores, window, target.budget, target.rule, self.model.log_step)
+        return replace(self, target=target, needed=policy.threshold, rule=policy.rule)
+
+    def sample_weight(self, period: float) -> float:
+        """As how many windows one counts, if a recorder takes one every `period` seconds."""
+        if not (self.target.budget and self.policy.window):
+            return 1.0
+        calm = budget.without_slams(self.series, self.window_seconds, None)
+        tail, rate = Tail(calm, self.model.log_step), period / self.target.budget.seconds
+        return self.rule.m / budget.samples_needed(tail, self.needed, self.rule, rate)
 
     @property
     def stretches(self) -> Stretches | None:
@@ -193,11 +226,7 @@ def calibrate(
     rate, _ = supported_rate(target.rate, len(held_out), windows.unit_name, asked=asked)
     level, rule = threshold(held_out, rate) if rate else np.inf, target.rule or AlarmRule(1, 1)
     found = Calibration(windows, model, target, grouping, held_out, rate, level, rule, floor, masks)
-    if not (target.budget and rate):
-        return found
-    scores, window = found.series, found.window_seconds
-    policy = budget.calibrate(scores, window, target.budget, target.rule, model.log_step)
-    return replace(found, needed=policy.threshold, rule=policy.rule)
+    return found.under(target)
 
 
 def masked(vectors: list[Vectors], masks: Masks | None) -> list[Vectors]:

@@ -11,6 +11,8 @@ from asdpool.common.units import DAY, HOUR
 from asdpool.detector.alarms.rule import AlarmRule
 from asdpool.score.calibration import check_false_alarm_rate
 
+DEFAULT_BUDGET = "1/day"  # of a watch
+
 _PERIODS = {"hour": HOUR, "day": DAY, "week": 7 * DAY, "month": 30 * DAY, "year": 365 * DAY}
 _SHORT = {"h": "hour", "hr": "hour", "d": "day", "w": "week", "wk": "week", "mo": "month"}
 _SHORT |= {"y": "year", "yr": "year"}
