@@ -1,7 +1,7 @@
 """The events of a watch. Each is one line of JSON, as in docs/formats.md#output-of-watch."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -9,6 +9,8 @@ from asdpool.detector.signal.windows import Cut
 
 #: The types of event that open an alarm or an outage, and the type that ends each.
 ENDED_BY = {"raised": "cleared", "sensor-fault": "sensor-ok", "silence": "resumed"}
+#: Those that must reach somebody. Each has an ``id``.
+VITAL = (*ENDED_BY, *ENDED_BY.values(), "worsened", "acknowledged")
 #: Left out of a run with ``--once``, which may be started every minute.
 START_AND_STOP = {"started", "stopped"}
 #: In words, the type of an event that opens an alarm or an outage, or the status of a window.
@@ -53,6 +55,8 @@ class WatchEvent:
     cut: Cut | None = field(default=None, repr=False, compare=False)
     #: Of a window: how many of its first samples the window before held too. None after a break.
     overlap: int | None = field(default=None, repr=False, compare=False)
+    #: Of a window during an alarm: the latest reason in words, if there is a newer one.
+    current: str | None = field(default=None, repr=False, compare=False)
 
     def __getitem__(self, name: str) -> Any:
         return self.to_json()[name]
@@ -78,7 +82,14 @@ class WatchEvent:
 
 
 def still_open(troubles: Mapping[str, WatchEvent], event: WatchEvent) -> dict[str, WatchEvent]:
-    """The events that opened an alarm or an outage, by type, once `event` has happened."""
+    """The events that opened an alarm or an outage, by type, once `event` has happened.
+
+    An alarm that worsens takes the new reason, and is no longer acknowledged.
+    """
+    if event.type in ("worsened", "acknowledged") and (raised := troubles.get("raised")):
+        changed = ("score", "fault", "text", "reason") if event.type == "worsened" else ()
+        news = {name: event[name] for name in changed} | {"acknowledged": not changed}
+        event = replace(raised, fields={**raised.fields, **news})
     event = WatchEvent.from_json(event["event"]) if event.type == "open" else event
     left = {kind: began for kind, began in troubles.items() if ENDED_BY[kind] != event.type}
     return left | {event.type: event} if event.type in ENDED_BY else left

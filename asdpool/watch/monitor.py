@@ -1,8 +1,9 @@
 """The alarm engine's steps as the events of a watch, with their times, ids and texts."""
 
+import math
 import time
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from asdpool.common.errors import warn
 from asdpool.common.units import duration
 from asdpool.detector import notes
 from asdpool.detector.alarms.events import UNSCORED_TEXTS
-from asdpool.detector.alarms.rule import ROUNDING
+from asdpool.detector.alarms.rule import ROUNDING, Latch
 from asdpool.detector.detector import Detector
 from asdpool.detector.engine import AlarmEngine, EngineEvent, Step
 from asdpool.detector.fitted import FittedDetector
@@ -21,6 +22,7 @@ from asdpool.detector.signal.loudness import FLAT_SHARE
 from asdpool.detector.signal.summary import MEDIANS
 from asdpool.detector.signal.windows import Cut, Window
 from asdpool.watch.events import WatchEvent, still_open, utc
+from asdpool.watch.growth import STEP_SECONDS, Growth
 from asdpool.watch.sources.pieces import Notice, SoundPiece
 
 DEFAULT_BUDGET = "1/day"
@@ -29,10 +31,9 @@ DEFAULT_BUDGET = "1/day"
 def for_stream(detector: Detector) -> FittedDetector:
     """The detector as a watch uses it: with neither a budget nor a rule, it gets the default."""
     fitted = detector.fitted_
-    target = fitted.calibration.target
-    if not (target.budget or target.rule):
-        fitted = fitted.with_target(target.changed(None, DEFAULT_BUDGET, target.threshold))
-        warn(*fitted.calibration.notes)
+    if (calibration := fitted.calibration.for_stream) is not fitted.calibration:
+        fitted = replace(fitted, calibration=calibration)
+        warn(*calibration.notes)
     fitted.check_calibrated()
     return fitted
 
@@ -57,15 +58,15 @@ class Monitor:
         self.detector, self.machine, self._joiner = detector, machine, detector.joiner()
         medians = detector.summaries[:, MEDIANS].astype(np.float64)
         self._usual_bands = np.median(medians, axis=0) if len(medians) else None
+        self._growth = Growth(detector.calibration.model.centre, detector.calibration.threshold)
 
     def settings(self) -> dict[str, Any]:
         """The fields of ``started`` and ``reloaded``."""
         policy, budget = self.detector.calibration.policy, self.detector.calibration.target.budget
-        rule = policy.rule
-        text = f"an alarm needs {rule.m} of {rule.n} windows above {policy.threshold:.2f}"
+        text = f"an alarm needs a score above {self.detector.calibration.threshold_text}"
         text += f", for a budget of {budget}" if budget else ""
         levels = {"threshold": policy.threshold, "clear": policy.clear}
-        return levels | {"rule": str(rule), "budget": budget and str(budget), "text": text}
+        return levels | {"rule": str(policy.rule), "budget": budget and str(budget), "text": text}
 
     def recall(self, cuts: Iterable[Cut]) -> None:
         """Take the windows that came before this detector, with which a short one is scored."""
@@ -73,16 +74,17 @@ class Monitor:
             self._joiner.fill(cut)
 
     def hear(self, piece: SoundPiece) -> list[WatchEvent]:
-        """The window's event, and then what it raised or ended."""
+        """The window's event, and then what it raised, worsened or ended."""
         cut, engine = piece.cut, self._engine
         seconds = len(cut.samples) / cut.rate
         overlap = None if piece.overlap is None else piece.overlap / cut.rate
         window = self.detector.front_end.analyse(self._joiner.fill(cut))
-        step = engine.push(window, overlap)[0] if window else None
-        happened = step.events if step else engine.push_missing(seconds, overlap)
+        step = engine.push(window, overlap, piece.pause)[0] if window else None
+        happened = step.events if step else engine.push_missing(seconds, overlap, piece.pause)
         if step and step.abnormal:
             self._extend_run(piece.time - seconds, seconds)
-        events = [self._window_event(piece, step)]
+        worsened = self._follow(piece, step, seconds - (overlap or 0.0)) if step else []
+        events = [self._window_event(piece, step), *worsened]
         if silence := self.open.get("silence"):
             lasted = silence["seconds"] + max(0.0, time.time() - silence.time)
             text = f"sound arrives again, after {duration(lasted)}"
@@ -90,6 +92,16 @@ class Monitor:
         for kind in happened:
             events.append(self._event(kind, piece, **self._fields(kind, piece, step)))
         return events
+
+    def answer(self, action: str) -> list[WatchEvent]:
+        """Acknowledge or reset the open alarm. After a reset, the rule starts afresh."""
+        raised = self.open["raised"]
+        if action == "reset":
+            self._engine.alarm = Latch(self._engine.alarm.policy)
+            fields = self._ending("the alarm is reset", time.time())
+            return [self._event("cleared", None, **fields, reset=True)]
+        text = f"the alarm is acknowledged: {self._growth.reason or raised['text']}"
+        return [self._event("acknowledged", None, alarm=raised["alarm"], text=text)]
 
     def gap(self) -> None:
         """Sound was lost, so earlier windows may no longer count."""
@@ -103,10 +115,26 @@ class Monitor:
     def _extend_run(self, began: float, seconds: float) -> None:
         """Windows that can meet the rule together are one run, even with quiet ones between."""
         rule, running = self.detector.calibration.rule, self._engine.alarm.running
-        reach = (rule.n - rule.m) * self.detector.front_end.windowing.window + seconds + ROUNDING
+        between = (rule.n - rule.m) * self.detector.front_end.windowing.window
+        reach = between + seconds * self._engine.weight + ROUNDING
         if self._run and running - self._run[1] <= reach:
             began = self._run[0]
         self._run = [began, running]
+
+    def _follow(self, piece: SoundPiece, step: Step, seconds: float) -> list[WatchEvent]:
+        """Renew an open alarm's reason with each step of its growth, and say if it has worsened."""
+        if step.stop or step.window.fault == "silent":
+            return []
+        growth, raised = self._growth, self.open.get("raised")
+        is_due = growth.add(step.scored.score, STEP_SECONDS if piece.pause else seconds)
+        if not (raised and is_due and step.abnormal):
+            return []
+        cause = self._cause(step)
+        growth.reason = cause["text"]
+        if not growth.has_worsened():
+            return []
+        alarm = {"alarm": raised["alarm"], "since": raised["since"]}
+        return [self._event("worsened", piece, **alarm, **cause)]
 
     def _window_event(self, piece: SoundPiece, step: Step | None) -> WatchEvent:
         """A silent sensor and a stopped machine have no score."""
@@ -127,8 +155,8 @@ class Monitor:
                 calm = "abnormal" if step.abnormal else "normal"
                 running = "alarm" if self._engine.alarm.open else calm
                 fields["status"] = "off" if step.stop else running
-        where = piece.path, cut.start / cut.rate
-        return WatchEvent("window", piece.time, self.machine, *where, fields, cut, piece.overlap)
+        head = "window", piece.time, self.machine, piece.path, cut.start / cut.rate
+        return WatchEvent(*head, fields, cut, piece.overlap, self._growth.reason)
 
     def _band_changes(self, window: Window) -> dict[str, float] | None:
         """By how many dB each band lies above the references' median, as far as both reach."""
@@ -146,25 +174,33 @@ class Monitor:
         if not step or kind in ("sensor-fault", "sensor-ok"):
             text = UNSCORED_TEXTS["silent"] if kind == "sensor-fault" else "the sensor works again"
             return {"fault": "silent", "text": text}
-        levels = {"score": step.scored.score, "threshold": self.detector.calibration.threshold}
         if kind == "cleared":
-            raised, self._run = self.open["raised"], None
-            seconds = round(max(piece.time - raised.time, self._engine.clock - self._raised_at), 3)
-            text = f"the sound is normal again after {duration(seconds)}; it was: {raised['text']}"
-            kept = {name: value for name, value in raised.fields.items() if name != "id"}
-            return kept | levels | {"text": text, "seconds": seconds}
+            levels = {"score": step.scored.score, "threshold": self.detector.calibration.threshold}
+            return self._ending("the sound is normal again", piece.time) | levels
+        self._growth = self._growth.at_alarm(step.scored.score)
+        self._raised_at, since = self._engine.clock, utc(self._run[0] if self._run else piece.time)
+        alarm = _identify(self.machine, piece.path, piece.cut.start, piece.time)
+        return {"alarm": alarm, "since": since} | self._cause(step)
+
+    def _cause(self, step: Step) -> dict[str, Any]:
         text, reason, fault = UNSCORED_TEXTS["clipped"], None, step.window.fault
         if not fault:
             reason = asdict(explain(self.detector, step.window))
             del reason["nearest_file"]
             text = reason["text"]
-        self._raised_at, since = self._engine.clock, utc(self._run[0] if self._run else piece.time)
-        alarm = _identify(self.machine, piece.path, piece.cut.start, piece.time)
-        cause = {"fault": fault, "text": text, "reason": reason}
-        return {"alarm": alarm, "since": since} | levels | cause
+        levels = {"score": step.scored.score, "threshold": self.detector.calibration.threshold}
+        return levels | {"fault": fault, "text": text, "reason": reason}
+
+    def _ending(self, how: str, when: float) -> dict[str, Any]:
+        """The fields of ``cleared``, which repeat the alarm's."""
+        raised, self._run, self._growth.reason = self.open["raised"], None, None
+        seconds = round(max(when - raised.time, self._engine.clock - self._raised_at), 3)
+        text = f"{how} after {duration(seconds)}; it was: {raised['text']}"
+        kept = {name: value for name, value in raised.fields.items() if name != "id"}
+        return kept | {"text": text, "seconds": seconds}
 
     def _event(self, kind: str, piece: SoundPiece | None, **fields: Any) -> WatchEvent:
-        """An event that opens or ends a trouble: at a `piece`, or else now."""
+        """An event that opens, changes or ends a trouble: at a `piece`, or else now."""
         when, path = (piece.time, piece.path) if piece else (time.time(), None)
         start = piece.cut.start / piece.cut.rate if piece else None
         fields = {"id": _identify(self.machine, path, start, when, kind), **fields}
@@ -175,12 +211,16 @@ class Monitor:
     def to_json(self) -> dict[str, Any]:
         """The state that `restore` goes on from, with the engine's."""
         state = {**self._engine.to_json(), "run": self._run, "raised_at": self._raised_at}
+        state["growth"] = asdict(self._growth)
         return state | {"open": [event.to_json() for event in self.open.values()]}
 
     def restore(self, state: Mapping[str, Any]) -> None:
         self._engine.restore(state)
         self._run, self._raised_at = state["run"], state["raised_at"]
         self.open = {line["type"]: WatchEvent.from_json(line) for line in state["open"]}
+        stored = Growth(**state.get("growth", vars(self._growth)))
+        if math.isclose(stored.threshold, self._growth.threshold, rel_tol=1e-4):
+            self._growth = stored  # another detector's scores are not comparable
 
 
 def _identify(*parts: object) -> str:

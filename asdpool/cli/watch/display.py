@@ -21,7 +21,7 @@ _WIDEST, _LABEL = 100, 8
 _BLOCKS, _PLAIN_BLOCKS = "▁▂▃▄▅▆▇█", "_.-:=+*#"
 _FULL_BAR_DB, _MOVED_DB = 12.0, 1.0
 _STYLES = {
-    **dict.fromkeys(("alarm", *ENDED_BY, "open"), "bold red"),
+    **dict.fromkeys(("alarm", *ENDED_BY, "open", "worsened"), "bold red"),
     **dict.fromkeys(("normal", *ENDED_BY.values()), "green"),
     **dict.fromkeys(("abnormal", "problem", "unfinished", "gap"), "yellow"),
 }
@@ -80,8 +80,9 @@ class LiveDisplay(WatchOutput):
         style = f"{_STYLES.get(kinds[0], 'bold') if kinds else 'bold'} reverse"
         yield Text(("-" if self._is_plain else "─") * width, "dim")
         yield Text.assemble((f" {headline} ", style), " ", printable(self.watch.machine or ""))
-        for event in troubles.values():
-            yield _row("since", f"{clock(event.began)} UTC: {printable(event['text'])}", "red")
+        for kind, event in troubles.items():
+            text = (kind == "raised" and window and window.current) or event["text"]
+            yield _row("since", f"{clock(event.began)} UTC: {printable(text)}", "red")
         if not window:
             return
         yield _row("score", _figures(window))
