@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asdpool.detector.signal.frontend import RecordingInfo, WindowStream
-from asdpool.detector.signal.loudness import NO_PROFILES, Profile
+from asdpool.detector.signal.loudness import LEVEL, NO_PROFILES, Profile
+from asdpool.detector.signal.sensor import FLOOR, NO_SIGNS, Signs, worst
 from asdpool.detector.signal.sketch import Sketch, alike, packed
 from asdpool.detector.signal.summary import NO_SUMMARIES, Summary
 from asdpool.detector.signal.windows import Window
@@ -53,11 +54,18 @@ class Reference:
     profiles: Profile = field(default_factory=NO_PROFILES.copy)
     summaries: Summary = field(default_factory=NO_SUMMARIES.copy)
     group: str | None = None  # as the user named it
+    signs: Signs = NO_SIGNS  # of its worst windows
 
 
 def all_rows(arrays: Sequence[NDArray[Value]]) -> NDArray[Value]:
     """The references' rows together. There are none if any reference lacks them."""
     return np.concatenate(arrays) if all(map(len, arrays)) else arrays[0][:0]
+
+
+def usual_signs(references: Iterable[Reference], off: Profile) -> Signs:
+    """The most that the sensor showed of each sign while it worked, in a standstill too."""
+    faint = FLOOR / 10 ** (float(off[:, LEVEL].min(initial=np.inf)) / 20)
+    return worst([Signs(faint=faint), *(reference.signs for reference in references)])
 
 
 class ReferenceSet:

@@ -22,6 +22,15 @@ class Stop:
     known: bool  # from recordings of the stopped machine, not just from the level
     sure: bool  # that the machine has not only become quieter
 
+    @property
+    def status(self) -> Literal["off", "quiet"]:
+        return "off"
+
+    @property
+    def border(self) -> "Stop":
+        """That of a window which this one reaches into."""
+        return replace(self, kind="start-stop")
+
     def holds(self, abnormal: bool) -> bool:
         """Sound that scores as normal is a standstill only if it matches a recording of one."""
         return abnormal or (self.known and self.kind == "off")
