@@ -101,7 +101,7 @@ def coverage(design, shifts, trials):
     """In per cent, for the difference and for one figure. The truth is their mean over trials."""
     ours, theirs = simulate(design, shifts, trials)
     difference, figure = paired_difference([ours], [theirs]), figure_interval(ours)
-    assert difference.unit is design.unit
+    assert difference.unit == design.unit
     truth = 0 if shifts[0] == shifts[1] else difference.value.mean()
     return held(difference, truth), held(figure, figure.value.mean())
 
@@ -119,7 +119,7 @@ def select_on_noise(design, settings, trials):
             job = Job("noise", (), Section(str(number), "", (), entries, 0), design.rule)
             rows = random.standard_normal((len(grid), len(entries)))
             sections.append(SectionScores(job, [Scores(row) for row in rows]))
-        result = SystemResult(system, row_of, chosen, sections)
+        result = SystemResult(system, row_of, chosen, {grid[0].without_pool: grid[0]}, sections)
         table = Tables(Selection(grid, [result])).poolings()
         row = dict(zip(table.columns, table.rows[1], strict=True))
         yield row["Δ held out [95% CI]"], row["Δ [95% CI]"]

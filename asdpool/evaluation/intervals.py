@@ -6,7 +6,7 @@ scores are kept. scripts/intervals.py measures how often the intervals hold.
 """
 
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import scipy  # which imports `special` only when it is used
@@ -31,24 +31,6 @@ _NO_SPREAD = 1e-12
 Rankings = Sequence[ClipRanking]  # all the sections of one system
 
 
-@dataclass(frozen=True)
-class Interval:
-    """A value with its 95% interval over so many `units`, and its two-sided p-value against 0."""
-
-    value: Floats
-    low: Floats
-    high: Floats
-    p_value: Floats
-    unit: Unit
-    units: int
-    is_rough: bool = False
-
-    def cell(self) -> Change:
-        """As a table shows it."""
-        bounds = float(self.value), float(self.low), float(self.high)
-        return Change(*bounds, self.unit.value, self.units, self.is_rough)
-
-
 def choose_unit(systems: Iterable[Rankings]) -> Unit:
     """Parts if there are enough, else sections if each part has enough, else clips."""
     sizes = {
@@ -69,7 +51,7 @@ def mean_figure(systems: Sequence[Rankings]) -> Floats:
 
 def paired_difference(
     ours: Sequence[Rankings], theirs: Sequence[Rankings], unit: Unit | None = None
-) -> Interval:
+) -> Change:
     """The `mean_figure` of `ours` less that of `theirs`, which rank the same clips."""
     unit = unit or choose_unit(ours)
     first, second = _shifts(ours, unit), _shifts(theirs, unit)
@@ -93,13 +75,11 @@ def contrasts(blocks: Iterable[tuple[Rankings, Floats]]) -> list[Change]:
         for stratum, without in _shifts([systems], unit).items():
             shifts[stratum] = shifts.get(stratum, 0) + weights @ without
     found = _with_unseen_spread(_student(value, list(shifts.values()), unit, rarer), rarer, False)
-    bounds = np.array([found.value, found.low, found.high]).T.tolist()
-    return [
-        Change(mid, low, high, unit.value, found.units, found.is_rough) for mid, low, high in bounds
-    ]
+    numbers = np.array([found.value, found.low, found.high, found.p_value]).T.tolist()
+    return [replace(found, value=v, low=low, high=high, p_value=p) for v, low, high, p in numbers]
 
 
-def figure_interval(system: Rankings, unit: Unit | None = None) -> Interval:
+def figure_interval(system: Rankings, unit: Unit | None = None) -> Change:
     """One system's figure. The interval is symmetric in log odds, as a figure near 1 is skewed."""
     unit, rarer = unit or choose_unit([system]), _rarer_class([system])
     plain = _student(mean_figure([system]), list(_shifts([system], unit).values()), unit, rarer)
@@ -111,7 +91,7 @@ def figure_interval(system: Rankings, unit: Unit | None = None) -> Interval:
     return replace(wide, low=np.maximum(wide.low, 0))
 
 
-def mean_interval(values: ArrayLike, unit: Unit) -> Interval:
+def mean_interval(values: ArrayLike, unit: Unit) -> Change:
     """The mean of one fraction, or of one difference of fractions, for each unit, (..., n)."""
     fractions = np.asarray(values, dtype=np.float64)
     return _student(fractions.mean(-1), [fractions / (1 - fractions.shape[-1])], unit, FEW_CLIPS)
@@ -137,7 +117,7 @@ def _shifts(systems: Sequence[Rankings], unit: Unit) -> dict[Hashable, Floats]:
     return shifts
 
 
-def _student(value: Floats, shifts: Sequence[Floats], unit: Unit, rarer: int) -> Interval:
+def _student(value: Floats, shifts: Sequence[Floats], unit: Unit, rarer: int) -> Change:
     sizes = np.array([stratum.shape[-1] for stratum in shifts])
     variances = np.stack([stratum.var(axis=-1) for stratum in shifts], axis=-1) * (sizes - 1)
     variances = np.maximum(variances, _NO_SPREAD**4)
@@ -147,16 +127,15 @@ def _student(value: Floats, shifts: Sequence[Floats], unit: Unit, rarer: int) ->
     # Rounding alone must not make equal figures differ.
     t = np.where(np.abs(value) > _NO_SPREAD, np.abs(value), 0) / np.sqrt(variance)
     reach = np.where(reach > _NO_SPREAD, reach, 0)
-    return Interval(
-        *(value, np.maximum(value - reach, -1), np.minimum(value + reach, 1)),
-        *(2 * scipy.special.stdtr(freedom, -t), unit, int(sizes.sum())),
-        is_rough=unit is Unit.CLIPS and rarer < FEW_CLIPS,
+    low, high = np.maximum(value - reach, -1), np.minimum(value + reach, 1)
+    is_rough, p_value = (
+        unit is Unit.CLIPS and rarer < FEW_CLIPS,
+        2 * scipy.special.stdtr(freedom, -t),
     )
+    return Change(value[()], low, high, unit.value, int(sizes.sum()), is_rough, p_value)
 
 
-def _with_unseen_spread(
-    interval: Interval, rarer: int, unless: bool | NDArray[np.bool_]
-) -> Interval:
+def _with_unseen_spread(interval: Change, rarer: int, unless: bool | NDArray[np.bool_]) -> Change:
     """Widen an interval of no width, as between two perfect systems, where all units agree.
 
     What n clips never showed may still happen to 3 in n (the rule of three).
@@ -166,8 +145,8 @@ def _with_unseen_spread(
     t = np.abs(value) / reach * scipy.special.stdtrit(freedom, 1 - RATE / 2)
     return replace(
         interval,
-        low=np.where(unseen, np.maximum(value - reach, -1), interval.low),
-        high=np.where(unseen, np.minimum(value + reach, 1), interval.high),
+        low=np.where(unseen, np.maximum(value - reach, -1), interval.low)[()],
+        high=np.where(unseen, np.minimum(value + reach, 1), interval.high)[()],
         p_value=np.where(unseen, 2 * scipy.special.stdtr(freedom, -t), interval.p_value),
     )
 

@@ -1,22 +1,21 @@
 """The report of `run` and `score`."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from asdpool.common.clips import group_by
 from asdpool.evaluation import Rule, ScoredSection
 from asdpool.evaluation.rules import Classes
 from asdpool.experiment.maps import MOST_PLOTS, ClipMap
 from asdpool.experiment.results import Results
 from asdpool.pipeline.settings import FIELDS, SAMPLING_FIELDS, Settings
+from asdpool.report.charts import Axis, Panel, Series, draw, rows_axis
 from asdpool.report.page import render
-from asdpool.report.plots import BLUE, GREEN, GREY, ORANGE, PINK, canvas, encode, svg_url
+from asdpool.report.plots import BLUE, GREEN, GREY, ORANGE, PINK, svg_url
 from asdpool.report.tables import Table, show
 from asdpool.score.metrics import roc_curve
 from asdpool.storage import Provenance
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _MOST_POINTS = 400  # of one row of the distribution plot
 _MOST_LISTED = 10
@@ -101,46 +100,32 @@ def _svg_paths(chart: ClipMap) -> list[tuple[tuple[str, int, str], str]]:
 
 
 def _plot(section: ScoredSection, rule: Rule) -> str:
-    classes = Classes(section.entries)
-    domains: list[str] = sorted({entry.domain for entry in section.entries})
-    with canvas(9.6, 2.9) as figure:
-        if classes.normal.any() and classes.anomalous.any():
-            _draw_roc(figure.add_axes((0.065, 0.16, 0.24, 0.8)), section, classes, domains, rule)
-        _draw_scores(figure.add_axes((0.46, 0.16, 0.52, 0.8)), section, domains)
-        return svg_url(encode(figure))
-
-
-def _draw_roc(
-    axes: "Axes", section: ScoredSection, classes: Classes, domains: list[str], rule: Rule
-) -> None:
-    axes.axvspan(0, 0.1, color="#eef0f3", linewidth=0)
-    axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.8, linestyle=":")
-    for domain in domains:
+    """The ROC curves, if the clips have both labels, and the distribution of the scores."""
+    classes, curves = Classes(section.entries), []
+    for domain in sorted({entry.domain for entry in section.entries}):
         if (chosen := classes.counted(rule, f"auc_{domain}")) is not None:
-            curve = roc_curve(classes.anomalous[chosen], section.scores[chosen])
-            axes.plot(*curve, color=PINK if domain == "target" else GREEN, label=domain or "all")
-    axes.set(xlim=(-0.01, 1), ylim=(0, 1.01), xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
-    axes.set(xlabel="false-alarm rate", ylabel="anomalies caught")
-    if len(domains) > 1 and axes.get_legend_handles_labels()[0]:
-        axes.legend(loc="lower right")
+            x, y = roc_curve(classes.anomalous[chosen], section.scores[chosen])
+            curves.append(Series(x, y, PINK if domain == "target" else GREEN, name=domain))
+    guides = [Series([0, 0, 0.1, 0.1], [0, 1, 1, 0], GREY, "area")]
+    guides.append(Series([0, 1], [0, 1], GREY, "dotted"))
+    x_axis, y_axis = (
+        Axis(220, name, None, (0, 1)) for name in ("false-alarm rate", "anomalies caught")
+    )
+    roc = [Panel(x_axis, y_axis, guides + curves)] if curves else []
+    return svg_url(draw(*roc, _distribution(section)))
 
 
-def _draw_scores(axes: "Axes", section: ScoredSection, domains: list[str]) -> None:
-    names: list[str] = []
-    jitter = np.random.default_rng(0)
-    for domain in domains:
-        for label, colour in (("normal", BLUE), ("anomaly", ORANGE), ("", GREY)):
-            chosen = [entry.domain == domain and entry.label == label for entry in section.entries]
-            if not len(scores := section.scores[chosen]):
-                continue
-            # Evenly spaced ranks keep the distribution's shape and both its ends.
-            ranks = np.linspace(0, len(scores) - 1, min(len(scores), _MOST_POINTS)).round()
-            points, row = np.sort(scores)[ranks.astype(int)], len(names)
-            heights = row + jitter.uniform(-0.25, 0.25, len(points))
-            axes.plot(
-                points, heights, ".", color=colour, alpha=0.6, markeredgewidth=0, markersize=8
-            )
-            axes.plot([np.median(scores)] * 2, [row - 0.35, row + 0.35], color="black", linewidth=1)
-            names.append(f"{domain} {label or 'unlabelled'}".strip())
-    axes.set_yticks(range(len(names)), names)
-    axes.set(ylim=(len(names) - 0.5, -0.5), xlabel="anomaly score (the bar is the median)")
+def _distribution(section: ScoredSection) -> Panel:
+    kinds = [(e.domain, e.label != "normal", e.label or "unlabelled") for e in section.entries]
+    groups = sorted(group_by(range(len(kinds)), kinds.__getitem__).items())
+    series, jitter = [], np.random.default_rng(0)
+    for row, ((_, _, label), clips) in enumerate(groups):
+        scores, colour = np.sort(section.scores[clips]), {"normal": BLUE, "anomaly": ORANGE}
+        # Evenly spaced ranks keep the distribution's shape and both its ends.
+        ranks = np.linspace(0, len(scores) - 1, min(len(scores), _MOST_POINTS)).round().astype(int)
+        heights = row + jitter.uniform(-0.25, 0.25, len(ranks))
+        series.append(Series(scores[ranks], heights, colour.get(label, GREY), "faint dot"))
+        series.append(Series([np.median(scores)] * 2, [row - 0.35, row + 0.35], "black", "thin"))
+    names = [f"{domain} {label}".strip() for (domain, _, label), _ in groups]
+    score_axis = Axis(440, "anomaly score (the bar is the median)")
+    return Panel(score_axis, rows_axis(names, 220 // len(names)), series)

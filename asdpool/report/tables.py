@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from asdpool.common.escapes import printable
 from asdpool.common.outputs import format_csv
@@ -11,14 +12,18 @@ from asdpool.common.outputs import format_csv
 
 @dataclass(frozen=True)
 class Change:
-    """A difference of two fractions with its 95% interval, over so many `units`."""
+    """A difference of two fractions with its 95% interval, over so many `units`.
 
-    value: float
-    low: float
-    high: float
+    `p_value` is two-sided. Outside a table, the numbers may be arrays, for many systems at once.
+    """
+
+    value: Any
+    low: Any
+    high: Any
     unit: str
     units: int
     is_rough: bool = False
+    p_value: Any = None
 
     @property
     def basis(self) -> str:
@@ -130,7 +135,7 @@ def table_names(names: Iterable[str]) -> list[str]:
 
 def _plain(cell: Cell, wide: bool) -> list[str | int | float | None]:
     if isinstance(cell, Change):
-        return [100 * cell.value, 100 * cell.low, 100 * cell.high]
+        return [100 * float(number) for number in (cell.value, cell.low, cell.high)]
     if wide:
         return [None] * 3
     if isinstance(cell, float):

@@ -98,9 +98,8 @@ class PaperComparer:
             best = self._selection.choose(results, rows) or points[0]
             lead = (self._figure(claim, dict.fromkeys(claim.points, best)) or ours) - ours
             return FigureCheck(claim, None, best.spec, lead, None, caveats)
-        change = None
-        if claim.baseline and claim.gain:
-            change = gain(results, points, [claim.baseline] * len(results), None)
+        choice = list(zip(results, points, strict=True))
+        change = gain(choice, [(r, claim.baseline) for r in results]) if claim.baseline else None
         return FigureCheck(claim, None, ours, ours - claim.value / 100, change, caveats)
 
     def _figure(self, claim: Claim, points: Mapping[str, Point]) -> float | None:

@@ -1,7 +1,7 @@
 """The library's `compare`: the paired difference between two systems."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,9 +21,10 @@ from asdpool.evaluation.jackknife import ClipRanking
 from asdpool.evaluation.pairing import pair_tables
 from asdpool.evaluation.rules import Classes
 from asdpool.evaluation.score_table import ScoreTable
-from asdpool.report.page import check_replaceable
+from asdpool.report.page import check_replaceable, render
+from asdpool.report.plots import label, svg_url
 from asdpool.report.tables import Cell, Change, Table, show
-from asdpool.search.report.comparison import comparison_page
+from asdpool.search.report.figures import MOST_ROWS, draw_changes
 
 if TYPE_CHECKING:
     from asdpool.experiment.results import Results
@@ -79,15 +80,19 @@ class Comparison(Difference):
             f"(95% interval over {self.change.basis}), p {format_p(self.p_value, '= ')}"
         )
 
+    def _by_machine(self) -> Iterator[tuple[Part, str, Difference]]:
+        for part, whole in self.parts.items():
+            machines = [
+                (p, m or "all clips", d) for (p, m), d in self.machines.items() if p == part
+            ]
+            yield from machines + [(part, "all machines", whole)] * (len(machines) > 1)
+
     def table(self) -> Table:
         """The differences of each part's machines, and then of the part if it has several."""
-        rows: list[list[Cell]] = []
-        for part, whole in self.parts.items():
-            machines = [(m or "all clips", d) for (p, m), d in self.machines.items() if p == part]
-            rows += [
-                [part_cell(part), name, d.a, d.b, d.change, format_p(d.p_value), d.change.basis]
-                for name, d in machines + [("all machines", whole)] * (len(machines) > 1)
-            ]
+        rows: list[list[Cell]] = [
+            [part_cell(part), name, d.a, d.b, d.change, format_p(d.p_value), d.change.basis]
+            for part, name, d in self._by_machine()
+        ]
         columns = ["part", "machine", "A", "B", "Δ [95% CI]", "p-value", "over"]
         caption = (
             f"Official scores in per cent. A is {self.names[0]}, B is {self.names[1]}, and Δ is A "
@@ -113,16 +118,18 @@ class Comparison(Difference):
 
     def files(self) -> dict[str, str | bytes]:
         """The output files, by their names."""
+        table, suffix = self.table(), " ({})" * (len(self.parts) > 1)
+        changes = [
+            (label(name, 30) + suffix.format(part), d.change, name == "all machines")
+            for part, name, d in self._by_machine()
+        ]
+        plot = draw_changes(
+            changes, "A less B in points, with its 95% interval; A is better to the right"
+        )
         headlines = {"A": f"{show(self.a)} %", "B": f"{show(self.b)} %"}
         headlines |= {"A less B": show(self.change), "p-value": format_p(self.p_value)}
-        table = self.table()
-        page, plot = comparison_page(
-            table,
-            names=self.names,
-            headlines=headlines.items(),
-            verdict=self.summary(),
-            notes=self.notes,
-        )
+        shown = {"plot": svg_url(plot), "unplotted": len(changes[MOST_ROWS:]), "table": table}
+        page = render("comparison.html", comparison=self, headlines=headlines.items(), **shown)
         texts = format_json(self.to_json()), table.csv(), table.markdown(), table.latex()
         return dict(zip(_FILES, (page, *texts, plot), strict=True))
 
@@ -247,6 +254,4 @@ def _difference(pairs: Sequence[Pair]) -> Difference:
     figures = {"difference": found.value, "low": found.low, "high": found.high}
     figures |= {"p_value": found.p_value, "a": mean_figure(ours), "b": mean_figure(theirs)}
     fractions = {name: float(figure) for name, figure in figures.items()}
-    return Difference(
-        **fractions, unit=found.unit.value, units=found.units, is_rough=found.is_rough
-    )
+    return Difference(**fractions, unit=found.unit, units=found.units, is_rough=found.is_rough)

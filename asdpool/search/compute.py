@@ -1,6 +1,7 @@
 """From systems and points to their scores. `sweep` and `reproduce` both take these steps."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,7 +11,7 @@ from asdpool.encoders.views import frames_key
 from asdpool.pipeline.presets import Preset, choose_settings, encoder_family
 from asdpool.pipeline.recipes import Recipe
 from asdpool.pipeline.scoring import Scores
-from asdpool.pipeline.settings import parse_members
+from asdpool.pipeline.settings import Settings, parse_members
 from asdpool.search.dispatch import collect_scores
 from asdpool.search.grid import MEAN, Point
 from asdpool.search.plan import System
@@ -34,34 +35,34 @@ class SystemGrid:
         self,
         system: System,
         grid: Sequence[Point],
-        more: Iterable[Point],
+        more: Sequence[Point],
         preset: Preset,
         baseline: Point = MEAN,
         any_channel: bool = False,
     ) -> None:
-        self._rests = dict.fromkeys(point.without_pool for point in grid)
-        baselines = (rest.against(baseline) for rest in self._rests)
-        ablated = (point for points in ablation(system, grid) for point in points)
-        points = dict.fromkeys([*grid, *more, *baselines, *ablated])
         sources = zip(*dict.fromkeys(job.caches for job in system.jobs), strict=True)
         keys = [frames_key(*caches) for caches in sources]
         bases = {
             name: (choose_settings(name, {"any_channel": any_channel}) if name else preset)(keys)
-            for name in dict.fromkeys(point.fields.get("preset") for point in points)
+            for name in {point.fields.get("preset") for point in (*grid, *more, baseline)}
         }
+
+        def settings_of(point: Point) -> list[Settings]:
+            return [base.replaced(point.overrides) for base in bases[point.fields.get("preset")]]
+
+        def against(rest: Point) -> Point:
+            """Members go if any has a pooling of its own, which would replace the baseline's."""
+            point = rest.updated(baseline.fields)
+            members = (m for s in settings_of(point) for m in parse_members(s.members))
+            return point.replaced(members="none") if any("pool" in m for m in members) else point
+
+        rests, is_preset = dict.fromkeys(p.without_pool for p in grid), "preset" in baseline.fields
+        self.baselines = {rest: baseline if is_preset else against(rest) for rest in rests}
+        points = dict.fromkeys(chain(grid, more, self.baselines.values(), *ablation(system, grid)))
         self.system, self.rows = system, {point: row for row, point in enumerate(points)}
-        self.settings = [
-            [base.replaced(point.overrides) for base in bases[point.fields.get("preset")]]
-            for point in points
-        ]
+        self.settings = list(map(settings_of, points))
         self.recipes = [Recipe.of(settings, keys, allow_empty=True) for settings in self.settings]
         self.scorable = [recipe for recipe in self.recipes if recipe.members]
-
-    def overrules(self, baseline: Point) -> bool:
-        """Whether a preset's members have poolings of their own, which replace the baseline's."""
-        rows = (self.rows[rest.against(baseline)] for rest in self._rests)
-        members = {s.members for row in rows for s in self.settings[row]}
-        return any("pool" in member for text in members for member in parse_members(text))
 
     def is_stored(self, out: Path) -> bool:
         """Whether all its scores are in that folder's store, so that no frames are needed."""
@@ -76,8 +77,7 @@ def ablation(system: System, grid: Sequence[Point]) -> list[list[Point]]:
     is_eat = encoder_family(system.provenances[0].encoder) == "eat"
     swept = [str(point.fields.get("preprocessing", "none")) for point in grid]
     variants = dict.fromkeys([*(_EAT_ABLATION if is_eat else ["none"]), *swept])
-    # A member's own pooling would replace the one that the row names.
-    first = grid[0].replaced(members="none") if "members" in grid[0].fields else grid[0]
+    first = grid[0].replaced(members="none")  # their own poolings would replace the row's
     return [
         [first.replaced(pool=pool, preprocessing=variant) for variant in variants]
         for pool in ("mean", "max")
@@ -97,5 +97,7 @@ def score_grids(
             missing = np.full(len(job.section.tests), np.nan)
             unscored = Scores(missing, failure="no member takes these frames")
             sections.append(SectionScores(job, [scores.get(r, unscored) for r in grid.recipes]))
-        results.append(SystemResult(grid.system, grid.rows, grid.settings, sections))
+        results.append(
+            SystemResult(grid.system, grid.rows, grid.settings, grid.baselines, sections)
+        )
     return results, computed

@@ -63,7 +63,7 @@ def _pairs(selection: Selection, scored: Sequence[Candidate]) -> Iterator[tuple[
     if (poolings := len({point.fields["pool"] for point in selection.grid})) > 1:
         for result, point in _using("pool", scored):
             name = point.family if poolings > _MOST_POOLINGS else point.spec
-            yield "pool", name, ((result, point), (result, point.against(baseline)))
+            yield "pool", name, ((result, point), (result, result.baseline(point)))
     preset = first[0].in_effect(baseline) if "preset" in baseline.fields else {}
     for axis in selection.varying:
         used = _using(axis, scored)

@@ -1,42 +1,39 @@
 """What a choice of settings gains over another, on given parts or under cross-validation."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain
+from typing import TypeVar
 
 from asdpool.common.clips import Part
 from asdpool.evaluation.intervals import choose_unit, mean_figure, paired_difference
 from asdpool.evaluation.jackknife import ClipRanking, Unit
 from asdpool.report.tables import Change
-from asdpool.search.grid import Point
-from asdpool.search.scores import Results, SectionScores, SystemResult
+from asdpool.search.scores import Choice, Results, SectionScores, SystemResult
 from asdpool.search.selection import Selection, selecting_part
 
-Chooser = Callable[[Results], list[Point] | None]  # a point for each system, if there is one
+K = TypeVar("K")
 _Rankings = list[list[ClipRanking]]  # of each system; empty if any system has none
 
 _FEWEST_CLIPS = 10  # of each class in a section, for its halves to have figures
 
 
-def gain(
-    results: Results, points: Sequence[Point], baselines: Sequence[Point], part: Part | None
-) -> Change | None:
-    """The mean gain of each system's point over its baseline. None without figures."""
-    return difference(_rankings(results, points, part), _rankings(results, baselines, part))
+def gain(ours: Choice, theirs: Choice, part: Part | None = None) -> Change | None:
+    """The mean gain of one choice over another. None if they are the same, or lack figures."""
+    pair = _rankings(ours, part), _rankings(theirs, part)
+    return paired_difference(*pair) if all(pair) and ours != theirs else None
 
 
-def difference(ours: _Rankings, theirs: _Rankings) -> Change | None:
-    return paired_difference(ours, theirs).cell() if ours and theirs and all(theirs) else None
+def _rankings(choice: Choice, part: Part | None = None) -> _Rankings:
+    rows = [(result.sections_of(part), result.rows[point]) for result, point in choice]
+    if all(sections and not any(s.failed[row] for s in sections) for sections, row in rows):
+        return [[section.ranking(row) for section in sections] for sections, row in rows]
+    return []
 
 
-def _rankings(results: Results, points: Sequence[Point], part: Part | None = None) -> _Rankings:
-    found = [result.rankings(point, part) for result, point in zip(results, points, strict=True)]
-    return found if all(found) else []
-
-
-def _as_folds(first: _Rankings, second: _Rankings) -> _Rankings:
-    pairs = zip(first, second, strict=True)
+def _as_folds(first: Choice, second: Choice) -> _Rankings:
+    pairs = zip(_rankings(first), _rankings(second), strict=False)
     return [[*fold_0, *(replace(r, fold=1) for r in fold_1)] for fold_0, fold_1 in pairs]
 
 
@@ -57,65 +54,54 @@ class CrossValidation:
         units = {choose_unit([[s.ranking(0) for s in sections]]) for sections in selecting}
         return Unit.CLIPS if Unit.CLIPS in units else Unit.SECTIONS
 
-    def gain(
-        self, results: Results, chooser: Chooser, baseline: Chooser
-    ) -> tuple[float | None, Change | None]:
-        """The figure that a way of choosing gives, and its gain if `baseline` is another way."""
-        ours = self._held_out(results, chooser)
-        theirs = ours if baseline is chooser else self._held_out(results, baseline)
-        return self._compared(results, ours, theirs)
-
-    def ranks(self, results: Results, count: int) -> list[tuple[float | None, Change | None]]:
-        """The figure and the gain of taking the best system, the second best, and so on."""
+    def gains(
+        self, results: Results, choose: Callable[[Selection, Results], Mapping[K, Choice]]
+    ) -> dict[K, tuple[float, Change | None]]:
+        """The figure that each way of choosing gives, and its gain over the first way."""
         if not all(result in self._halves for result in results):
-            return []
-        folds = []
-        for half in (0, 1):
-            other = {pair[half]: pair[1 - half] for pair in map(self._halves.__getitem__, results)}
-            if not (ranked := self._selection.ranked(list(other))[:count]):
-                return []
-            baseline = ranked[0][0], ranked[0][1].against(self._selection.baseline)
-            folds.append([_rankings([other[r]], [point]) for r, point in [baseline, *ranked]])
-        theirs, *ours = (
-            _as_folds(*both) if all(both) else [] for both in zip(*folds, strict=False)
-        )
-        best = [self._selection.best_system(results)]
-        return [self._compared(best, rank, theirs) for rank in ours]
-
-    def _compared(
-        self, results: Results, ours: _Rankings, theirs: _Rankings
-    ) -> tuple[float | None, Change | None]:
-        if not ours:
-            return None, None
+            return {}
+        first, second = (self._for_other_half(results, choose, half) for half in (0, 1))
+        folds = {way: _as_folds(first[way], second.get(way, [])) for way in first}
+        if not any(folds.values()):
+            return {}
         unit = Unit.CLIPS if self.unit is Unit.CLIPS else None
-        has_gain = theirs and theirs is not ours
-        change = paired_difference(ours, theirs, unit).cell() if has_gain else None
-        return float(mean_figure(ours)) - (self._halving_bias(results) if unit else 0.0), change
+        base, leading = (
+            next(iter(folds.values())),
+            next(iter(choose(self._selection, results).values())),
+        )
+        bias = self._halving_bias([result for result, _ in leading]) if unit else 0.0
+        return {
+            way: (
+                float(mean_figure(ours)) - bias,
+                paired_difference(ours, base, unit) if base and ours is not base else None,
+            )
+            for way, ours in folds.items()
+            if ours
+        }
+
+    def _for_other_half(
+        self,
+        results: Results,
+        choose: Callable[[Selection, Results], Mapping[K, Choice]],
+        half: int,
+    ) -> dict[K, Choice]:
+        """What one half chooses, layers included, for the systems of the other."""
+        ours = {result: pair[half] for result, pair in self._halves.items()}
+        other = {pair[half]: pair[1 - half] for pair in self._halves.values()}
+        layers = {
+            ours[best]: [ours[layer] for layer in layers if layer in ours]
+            for best, layers in self._selection.layers.items()
+            if best in ours
+        }
+        chosen = choose(replace(self._selection, layers=layers), [ours[r] for r in results])
+        return {way: [(other[r], point) for r, point in choice] for way, choice in chosen.items()}
 
     def _halving_bias(self, results: Results) -> float:
         """What halving the clips adds to any setting's figure: fewer normal ones lift the pAUC."""
-        points = [self._selection.best([result]) for result in results]
-        halves = zip(*(self._halves[result] for result in results), strict=True)
-        folds = _as_folds(*(_rankings(half, points) for half in halves))
-        pairs = zip(results, points, strict=True)
-        whole = [result.rankings(point, selecting_part([result])) for result, point in pairs]
+        best = [(result, self._selection.best([result])) for result in results]
+        folds = _as_folds(*([(self._halves[r][half], p) for r, p in best] for half in (0, 1)))
+        whole = [_rankings([(r, point)], selecting_part([r]))[0] for r, point in best]
         return float(mean_figure(folds) - mean_figure(whole))
-
-    def _held_out(self, results: Results, chooser: Chooser) -> _Rankings:
-        if not all(result in self._halves for result in results):
-            return []
-        folds = []
-        for half in (0, 1):
-            pairs = [self._at_best_layer(result, half) for result in results]
-            points = chooser([pair[half] for pair in pairs])
-            folds.append(_rankings([pair[1 - half] for pair in pairs], points) if points else [])
-        return _as_folds(*folds) if all(folds) else []
-
-    def _at_best_layer(self, result: SystemResult, half: int) -> Results:
-        """Both halves of a system, at the layer that one half chooses."""
-        layers = self._selection.layers.get(result, [result])
-        pairs = {pair[half]: pair for layer in layers if (pair := self._halves.get(layer))}
-        return pairs[self._selection.best_system(list(pairs))]
 
     @cached_property
     def _halves(self) -> dict[SystemResult, Results]:

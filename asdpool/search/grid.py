@@ -68,16 +68,6 @@ class Point:
     def without_pool(self) -> "Point":
         return Point(tuple(pair for pair in self.values if pair[0] != "pool"))
 
-    def against(self, baseline: "Point") -> "Point":
-        """What this point is compared with: a whole preset, or a pooling under its other axes.
-
-        Members go if any has a pooling of its own, which would replace the baseline's.
-        """
-        if "preset" in baseline.fields:
-            return baseline
-        are_pooled = any("pool" in m for m in parse_members(self.fields.get("members", "none")))
-        return self.updated(baseline.fields | ({"members": "none"} if are_pooled else {}))
-
     @property
     def undrawn(self) -> "Point":
         """This point with all the references."""

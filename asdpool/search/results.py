@@ -11,10 +11,10 @@ from asdpool.evaluation.rules import AREAS
 from asdpool.pipeline.presets import BEST_FORMAT, BEST_VERSION
 from asdpool.report.tables import Table, table_names
 from asdpool.search.grid import Point
-from asdpool.search.report.figure import Figure, finite
+from asdpool.search.report.figures import Figure
 from asdpool.search.report.files import report_files
 from asdpool.search.report.tables import Tables
-from asdpool.search.scores import Results, SystemResult, mean_over, official
+from asdpool.search.scores import Results, SystemResult, finite, mean_over, official
 from asdpool.search.selection import Selection, is_held_out, selecting_part
 
 # Programs may read columns by position, so a new setting's column comes after all of these.
@@ -47,7 +47,7 @@ class SweepResults(list[dict[str, Any]]):
         points: Sequence[Point],
         computed: int,
         notes: Sequence[Note],
-        figures: Sequence[Figure] = (),
+        cost: Figure | None = None,
     ) -> None:
         fits = (row.fitted for result in results for s in result.sections for row in s.rows)
         fitted = dict.fromkeys(f"fitted_{name}" for fit in fits for name in fit)
@@ -55,7 +55,7 @@ class SweepResults(list[dict[str, Any]]):
         super().__init__(blank | row for result in results for row in _rows(result, points))
         self.notes = [*notes, *tables.chosen.notes(points)]
         self.best, self.computed = _best_json(tables.chosen), computed
-        self._tables, self._points, self._figures = tables, points, figures
+        self._tables, self._points, self._cost = tables, points, cost
 
     def to_frame(self) -> Any:
         """The rows as a pandas frame."""
@@ -77,7 +77,7 @@ class SweepResults(list[dict[str, Any]]):
         return {
             "results.csv": format_csv(list(self[0]), (list(row.values()) for row in self)),
             "best.json": format_json(self.best),
-            **report_files(self._tables, self._points, self.notes, self._figures),
+            **report_files(self._tables, self._points, self.notes, self._cost),
         }
 
 
@@ -137,7 +137,7 @@ def _best_json(selection: Selection) -> dict[str, Any]:
 
 def _choice(selection: Selection, results: Results) -> dict[str, Any]:
     point = selection.best(results)
-    points, part = [point] * len(results), selecting_part(results)
+    choice, part = [(result, point) for result in results], selecting_part(results)
     each = [s.to_json() for result in results for s in result.settings[result.rows[point]]]
     common = {k: v for k, v in each[0].items() if all(fields[k] == v for fields in each)}
     differing = [{k: v for k, v in fields.items() if k not in common} for fields in each]
@@ -146,6 +146,6 @@ def _choice(selection: Selection, results: Results) -> dict[str, Any]:
         **({"own": differing} if len(results) == 1 and any(differing) else {}),  # fused encoders
         "selected_on": part,
         "selected_on_same_data": not is_held_out(results),
-        "selection_score": finite(mean_over(results, points, part)),
-        "evaluation_score": finite(mean_over(results, points, "eval")),
+        "selection_score": finite(mean_over(choice, part)),
+        "evaluation_score": finite(mean_over(choice, "eval")),
     }

@@ -1,6 +1,7 @@
 """A sweep's scores and official figures, by section and by system."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -65,6 +66,7 @@ class SystemResult:
     system: System
     rows: dict[Point, int]
     settings: Sequence[Sequence[Settings]]  # for each row, one for each fused encoder
+    baselines: Mapping[Point, Point]  # by the other axes than the pooling
     sections: Sequence[SectionScores]
 
     @property
@@ -91,11 +93,9 @@ class SystemResult:
     def has(self, part: Part | None) -> bool:
         return any(part in (None, kind) for _, kind in self.parts)
 
-    def rankings(self, point: Point, part: Part | None) -> list[ClipRanking]:
-        """A point's scores in those sections. Empty if any of them could not be scored."""
-        row, sections = self.rows[point], self.sections_of(part)
-        failed = any(section.failed[row] for section in sections)
-        return [] if failed else [section.ranking(row) for section in sections]
+    def baseline(self, point: Point) -> Point:
+        """What a point is compared with: a whole preset, or a pooling under its other axes."""
+        return self.baselines[point.without_pool]
 
     def average(self, part: Part | None = None) -> Floats:
         """The arithmetic mean at each point over one kind of part, or over all."""
@@ -116,12 +116,17 @@ class SystemResult:
 
 Results = Sequence[SystemResult]
 Candidate = tuple[SystemResult, Point]
+Choice = Sequence[Candidate]  # a point for each of some systems; empty if any has none
 
 
-def mean_over(results: Results, points: Sequence[Point], part: Part | None) -> float | None:
-    """The systems' mean figure on one kind of part or on all, each at its own point."""
-    if part == "eval" and not all(result.has(part) for result in results):
+def mean_over(choice: Choice, part: Part | None) -> float | None:
+    """The systems' mean figure on one kind of part or on all."""
+    if part == "eval" and not all(result.has(part) for result, _ in choice):
         return None  # it would pass for the mean of all of them
-    pairs = zip(results, points, strict=True)
-    figures = [result.figure(point, part) for result, point in pairs if result.has(part)]
+    figures = [result.figure(point, part) for result, point in choice if result.has(part)]
     return float(np.mean(figures)) if figures else None
+
+
+def finite(value: float | None) -> float | None:
+    """A number as CSV and JSON files hold it."""
+    return float(value) if value is not None and math.isfinite(value) else None

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from asdpool.common.errors import AsdpoolError, Note, some_of
 from asdpool.pipeline.settings import FIELDS, parse_members
 from asdpool.search.grid import MEAN, Point
 from asdpool.search.plan import are_all_views, said_once
-from asdpool.search.scores import Candidate, Results, SystemResult
+from asdpool.search.scores import Candidate, Choice, Results, SystemResult
 from asdpool.storage.records import LAYERED_VERSION
 
 SAME_DATA = "selected on the same data"
@@ -106,16 +107,25 @@ class Selection:
             f"no setting of the grid can be scored on every section; {name}: {failure}"
         )
 
-    def best_of_family(self, results: Results, family: str) -> Point | None:
-        """A family's best point under the best point's other settings, as poolings are compared.
+    def pick(self, results: Results, family: str | None = None) -> Choice:
+        """The best point for these systems, each at its best layer.
 
+        With a `family`, its best under the best point's other settings, as poolings are compared.
         The baseline has one even if the grid lacks it.
         """
-        if (best := self.choose(results)) is None:
-            return None
-        if family == self.baseline_family:
-            return best.against(self.baseline)
-        return self.choose(results, self._rows_by_rest[family, best.without_pool])
+        results = [self.best_system(self.layers[r]) if r in self.layers else r for r in results]
+        if (best := self.choose(results)) and family == self.baseline_family:
+            return [(result, result.baseline(best)) for result in results]
+        if best and family:
+            best = self.choose(results, self._rows_by_rest[family, best.without_pool])
+        return [(result, best) for result in results] if best else []
+
+    def by_family(self, results: Results, shared: bool = True) -> dict[str, Choice]:
+        """The baseline and each family's `pick`: one point for all the systems, or one for each."""
+        groups = [results] if shared else [[result] for result in results]
+        families = dict.fromkeys([self.baseline_family, *self.families])
+        picks = {family: [self.pick(group, family) for group in groups] for family in families}
+        return {family: list(chain(*each)) if all(each) else [] for family, each in picks.items()}
 
     @cached_property
     def _rows_by_rest(self) -> dict[tuple[str, Point], list[int]]:

@@ -17,7 +17,7 @@ from asdpool.search.compute import SystemGrid, score_grids
 from asdpool.search.grid import combine_axes, members_of, parse_baseline, read_axes
 from asdpool.search.parts import assign_parts
 from asdpool.search.plan import are_all_views, check_labels, plan_systems
-from asdpool.search.report.cost import cost_figure
+from asdpool.search.report.curves import cost_figure
 from asdpool.search.report.tables import Tables
 from asdpool.search.results import SweepResults, sweep_folder
 from asdpool.search.selection import Selection
@@ -109,24 +109,16 @@ def sweep(
             raise AsdpoolError(
                 f"the sweep would have {size} rows, and the limit is {MAX_RESULTS}; narrow the grid"
             )
-        grid_of = partial(
-            SystemGrid, grid=undrawn, more=points, preset=settings, any_channel=any_channel
-        )
-        grids = [grid_of(system, baseline=against) for system in systems]
-        if against.overrides and any(grid.overrules(against) for grid in grids):
-            against = against.updated({"members": "none"})
-            grids = [grid_of(system, baseline=against) for system in systems]
+        grids = [SystemGrid(s, undrawn, points, settings, against, any_channel) for s in systems]
         notes += dict.fromkeys(note for g in grids for note in _pooling_notes(g, len(undrawn)))
         asked = [g.settings[g.rows[point]] for g in grids for point in points]
         notes += ignored_settings([name for name in values if name in FIELDS], asked)
         warn(*notes)
         results, computed = score_grids(grids, folder.path if folder else None, client, limit)
-        selection = Selection(
-            undrawn, [result for result in results if result.scored], baseline=against
-        )
+        selection = Selection(undrawn, [r for r in results if r.scored], baseline=against)
         tables = Tables(selection.with_best_layers(is_axis="layer" in values))
-        figures = [cost_figure(tables.chosen)] if cost else []
-        rows = SweepResults(tables, results, points, computed, notes, figures)
+        timed = cost_figure(tables.chosen) if cost else None
+        rows = SweepResults(tables, results, points, computed, notes, timed)
         warn(*rows.notes[len(notes) :])
         if folder:
             folder.write(rows.files())

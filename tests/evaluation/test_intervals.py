@@ -69,7 +69,7 @@ def test_over_sections_a_plain_mean_gives_the_paired_t_test():
     for found in (paired_difference([ours], [theirs]), mean_interval(a - b, Unit.SECTIONS)):
         assert (found.low, found.high) == pytest.approx(test.confidence_interval())
         assert found.p_value == pytest.approx(test.pvalue, rel=1e-5)
-        assert found.cell().basis == "7 sections"
+        assert found.basis == "7 sections"
 
 
 def test_only_equal_rankings_give_an_interval_of_no_width():

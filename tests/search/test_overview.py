@@ -200,6 +200,9 @@ def test_an_ensemble_from_a_file_is_not_its_own_baseline(plant, tmp_path):
     )
     assert ours["selecting"] == pytest.approx(chosen["selection_score"])
     assert "held out" not in ours
+    for row in records(rows._tables.numbered()["table1"][0]):
+        expected = asdpool.score_cache(plant, pool=row["pooling"]).official_score
+        assert row["average"] == pytest.approx(expected)
 
 
 def test_an_encoder_without_the_selecting_data_is_refused(plant, tmp_path):
@@ -241,7 +244,7 @@ def systems(stacked, rows):
 def test_an_effect_is_the_paired_difference_of_two_groups(sections):
     stacked = rankings(np.random.default_rng(0), [1, 2, 1.5, 0.5], sections)
     [found] = contrasts([(stacked, np.array([[0.5, 0.5, -0.5, -0.5]]))])
-    expected = paired_difference(systems(stacked, [0, 1]), systems(stacked, [2, 3])).cell()
+    expected = paired_difference(systems(stacked, [0, 1]), systems(stacked, [2, 3]))
     assert vars(found) == pytest.approx(vars(expected))
 
 

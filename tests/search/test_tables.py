@@ -1,6 +1,5 @@
 import re
 import statistics
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -8,7 +7,7 @@ import pytest
 import asdpool
 from asdpool.evaluation.rules import AREAS
 from asdpool.extract import import_arrays
-from asdpool.search.report.heat_map import heat_map
+from asdpool.search.report.figures import heat_map
 from tests.support import dcase_names, frames_for, read_csv
 
 pytestmark = pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")
@@ -19,12 +18,7 @@ MACHINES = ["ToyCar", "ToyTrain", "bearing", "fan", "gearbox", "slider", "valve"
 
 def swept(folder, names, edition=2023, **axes):
     import_arrays(frames_for(names, strength=0.4), folder / "cache", edition=edition)
-    # Plots take most of a small sweep's time, and test_sweep.py draws them.
-    with (
-        mock.patch("asdpool.search.report.heat_map._draw", return_value=b""),
-        mock.patch("asdpool.search.report.sensitivity._draw", return_value=b""),
-    ):
-        return asdpool.sweep(folder / "cache", out=folder, pool=POOLS, **axes)
+    return asdpool.sweep(folder / "cache", out=folder, pool=POOLS, **axes)
 
 
 def official(rows):

@@ -6,16 +6,13 @@ from asdpool.report.page import render
 from asdpool.report.plots import label, svg_url
 from asdpool.report.tables import Change, Table
 from asdpool.search.grid import Point
-from asdpool.search.report.figure import Figure, draw_changes
-from asdpool.search.report.heat_map import heat_map
-from asdpool.search.report.layers import layer_figure
-from asdpool.search.report.reference_counts import reference_figure
-from asdpool.search.report.sensitivity import sensitivity_figure
+from asdpool.search.report.curves import layer_figure, reference_figure, sensitivity_figure
+from asdpool.search.report.figures import Figure, draw_changes, heat_map
 from asdpool.search.report.tables import Tables, for_reading
 
 
 def report_files(
-    tables: Tables, points: Sequence[Point], notes: Sequence[str], more: Sequence[Figure]
+    tables: Tables, points: Sequence[Point], notes: Sequence[str], cost: Figure | None
 ) -> dict[str, str | bytes]:
     """The files by their names. `points` are the grid's, with every draw of the references."""
     selection, overview = tables.chosen, tables.overview
@@ -27,9 +24,9 @@ def report_files(
         files |= for_reading(table).files(name) | {f"tables/{name}.csv": table.csv()}
         shown += [for_reading(table)] * adds
     leading = [_effect_figure(overview["effects"])] if "effects" in overview else []
-    optional = sensitivity_figure(selection), layer_figure(selection)
-    figures = list(filter(None, (*optional, reference_figure(selection, points))))
-    figures += [*more, *(heat_map(selection, result) for result in selection.results)]
+    curves = sensitivity_figure(selection), layer_figure(selection)
+    figures = list(filter(None, (*curves, reference_figure(selection, points), cost)))
+    figures += [heat_map(selection, result) for result in selection.results]
     for figure in leading + figures:
         files |= figure.files
     sections = {section.job.key for result in selection.results for section in result.sections}

@@ -2,8 +2,9 @@
 
 from asdpool.report.tables import Cell, Table
 from asdpool.search.effects import axis_effects
-from asdpool.search.gains import CrossValidation, difference
+from asdpool.search.gains import CrossValidation, gain
 from asdpool.search.report import captions
+from asdpool.search.scores import Choice, Results
 from asdpool.search.selection import Selection, is_held_out, selecting_part
 
 _LEADERS = 10
@@ -13,23 +14,21 @@ def best_systems(selection: Selection, validation: CrossValidation) -> Table:
     """The ten best, and after them any preset of the grid as it is, and the baseline."""
     results = selection.comparable
     part, ranked = selecting_part(results), selection.ranked(results)
-    baseline = ranked[0][0], ranked[0][1].against(selection.baseline)
+    baseline = ranked[0][0], ranked[0][0].baseline(ranked[0][1])
     ranks = {candidate: rank for rank, candidate in enumerate(ranked, 1)}
     presets = (candidate for candidate in ranked if not candidate[1].overrides)
     shown = list(dict.fromkeys([*ranked[:_LEADERS], *presets, baseline]))
     has_evaluation = is_held_out(results) and len({frozenset(r.parts) for r in results}) == 1
-    validated = dict(enumerate([] if has_evaluation else validation.ranks(results, _LEADERS), 1))
+    validated = {} if has_evaluation else validation.gains(results, _leaders)
     rows: list[list[Cell]] = []
     for result, point in shown:
         figures: list[Cell] = []
         for kind in (part, "eval") if has_evaluation else (part,):
-            ours, theirs = result.rankings(point, kind), baseline[0].rankings(baseline[1], kind)
-            change = difference([ours], [theirs]) if ours and (result, point) != baseline else None
-            figures += [result.figure(point, kind), change]
+            figures += [result.figure(point, kind), gain([(result, point)], [baseline], kind)]
         rank = ranks.get((result, point))
         if not has_evaluation:  # a rank's figure must not pass for that of a named system
             is_named = not point.overrides or (result, point) == baseline
-            figures += (None, None) if is_named else validated.get(rank or 0, (None, None))
+            figures += (None, None) if is_named else validated.get(rank or -1, (None, None))
         name = selection.describe(point, result) + " (baseline)" * ((result, point) == baseline)
         rows.append([rank, result.name, name, *figures[2:], *figures[:2]])
     how = captions.BY_EVALUATION if has_evaluation else f"cross-validation over {validation.unit}"
@@ -46,6 +45,13 @@ def best_systems(selection: Selection, validation: CrossValidation) -> Table:
     columns += ["selecting", "Δ selecting [95% CI]"]
     table = Table("The best systems", columns, rows, " ".join(filter(None, sentences)))
     return table.without_empty_columns()
+
+
+def _leaders(selection: Selection, results: Results) -> dict[int, Choice]:
+    """The best systems by their ranks, after the baseline."""
+    ranked = selection.ranked(results)[:_LEADERS]
+    baseline = [(result, result.baseline(point)) for result, point in ranked[:1]]
+    return dict(enumerate([baseline, *([candidate] for candidate in ranked)]))
 
 
 def effect_table(selection: Selection) -> Table:

@@ -1,8 +1,8 @@
 """The paper's Tables I to V and two on the selected system, for whatever caches were swept."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 
@@ -10,13 +10,13 @@ from asdpool.common.clips import PART_NAMES
 from asdpool.report.tables import Cell, Table
 from asdpool.score.metrics import harmonic_mean
 from asdpool.search.compute import ablation
-from asdpool.search.gains import Chooser, CrossValidation, gain
+from asdpool.search.gains import CrossValidation, gain
 from asdpool.search.grid import Point
 from asdpool.search.published import family_name, published_figures
 from asdpool.search.report import captions
 from asdpool.search.report.machines import machine_table
 from asdpool.search.report.overview import best_systems, effect_table
-from asdpool.search.scores import Results, SystemResult, mean_over
+from asdpool.search.scores import Choice, Results, SystemResult, mean_over
 from asdpool.search.selection import SAME_DATA, Selection, is_held_out, selecting_part
 
 _COMPARED = ["average", "Δ [95% CI]", "evaluation", "Δ evaluation [95% CI]"]
@@ -40,24 +40,24 @@ class Tables:
     def __init__(self, chosen: Selection, *, beside_paper: bool = True) -> None:
         self.chosen, self._beside_paper = chosen, beside_paper
         self._validation = CrossValidation(chosen)
-        self._families = list(dict.fromkeys([chosen.baseline_family, *chosen.families]))
+        self._by_family = cache(self._compare_families)  # Table IV often repeats Table II
         self._optimism = captions.selection_caption(chosen)
 
     def selection(self) -> Table:
         """Each encoder's best setting, and the best across encoders."""
         groups: list[tuple[str, Results]] = [(r.name, [r]) for r in self.chosen.results]
         groups += [("all encoders", self.chosen.encoders)] * (len(self.chosen.encoders) > 1)
-        rows, chooser = [], self._chooser(None, shared=True)
+        rows = []
         for name, results in groups:
-            points, part = [self.chosen.best(results)] * len(results), selecting_part(results)
-            row: list[Cell] = [name, self.chosen.describe(points[0], results[0])]
-            row.append(f"{PART_NAMES[part]} parts")
-            row.append(mean_over(results, points, part))
+            choice, part = self.chosen.pick(results), selecting_part(results)
+            row: list[Cell] = [name, self.chosen.describe(self.chosen.best(results), results[0])]
+            row += [f"{PART_NAMES[part]} parts", mean_over(choice, part)]
             if is_held_out(results):
-                row += [mean_over(results, points, "eval"), None, None]
+                row += [mean_over(choice, "eval"), None, None]
             else:
                 choosing = [result for result in results if result.has(part)]
-                row += [None, SAME_DATA, self._validation.gain(choosing, chooser, chooser)[0]]
+                found = self._validation.gains(choosing, lambda half, rs: {0: half.pick(rs)})
+                row += [None, SAME_DATA, found[0][0] if found else None]
             rows.append(row)
         columns = ["encoder", "setting", "selected on", "score there", "evaluation", "note"]
         columns += ["cross-validated"]
@@ -79,13 +79,16 @@ class Tables:
         ablated = [
             (r, p) for r in chosen.results for row in ablation(r.system, chosen.grid) for p in row
         ]
-        compared = [(r, p) for r in chosen.results for p in self._compared_points(r)]
+        families = [chosen.by_family([result]) for result in chosen.results]
+        compared = [
+            candidate for picks in families for choice in picks.values() for candidate in choice
+        ]
         selected = [(result, chosen.best([result])) for result in chosen.results]
         hybrids = [(result, self._best(result, "rdp-gem")) for result in chosen.results]
         several = len(chosen.results) > 1
         tables = [
             (self._preprocessing(), ablated, len(ablated) > 2 * len(chosen.encoders)),
-            (self.poolings(), compared, len(self._families) > 1),
+            (self.poolings(), compared, len(families[0]) > 1),
             (self._best_settings(), compared, several),
             (self._sharing(), compared, several),
             (self._data_sets(), hybrids, True),
@@ -98,41 +101,30 @@ class Tables:
             numbered[f"table{number}"] = table.without_empty_columns(), adds
         return numbered
 
-    def _compared_points(self, result: SystemResult) -> Iterator[Point]:
-        return filter(None, (self.chosen.best_of_family([result], f) for f in self._families))
-
     def _best(self, result: SystemResult, family: str) -> Point:
         """A family's best point if it has one, else the best of all."""
         point = self.chosen.choose([result], self.chosen.families.get(family))
         return point or self.chosen.best([result])
 
-    def _chooser(self, family: str | None, *, shared: bool) -> Chooser:
-        """Chooses in one family or in any: one point for all systems, or one for each."""
-
-        def choose(results: Results) -> list[Point] | None:
-            points = [
-                self.chosen.best_of_family(group, family) if family else self.chosen.choose(group)
-                for group in ([results] if shared else [[result] for result in results])
-            ]
-            found = list(filter(None, points)) * (len(results) if shared else 1)
-            return found if all(points) else None
-
-        return choose
-
-    def _against_baseline(self, results: Results, family: str, shared: bool = True) -> list[Cell]:
-        """The `_COMPARED` and `_HELD_OUT` cells, or none if the family cannot be scored."""
-        chooser = self._chooser(family, shared=shared)
-        base = self.chosen.baseline_family
-        baseline = chooser if family == base else self._chooser(base, shared=shared)
-        points, baselines = chooser(results), baseline(results)
-        if points is None or baselines is None:
-            return []
-        cells = _compared(results, points, baselines)
+    def _compare_families(self, results: Results, shared: bool) -> dict[str, list[Cell]]:
+        """The `_COMPARED` and `_HELD_OUT` cells of each family that can be scored."""
+        choices = self.chosen.by_family(results, shared)
+        baseline = choices[self.chosen.baseline_family]
+        cells = {
+            family: _compared(choice, baseline) for family, choice in choices.items() if choice
+        }
         if is_held_out(results) if shared else all(is_held_out([result]) for result in results):
-            return [*cells, *cells[2:], captions.BY_EVALUATION]
-        figure, change = self._validation.gain(results, chooser, baseline)
-        how = "nothing" if figure is None else f"cross-validation over {self._validation.unit}"
-        return [*cells, figure, change, how]
+            return {
+                family: [*row, *row[2:], captions.BY_EVALUATION] for family, row in cells.items()
+            }
+        found = self._validation.gains(results, partial(Selection.by_family, shared=shared))
+        how = f"cross-validation over {self._validation.unit}"
+        return {
+            family: [*row, *found[family], how]
+            if family in found
+            else [*row, None, None, "nothing"]
+            for family, row in cells.items()
+        }
 
     def _preprocessing(self) -> Table:
         rows: list[list[Cell]] = [
@@ -140,7 +132,7 @@ class Tables:
             for result in self.chosen.results
             for points in ablation(result.system, self.chosen.grid)
             for point in points
-            if (cells := _compared([result], [point], points[:1]))
+            if (cells := _compared([(result, point)], [(result, points[0])]))
         ]
         caption = "Official scores in per cent, averaged over all parts"
         if len(rows) == 2 * len(self.chosen.encoders):
@@ -158,18 +150,17 @@ class Tables:
 
     def poolings(self) -> Table:
         rows = [
-            [result.name, family_name(family), setting, *self._against_baseline([result], family)]
+            [result.name, family_name(family), self._setting([result], family), *cells]
             for result in self.chosen.results
-            for family in self._families
-            if (setting := self._setting([result], family))
+            for family, cells in self._by_family((result,), True).items()
         ]
         columns = ["encoder", "pooling", "setting", *_COMPARED, *_HELD_OUT]
         caption = captions.held_out_caption(self.chosen, rows)
         return Table("Table II. Pooling by encoder", columns, rows, caption)
 
     def _setting(self, results: Results, family: str) -> str | None:
-        point = self.chosen.best_of_family(results, family)
-        return self.chosen.describe(point, results[0]) if point else None
+        choice = self.chosen.pick(results, family)
+        return self.chosen.describe(choice[0][1], results[0]) if choice else None
 
     def _best_settings(self) -> Table:
         groups = [*([result] for result in self.chosen.results), self.chosen.encoders]
@@ -182,13 +173,13 @@ class Tables:
         return Table("Table III. Best settings", columns, rows, caption)
 
     def _sharing(self) -> Table:
+        encoders = tuple(self.chosen.encoders)
         rows = [
             [name, family_name(family), *cells]
-            for name, shared in (("shared", True), ("per encoder", False))
-            for family in self._families
-            if (cells := self._against_baseline(self.chosen.encoders, family, shared))
+            for name, shared in (("shared", True), ("per encoder", len(encoders) == 1))
+            for family, cells in self._by_family(encoders, shared).items()
         ]
-        caption = f"Means over {len(self.chosen.encoders)} encoder(s). "
+        caption = f"Means over {len(encoders)} encoder(s). "
         caption += captions.held_out_caption(self.chosen, rows)
         columns = ["settings", "pooling", *_COMPARED, *_HELD_OUT]
         return Table("Table IV. Shared against per-encoder settings", columns, rows, caption)
@@ -231,12 +222,7 @@ class Tables:
         return Table("Table VI. The selected system by data set", _BY_DATA_SET, rows, caption)
 
 
-def _compared(results: Results, points: Sequence[Point], baselines: Sequence[Point]) -> list[Cell]:
+def _compared(choice: Choice, baseline: Choice) -> list[Cell]:
     """The `_COMPARED` cells."""
-    is_baseline = list(points) == list(baselines)
-    return [
-        mean_over(results, points, None),
-        None if is_baseline else gain(results, points, baselines, None),
-        mean_over(results, points, "eval"),
-        None if is_baseline else gain(results, points, baselines, "eval"),
-    ]
+    average = mean_over(choice, None), gain(choice, baseline)
+    return [*average, mean_over(choice, "eval"), gain(choice, baseline, "eval")]
