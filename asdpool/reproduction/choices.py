@@ -123,7 +123,7 @@ def _encoder(name: str) -> str:
 
 
 def _weights(weights: Weights, encoders: Sequence[str]) -> dict[str, Path]:
-    """A path without a name is the only encoder's, or else that of BEATs, which has no download."""
+    """A path without a name is the only encoder's, or else that of BEATs."""
     if isinstance(weights, Mapping):
         weights = [f"{name}={os.fspath(path)}" for name, path in weights.items()]
     files: dict[str, Path] = {}

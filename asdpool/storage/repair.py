@@ -59,7 +59,7 @@ def restore_copies(container: Container, header: Header, state: State) -> None:
             container.objects.put(spare_key(record.name), [record.text])
 
 
-def _salvage(container: Container, record: NativeRecord) -> Frames | None:
+def _salvage(container: Container, record: NativeRecord) -> list[Frames] | None:
     """What is left of a part's frames, followed by NaN. Its checksums tell which are right."""
     key, size = container.frames_key(record.name), record.frames_bytes
     data = container.objects.read(key, container.frames_offset, size) if size else None
@@ -68,7 +68,7 @@ def _salvage(container: Container, record: NativeRecord) -> Frames | None:
         return None
     frames = np.full(record.shape, np.nan, record.provenance.stored_dtype)
     frames.reshape(-1).view(np.uint8)[: len(data)] = data
-    return frames
+    return [frames]
 
 
 def tidy(container: Container) -> None:

@@ -96,8 +96,8 @@ class Container(Protocol):
     def is_intact(self, native: NativeRecord) -> bool:
         """Whether all of a record's native copy, but for the frames' values, is as written."""
 
-    def write_native(self, native: NativeRecord, frames: Frames | None) -> None:
-        """Store a record and its frames. A commit without frames reads as NaN."""
+    def write_native(self, native: NativeRecord, frames: Iterable[Frames] | None) -> None:
+        """Store a record and its frames, in contiguous pieces. A commit without reads as NaN."""
 
     def announced_layers(self) -> list[int]:
         """The added layers that the root names."""

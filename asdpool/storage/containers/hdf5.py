@@ -177,15 +177,15 @@ class Hdf5Container(Container):
         layout = (native.shape, native.provenance.stored_dtype) if native.lengths else None
         return self._parse(native.name) == (native.text, layout)
 
-    def write_native(self, native: NativeRecord, frames: Frames | None) -> None:
-        image = io.BytesIO()
+    def write_native(self, native: NativeRecord, frames: Iterable[Frames] | None) -> None:
+        image, data = io.BytesIO(), None if frames is None else np.concatenate([*frames])
         # Metadata and data get separate pages, so the frames start where the second page does.
         paged = {"fs_strategy": "page", "fs_page_size": self.frames_offset}
         with h5py.File(image, "w", libver=_LIBVER, **paged) as part:
             if native.lengths:
                 dtype = native.provenance.stored_dtype
                 fill = dtype.type("nan") if frames is None else None
-                array = part.create_dataset("frames", native.shape, dtype, frames, fillvalue=fill)
+                array = part.create_dataset("frames", native.shape, dtype, data, fillvalue=fill)
                 if frames is not None and array.id.get_offset() != self.frames_offset:
                     raise AsdpoolError(
                         f"{self.location}: HDF5 {h5py.version.hdf5_version} lays files out in an "

@@ -5,6 +5,7 @@ chunk by chunk, while any clip is one range of bytes, which needs no zarr to rea
 """
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -166,9 +167,10 @@ class ZarrContainer(Container):
         found = self.objects.read(self.frames_key(native.name), native.frames_bytes, len(tail) + 1)
         return found is None or found.tobytes() == tail
 
-    def write_native(self, native: NativeRecord, frames: Frames | None) -> None:
+    def write_native(self, native: NativeRecord, frames: Iterable[Frames] | None) -> None:
         if frames is not None:
-            self.objects.put(self.frames_key(native.name), [frames.data, _shard_tail(native)])
+            pieces = [*(piece.data for piece in frames), _shard_tail(native)]
+            self.objects.put(self.frames_key(native.name), pieces)
         elif native.lengths:
             self.objects.delete(self.frames_key(native.name))
         self.objects.put(self.native_key(native.name), [_metadata(native)])
