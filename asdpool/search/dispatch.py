@@ -1,6 +1,5 @@
 """Getting every job's scores: from the store where they are done, else here or on the workers."""
 
-import importlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -78,8 +77,7 @@ def collect_scores(
 
     with progress("Sweeping", total) as advance:
         if client is None:
-            load = partial(_load_libraries, for_report=out is not None)
-            _compute_here(jobs, due, memory, advance, finish, load)
+            _compute_here(jobs, due, memory, advance, finish)
         else:
             for number, scores in _compute_on_workers(jobs, due, memory, advance, client):
                 finish(number, scores)
@@ -92,7 +90,6 @@ def _compute_here(
     memory: int | None,
     advance: Advance,
     finish: Callable[[int, Done], None],
-    load: Callable[[], None],
 ) -> None:
     if not due:
         return
@@ -110,7 +107,7 @@ def _compute_here(
     }
     largest = max(plan.total for plan in plans.values())
     at_once = sections_at_once(len(due), largest + 2 * BLOCK_BYTES, room - least)
-    buffers = _new_buffers(at_once, max(plan.vectors for plan in plans.values()), load)
+    buffers = _new_buffers(at_once, max(plan.vectors for plan in plans.values()))
 
     def sweep_section(number: int) -> None:
         job, buffer = jobs[number], buffers.pop()
@@ -123,24 +120,21 @@ def _compute_here(
     thread_map(sweep_section, due, at_once=at_once)
 
 
-def _new_buffers(count: int, size: int, meanwhile: Callable[[], object]) -> list[Vectors]:
+def _new_buffers(count: int, size: int) -> list[Vectors]:
     """Memory for the vectors, which all passes reuse.
 
     Its first touch takes up to seconds on a virtual machine, and needs no GIL. So the other threads
-    do that while one runs `meanwhile`.
+    do that while one loads the kernels.
     """
     buffers = [aligned_empty((size // 4,)) for _ in range(count)]
     pages = [buffer[part][::1024] for buffer in buffers for part in even_slices(size // 4, 1 << 24)]
     tasks: list[Callable[[], object]] = [partial(np.copyto, part, 0) for part in pages]
-    thread_map(lambda task: task(), [meanwhile, *tasks])
+    thread_map(lambda task: task(), [_load_kernels, *tasks])
     return buffers
 
 
-def _load_libraries(*, for_report: bool) -> None:
-    """Do the serial work that would later leave the other threads idle."""
+def _load_kernels() -> None:
     ReferenceModel([np.eye(3, dtype=np.float32)], Scoring())
-    for module in ("matplotlib.figure", "scipy.special") if for_report else ():
-        importlib.import_module(module)
 
 
 def _run_passes(
