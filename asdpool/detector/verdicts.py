@@ -3,10 +3,12 @@
 import math
 from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
 from statistics import median
 
+from asdpool.audio.timestamps import named_time
 from asdpool.common.errors import AsdpoolError, Note, warn
 from asdpool.common.units import duration
 from asdpool.detector import notes
@@ -34,12 +36,14 @@ def judge_recordings(
     is_stream = bool(detector.calibration.target.budget) and not scores_only
     waiting: deque[_Tally] = deque()
     announced: set[int] | None = set() if is_stream else None
+    before = None
     for recording, windows in detector.front_end.stream(inputs, detector.joiner()):
         waiting.append(tally := _Tally(detector, recording, scores_only, announced))
-        last_end = None
+        last_end, pause, before = None, _pause(before, recording) * is_stream, recording
         for window in windows:
-            tally.add(engine.push(window, None if last_end is None else last_end - window.start))
-            last_end = window.end
+            overlap = None if last_end is None else last_end - window.start
+            tally.add(engine.push(window, overlap, pause))
+            last_end, pause = window.end, 0.0
         tally.add(engine.flush())
         if recording.error:
             engine.gap()
@@ -50,6 +54,18 @@ def judge_recordings(
     for tally in waiting:
         detection = tally.verdict(skip_bad)
         yield replace(detection, notes=(*detection.notes, *ending))
+
+
+def _pause(before: RecordingInfo | None, after: RecordingInfo) -> float:
+    """The seconds between two files, by the times in their names, or else of their writing."""
+    earlier, later = before and before.source.file, after.source.file
+    if before and earlier and later:
+        with suppress(OSError):
+            times = earlier.stat().st_mtime, later.stat().st_mtime
+            first, second = map(named_time, (earlier.as_posix(), later.as_posix()), times)
+            period = first and second and second - first  # 0 if both have their folder's time
+            return (period or times[1] - times[0]) - before.seconds
+    return 0.0
 
 
 def _may_change(engine: AlarmEngine, first: "_Tally", *later: "_Tally") -> bool:
@@ -67,44 +83,50 @@ def _is_too_short(engine: AlarmEngine) -> bool:
 
 
 def _decide_ending(engine: AlarmEngine) -> list[Note]:
-    """Decide on sound that was too short for the rule, or say that it ended while abnormal."""
-    calibration, seconds = engine.detector.calibration, engine.alarm.running
-    target, window = calibration.target, calibration.window_seconds
-    needs = f"under {target.budget} an alarm needs {duration(calibration.rule.m * window)}"
-    if not _is_too_short(engine):
-        return [Note(f"the sound ends abnormal, but {needs}", "short")] * _ends_abnormal(engine)
-    _decide_short(engine)
-    remedy = "give consecutive files in one call, or judge single ones with --false-alarm-rate"
-    return [Note(f"{duration(seconds)} of sound is too short, since {needs}; {remedy}", "short")]
+    """Decide on the last sound, which the next call will not remember.
 
-
-def _ends_abnormal(engine: AlarmEngine) -> bool:
-    return bool(engine.candidates) and engine.candidates[-1][0] == engine.alarm.running
-
-
-def _decide_short(engine: AlarmEngine) -> None:
-    """An alarm if all is above a higher level, and undecided if more of the same would raise one.
-
-    What may be a single slam is neither.
+    It is undecided if more of the same would raise an alarm, unless it may be a single slam. A call
+    that is too short for the rule is an alarm if all of it is above a higher level.
     """
     calibration, seconds = engine.detector.calibration, engine.alarm.running
-    rule, window, target = calibration.rule, calibration.window_seconds, calibration.target
-    abnormal = [scored for _, scored in engine.candidates]
+    window, short = calibration.window_seconds * engine.weight, _is_too_short(engine)
+    lasted = engine.alarm.abnormal_ending()
+    ending = [
+        (end, scored) for end, scored in engine.candidates if end > seconds - lasted + ROUNDING
+    ]
+    abnormal = [scored for _, scored in ending]
     clips_briefly = len(abnormal) < engine.judged and any(scored.fault for scored in abnormal)
     if clips_briefly or any(map(_is_slam, abnormal)):
-        touched = (engine.candidates[-1][0] - engine.candidates[0][0]) / window + 1
-        if touched < slam_windows(window) + 0.5:
-            return
-    level = calibration.threshold if seconds >= WHOLE * window else math.inf
-    if target.budget and target.threshold is None and level < math.inf:
-        count = int(seconds / window + 0.1)
-        tail = Tail(calibration.series, calibration.model.log_step)
-        level = max(level, tail.level(AlarmRule(count, count), window / target.budget.seconds))
-    if sum(bool(scored.fault or scored.score > level) for scored in abnormal) == engine.judged:
+        touched = (ending[-1][0] - ending[0][0]) / window + 1
+        abnormal = abnormal if touched > slam_windows(window) + 0.5 else []
+    if short and len(abnormal) == engine.judged and _is_beyond_doubt(engine, abnormal):
         engine.confirm_candidates(new_alarm=True)
-    elif _ends_abnormal(engine) or len(abnormal) / engine.judged >= rule.m / rule.n:
+    elif not (short or (abnormal and lasted > SLAM)):
+        return []
+    else:
         for scored in abnormal:
             scored.undecided = True
+    length = calibration.rule.m * calibration.window_seconds
+    amount = duration(length) if engine.weight == 1 else f"{length / window:.0f} samples"
+    needs = f"under {calibration.target.budget} an alarm needs {amount}"
+    if not short:
+        return [Note(f"the sound ends abnormal, but {needs}", "short")]
+    remedy = "give consecutive files in one call, or judge single ones with --false-alarm-rate"
+    return [
+        Note(f"{duration(engine.clock)} of sound is too short, since {needs}; {remedy}", "short")
+    ]
+
+
+def _is_beyond_doubt(engine: AlarmEngine, abnormal: list[ScoredWindow]) -> bool:
+    """Whether all score so high that fewer windows than the rule's keep the budget too."""
+    calibration, seconds = engine.detector.calibration, engine.alarm.running
+    window, target = calibration.window_seconds, calibration.target
+    level = calibration.threshold if seconds >= WHOLE * window else math.inf
+    if target.budget and target.threshold is None and level < math.inf:
+        count = min(int(seconds / window + 0.1), engine.judged)
+        tail = Tail(calibration.series, calibration.model.log_step)
+        level = max(level, tail.level(AlarmRule(count, count), window / target.budget.seconds))
+    return all(scored.fault or scored.score > level for scored in abnormal)
 
 
 def _is_slam(scored: ScoredWindow) -> bool:

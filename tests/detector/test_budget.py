@@ -257,9 +257,22 @@ def test_only_short_files_in_a_row_are_joined_and_only_under_a_budget(saved, det
     assert [verdict.status for verdict in silent if verdict.alarm] == ["sensor-fault"]
 
 
-def test_sound_that_ends_abnormal_gets_a_note(detector):
-    assert list(notes_of(lambda: detector.detect(sound("...FF"), RATE))) == ["short"]
-    assert notes_of(lambda: detector.detect(sound("..FF."), RATE)) == {}
+@pytest.mark.parametrize(
+    ("pattern", "expected"),
+    [
+        *(("...FFF", "nnnuuu"), ("F....F", "nnnnnu"), ("..FF.", "nnuun"), ("FFF.", "uuun")),
+        *(("....Fo", "nnnnuo"), ("....CC", "nnnnnn"), ("...CCC", "nnnuuu"), ("...F.", "nnnnn")),
+    ],
+)
+def test_an_ending_is_undecided_if_more_of_it_would_raise_an_alarm(detector, pattern, expected):
+    heard = detector.detect(sound(pattern), RATE)
+    assert "".join(verdict.status[0] for verdict in heard) == expected
+    assert ("short" in [note.kind for note in heard[-1].notes]) == ("u" in expected)
+
+
+def test_a_slam_at_the_end_is_normal(detector):
+    [heard] = detector.detect(slammed(np.concatenate(sound(".....")), 44), RATE)
+    assert (heard.status, heard.timeline[-1].score > heard.threshold) == ("normal", True)
 
 
 def test_a_folder_is_one_stream_in_the_natural_order(saved, tmp_path):

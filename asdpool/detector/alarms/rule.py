@@ -168,6 +168,17 @@ class Latch:
         self.open, self._levels = not self.open, Levels(policy.rule)
         return "raised" if self.open else "cleared"
 
+    def abnormal_ending(self) -> float:
+        """How long the latest sound has been abnormal in the share that raises an alarm."""
+        rule, threshold, seconds = self.policy.rule, self.policy.threshold, 0.0
+        for chain in [] if self.open else self._levels.chains:
+            surplus = 0.0
+            for past in reversed(chain):
+                surplus += past.weight * ((past.score > threshold) - rule.m / rule.n)
+                if past.score > threshold and surplus > -ROUNDING:
+                    seconds = max(seconds, self.running - past.start)
+        return seconds
+
     def gap(self) -> None:
         """Sound was lost, and the clock may start again. An open alarm stays open.
 

@@ -12,7 +12,7 @@ from asdpool.score.arrays import Flags, Floats
 from asdpool.score.audit import far_out
 
 SLAM, MINUTE = 3.0, 60.0  # seconds: a noise that must raise no alarm; the delay for a lasting fault
-FEWEST_SAMPLES = 4  # that raise an alarm, as with windows of 10 s, so that chance noises do not
+_FEWEST_SAMPLES = 4  # that raise an alarm, as with windows of 10 s, so that chance noises do not
 _USUAL = 0.95  # of normal windows stay below the threshold, however loose the budget
 
 
@@ -54,7 +54,8 @@ def calibrate(
     A stricter budget first lengthens the persistence, unless a `rule` is given, and then lifts the
     threshold. The references themselves must keep to the budget too. `log_step` is `Tail`'s.
     """
-    calm = without_slams(scores, window, rule)
+    touched = slam_windows(window)
+    calm = scores if rule and rule.m <= touched else _without_slams(scores, touched)
     tail, floor = Tail(calm, log_step), float(np.quantile(calm, _USUAL, method="lower"))
     for chosen in [rule] if rule else persistences(window):
         if (level := tail.level(chosen, window / budget.seconds)) <= floor:
@@ -73,23 +74,19 @@ def calibrate(
     return policy(level)
 
 
-def samples_needed(tail: Tail, threshold: float, rule: AlarmRule, rate: float) -> int:
-    """The fewest abnormal samples that may stand for the `rule`'s M windows.
-
-    They come to pass the `threshold` at most `rate` times for each sample.
-    """
-
-    def holds(count: int) -> bool:
-        return tail.level(AlarmRule(count, count * rule.n // rule.m), rate) <= threshold
-
-    return next(filter(holds, range(FEWEST_SAMPLES, rule.m)), rule.m)
+def samples_needed(scores: Floats, policy: Policy, rate: float, log_step: float = 0.0) -> int:
+    """The fewest samples that stand for the rule's M windows, at `rate` false alarms a sample."""
+    m, n = policy.rule.m, policy.rule.n
+    if not policy.window:  # the user's rule counts windows
+        return m
+    tail = Tail(_without_slams(scores, slam_windows(policy.window)), log_step)
+    rules = (AlarmRule(count, count * n // m) for count in range(_FEWEST_SAMPLES, m))
+    return next((rule.m for rule in rules if tail.level(rule, rate) <= policy.threshold), m)
 
 
-def without_slams(scores: Floats, window: float, rule: AlarmRule | None) -> Floats:
+def _without_slams(scores: Floats, touched: int) -> Floats:
     """Cut off what is far out but too brief for an alarm, or one slam would make the tail heavy."""
-    far, touched = far_out(scores), slam_windows(window)
-    if rule and rule.m <= touched:
-        return scores
+    far = far_out(scores)
     return np.where(far & ~lasting(far, touched + 1), scores[~far].max(), scores)
 
 

@@ -19,7 +19,7 @@ from asdpool.detector.calibration.stretches import (
     score_stretches,
     thresholds,
 )
-from asdpool.detector.calibration.tail import FEWEST_SCORES, Tail
+from asdpool.detector.calibration.tail import FEWEST_SCORES
 from asdpool.detector.calibration.target import DEFAULT_BUDGET, AlarmTarget
 from asdpool.detector.references import Reference
 from asdpool.detector.signal.windows import Window
@@ -81,11 +81,10 @@ class Calibration:
 
     def sample_weight(self, period: float) -> float:
         """As how many windows one counts, if a recorder takes one every `period` seconds."""
-        if not (self.target.budget and self.policy.window):
+        if not (allowed := self.target.budget):
             return 1.0
-        calm = budget.without_slams(self.series, self.window_seconds, None)
-        tail, rate = Tail(calm, self.model.log_step), period / self.target.budget.seconds
-        return self.rule.m / budget.samples_needed(tail, self.needed, self.rule, rate)
+        policy, rate = replace(self.policy, threshold=self.needed), period / allowed.seconds
+        return self.rule.m / budget.samples_needed(self.series, policy, rate, self.model.log_step)
 
     @property
     def stretches(self) -> Stretches | None:
