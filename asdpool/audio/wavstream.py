@@ -1,7 +1,7 @@
 """Endless WAV or raw samples, from bytes that come in pieces of any size.
 
 A writer that cannot seek states no true length, so a length is believed only if metadata follows
-it. arecord starts a new header every 2 GiB, and so does a recorder that is started again.
+it. A recorder that is started again writes a new header.
 """
 
 import io
@@ -44,6 +44,8 @@ class SampleFormat:
             raise ClipError(f"its WAV header is damaged or of a rare kind; {_REMEDY}") from None
         if found.subtype not in _WIDTHS:
             raise ClipError(f"its samples are compressed ({found.subtype}); {_REMEDY}")
+        if int.from_bytes(chunk[20:22], "little") > found.channels * _WIDTHS[found.subtype]:
+            raise ClipError(f"its samples take more bytes than their bits need; {_REMEDY}")
         check_rate(found.samplerate)
         return cls(found.samplerate, found.channels, found.subtype, padded)
 
@@ -71,7 +73,7 @@ class WavStream:
         self._buffer = bytearray()
         self._in_header = False
         self._left: int | None = None  # bytes of sound that are left, by the header
-        self._padded = 0
+        self._padded = self.headers = 0
 
     def push(self, data: bytes) -> Iterator[tuple[Samples, SampleFormat]]:
         """The samples that are whole now. No `data` means that none follows at once."""
@@ -100,7 +102,7 @@ class WavStream:
             if not found:
                 return
             del self._buffer[: count + 12]  # with half a sample, if the recorder was cut off
-            self._in_header, self.format = True, None
+            self._in_header, self.format, self.headers = True, None, self.headers + 1
 
     def _held_back(self, more: bool) -> int:
         """How many of the last bytes may start a header. Up to three wait only if `more` comes."""

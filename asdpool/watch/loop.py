@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from asdpool.audio.channels import used_channels
+from asdpool.audio.timestamps import patterns
 from asdpool.common.errors import AsdpoolError, ClipError, Note, warn
 from asdpool.detector.detector import Detector
 from asdpool.detector.fitted import FittedDetector
@@ -35,7 +36,12 @@ _MALLOC_TRIM = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform =
 
 
 def open_source(
-    path: str, raw: int | None, once: bool, silence: float | None, ignored: Sequence[Path]
+    path: str,
+    once: bool,
+    ignored: Sequence[Path],
+    raw: int | None,
+    silence: float | None,
+    time_format: str | None,
 ) -> Source:
     """`path` is a folder, a named pipe or ``-``. `silence` is its limit in seconds."""
     mode = stat.S_IFIFO if path == "-" else os.stat(path).st_mode
@@ -43,11 +49,12 @@ def open_source(
         raise AsdpoolError(f"--silence is a number of seconds above 0, not {silence:g}")
     if stat.S_ISREG(mode):
         raise AsdpoolError(f"{path} is a file; use detect, or give - and pipe the file in")
+    if (raw if stat.S_ISDIR(mode) else time_format) is not None:
+        raise AsdpoolError("--raw is for a pipe, and --time-format for a folder")
     if not stat.S_ISDIR(mode):
         return PipeSource(path, raw, once, silence)
-    if raw is not None:
-        raise AsdpoolError("--raw is for a pipe; a folder's files need their headers")
-    return FolderSource(Path(path), ignored, once, silence)
+    patterns(time_format)  # refuses a wrong one before any file has come
+    return FolderSource(Path(path), ignored, once, silence, time_format)
 
 
 def _load(path: Path, loading: Mapping[str, Any]) -> tuple[FittedDetector, str | None]:
@@ -139,7 +146,17 @@ class Watch:
     def _hear(self, piece: SoundPiece) -> None:
         samples, channel = piece.cut.samples, self._monitor.detector.front_end.windowing.channel
         try:
+            # Sound from before an open alarm is scored, but says nothing of how the machine is now.
+            began = [event.time for event in self._monitor.open.values() if event.path]
+            before = (
+                self._monitor.to_json()
+                if piece.late and piece.time < max(began, default=0)
+                else None
+            )
             window, *changes = self._monitor.hear(piece)
+            if before:
+                self._monitor.restore(before)
+                changes = []
             self._outputs.send([window])
             self._outputs.commit(changes)
             used = used_channels(channel, samples.shape[1])

@@ -113,7 +113,11 @@ class StateFile:
                     raise AsdpoolError(f"{self.path} is of a later asdpool; upgrade, or {_AFRESH}")
                 verdict = database.execute("PRAGMA quick_check").fetchone()[0]
                 rows = database.execute("SELECT name, crc, value FROM parts").fetchall()
-            if verdict != "ok" or any(crc != _crc(name, value) for name, crc, value in rows):
+            if (
+                verdict != "ok"
+                or not rows
+                or any(crc != _crc(name, value) for name, crc, value in rows)
+            ):
                 raise self._damaged()
         except AsdpoolError:
             raise
@@ -135,7 +139,7 @@ class StateFile:
                 raise AsdpoolError(f"{self.path} belongs to {whose}; give each watch its own state")
 
     def _damaged(self) -> AsdpoolError:
-        return AsdpoolError(f"{self.path} is damaged; restore it, or {_AFRESH}")
+        return AsdpoolError(f"{self.path} is empty or damaged; restore it, or {_AFRESH}")
 
 
 def _is_state(path: Path) -> bool:

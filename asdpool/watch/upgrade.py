@@ -14,7 +14,7 @@ _DONE_START = b"asdpool-watch done\n"
 
 
 def is_version1(path: Path) -> bool:
-    """An empty or a cut-off file counts, as it holds nothing of anybody else's."""
+    """An empty or a cut-off file counts, as a damaged one."""
     with path.open("rb") as file:
         return _START.startswith(file.read(len(_START)))
 
@@ -23,8 +23,8 @@ def read_version1(path: Path) -> tuple[dict[str, Any], list[Path]]:
     """The parts of today's state, and the side files read. Damage raises a `ValueError`."""
     done, outbox = Path(f"{os.path.realpath(path)}.done"), Path(f"{path}.outbox")
     parts, files = dict[str, Any](), []
-    if path.exists() and (text := path.read_bytes()):
-        stored = json.loads(text)
+    if path.exists():
+        stored = json.loads(text := path.read_bytes())
         if stored.pop("check", None) != zlib.crc32(json.dumps(stored).encode()):
             raise ValueError("the checksum differs")
         parts = {
@@ -33,9 +33,7 @@ def read_version1(path: Path) -> tuple[dict[str, Any], list[Path]]:
             "source": stored["source"],
             "heard": _read_done(path, done) if stored["older"] else b"",
             "recently heard": [int(key, 16) for key in stored["recent"]],
-            "unreported": []
-            if text.endswith(b"\n")
-            else stored["untold"],  # the mark for "printed"
+            "unreported": [] if text.endswith(b"\n") else stored["untold"],  # \n means printed
         }
         files = [done] if stored["older"] else []
     if outbox.exists():

@@ -6,9 +6,11 @@ import shutil
 import signal
 import sys
 import time
+from unittest.mock import Mock
 
 import av
 import numpy as np
+import psutil
 import pytest
 import soundfile
 
@@ -16,6 +18,7 @@ from asdpool import Detector
 from asdpool.watch.sources import file_queue, finished
 from asdpool.watch.sources.folder import FolderSource
 from asdpool.watch.sources.scanner import FileStat, FolderScanner
+from asdpool.watch.state import StateFile
 from tests.support import RATE, cli, hum, ok, write
 from tests.watch.plant import (
     LONG_AGO,
@@ -85,7 +88,7 @@ def test_short_files_are_joined_as_in_detect_also_with_a_run_for_each(pump, fold
 
 def test_silence_waits_for_two_files_and_for_one_that_grows(pump, folder, monkeypatch):
     record_all(folder, "nnnnn", "nnnnn")
-    source = FolderSource(folder, [], once=True, silence=None)
+    source = FolderSource(folder, [], once=True, silence=None, form=None)
     source.detector = Detector.load(pump).fitted_
     list(source.pieces())
     source._once = False
@@ -145,6 +148,69 @@ def test_a_renamed_file_is_not_heard_again_but_a_copy_or_a_link_is(folder, again
     shutil.copy2(folder / "current.wav", folder / "2.wav")
     os.link(folder / "current.wav", folder / "3.wav")
     assert heard(again()) == [("2.wav", 0), ("3.wav", 0)]
+
+
+def move_away_and_back(file):
+    shutil.copy(moved := file.rename(file.parents[1] / file.name), file)
+    moved.unlink()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda file: file.rename(file.parent / "old" / file.name),
+        lambda file: file.rename(file.with_name(f"done-{file.name}")),
+        lambda file: shutil.copy(file, file.parent / "old"),
+        lambda file: os.utime(file),
+        move_away_and_back,
+    ],
+)
+def test_files_that_are_moved_renamed_or_copied_in_again_are_not_heard(folder, again, change):
+    record_all(folder, *"fff", *"n" * 20, *"fff")
+    assert kinds(again()) == ["raised", "cleared", "raised"]
+    files = sorted(folder.iterdir())
+    (folder / "old").mkdir()
+    for file in files:
+        change(file)
+    assert [line["type"] for line in again()] == ["open"]
+
+
+def test_a_dead_sensors_files_are_all_heard_although_they_are_the_same(folder, again):
+    record_all(folder, "0", "0", "0")
+    assert len(heard(again())) == 3
+
+
+def test_sound_from_before_an_alarm_is_scored_but_does_not_clear_it(folder, again):
+    record_all(folder, "fff", first=100)
+    again()
+    record_all(folder, "n" * 20, "n" * 20)
+    assert (len(heard(lines := again())), kinds(lines)) == (40, ["open", "gap"])
+    record_all(folder, "n" * 20, first=103)
+    assert kinds(again()) == ["open", "cleared"]
+
+
+def test_a_refused_name_loses_nothing(pump, folder, tmp_path):
+    for second in (10, 11):
+        record(folder / f"05-01-2026_10-00-{second}Z.wav", "n", 0)
+    options = "--state", tmp_path / "state"
+    assert "--time-format" in cli("watch", pump, folder, "--once", *options).error
+    lines = once(pump, folder, *options, "--time-format", "%d-%m-%Y_%H-%M-%S%z")
+    assert [line["time"] for line in lines] == [f"2026-01-05T10:00:{s}.000Z" for s in (11, 12)]
+
+
+def test_a_regular_pause_is_no_silence_also_after_a_restart(pump, folder, monkeypatch):
+    for turn in range(3):
+        record(folder / f"{turn}.wav", "n", 600 * turn)
+    first, source = (FolderSource(folder, [], once, None, None) for once in (True, False))
+    first.detector = source.detector = Detector.load(pump).fitted_
+    assert [piece.pause for piece in first.pieces() if piece] == [0, 599, 599]
+    with StateFile(folder.parent / "state", pump, folder).locked() as state:
+        state.save(first.state_parts())
+        source.restore(state)
+    now = time.monotonic()
+    for later, said in ((900, False), (1220, True)):
+        monkeypatch.setattr(time, "monotonic", lambda later=later: now + later)
+        assert bool(source.silence()) == said
 
 
 def test_what_is_no_recording_is_passed_over_and_a_temporary_name_waits(pump, folder, again):
@@ -245,12 +311,23 @@ def test_a_file_that_is_open_is_not_finished_whatever_its_header(folder):
     assert finished.is_finished(file, finished.LIKELY, followed=True)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has leases")
+def test_a_lease_that_nfs_refuses_holds_no_file_up(folder, monkeypatch):
+    mounts = [Mock(mountpoint="/", fstype="ext4"), Mock(mountpoint=str(folder), fstype="autofs")]
+    mounts.append(Mock(mountpoint=str(folder), fstype="nfs4"))
+    monkeypatch.setattr(psutil, "disk_partitions", lambda all: mounts)
+    monkeypatch.setattr("fcntl.fcntl", Mock(side_effect=BlockingIOError))
+    remote, local = (record(place / "a.wav", "n") for place in (folder / "day", folder.parent))
+    assert finished.is_finished(remote, finished.LIKELY, followed=False)
+    assert not finished.is_finished(local, finished.LIKELY, followed=False)
+
+
 def test_a_file_that_grows_beside_a_later_one_is_not_ended_by_it(folder, monkeypatch):
     now = [0.0]
     monkeypatch.setattr(time, "monotonic", lambda: now[0])
     (current := folder / "current.wav").write_bytes(endless_header())
     record(folder / "done.wav", "n")
-    waiting, taken = file_queue.FileQueue(folder, [], once=False), []
+    waiting, taken = file_queue.FileQueue(folder, [], once=False, form=None), []
     for now[0] in range(60):
         if now[0] <= 8 or now[0] == 16:  # at last, a recorder's buffer fills only slowly
             current.write_bytes(current.read_bytes() + bytes(2))
@@ -332,6 +409,8 @@ def test_a_file_that_never_finishes_is_silence_and_holds_no_other_up(pump, folde
         (["missing"], "No such file"),
         (["sound/a.wav"], "use detect"),
         (["sound", "--raw", "16000"], "--raw is for a pipe"),
+        (["-", "--time-format", "none"], "for a folder"),
+        (["sound", "--time-format", "%H%M"], "--time-format"),
         (["-", "--raw", "1"], "sample rate"),
         (["sound", "--silence", "nan"], "--silence"),
         (["sound", "--false-alarms", "often"], "N/day"),

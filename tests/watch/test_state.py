@@ -59,20 +59,21 @@ def test_a_stored_state_of_version_1_is_gone_on_from(folder, again, tmp_path):
     assert of(lines, "cleared")[0]["alarm"] == "820933a8b370d10c"
 
 
-def test_the_state_of_many_files_is_small_and_forgets_the_deleted(pump, tmp_path):
+def test_the_state_of_many_files_is_small_and_forgets_the_long_deleted(pump, tmp_path):
     keys = np.random.default_rng(0).integers(1, 2**64, 100_000, np.uint64).tolist()
-    heard, path = FileQueue(tmp_path, [], once=True), tmp_path / "state"
+    heard, path = FileQueue(tmp_path, [], True, None), tmp_path / "state"
     with StateFile(path, pump, tmp_path).locked() as state:
-        state.save({"heard": np.sort(np.array(keys[:-300], "<u8")).tobytes()})
+        state.save({"heard": np.array(keys[:-600], "<u8").tobytes()})
         heard.restore(state)
-        heard.scanner.known = lambda: enumerate(keys[10:])
-        for key in keys[-300:]:
+        heard.scanner.known = lambda: enumerate(keys[10:20])
+        for key in keys[-600:]:
             heard.mark_heard(key)
         state.save(heard.state_parts())
     assert path.stat().st_size < 800_000 + 5 * 4096  # the keys, and a few of SQLite's pages
     with StateFile(path, pump, tmp_path).locked() as state:
-        (heard := FileQueue(tmp_path, [], once=True)).restore(state)
-    assert [heard.is_heard(key) for key in keys[:11] + keys[-300:]] == [False] * 10 + [True] * 301
+        (heard := FileQueue(tmp_path, [], True, None)).restore(state)
+    assert [heard.is_heard(key) for key in keys[:30]] == [False] * 10 + [True] * 10 + [False] * 10
+    assert all(map(heard.is_heard, keys[-65_000:]))
 
 
 def test_parts_keep_any_text_and_outlast_a_watch_that_does_not_know_them(pump, tmp_path):
@@ -120,6 +121,7 @@ def test_a_state_that_is_not_this_watchs_is_refused_and_left_alone(pump, folder,
         (other, folder, saved, "belongs to the detector"),
         (pump, tmp_path, saved, "belongs to the folder"),
         (pump, tmp_path / "pipe", saved, "belongs to the folder"),
+        (pump, folder, b"", "empty"),
         (pump, folder, saved[:-4096], "damaged"),
         (pump, folder, saved[:4096] + bytes(len(saved) - 4096), "damaged"),
         (pump, folder, saved.replace(b'"heard": 16000', b'"heard": 16001'), "damaged"),

@@ -29,6 +29,11 @@ _INTERRUPTED = 130
     help="Report when no sound has come for this many seconds.  "
     "[default: 10, and for a folder the time of two files more]",
 )
+@click.option(
+    "--time-format",
+    metavar="FORMAT",
+    help="How the files' names give their time, as in %d-%m-%Y_%H%M%S, or none.",
+)
 @click.option("--name", help="The machine's name.  [default: the detector's]")
 @heading("When to raise an alarm")
 @options.alarms
@@ -45,14 +50,17 @@ def watch(detector: str, source: str, state: str | None, once: bool, **arguments
     detector without a budget or a rule is given --false-alarms 1/day. Exit status: 0 after SIGTERM
     or --once, whatever was heard; 2 if the input is lost, or for an error.
     """
-    with _signals() as received:
+    from asdpool.cli.watch.streams import unblocked
+
+    with _signals() as received, unblocked():
         from asdpool.watch.loop import Watch, open_source
         from asdpool.watch.state import FILE_ENDINGS
 
         outputs, path = make_outputs(arguments, once), None if state is None else Path(state)
         written = [file for output in outputs for file in output.writes]
         written += [Path(f"{state}{end}") for end in FILE_ENDINGS if state]
-        sound = open_source(source, arguments.pop("raw"), once, arguments.pop("silence"), written)
+        reading = {name: arguments.pop(name) for name in ("raw", "silence", "time_format")}
+        sound = open_source(source, once, written, **reading)
         listener = Watch(Path(detector), options.given(arguments), sound)
         listener.run(outputs, path, lambda: bool(received))
     return _INTERRUPTED if signal.SIGINT in received else 0

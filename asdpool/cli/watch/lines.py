@@ -1,47 +1,64 @@
 """The events of ``watch`` as lines of JSON on stdout."""
 
 import json
-import os
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any, cast
 
 from asdpool.cli.console import print_note
+from asdpool.cli.watch.streams import MOST_WAITING, Unblocked
+from asdpool.common.errors import AsdpoolError
 from asdpool.watch.events import START_AND_STOP, WatchEvent
 from asdpool.watch.outputs.dispatch import OutputLostError, WatchOutput
 
 
 class JsonLines(WatchOutput):
-    """Lines that a full disk refuses are lost, and the watch goes on, unless it runs `once`."""
+    """Lines that a full disk or a stalled reader cannot take are lost, unless it runs `once`."""
 
     name = "standard output"
 
     def __init__(self, once: bool) -> None:
         if sys.stdout is None:
             raise OutputLostError("standard output is closed; send it to a file or to /dev/null")
-        self._once = once
+        self._once, self._out, self._unprinted = once, cast(Unblocked, sys.stdout), list[str]()
+
+    def open(self) -> None:
+        if self.watch.state:
+            self._out.waiting += self.watch.state.get("unprinted", list[str], [])
 
     def take(self, event: WatchEvent) -> None:
         if event.type in ("problem", "unfinished"):
             with suppress(OSError):
                 print_note(f"warning: {event['text']}")
-        if self._once and event.type in START_AND_STOP:
-            return
-        try:
-            # One write, also where Python does not buffer, so that a kill leaves no half line.
-            sys.stdout.write(json.dumps(event.to_json(), allow_nan=False) + "\n")
-            sys.stdout.flush()
-        except OSError as error:
-            if self._once or isinstance(error, ConnectionError):
-                self.close()
-                raise OutputLostError(
-                    f"standard output cannot be written, so the watch ends: {error.strerror}"
-                ) from error
-            raise
+        if event.type == "window" and len(self._out.waiting) > MOST_WAITING:
+            raise AsdpoolError("its reader takes no lines, so those of windows are left out")
+        if not (self._once and event.type in START_AND_STOP):
+            # One write, so that a kill leaves no half line.
+            self._out.write(json.dumps(event.to_json(), allow_nan=False) + "\n")
+        self._flush(MOST_WAITING)
 
     def close(self) -> None:
-        """Drop what cannot be flushed, or Python would fail on it and change the exit status."""
-        for stream in (sys.stdout, sys.stderr):
-            try:
-                stream.flush()
-            except OSError:
-                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        self._flush(0, 2.0)
+        if self._out.waiting and not self.watch.state:
+            print_note(f"warning: the last {len(self._out.waiting)} lines were never read")
+        self._unprinted = list(self._out.waiting)
+        self._out.waiting.clear()
+
+    def tick(self) -> None:
+        self._flush(MOST_WAITING)
+
+    def state_parts(self, coming: Sequence[WatchEvent]) -> dict[str, Any]:
+        return {"unprinted": self._unprinted}
+
+    def _flush(self, most: int, seconds: float | None = None) -> None:
+        """A run with ``--once`` waits until at `most` that many lines are left."""
+        try:
+            self._out.flush(seconds)
+            while self._once and len(self._out.waiting) > most and not self.watch.stopping():
+                self._out.flush(1.0)
+        except OSError as error:
+            if self._once or isinstance(error, ConnectionError):
+                cause = f"standard output cannot be written, so the watch ends: {error.strerror}"
+                raise OutputLostError(cause) from error
+            raise

@@ -3,8 +3,10 @@
 import re
 import signal
 import sys
+from functools import lru_cache
 from pathlib import Path
 
+import psutil
 import soundfile
 
 from asdpool.audio.headers import split_parts
@@ -18,6 +20,7 @@ PATIENCE = 30.0  # in any other case
 LONGEST_FILE = 3900.0  # if it has a temporary name; a recorder has started the next by then
 TEMPORARY = re.compile(r"(?i)^[.~]|\.(tmp|temp|part|partial|filepart|crdownload)(\.\w+)?$")
 _CHUNKED = (b"RIFF", b"RIFX", b"RF64", b"BW64", b"FORM", b"caff", b"riff")
+_REMOTE = ("nfs", "cifs", "smb", "fuse.", "9p", "ceph", "virtiofs", "lustre")
 
 
 def is_finished(path: Path, unchanged: float, followed: bool) -> bool:
@@ -35,7 +38,7 @@ def is_finished(path: Path, unchanged: float, followed: bool) -> bool:
 
 def _is_closed(path: Path) -> bool | None:
     """None if unknown. Linux grants a read lease only while nobody has the file open to write."""
-    if sys.platform != "linux":
+    if sys.platform != "linux" or _is_remote(path.parent):
         return None
     import fcntl
 
@@ -47,6 +50,14 @@ def _is_closed(path: Path) -> bool | None:
     except OSError as error:
         return False if isinstance(error, BlockingIOError) else None
     return True
+
+
+@lru_cache
+def _is_remote(folder: Path) -> bool:
+    """There a lease says nothing: NFS refuses it for any file, and FUSE grants it."""
+    kinds = {Path(mount.mountpoint): mount.fstype for mount in psutil.disk_partitions(all=True)}
+    above = (kinds[parent] for parent in (folder.resolve() / "_").parents if parent in kinds)
+    return next(above, "").startswith(_REMOTE)
 
 
 def _is_whole(path: Path) -> bool | None:

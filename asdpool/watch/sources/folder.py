@@ -1,16 +1,21 @@
 """Sound from a folder that a recorder fills."""
 
+import hashlib
 import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from itertools import islice
+from os.path import splitext
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import xxhash
 
 from asdpool.audio.channels import check_channel
 from asdpool.audio.recording import Recording, open_recording
+from asdpool.audio.timestamps import read_stamp
 from asdpool.common.errors import ClipError, warn
 from asdpool.data.recordings import is_recording
 from asdpool.detector import notes
@@ -18,13 +23,13 @@ from asdpool.detector.fitted import FittedDetector
 from asdpool.detector.signal.windows import Cut, Windowing, cut_windows
 from asdpool.watch.sources.file_queue import FileQueue
 from asdpool.watch.sources.finished import LONGEST_FILE, TEMPORARY
-from asdpool.watch.sources.order import FileTiming
 from asdpool.watch.sources.pieces import POLL_SECONDS, Notice, Pieces, SoundPiece
 from asdpool.watch.sources.scanner import FileStat, identity
+from asdpool.watch.sources.timing import Arrival, FileTiming
 from asdpool.watch.state import StateFile
 
 _SLACK_SECONDS = 10.0
-_BOOKMARKS = 16
+_BOOKMARKS, _LOOK_AHEAD = 16, 64  # files
 _BLOCK = 1 << 16
 
 
@@ -40,14 +45,20 @@ class _Bookmark:
 
 
 class FolderSource:
-    """Each file is cut as ``detect`` cuts it."""
+    """Each file is cut as ``detect`` cuts it. `form` is that of ``--time-format``."""
 
     detector: FittedDetector  # the watch sets it, and may change it at any time
 
     def __init__(
-        self, root: Path, ignored: Sequence[Path], once: bool, silence: float | None
+        self,
+        root: Path,
+        ignored: Sequence[Path],
+        once: bool,
+        silence: float | None,
+        form: str | None,
     ) -> None:
-        self.root, self._once, self._files = root, once, FileQueue(root, ignored, once)
+        self.root, self._once, self._form = root, once, form
+        self._files = FileQueue(root, ignored, once, form)
         self._timing, self._bookmarks = FileTiming(), dict[str, _Bookmark]()
         self._last_sound, self._last_note, self._limit = time.monotonic(), "", silence
         self._named: set[str] = set()  # files of another kind, which may change again and again
@@ -58,13 +69,13 @@ class FolderSource:
 
     def restore(self, state: StateFile) -> None:
         stored = state.get("source", dict[str, Any], {})
-        self._timing = FileTiming(**stored["rhythm"])
+        self._timing = msgspec.convert(stored["rhythm"], FileTiming)
         self._bookmarks = {name: _Bookmark(**mark) for name, mark in stored["bookmarks"].items()}
         self._files.restore(state)
 
     def state_parts(self) -> dict[str, Any]:
         bookmarks = {name: vars(mark) for name, mark in self._bookmarks.items()}
-        stored = {"rhythm": vars(self._timing), "bookmarks": bookmarks}
+        stored = {"rhythm": asdict(self._timing), "bookmarks": bookmarks}
         return {"source": stored, **self._files.state_parts()}
 
     def recent(self) -> list[Cut]:
@@ -114,7 +125,9 @@ class FolderSource:
             if is_recording(path):
                 if TEMPORARY.search(path.name):
                     raise ClipError("it has kept a hidden or temporary name; rename it to be heard")
-                yield from self._read(file, path)
+                if not any(map(self._files.is_heard, prints := self._fingerprints(file, path))):
+                    yield from self._read(file, path)
+                self._files.mark_heard(*prints)
         except (ClipError, MemoryError) as error:
             cause = str(error) if isinstance(error, ClipError) else "it is too large for the memory"
             is_stray = self._is_stray(file)
@@ -125,9 +138,25 @@ class FolderSource:
                 return  # it may be readable at the next start
         self._files.mark_heard(file.key)
 
+    def _fingerprints(self, file: FileStat, path: Path) -> list[int]:
+        """Keys that stay when a file is renamed, and when it is moved or copied in again.
+
+        Its content alone would not do, since a dead sensor gives the same file again and again.
+        """
+        try:
+            with path.open("rb") as opened:
+                content = hashlib.file_digest(opened, xxhash.xxh3_64).hexdigest()  # type: ignore[arg-type]
+            found = path.lstat()
+        except OSError as error:
+            raise ClipError(f"it cannot be read: {error.strerror}") from error
+        inode = (found.st_ino, file.nanoseconds) if found.st_nlink == 1 else file.name
+        stamp = read_stamp(file.name, self._form)
+        labels = inode, (path.name, stamp and stamp.isoformat())
+        return [xxhash.xxh3_64_intdigest(ascii([label, content]).encode()) for label in labels]
+
     def _is_stray(self, file: FileStat) -> bool:
         """Whether it is of another kind than the last one heard, as a log beside the sound is."""
-        return Path(self._timing.name).suffix.lower() not in file.name.lower()
+        return _suffix(self._timing.name) not in file.name.lower()
 
     def _read(self, file: FileStat, path: Path) -> Pieces:
         mark, digest = self._find_bookmark(file.name), xxhash.xxh3_64()
@@ -142,10 +171,13 @@ class FolderSource:
                 hashed = cut.end
                 if not mark:
                     seconds = recording.seconds or self._measure(path)[0]
-                    ended = self._timing.end
-                    placed = self._timing.place(file, seconds, str(path))
-                    pause = max(0.0, placed.begin - ended) if ended and not placed.follows else 0.0
-                    mark, follows = _Bookmark(placed.begin, placed.floor), placed.follows
+                    waiting = (queued.file for queued in islice(self._files.queue, _LOOK_AHEAD))
+                    later = [then for then in waiting if _suffix(then.name) == _suffix(file.name)]
+                    placed = self._timing.place(
+                        Arrival(file, seconds, str(path), later, self._form)
+                    )
+                    mark = _Bookmark(placed.begin, placed.floor)
+                    follows, pause = placed.follows, placed.pause
                     self._remember(file.name, mark)
                     yield placed.gap
                 if cut.end <= mark.heard:
@@ -155,7 +187,9 @@ class FolderSource:
                 mark.heard, mark.digest, follows = cut.end, digest.hexdigest(), True
                 self._last_sound = time.monotonic()
                 ended = max(mark.begin + cut.end / rate, mark.floor)
-                yield SoundPiece(cut, ended, overlap, str(path), pause)
+                yield SoundPiece(
+                    cut, ended, overlap, str(path), pause, bool(self._timing.late_since)
+                )
                 pause = 0.0
         warn(*notes.other_codec(recording.lossy, self.detector))
         wording = "".join(filter(str.isalpha, recording.note or ""))
@@ -191,3 +225,8 @@ class FolderSource:
                 count += len(block)
                 digest.update(block.tobytes())
         return count / recording.sample_rate, digest.hexdigest()
+
+
+def _suffix(name: str) -> str:
+    """Without digits, since a name may end in the seconds of its time."""
+    return splitext(name)[1].rstrip("0123456789").lower()

@@ -21,6 +21,7 @@ class SoundPiece:
     """One window's samples, which ended at `time`. `overlap` is that of `WatchEvent`.
 
     `pause` is the seconds without sound just before it, whether they are regular or a gap.
+    It is `late` if sound that was recorded after it has been heard already.
     """
 
     cut: Cut
@@ -28,6 +29,7 @@ class SoundPiece:
     overlap: int | None
     path: str | None = None
     pause: float = 0.0
+    late: bool = False
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,7 @@ class BlockStream:
         self._cutter: Cutter | None = None
         self._heard: int | None = None  # where the last window ended
         self.time = 0.0  # and when
+        self.pause = 0.0  # before the next window
 
     def push(
         self, block: Samples, rate: int, own_scale: bool, arrived: float, windowing: Windowing
@@ -68,7 +71,7 @@ class BlockStream:
             check_channel(windowing.channel, block.shape[1])
             yield from self.finish(arrived - len(block) / rate)
             seconds = self._cutter.position / self._cutter.form[0] if self._cutter else 0
-            self._cutter, self._heard = Cutter(windowing, *form, round(seconds * rate)), None
+            self._cutter = Cutter(windowing, *form, round(seconds * rate))
         while len(block):
             if self._cutter.windowing != windowing and not self._cutter.unheard:
                 self._cutter = Cutter(windowing, *form, self._cutter.position)
@@ -79,11 +82,15 @@ class BlockStream:
                 yield self._piece(cut, ended)
 
     def finish(self, ended: float) -> Generator[SoundPiece, None, None]:
-        """The last window, moved back to end with the sound."""
-        for cut in self._cutter.finish() if self._cutter else ():
-            yield self._piece(cut, ended)
+        """The last window, moved back to end with the sound. The next shares nothing with it."""
+        if cutter := self._cutter:
+            yield from (self._piece(cut, ended) for cut in cutter.finish())
+            self._cutter, self._heard = (
+                Cutter(cutter.windowing, *cutter.form, cutter.position),
+                None,
+            )
 
     def _piece(self, cut: Cut, ended: float) -> SoundPiece:
         overlap = None if self._heard is None else self._heard - cut.start
-        self._heard, self.time = cut.end, ended
-        return SoundPiece(cut, ended, overlap)
+        self._heard, self.time, pause, self.pause = cut.end, ended, self.pause, 0.0
+        return SoundPiece(cut, ended, overlap, pause=pause)

@@ -4,8 +4,11 @@ import os
 import sys
 import threading
 import time
+from dataclasses import asdict
 from queue import Empty, SimpleQueue
 from typing import Any
+
+import msgspec
 
 from asdpool.audio.waves import check_rate
 from asdpool.audio.wavstream import WavStream
@@ -13,8 +16,8 @@ from asdpool.common.errors import AsdpoolError, ClipError
 from asdpool.common.units import duration
 from asdpool.detector.fitted import FittedDetector
 from asdpool.detector.signal.windows import Cut
-from asdpool.watch.sources.order import GAP_SECONDS
 from asdpool.watch.sources.pieces import POLL_SECONDS, BlockStream, InputLostError, Notice, Pieces
+from asdpool.watch.sources.rhythm import GAP_SECONDS, Rhythm
 from asdpool.watch.state import StateFile
 
 SILENCE_SECONDS = 10.0
@@ -37,11 +40,12 @@ class PipeSource:
         if path == "-" and (sys.stdin is None or sys.stdin.isatty()):
             raise AsdpoolError("no sound is piped in; put a recorder such as `arecord |` before it")
         self._name = "standard input" if path == "-" else path
-        self._wav, self._once, self._limit = WavStream(raw), once, silence or SILENCE_SECONDS
+        self._wav, self._once, self._limit = WavStream(raw), once, silence
         self._queue: SimpleQueue[tuple[bytes | OSError, float]] = SimpleQueue()
         self._read = self._taken = 0  # bytes; each is changed by one thread only
-        self._stream, self._last_sound = BlockStream(), time.monotonic()
-        self._before_restart = 0.0  # when the last window before a restart ended
+        self._stream, self._rhythm, self._last_sound = BlockStream(), Rhythm(), time.monotonic()
+        self._arrived, self._headers = 0.0, 0  # at the last samples
+        self._reached = 0.0  # when the sound so far ends; one that comes in bursts ends later
         source = sys.stdin.fileno() if path == "-" else path
         threading.Thread(target=self._read_ahead, args=(source,), daemon=True).start()
 
@@ -60,10 +64,14 @@ class PipeSource:
             self._queue.put((error, time.time()))
 
     def restore(self, state: StateFile) -> None:
-        self._before_restart = float(state.get("source", dict[str, Any], {}).get("time", 0.0))
+        stored = state.get("source", dict[str, Any], {})
+        self._reached = float(stored.get("time", 0.0))
+        self._rhythm = msgspec.convert(stored.get("rhythm", {}), Rhythm)
 
     def state_parts(self) -> dict[str, Any]:
-        return {"source": {"time": self._stream.time or self._before_restart}}
+        return {
+            "source": {"time": self._stream.time or self._reached, "rhythm": asdict(self._rhythm)}
+        }
 
     def recent(self) -> list[Cut]:
         return []  # a pipe cannot be read twice
@@ -82,8 +90,11 @@ class PipeSource:
                 yield from self._decode(data, last)
             except ClipError as error:
                 raise InputLostError(f"{self._name}: {error}") from error
-            seconds = time.monotonic() - self._last_sound
-            is_silent = seconds >= self._limit and self._queue.empty()
+            seconds, usual = time.monotonic() - self._last_sound, self._rhythm.usual()
+            if usual and seconds > GAP_SECONDS and self._queue.empty():  # its sample is complete
+                yield from self._stream.finish(last)
+            limit = self._limit or SILENCE_SECONDS + 1.5 * usual
+            is_silent = seconds >= limit and self._queue.empty()
             yield Notice.silence(self._name, seconds) if is_silent else None
         yield from self._decode(b"", last)
         yield from self._stream.finish(last)
@@ -92,14 +103,29 @@ class PipeSource:
         if not self._stream.time:
             raise InputLostError(f"{self._name} ended without any sound; check the recorder")
         if not self._once:
-            raise InputLostError(f"{self._name} has ended; give --once if the sound is meant to")
+            remedy = "give --once if it is meant to; arecord needs -t raw to go on past 2 GiB"
+            raise InputLostError(f"{self._name} has ended; {remedy}")
 
     def _decode(self, data: bytes, arrived: float) -> Pieces:
         windowing = self.detector.front_end.windowing
         for block, form in self._wav.push(data):
-            self._last_sound = time.monotonic()
-            if self._before_restart and (missed := arrived - self._before_restart) > GAP_SECONDS:
-                text = f"nothing was heard for {duration(missed)}, while the watch was not running"
-                yield Notice("gap", text, seconds=missed, breaks=missed > RECENT_SECONDS)
-            self._before_restart = 0.0
+            seconds = len(block) / form.rate
+            if self._reached and (pause := arrived - seconds - self._reached) > GAP_SECONDS:
+                yield from self._pause(pause)
+            self._reached = max(self._reached + seconds, arrived)
+            self._arrived, self._last_sound = arrived, time.monotonic()
+            self._headers = self._wav.headers
+            self._rhythm.taken += seconds
             yield from self._stream.push(block, form.rate, form.own_scale, arrived, windowing)
+
+    def _pause(self, seconds: float) -> Pieces:
+        """End the sound before a pause, unless it is a stall, after which all may yet come."""
+        is_regular = self._rhythm.is_regular(seconds)
+        if not is_regular and self._arrived and self._headers == self._wav.headers:
+            return
+        yield from self._stream.finish(self._arrived)
+        self._stream.pause = seconds
+        if not is_regular:
+            who = "recorder" if self._arrived else "watch"
+            text = f"nothing was heard for {duration(seconds)}, while the {who} was not running"
+            yield Notice("gap", text, seconds=seconds, breaks=seconds > RECENT_SECONDS)

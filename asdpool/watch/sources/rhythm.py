@@ -1,0 +1,38 @@
+"""Telling the regular pauses of a recorder that samples from sound that was lost."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from statistics import median_low
+
+#: A shorter pause is no gap: file times are inexact, and a change of file takes a moment.
+GAP_SECONDS = 5.0
+_TURNS = 7
+Turn = tuple[int, float]  # how much was recorded in a row, and the seconds of the pause after it
+
+
+@dataclass
+class Rhythm:
+    """The latest turns of a recorder. `taken` is the files or seconds since the last pause."""
+
+    taken: float = 0.0
+    turns: list[Turn] = field(default_factory=list)
+
+    def usual(self) -> float:
+        """The pause that is to be expected now."""
+        return median_low(
+            [pause for taken, pause in self.turns if taken == round(self.taken)] or [0]
+        )
+
+    def is_regular(self, pause: float, least: int = 2, coming: Sequence[Turn] = ()) -> bool:
+        """Take a pause. It is regular if most turns, and at `least` that many, are as long."""
+        self.turns = [*self.turns, (round(self.taken), pause)][-_TURNS:]
+        known = [*self.turns, *coming]
+        alike = [seconds for taken, seconds in known if taken == round(self.taken)]
+        usual, self.taken = median_low(alike), 0.0
+        agreeing = sum(abs(seconds - usual) <= usual / 4 + GAP_SECONDS for seconds in alike)
+        return agreeing >= max(least, len(known) / 2) and is_within(pause, usual)
+
+
+def is_within(pause: float, usual: float) -> bool:
+    """Whether a pause leaves no room for a missed turn."""
+    return pause <= 1.5 * usual + GAP_SECONDS
