@@ -16,12 +16,14 @@ import numpy as np
 from asdpool.audio.channels import used_channels
 from asdpool.audio.timestamps import patterns
 from asdpool.common.errors import AsdpoolError, ClipError, Note, warn
+from asdpool.detector.calibration.target import DEFAULT_BUDGET
 from asdpool.detector.detector import Detector
 from asdpool.detector.fitted import FittedDetector
 from asdpool.detector.signal.windows import NO_SOUND, Cut, is_sound
 from asdpool.watch.events import WatchEvent
-from asdpool.watch.monitor import DEFAULT_BUDGET, Monitor, for_stream
+from asdpool.watch.monitor import Monitor, for_stream
 from asdpool.watch.outputs.dispatch import Dispatcher, OutputLostError, Throttle, WatchOutput
+from asdpool.watch.requests import take_requests
 from asdpool.watch.sources.folder import FolderSource
 from asdpool.watch.sources.pieces import POLL_SECONDS, InputLostError, Notice, SoundPiece
 from asdpool.watch.sources.pipe import PipeSource
@@ -91,6 +93,7 @@ class Watch:
         folder = self._source.root if isinstance(self._source, FolderSource) else None
         state = StateFile(path, self._path, folder) if path else None
         self._outputs = Dispatcher(self._monitor.machine, folder, state, self._snapshot, stopping)
+        self._outputs.detector = self._monitor.detector
         with state.locked() if state else nullcontext(), closing(self._outputs):
             for output in outputs:
                 self._outputs.add(output)
@@ -122,6 +125,11 @@ class Watch:
                 self._outputs.emit("open", event=line, text=text)
         self._outputs.flush()
         self._outputs.commit(list(map(WatchEvent.from_json, unreported)))
+        self._answer_requests()
+
+    def _answer_requests(self) -> None:
+        for action in take_requests(self._outputs.state, self._monitor.open):
+            self._outputs.commit(self._monitor.answer(action))
 
     def _listen(self, stopping: Callable[[], bool]) -> None:
         try:
@@ -134,6 +142,7 @@ class Watch:
                     self._report(piece)
                 if self._looks.is_due():
                     self._reload_if_replaced()
+                    self._answer_requests()
                 self._outputs.tick()
                 if stopping():
                     return
@@ -189,7 +198,8 @@ class Watch:
             cause = str(error) or "there is too little memory to load the new detector"
             self._outputs.emit("problem", text=f"{cause}; the detector loaded before stays in use")
             return
-        self._source.detector, self._outputs.machine = self._monitor.detector, self._monitor.machine
+        self._source.detector = self._outputs.detector = self._monitor.detector
+        self._outputs.machine = self._monitor.machine
         self._monitor.recall(self._source.recent())
         self._outputs.emit("reloaded", **self._monitor.settings())
         gc.collect()  # the old detector refers to itself, and windows never set off a collection

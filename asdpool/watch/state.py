@@ -61,7 +61,7 @@ class StateFile:
             except OSError as error:
                 cause = error.strerror or "it is in use by another watch, and each needs its own"
                 raise AsdpoolError(f"{self.path} cannot be locked: {cause}") from None
-            self._load()
+            self.load()
             self._check_owner()
             self._parts |= _encode({"owner": self._owner})
             yield self
@@ -91,8 +91,9 @@ class StateFile:
             self._saved = dict(self._parts)
             while self._superseded:
                 self._superseded.pop().unlink(missing_ok=True)
-        except (sqlite3.Error, OSError) as error:
-            raise AsdpoolError(f"{self.path}: cannot be written: {error}") from error
+        except (sqlite3.Error, OSError, AsdpoolError) as error:
+            cause = getattr(error.__cause__ or error, "strerror", error)  # without the real path
+            raise AsdpoolError(f"{self.path}: cannot be written: {cause}") from error
 
     def _write(self, path: Path, saved: Mapping[str, object], setup: str = "") -> None:
         changed = {name: value for name, value in self._parts.items() if value != saved.get(name)}
@@ -102,7 +103,8 @@ class StateFile:
             database.executescript(setup)
             database.executemany("REPLACE INTO parts (name, crc, value) VALUES (?, ?, ?)", rows)
 
-    def _load(self) -> None:
+    def load(self) -> None:
+        """Read the state. To `save` it, use `locked` instead."""
         try:
             if not self._real.exists() or upgrade.is_version1(self._real):
                 parts, self._superseded = upgrade.read_version1(self.path)

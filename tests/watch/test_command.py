@@ -77,7 +77,7 @@ def test_words_are_split_as_a_shell_would_but_none_is_run(tmp_path):
     words = split_command("""mail -s 'a | b' "c > d" \\; $HOME""")
     assert words == ["mail", "-s", "a | b", "c > d", ";", "$HOME"]
     (tmp_path / "my script").touch()
-    assert split_command("my script") == [str(tmp_path / "my script")]
+    assert split_command("my script") == ["./my script"]
     for text in ("jq .text | wall", "cat >>log", "a && b", "a; b"):
         with pytest.raises(AsdpoolError, match="runs no shell"):
             split_command(text)

@@ -18,11 +18,11 @@ from io import FileIO
 from typing import Any, cast
 
 from asdpool.common.errors import AsdpoolError, some_of
-from asdpool.watch.events import ENDED_BY, WatchEvent
+from asdpool.watch.events import VITAL, WatchEvent
 from asdpool.watch.outputs.dispatch import REMIND_SECONDS, Throttle, WatchOutput
 
 TYPES = (
-    *(kind for pair in ENDED_BY.items() for kind in pair),
+    *VITAL,
     *("window", "open", "gap", "unfinished", "kept", "problem"),
     *("started", "reloaded", "stopped"),
 )
@@ -38,7 +38,7 @@ _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
 def split_command(text: str) -> list[str]:
     """The words of a command, quoted as for a shell. What only a shell could do is refused."""
     if os.path.isfile(text):  # a path with spaces needs no second pair of quotes
-        return [os.path.abspath(text)]
+        return [os.path.join(os.curdir, text)]
     try:
         words = shlex.split(text)
     except ValueError as error:
@@ -63,7 +63,7 @@ def parse_types(text: str | None) -> set[str]:
 
 @dataclass(eq=False)
 class PendingEvent:
-    """An event's JSON line. A `vital` one opens or ends an alarm or an outage."""
+    """An event's JSON line. A `vital` one opens, changes or ends an alarm or an outage."""
 
     line: dict[str, Any]
     failing_since: float | None = None  # in seconds since 1970, as it outlives the process
@@ -71,7 +71,7 @@ class PendingEvent:
 
     def __post_init__(self) -> None:
         self.type, self.queued = self.line["type"], time.monotonic()
-        self.vital = self.type in (*ENDED_BY, *ENDED_BY.values())
+        self.vital = self.type in VITAL
 
     def __str__(self) -> str:
         return f"'{self.type}' of {self.line['time']}"
