@@ -145,7 +145,7 @@ class FolderSource:
         """
         try:
             with path.open("rb") as opened:
-                content = hashlib.file_digest(opened, xxhash.xxh3_64).hexdigest()  # type: ignore[arg-type]
+                content = hashlib.file_digest(opened, xxhash.xxh3_64).hexdigest()
             found = path.lstat()
         except OSError as error:
             raise ClipError(f"it cannot be read: {error.strerror}") from error

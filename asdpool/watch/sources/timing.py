@@ -59,7 +59,9 @@ class Arrival(NamedTuple):
         else:
             times = [at(begin + off) for at in (time.localtime, time.gmtime) for off in (-5, 5)]
             agrees = any(re.search(time.strftime("%d.*%H", at), names[0]) for at in times)
-            is_unsure = self.form or (any(map(DATED.search, names)) and (is_copied or not agrees))
+            is_unsure = bool(self.form) or (
+                any(map(DATED.search, names)) and (is_copied or not agrees)
+            )
         if is_unsure:
             raise AsdpoolError(
                 f"{self.path}: the time in its name cannot be read for sure; {_REMEDY}"
