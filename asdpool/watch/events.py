@@ -8,7 +8,12 @@ from typing import Any
 from asdpool.detector.signal.windows import Cut
 
 #: The types of event that open an alarm or an outage, and the type that ends each.
-ENDED_BY = {"raised": "cleared", "sensor-fault": "sensor-ok", "silence": "resumed"}
+ENDED_BY = {
+    "raised": "cleared",
+    "sensor-fault": "sensor-ok",
+    "silence": "resumed",
+    "quiet": "quiet-ended",
+}
 #: Those that must reach somebody. Each has an ``id``.
 VITAL = (*ENDED_BY, *ENDED_BY.values(), "worsened", "acknowledged")
 #: Left out of a run with ``--once``, which may be started every minute.
@@ -18,6 +23,7 @@ HEADLINES = {
     "raised": "Alarm",
     "silence": "No sound arrives",
     "sensor-fault": "Sensor fault",
+    "quiet": "Far quieter than normal",
     "normal": "Normal",
     "abnormal": "Above the threshold, no alarm",
     "alarm": "Alarm",

@@ -154,7 +154,7 @@ class Monitor:
             if not window.fault:
                 calm = "abnormal" if step.abnormal else "normal"
                 running = "alarm" if self._engine.alarm.open else calm
-                fields["status"] = "off" if step.stop else running
+                fields["status"] = step.stop.status if step.stop else running
         head = "window", piece.time, self.machine, piece.path, cut.start / cut.rate
         return WatchEvent(*head, fields, cut, piece.overlap, self._growth.reason)
 
@@ -171,6 +171,8 @@ class Monitor:
         return {f"{low:.0f}-{high:.0f}": round(db, 2) for low, high, db in rows if high <= top}
 
     def _fields(self, kind: EngineEvent, piece: SoundPiece, step: Step | None) -> dict[str, Any]:
+        if kind.startswith("quiet"):
+            return {"text": UNSCORED_TEXTS.get(kind, "it is no longer too quiet")}
         if not step or kind in ("sensor-fault", "sensor-ok"):
             text = UNSCORED_TEXTS["silent"] if kind == "sensor-fault" else "the sensor works again"
             return {"fault": "silent", "text": text}

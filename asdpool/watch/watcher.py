@@ -49,7 +49,7 @@ class Watcher:
 
     @property
     def alarm(self) -> bool:
-        """Whether an alarm is open, or the sensor is silent."""
+        """Whether an alarm is open, the sensor is silent, or the sound has long been too quiet."""
         return bool(self._monitor.open)
 
     def feed(self, samples: ArrayLike, time: float | None = None) -> list[WatchEvent]:

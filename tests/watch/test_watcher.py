@@ -147,9 +147,9 @@ def test_only_clipping_that_lasts_raises_an_alarm(strict):
     assert statuses(events)[-1] == "sensor-fault"
 
 
-def test_a_stopped_machine_raises_nothing_and_clears_nothing(strict):
-    stopped = seeded("stopped").normal(0, 0.001, 8 * RATE)
-    watcher = Watcher(strict, RATE)
+def test_a_stopped_machine_raises_nothing_and_clears_nothing(pump):
+    stopped, off = seeded("stopped").normal(0, 0.001, (2, 8 * RATE))
+    watcher = Watcher(Detector.load(pump, rule="3/3").update(hum("more"), RATE, off=off), RATE)
     events = feed(watcher, np.r_[sound("run", "n"), stopped, sound("bad", "fff"), stopped])
     assert statuses(events)[1:9] == ["off"] * 8
     assert changes(events) == [("raised", 11)]

@@ -19,7 +19,7 @@ WIDTH, HEIGHT, BAND_HEIGHT = 900, 170, 9  # of the scores' frame, and of a band'
 #: A step has the first of these that applies.
 STATES = {
     "alarm": ORANGE,
-    "sensor fault": PINK,
+    "sensor fault or too quiet": PINK,
     "nothing heard": "#1c2128",
     "off": GREY,
     "heard under half the time": "#b5e0d2",

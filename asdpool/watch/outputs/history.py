@@ -110,7 +110,8 @@ class History:
             self._close_minute()
         self._minute_start = self._minute_start if self._minute else start
         row = np.full(BANDS + len(self.bands), np.nan)
-        row[:PEAK] = [seconds * (values["status"] == status) for status in STATUSES]
+        counted = "sensor-fault" if values["status"] == "quiet" else values["status"]
+        row[:PEAK] = [seconds * (counted == status) for status in STATUSES]
         if values["score"] is not None and values["status"] not in ("sensor-fault", "off"):
             row[SCORE:BANDED] = values["score"], values["threshold"], values["level"]
             row[BANDS:] = list(bands.values()) or np.nan
