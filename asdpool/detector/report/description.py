@@ -27,7 +27,10 @@ def _promise(calibration: Calibration) -> str:
     target, basis = calibration.target, f"calibrated on {calibration.basis}"
     if target.by_rate or not calibration.rate:
         seconds = calibration.windows.unit_seconds
-        return f"{basis} for a false-alarm rate of {calibration.rate:.3g} per {seconds:.3g} s"
+        promise = f"{basis} for a false-alarm rate of {calibration.rate:.3g} per {seconds:.3g} s"
+        promise += f"; threshold {calibration.threshold_text}" if calibration.rate else ""
+        watched = _watched(calibration)
+        return f"{promise}, but in a watch {watched}" if watched else promise
     if target.threshold is None:
         promise = f"{basis} for false alarms of {target.budget}"
         promise += " (extrapolated)" * calibration.extrapolated
@@ -40,6 +43,13 @@ def _promise(calibration: Calibration) -> str:
         f"{promise}; an alarm needs {duration(rule.m * window)} of {duration(rule.n * window)} "
         f"above {calibration.threshold:.2f}, and clears below {calibration.policy.clear:.2f}"
     )
+
+
+def _watched(calibration: Calibration) -> str | None:
+    """The threshold of a watch, if that is another."""
+    stream = calibration.for_stream
+    differs = calibration.rate and stream.threshold != calibration.threshold
+    return f"{stream.threshold_text} ({stream.target.budget})" if differs else None
 
 
 def contents(detector: FittedDetector) -> dict[str, object]:
@@ -67,6 +77,7 @@ def contents(detector: FittedDetector) -> dict[str, object]:
         "settings": [layer.to_json() for layer in front_end.settings],
         "group": detector.grouping.how if detector.grouping else "none",
         "threshold": calibration.threshold if calibration.rate else None,
+        "threshold_in_a_watch": _watched(calibration),
         "false_alarm_rate": calibration.rate if target.by_rate else None,
         "per_seconds": calibration.windows.unit_seconds if target.by_rate else None,
         "threshold_given": target.threshold is not None or None,

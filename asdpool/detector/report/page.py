@@ -61,6 +61,7 @@ def detections_page(
         detector=one_line(detector),
         threshold=" or ".join(sorted({f"{found.threshold:.3f}" for found in detections})),
         counts=counts.items(),
+        judged=detector.calibration.threshold_text.partition(" ")[2],
         notes=notes,
         timeline=heard and timeline(heard),
         alarms=shown,

@@ -20,7 +20,7 @@ from asdpool.report.plots import BLUE, GREY, ORANGE, PINK, canvas, encode, label
 _MELS, _RANGE_DB, _MARK = 128, 60.0, "#00e5ff"
 _MOST_NAMES = 8
 _UNITS = {"hours": 3600, "minutes": 60}
-_SHADES = {"silent": "black", "clipped": PINK, "off": GREY}
+_SHADES = {"silent": "black", "clipped": PINK, "quiet": ORANGE, "off": GREY}
 
 
 def timeline(heard: Sequence[Detection]) -> str:
