@@ -13,7 +13,7 @@ from asdpool.detector.fitted import FittedDetector
 from asdpool.detector.signal.stops import Stop
 from asdpool.detector.signal.windows import WHOLE, Window
 
-EngineEvent = Literal["raised", "cleared", "sensor-fault", "sensor-ok"]
+EngineEvent = Literal["raised", "cleared", "sensor-fault", "sensor-ok", "quiet", "quiet-ended"]
 _PAUSE = 5.0  # seconds: longer than a slam, and than the times of files are off
 
 
@@ -48,8 +48,8 @@ class AlarmEngine:
     ----------
     clock
         The seconds of sound so far.
-    alarm, sensor
-        The latches of abnormal sound and of a silent sensor.
+    alarm, sensor, quiet
+        The latches of abnormal sound, of a silent sensor, and of sound that is too quiet.
     candidates
         The abnormal windows that may yet raise an alarm, each with the running time at its end.
     judged
@@ -62,9 +62,8 @@ class AlarmEngine:
         self.clock, self.judged, self._alarms = 0.0, 0, 0
         self.candidates: deque[tuple[float, ScoredWindow]] = deque()
         self._wait_for_stops, self.weight = wait_for_stops, 1.0
-        self._pause: float = 0.0  # when the last window did, in seconds since 1970
         self._held: tuple[Window, _Span] | None = None
-        self.alarm, self.sensor = (Latch(detector.calibration.policy) for _ in range(2))
+        self.alarm, self.sensor, self.quiet = (Latch(detector.calibration.policy) for _ in range(3))
         self.use(detector)
 
     def use(self, detector: FittedDetector) -> None:
@@ -72,6 +71,7 @@ class AlarmEngine:
         self.detector, self.alarm.policy = detector, detector.calibration.policy
         # Report a silent sensor at once, and clear it slowly, so a loose contact is one fault.
         self.sensor.policy = Policy(0.5, AlarmRule(1, 1), 0.5, self.alarm.policy.clear_rule)
+        self.quiet.policy = replace(self.alarm.policy, threshold=0.5, clear=0.5)
         self._last_stop: Stop | None = None
         self._sample_weight = cache(detector.calibration.sample_weight)
 
@@ -83,7 +83,7 @@ class AlarmEngine:
         """
         span, stops = self._advance(window.end - window.start, overlap, pause), self.detector.stops
         stop, self._last_stop = stops.after(None if overlap is None else self._last_stop, window)
-        steps = self.flush(self._last_stop and replace(self._last_stop, kind="start-stop"))
+        steps = self.flush(self._last_stop and self._last_stop.border)
         if self._wait_for_stops and not stop and stops.is_quiet_at(window, -1):
             self._held = window, span
             return steps
@@ -130,10 +130,15 @@ class AlarmEngine:
         calibration, policy = self.detector.calibration_at(window.rate), self.alarm.policy
         scored = ScoredWindow(window.start, window.end, calibration.score(window), window.fault)
         events = self._check_sensor(span, silent=window.fault == "silent")
-        if stop and calibration.rate and stop.holds(scored.score > policy.threshold):
-            return Step(window, scored, stop, False, events)
         if window.fault == "silent":
             return Step(window, scored, None, False, events)
+        if stop and not (calibration.rate and stop.holds(scored.score > policy.threshold)):
+            stop = None
+        is_quiet = stop is not None and stop.status == "quiet"
+        if self.quiet.push(span.start, span.end, float(is_quiet), span.weight):
+            events.append("quiet" if self.quiet.open else "quiet-ended")
+        if stop:
+            return Step(window, scored, stop, False, events)
         score = policy.clipped(scored.score) if window.fault else scored.score
         change = self.alarm.push(span.start, span.end, score, span.weight)
         self.judged += 1
@@ -148,9 +153,12 @@ class AlarmEngine:
 
     def to_json(self) -> dict[str, Any]:
         """The state that `restore` goes on from."""
-        return {"clock": self.clock, "sound": self.alarm.to_json(), "dead": self.sensor.to_json()}
+        latches = {"sound": self.alarm, "dead": self.sensor, "quiet": self.quiet}
+        return {"clock": self.clock} | {name: latch.to_json() for name, latch in latches.items()}
 
     def restore(self, state: Mapping[str, Any]) -> None:
         self.clock = state["clock"]
         self.alarm = Latch.from_json(self.alarm.policy, state["sound"])
         self.sensor = Latch.from_json(self.sensor.policy, state["dead"])
+        if "quiet" in state:  # version 1 lacks it
+            self.quiet = Latch.from_json(self.quiet.policy, state["quiet"])

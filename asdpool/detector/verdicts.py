@@ -154,14 +154,16 @@ class _Tally:
         self._sound, self._faulty = Levels(self._rule), Levels(self._rule)
         self._timeline, self._power, self._judged = Timeline(), 0.0, 0
         self._pauses: list[Event] = []
-        self._doubtful = False  # whether what was taken for a stop may be a quieter machine
+        self._quiet_score = -math.inf
         self.flagged: list[ScoredWindow] = []  # abnormal, or with a sensor fault
         self.last_abnormal: ScoredWindow | None = None
         self.seconds = 0.0
 
     def add(self, steps: Iterable[Step]) -> None:
         for window, scored, stop, abnormal, _ in steps:
-            self.seconds, unscored = window.end, "off" if stop else window.fault
+            self.seconds, unscored = window.end, stop.status if stop else window.fault
+            if unscored == "quiet":
+                self._quiet_score = max(self._quiet_score, scored.score)
             score = None if unscored else scored.score
             self._timeline.add(Stretch(window.start, window.end, score, unscored))
             self.last_abnormal = scored if abnormal else self.last_abnormal
@@ -172,7 +174,6 @@ class _Tally:
                 if pauses and pauses[-1].kind == stop.kind and start <= pauses[-1].end + ROUNDING:
                     start = pauses.pop().start
                 pauses.append(Event(stop.kind, start, window.end))
-                self._doubtful |= not stop.sure
             elif window.fault:
                 self._faulty.add(scored)
             else:
@@ -199,7 +200,7 @@ class _Tally:
     def _detection(self) -> Detection:
         """The score is the highest that meets the rule, of sound windows if there are any.
 
-        A sensor fault counts its clipped windows too, or a violent fault would score as healthy.
+        Without an alarm, clipped and quiet windows count too, or they would score as healthy.
         A machine that is off shows no score, and ranks as a typical normal recording.
         """
         self._sound.finish()
@@ -209,10 +210,14 @@ class _Tally:
         alarm = any(event.kind in ("alarm", "ongoing") for event in events)
         if events and not alarm:
             score = max([score, *(bad.score for bad in self.flagged if bad.fault == "clipped")])
-        if off := not (self._judged or self.flagged):
+        pauses = list(self._settled_pauses())
+        if (quiet := any(pause.kind == "quiet" for pause in pauses)) and not alarm:
+            score = max(score, self._quiet_score)
+        if off := not (self._judged or self.flagged or quiet):
             score = float(median(self._calibration.held_out))
         undecided = any(scored.undecided for scored in self.flagged)
-        calm: Status = "off" if off else "undecided" if undecided else "normal"
+        calm: Status = "undecided" if undecided else "normal"
+        calm = "quiet" if quiet else "off" if off else calm
         usual, level_db = self._detector.usual_level, None
         if self._detector.front_end.ignore_gain and usual is not None and self._judged:
             level_db = 10 * math.log10(self._power / self._judged) - usual
@@ -222,7 +227,7 @@ class _Tally:
             score=None if off else score,
             p_value=None if off else self._calibration.p_value(score),
             seconds=self.seconds,
-            events=tuple(sorted([*events, *self._pauses], key=lambda event: event.start)),
+            events=tuple(sorted([*events, *pauses], key=lambda event: event.start)),
             warning=self._recording.note,
             error=self._recording.error,
             threshold=float(self._calibration.threshold),
@@ -230,6 +235,15 @@ class _Tally:
             timeline=tuple(self._timeline.stretches),
             anomaly_score=score,
         )
+
+    def _settled_pauses(self) -> Iterator[Event]:
+        """What is briefly quiet next to a standstill is the machine running down or up."""
+        brief = (self._rule.m + 1.5) * self._calibration.window_seconds
+        for at, pause in enumerate(self._pauses):
+            still = (near for near in self._pauses[max(at - 1, 0) : at + 2] if near.kind == "off")
+            gaps = (max(near.start - pause.end, pause.start - near.end) for near in still)
+            passing = pause.end - pause.start < brief and min(gaps, default=brief) <= ROUNDING
+            yield replace(pause, kind="start-stop") if passing and pause.kind == "quiet" else pause
 
     def _events(self) -> Iterator[Event]:
         """Alone, a recording's alarms are its windows that meet the rule; else the engine's."""
@@ -272,9 +286,6 @@ class _Tally:
 
     def _notes(self) -> Iterator[Note]:
         recording, detector, name = self._recording, self._detector, self._recording.source.name
-        if self._doubtful:
-            text = "taken for off, as a much quieter machine would be; if it is, add it by --off"
-            yield Note(text, "off").about(name)
         brief = (scored.fault == "clipped" and not scored.alarm for scored in self.flagged)
         if self._announced is not None and any(brief):
             yield Note("it is clipped, but too briefly for a sensor fault", "clipped").about(name)

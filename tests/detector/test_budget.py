@@ -20,7 +20,7 @@ window_of_hum = cache(lambda name, faulty: hum(name, WINDOW, faulty=faulty))
 
 
 def sound(pattern, name=""):
-    """A window for each letter: . is normal, F faulty, C clipped, 0 silent, o stopped."""
+    """A window for each letter: . is normal, F faulty, C clipped, 0 silent, o far quieter."""
     gains = {"C": 30, "0": 0, "o": 0.02}
     clips = (
         np.clip(gains.get(letter, 1) * window_of_hum((name, at), letter == "F"), -1, 1)
@@ -179,7 +179,7 @@ def test_sensor_faults_and_standstills_in_a_stream(detector):
     assert statuses(".CCCC") == ["normal", *["sensor-fault"] * 4]
     assert statuses("..0..") == ["normal", "normal", "sensor-fault", "normal", "normal"]
     # Only running time counts, so a machine that runs in short turns can raise an alarm.
-    assert statuses("FFoooooFF") == ["alarm"] * 2 + ["off"] * 5 + ["alarm"] * 2
+    assert statuses("FFoooooFF") == ["alarm"] * 2 + ["quiet"] * 5 + ["alarm"] * 2
 
 
 def test_an_endless_iterator_waits_only_while_an_alarm_may_come(detector):

@@ -38,7 +38,10 @@ def verdicts(detections):
         value
         for found in detections
         for value in (
-            *(found.status, found.score, found.p_value, *(note.kind for note in found.notes)),
+            *(found.status, found.score, found.p_value),
+            # That release told a standstill by its level alone, and had a note for it.
+            *["off"] * any(event.kind in ("off", "start-stop") for event in found.events),
+            *(note.kind for note in found.notes),
             *(part for e in found.events for part in (e.kind, e.start, e.end, e.score)),
         )
     ]
@@ -48,7 +51,8 @@ def observed(options):
     if options is None:
         detector = Detector.load(HERE / "version1.asd")
     else:
-        detector = Detector(**options).fit([hum(n) for n in range(20)], RATE)
+        off = [second(n, "o") for n in range(100, 104)]
+        detector = Detector(**options).fit([hum(n) for n in range(20)], RATE, off=off)
     clips = [second(*pair) for pair in enumerate(PATTERN)]
     whole, watcher = np.concatenate(clips), Watcher(detector, RATE)
     fed = [event for at, clip in enumerate(clips) for event in watcher.feed(clip, at + 1.0)]

@@ -7,11 +7,13 @@ from typing import Any, Literal, NamedTuple
 
 from asdpool.common.errors import Note
 
-Status = Literal["normal", "alarm", "sensor-fault", "undecided", "off", "error"]
+Status = Literal["normal", "alarm", "sensor-fault", "quiet", "undecided", "off", "error"]
 MOST_STRETCHES = 1000
 UNSCORED_TEXTS = {
     "silent": "no sound arrives; check the microphone and its cable",
     "clipped": "too loud for the recorder: a violent fault, or too much gain",
+    "quiet": "far quieter than normal: a covered microphone, a weak machine, or a standstill, "
+    "which fit --update --off can teach",
     "off": "the machine is not running",
     "start-stop": "the machine starts or stops, which is not judged",
 }
@@ -45,7 +47,7 @@ class Event:
     Under a budget, an alarm that began in an earlier recording is ``ongoing``.
     """
 
-    kind: Literal["alarm", "ongoing", "silent", "clipped", "off", "start-stop"]
+    kind: Literal["alarm", "ongoing", "silent", "clipped", "quiet", "off", "start-stop"]
     start: float
     end: float
     score: float | None = None
@@ -114,8 +116,8 @@ class Detection:
 
     @property
     def alarm(self) -> bool:
-        """Whether somebody should listen: the sound is abnormal, or the sensor has failed."""
-        return self.status in ("alarm", "sensor-fault")
+        """Whether somebody should listen: the sound is abnormal or quiet, or the sensor failed."""
+        return self.status in ("alarm", "sensor-fault", "quiet")
 
     def to_json(self) -> dict[str, Any]:
         """One line of ``detect --json``."""
