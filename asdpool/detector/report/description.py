@@ -1,10 +1,12 @@
 """What a detector holds and promises, in one line and in full."""
 
+from asdpool.common.errors import Note
 from asdpool.common.layers import name_layers
 from asdpool.common.units import duration
 from asdpool.detector.calibration.calibration import Calibration
 from asdpool.detector.calibration.stretches import natural_order
 from asdpool.detector.fitted import FittedDetector
+from asdpool.detector.sensitivity import FAINTEST_DB, LOUDEST_DB
 from asdpool.pipeline.settings import FIELDS
 
 _NAMED_IF_SET = list(FIELDS)[list(FIELDS).index("scorer") :]
@@ -50,6 +52,31 @@ def _watched(calibration: Calibration) -> str | None:
     stream = calibration.for_stream
     differs = calibration.rate and stream.threshold != calibration.threshold
     return f"{stream.threshold_text} ({stream.target.budget})" if differs else None
+
+
+def hearing(detector: FittedDetector) -> Note:
+    """What the detector can hear. The kind is ``deaf`` if that is nothing below the machine."""
+    if not (found := detector.sensitivity):  # type: ignore[attr-defined]
+        return Note("what it can hear was not measured at this threshold; fit again", "unmeasured")
+    sounds = [
+        f"{kind} not even at {LOUDEST_DB:+d} dB"
+        if db is None
+        else f"{kind} {db:+d} dB" + " or less" * (db == FAINTEST_DB)
+        for kind, db in found.levels.items()
+    ]
+    target = detector.calibration.target
+    lasting = "lasting " if target.budget or target.rule else ""
+    text = (
+        f"the faintest {lasting}sounds that raise an alarm {found.trials} times in "
+        f"{found.trials + 1}, against the machine's level: {', '.join(sounds)}"
+    )
+    if any(db is not None and db < 0 for db in found.levels.values()):
+        return Note(text, "hearing")
+    helps = ["a detector for each way of running", "a nearer microphone", "more recordings"]
+    helps += ["more false alarms" if target.threshold is None else "a lower --threshold"]
+    helps += ["--encoder spectra"] * (detector.front_end.encoder.info.name != "spectra")
+    deaf = "nothing quieter than the machine is reliably caught"
+    return Note(f"{deaf}; try {', '.join(helps[:-1])} or {helps[-1]}; {text}", "deaf")
 
 
 def contents(detector: FittedDetector) -> dict[str, object]:

@@ -1,0 +1,144 @@
+"""The faintest tone, hiss and knocks that raise an alarm, found by adding them to references.
+
+Each trial takes another window and another sound of the kind, and the level rises until that
+raises an alarm too. The result is the highest of N trials' levels, so on average it is enough for
+N of N + 1 new windows. No sound is stored: the windows are read from their files again.
+"""
+
+import zlib
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from asdpool.audio.channels import PAIRED, used_channels
+from asdpool.common.errors import AsdpoolError
+from asdpool.detector.calibration.calibration import Calibration
+from asdpool.detector.calibration.stretches import natural_order
+from asdpool.detector.signal.frontend import FrontEnd, WindowStream
+from asdpool.detector.signal.inputs import Input
+from asdpool.detector.signal.plain_sounds import SOUNDS, with_sound
+from asdpool.detector.signal.windows import Cut, Window
+from asdpool.score.arrays import Flags
+
+FAINTEST_DB, LOUDEST_DB = -30, 18
+_THOROUGH, _QUICK = (9, 3), (4, 6)  # trials and dB a step: about 50 windows to encode, or 25
+_SPARE = 20  # windows that are kept, since some will be left out of the references
+_LEAST_KEPT = 0.9  # of the references: trials share a fit as long as it has these
+
+
+@dataclass(frozen=True)
+class Sensitivity:
+    """For each kind of sound, its RMS in dB against the machine's. None if none was enough."""
+
+    levels: dict[str, int | None]
+    trials: int
+    threshold: float  # that it was measured against
+
+
+class Excerpts(dict[int, Cut]):
+    """A few windows of recordings that cannot be read again, such as arrays, by `_lot`."""
+
+    def tap(self, stream: WindowStream) -> WindowStream:
+        """The same stream, of which this keeps the windows that trials will take first."""
+        for recording, windows in stream:
+            file = recording.source.file
+            yield recording, windows if file and file.is_file() else map(self._keep, windows)
+
+    def _keep(self, window: Window) -> Window:
+        self[_lot(window.vectors[0][0])] = window.cut  # type: ignore[attr-defined]
+        if len(self) > _SPARE:
+            del self[max(self)]
+        return window
+
+
+def _lot(vector: NDArray[np.float32]) -> int:
+    """Orders windows at random, but alike in every run and after saving."""
+    return zlib.crc32(vector.tobytes())
+
+
+def measure(
+    front_end: FrontEnd, calibration: Calibration, excerpts: Mapping[int, Cut]
+) -> Sensitivity | None:
+    """None if the detector raises no alarms, or too few of its recordings are still there."""
+    count, step = _QUICK if front_end.encoder.info.weights else _THOROUGH
+    if not calibration.rate or not (cuts := _choose(front_end, calibration, excerpts, count)):
+        return None
+    trials, levels = (list(cuts) * count)[:count], dict.fromkeys(SOUNDS, FAINTEST_DB)
+    for kept, seeds in _folds(calibration, trials):
+        try:
+            held_out = replace(calibration, model=calibration.windows.fit(front_end.recipe, kept))
+        except AsdpoolError:  # too few are left for this scorer
+            return None
+        for seed in seeds:
+            for kind in SOUNDS:
+                while levels[kind] <= LOUDEST_DB:
+                    cut = _added(cuts[trials[seed]], front_end, kind, levels[kind], seed)
+                    if (window := front_end.analyse(cut)) and (
+                        held_out.score(window) > calibration.threshold
+                    ):
+                        break
+                    levels[kind] += step
+    found = {kind: level if level <= LOUDEST_DB else None for kind, level in levels.items()}
+    return Sensitivity(found, count, float(calibration.threshold))
+
+
+def _choose(
+    front_end: FrontEnd, calibration: Calibration, excerpts: Mapping[int, Cut], count: int
+) -> dict[int, Cut]:
+    """The samples of `count` rows, or of all. One that raises an alarm as it is shows nothing."""
+    windows, cuts = calibration.windows, dict[int, Cut]()
+    calm = np.flatnonzero(calibration.window_scores <= calibration.threshold).tolist()
+    lots = {row: _lot(windows.members[0][row]) for row in calm}
+    rows = sorted(calm, key=lots.__getitem__)
+    while rows and (lacking := count - len(cuts)):
+        drawn, rows = rows[:lacking], rows[lacking:]
+        cuts |= {row: excerpts[lots[row]] for row in drawn if lots[row] in excerpts}
+        for owner in dict.fromkeys(windows.owners[row] for row in drawn if row not in cuts):
+            starts = {windows.spans[row, 0]: row for row in drawn if windows.owners[row] is owner}
+            found = read_again(front_end, owner.file, starts, owner.fingerprint)
+            cuts |= {starts[start]: cut for start, cut in found.items()}
+            rows = rows if found else [row for row in rows if windows.owners[row] is not owner]
+    enough = len(cuts) == min(count, len(calm))
+    return {row: cuts[row] for row in sorted(cuts, key=lots.__getitem__)} if enough else {}
+
+
+def read_again(
+    front_end: FrontEnd, file: Path | None, starts: Container[float], fingerprint: str | None
+) -> dict[float, Cut]:
+    """A file's windows at these seconds, unless it is gone or no longer has the `fingerprint`."""
+    if not (file and file.is_file()):
+        return {}
+    found = {}
+    for info, cut in front_end.cuts(Input(str(file), file)):  # noqa: B007 - it is read at the end
+        if cut and cut.start / cut.rate in starts:
+            found[cut.start / cut.rate] = cut
+    return found if fingerprint in (None, info.fingerprint) else {}
+
+
+def _folds(calibration: Calibration, rows: Sequence[int]) -> Iterator[tuple[Flags, list[int]]]:
+    """Each fit's windows, with the trials whose `rows` and their dependents it leaves out."""
+    windows, stretches = calibration.windows, calibration.stretches
+    numbers, gap = (stretches.numbers, stretches.gap) if stretches else (windows.units, 0)
+    places = natural_order(windows.owners).argsort()
+    kept, shared = np.ones(len(numbers), bool), list[int]()
+    for trial in np.argsort(numbers[rows], kind="stable").tolist():
+        held = numbers == numbers[rows[trial]]
+        if gap:
+            held = (places >= places[held].min() - gap) & (places <= places[held].max() + gap)
+        if shared and (kept & held).any() and (kept & ~held).mean() < _LEAST_KEPT:
+            yield kept, shared
+            kept, shared = np.ones(len(numbers), bool), []
+        kept, shared = kept & ~held, [*shared, trial]
+    yield kept, shared
+
+
+def _added(cut: Cut, front_end: FrontEnd, kind: str, db: float, seed: int) -> Cut:
+    """The trials take turns among the channels, but leave alone the one that is subtracted."""
+    samples, channel = cut.samples.copy(), front_end.windowing.channel
+    heard = [0] if channel in PAIRED else used_channels(channel, samples.shape[1])
+    column = heard[seed % len(heard)]
+    samples[:, column] = with_sound(samples[:, column], cut.rate, kind, db, seed)
+    return replace(cut, samples=samples)
