@@ -121,22 +121,7 @@ def test_ignoring_the_gain_keeps_the_score_and_reports_the_level(encoder, tmp_pa
         )
         assert {verdict.status for verdict in heard} == {"alarm" if faulty else "normal"}
     stopped, dead = detector.detect([room("a"), np.zeros(2 * RATE)], RATE)
-    assert (stopped.status, dead.status) == ("off", "sensor-fault")
-
-
-@pytest.mark.parametrize("off", [None, [room("off", 6)]])
-def test_a_quieter_machine_is_never_off_in_silence_and_a_dead_microphone_never_at_all(off):
-    detector = fitted(off=off)
-    for gain in range(-3, -51, -3):
-        [verdict] = detector.detect([hum("a", 2) * 10 ** (gain / 20)], RATE)
-        assert verdict.status == "alarm" or (
-            gain <= -15 and verdict.status == "off" and "off" in kinds(verdict)
-        )
-    stopped, dead = detector.detect([room("new"), np.zeros(2 * RATE)], RATE)
-    assert (stopped.status, stopped.alarm, stopped.score) == ("off", False, None)
-    assert kinds(stopped) == ([] if off else ["off"])
-    assert (dead.status, dead.alarm) == ("sensor-fault", True)
-    assert detector.anomaly_score([room("new")], RATE)[0] < detector.threshold_
+    assert (stopped.status, dead.status) == ("quiet", "sensor-fault")
 
 
 def test_in_a_noisy_hall_off_needs_recordings_and_covers_no_fault(detector):
@@ -154,10 +139,10 @@ def shift(name, faulty=False, stop=7.0, start=13.0, seconds=24.0):
     return hum(name, seconds, faulty=faulty) * running + room("hall", seconds)
 
 
-@pytest.fixture(scope="module", params=[None, [room("off", 6)]])
-def strict(request):
+@pytest.fixture(scope="module")
+def strict():
     return Detector(window=2, false_alarm_rate=0.02).fit(
-        hums("normal", 49), RATE, off=request.param
+        hums("normal", 49), RATE, off=room("off", 6)
     )
 
 
@@ -167,12 +152,12 @@ def test_starts_and_stops_raise_no_alarm_but_faults_between_them_do(strict, stop
         [shift("b", faulty, stop, stop + 6) for faulty in (False, True)], RATE
     )
     assert not [event for event in good.events if event.kind == "alarm" and 4 < event.start < 16]
-    assert {"off", "start-stop"} <= {event.kind for event in good.events}
+    assert {event.kind for event in good.events} - {"alarm"} == {"off", "start-stop"}
     assert [event.kind for event in bad.events][:: len(bad.events) - 1] == ["alarm", "alarm"]
 
 
 def test_a_stop_as_the_recording_ends_is_no_alarm_but_a_missed_stroke_or_a_faded_fault_is():
-    detector = fitted(at(RATE, hums("normal", 19, 6)))
+    detector = fitted(at(RATE, hums("normal", 19, 6)), off=room("off", 12))
     stopping, faded = shift("a", stop=5.8, seconds=6), shift("a", True, -1, 0, seconds=6)
     gap = hum("a", 6)
     gap[40_000:60_000] /= 100

@@ -69,7 +69,9 @@ def agreed_records(folder, *arguments):
     for (verdict, event), row, cells in zip(events, rows, shown, strict=True):
         for key in ("path", "status", "score", "p_value", "threshold", "error", "level_db"):
             assert row[key] == ("" if verdict[key] is None else str(verdict[key]))
-        score = (verdict if verdict["status"] == "sensor-fault" else event or verdict)["score"]
+        score = (verdict if verdict["status"] in ("sensor-fault", "quiet") else event or verdict)[
+            "score"
+        ]
         level = verdict["level_db"]
         assert cells["status"].endswith(event["kind"] if event else verdict["status"])
         assert cells["score"] == ("-" if score is None else f"{score:.3f}")
@@ -97,12 +99,15 @@ def test_every_status_and_note_is_the_same_in_all_outputs(folder):
 
 
 def test_a_standstill_and_the_level_are_the_same_in_all_outputs(folder, tmp_path):
-    ok("fit", folder / "normal", "--out", tmp_path / "d", "--window", 1, "--ignore-gain")
+    off = write(tmp_path / "off.wav", seeded("off").normal(0, 0.0005, 4 * RATE))
+    ok("fit", folder / "normal", "--out", tmp_path / "d", "--off", off, "--ignore-gain")
     still = seeded("still").normal(0, 0.0005, RATE)
     sounds = [2 * USUAL, still, np.concatenate([USUAL, still]), np.concatenate([FAULTY, still])]
-    files = [write(tmp_path / f"{number}.wav", wave) for number, wave in enumerate(sounds)]
+    files = [
+        write(tmp_path / f"{number}.wav", wave) for number, wave in enumerate([*sounds, 8 * still])
+    ]
     records = agreed_records(tmp_path, tmp_path / "d", *files)
-    assert [record["status"] for record in records] == ["normal", "off", "normal", "alarm"]
+    assert [record["status"] for record in records] == ["normal", "off", "normal", "alarm", "quiet"]
     assert (records[0]["level_db"], records[1]["score"]) == (pytest.approx(6, abs=0.2), None)
 
 

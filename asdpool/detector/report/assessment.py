@@ -20,6 +20,7 @@ from asdpool.score.arrays import Floats
 from asdpool.score.metrics import auc
 
 _RATES = (0.001, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5)
+_ALWAYS_ALARMS = ("silent", "clipped", "quiet")
 _SIGNATURE = "asdpool assess"
 
 
@@ -36,7 +37,7 @@ class Tradeoff:
 
 @dataclass(frozen=True)
 class Assessment:
-    """The AUC, and a row for each threshold. A sensor fault is an alarm at any threshold."""
+    """The AUC, and a row for each threshold. A sensor fault or ``quiet`` is an alarm at any."""
 
     auc: float
     threshold: float
@@ -153,6 +154,6 @@ def _scores(cases: Sequence[Detection]) -> Floats:
 
 
 def _alarms(cases: Sequence[Detection], thresholds: Floats) -> Floats:
-    failed = [any(event.kind in ("silent", "clipped") for event in case.events) for case in cases]
+    failed = [any(event.kind in _ALWAYS_ALARMS for event in case.events) for case in cases]
     ordered = np.sort(np.where(failed, np.inf, _scores(cases)))
     return np.asarray(len(ordered) - np.searchsorted(ordered, thresholds, "right"))

@@ -52,10 +52,10 @@ class Row(NamedTuple):
         return [values.get(column) for column in CSV_COLUMNS]
 
     def cells(self) -> dict[str, str | None]:
-        """As people read it. An event shows its own figures, which a sensor fault lacks."""
+        """As people read it. An event shows its own figures, if its kind has any."""
         found, event = self
         why = event.reason if event else None
-        scored = event if event and found.status != "sensor-fault" else found
+        scored = event if event and found.status not in ("sensor-fault", "quiet") else found
         status = event.kind if event else found.status
         band = f", {why.low_hz:.0f}-{why.high_hz:.0f} Hz" if why and why.high_hz else ""
         return {
