@@ -32,7 +32,7 @@ def show_detector(path: str, weights: str | None) -> None:
     lines += [("settings", _assignments(member)) for member in settings]
     for name, value in [*lines, *(("note", note) for note in notes)]:
         if value is not None:
-            print_result(f"{name:20} {_shown(value)}")
+            print_result(f"{name:17} {_shown(value)}")
     columns = [key for key in recordings[0] if any(recording[key] for recording in recordings)]
     print_result("")
     rows = ([_shown(recording[key] or "-") for key in columns] for recording in recordings)

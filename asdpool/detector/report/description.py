@@ -104,7 +104,7 @@ def contents(detector: FittedDetector) -> dict[str, object]:
         "settings": [layer.to_json() for layer in front_end.settings],
         "group": detector.grouping.how if detector.grouping else "none",
         "threshold": calibration.threshold if calibration.rate else None,
-        "threshold_in_a_watch": _watched(calibration),
+        "watch_threshold": _watched(calibration),
         "false_alarm_rate": calibration.rate if target.by_rate else None,
         "per_seconds": calibration.windows.unit_seconds if target.by_rate else None,
         "threshold_given": target.threshold is not None or None,
