@@ -15,6 +15,7 @@ from asdpool.score.pooled import Pooled
 from asdpool.score.scorers.band import Band
 from asdpool.score.scorers.base import scorer_of
 from asdpool.score.settings import Scoring
+from asdpool.score.stacked import Stack
 
 # Least ratios to the median distance. Normal recordings of small sets reach about 3.
 OUTLYING_RATIO, DOMINANT_RATIO, GROSS_RATIO = 1.5, 3.0, 5.0
@@ -51,7 +52,11 @@ def find_isolated(
     recordings = len(np.unique(groups[rows]))
     outlying, gross = np.zeros((2, len(groups)), bool)
     for member, scoring in members if recordings >= FEWEST_TO_JUDGE else []:
-        logs = _remoteness(member.bands(scoring, groups, targets), scoring, rows)
+        if member.stacks(scoring):
+            vectors = member.vectors[rows][:, member.varying]
+            logs = Stack(vectors, groups[rows], standardise=False).log_radii.mean(axis=0)
+        else:
+            logs = _remoteness(member.bands(scoring, groups, targets), scoring, rows)
         ratio = OUTLYING_RATIO if recordings in SENSITIVE_SIZES else GROSS_RATIO
         if (suspect := _beyond_fence(logs, ratio)).any():
             (space,) = member.spaces(replace(scoring, bands="concat"))
@@ -109,6 +114,7 @@ def find_dominant(model: MemberModel) -> tuple[int, float] | None:
     A typical reference of a small set often decides too, and does no harm. A remote one decides
     only because its radius is wide, and so it also makes faults look normal.
     """
+    model = model.general
     bands = [fit.references for fit in model.fits]
     if model.fits[0].winners is None:
         return None

@@ -7,14 +7,16 @@ from contextlib import contextmanager
 import numpy as np
 
 from asdpool.common.errors import AsdpoolError
-from asdpool.common.threads import cached_attribute
-from asdpool.score.arrays import Flags, Floats, Ints
+from asdpool.common.threads import cached_attribute, thread_map
+from asdpool.score.arrays import Flags, Floats, Ints, Vectors
 from asdpool.score.fusion import Fusion, combine
-from asdpool.score.neighbours.space import EXACT_MATCH, Points
+from asdpool.score.neighbours.scan import NOBODY
+from asdpool.score.neighbours.space import EXACT_MATCH, Points, check_values
 from asdpool.score.pooled import Pooled
 from asdpool.score.scorers.band import Band
-from asdpool.score.scorers.base import Scorer, scorer_of
+from asdpool.score.scorers.base import FOLDS, Scorer, scorer_of
 from asdpool.score.settings import Scoring
+from asdpool.score.stacked import ALPHA, Stack
 
 
 class _ConstantBand:
@@ -55,6 +57,12 @@ class MemberModel:
                 else fit
                 for fit, band in zip(fits, bands, strict=True)
             ]
+        self.values, self.logarithmic = [fit.values for fit in self.fits], self.fits[0].logarithmic
+
+    @cached_attribute
+    def general(self) -> "MemberModel":
+        """The same model with its `fits`."""
+        return self
 
     @contextmanager
     def _naming_failures(self) -> Iterator[None]:
@@ -96,8 +104,10 @@ class MemberModel:
         return self._average(self._own_by_band)
 
     def held_out(self, rows: Ints, groups: Ints) -> Floats:
-        scores = self._by_band(len(rows), lambda b: self._bands[b].held_out(rows, groups))
-        return self._average(scores)
+        return self._average(self._held_out_by_band(rows, groups))
+
+    def _held_out_by_band(self, rows: Ints, groups: Ints) -> Floats:
+        return self._by_band(len(rows), lambda b: self._bands[b].held_out(rows, groups))
 
     @cached_attribute
     def _usual(self) -> Floats:
@@ -108,7 +118,7 @@ class MemberModel:
         return Fusion(list(self._own_by_band)).spread
 
     def _excess(self, scores: Floats) -> Floats:
-        return (scores - self._usual) / (1 if self.fits[0].logarithmic else self._spread)
+        return (scores - self._usual) / (1 if self.logarithmic else self._spread)
 
     def _average(self, scores: Floats) -> Floats:
         """The log of the root mean square of the bands' distances, each over its usual one.
@@ -121,7 +131,76 @@ class MemberModel:
             return np.asarray(scores[0])
         if self.scoring.band_fusion == "mean":
             return np.asarray(sum(scores) / len(scores))  # in one order, whatever the batch
-        if not self.fits[0].logarithmic:
+        if not self.logarithmic:
             return combine(self._excess(scores), "rms", np.ones(len(scores)))
         log_mean = np.logaddexp.reduce(2 * self._excess(scores)) - math.log(len(scores))
         return np.asarray(log_mean / 2 + self._usual.mean())
+
+
+class StackedMember(MemberModel):
+    """The same scores from one `Stack` for all bands that vary. It has no `fits`."""
+
+    def __init__(self, references: Pooled, scoring: Scoring, groups: Ints, targets: Flags) -> None:
+        self.references, self.scoring, self._rows = references, scoring, (groups, targets)
+        self.fits, self.logarithmic, self._varying = [], True, np.asarray(references.varying)
+        self.values = [{"alpha": ALPHA}] * int(self._varying.sum())
+        self._kept = kept = np.flatnonzero(groups != NOBODY)
+        self._vectors, self._groups = references.vectors[kept][:, self._varying], groups[kept]
+        self._own = self._in_folds(kept, self._groups)
+        self._typical, self._log_radius = np.median(self._own, axis=1), 0.0
+        if not self._varying.all():
+            radii = Stack(self._vectors, self._groups, standardise=False).log_radii
+            self._log_radius = float(np.median(np.median(radii, axis=1)))
+        self._own_by_band = self._held_out_by_band(kept, self._groups)
+        self._usual = np.full((len(self._varying), 1), np.median(self._typical))
+        self._usual[self._varying, 0] = self._typical
+        self._stack = Stack(self._vectors, self._groups, standardise=True)
+
+    @cached_attribute
+    def general(self) -> MemberModel:
+        return MemberModel(self.references, self.scoring, *self._rows)
+
+    def _in_folds(self, rows: Ints, groups: Ints) -> Floats:
+        """As `Scorer.held_out`."""
+        recordings, tests = np.unique(self._groups), self.references.vectors[rows][:, self._varying]
+        ours, folds = (np.searchsorted(recordings, g) % FOLDS for g in (self._groups, groups))
+        scores = np.empty((tests.shape[1], len(rows)))
+
+        def score_fold(fold: int) -> None:
+            stack = Stack(self._vectors[ours != fold], self._groups[ours != fold], standardise=True)
+            scores[:, folds == fold] = stack.score(tests[folds == fold])
+
+        thread_map(score_fold, np.unique(folds))
+        return scores
+
+    def _with_constant_bands(self, scores: Floats, tests: Vectors) -> Floats:
+        """As `_ConstantBand`."""
+        if (varying := self._varying).all():
+            return scores
+        apart = tests[:, ~varying] - self.references.vectors[0, ~varying].astype(np.float64)
+        with np.errstate(divide="ignore"):
+            excess = np.log(np.vecdot(apart, apart)).T / 2 - self._log_radius
+        every = np.empty((len(varying), len(tests)))
+        every[varying], every[~varying] = (
+            scores,
+            excess.clip(EXACT_MATCH) + np.median(self._typical),
+        )
+        return every
+
+    def _band_scores(self, tests: Pooled) -> Floats:
+        tests.check_shape(self.references)
+        if (vectors := tests.vectors).dtype != np.float32:  # whose squares may overflow
+            return self.general._band_scores(tests)
+        if not np.isfinite(vectors).all():
+            check_values(vectors.reshape(len(vectors), -1), "test")
+        return self._with_constant_bands(self._stack.score(vectors[:, self._varying]), vectors)
+
+    def _held_out_by_band(self, rows: Ints, groups: Ints) -> Floats:
+        scores = self._own if np.array_equal(rows, self._kept) else self._in_folds(rows, groups)
+        return self._with_constant_bands(scores, self.references.vectors[rows])
+
+
+def fit_member(references: Pooled, scoring: Scoring, groups: Ints, targets: Flags) -> MemberModel:
+    """The quickest model. In a stack, every fold must leave two recordings."""
+    stacks = references.stacks(scoring) and len(np.unique(groups[groups != NOBODY])) > 2
+    return (StackedMember if stacks else MemberModel)(references, scoring, groups, targets)

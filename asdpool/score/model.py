@@ -14,7 +14,7 @@ from asdpool.score import pickles
 from asdpool.score.arrays import Flags, Floats, Ints, sample
 from asdpool.score.audit import far_out, find_dominant, find_gross, find_isolated, first_copies
 from asdpool.score.fusion import Fusion, combine
-from asdpool.score.member_model import MemberModel
+from asdpool.score.member_model import MemberModel, fit_member
 from asdpool.score.neighbours.density import nearest
 from asdpool.score.neighbours.scan import NOBODY, Ranking
 from asdpool.score.pooled import Members, Pooled, as_pooled
@@ -132,8 +132,8 @@ class ReferenceModel:
             )
             self.notes.append(Note(text, "isolated"))
         fits = [fit for model in self._models for fit in model.fits]
-        self.values = mean_values([fit.values for fit in fits])
-        for shared in dict.fromkeys(scorings):
+        self.values = mean_values([each for model in self._models for each in model.values])
+        for shared in dict.fromkeys(fit.scoring for fit in fits):
             self.notes += scorer_of(shared).notes([fit for fit in fits if fit.scoring == shared])
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -147,17 +147,20 @@ class ReferenceModel:
     @property
     def log_step(self) -> float:
         """The least that a step of the score adds to a log distance. 0 if scores are no logs."""
-        if not all(fit.logarithmic for member in self._models for fit in member.fits):
+        if not all(member.logarithmic for member in self._models):
             return 0.0
         return float(self._fusion.spread.min()) if self._fusion else 1.0
 
     def _drop_copies(self) -> None:
         """Set `_groups` to each reference's recording, or to NOBODY for a copy."""
         count = len(self._recordings)
-        spaces = [pooled.spaces(scoring) if count else [] for pooled, scoring in self._members]
+        general = [member for member in self._members if not Pooled.stacks(*member)]
+        spaces = [pooled.spaces(scoring) if count else [] for pooled, scoring in general]
         for bands in spaces:
             _check_count(len(np.unique(first_copies(bands))) if count else 0, count, self._k)
-        self._first_copy = first_copies([space for bands in spaces for space in bands])
+        self._first_copy = np.arange(count)
+        if len(general) == len(self._members):
+            self._first_copy = first_copies([space for bands in spaces for space in bands])
         self._calibrating = distinct = self._first_copy == np.arange(count)
         self._groups = np.where(distinct, self._recordings, NOBODY)
         self._by_recording = _count_without_largest(self._groups, 1) >= self._k
@@ -170,7 +173,7 @@ class ReferenceModel:
             self.notes.append(Note(text, "references"))
 
     def _fit(self) -> None:
-        self._models = [MemberModel(*pair, self._groups, self._targets) for pair in self._members]
+        self._models = [fit_member(*pair, self._groups, self._targets) for pair in self._members]
 
     def _drop_gross(self) -> bool:
         gross = np.zeros(len(self._groups), bool)
@@ -185,7 +188,7 @@ class ReferenceModel:
         groups = np.where(dropped, NOBODY, self._groups)
         if not dropped.any() or _count_without_largest(groups, 1) < self._k:
             return False
-        for pooled, scoring in self._members:
+        for pooled, scoring in (member for member in self._members if not Pooled.stacks(*member)):
             if all(band.constant for band in pooled.bands(scoring, groups, self._targets)):
                 return False
         self._groups, self._calibrating = groups, self._calibrating & ~gross

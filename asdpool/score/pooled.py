@@ -7,11 +7,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from asdpool.common.errors import AsdpoolError
+from asdpool.common.threads import cached_attribute
 from asdpool.score.arrays import Flags, Ints, Vectors
 from asdpool.score.neighbours.bounds import DistanceCache, Distances
 from asdpool.score.neighbours.space import Points, Space
 from asdpool.score.scorers.band import Band
 from asdpool.score.settings import Backend, Bands, Metric, Scoring
+from asdpool.score.stacked import STANDARDISED, varying_bands
 
 MAX_VALUES = 1 << 20  # in one vector; the bound on float32's rounding holds up to here
 
@@ -70,14 +72,25 @@ class Pooled:
                 self._bands[key] = Band(key[0], groups, targets, whole)
         return [self._bands[key] for key in keys]
 
-    def points(self, references: "Pooled", scoring: Scoring) -> list[Points]:
-        """As tests: these vectors in each of the references' spaces."""
+    @cached_attribute
+    def varying(self) -> Flags | None:
+        return varying_bands(self.vectors)
+
+    def stacks(self, scoring: Scoring) -> bool:
+        """As references: whether a `Stack` can score them. If so, no two are the same."""
+        return scoring == STANDARDISED and self.varying is not None
+
+    def check_shape(self, references: "Pooled") -> None:
         if self.vectors.shape[1:] != references.vectors.shape[1:]:
             test, ours = (" x ".join(map(str, v.vectors.shape[1:])) for v in (self, references))
             raise AsdpoolError(
                 f"the test vectors have {test} values (bands x channels) and the references "
                 f"{ours}; use the same encoder and pooling for both"
             )
+
+    def points(self, references: "Pooled", scoring: Scoring) -> list[Points]:
+        """As tests: these vectors in each of the references' spaces."""
+        self.check_shape(references)
         spaces = references.spaces(scoring)
         if spaces[0] not in self._points:
             parts = zip(spaces, self._parts(scoring), strict=True)
