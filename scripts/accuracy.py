@@ -64,7 +64,7 @@ def compare_settings(encoder, valve, mimii):
         paired_difference([rankings["robust"]], [rankings["paper"]]),
         mean_interval(areas["robust"] - areas["paper"], Unit.SECTIONS),
     )
-    bases = (interval.cell().basis for interval in rows["paper"])
+    bases = (interval.basis for interval in rows["paper"])
     print(f"| {encoder} | intervals over | {' | '.join(bases)} |")
     for name, pair in rows.items():
         print(f"| {encoder} | {name} | {' | '.join(map(with_interval, pair))} |")

@@ -64,6 +64,7 @@ def fit(
     """
     from asdpool import Detector
     from asdpool.detector.archive import ChangedError, check_replaceable
+    from asdpool.detector.report.description import hearing
 
     chosen = options.given(arguments)
     off, force = chosen.pop("off", None), chosen.pop("force")
@@ -90,7 +91,9 @@ def fit(
         with suppress(ChangedError):  # another update was saved first, so add to that one
             detector.save(out)
             break
-    print_result(f"{out}: {detector.describe()}")
+    lines = [detector.describe(), heard := hearing(detector.fitted_)]
+    for line in lines[::-1] if heard.kind == "deaf" else lines:
+        print_result(f"{out}: {line}")
     unreadable = [finding for finding in detector.audit_ if finding.issue == "unreadable"]
     if unreadable and not skip_bad:
         raise AsdpoolError(
@@ -120,9 +123,9 @@ def detect(
 ) -> int:
     """Tell which recordings sound wrong. This is triage, not a safety system.
 
-    AUDIO is files, folders or CSV manifests. Exit status: 0 all normal, 1 an alarm or a sensor
-    fault, 2 an error. Under --false-alarms the recordings are one stream, in their order, and
-    it is an error if all are abnormal, but too short to decide.
+    AUDIO is files, folders or CSV manifests. Exit status: 0 all normal, 1 an alarm, a sensor
+    fault or too quiet, 2 an error. Under --false-alarms the recordings are one stream, in their
+    order, and it is an error if they end abnormal, but too briefly to decide.
     """
     from asdpool import Detector
     from asdpool.common.outputs import format_csv
@@ -162,9 +165,9 @@ def detect(
     if any(detection.alarm for detection in detections):
         return _ALARM
     # A job that runs for each new file must not take a lasting fault for a healthy machine.
-    if all(detection.status == "undecided" for detection in readable):
+    if undecided := [found.path for found in readable if found.status == "undecided"]:
         raise AsdpoolError(
-            f"{some_of([clip.path for clip in readable])}: abnormal, but too short to decide "
-            "under a budget; give the recordings before it in the same call"
+            f"{some_of(undecided)}: abnormal, but too short to decide under a budget; give the "
+            "recordings around it in the same call, or use watch --once --state"
         )
     return 0

@@ -27,7 +27,9 @@ from asdpool.common.files import refuse_foreign, replacing, system_lock, write_f
 from asdpool.common.specs import UnknownMethodError
 from asdpool.detector.calibration.stretches import Grouping, Stretches
 from asdpool.detector.references import Reference, all_rows
+from asdpool.detector.sensitivity import Sensitivity
 from asdpool.detector.signal.loudness import NO_PROFILES, PROFILE_SIZE, Profile
+from asdpool.detector.signal.sensor import NO_SIGNS, Signs
 from asdpool.detector.signal.sketch import SKETCH_SIZE
 from asdpool.detector.signal.summary import NO_SUMMARIES, SUMMARY_SIZE
 from asdpool.encoders.base import EncoderInfo
@@ -37,7 +39,7 @@ FORMAT, VERSION = "asdpool-detector", 3
 _HEADER = "asdpool-detector.json"
 _NAME_OFFSET = 30  # of the first member's name in a ZIP file
 _LOSSY = (".mp3", ".ogg", ".oga", ".opus", ".m4a", ".mp4", ".aac", ".webm", ".wma", ".amr")
-_AS_THEY_ARE = ("name", "fingerprint", "sample_rate", "vouched", "lossy", "group")
+_AS_THEY_ARE = ("name", "fingerprint", "sample_rate", "vouched", "lossy", "group", "signs")
 _UNREADABLE = (
     *(zipfile.BadZipFile, EOFError, RuntimeError, SyntaxError, TokenError, msgspec.ValidationError),
     *(ValueError, TypeError, LookupError, AttributeError, ArithmeticError, OSError),
@@ -63,7 +65,9 @@ class Archive:
     grouping: Grouping | None
     columns: tuple[str, ...]
     probe: list[list[float]]  # shows whether a plug-in has changed
+    sensitivity: Sensitivity | None = None
     threshold: float | None = None  # which version 2 has instead
+    model_only: bool = False
 
     def check_encoder(self, found: EncoderInfo) -> None:
         """Refuse an encoder whose frames would not compare with the references'."""
@@ -88,6 +92,7 @@ class _StoredReference(msgspec.Struct):
     windows: Annotated[int, msgspec.Meta(ge=1)]
     lossy: bool
     group: str | None = None
+    signs: Signs = NO_SIGNS
 
 
 class _StoredGrouping(msgspec.Struct):
@@ -110,6 +115,8 @@ class _Header(msgspec.Struct):
     grouping: _StoredGrouping | None = None
     columns: tuple[str, ...] = ()
     probe: list[list[float]] = []
+    sensitivity: Sensitivity | None = None
+    model_only: bool = True
     summaries: int = 0
     off_windows: Annotated[int, msgspec.Meta(ge=0)] | None = None  # None without profiles
 
@@ -170,6 +177,8 @@ def _encode(archive: Archive, path: Path) -> tuple[dict[str, Any], dict[str, NDA
         "targets": [reference.target for reference in references],
         "columns": archive.columns,
         "probe": archive.probe,
+        "model_only": archive.model_only,
+        "sensitivity": archive.sensitivity and asdict(archive.sensitivity),
     }
     arrays: dict[str, NDArray[Any]] = {
         "spans": np.concatenate([reference.spans for reference in references]).astype("<f8"),
@@ -267,9 +276,8 @@ def _decode(header: _Header, file: zipfile.ZipFile, path: Path) -> Archive:
         references.append(reference)
     off, grouping = profiles[total:], _read_grouping(file, header.grouping)
     method = header.arguments, header.encoder, settings
-    return Archive(
-        *method, references, off, grouping, header.columns, header.probe, header.threshold
-    )
+    checks = header.probe, header.sensitivity, header.threshold, header.model_only
+    return Archive(*method, references, off, grouping, header.columns, *checks)
 
 
 def _read_grouping(file: zipfile.ZipFile, stored: _StoredGrouping | None) -> Grouping | None:

@@ -24,6 +24,7 @@ from asdpool.detector.fitting import Recordings, forget, learn
 from asdpool.detector.plugins import check_plugins, probe
 from asdpool.detector.references import Finding
 from asdpool.detector.report import assessment, description
+from asdpool.detector.sensitivity import Excerpts
 from asdpool.detector.signal.frontend import FrontEnd, load_layers
 from asdpool.detector.signal.inputs import Audios, list_inputs
 from asdpool.detector.signal.windows import Windowing
@@ -89,6 +90,9 @@ class Detector:
         The rate in force. Under a budget or a given threshold, the threshold's p-value.
     threshold_ : float
         The score above which a recording raises an alarm.
+    sensitivity_ : dict or None
+        The faintest ``tone``, ``hiss`` and ``knocks`` that raise an alarm, in dB against the
+        machine, or None for one that never did. It is measured when it is first needed.
 
     Examples
     --------
@@ -193,6 +197,11 @@ class Detector:
     def threshold_(self) -> float:
         return self.fitted_.calibration.threshold
 
+    @property
+    def sensitivity_(self) -> dict[str, int | None] | None:
+        found = self.fitted_.sensitivity
+        return dict(found.levels) if found else None
+
     def fit(
         self,
         normal: Audios,
@@ -276,7 +285,7 @@ class Detector:
         return np.array([detection.anomaly_score for detection in detections], np.float64)
 
     def predict(self, recordings: Audios, sample_rate: int | None = None) -> NDArray[np.int64]:
-        """1 for each recording that raises an alarm or shows a sensor fault, else 0."""
+        """1 for each recording that is an ``alarm``, a ``sensor-fault`` or ``quiet``, else 0."""
         return np.array([found.alarm for found in self.detect(recordings, sample_rate)], np.int64)
 
     def describe(self) -> str:
@@ -304,6 +313,8 @@ class Detector:
         method = self._arguments(), self.encoder.info, fitted.front_end.settings
         columns, output = fitted.front_end.columns, list(probe(fitted))
         archive = Archive(*method, fitted.references, fitted.off, fitted.grouping, columns, output)
+        archive = replace(archive, sensitivity=fitted.sensitivity)
+        archive = replace(archive, model_only=fitted.front_end.model_only)
         self._base = write_archive(Path(path), archive, self._base)
         self._file = self._base[0]
 
@@ -337,8 +348,10 @@ class Detector:
             archive.check_encoder(detector.encoder.info)
             front_end = replace(detector._front_end, settings=archive.settings)
             first, grouping = stored if front_end.recipe.own_code else target, archive.grouping
-            hearing = replace(front_end, columns=archive.columns)
+            hearing = replace(front_end, columns=archive.columns, model_only=archive.model_only)
             fitted = fit_detector(hearing, archive.references, archive.off, first, grouping)
+            if archive.sensitivity:
+                fitted = replace(fitted, excerpts=Excerpts(), measured=archive.sensitivity)
             check_plugins(fitted, archive.probe, archive.threshold)
             fitted = fitted if first == target else fitted.with_target(target)
         except (AsdpoolError, TypeError) as error:

@@ -4,6 +4,7 @@ Every resampler and recorder rolls off below half its rate, each in its own way,
 machine's detector hears a decibel there. So where sample rates differ, those values are left out.
 """
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -16,7 +17,8 @@ from asdpool.common.threads import cached_attribute
 from asdpool.detector.calibration.calibration import Calibration, calibrate
 from asdpool.detector.calibration.stretches import Grouping
 from asdpool.detector.calibration.target import AlarmTarget
-from asdpool.detector.references import Reference, all_rows
+from asdpool.detector.references import Reference, all_rows, usual_signs
+from asdpool.detector.sensitivity import Excerpts, Sensitivity, measure
 from asdpool.detector.signal.frontend import FrontEnd
 from asdpool.detector.signal.loudness import FLAT_SHARE, LEVEL, Profile
 from asdpool.detector.signal.stops import Stops
@@ -34,10 +36,24 @@ class FittedDetector:
     references: Sequence[Reference]
     off: Profile
     calibration: Calibration
+    excerpts: Excerpts | None = None  # None for an older detector, whose sensitivity is unknown
+    measured: Sensitivity | None = None  # as stored, and perhaps for another threshold
 
     def with_target(self, target: AlarmTarget) -> "FittedDetector":
         """The same references, calibrated for another rate, budget, threshold or rule."""
-        return fit_detector(self.front_end, self.references, self.off, target, self.grouping)
+        new = fit_detector(self.front_end, self.references, self.off, target, self.grouping)
+        return replace(self, calibration=new.calibration)
+
+    @cached_attribute
+    def sensitivity(self) -> Sensitivity | None:
+        """The faintest sounds that pass the threshold in force, if that can be known."""
+        if self.measured and math.isclose(
+            self.measured.threshold, self.calibration.threshold, rel_tol=1e-4
+        ):
+            return self.measured
+        if self.excerpts is None:
+            return None
+        return measure(self.front_end, self.calibration, self.excerpts)
 
     @property
     def grouping(self) -> Grouping | None:
@@ -80,8 +96,10 @@ class FittedDetector:
 
     @cached_attribute
     def profiles(self) -> Profile:
-        """The loudness of every reference window, or of none."""
-        return all_rows([reference.profiles for reference in self.references])
+        """The loudness of every window that was learnt, or of none."""
+        learnt = _learnt(self.calibration)
+        rows = ((owner, owner.spans[:, 0].searchsorted(start)) for owner, start in learnt)
+        return all_rows([owner.profiles[row : row + 1] for owner, row in rows])
 
     @cached_attribute
     def summaries(self) -> Summary:
@@ -114,7 +132,15 @@ def fit_detector(
     top = _shared_top({reference.sample_rate for reference in references}, front_end)
     narrow = _calibrate_below(top, front_end, references, target, grouping)
     calibration = narrow or calibrate(references, front_end.recipe, target, grouping)
-    return FittedDetector(front_end, references, off, calibration)
+    signs = usual_signs((owner for owner, _ in _learnt(calibration)), off)
+    return FittedDetector(replace(front_end, usual_signs=signs), references, off, calibration)
+
+
+def _learnt(calibration: Calibration) -> list[tuple[Reference, float]]:
+    """The reference and the start of each window that was not left out."""
+    windows = calibration.windows
+    rows = np.delete(np.arange(len(windows.owners)), calibration.model.isolated)
+    return [(windows.owners[row], windows.spans[row, 0]) for row in rows]
 
 
 def _shared_top(rates: Iterable[int], front_end: FrontEnd) -> float | None:

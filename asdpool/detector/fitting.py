@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from asdpool.detector.calibration.target import AlarmTarget
 from asdpool.detector.fitted import CLOCK_DRIFT, FittedDetector, fit_detector
 from asdpool.detector.notes import slow_sensor
 from asdpool.detector.references import Finding, Reference, audit_references
+from asdpool.detector.sensitivity import Excerpts
 from asdpool.detector.signal.frontend import FrontEnd
 from asdpool.detector.signal.inputs import Audios, Input, each_audio, list_inputs, with_groups
 from asdpool.detector.signal.loudness import FLAT_SHARE, LEVEL, NO_PROFILES, Profile
@@ -44,7 +46,8 @@ def learn(
     normal, front_end = front_end.following(with_groups(normal, given.groups))
     check_block(target.block, front_end.windowing.window)
     known = before.references if before else []
-    references, findings = audit_references(front_end.stream(normal), known)
+    excerpts = Excerpts((before and before.excerpts) or {})
+    references, findings = audit_references(excerpts.tap(front_end.stream(normal)), known)
     unreadable = [str(finding) for finding in findings if finding.issue == "unreadable"]
     if unreadable and not given.skip_bad:
         raise AsdpoolError(some_of(unreadable))
@@ -66,7 +69,7 @@ def learn(
         case = " if it was a false alarm" * (doubts[0].kind == "suspect")
         raise AsdpoolError(f"{some_of(doubts, 2)}; listen, and leave it out, or pass --force{case}")
     warn(*doubts, *slow_sensor(fitted))
-    return fitted, findings
+    return replace(fitted, excerpts=excerpts), findings
 
 
 def _check_enough(references: Sequence[Reference], findings: Sequence[Finding] = ()) -> None:
@@ -100,9 +103,9 @@ def _lost_bandwidth(fitted: FittedDetector, additions: Iterable[Reference]) -> I
 def _hear_off(front_end: FrontEnd, off: Iterable[Input]) -> Iterator[tuple[str, str, Profile]]:
     """The name, fingerprint and profiles of each recording of the stopped machine."""
     for recording, windows in front_end.stream(off):
-        usable = [window.loudness.profile() for window in windows if not window.fault]
+        usable = [window.loudness.profile() for window in windows if window.signs.dead < 1]
         if recording.error or not usable:
-            why = recording.error or "it is silent or clipped, so it cannot stand for a standstill"
+            why = recording.error or "it is silent, so it cannot stand for a standstill"
             raise AsdpoolError(f"{recording.source.name}: {why}")
         yield recording.source.name, recording.fingerprint, np.stack(usable)
 
@@ -143,7 +146,8 @@ def forget(before: FittedDetector, unwanted: Audios, sample_rate: int | None) ->
     kept = [reference for reference in before.references if reference.fingerprint not in gone]
     _check_enough(kept)
     target, grouping = before.calibration.target, _regrouping(before.grouping, kept)
-    return fit_detector(front_end, kept, before.off, target, grouping)
+    fitted = fit_detector(front_end, kept, before.off, target, grouping)
+    return replace(fitted, excerpts=before.excerpts or Excerpts())
 
 
 def _named(references: Sequence[Reference], path: Path) -> set[str]:

@@ -13,7 +13,7 @@ from asdpool.detector.alarms.rule import AlarmRule, Levels, ScoredWindow
 from asdpool.detector.calibration.blocks import held_out_groups
 from asdpool.detector.engine import AlarmEngine
 from asdpool.detector.signal.inputs import ArrayRecording, Input
-from asdpool.detector.signal.sensor import sensor_fault
+from asdpool.detector.signal.sensor import NO_SIGNS, Signs
 from asdpool.detector.signal.windows import Windowing, cut_windows
 from tests.detector.notes import noted
 from tests.support import RATE, cli, hum, ok, seeded, write
@@ -213,7 +213,7 @@ def test_a_long_file_is_read_a_window_at_a_time(detector, tmp_path, monkeypatch)
 )
 def test_sensor_faults_are_never_normal(detector, wave, fault):
     for own_scale in (False, True):
-        assert sensor_fault(wave.astype(np.float32)[:, None], "0", own_scale) == fault
+        assert Signs.of(wave.astype(np.float32)[:, None], "0", own_scale).fault(NO_SIGNS) == fault
     if fault:
         assert detector.detect(wave, RATE)[0].status == "sensor-fault"
         assert detector.predict(wave, RATE) == 1

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from asdpool import AsdpoolError, Detector
-from asdpool.detector.signal.sensor import sensor_fault
+from asdpool.detector.signal.sensor import NO_SIGNS, Signs
 from tests.detector.notes import noted
 from tests.support import RATE, cli, hum, ok, seeded, write
 
@@ -83,7 +83,7 @@ def test_a_slow_sensor_gets_a_note():
 def test_a_pure_tone_of_any_size_is_not_clipped(size):
     wave = size * np.sin(np.arange(RATE) * np.pi / 160)
     wave = wave.round() if size > 2 else wave
-    assert sensor_fault(wave.astype(np.float32)[:, None], "0", own_scale=True) is None
+    assert not Signs.of(wave.astype(np.float32)[:, None], "0", own_scale=True).fault(NO_SIGNS)
 
 
 def test_overlapping_updates_lose_no_recording(saved, tmp_path, monkeypatch):

@@ -22,7 +22,7 @@ from asdpool.common.threads import (
 )
 from asdpool.detector.signal.inputs import Input
 from asdpool.detector.signal.loudness import FLAT_SHARE, Loudness
-from asdpool.detector.signal.sensor import sensor_fault
+from asdpool.detector.signal.sensor import NO_SIGNS, Signs
 from asdpool.detector.signal.sketch import Sketch, sketch
 from asdpool.detector.signal.windows import NO_SOUND, Cut, Joiner, Window, Windowing, cut_windows
 from asdpool.encoders.base import Encoder
@@ -87,6 +87,8 @@ class FrontEnd:
     follows_lengths: bool  # the window is still to be cut to the references' typical length
     settings: Sequence[Settings] = ()
     columns: tuple[str, ...] = ()  # that are heard in a table, with their units
+    usual_signs: Signs = NO_SIGNS  # of a failed sensor, as far as the references showed them
+    model_only: bool = False  # the model's score is the whole score, as in formats 1 and 2
 
     @property
     def sample_rate(self) -> int:
@@ -163,14 +165,17 @@ class FrontEnd:
                 wave, prepared = loudness.levelled(wave), loudness.levelled(prepared)
             frames = self.encoder.frames_of(prepared, self.layers)
         vectors = pool_sources([[layer] for layer in frames], self.recipe.poolers, ["a window"])
+        signs = Signs.of(samples[cut.borrowed :], channel, cut.own_scale)
         return Window(
             start=(cut.start + cut.borrowed) / cut.rate,
             end=cut.end / cut.rate,
-            fault=sensor_fault(samples[cut.borrowed :], channel, cut.own_scale),
+            signs=signs,
+            fault=signs.fault(self.usual_signs),
             frames=frames[0],
             vectors=[vectors[pooler] for pooler in self.recipe.poolers],
             wave=wave,
             loudness=loudness,
+            cut=cut,
             rate=cut.rate,
             encoder_rate=self.sample_rate,
             borrowed=cut.borrowed / cut.rate,

@@ -12,7 +12,7 @@ from asdpool.audio.recording import Recording
 from asdpool.common.errors import AsdpoolError
 from asdpool.detector.signal.inputs import ArrayRecording
 from asdpool.detector.signal.loudness import Loudness
-from asdpool.detector.signal.sensor import Fault
+from asdpool.detector.signal.sensor import Fault, Signs
 from asdpool.detector.signal.summary import Sound
 from asdpool.pipeline.vectors import Vectors
 
@@ -57,13 +57,15 @@ class Window:
 
     start: float
     end: float
-    fault: Fault | None
+    signs: Signs
+    fault: Fault | None  # by those signs, against the references'
     frames: NDArray[np.float32]  # of the first layer
     vectors: list[Vectors]
     wave: NDArray[np.float32]
     rate: int  # the recording's
     encoder_rate: int
     loudness: Loudness  # as recorded, even where the gain is ignored
+    cut: "Cut"
     borrowed: float = 0.0  # seconds before `start`, of earlier recordings, that were heard with it
 
     def sound(self) -> Sound:
