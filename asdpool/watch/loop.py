@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 
 from asdpool.audio.channels import used_channels
-from asdpool.audio.timestamps import patterns
 from asdpool.common.errors import AsdpoolError, ClipError, Note, warn
 from asdpool.detector.calibration.target import DEFAULT_BUDGET
 from asdpool.detector.detector import Detector
@@ -24,6 +23,7 @@ from asdpool.watch.events import WatchEvent
 from asdpool.watch.monitor import Monitor, for_stream
 from asdpool.watch.outputs.dispatch import Dispatcher, OutputLostError, Throttle, WatchOutput
 from asdpool.watch.requests import take_requests
+from asdpool.watch.sources.file_queue import FileQueue
 from asdpool.watch.sources.folder import FolderSource
 from asdpool.watch.sources.pieces import POLL_SECONDS, InputLostError, Notice, SoundPiece
 from asdpool.watch.sources.pipe import PipeSource
@@ -37,26 +37,19 @@ _ENDINGS = {"signal": "the watch was stopped", "done": "all has been heard"}
 _MALLOC_TRIM = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
 
 
-def open_source(
-    path: str,
-    once: bool,
-    ignored: Sequence[Path],
-    raw: int | None,
-    silence: float | None,
-    time_format: str | None,
-) -> Source:
-    """`path` is a folder, a named pipe or ``-``. `silence` is its limit in seconds."""
+def open_source(path: str, once: bool, ignored: Sequence[Path], options: dict[str, Any]) -> Source:
+    """`path` is a folder, a named pipe or ``-``. Its options are taken out of `options`."""
+    raw, silence, form = (options.pop(name) for name in ("raw", "silence", "time_format"))
     mode = stat.S_IFIFO if path == "-" else os.stat(path).st_mode
     if silence is not None and not silence > 0:
         raise AsdpoolError(f"--silence is a number of seconds above 0, not {silence:g}")
     if stat.S_ISREG(mode):
         raise AsdpoolError(f"{path} is a file; use detect, or give - and pipe the file in")
-    if (raw if stat.S_ISDIR(mode) else time_format) is not None:
+    if (raw if stat.S_ISDIR(mode) else form) is not None:
         raise AsdpoolError("--raw is for a pipe, and --time-format for a folder")
     if not stat.S_ISDIR(mode):
         return PipeSource(path, raw, once, silence)
-    patterns(time_format)  # refuses a wrong one before any file has come
-    return FolderSource(Path(path), ignored, once, silence, time_format)
+    return FolderSource(FileQueue(Path(path), ignored, once, form), silence)
 
 
 def _load(path: Path, loading: Mapping[str, Any]) -> tuple[FittedDetector, str | None]:
@@ -155,19 +148,14 @@ class Watch:
     def _hear(self, piece: SoundPiece) -> None:
         samples, channel = piece.cut.samples, self._monitor.detector.front_end.windowing.channel
         try:
-            # Sound from before an open alarm is scored, but says nothing of how the machine is now.
-            began = [event.time for event in self._monitor.open.values() if event.path]
-            before = (
-                self._monitor.to_json()
-                if piece.late and piece.time < max(began, default=0)
-                else None
-            )
+            # Sound from before an open alarm is scored, but says nothing of the machine as it is.
+            opened = [event.time for event in self._monitor.open.values() if event.path]
+            before = piece.late and piece.time < max(opened, default=0) and self._monitor.to_json()
             window, *changes = self._monitor.hear(piece)
             if before:
                 self._monitor.restore(before)
-                changes = []
             self._outputs.send([window])
-            self._outputs.commit(changes)
+            self._outputs.commit([] if before else changes)
             used = used_channels(channel, samples.shape[1])
             if piece.cut.own_scale and not is_sound(samples[:, used]).all():
                 raise ClipError(f"{NO_SOUND}, which are left out")

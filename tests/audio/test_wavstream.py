@@ -100,11 +100,12 @@ def test_a_header_overrules_raw():
         (wav()[1], "--raw RATE"),
         (b"fLaC" + bytes(99), "not WAV"),
         (b"".join(wav(subtype="IMA_ADPCM")[:2]), "compressed|rare kind"),
+        (wav()[0][:32] + b"\4" + wav()[0][33:], "more bytes"),
         (b"RIFF\0\0\0\0WAVEdata\0\0\0\0", "damaged"),
         (b"RIFF\0\0\0\0WAVEfmt \xff\xff\xff\xff", "damaged"),
         (b"RIFF\0\0\0\0WAVEfmt \x10\0\0\0" + bytes(30), "damaged"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_what_is_no_wav_is_refused_with_a_remedy(data, cause):
     with pytest.raises(ClipError, match=cause):

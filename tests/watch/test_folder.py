@@ -88,7 +88,7 @@ def test_short_files_are_joined_as_in_detect_also_with_a_run_for_each(pump, fold
 
 def test_silence_waits_for_two_files_and_for_one_that_grows(pump, folder, monkeypatch):
     record_all(folder, "nnnnn", "nnnnn")
-    source = FolderSource(folder, [], once=True, silence=None, form=None)
+    source = FolderSource(file_queue.FileQueue(folder, [], True, None), silence=None)
     source.detector = Detector.load(pump).fitted_
     list(source.pieces())
     source._once = False
@@ -201,7 +201,8 @@ def test_a_refused_name_loses_nothing(pump, folder, tmp_path):
 def test_a_regular_pause_is_no_silence_also_after_a_restart(pump, folder, monkeypatch):
     for turn in range(3):
         record(folder / f"{turn}.wav", "n", 600 * turn)
-    first, source = (FolderSource(folder, [], once, None, None) for once in (True, False))
+    queues = (file_queue.FileQueue(folder, [], once, None) for once in (True, False))
+    first, source = (FolderSource(files, None) for files in queues)
     first.detector = source.detector = Detector.load(pump).fitted_
     assert [piece.pause for piece in first.pieces() if piece] == [0, 599, 599]
     with StateFile(folder.parent / "state", pump, folder).locked() as state:

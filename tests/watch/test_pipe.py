@@ -16,7 +16,7 @@ from asdpool import Detector
 from asdpool.cli.app import execute
 from asdpool.detector.signal.windows import Windowing
 from asdpool.watch.sources import pipe
-from asdpool.watch.sources.pieces import BlockStream
+from asdpool.watch.sources.pieces import BlockStream, Notice
 from asdpool.watch.state import StateFile
 from tests.support import COMMAND, RATE, cli, hum, write
 from tests.watch.plant import PATIENCE, RULE, Process, kinds, of, parse, pcm, record, sound
@@ -81,6 +81,33 @@ def test_a_new_window_length_takes_over_without_a_sample_lost():
         *stream.push(block, 100, False, 0, Windowing(2, 2, "0")),
     ]
     assert [(piece.cut.start, piece.cut.end) for piece in pieces][2:] == [(200, 300), (300, 500)]
+
+
+def played(pump, takes, raw=None):
+    """The pieces of a pipe on which these bytes arrive at these times, and its rhythm."""
+    source = pipe.PipeSource(os.devnull, raw, once=True, silence=None)
+    source.detector = Detector.load(pump).fitted_
+    source._queue.get(timeout=PATIENCE)
+    for arrived, data in [*takes, (0, b"")]:
+        source._queue.put((data, 1e9 + arrived))
+    return [piece for piece in source.pieces() if piece], source._rhythm
+
+
+def test_a_recorder_in_a_loop_has_regular_pauses_and_a_missed_turn_is_a_gap(pump, tmp_path):
+    wav = write(tmp_path / "a.wav", hum("take", 1.25)).read_bytes()
+    pieces, rhythm = played(pump, [(600 * turn, wav) for turn in (0, 1, 2, 3, 5, 6)])
+    gaps = [piece.seconds for piece in pieces if isinstance(piece, Notice)]
+    windows = [piece for piece in pieces if not isinstance(piece, Notice)]
+    assert gaps == [598.75, 1198.75]
+    assert [piece.overlap for piece in windows] == [None, 0.75 * RATE] * 6
+    assert [piece.pause for piece in windows[::2]] == [0, *[598.75] * 3, 1198.75, 598.75]
+    assert rhythm.usual() == 598.75
+
+
+@pytest.mark.parametrize("times", [(0, 8, 16, 24), (0, 8, 60, 60)])
+def test_bursts_and_a_stall_do_not_cut_the_sound(pump, times):
+    pieces, _ = played(pump, [(at, pcm(hum(at, 8.5))) for at in times], raw=RATE)
+    assert [piece.cut.start for piece in pieces] == [RATE * second for second in range(34)]
 
 
 def test_a_live_pipe(pump):

@@ -29,11 +29,7 @@ _INTERRUPTED = 130
     help="Report when no sound has come for this many seconds.  "
     "[default: 10, and for a folder the time of two files more]",
 )
-@click.option(
-    "--time-format",
-    metavar="FORMAT",
-    help="How the files' names give their time, as in %d-%m-%Y_%H%M%S, or none.",
-)
+@click.option("--time-format", metavar="FORMAT", help="In the names, as in %y%m%d_%H%M%S; or none.")
 @click.option("--name", help="The machine's name.  [default: the detector's]")
 @heading("When to raise an alarm")
 @options.alarms
@@ -59,8 +55,7 @@ def watch(detector: str, source: str, state: str | None, once: bool, **arguments
         outputs, path = make_outputs(arguments, once), None if state is None else Path(state)
         written = [file for output in outputs for file in output.writes]
         written += [Path(f"{state}{end}") for end in FILE_ENDINGS if state]
-        reading = {name: arguments.pop(name) for name in ("raw", "silence", "time_format")}
-        sound = open_source(source, once, written, **reading)
+        sound = open_source(source, once, written, arguments)
         listener = Watch(Path(detector), options.given(arguments), sound)
         listener.run(outputs, path, lambda: bool(received))
     return _INTERRUPTED if signal.SIGINT in received else 0

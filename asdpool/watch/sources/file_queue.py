@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from asdpool.audio.timestamps import patterns
 from asdpool.data.recordings import is_recording
 from asdpool.watch.sources.finished import FOLLOWED, SURE, is_finished
 from asdpool.watch.sources.order import in_order
@@ -39,8 +40,9 @@ class FileQueue:
     """The files below `root` that were not heard yet. With `once`, it scans only once."""
 
     def __init__(self, root: Path, ignored: Sequence[Path], once: bool, form: str | None) -> None:
-        self._form = form  # of the times in the names
-        self._root, self._once, self.scanner = root, once, FolderScanner(root, ignored)
+        patterns(form)  # refuses a wrong --time-format before any file has come
+        self.root, self.once, self.form = root, once, form
+        self.scanner = FolderScanner(root, ignored)
         self.queue: deque[QueuedFile] = deque()
         self.waiting: dict[str, QueuedFile] = {}  # the same, by name
         # The keys of the heard files, oldest first. The latest stay apart, so saves write little.
@@ -91,7 +93,7 @@ class FileQueue:
                 queued.followed = self.queue[place + 1].arrived
             # A later file does not show that this one has ended, if this one kept growing.
             followed = queued.changed < queued.followed + _HOLDING_SECONDS
-            if not wanted or is_finished(self._root / queued.file.name, unchanged, followed):
+            if not wanted or is_finished(self.root / queued.file.name, unchanged, followed):
                 del self.queue[place], self.waiting[queued.file.name]
                 if wanted:
                     return current
@@ -104,7 +106,7 @@ class FileQueue:
     def _scan(self) -> None:
         now, first = time.monotonic(), math.isinf(self._scanned)
         apart = self._scan_seconds * (_BUSY_SCANS_APART if len(self.queue) > 2 else _SCANS_APART)
-        if not first and (self._once or now - self._scanned < max(POLL_SECONDS / 2, apart)):
+        if not first and (self.once or now - self._scanned < max(POLL_SECONDS / 2, apart)):
             return
         count, clock = len(self.waiting), time.time() if first else -math.inf
         try:
@@ -112,7 +114,7 @@ class FileQueue:
                 if self.is_heard(file.key):
                     continue
                 # Reading a long backlog of tables here would hold up the watch.
-                if file.name.endswith(".csv") or is_recording(self._root / file.name):
+                if file.name.endswith(".csv") or is_recording(self.root / file.name):
                     seen = time.monotonic()
                     new = QueuedFile(file, seen, seen, max(0.0, clock - file.modified))
                     self.waiting.setdefault(file.name, new)
@@ -120,9 +122,9 @@ class FileQueue:
         except OSError as error:
             self._unlistable_since = min(self._unlistable_since, now)
             if first or now - self._unlistable_since > LOST_SECONDS:
-                raise InputLostError(f"{self._root}: cannot be listed: {error.strerror}") from error
+                raise InputLostError(f"{self.root}: cannot be listed: {error.strerror}") from error
         if len(self.waiting) > count:
-            files = in_order((queued.file for queued in self.waiting.values()), self._form)
+            files = in_order((queued.file for queued in self.waiting.values()), self.form)
             self.queue = deque(self.waiting[file.name] for file in files)
         self._scanned = time.monotonic()
         self._scan_seconds = 0.0 if first else self._scanned - now

@@ -2,7 +2,6 @@
 
 import hashlib
 import time
-from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import asdict, dataclass
 from itertools import islice
@@ -45,20 +44,12 @@ class _Bookmark:
 
 
 class FolderSource:
-    """Each file is cut as ``detect`` cuts it. `form` is that of ``--time-format``."""
+    """Each file is cut as ``detect`` cuts it."""
 
     detector: FittedDetector  # the watch sets it, and may change it at any time
 
-    def __init__(
-        self,
-        root: Path,
-        ignored: Sequence[Path],
-        once: bool,
-        silence: float | None,
-        form: str | None,
-    ) -> None:
-        self.root, self._once, self._form = root, once, form
-        self._files = FileQueue(root, ignored, once, form)
+    def __init__(self, files: FileQueue, silence: float | None) -> None:
+        self.root, self._once, self._form, self._files = files.root, files.once, files.form, files
         self._timing, self._bookmarks = FileTiming(), dict[str, _Bookmark]()
         self._last_sound, self._last_note, self._limit = time.monotonic(), "", silence
         self._named: set[str] = set()  # files of another kind, which may change again and again
@@ -154,6 +145,11 @@ class FolderSource:
         labels = inode, (path.name, stamp and stamp.isoformat())
         return [xxhash.xxh3_64_intdigest(ascii([label, content]).encode()) for label in labels]
 
+    def _later(self, file: FileStat) -> list[FileStat]:
+        """The next files of its kind that wait."""
+        suffix, waiting = _suffix(file.name), islice(self._files.queue, _LOOK_AHEAD)
+        return [queued.file for queued in waiting if suffix in queued.file.name.lower()]
+
     def _is_stray(self, file: FileStat) -> bool:
         """Whether it is of another kind than the last one heard, as a log beside the sound is."""
         return _suffix(self._timing.name) not in file.name.lower()
@@ -171,11 +167,8 @@ class FolderSource:
                 hashed = cut.end
                 if not mark:
                     seconds = recording.seconds or self._measure(path)[0]
-                    waiting = (queued.file for queued in islice(self._files.queue, _LOOK_AHEAD))
-                    later = [then for then in waiting if _suffix(then.name) == _suffix(file.name)]
-                    placed = self._timing.place(
-                        Arrival(file, seconds, str(path), later, self._form)
-                    )
+                    new = Arrival(file, seconds, str(path), self._later(file), self._form)
+                    placed = self._timing.place(new)
                     mark = _Bookmark(placed.begin, placed.floor)
                     follows, pause = placed.follows, placed.pause
                     self._remember(file.name, mark)
@@ -187,9 +180,7 @@ class FolderSource:
                 mark.heard, mark.digest, follows = cut.end, digest.hexdigest(), True
                 self._last_sound = time.monotonic()
                 ended = max(mark.begin + cut.end / rate, mark.floor)
-                yield SoundPiece(
-                    cut, ended, overlap, str(path), pause, bool(self._timing.late_since)
-                )
+                yield SoundPiece(cut, ended, overlap, str(path), pause, self._timing.late_since > 0)
                 pause = 0.0
         warn(*notes.other_codec(recording.lossy, self.detector))
         wording = "".join(filter(str.isalpha, recording.note or ""))

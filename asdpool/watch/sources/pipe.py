@@ -69,9 +69,8 @@ class PipeSource:
         self._rhythm = msgspec.convert(stored.get("rhythm", {}), Rhythm)
 
     def state_parts(self) -> dict[str, Any]:
-        return {
-            "source": {"time": self._stream.time or self._reached, "rhythm": asdict(self._rhythm)}
-        }
+        ended = self._stream.time or self._reached
+        return {"source": {"time": ended, "rhythm": asdict(self._rhythm)}}
 
     def recent(self) -> list[Cut]:
         return []  # a pipe cannot be read twice

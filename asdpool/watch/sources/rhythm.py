@@ -1,7 +1,8 @@
 """Telling the regular pauses of a recorder that samples from sound that was lost."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import islice
 from statistics import median_low
 
 #: A shorter pause is no gap: file times are inexact, and a change of file takes a moment.
@@ -19,18 +20,18 @@ class Rhythm:
 
     def usual(self) -> float:
         """The pause that is to be expected now."""
-        return median_low(
-            [pause for taken, pause in self.turns if taken == round(self.taken)] or [0]
-        )
+        return median_low(self._alike(self.turns) or [0.0])
 
-    def is_regular(self, pause: float, least: int = 2, coming: Sequence[Turn] = ()) -> bool:
+    def is_regular(self, pause: float, least: int = 2, coming: Iterable[Turn] = ()) -> bool:
         """Take a pause. It is regular if most turns, and at `least` that many, are as long."""
         self.turns = [*self.turns, (round(self.taken), pause)][-_TURNS:]
-        known = [*self.turns, *coming]
-        alike = [seconds for taken, seconds in known if taken == round(self.taken)]
+        alike = self._alike(known := [*self.turns, *islice(coming, 3)])
         usual, self.taken = median_low(alike), 0.0
         agreeing = sum(abs(seconds - usual) <= usual / 4 + GAP_SECONDS for seconds in alike)
         return agreeing >= max(least, len(known) / 2) and is_within(pause, usual)
+
+    def _alike(self, turns: list[Turn]) -> list[float]:
+        return [pause for taken, pause in turns if taken == round(self.taken)]
 
 
 def is_within(pause: float, usual: float) -> bool:

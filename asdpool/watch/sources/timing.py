@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC
 from itertools import pairwise, zip_longest
@@ -20,9 +20,7 @@ _AGREEING_SECONDS = 600.0
 _MOST_LEAD = 900.0
 _SET_BACK_SECONDS = 900.0  # if only older files come for this long, a clock was set back
 _PAUSES = 5
-_REMEDY = (
-    "give --time-format, as in %d-%m-%Y_%H%M%S, or --time-format none to go by the files' times"
-)
+_REMEDY = "give --time-format, as in %d-%m-%Y_%H%M%S, or none to go by the files' own times"
 
 
 class FilePlace(NamedTuple):
@@ -49,33 +47,27 @@ class Arrival(NamedTuple):
         """When it began, if its own time is that of the recording."""
         return self.file.modified - self.seconds
 
-    def check_name(self, begin: float, is_named: bool, is_copied: bool) -> None:
-        """Refuse a name that may state another time than `begin`."""
+    def is_unsure(self, begin: float, is_named: bool, is_copied: bool) -> bool:
+        """Whether its name may state another time than `begin`."""
         names = [file.name for file in (self.file, *self.later[:7])]
+        if self.form:
+            return not is_named
         if is_named:
-            is_sure = self.form or abs(begin - self.written) <= GAP_SECONDS
-            is_sure = is_sure or any(zone in names[0] for zone in time.tzname)
-            is_unsure = not is_sure and all(map(DOUBTFUL.search, names))
-        else:
-            times = [at(begin + off) for at in (time.localtime, time.gmtime) for off in (-5, 5)]
-            agrees = any(re.search(time.strftime("%d.*%H", at), names[0]) for at in times)
-            is_unsure = bool(self.form) or (
-                any(map(DATED.search, names)) and (is_copied or not agrees)
-            )
-        if is_unsure:
-            raise AsdpoolError(
-                f"{self.path}: the time in its name cannot be read for sure; {_REMEDY}"
-            )
+            agrees = abs(begin - self.written) <= GAP_SECONDS
+            agrees |= any(zone in self.file.name for zone in time.tzname)
+            return not agrees and all(map(DOUBTFUL.search, names))
+        times = [at(begin + off) for at in (time.localtime, time.gmtime) for off in (-5, 5)]
+        agrees = any(re.search(time.strftime("%d.*%H", at), self.file.name) for at in times)
+        return (is_copied or not agrees) and any(map(DATED.search, names))
 
-    def coming(self) -> list[Turn]:
+    def coming(self) -> Iterator[Turn]:
         """The next turns of the recorder, as far as the waiting files show them."""
-        begins = (
-            named_time(file.name, file.modified, self.form) or file.modified - self.seconds
-            for file in (self.file, *self.later)
-        )
-        pauses = [then - first - self.seconds for first, then in pairwise(begins)]
-        ends = [number for number, pause in enumerate(pauses) if pause > GAP_SECONDS]
-        return [(end - start, pauses[end]) for start, end in pairwise([-1, *ends[:3]])]
+        files, ended = (self.file, *self.later), 0
+        begins = (named_time(f.name, f.modified, self.form) or f.modified for f in files)
+        for number, (first, then) in enumerate(pairwise(begins), 1):
+            if (pause := then - first - self.seconds) > GAP_SECONDS:
+                yield number - ended, pause
+                ended = number
 
 
 @dataclass
@@ -129,11 +121,9 @@ class FileTiming:
         if named := read_stamp(file.name, new.form):
             local = nearest(named, self.end if is_copied else begin).timestamp()
             universal = named.replace(tzinfo=named.tzinfo or UTC).timestamp()
-            if (
-                not is_copied
-                and min(abs(local - begin), abs(universal - begin)) < _AGREEING_SECONDS
-            ):
-                self.is_utc = abs(universal - begin) < abs(local - begin)
+            by_local, by_utc = abs(local - begin), abs(universal - begin)
+            if not is_copied and min(by_local, by_utc) < _AGREEING_SECONDS:
+                self.is_utc = by_utc < by_local
             stamp = universal if self.is_utc else local
             is_shared = any(read_stamp(then.name, new.form) == named for then in new.later[:1])
             if 0 <= stamp - (self.stamp or 0) < self.seconds / 2:  # the time of a whole session
@@ -141,8 +131,9 @@ class FileTiming:
             elif is_copied or not is_shared:
                 begin = stamp
         if patterns(new.form):
-            if not self.name:
-                new.check_name(begin, bool(named), is_copied)
+            # Only at the start, since a watch that runs must not end over a name.
+            if not self.name and new.is_unsure(begin, bool(named), is_copied):
+                raise AsdpoolError(f"{new.path}: the time in its name is unclear; {_REMEDY}")
             if not named and (is_copied or new.form):
                 text = "files without a time in their names are dated by when they were copied here"
                 warn(f"{text}; copy them with cp -p, or {_REMEDY}")
@@ -167,9 +158,8 @@ class FileTiming:
         if is_regular or is_within(pause, usual):
             # A skipped number means a lost file only in a counter, not in names such as 1, 2, 10.
             if on_time or self.in_row < 2 or not 0 < step - 1 <= self.in_row:
-                if pause > GAP_SECONDS:
-                    return FilePlace(begin, end, pause=pause)
-                return FilePlace(begin, end, follows=end == self.end)
+                pause = pause if pause > GAP_SECONDS else 0.0
+                return FilePlace(begin, end, follows=not pause and end == self.end, pause=pause)
             pause = (step - 1) * (seconds + usual)
         text = f"{duration(pause)} of sound is missing before {path}"
         return FilePlace(begin, end, pause=pause, gap=Notice("gap", text, path, pause, breaks=True))
