@@ -114,10 +114,10 @@ class FileTiming:
     def _date(self, new: Arrival) -> tuple[float, float | None]:
         """When the file began, and the time in its name."""
         file, begin, stamp = new.file, new.written, None
-        # A far smaller file may just have been begun.
-        beside = [then.modified for then in new.later[:1] if 2 * then.size >= file.size]
+        # A smaller file may just have been begun.
+        beside = [then.modified for then in new.later[:1] if then.size >= 0.75 * file.size]
         apart = min(abs(file.modified - other) for other in (self.modified, *beside))
-        is_copied = apart < (new.seconds + median_low(self.pauses)) / 4
+        is_copied = apart < (new.seconds + median_low(self.pauses)) / 2
         if named := read_stamp(file.name, new.form):
             local = nearest(named, self.end if is_copied else begin).timestamp()
             universal = named.replace(tzinfo=named.tzinfo or UTC).timestamp()
