@@ -41,7 +41,7 @@ def test_all_problems_are_reported_at_once(zenodo, standins, tmp_path, monkeypat
     assert "because of the 7 problems" in outcome.error
     for cause in (
         "report.html exists and was not written by asdpool",
-        "they have no stable address",
+        "beats's weights cannot be downloaded",
         "is missing; dasheng needs",
         "cuda:99 is not available",
         "eval_data_list.csv: the server answers 404",
