@@ -18,12 +18,12 @@ import numpy as np
 
 from asdpool.common.errors import Note
 from asdpool.common.files import write_file
+from asdpool.common.plugins import fingerprint
 from asdpool.common.ranges import MAX_GRID
 from asdpool.common.specs import Spec
 from asdpool.pipeline.recipes import Recipe
 from asdpool.pipeline.scoring import Scores
 from asdpool.search import store_upgrade
-from asdpool.search.fingerprint import fingerprint
 from asdpool.search.plan import Job
 
 SCORING_VERSION = 1

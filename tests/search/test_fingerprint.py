@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 import asdpool
+from asdpool.common.plugins import fingerprint
+from asdpool.encoders.registry import ENCODERS
 from asdpool.extract import import_arrays
 from asdpool.pool import Pooling, register_operator
 from asdpool.score.settings import SCORERS
-from asdpool.search.fingerprint import fingerprint
 from tests.support import dcase_names, frames_for, ok, process
 
 pytestmark = pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")
@@ -145,3 +146,41 @@ def test_a_late_import_that_cannot_be_followed_has_no_digest():
         return len(SCORERS) * frames
 
     assert fingerprint(operator) is None
+
+
+NOTEBOOK = """
+import threading
+import numpy as np
+import torch
+from asdpool.extract import register_encoder
+lock, model = threading.Lock(), torch.nn.Linear(2, 2)
+
+class Net(torch.nn.Module):
+    @staticmethod
+    def squash(frames, kind="tanh"):
+        return frames.tanh() if kind in {"tanh", "soft"} else frames
+
+    @torch.no_grad()
+    def forward(self, waves):
+        with lock:
+            return self.squash(model(waves) * np.pi)
+
+def maker(size):
+    return lambda options: Net(size)
+
+register_encoder("net", maker(4), sample_rate=16_000, hop=160)
+"""
+
+
+@pytest.mark.parametrize("edit", [("maker(4)", "maker(5)"), (".tanh()", ".sin()"), ("pi", "e")])
+def test_a_notebooks_closures_and_wrapped_methods_count_but_not_its_libraries(edit, monkeypatch):
+    import torch
+
+    def digest(text):
+        exec(text, {"__name__": "__main__"})
+        return ENCODERS["net"].code.code.digest
+
+    monkeypatch.setattr(ENCODERS, "added", {})
+    before = digest(NOTEBOOK)
+    monkeypatch.setattr(torch, "__version__", "99")
+    assert before == digest(NOTEBOOK) != digest(NOTEBOOK.replace(*edit))
