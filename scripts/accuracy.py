@@ -10,9 +10,10 @@ from pathlib import Path
 
 import numpy as np
 import soundfile
+from intervals import figure_interval, mean_interval
 
 import asdpool
-from asdpool.evaluation.intervals import figure_interval, mean_interval, paired_difference
+from asdpool.evaluation.intervals import paired_difference
 from asdpool.evaluation.jackknife import ClipRanking, Unit
 from asdpool.evaluation.rules import Classes
 from asdpool.extract import extract_frames, import_arrays, load_encoder

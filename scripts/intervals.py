@@ -5,6 +5,7 @@ and from section to section or part to part where those are the unit.
 """
 
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import NamedTuple
 
@@ -12,7 +13,17 @@ import numpy as np
 
 from asdpool.common.clips import Entry
 from asdpool.evaluation import Rule
-from asdpool.evaluation.intervals import figure_interval, paired_difference
+from asdpool.evaluation.intervals import (
+    _NO_SPREAD,
+    FEW_CLIPS,
+    _rarer_class,
+    _shifts,
+    _student,
+    _with_unseen_spread,
+    choose_unit,
+    mean_figure,
+    paired_difference,
+)
 from asdpool.evaluation.jackknife import ClipRanking, Unit
 from asdpool.evaluation.rules import Classes
 from asdpool.pipeline.scoring import Scores
@@ -60,6 +71,24 @@ TOO_SMALL = [
 ]
 # The two systems' mean shifts. 0.5, 1.2 and 2 are AUCs of 64, 80 and 92%.
 CASES = {"noise": (0, 0), "equal": (1.2, 1.2), "a real gain": (1.2, 0.5), "near the top": (2, 1.2)}
+
+
+def figure_interval(system):
+    """One system's figure. The interval is symmetric in log odds, as a figure near 1 is skewed."""
+    unit, rarer = choose_unit([system]), _rarer_class([system])
+    plain = _student(mean_figure([system]), list(_shifts([system], unit).values()), unit, rarer)
+    value = np.clip(plain.value, _NO_SPREAD, 1 - _NO_SPREAD)
+    centre = np.log(value / (1 - value))
+    reach = (plain.value - plain.low) / (value * (1 - value))
+    low, high = ((1 + np.tanh((centre + side * reach) / 2)) / 2 for side in (-1, 1))
+    wide = _with_unseen_spread(replace(plain, low=low, high=high), rarer, unless=False)
+    return replace(wide, low=np.maximum(wide.low, 0))
+
+
+def mean_interval(values, unit):
+    """The mean of one fraction, or of one difference of fractions, for each unit, (..., n)."""
+    fractions = np.asarray(values, dtype=np.float64)
+    return _student(fractions.mean(-1), [fractions / (1 - fractions.shape[-1])], unit, FEW_CLIPS)
 
 
 def entries_of(design):

@@ -52,7 +52,7 @@ def _shown(value: object) -> str:
 def show_cache(location: str, verify: bool) -> None:
     """Describe the cache, and check each of its layers. One bad layer does not hide the others."""
     from asdpool.storage import cache_layers, open_cache
-    from asdpool.storage.completeness import check_complete
+    from asdpool.storage.checks import check_complete
 
     layers = cache_layers(location)
     with ExitStack() as stack:

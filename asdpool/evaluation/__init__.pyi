@@ -1,5 +1,7 @@
 from .arrays import official_metrics as official_metrics
+from .evaluate import Truth as Truth
 from .evaluate import evaluate_submission as evaluate_submission
+from .evaluate import load_truth as load_truth
 from .rules import Rule as Rule
 from .rules import combine_terms as combine_terms
 from .rules import metric_rule as metric_rule
@@ -10,5 +12,3 @@ from .summary import PartMetrics as PartMetrics
 from .summary import ScoredSection as ScoredSection
 from .summary import SectionMetrics as SectionMetrics
 from .summary import summarise as summarise
-from .truth import Truth as Truth
-from .truth import load_truth as load_truth

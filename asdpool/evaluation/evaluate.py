@@ -11,11 +11,11 @@ from asdpool.common.files import StrPath
 from asdpool.common.outputs import check_finished
 from asdpool.common.text import read_text
 from asdpool.data.layouts.editions import EDITIONS, check_edition, with_parts, years
-from asdpool.data.truth.matching import load_truth
+from asdpool.data.truth.matching import Truth as Truth
+from asdpool.data.truth.matching import load_truth as load_truth
 from asdpool.data.truth.section_files import section_files
 from asdpool.data.walk import is_junk_folder, list_folder
-from asdpool.evaluation.pairing import matching_rows
-from asdpool.evaluation.score_table import ScoreTable, read_scores
+from asdpool.evaluation.score_table import ScoreTable, matching_rows, read_scores
 from asdpool.evaluation.submissions import SCORES, read_submission
 from asdpool.evaluation.summary import Metrics, summarise
 

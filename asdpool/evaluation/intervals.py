@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 import scipy  # which imports `special` only when it is used
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from asdpool.evaluation.jackknife import (
     ClipRanking,
@@ -77,24 +77,6 @@ def contrasts(blocks: Iterable[tuple[Rankings, Floats]]) -> list[Change]:
     found = _with_unseen_spread(_student(value, list(shifts.values()), unit, rarer), rarer, False)
     numbers = np.array([found.value, found.low, found.high, found.p_value]).T.tolist()
     return [replace(found, value=v, low=low, high=high, p_value=p) for v, low, high, p in numbers]
-
-
-def figure_interval(system: Rankings, unit: Unit | None = None) -> Change:
-    """One system's figure. The interval is symmetric in log odds, as a figure near 1 is skewed."""
-    unit, rarer = unit or choose_unit([system]), _rarer_class([system])
-    plain = _student(mean_figure([system]), list(_shifts([system], unit).values()), unit, rarer)
-    value = np.clip(plain.value, _NO_SPREAD, 1 - _NO_SPREAD)
-    centre = np.log(value / (1 - value))
-    reach = (plain.value - plain.low) / (value * (1 - value))
-    low, high = ((1 + np.tanh((centre + side * reach) / 2)) / 2 for side in (-1, 1))
-    wide = _with_unseen_spread(replace(plain, low=low, high=high), rarer, unless=False)
-    return replace(wide, low=np.maximum(wide.low, 0))
-
-
-def mean_interval(values: ArrayLike, unit: Unit) -> Change:
-    """The mean of one fraction, or of one difference of fractions, for each unit, (..., n)."""
-    fractions = np.asarray(values, dtype=np.float64)
-    return _student(fractions.mean(-1), [fractions / (1 - fractions.shape[-1])], unit, FEW_CLIPS)
 
 
 def _shifts(systems: Sequence[Rankings], unit: Unit) -> dict[Hashable, Floats]:

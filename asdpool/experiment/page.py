@@ -1,22 +1,28 @@
 """The report of `run` and `score`."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from asdpool.common.clips import group_by
+from asdpool.common.threads import serial_blas
 from asdpool.evaluation import Rule, ScoredSection
 from asdpool.evaluation.rules import Classes
-from asdpool.experiment.maps import MOST_PLOTS, ClipMap
 from asdpool.experiment.results import Results
+from asdpool.pipeline.sections import Section
 from asdpool.pipeline.settings import FIELDS, SAMPLING_FIELDS, Settings
+from asdpool.pipeline.vectors import Vectors
 from asdpool.report.charts import Axis, Panel, Series, draw, rows_axis
 from asdpool.report.page import render
 from asdpool.report.plots import BLUE, GREEN, GREY, ORANGE, PINK, svg_url
 from asdpool.report.tables import Table, show
-from asdpool.score.metrics import roc_curve
+from asdpool.score.metrics import Floats, roc_curve
 from asdpool.storage import Provenance
 
+MOST_PLOTS = 60  # sections in one report
+_MOST_REFERENCES, _MOST_TESTS = 150, 50  # of each kind on one map
 _MOST_POINTS = 400  # of one row of the distribution plot
 _MOST_LISTED = 10
 _PARTS = {"dev": "Development part", "eval": "Evaluation part", "unknown": "Score"}
@@ -38,9 +44,41 @@ _MARKS = {
 }
 
 
-def scores_page(results: Results) -> str:
+@dataclass(frozen=True, eq=False)
+class ClipMap:
+    """Some clips' `points`, (n, 2), on two axes that hold a `share` of their variance."""
+
+    name: str
+    points: Floats
+    kinds: Sequence[str]  # such as "reference" or "anomaly, target"
+    share: float
+
+
+def map_section(section: Section, vectors: Vectors) -> ClipMap:
+    """The first two principal components of an even sample of each kind of clip."""
+    members: dict[str, list[int]] = {}
+    for row, entry in enumerate(section.entries):
+        role = "reference" if row < section.train else entry.label or "unlabelled"
+        members.setdefault(role + ", target" * (entry.domain == "target"), []).append(row)
+    rows, kinds = [], []
+    for kind, positions in members.items():
+        most = _MOST_REFERENCES if kind.startswith("reference") else _MOST_TESTS
+        count = min(len(positions), most)
+        rows += [positions[n * len(positions) // count] for n in range(count)]
+        kinds += [kind] * count
+    sample = vectors[rows].reshape(len(rows), -1)
+    centred = sample - sample.mean(axis=0, dtype=np.float64)
+    # The clips are far fewer than their values. Threads would round differently.
+    with serial_blas:
+        variances, axes = np.linalg.eigh(centred @ centred.T)
+    variances, points = np.maximum(variances, 0), np.zeros((len(rows), 2))
+    points[:, : len(rows)] = (axes * np.sqrt(variances))[:, :-3:-1]
+    return ClipMap(section.name, points, kinds, variances[-2:].sum() / (variances.sum() or 1))
+
+
+def scores_page(results: Results, maps: Sequence[ClipMap]) -> str:
     """The per-section table, ROC curves, scores and maps."""
-    sections, metrics, maps = results.sections, results.metrics, results._maps
+    sections, metrics = results.sections, results.metrics
     shown = [result.scored for result in sections[:MOST_PLOTS]]
     columns: dict[str, Any] = {"references": [result.references for result in sections]}
     for name in sections[0].fitted:

@@ -14,9 +14,15 @@ from asdpool.common.threads import thread_map
 from asdpool.encoders.views import frames_key
 from asdpool.evaluation import summarise
 from asdpool.experiment.data import OpenData
-from asdpool.experiment.decisions import DECISION_RATE, Rate, SectionResult, decide
-from asdpool.experiment.maps import MOST_PLOTS, ClipMap, map_section
-from asdpool.experiment.results import Results, results_folder
+from asdpool.experiment.page import MOST_PLOTS, ClipMap, map_section, scores_page
+from asdpool.experiment.results import (
+    DECISION_RATE,
+    Rate,
+    Results,
+    SectionResult,
+    decide,
+    results_folder,
+)
 from asdpool.pipeline.memory import Memory, sections_at_once, vector_bytes, working_bytes
 from asdpool.pipeline.notes import pooling_notes
 from asdpool.pipeline.open_section import OpenSection
@@ -116,14 +122,11 @@ def score_cache(
             false_alarm_rate=DECISION_RATE if false_alarm_rate == "auto" else false_alarm_rate,
             skipped={absent.entry.path: str(absent.reason) for absent in caches[0].absent},
             notes=[*notes, *(note for result in scored for note in result.notes), *metrics.notes],
-            _maps=[maps[opened] for opened in mapped],
             _own_labels=not data.has_truth,
         )
     warn(*results.notes)
     if folder:
-        from asdpool.experiment.page import scores_page  # Jinja is slow to import
-
-        folder.write(results.files(scores_page(results)))
+        folder.write(results.files(scores_page(results, [maps[opened] for opened in mapped])))
     return results
 
 

@@ -11,8 +11,7 @@ from asdpool.experiment.leaks import versions
 from asdpool.experiment.matching import clip_stem
 from asdpool.pipeline.sections import Section
 from asdpool.storage import Cache, Clip
-from asdpool.storage.completeness import check_complete
-from asdpool.storage.leaks import refuse_format_leaks
+from asdpool.storage.checks import check_complete, refuse_format_leaks
 
 FOLDS = 10
 

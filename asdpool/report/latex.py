@@ -1,7 +1,9 @@
 """Tables for LaTeX that need no package. With graphicx loaded, a wide one shrinks to the line."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
+from functools import cache
 
 from pylatexenc import latexencode
 from tabulate import tabulate
@@ -63,18 +65,16 @@ def _cell(text: str, is_numeric: bool) -> str:
     return re.sub(r"(?<!\w)-(?=\d)", "$-$", _escape(text)) if is_numeric else _escape(text)
 
 
-def _other_script(letter: str) -> str:
-    """The letter itself under XeTeX and LuaTeX, and its code point under pdfTeX."""
-    return rf"{{\ifx\Umathchar\undefined U+{ord(letter):04X}\else\relax {letter}\fi}}"
-
-
-_ENCODER = latexencode.UnicodeToLatexEncoder(
-    conversion_rules=[latexencode.UnicodeToLatexConversionRule(latexencode.RULE_DICT, _MACROS)],
-    unknown_char_policy=_other_script,
-    unknown_char_warning=False,
-)
+@cache
+def _letter(letter: str) -> str:
+    """One of another script stays under XeTeX and LuaTeX, and is its code point under pdfTeX."""
+    if not letter.isprintable():
+        return " "
+    if macro := _MACROS.get(ord(letter)):
+        return f"{{{macro}}}" if re.search(r"\\[A-Za-z]+$", macro) else macro
+    other = rf"{{\ifx\Umathchar\undefined U+{ord(letter):04X}\else\relax {letter}\fi}}"
+    return letter if letter.isascii() else other
 
 
 def _escape(text: str) -> str:
-    printable = "".join(letter if letter.isprintable() else " " for letter in text)
-    return re.sub(r"-(?=-)", "-{}", _ENCODER.unicode_to_latex(printable))
+    return re.sub(r"-(?=-)", "-{}", "".join(map(_letter, unicodedata.normalize("NFC", text))))

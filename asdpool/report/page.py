@@ -4,8 +4,7 @@ import base64
 import os
 from functools import cache
 from pathlib import Path
-
-import jinja2
+from typing import Any
 
 import asdpool
 from asdpool.common.escapes import printable_lines
@@ -32,7 +31,9 @@ def check_replaceable(path: Path, command: str) -> None:
 
 
 @cache
-def _environment() -> jinja2.Environment:
+def _environment() -> Any:
+    import jinja2  # slow to import, and only pages need it
+
     return jinja2.Environment(
         loader=jinja2.PackageLoader("asdpool.report"),
         autoescape=True,

@@ -8,6 +8,7 @@ from typing import Any
 
 from asdpool.common.escapes import printable
 from asdpool.common.outputs import format_csv
+from asdpool.report.page import render
 
 
 @dataclass(frozen=True)
@@ -66,36 +67,34 @@ class Table:
     @property
     def numeric(self) -> list[bool]:
         """Which columns are aligned on the right."""
-        return [self._has(n, int | float | Change) for n in range(len(self.columns))]
+        return [
+            any(isinstance(c, int | float | Change) for c in cells)
+            for _, cells in self._by_column()
+        ]
 
     @property
     def texts(self) -> list[list[str]]:
         return [[show(cell) for cell in row] for row in self.rows]
 
-    def _has(self, column: int, kind: object) -> bool:
-        return any(isinstance(row[column], kind) for row in self.rows)  # type: ignore[arg-type]
+    def _by_column(self) -> list[tuple[str, list[Any]]]:
+        return [(name, [row[n] for row in self.rows]) for n, name in enumerate(self.columns)]
 
     def csv(self) -> str:
         """Figures in per cent and unrounded.
 
         An interval's ends stand beside its value, and its unit and their number after all else.
         """
-        wide = [n for n in range(len(self.columns)) if self._has(n, Change)]
-        names = [
-            name.replace("Δ", "change").removesuffix(" [95% CI]") if n in wide else name
-            for n, name in enumerate(self.columns)
-        ]
-        header = [
-            name + ending
-            for n, name in enumerate(names)
-            for ending in (("", " low", " high") if n in wide else ("",))
-        ]
-        header += [f"{names[n]} {field}" for n in wide for field in ("unit", "units")]
-        rows = (
-            [value for n, cell in enumerate(row) for value in _plain(cell, n in wide)]
-            + [getattr(row[n], field, None) for n in wide for field in ("unit", "units")]
-            for row in self.rows
-        )
+        columns, bases = list[list[Any]](), list[list[Any]]()
+        for name, cells in self._by_column():
+            if not any(isinstance(cell, Change) for cell in cells):
+                columns.append([name, *map(_per_cent, cells)])
+                continue
+            name = name.replace("Δ", "change").removesuffix(" [95% CI]")
+            for field in ("value", "low", "high", "unit", "units"):
+                values = (_per_cent(getattr(cell, field, None)) for cell in cells)
+                heading = name if field == "value" else f"{name} {field}"
+                (bases if field.startswith("unit") else columns).append([heading, *values])
+        header, *rows = zip(*columns, *bases, strict=True)
         return format_csv(header, rows)
 
     def markdown(self) -> str:
@@ -120,8 +119,6 @@ class Table:
 
     def html(self, notes: Sequence[str] = ()) -> str:
         """A piece of a notebook's page, with all text escaped."""
-        from asdpool.report.page import render  # Jinja is slow to import
-
         return render("notebook.html", table=self, notes=notes)
 
     def _repr_html_(self) -> str:
@@ -133,14 +130,8 @@ def table_names(names: Iterable[str]) -> list[str]:
     return [f"tables/{name}.{kind}" for name in names for kind in ("csv", "md", "tex")]
 
 
-def _plain(cell: Cell, wide: bool) -> list[str | int | float | None]:
-    if isinstance(cell, Change):
-        return [100 * float(number) for number in (cell.value, cell.low, cell.high)]
-    if wide:
-        return [None] * 3
-    if isinstance(cell, float):
-        return [None if math.isnan(cell) else 100 * cell]
-    return [cell]
+def _per_cent(cell: Any) -> Any:
+    return (None if math.isnan(cell) else 100 * float(cell)) if isinstance(cell, float) else cell
 
 
 def _markdown(text: str) -> str:

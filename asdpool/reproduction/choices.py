@@ -20,8 +20,7 @@ from asdpool.encoders.registry import load_encoder
 from asdpool.extract.recordings import RecordingSource
 from asdpool.fetch.catalogue import DcaseArchive, select_archives, split_words
 from asdpool.fetch.folder import EditionFolder, check_is_folder
-from asdpool.reproduction.claims import EAT, ENCODERS, Claim
-from asdpool.reproduction.readings import Readings
+from asdpool.reproduction.claims import EAT, ENCODERS, Claim, Readings
 from asdpool.search.published import YEARS
 
 Words = str | Iterable[str]

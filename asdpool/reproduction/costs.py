@@ -9,7 +9,6 @@ from humanize import naturalsize
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import free_bytes, nearest_existing
-from asdpool.common.progress import Say
 from asdpool.common.units import duration
 from asdpool.encoders.catalog import BUILT_IN
 from asdpool.fetch.catalogue import DcaseArchive, select_archives
@@ -69,27 +68,25 @@ class Costs:
             for disk in disks.values()
         }
 
-    def state(self, say: Say) -> None:
-        """Say the licences, the extent, the time and the disk, and refuse what does not fit."""
-        for line in self._lines():
-            say(line)
+    def lines(self) -> Iterator[str]:
+        """The licences, the extent, the time and the disk. What does not fit is then refused."""
+        yield from self._extent()
         needed = (a for c in self._plan.caches if c.needs_audio for a in c.source.archives)
         if not all(archive in self._audio for archive in needed):
-            say("Disk and time: unknown without the archives' sizes")
+            yield "Disk and time: unknown without the archives' sizes"
             return
-        for line in self._times():
-            say(line)
+        yield from self._times()
         least = self._peaks(("frames", "audio"))
         for folder, peak in self._peaks(self._choices.drop).items():
             free = free_bytes(folder)
             text = f"about {naturalsize(peak)} more in {folder}, where {naturalsize(free)} are free"
             if least[folder] < peak:
                 text += f"; {naturalsize(least[folder])} with --drop frames,audio"
-            say(f"Disk: up to {text}")
+            yield f"Disk: up to {text}"
             if peak > free:
                 raise AsdpoolError(f"the study needs {text}; make room, or narrow the study")
 
-    def _lines(self) -> Iterator[str]:
+    def _extent(self) -> Iterator[str]:
         plan, choices = self._plan, self._choices
         downloads = [download for download in plan.downloads if download.missing]
         described = dict.fromkeys(line for download in downloads for line in download.describe())

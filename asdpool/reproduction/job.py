@@ -12,11 +12,10 @@ from asdpool.common.progress import Say, silent
 from asdpool.encoders.options import EncoderOptions
 from asdpool.fetch.catalogue import select_archives, split_words
 from asdpool.reproduction import choices as choose
-from asdpool.reproduction.audio import drop_audio, entry_of
+from asdpool.reproduction.caches import drop_audio, entry_of
+from asdpool.reproduction.claims import Readings
 from asdpool.reproduction.costs import Costs
-from asdpool.reproduction.plan import Plan
-from asdpool.reproduction.probes import check_cluster
-from asdpool.reproduction.readings import Readings
+from asdpool.reproduction.plan import Plan, check_cluster
 from asdpool.reproduction.results import Reproduction, output_folders
 from asdpool.reproduction.work import carry_out
 
@@ -103,7 +102,8 @@ def reproduce(
         plan.survey()
         plan.prepare_extraction()
         with plan.collecting_problems():
-            Costs(plan).state(say)
+            for line in Costs(plan).lines():
+                say(line)
         if len(problems := plan.problems) > 1:
             warn(*(Note(problem, "obstacle") for problem in problems))
             raise AsdpoolError(f"not started, because of the {len(problems)} problems above")

@@ -105,14 +105,6 @@ class Reproduction(list[dict[str, Any]]):
             elif caveats:
                 yield f"{count} of them reproduce nothing, as they had {' and '.join(caveats)}."
 
-    def tables(self) -> dict[str, Table]:
-        """Tables I to V and that of the readings, by the names of their files."""
-        tables = {f"table{n}": self._table(name) for n, name in enumerate(_TABLES, 1)}
-        if self._readings:
-            columns = ["encoder", "option", "reading", _VERDICT, "figures", "mean difference"]
-            tables["readings"] = Table("Other readings", columns, self._readings, _READINGS)
-        return tables
-
     def _table(self, name: str) -> Table:
         checks = [check for check in self._checks if check.claim.table == name]
         columns = [*checks[0].claim.labels, "ours", "paper", "difference", _VERDICT]
@@ -124,8 +116,11 @@ class Reproduction(list[dict[str, Any]]):
 
     def files(self) -> dict[str, str]:
         """The output files, by their names."""
-        tables, summary = self.tables(), " ".join(self._summary())
-        shown = tables.values()
+        tables = {f"table{n}": self._table(name) for n, name in enumerate(_TABLES, 1)}
+        if self._readings:
+            columns = ["encoder", "option", "reading", _VERDICT, "figures", "mean difference"]
+            tables["readings"] = Table("Other readings", columns, self._readings, _READINGS)
+        summary, shown = " ".join(self._summary()), tables.values()
         page = render("reproduction.html", summary=summary, notes=self.notes, tables=shown)
         texts = (item for name, table in tables.items() for item in table.files(name).items())
         return dict(texts) | {"report.html": page}

@@ -9,9 +9,15 @@ from asdpool.extract.destination import Destination
 from asdpool.extract.jobs import account_for_bad_clips
 from asdpool.extract.recordings import RecordingSource
 from asdpool.extract.update import update_cache
-from asdpool.reproduction import readings
-from asdpool.reproduction.audio import drop_audio, fetch_audio, list_clips, plan_audio
-from asdpool.reproduction.caches import PlannedCache, frame_files
+from asdpool.reproduction import claims
+from asdpool.reproduction.caches import (
+    PlannedCache,
+    drop_audio,
+    fetch_audio,
+    frame_files,
+    list_clips,
+    plan_audio,
+)
 from asdpool.reproduction.choices import MADE
 from asdpool.reproduction.plan import Plan
 from asdpool.reproduction.results import Reproduction, output_folders
@@ -105,7 +111,7 @@ def _tabulate(plan: Plan) -> Reproduction:
     notes += check_labels([result.system for result in results])
     notes += [Note(o.text, "weights") for o in plan.origins.values() if o and not o.is_official]
     warn(*notes)
-    selection = Selection(readings.GRID, results)
+    selection = Selection(claims.GRID, results)
     tables = Tables(selection, beside_paper=False)
     sweep_folder.write(SweepResults(tables, results, selection.grid, 0, notes).files())
     reproduction = Reproduction(PaperComparer(selection, plan.choices, plan.origins), notes)

@@ -18,9 +18,8 @@ from asdpool.evaluation import Rule, ScoredSection, load_truth, summarise
 from asdpool.evaluation.evaluate import read_system
 from asdpool.evaluation.intervals import FEW_CLIPS, mean_figure, paired_difference
 from asdpool.evaluation.jackknife import ClipRanking
-from asdpool.evaluation.pairing import pair_tables
 from asdpool.evaluation.rules import Classes
-from asdpool.evaluation.score_table import ScoreTable
+from asdpool.evaluation.score_table import ScoreTable, pair_tables
 from asdpool.report.page import check_replaceable, render
 from asdpool.report.plots import label, svg_url
 from asdpool.report.tables import Cell, Change, Table, show

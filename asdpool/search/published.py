@@ -1,42 +1,17 @@
 """The paper's names and its Table V, and when a sweep's figures may be compared with it."""
 
+import csv
+from pathlib import Path
+
 from asdpool.common.clips import Part
 from asdpool.data.layouts.editions import official_parts
 from asdpool.pipeline.presets import encoder_family
 from asdpool.search.scores import SystemResult
 
 YEARS = (2020, 2022, 2023, 2024, 2025)
-# Development, evaluation and their mean, in per cent, for each of those years.
-TABLE_V = {
-    "openl3": (
-        (80.5, 81.8, 81.2),
-        (61.9, 64.0, 62.9),
-        (60.3, 66.2, 63.1),
-        (57.9, 60.8, 59.3),
-        (60.6, 58.6, 59.6),
-    ),
-    "beats": (
-        (86.8, 87.4, 87.1),
-        (66.1, 65.1, 65.6),
-        (65.7, 70.8, 68.2),
-        (58.7, 60.1, 59.4),
-        (64.0, 62.4, 63.2),
-    ),
-    "eat": (
-        (79.1, 82.2, 80.6),
-        (63.2, 62.5, 62.8),
-        (62.9, 65.6, 64.2),
-        (58.9, 60.9, 59.9),
-        (63.0, 58.5, 60.7),
-    ),
-    "dasheng": (
-        (80.9, 81.6, 81.2),
-        (60.5, 61.8, 61.1),
-        (62.4, 64.0, 63.2),
-        (57.1, 58.5, 57.8),
-        (61.3, 57.9, 59.6),
-    ),
-}
+_ROWS = list(csv.reader(Path(__file__).with_name("table5.csv").read_text().splitlines()))[1:]
+#: By encoder and year: development, evaluation and their mean, in per cent.
+TABLE_V = {(name, int(year)): list(map(float, figures)) for name, year, *figures in _ROWS}
 _LAST_LAYER = {"openl3": None, "beats": 12, "eat": 24, "dasheng": 12}
 _SECTIONS = {2020: (23, 18), 2022: (21, 21), 2023: (7, 7), 2024: (7, 9), 2025: (7, 8)}
 # The least that a whole section has: train, then test. 2020's sections vary in size.
@@ -58,14 +33,14 @@ def published_figures(result: SystemResult, dataset: str) -> list[float | None]:
     if (
         fused
         or year is None
-        or family not in TABLE_V
+        or family not in _LAST_LAYER
         or frames.encoder.lower() not in (family, "eat-large")
         or frames.layer not in (None, _LAST_LAYER[family])
     ):
         return [None] * 3
     parts: tuple[Part, ...] = ("dev", "eval")
     whole = [has_sections(result, year, part) and has_clips(result, year, part) for part in parts]
-    pairs = zip(TABLE_V[family][YEARS.index(year)], [*whole, all(whole)], strict=True)
+    pairs = zip(TABLE_V[family, year], [*whole, all(whole)], strict=True)
     return [figure / 100 if is_whole else None for figure, is_whole in pairs]
 
 

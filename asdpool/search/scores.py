@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -37,16 +37,10 @@ class SectionScores:
             self.classes = Classes([job.section.tests[position] for position in kept])
         #: (points, terms), or None if the test clips lack labels or a class.
         self.terms = self.classes.terms(job.rule, self.scores)
-        self._rankings: dict[int, ClipRanking] = {}
-
-    def ranking(self, row: int) -> ClipRanking:
-        """One point's scores, for an interval. Only a section with figures has any."""
-        if row not in self._rankings:
-            self._rankings[row] = self.stacked(row)
-        return self._rankings[row]
+        self.ranking = cache(self.stacked)  # a ranking keeps its terms without each clip
 
     def stacked(self, rows: int | list[int]) -> ClipRanking:
-        """The same for several points, along a leading axis."""
+        """One point's scores, or several's, for an interval. The section must have figures."""
         assert self.terms is not None
         where = self.job.part, self.machine, (self.job.section.section, self._half)
         return ClipRanking(*where, self.job.rule, self.classes, self.scores[rows], self.terms[rows])
@@ -105,8 +99,9 @@ class SystemResult:
     def in_effect(self, point: Point) -> dict[str, Any]:
         """A point's settings, without those that every member ignores or replaces."""
         settings = self.settings[self.rows[point]][0]
-        members = parse_members(settings.members) or [{}]
-        ignored = set.intersection(*({*m, *settings.replaced(m).scoring.ignored} for m in members))
+        members = parse_members(settings.members)
+        each = [{*member, *settings.replaced(member).scoring.ignored} for member in members]
+        ignored = set.intersection(*each) if each else settings.scoring.ignored
         fields = settings.to_json() | {"preset": point.fields.get("preset")}
         return {name: value for name, value in fields.items() if name not in ignored}
 

@@ -22,7 +22,7 @@ from asdpool.search.report.tables import Tables
 from asdpool.search.results import SweepResults, sweep_folder
 from asdpool.search.selection import Selection
 from asdpool.storage import Cache
-from asdpool.storage.choosing import CacheLike, open_caches
+from asdpool.storage.choosing import CacheLike, CacheSet
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -99,7 +99,8 @@ def sweep(
     limit = None if memory is None else parse_size(memory)
     folder = None if out is None else sweep_folder(out)
     labels = load_truth(truth)
-    with open_caches(caches, values.get("layer"), partial(_named_layers, values)) as opened:
+    with CacheSet(caches) as named:
+        opened = named.choose(values.get("layer"), partial(_named_layers, values))
         systems, notes = plan_systems(opened, labels, fuse=_needs_fusing(opened, values) or fuse)
         notes += check_labels(systems)
         if None not in values.get("far_weight", [None]):  # no channel is scored alone

@@ -1,8 +1,8 @@
 """Open the caches and layers that a user names, each layer as a cache."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import StrPath
@@ -13,10 +13,11 @@ from asdpool.storage.reader import Cache, no_such_layer, open_cache, peek
 CacheLike = StrPath | Cache
 
 
-class CacheSet:
+class CacheSet(ExitStack):
     """The caches that a user names. Layers of those that are paths are opened once, on demand."""
 
     def __init__(self, caches: CacheLike | Sequence[CacheLike]) -> None:
+        super().__init__()
         self._given = [caches] if isinstance(caches, str | os.PathLike | Cache) else list(caches)
         if not self._given:
             raise AsdpoolError("no cache was given")
@@ -62,24 +63,8 @@ class CacheSet:
         if isinstance(cache := self._given[index], Cache):
             return cache
         if (index, layer) not in self._opened:
-            self._opened[index, layer] = open_cache(cache, layer=layer)
+            self._opened[index, layer] = self.enter_context(open_cache(cache, layer=layer))
         return self._opened[index, layer]
-
-    def close(self) -> None:
-        """Close what was opened here."""
-        for cache in self._opened.values():
-            cache.close()
-
-
-@contextmanager
-def open_caches(
-    caches: CacheLike | Sequence[CacheLike],
-    layer: LayerChoice = None,
-    default: Callable[[str], Layers] = lambda encoder: (),
-) -> Iterator[list[Cache]]:
-    """`CacheSet.choose`, for the time of a block."""
-    with closing(CacheSet(caches)) as named:
-        yield named.choose(layer, default)
 
 
 def _describe(cache: CacheLike) -> tuple[str, Provenance, list[int]]:

@@ -1,7 +1,7 @@
 """Reading clips' frames and verifying them: straight from a disk, or ahead from an object store."""
 
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
@@ -35,6 +35,13 @@ class FrameReader:
         container, size = self.container, self.provenance.frame_bytes
         offset = container.frames_offset + start * size
         return container.objects.read(container.frames_key(part), offset, n_frames * size)
+
+    def read_block(self, clips: Sequence[Stored]) -> Sequence[Bytes | None]:
+        """Each one's data, of clips that follow each other in a part, and so take one read."""
+        ends = np.cumsum([clip.n_frames for clip in clips])
+        if (data := self.read(clips[0].record, clips[0].start, int(ends[-1]))) is None:
+            return [None] * len(clips)
+        return np.split(data, ends[:-1] * self.provenance.frame_bytes)
 
     def fault(self, clip: Stored, data: Bytes | None) -> str | None:
         """Why `data` is not this clip's frames, if it is not."""
@@ -72,9 +79,6 @@ class View(Sequence[Frames]):
     def __len__(self) -> int:
         return len(self._clips)
 
-    def __iter__(self) -> Iterator[Frames]:
-        return map(self.__getitem__, range(len(self)))
-
     @overload
     def __getitem__(self, position: int) -> Frames: ...
     @overload
@@ -92,40 +96,14 @@ class View(Sequence[Frames]):
         return frames
 
 
-@dataclass
-class _Block:
-    """Clips that follow each other in a part, and so take one read."""
-
-    source: FrameReader
-    clips: list[Stored]
-
-    @property
-    def n_frames(self) -> int:
-        return self.clips[-1].start + self.clips[-1].n_frames - self.clips[0].start
-
-    def read(self) -> Bytes | None:
-        return self.source.read(self.clips[0].record, self.clips[0].start, self.n_frames)
-
-    def share(self, clip: Stored, data: Bytes | None) -> Bytes | None:
-        """One clip's share of what `read` gave."""
-        size = self.source.provenance.frame_bytes
-        first = (clip.start - self.clips[0].start) * size
-        return None if data is None else data[first : first + clip.n_frames * size]
-
-    def faults(self) -> dict[str, str]:
-        data = self.read()
-        faults = {clip.path: self.source.fault(clip, self.share(clip, data)) for clip in self.clips}
-        return {path: fault for path, fault in faults.items() if fault}
-
-
-def _blocks(source: FrameReader, clips: Iterable[Stored]) -> list[_Block]:
-    blocks: list[_Block] = []
+def _blocks(source: FrameReader, clips: Iterable[Stored]) -> list[list[Stored]]:
+    blocks: list[list[Stored]] = []
     end, room = ("", 0), 0
     for clip in clips:
         if (clip.record, clip.start) != end or clip.n_frames > room:
-            blocks.append(_Block(source, []))
+            blocks.append([])
             room = BLOCK_BYTES // source.provenance.frame_bytes
-        blocks[-1].clips.append(clip)
+        blocks[-1].append(clip)
         end, room = (clip.record, clip.start + clip.n_frames), room - clip.n_frames
     return blocks
 
@@ -137,12 +115,15 @@ def find_faults(source: FrameReader, clips: Sequence[Stored]) -> dict[str, str]:
     blocks = _blocks(source, sorted(clips, key=attrgetter("record", "start")))
     threads = REMOTE_REQUESTS if objects.remote else thread_count()
 
+    def check(block: list[Stored]) -> list[tuple[str, str | None]]:
+        pairs = zip(block, source.read_block(block), strict=True)
+        return [(clip.path, source.fault(clip, data)) for clip, data in pairs]
+
     faults: dict[str, str] = {}
     with progress("Verifying the cache", len(clips)) as advance:
-        checked = map_ahead(_Block.faults, blocks, ahead=2 * threads, threads=threads)
-        for block, found in zip(blocks, checked, strict=True):
-            faults |= found
-            advance(len(block.clips))
+        for found in map_ahead(check, blocks, ahead=2 * threads, threads=threads):
+            faults |= {path: fault for path, fault in found if fault}
+            advance(len(found))
     return dict(sorted(faults.items()))
 
 
@@ -150,20 +131,20 @@ class _Prefetcher:
     """Fetches blocks before they are asked for, and keeps the latest few."""
 
     def __init__(self, source: FrameReader, clips: Sequence[Stored]) -> None:
-        blocks = _blocks(source, clips)
-        self._clips, self._blocks, self._lock = clips, blocks, threading.Lock()
-        self._block_of = [number for number, block in enumerate(blocks) for _ in block.clips]
-        size = max((block.n_frames for block in blocks), default=1) * source.provenance.frame_bytes
+        blocks, self._lock = _blocks(source, clips), threading.Lock()
+        self._places = [(at, n) for at, block in enumerate(blocks) for n in range(len(block))]
+        longest = max((sum(clip.n_frames for clip in block) for block in blocks), default=1)
+        size = longest * source.provenance.frame_bytes
         self._ahead = min(REMOTE_REQUESTS, AHEAD_BYTES // size)
         # Its threads start on demand and end when the view is dropped.
-        executor = ThreadPoolExecutor(REMOTE_REQUESTS, "asdpool-prefetch")
-        self._request = lru_cache(KEPT_BYTES // size)(lambda at: executor.submit(blocks[at].read))
+        executor, read = ThreadPoolExecutor(REMOTE_REQUESTS, "asdpool-prefetch"), source.read_block
+        self._request = lru_cache(KEPT_BYTES // size)(lambda at: executor.submit(read, blocks[at]))
 
     def read(self, position: int) -> Bytes | None:
-        number = self._block_of[position]
-        last = min(number + self._ahead, len(self._blocks) - 1)
+        block, within = self._places[position]
+        last = min(block + self._ahead, self._places[-1][0])
         with self._lock:
-            wanted, *_ = map(self._request, range(number, last + 1))
+            wanted, *_ = map(self._request, range(block, last + 1))
         if wanted.exception():
             self._request.cache_clear()  # so that asking again tries again
-        return self._blocks[number].share(self._clips[position], wanted.result())
+        return wanted.result()[within]

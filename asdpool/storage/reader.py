@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Self
+from contextlib import AbstractContextManager
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +23,7 @@ from asdpool.storage.repair import damaged_files
 _AFTER_EVERY_RECORD = f"{MAX_CLOCK}~"
 
 
-class Cache:
+class Cache(AbstractContextManager["Cache"]):
     """A cache as it was when `open_cache` opened it. Reading writes nothing and takes no lock.
 
     Attributes
@@ -67,9 +67,6 @@ class Cache:
         # If the listing may be out of date, so may every clip's label.
         horizon = state.horizon if state.trusted_listing else _AFTER_EVERY_RECORD
         self._source = FrameReader(container, header.provenance, horizon)
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

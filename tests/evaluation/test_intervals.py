@@ -5,11 +5,19 @@ from scipy import stats
 import asdpool
 from asdpool.common.clips import Entry
 from asdpool.evaluation import Rule, combine_terms, section_terms
-from asdpool.evaluation.intervals import figure_interval, mean_interval, paired_difference
+from asdpool.evaluation.intervals import paired_difference
 from asdpool.evaluation.jackknife import ClipRanking, Unit, figures_without_each
 from asdpool.evaluation.rules import Classes
 from asdpool.extract import extract_frames
-from scripts.intervals import CASES, DESIGNS, coverage, held, select_on_noise
+from scripts.intervals import (
+    CASES,
+    DESIGNS,
+    coverage,
+    figure_interval,
+    held,
+    mean_interval,
+    select_on_noise,
+)
 
 
 def clips(each):

@@ -3,8 +3,7 @@ import pytest
 
 from asdpool.common.clips import Entry
 from asdpool.common.errors import AsdpoolError
-from asdpool.evaluation.pairing import matching_rows
-from asdpool.evaluation.score_table import ScoreTable
+from asdpool.evaluation.score_table import ScoreTable, matching_rows
 
 CLIP = "section_00_0001.wav"
 

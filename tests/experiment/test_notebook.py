@@ -6,7 +6,7 @@ from sklearn.decomposition import PCA
 
 import asdpool
 from asdpool.common.clips import Entry
-from asdpool.experiment.maps import map_section
+from asdpool.experiment.page import map_section
 from asdpool.extract import import_arrays
 from asdpool.pipeline.sections import Section
 from asdpool.score import KnnScorer

@@ -12,7 +12,7 @@ from asdpool import AsdpoolError
 from asdpool.common.layers import parse_layers
 from asdpool.extract import extract_frames, tasks
 from asdpool.storage import cache_layers, convert_cache, open_cache
-from asdpool.storage.completeness import check_complete
+from asdpool.storage.checks import check_complete
 from asdpool.storage.reader import reopen
 from tests.extract.notes import noted
 from tests.layered import Stack, stack  # noqa: F401

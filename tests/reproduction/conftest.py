@@ -71,4 +71,4 @@ def small_grid(monkeypatch):
 
 
 def use_grid(points, monkeypatch):
-    monkeypatch.setattr("asdpool.reproduction.readings.GRID", points)
+    monkeypatch.setattr("asdpool.reproduction.claims.GRID", points)

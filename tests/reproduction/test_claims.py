@@ -7,8 +7,7 @@ import pytest
 
 from asdpool.pipeline.presets import EncoderKey
 from asdpool.reproduction.caches import frames_folder
-from asdpool.reproduction.claims import ENCODERS, papers_point
-from asdpool.reproduction.readings import GRID, Readings
+from asdpool.reproduction.claims import ENCODERS, GRID, Readings, papers_point
 from asdpool.reproduction.verdicts import FigureCheck
 from asdpool.storage import Provenance
 

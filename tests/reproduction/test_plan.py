@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from asdpool.common.files import system_lock
-from asdpool.reproduction import costs, probes
+from asdpool.reproduction import costs, plan
 from tests.reproduction.conftest import FAN, SMALLEST
 from tests.support import cli, ok
 
@@ -17,7 +17,7 @@ def test_the_plan_writes_nothing_and_its_time_is_the_measured_one(
     reproduce, zenodo, tmp_path, monkeypatch
 ):
     ok("download", 2023, "--to", tmp_path / "a/data/2023", "--part", "dev", "--mirror", zenodo.url)
-    monkeypatch.setattr(probes, "measure", lambda *_: (0.25, "cuda:0 (Stand-in)"))
+    monkeypatch.setattr(plan, "measure", lambda *_: (0.25, "cuda:0 (Stand-in)"))
     out = reproduce("--to", tmp_path / "a", *SMALLEST, "--plan").out
     # 7 x 14 clips of 0.25 s, and their headers
     assert re.search(r"about 98\.\d s to extract 24\.\d s of sound, measured on 1 x cuda:0", out)

@@ -11,9 +11,9 @@ from statistics import harmonic_mean, mean
 import pytest
 
 import asdpool
-from asdpool.reproduction import claims, costs, probes, work
+from asdpool.reproduction import claims, costs, plan, work
 from asdpool.reproduction.caches import frame_files
-from asdpool.reproduction.readings import Readings
+from asdpool.reproduction.claims import Readings
 from tests.cli.test_cluster import client  # noqa: F401
 from tests.reproduction.conftest import FAN, SMALLEST, use_grid
 from tests.support import COMMAND, hum, ok, read_csv, write
@@ -70,7 +70,7 @@ def test_the_smallest_run_yields_a_figure_and_the_readings_to_try(
 
     # Had the paper averaged the bands, that option would come first, and typing it would do.
     assert abs(usual - other) > 1
-    monkeypatch.setitem(claims.TABLE_V, "beats", [(other + 0.01, 50, 50)] * 5)
+    monkeypatch.setitem(claims.TABLE_V, ("beats", 2023), (other + 0.01, 50, 50))
     lines = reproduce("--to", to, *SMALLEST).out.splitlines()
     advice = lines[next(n for n, line in enumerate(lines) if "Readings to try" in line) + 1]
     assert advice.startswith("  --bands mean (the bands are averaged): 1 of 1 in Table V are")
@@ -301,7 +301,7 @@ def test_a_cluster_gives_the_same_tables(reproduce, attempt, client, tmp_path, m
     assert "measured on 2 x cpu" in outcome.out
     assert "standin-beats.pt" in outcome.noted("weights")
     assert outputs(tmp_path / "there") == outputs(tmp_path / "here")
-    monkeypatch.setattr(probes, "code_digest", lambda _: "another")
+    monkeypatch.setattr(plan, "code_digest", lambda _: "another")
     assert "lacks this version" in attempt("--to", tmp_path / "x", *options, *there).error
 
 

@@ -1,8 +1,7 @@
 """The two tables that a sweep's report leads with: the best systems, and each axis's effect."""
 
 from asdpool.report.tables import Cell, Table
-from asdpool.search.effects import axis_effects
-from asdpool.search.gains import CrossValidation, gain
+from asdpool.search.gains import CrossValidation, axis_effects, gain
 from asdpool.search.report import captions
 from asdpool.search.scores import Choice, Results
 from asdpool.search.selection import Selection, is_held_out, selecting_part

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, cached_property, partial
+from itertools import chain
 
 import numpy as np
 
@@ -79,20 +80,19 @@ class Tables:
         ablated = [
             (r, p) for r in chosen.results for row in ablation(r.system, chosen.grid) for p in row
         ]
-        families = [chosen.by_family([result]) for result in chosen.results]
-        compared = [
-            candidate for picks in families for choice in picks.values() for candidate in choice
-        ]
+        choices = (chosen.by_family([result]).values() for result in chosen.results)
+        compared = list(chain(*chain(*choices)))
         selected = [(result, chosen.best([result])) for result in chosen.results]
-        hybrids = [(result, self._best(result, "rdp-gem")) for result in chosen.results]
+        family = chosen.families.get("rdp-gem")
+        hybrids = [(result, chosen.choose([result], family) or best) for result, best in selected]
         several = len(chosen.results) > 1
         tables = [
             (self._preprocessing(), ablated, len(ablated) > 2 * len(chosen.encoders)),
-            (self.poolings(), compared, len(families[0]) > 1),
+            (self.poolings(), compared, len({chosen.baseline_family, *chosen.families}) > 1),
             (self._best_settings(), compared, several),
             (self._sharing(), compared, several),
-            (self._data_sets(), hybrids, True),
-            (self._selected_by_data_set(), selected, several),
+            (self._beside_the_paper(hybrids), hybrids, True),
+            (self._selected_by_data_set(selected), selected, several),
             (machine_table(chosen), selected, True),
         ]
         numbered = {}
@@ -100,11 +100,6 @@ class Tables:
             table = replace(table, caption=f"{table.caption} {chosen.held_fixed(shown)}".strip())
             numbered[f"table{number}"] = table.without_empty_columns(), adds
         return numbered
-
-    def _best(self, result: SystemResult, family: str) -> Point:
-        """A family's best point if it has one, else the best of all."""
-        point = self.chosen.choose([result], self.chosen.families.get(family))
-        return point or self.chosen.best([result])
 
     def _compare_families(self, results: Results, shared: bool) -> dict[str, list[Cell]]:
         """The `_COMPARED` and `_HELD_OUT` cells of each family that can be scored."""
@@ -184,9 +179,8 @@ class Tables:
         columns = ["settings", "pooling", *_COMPARED, *_HELD_OUT]
         return Table("Table IV. Shared against per-encoder settings", columns, rows, caption)
 
-    def _by_data_set(self, result: SystemResult, family: str) -> Iterator[list[Cell]]:
-        """The `_BY_DATA_SET` cells, under the `_best` point."""
-        point = self._best(result, family)
+    def _by_data_set(self, result: SystemResult, point: Point) -> Iterator[list[Cell]]:
+        """The `_BY_DATA_SET` cells."""
         setting = self.chosen.describe(point, result)
         figures = {key: float(row[result.rows[point]]) for key, row in result.figures.items()}
         for dataset in sorted({dataset for dataset, _ in figures}):
@@ -195,11 +189,11 @@ class Tables:
             mean = None if np.isnan(both).any() else float(harmonic_mean(both))
             yield [result.name, dataset, setting, dev, evaluation, mean, other]
 
-    def _data_sets(self) -> Table:
+    def _beside_the_paper(self, choice: Choice) -> Table:
         rows = [
             [*row, *(published_figures(result, str(row[1])) if self._beside_paper else [None] * 3)]
-            for result in self.chosen.results
-            for row in self._by_data_set(result, "rdp-gem")
+            for result, point in choice
+            for row in self._by_data_set(result, point)
         ]
         columns = [*_BY_DATA_SET, "paper dev.", "paper eval.", "paper mean"]
         paper = (
@@ -213,8 +207,8 @@ class Tables:
         )
         return Table("Table V. Official scores by data set", columns, rows, caption)
 
-    def _selected_by_data_set(self) -> Table:
-        rows = [row for result in self.chosen.results for row in self._by_data_set(result, "")]
+    def _selected_by_data_set(self, choice: Choice) -> Table:
+        rows = [row for candidate in choice for row in self._by_data_set(*candidate)]
         caption = (
             "Official scores in per cent, with each encoder's selected setting. The mean is the "
             f"harmonic mean of the two parts. {self._optimism}"

@@ -88,21 +88,18 @@ class ZarrContainer(Container):
     frames_offset = 0
     root_key = "zarr.json"
 
-    def _node(self, key: str) -> dict[str, Any] | None:
-        """A node's metadata: None if its file is missing, no attributes if that is unreadable."""
+    def _node(self, key: str) -> dict[str, Any]:
+        """A node's metadata: empty if its file is missing, no attributes if that is unreadable."""
         if (text := self.objects.get(key, _METADATA_BYTES)) is None:
-            return None
+            return {}
         try:
             node = dict(json.loads(text))
             return node | {"attributes": dict(node["attributes"])}
         except (ValueError, KeyError, TypeError, RecursionError):
             return {"attributes": {}}
 
-    def _attributes(self, key: str) -> dict[str, Any] | None:
-        return None if (node := self._node(key)) is None else dict(node["attributes"])
-
     def native_header(self) -> bytes | None:
-        if (attributes := self._attributes(self.root_key)) is None:
+        if (attributes := self._node(self.root_key).get("attributes")) is None:
             return None
         if attributes.get("format") != FORMAT:
             return b""
@@ -122,7 +119,7 @@ class ZarrContainer(Container):
         version = {"version": LAYERED_VERSION, LAYERS: layers} if layers else {"version": VERSION}
         required = {"format": FORMAT, **version, "header": header.text.decode()}
         # Users may add attributes to the root, or consolidate the metadata there.
-        root = self._node(self.root_key) or {}
+        root = self._node(self.root_key)
         text = _group(**root.get("attributes", {}) | required)
         if root != root | json.loads(text):
             wrong[self.root_key] = text
@@ -137,7 +134,7 @@ class ZarrContainer(Container):
                 self.objects.put(key, [text])
 
     def announced_layers(self) -> list[int]:
-        listed = (self._attributes(self.root_key) or {}).get(LAYERS)
+        listed = self._node(self.root_key).get("attributes", {}).get(LAYERS)
         return layer_numbers(listed if isinstance(listed, list) else ())
 
     def layer(self, number: int) -> "ZarrContainer":
@@ -153,7 +150,7 @@ class ZarrContainer(Container):
         return f"parts/{name}/c.0.0.0"
 
     def native_record(self, name: str) -> bytes | None:
-        if (attributes := self._attributes(self.native_key(name))) is None:
+        if (attributes := self._node(self.native_key(name)).get("attributes")) is None:
             return None
         return str(attributes.get("record", "")).encode(errors="replace")
 
