@@ -48,7 +48,7 @@ class Excerpts(dict[int, Cut]):
             yield recording, windows if file and file.is_file() else map(self._keep, windows)
 
     def _keep(self, window: Window) -> Window:
-        self[_lot(window.vectors[0][0])] = window.cut  # type: ignore[attr-defined]
+        self[_lot(window.vectors[0][0])] = window.cut
         if len(self) > _SPARE:
             del self[max(self)]
         return window

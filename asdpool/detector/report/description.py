@@ -56,7 +56,7 @@ def _watched(calibration: Calibration) -> str | None:
 
 def hearing(detector: FittedDetector) -> Note:
     """What the detector can hear. The kind is ``deaf`` if that is nothing below the machine."""
-    if not (found := detector.sensitivity):  # type: ignore[attr-defined]
+    if not (found := detector.sensitivity):
         return Note("what it can hear was not measured at this threshold; fit again", "unmeasured")
     sounds = [
         f"{kind} not even at {LOUDEST_DB:+d} dB"
@@ -109,6 +109,7 @@ def contents(detector: FittedDetector) -> dict[str, object]:
         "per_seconds": calibration.windows.unit_seconds if target.by_rate else None,
         "threshold_given": target.threshold is not None or None,
         "calibrated_on": calibration.basis,
+        "hearing": str(hearing(detector)),
     }
     if target.budget and calibration.rate:
         policy = calibration.policy

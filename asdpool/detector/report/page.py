@@ -12,7 +12,7 @@ from asdpool.audio.waves import resample
 from asdpool.common.units import duration
 from asdpool.detector.alarms.events import Detection, Reason
 from asdpool.detector.fitted import FittedDetector
-from asdpool.detector.report.description import one_line
+from asdpool.detector.report.description import hearing, one_line
 from asdpool.detector.report.listing import Row, rows_of
 from asdpool.detector.report.pictures import mel_image, playable, spectrogram, timeline
 from asdpool.detector.signal.inputs import Input
@@ -59,6 +59,7 @@ def detections_page(
         "detections.html",
         name=name and label(name, 200),
         detector=one_line(detector),
+        hearing=hearing(detector),
         threshold=" or ".join(sorted({f"{found.threshold:.3f}" for found in detections})),
         counts=counts.items(),
         judged=detector.calibration.threshold_text.partition(" ")[2],
