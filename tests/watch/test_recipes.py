@@ -222,6 +222,18 @@ def test_a_dead_recorder_fails_the_unit_and_sigterm_does_not(root, broker, ended
     assert [Path(line["path"]).parent for line in of(unit.lines, "kept")] == [home / "kept"]
 
 
+@pytest.mark.skipif(not shutil.which("arecord"), reason="needs Debian's package alsa-utils")
+def test_arecord_is_heard_and_finds_its_settings_in_the_units_home(root):
+    (raw := root / "sound.raw").write_bytes(plant.pcm(sound("unit", "nnfffff")))
+    (home := root / "var/lib/asdpool/pump1").mkdir(parents=True)
+    device = f'pcm.played {{ type file slave.pcm null file "/dev/null" infile "{raw}" }}'
+    (home / ".asoundrc").write_text(device)
+    settings = FILES["pump1.env"].replace("plughw:CARD=Pump1", "played")
+    assert "-t raw" in settings  # or it would end at 2 GiB
+    with start(root, "pump1", settings.partition("--on-event")[0]) as unit:
+        assert unit.until("raised")["start"] == 4
+
+
 @pytest.mark.skipif(not shutil.which("ffmpeg"), reason="needs Debian's package ffmpeg")
 def test_a_network_stream_is_heard_until_it_ends(root):
     (root / "sound").write_bytes(wav("nnfffff"))
