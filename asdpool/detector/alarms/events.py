@@ -32,12 +32,15 @@ class Reason:
     nearest: str  # the normal recording most like this window
     nearest_start: float
     nearest_file: Path | None
-    kind: str = "other"  # or "bang", "tone", "louder-tone", "level", "range" or "peaks"
+    kind: str = "other"  # or "bang", "tone", "louder-tone", "speed", "level", "range" or "peaks"
     text: str = ""  # the same in words
     db: float | None = None  # above normal; for a bang, above the window's background
     hz: float | None = None  # of a tone
     seconds: float | None = None  # None for what lasts throughout the window
     count: int = 1  # of bangs or tones; the other fields are of the strongest
+    per_second: float | None = None  # of bangs that come regularly
+    percent: float | None = None  # by which the machine runs faster than normal
+    channel: int | None = None  # counted from 0, if several are heard
 
 
 @dataclass(frozen=True)
