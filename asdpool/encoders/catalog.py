@@ -1,7 +1,7 @@
 """What is known about the built-in encoders without loading them. No torch."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -12,7 +12,7 @@ class WeightSource:
     page: str  # where a person can fetch the first of them
     hub_repo: str | None = None
     revision: str | None = None  # the hub's commit, so that a later upload changes no frames
-    sha256: str | None = None  # of the first file, where it can be neither downloaded nor pinned
+    sha256: str | None = None  # of the first file, where `hub_repo` is a third party's copy
     url: str | None = None  # of the first file, if it is on no hub
     git_ids: tuple[str, ...] = ()  # of the content at `url`, and then of other official files
 
@@ -56,23 +56,24 @@ class BuiltIn:
         return 3600 * (self.frame_rate * self.bands * self.channels + self.further_values) * 4
 
 
-def _on_hub(repo: str, *other_files: str, revision: str | None = None) -> WeightSource:
+def _on_hub(repo: str, *files: str, revision: str | None = None, **more: Any) -> WeightSource:
     page = f"https://huggingface.co/{repo}" + (f"/tree/{revision}" if revision else "")
-    files = ("model.safetensors", *other_files)
-    return WeightSource(files=files, page=page, hub_repo=repo, revision=revision)
+    files = files or ("model.safetensors",)
+    return WeightSource(files=files, page=page, hub_repo=repo, revision=revision, **more)
 
 
-# BEATs' hash and EAT's revision are as several other projects record them.
-_BEATS = WeightSource(
-    files=("BEATs_iter3.pt",),
-    page="the Iter3 row of https://github.com/microsoft/unilm/tree/master/beats",
+# BEATs' hash and both revisions are as several other projects record them.
+_BEATS = _on_hub(
+    "lpepino/beats_ckpts",
+    "BEATs_iter3.pt",
+    revision="a2ddb6b0411c39942ae144a6414872e14e5a4329",
     sha256="8d1b234032a9ccff353612dc6c20982346dc2968b205b79d97303eb5e77bfb34",
 )
 _EAT_LARGE = _on_hub(
     "worstchan/EAT-large_epoch20_pretrain", revision="1109aaae544915a2b82182c643c1894b1b4d9f27"
 )
 _EAT_BASE = _on_hub("worstchan/EAT-base_epoch30_pretrain")
-_DASHENG = _on_hub("mispeech/dasheng-base", "dasheng_base.pt")
+_DASHENG = _on_hub("mispeech/dasheng-base", "model.safetensors", "dasheng_base.pt")
 _OPENL3_FILE = "torchopenl3_mel128_env_512.pth.tar"
 _OPENL3_PAGE = "https://github.com/torchopenl3/torchopenl3-models"
 _OPENL3 = WeightSource(

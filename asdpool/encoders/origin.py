@@ -1,13 +1,12 @@
 """Telling whether a weight file is the one that its makers published. No torch."""
 
-import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
 from asdpool.common.errors import Note
 from asdpool.encoders.base import EncoderInfo
 from asdpool.encoders.catalog import BUILT_IN, WeightSource
-from asdpool.encoders.weights import find_weights, git_hash, hub_copies
+from asdpool.encoders.weights import find_weights, has_known_hash, hub_copies
 
 
 @dataclass(frozen=True)
@@ -45,11 +44,9 @@ def _origin(file: Path, source: WeightSource) -> WeightsOrigin:
             return WeightsOrigin(True, text)
         command = f"hf download {source.hub_repo} {file.name} --revision {source.revision}"
         return WeightsOrigin(None, f"{text}, is in use; for the pinned one, run: {command}")
-    with file.open("rb") as stream:
-        digest = hashlib.file_digest(stream, "sha256").hexdigest() if source.sha256 else ""
-    if digest == source.sha256 or (source.git_ids and git_hash(file) in source.git_ids):
+    if has_known_hash(file, source):
         return WeightsOrigin(True, f"{file} is an official file, by its hash")
-    if source.hub_repo or file.name.endswith((".h5", ".h5.gz")):
+    if not (source.sha256 or source.git_ids) or file.name.endswith((".h5", ".h5.gz")):
         return WeightsOrigin(None, f"{file} cannot be verified: no official hash is known")
     remedy = f"for the paper's figures, take the file from {source.page}"
     return WeightsOrigin(False, f"{file} is not the official {source.files[0]}; {remedy}")

@@ -138,7 +138,7 @@ def load_encoder(
         ``logmel``, ``spectra``, ``beats``, ``eat-large``, ``eat-base``, ``dasheng``, ``openl3``,
         ``hf:<model id or folder>``, or a name from `register_encoder` or another package.
     weights
-        A file or a folder. By default the official weights, downloaded once where that is possible.
+        A file or a folder. By default the official weights, which are downloaded once.
     device
         ``auto``, ``cpu``, ``cuda``, ``cuda:N`` or ``mps``.
     layer

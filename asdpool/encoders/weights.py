@@ -9,7 +9,7 @@ from pathlib import Path
 
 import platformdirs
 
-from asdpool.common.errors import AsdpoolError, import_extra, some_of
+from asdpool.common.errors import AsdpoolError, Note, import_extra, some_of, warn
 from asdpool.encoders.base import brief
 from asdpool.encoders.catalog import BUILT_IN, BuiltIn, WeightSource
 
@@ -37,9 +37,10 @@ def local_copies(name: str, source: WeightSource) -> list[Path]:
 def hub_copies(source: WeightSource) -> list[Path]:
     """The official file in the hub's cache: at the pinned revision, then as ``main`` was fetched.
 
-    The second may have made caches and detectors before there was a pin.
+    The second may have made caches and detectors before there was a pin. A third party's copy is
+    never taken from there, where nothing has checked it.
     """
-    if not (source.hub_repo and find_spec("huggingface_hub")):
+    if source.sha256 or not (source.hub_repo and find_spec("huggingface_hub")):
         return []
     revisions = dict.fromkeys((source.revision, None))
     return [file for at in revisions for file in _cached(source.hub_repo, source.files[:1], at)]
@@ -55,8 +56,7 @@ def weights_status(encoder: BuiltIn) -> str:
     """A few words on whether an encoder can run here, found without importing torch."""
     if (source := encoder.weights) is None:
         return "none needed"
-    way = "downloads on first use" if source.hub_repo or source.url else "pass --weights"
-    status = "present" if local_copies(encoder.name, source) else f"absent: {way}"
+    status = "present" if local_copies(encoder.name, source) else "absent: downloads on first use"
     complete = all(map(find_spec, ("torch", "safetensors", "huggingface_hub")))
     return status if complete else f"{status}; needs the [torch] extra"
 
@@ -69,9 +69,9 @@ def find_weights(name: str, source: WeightSource, given: Path | None) -> Path:
         return kept[0]
     file = weights_folder(name) / source.files[0]
     try:
-        if source.hub_repo:
+        if source.hub_repo and not source.sha256:
             return hub_file(source.hub_repo, [file.name], source.revision)
-        return _fetch(source, file)
+        return _fetch_checked(source, file)
     except DownloadError as error:
         raise AsdpoolError(
             f"{name}'s weights cannot be downloaded ({error}); get {file.name} from {source.page}, "
@@ -99,9 +99,16 @@ def git_hash(file: Path) -> str:
         return hashlib.file_digest(stream, lambda: digest).hexdigest()
 
 
-def _fetch(source: WeightSource, file: Path) -> Path:
-    if source.url is None:
-        raise DownloadError("they have no stable address")
+def has_known_hash(file: Path, source: WeightSource) -> bool:
+    """Whether the file has the SHA-256, or one of the git ids, of the official weights."""
+    if not source.sha256:
+        return bool(source.git_ids) and git_hash(file) in source.git_ids
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest() == source.sha256
+
+
+def _fetch_checked(source: WeightSource, file: Path) -> Path:
+    """Download `file`, and keep it only if its hash is the known one."""
     if os.environ.get("HF_HUB_OFFLINE", "").upper() in ("1", "ON", "YES", "TRUE"):
         raise DownloadError("HF_HUB_OFFLINE is set")
     from asdpool.fetch.transfer import fetch  # requests is slow to import
@@ -110,15 +117,23 @@ def _fetch(source: WeightSource, file: Path) -> Path:
         file.parent.mkdir(parents=True, exist_ok=True)
         # A folder for each job, since several may start together.
         with tempfile.TemporaryDirectory(dir=file.parent, prefix=".") as folder:
-            with (temporary := Path(folder, file.name)).open("x+b") as out:
-                fetch(source.url, out, MAX_DOWNLOAD_BYTES)
+            fetched = Path(folder, file.name)
+            if source.hub_repo:
+                fetched = hub_file(source.hub_repo, [file.name], source.revision, folder).resolve()
+            with fetched.open("a+b") as out:
+                if source.url:
+                    fetch(source.url, out, MAX_DOWNLOAD_BYTES)
                 out.flush()
                 os.fsync(out.fileno())
-            if git_hash(temporary) != source.git_ids[0]:
+            if not has_known_hash(fetched, source):
                 raise DownloadError("what the server sent does not have the official file's hash")
-            return temporary.replace(file)
+            fetched.replace(file)
     except (OSError, AsdpoolError) as error:
         raise DownloadError(brief(error)) from error
+    if source.hub_repo:
+        copy = f"{source.hub_repo} on Hugging Face, a third party's copy, and has the known SHA-256"
+        warn(Note(f"{file.name} was downloaded from {copy}", "download"))
+    return file
 
 
 def _cached(repo: str, names: Sequence[str], revision: str | None) -> list[Path]:
@@ -128,16 +143,19 @@ def _cached(repo: str, names: Sequence[str], revision: str | None) -> list[Path]
     return [Path(file) for file in found if isinstance(file, str)]
 
 
-def hub_file(repo: str, names: Sequence[str], revision: str | None = None) -> Path:
+def hub_file(
+    repo: str, names: Sequence[str], revision: str | None = None, folder: str | None = None
+) -> Path:
     """The first of `names` that a Hugging Face repository has, at a revision or on ``main``.
 
     A cached file is used without asking for a newer one, so weights never change under a cache.
+    With `folder` it is downloaded there, and the hub's own cache is left alone.
     """
     hub = import_extra("huggingface_hub", extra="torch", purpose=f"downloading {repo}")
     from huggingface_hub.errors import EntryNotFoundError
 
     try:
-        if cached := _cached(repo, names, revision):
+        if not folder and (cached := _cached(repo, names, revision)):
             return cached[0]
         for name in names:
             try:  # the download retries for a long time when offline, but this request does not
@@ -145,7 +163,7 @@ def hub_file(repo: str, names: Sequence[str], revision: str | None = None) -> Pa
                 hub.get_hf_file_metadata(url, timeout=_TIMEOUT_SECONDS)
             except EntryNotFoundError:
                 continue
-            return Path(hub.hf_hub_download(repo, name, revision=revision))
+            return Path(hub.hf_hub_download(repo, name, revision=revision, cache_dir=folder))
     except Exception as error:  # the hub's HTTP library, and so its errors, change with its version
         raise DownloadError(brief(error)) from error
     raise DownloadError(f"{repo} has no {names[0]}")

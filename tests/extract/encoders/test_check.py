@@ -90,7 +90,7 @@ def test_a_device_that_only_rounds_otherwise_passes(tiny, device):
 
 
 def test_what_cannot_be_checked_is_refused(no_weights, tiny):
-    assert "microsoft/unilm" in cli("encoders", "--check", "beats").error
+    assert "lpepino/beats_ckpts" in cli("encoders", "--check", "beats").error
     assert "no encoder 'bets'" in cli("encoders", "--check", "bets").error
     assert "add --check NAME" in cli("encoders", "--weights", tiny["beats"]).error
     assert "is not available" in cli("encoders", "--check", "dasheng", "--device", "cuda:99").error

@@ -70,11 +70,46 @@ def test_a_path_that_is_not_there(tmp_path):
 
 def test_beats_says_where_to_get_it_and_is_found_where_it_says(no_weights, tiny):
     message = refusal("beats")
-    assert "microsoft/unilm" in message
+    assert "lpepino/beats_ckpts" in message
     assert message.endswith(f"--weights or put it in {no_weights / 'beats'}")
     (no_weights / "beats").mkdir(parents=True)
     shutil.copy(tiny["beats"], no_weights / "beats" / "BEATs_iter3.pt")
     assert load_encoder("beats").info == load_encoder("beats", weights=tiny["beats"]).info
+
+
+@pytest.fixture
+def beats(server, tiny, monkeypatch):
+    """The address at which the server has a tiny BEATs, whose hash is taken to be the known one."""
+    take_for_official("beats", tiny["beats"], monkeypatch)
+    address = "/lpepino/beats_ckpts/resolve/a2ddb6b0411c39942ae144a6414872e14e5a4329/BEATs_iter3.pt"
+    server.files[address] = tiny["beats"].read_bytes()
+    return address
+
+
+def test_beats_comes_once_from_the_pinned_copy_whose_owner_is_named(server, beats, tiny, tmp_path):
+    info, [note] = loaded("beats")
+    assert (info, note.kind) == (load_encoder("beats", weights=tiny["beats"]).info, "download")
+    assert "lpepino/beats_ckpts" in str(note)
+    assert {request for request in server.requests if "/resolve/" in request} == {beats}
+    assert files_under(tmp_path) == ["BEATs_iter3.pt"]
+    server.requests.clear()
+    assert (loaded("beats"), server.requests) == ((info, []), [])
+    assert weights_origin(info, None).is_official
+
+
+@pytest.mark.parametrize("is_cached", [False, True])
+def test_a_copy_of_beats_with_another_hash_is_never_used(
+    server, beats, no_weights, tmp_path, is_cached
+):
+    source, right = BUILT_IN["beats"].weights, server.files[beats]
+    server.files[beats] = write_tiny("beats", tmp_path, seed=1).read_bytes()
+    if is_cached:  # by another program
+        weights.hub_file(source.hub_repo, source.files, source.revision)
+    assert "does not have the official file's hash" in refusal("beats")
+    assert not files_under(no_weights)
+    assert weights.weights_status(BUILT_IN["beats"]).startswith("absent")
+    server.files[beats] = right
+    assert weights.find_weights("beats", source, None).read_bytes() == right
 
 
 def test_openl3_is_downloaded_once_with_progress(openl3, no_weights, tiny, tmp_path, monkeypatch):
@@ -215,7 +250,7 @@ def test_what_is_known_of_each_kind_of_file(server, tiny, tmp_path, monkeypatch)
     assert is_official("openl3", write_tiny("openl3", tmp_path, seed=1)) is False
 
 
-@pytest.mark.parametrize("name", ["eat-base", "dasheng", "openl3"])
+@pytest.mark.parametrize("name", ["beats", "eat-base", "dasheng", "openl3"])
 def test_without_a_connection_there_is_advice_and_no_retry(server, monkeypatch, name):
     server.shutdown()
     server.server_close()
@@ -225,7 +260,7 @@ def test_without_a_connection_there_is_advice_and_no_retry(server, monkeypatch, 
     assert f"from {BUILT_IN[name].weights.page}, then pass it with --weights" in message
 
 
-@pytest.mark.parametrize("name", ["eat-base", "openl3"])
+@pytest.mark.parametrize("name", ["beats", "eat-base", "openl3"])
 def test_offline_mode_sends_nothing(server, monkeypatch, name):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
