@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from asdpool.common.errors import AsdpoolError, ClipError
 
 AUTO = "auto"  # the first channel of audio, and the only signal of a table
+ALL = "all"  # each channel apart, as a detector hears them
 NEAR_FAR = "near-far"  # the frames of channel 0 less FAR_WEIGHT times those of channel 1
 FAR_WEIGHT = 0.5
 PAIRED = ("cancel", NEAR_FAR)
@@ -26,7 +27,7 @@ def parse_channel(channel: int | str) -> str:
 
 
 def is_column_name(channel: str) -> bool:
-    return channel not in (AUTO, "mix", *PAIRED) and not channel.isdecimal()
+    return channel not in (AUTO, ALL, "mix", *PAIRED) and not channel.isdecimal()
 
 
 def recorded_channel(channel: str) -> str:
@@ -46,13 +47,16 @@ def check_channel(channel: str, available: int) -> None:
 
 def used_channels(channel: str, available: int) -> list[int]:
     """The channels that `channel` reads. A column that is chosen by name is read as the first."""
-    number = int(channel) if channel.isdecimal() else 0
-    return list(range(available)) if channel == "mix" else [0, 1] if channel in PAIRED else [number]
+    if channel in (ALL, "mix"):
+        return list(range(available))
+    return [0, 1] if channel in PAIRED else [int(channel) if channel.isdecimal() else 0]
 
 
 def select_channel(samples: NDArray[np.float32], channel: str, rate: int) -> NDArray[np.float32]:
     """The mono wave that `channel` names, from samples of shape (time, channels)."""
     check_channel(channel, samples.shape[1])
+    if channel == ALL:
+        raise ClipError("only a detector hears all channels; give --channel a number, or mix")
     if channel == "mix":
         return np.asarray(samples.mean(axis=1), np.float32)
     if channel == "cancel":
