@@ -35,7 +35,8 @@ def full_pipe():
 @contextmanager
 def stalled(monkeypatch, once):
     monkeypatch.setattr(lines, "MOST_WAITING", 4)
-    monkeypatch.setattr(streams, "_PATIENCE_SECONDS", 0.01)
+    monkeypatch.setattr(lines, "STALLED_SECONDS", 0.01)
+    monkeypatch.setattr(lines, "_LOSING_SECONDS", 0.05)
     with full_pipe() as (reader, writer), monkeypatch.context() as patch:
         printed = []
         reading = threading.Thread(target=lambda: printed.extend(reader.read().split(b"\n")))

@@ -1,16 +1,20 @@
 """The events of ``watch`` as lines of JSON on stdout."""
 
 import json
+import math
 import sys
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, cast
 
 from asdpool.cli.console import print_note
-from asdpool.cli.watch.streams import MOST_WAITING, Unblocked
+from asdpool.cli.watch.streams import MOST_WAITING, STALLED_SECONDS, Unblocked
 from asdpool.common.errors import AsdpoolError
 from asdpool.watch.events import START_AND_STOP, WatchEvent
 from asdpool.watch.outputs.dispatch import OutputLostError, WatchOutput
+
+_LOSING_SECONDS = 60.0  # a reader that takes nothing for so long loses lines
 
 
 class JsonLines(WatchOutput):
@@ -39,7 +43,7 @@ class JsonLines(WatchOutput):
         self._flush(MOST_WAITING)
 
     def close(self) -> None:
-        self._flush(0, 2.0)
+        self._flush(0, STALLED_SECONDS)
         if self._out.waiting and not self.watch.state:
             print_note(f"warning: the last {len(self._out.waiting)} lines were never read")
         self._unprinted = list(self._out.waiting)
@@ -51,12 +55,16 @@ class JsonLines(WatchOutput):
     def state_parts(self, coming: Sequence[WatchEvent]) -> dict[str, Any]:
         return {"unprinted": self._unprinted}
 
-    def _flush(self, most: int, seconds: float | None = None) -> None:
-        """A run with ``--once`` waits until at `most` that many lines are left."""
+    def _flush(self, most: int, seconds: float = 0.0) -> None:
+        """Wait for a slow reader. A stalled one is waited for only while over `most` lines wait."""
+        out, longest = self._out, math.inf if self._once else _LOSING_SECONDS
         try:
-            self._out.flush(seconds)
-            while self._once and len(self._out.waiting) > most and not self.watch.stopping():
-                self._out.flush(1.0)
+            out.flush(seconds)
+            while out.waiting and not self.watch.stopping():
+                patience = longest if len(out.waiting) > most else STALLED_SECONDS
+                if time.monotonic() - out.moved > patience:
+                    break
+                out.flush(0.1)
         except OSError as error:
             if self._once or isinstance(error, ConnectionError):
                 cause = f"standard output cannot be written, so the watch ends: {error.strerror}"

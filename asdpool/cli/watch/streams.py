@@ -10,37 +10,40 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppres
 from typing import Any, TextIO
 
 MOST_WAITING = 5000  # lines
-_PATIENCE_SECONDS = 0.25
+STALLED_SECONDS = 2.0  # for which a reader is waited for, as it may only be slow
 
 
 class Unblocked:
-    """A stream whose text is `waiting` in memory for as long as writing it would block."""
+    """A stream whose text is `waiting` in memory for as long as writing it would block.
+
+    `moved` is when the reader last took some, or had none to take.
+    """
 
     def __init__(self, stream: TextIO) -> None:
-        self._stream, self._is_stalled = stream, False
+        self._stream, self.moved = stream, time.monotonic()
         self.waiting = deque[str](maxlen=2 * MOST_WAITING)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
 
     def write(self, text: str) -> None:
+        self.moved = self.moved if self.waiting else time.monotonic()
         self.waiting.append(text)
 
-    def flush(self, seconds: float | None = None) -> None:
-        """Write what the reader takes in that time. By default a stalled one is given none."""
-        end = time.monotonic() + (seconds or (0 if self._is_stalled else _PATIENCE_SECONDS))
-        self._is_stalled = bool(self.waiting)
+    def flush(self, seconds: float = 0.0) -> None:
+        """Write what the reader takes within that time."""
+        end = time.monotonic() + seconds
         while self.waiting and self._is_ready(max(0.0, end - time.monotonic())):
-            self._is_stalled = False
             self._stream.write(self.waiting.popleft())
             self._stream.flush()
+            self.moved = time.monotonic()
 
     def finish(self) -> None:
         """Drop what cannot be written, or Python would hang on it or change the exit status."""
         with suppress(OSError):
-            self.flush(4 * _PATIENCE_SECONDS)
+            self.flush(STALLED_SECONDS)
             self._stream.flush()
-            if self._is_ready(_PATIENCE_SECONDS):
+            if self._is_ready(STALLED_SECONDS / 10):
                 return
         os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
 
