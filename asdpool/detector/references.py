@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import compress
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 
 from asdpool.detector.signal.frontend import RecordingInfo, WindowStream
 from asdpool.detector.signal.loudness import LEVEL, NO_PROFILES, Profile
-from asdpool.detector.signal.sensor import FLOOR, NO_SIGNS, Signs, worst
+from asdpool.detector.signal.sensor import CLIPPED_SHARE, FLOOR, NO_SIGNS, Fault, Signs, worst
 from asdpool.detector.signal.sketch import Sketch, alike, packed
 from asdpool.detector.signal.summary import NO_SUMMARIES, Summary
 from asdpool.detector.signal.windows import Window
@@ -56,6 +57,11 @@ class Reference:
     group: str | None = None  # as the user named it
     signs: Signs = NO_SIGNS  # of its worst windows
 
+    def only(self, kept: NDArray[np.bool_]) -> "Reference":
+        """With these of its windows."""
+        rows = {name: getattr(self, name)[kept] for name in ("spans", "profiles", "summaries")}
+        return replace(self, vectors=[member[kept] for member in self.vectors], **rows)
+
 
 def all_rows(arrays: Sequence[NDArray[Value]]) -> NDArray[Value]:
     """The references' rows together. There are none if any reference lacks them."""
@@ -95,19 +101,27 @@ def audit_references(
 ) -> tuple[list[Reference], list[Finding]]:
     """The `known` references followed by the usable new ones, and what was found.
 
-    Recordings that are added to known ones are vouched for.
+    A window is left out if it shows a failed sensor, against a typical window that clips a little.
+    Recordings that are added to known ones are vouched for, so only their dead windows are.
     """
+    heard = [_hear(recording, windows, vouched=bool(known)) for recording, windows in stream]
+    live = [window for *_, signs in heard for window in signs if window.dead < 1] or [NO_SIGNS]
+    usual = Signs(*np.quantile(live, 1 if known else 0.5, axis=0, method="lower"))
+    usual = worst([usual, Signs(clipped=CLIPPED_SHARE)])
     kept, findings = ReferenceSet(known), list[Finding]()
-    for recording, windows in stream:
-        name, faults = recording.source.name, Counter[Issue]()
-        new = _reference(recording, windows, faults, vouched=bool(known))
+    for recording, whole, signs in heard:
+        name, faults = recording.source.name, [window.fault(usual) for window in signs]
+        sound, new = np.array([not fault for fault in faults], bool), None
+        if whole and sound.any():
+            new = whole if sound.all() else whole.only(sound)
+            new = replace(new, signs=worst(compress(signs, sound)))
         twin = new and kept.twin(new.fingerprint, new.sketch, new.spans[-1, 1])
         if recording.error:
             findings.append(Finding(name, "unreadable", recording.error, "left out"))
         elif twin and (twin.vouched or not known):
             findings += [Finding(name, "duplicate", f"same sound as {twin.name}", "counted once")]
         else:
-            findings += _flaws(recording, faults, len(new.spans) if new else 0)
+            findings += _flaws(recording, faults)
             if twin:
                 del kept.references[twin.fingerprint]
             if new:
@@ -115,31 +129,29 @@ def audit_references(
     return list(kept.references.values()), findings
 
 
-def _reference(
-    recording: RecordingInfo, windows: Iterable[Window], faults: Counter[Issue], *, vouched: bool
-) -> Reference | None:
-    """Of the windows that have no sensor fault. The others are counted in `faults`."""
-    rows, source = [], recording.source
+def _hear(
+    recording: RecordingInfo, windows: Iterable[Window], *, vouched: bool
+) -> tuple[RecordingInfo, Reference | None, list[Signs]]:
+    """The recording less its samples, the reference of all its windows, and each one's signs."""
+    rows, signs, source = [], [], recording.source
     for window in windows:
-        if window.fault:
-            faults[window.fault] += 1
-        else:
-            measures = window.loudness.profile(), window.sound().summary()
-            rows.append(((window.start, window.end), *measures, *(v[0] for v in window.vectors)))
+        measures = window.loudness.profile(), window.sound().summary()
+        rows.append(((window.start, window.end), *measures, *(v[0] for v in window.vectors)))
+        signs.append(window.signs)
     if recording.error or not rows:
-        return None
+        return replace(recording, opening=None), None, []
     spans, profiles, summaries, *vectors = map(np.array, zip(*rows, strict=True))
     identity = source.name, source.file, recording.fingerprint, recording.sketch()
-    return Reference(
+    reference = Reference(
         *(*identity, recording.sample_rate, vouched, spans, vectors),
         *(source.target, recording.lossy, profiles, summaries, source.group or None),
     )
+    return replace(recording, opening=None), reference, signs
 
 
-def _flaws(recording: RecordingInfo, faults: Counter[Issue], usable: int) -> Iterator[Finding]:
-    name = recording.source.name
+def _flaws(recording: RecordingInfo, faults: Sequence[Fault | None]) -> Iterator[Finding]:
+    name, action = recording.source.name, "left out" if all(faults) else "those windows left out"
     if recording.note:
         yield Finding(name, "incomplete", recording.note, "kept")
-    for fault, count in faults.items():
-        extent = f"in {count} of {usable + faults.total()} windows"
-        yield Finding(name, fault, extent, "those windows left out" if usable else "left out")
+    for fault, count in Counter(filter(None, faults)).items():
+        yield Finding(name, fault, f"in {count} of {len(faults)} windows", action)

@@ -61,11 +61,6 @@ class Signs(NamedTuple):
 NO_SIGNS = Signs()
 
 
-def sensor_fault(samples: Wave, channel: str, own_scale: bool = False) -> Fault | None:
-    """What is wrong with a window, where the references show no sign of a fault."""
-    return Signs.of(samples, channel, own_scale).fault(NO_SIGNS)
-
-
 def worst(many: Iterable[Signs]) -> Signs:
     """The most of each sign."""
     return Signs(*map(max, zip(*many, strict=True)))
