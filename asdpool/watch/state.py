@@ -105,6 +105,7 @@ class StateFile:
 
     def load(self) -> None:
         """Read the state. To `save` it, use `locked` instead."""
+        refuse_foreign(self._real, "the state of a watch", _is_state)
         try:
             if not self._real.exists() or upgrade.is_version1(self._real):
                 parts, self._superseded = upgrade.read_version1(self.path)

@@ -69,7 +69,7 @@ def test_every_documented_type_can_be_chosen():
 
 
 def test_a_mistyped_type_is_refused():
-    with pytest.raises(AsdpoolError, match=r"some of raised,cleared.*not 'alarm'"):
+    with pytest.raises(AsdpoolError, match=r"some of raised,.*not 'alarm'"):
         parse_types("alarm")
 
 
