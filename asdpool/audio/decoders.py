@@ -3,11 +3,14 @@
 FFmpeg decodes streams of frames (FLAC, MP3, M4A, WebM and the like), and goes on past damage and
 past a header's length. libsndfile decodes WAV and its relatives, for which it takes a tenth of the
 time, and Ogg, since FFmpeg gives Opus at 48 kHz only, which would change stored results.
+The plain 16-bit WAV files of most data sets need neither.
 """
 
+import io
 import math
 import os
 import re
+import struct
 from collections.abc import Generator, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -27,6 +30,8 @@ if TYPE_CHECKING:
 Samples = NDArray[np.float32]  # (time, channels)
 
 _BLOCK_VALUES = 1 << 20
+_PCM_16 = np.float32(2**-15)  # NumPy scales to the same floats as libsndfile, three times as fast
+_PLAIN_WAV = struct.Struct("<4sI8sIHHIIHH4sI")
 # These need no header, so FFmpeg also claims to find them in data that is no sound.
 _HEADERLESS = "mp3,aac,ac3,eac3,loas,mpeg"
 # Only formats that hold their own sound and rate: no playlists, and no raw samples.
@@ -75,6 +80,26 @@ def decode(part: FilePart) -> DecodedSound | None:
     return sound
 
 
+def plain_wav(file: io.FileIO, head: bytes) -> DecodedSound | None:
+    """The sound of a 16-bit WAV file that is exactly the usual header and the samples it states."""
+    channels, rate = struct.unpack_from("<HI", head.ljust(_PLAIN_WAV.size), 22)
+    size, align = file.seek(0, io.SEEK_END) - _PLAIN_WAV.size, 2 * channels
+    fields = b"RIFF", size + 36, b"WAVEfmt ", 16, 1, channels, rate, rate * align, align, 16
+    if size < 1 or _PLAIN_WAV.unpack_from(head.ljust(_PLAIN_WAV.size)) != (*fields, b"data", size):
+        return None
+
+    def blocks() -> Generator[tuple[Samples, int], None, None]:
+        file.seek(_PLAIN_WAV.size)
+        for start in range(0, size // align, step := _BLOCK_VALUES // channels):
+            block = np.empty((min(step, size // align - start), channels), "<i2")
+            if file.readinto(block.data) != block.nbytes:
+                raise ClipError("it was cut short while it was being read")
+            yield block * _PCM_16, rate
+
+    is_whole = 0 < channels <= 64 and not size % align
+    return DecodedSound(rate, channels, size // align, False, blocks()) if is_whole else None
+
+
 def unpad(samples: Samples) -> Samples:
     """24-bit values from the low bytes of 32-bit ones, whose top byte is the sign or zero."""
     values = samples * np.float32(256)
@@ -104,16 +129,17 @@ def _libsndfile(part: FilePart) -> DecodedSound | None:
     estimated = file.frames >= 2**62 or file.subtype.startswith("MPEG")
     length = 0 if estimated else file.frames
     notes: list[str] = []
+    dtype = "int16" if file.format.startswith("WAV") and file.subtype == "PCM_16" else "float32"
 
     def blocks() -> Generator[tuple[Samples, int], None, None]:
         count, size = 0, max(1, _BLOCK_VALUES // file.channels)
         with file:
             with suppress(soundfile.SoundFileError):
                 while wanted := min(size, file.frames - count):
-                    if not len(block := file.read(wanted, dtype="float32", always_2d=True)):
+                    if not len(block := file.read(wanted, dtype, always_2d=True)):
                         break
                     count += len(block)
-                    yield block, file.samplerate
+                    yield block * _PCM_16 if dtype == "int16" else block, file.samplerate
             if count < length or (file.format == "OGG" and not _ogg_is_closed(part)):
                 notes.append("it is damaged or cut short")
         if count < length or not length:  # FFmpeg goes on where libsndfile gives up

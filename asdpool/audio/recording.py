@@ -11,7 +11,7 @@ import numpy as np
 import soxr
 
 from asdpool.audio.channels import is_column_name
-from asdpool.audio.decoders import DecodedSound, Samples, decode
+from asdpool.audio.decoders import DecodedSound, Samples, decode, plain_wav
 from asdpool.audio.headers import split_parts
 from asdpool.audio.sample_table import read_sample_table
 from asdpool.audio.waves import check_rate
@@ -130,7 +130,7 @@ def open_recording(
     to these units, or else it is refused.
     """
     try:
-        if path.exists() and not path.is_file():
+        if not path.is_file() and path.exists():
             raise ClipError("it is not a regular file")
         with path.open("rb", buffering=0) as file:
             if not (head := file.read(512)):
@@ -158,6 +158,9 @@ def first_columns(paths: Iterable[StrPath], csv_rate: int | None, channel: str) 
 
 def _sounds(file: io.FileIO, head: bytes) -> Generator[DecodedSound, None, None]:
     """At least one sound, or the error that says why there is none."""
+    if plain := plain_wav(file, head):
+        yield plain
+        return
     latest: DecodedSound | None = None
     notes: list[str] = []  # of parts that came before any sound
     for part in split_parts(file):

@@ -141,6 +141,43 @@ def test_a_header_without_a_rate_is_refused(decode, kind):
         decode(saved(kind).replace(rate[kind], bytes(len(rate[kind])), 1))
 
 
+@pytest.mark.parametrize("channels", [1, 2, 3])
+@pytest.mark.parametrize("kind", ["WAV", "WAVEX"], ids=["plain", "by libsndfile"])
+def test_every_16_bit_value_gives_libsndfiles_float(decode, monkeypatch, kind, channels):
+    values = np.resize(np.arange(-(2**15), 2**15, dtype=np.int16), (2**16, channels))
+    content = saved(kind, "PCM_16", values)
+    monkeypatch.setattr(decoders, "_BLOCK_VALUES", 10_000)
+    if kind == "WAV":
+        monkeypatch.delattr(audio, "decode")
+    expected = soundfile.read(io.BytesIO(content), dtype="float32", always_2d=True)[0]
+    samples, note = decode(content)
+    assert (samples.tobytes(), samples.shape, note) == (expected.tobytes(), expected.shape, None)
+
+
+def test_a_plain_wav_with_any_flaw_fares_as_with_the_decoders(decode, monkeypatch):
+    def outcome(content):
+        try:
+            samples, note = decode(content)
+        except ClipError as error:
+            return str(error)
+        return samples.tobytes(), samples.shape, note
+
+    whole = saved("WAV", "PCM_16", WAVE[:100])
+    flawed = [whole[:n] + bytes([whole[n] ^ 2]) + whole[n + 1 :] for n in range(44)]
+    flawed += [whole[:43], whole[:44], whole[:-1], whole[:-2], whole + b"\0", whole + LIST]
+    flawed += [saved("WAV", "PCM_16", WAVE[:100], rate=50), saved("WAV", "PCM_16", WAVE[:0])]
+    outcomes = list(map(outcome, flawed))
+    monkeypatch.setattr(audio, "plain_wav", lambda *_: None)
+    assert outcomes == list(map(outcome, flawed))
+
+
+def test_a_plain_wav_that_shrinks_while_it_is_read_is_refused(tmp_path):
+    with open_recording(file := write(tmp_path / "a.wav", WAVE)) as recording:
+        file.write_bytes(file.read_bytes()[:1000])
+        with pytest.raises(ClipError, match="cut short"):
+            recording.read()
+
+
 def test_windows_gets_no_descriptor_to_leak(decode, monkeypatch):
     monkeypatch.setattr(headers, "sys", SimpleNamespace(platform="win32"))
     monkeypatch.setattr(decoders, "os", SimpleNamespace())
