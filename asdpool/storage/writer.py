@@ -33,17 +33,17 @@ from asdpool.storage.records import (
 class CacheWriter:
     """Adds to one layer of a cache; `open_writer` makes one. A write is durable when it returns.
 
-    The log is read only when `stored`, `listing`, `edition`, `damaged` or `set_listing` needs it,
-    so a writer that only commits is cheap to open.
+    Several threads may commit at once. The log is read only when `stored`, `listing`, `edition`,
+    `damaged` or `set_listing` needs it, so a writer that only commits is cheap to open.
     """
 
     def __init__(self, container: Container, header: Header, lock: ExitStack) -> None:
         self.location = container.location
         self.provenance = header.provenance
         self._container, self.header = container, header
-        self._clock: int | None = latest_clock(container)
-        self._repaired = self._closed = False
-        self._appending = threading.Lock()
+        self._clock = latest_clock(container)  # of the records that are known to be in place
+        self._repaired = self._closed = self._failed = False
+        self._appending, self._in_flight = threading.Condition(), 0
         self._lock = lock.pop_all()  # last, so that a failure above still releases it
 
     def __enter__(self) -> Self:
@@ -55,6 +55,7 @@ class CacheWriter:
     def close(self) -> None:
         with self._appending:
             self._closed = True
+            self._appending.wait_for(lambda: not self._in_flight)
             self._container.objects.release()
             self._lock.close()
 
@@ -115,7 +116,7 @@ class CacheWriter:
         self.refresh()  # a job with another shard may have written the same listing meanwhile
         if not (self._repaired or self._closed):
             with self._appending, suppress(AsdpoolError):  # a read-only cache is still of use
-                self._repaired = True
+                self._repaired = self._appending.wait_for(lambda: not self._in_flight)
                 with suppress(AsdpoolError):  # a bucket may allow writing, but not deleting
                     repair.tidy(self._container)
                 repair.restore_copies(self._container, self.header, self._state)
@@ -128,38 +129,45 @@ class CacheWriter:
         if reasons:
             self._append(Drop(list(reasons), list(reasons.values())))
 
-    def commit(self, clips: Sequence[Encoded]) -> None:
-        """Store `clips` as one part, all or none, in the cache's type. Aim for `PART_BYTES`."""
-        if not clips:
-            return
-        lengths = [len(clip.frames) for clip in clips]
+    def commit(self, clips: Sequence[Encoded], *, skipped: dict[str, str] | None = None) -> None:
+        """Store `clips` as one part, all or none, in the cache's type. Aim for `PART_BYTES`.
+
+        Given `skipped`, a clip that cannot be stored is left out, and gets its reason there.
+        """
+        kept, frames, checksums = [], [], []
         for clip in clips:
             try:
                 check_storable(clip.frames, self.provenance)
             except ClipError as error:
-                raise ClipError(f"{clip.path}: {error}") from None
-        check_rounding(clips, self.provenance)
-        shape = (sum(lengths), self.provenance.bands, self.provenance.channels)
-        frames = np.empty(shape, self.provenance.stored_dtype)  # C order, whatever the clips' is
-        np.concatenate([clip.frames for clip in clips], out=frames)
+                if skipped is None:
+                    raise ClipError(f"{clip.path}: {error}") from None
+                skipped[clip.path] = str(error)
+                continue
+            kept.append(clip)
+            frames.append(np.ascontiguousarray(clip.frames, self.provenance.stored_dtype))
+            checksums.append(checksum(frames[-1]))
+        check_rounding(kept, self.provenance)
         commit = Commit(
-            path=[clip.path for clip in clips],
-            fingerprint=[clip.fingerprint for clip in clips],
-            sample_rate=[int(clip.sample_rate) for clip in clips],
-            audio_channels=[int(clip.audio_channels) for clip in clips],
-            n_frames=lengths,
-            checksum=[checksum(rows) for rows in np.split(frames, np.cumsum(lengths[:-1], 0, int))],
+            path=[clip.path for clip in kept],
+            fingerprint=[clip.fingerprint for clip in kept],
+            sample_rate=[int(clip.sample_rate) for clip in kept],
+            audio_channels=[int(clip.audio_channels) for clip in kept],
+            n_frames=list(map(len, frames)),
+            checksum=checksums,
         )
-        self._append(commit, frames)
+        if kept:
+            self._append(commit, frames)
 
-    def _append(self, record: Record, frames: Frames | None = None) -> None:
+    def _append(self, record: Record, frames: Sequence[Frames] | None = None) -> None:
+        """Records that are written at once share a clock, so a kill leaves no gap in the log."""
         container, header = self._container, self.header
         with self._appending:
             if self._closed:
                 raise AsdpoolError(f"{self.location}: the writer is closed; open another")
-            # A drop or a listing must overrule what other writers have stored in the meantime.
-            if self._clock is None or (container.kind == "zarr" and frames is None):
-                self._clock = max(self._clock or 0, latest_clock(container))
+            # A drop or a listing must overrule what other writers have stored in the meantime,
+            # and a write that failed may have left its record.
+            if self._failed or (container.kind == "zarr" and frames is None):
+                self._clock = max(self._clock, latest_clock(container))
             clock = self._clock + 1
             name = f"{clock:010d}-{container.objects.new_token()}"
             text = encode_record(record, name, header)
@@ -171,9 +179,18 @@ class CacheWriter:
                 decode_record(text, name, header)  # never store what a reader would refuse
             except UnreadableError as error:
                 raise AsdpoolError(f"{self.location}: cannot store the record: {error}") from None
-            self._clock = None  # a failure leaves it unknown
+            self._in_flight += 1
+        try:
             lengths = record.n_frames if isinstance(record, Commit) else []
             container.write_native(NativeRecord(name, text, self.provenance, lengths), frames)
             container.objects.put(spare_key(name), [text])
-            container.announce(name)
-            self._clock = clock
+            with self._appending:
+                container.announce(name)
+                self._clock = max(self._clock, clock)
+        except BaseException:
+            self._failed = True
+            raise
+        finally:
+            with self._appending:
+                self._in_flight -= 1
+                self._appending.notify_all()
