@@ -71,7 +71,11 @@ def _print_extraction(done: "Extraction") -> None:
     rare = {"repaired": done.repaired, "removed": done.removed, "skipped": len(done.skipped)}
     others = "".join(f", {count} {what}" for what, count in rare.items() if count)
     heard = f"; channel {done.channel}" if done.channel else ""
-    print_result(f"{done.extracted} clips extracted, {done.unchanged} unchanged{others}{heard}")
+    line = f"{done.extracted} clips extracted, {done.unchanged} unchanged{others}{heard}"
+    if done.extracted:
+        rate = done.extracted / done.seconds
+        line += f"; {rate:.{0 if rate >= 10 else 2}f} clips/s, held back by {done.bottleneck}"
+    print_result(line)
 
 
 @click.command()

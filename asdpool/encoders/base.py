@@ -1,8 +1,9 @@
 """The interface between an encoder and the rest of asdpool."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from textwrap import shorten
 from typing import cast
 
@@ -12,6 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 from asdpool.audio.waves import as_wave, resample
 from asdpool.common.errors import AsdpoolError, ClipError
 from asdpool.encoders.catalog import View
+
+ClipLayers = Iterable[Iterable[NDArray[np.float32]]]  # for each clip, the frames of each layer
 
 
 def brief(error: BaseException) -> str:
@@ -52,19 +55,25 @@ class Encoder(ABC):
     def encode(self, waves: NDArray[np.float32]) -> NDArray[np.float32]:
         """Prepared waves of one length, (clips, samples), to (clips, time, bands, channels)."""
 
-    def encode_layers(
-        self, waves: NDArray[np.float32], layers: Sequence[int]
-    ) -> Iterable[Iterable[NDArray[np.float32]]]:
+    def encode_layers(self, waves: NDArray[np.float32], layers: Sequence[int]) -> ClipLayers:
         """As `encode`, for any layers up to its own: for each clip, the frames of each layer."""
         raise AsdpoolError(f"{self.info.name} cannot give several layers in one pass")
 
-    def encode_chosen(
-        self, waves: NDArray[np.float32], layers: Sequence[int | None]
-    ) -> Iterable[Iterable[NDArray[np.float32]]]:
+    def encode_chosen(self, waves: NDArray[np.float32], layers: Sequence[int | None]) -> ClipLayers:
         """As `encode_layers`, but through `encode` if only the loaded layer is wanted."""
         if list(layers) == [self.info.layer]:
             return [[clip] for clip in self.encode(waves)]
         return self.encode_layers(waves, cast(Sequence[int], layers))
+
+    def stack(self, waves: Sequence[NDArray[np.float32]]) -> NDArray[np.float32]:
+        """Waves of one length as a batch for `start`. Any thread may call it."""
+        return np.stack(waves) if len(waves) > 1 else waves[0][None]
+
+    def start(
+        self, waves: NDArray[np.float32], layers: Sequence[int | None]
+    ) -> Callable[[], ClipLayers]:
+        """A function that gives `encode_chosen` of these waves. A device begins at once."""
+        return partial(self.encode_chosen, waves, layers)
 
     def check_several_layers(self) -> None:
         """Refuse, before any work, if this encoder has no `encode_layers`."""

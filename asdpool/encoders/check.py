@@ -17,7 +17,7 @@ from asdpool.encoders.registry import load_encoder
 CLIP_SECONDS = 10.0
 _LEAST_TIMED_SECONDS = 1.0
 #: By precision: the most that a frame may lie from the CPU's, as a share of a usual frame's norm.
-LIMITS = {"fp32": 2e-4, "fp16": 0.02, "bf16": 0.1}
+LIMITS = {"fp32": 2e-4, "tf32": 0.02, "fp16": 0.02, "bf16": 0.1}
 _REMEDY = "use --precision fp32, another build of torch, or --device cpu"
 
 Waves = NDArray[np.float32]

@@ -15,7 +15,7 @@ class EncoderOptions:
     weights: Path | None = setting(None, "PATH", "The encoder's weights: a file or folder.", str)
     device: str = setting("auto", "D", "auto, cpu, cuda[:N] or mps.", str)
     layer: int | None = setting(None, "N", "The transformer block to stop after.", int)
-    precision: str = setting("fp32", "P", "fp32, bf16 or fp16.", str)
+    precision: str = setting("fp32", "P", "fp32, tf32, bf16 or fp16.", str)
     sample_rate: int | None = setting(
         None, "HZ", "The rate of an encoder without weights, 16000 by default.", int
     )

@@ -145,7 +145,7 @@ def load_encoder(
         Stop a transformer after this many blocks. By default all of them run. For ``spectra``,
         the view that `embed` gives: 1 (mel, the default), 2 (fine), 3 (fast) or 4 (modulation).
     precision
-        ``fp32``, ``bf16`` or ``fp16``, for a network's products. Frames are always float32.
+        ``fp32``, ``tf32``, ``bf16`` or ``fp16``, for a network's products. Frames are float32.
     sample_rate
         The rate that ``logmel`` or ``spectra`` runs at. A network has only its own.
 

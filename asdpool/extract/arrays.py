@@ -18,7 +18,7 @@ from asdpool.data.walk import walk_files
 from asdpool.extract.array_files import LazyArray, arrays_in, arrays_of, choose_array, clips_in
 from asdpool.extract.axes import Axes, Profile, Shape, find_axes, profile
 from asdpool.extract.padding import without_padding
-from asdpool.extract.sources import FINGERPRINT_DIGITS, Item, Layer, Outcome, file_fingerprint
+from asdpool.extract.sources import HASH_DIGITS, Item, Layer, Outcome, Stopwatch, file_fingerprint
 from asdpool.extract.tasks import scan
 from asdpool.storage import Encoded, Provenance
 from asdpool.storage.model import check_shape
@@ -72,14 +72,16 @@ class ArraySource:
         frames = self._frames(item)
         digest = hashlib.sha256(f"{frames.dtype.str}{frames.shape}".encode())
         digest.update(np.ascontiguousarray(frames).data)
-        return digest.hexdigest()[:FINGERPRINT_DIGITS]
+        return digest.hexdigest()[:HASH_DIGITS]
 
     def expected_steps(self, item: Item) -> int:
         check_shape(shape := self.axes.frame_shape(self._find(item)[0].shape), self.recorded)
         return shape[0]
 
-    def encode(self, items: Sequence[Item], layers: Sequence[Layer]) -> Iterator[Outcome]:
-        return map_ahead(self._load, items, ahead=4, threads=2)
+    def encode(
+        self, items: Sequence[Item], layers: Sequence[Layer], watch: Stopwatch
+    ) -> Iterator[Outcome]:
+        return map_ahead(watch.stage("decoding", 2)(self._load), items, ahead=4, threads=2)
 
     def _find(self, item: Item) -> tuple[LazyArray, dict[str, LazyArray]]:
         arrays = arrays_in(item.file) if self.memory is None else arrays_of(self.memory[item.path])

@@ -1,18 +1,17 @@
-"""Decode recordings and encode them, with the two steps overlapping."""
+"""Decode recordings while others are encoded."""
 
 import threading
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, closing
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache, partial
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from asdpool.audio.channels import (
-    FAR_WEIGHT,
     NEAR_FAR,
     PAIRED,
     check_channel,
@@ -25,30 +24,16 @@ from asdpool.common.errors import ClipError
 from asdpool.common.memory import default_limit, resident
 from asdpool.common.threads import map_ahead, serial_blas, thread_count, use_threads
 from asdpool.encoders.base import Encoder
-from asdpool.extract.sources import Item, Layer, Outcome, file_fingerprint
-from asdpool.storage import Encoded, Provenance
+from asdpool.extract.batches import Batch, Wave, encode_batches, within_memory
+from asdpool.extract.sources import Item, Layer, Outcome, Stopwatch, file_fingerprint
+from asdpool.storage import Provenance
 
-_WAITING_SAMPLES = 2**25  # decoded samples that may wait for others of their length: 128 MiB
 _MAX_DECODERS = 16
 _BLOCK_VALUES = 2**21
 _SMALL_BYTES = 2**26  # a clip that takes less is not worth asking how much memory is free
 
-_lock = threading.RLock()
+_lock = threading.Lock()
 _loaded: dict[str, Encoder] = {}  # the latest job's encoder, kept between a worker's tasks
-
-
-class _Wave(NamedTuple):
-    path: str
-    fingerprint: str
-    sample_rate: int
-    channels: int
-    note: str | None
-    samples: NDArray[np.float32]
-    far: NDArray[np.float32] | None = None  # under the channel near-far
-
-    def outcome(self, layers: Iterable[NDArray[np.float32]]) -> Outcome:
-        source = self.path, self.fingerprint, self.sample_rate, self.channels
-        return Outcome(self.path, [Encoded(*source, frames) for frames in layers], self.note)
 
 
 @dataclass(frozen=True)
@@ -100,32 +85,30 @@ class RecordingSource:
 
     def expected_steps(self, item: Item) -> int:
         encoder = self.encoder
-        with _within_memory(), self._open(item) as recording:
+        with within_memory(), self._open(item) as recording:
             check_channel(self.channel, recording.channels)
             encoder.check_duration(recording.seconds)
             return int(recording.seconds * encoder.info.frame_rate) + 1
 
-    def encode(self, items: Sequence[Item], layers: Sequence[Layer]) -> Iterator[Outcome]:
-        encoder, threads = self.encoder, thread_count()
-        decode = partial(self._decode, encoder=encoder)
+    def encode(
+        self, items: Sequence[Item], layers: Sequence[Layer], watch: Stopwatch
+    ) -> Iterator[Outcome]:
+        encoder, threads = self.encoder, min(thread_count(), len(items)) or 1
+        threads = threads if encoder.parallel_calls else min(threads, _MAX_DECODERS)
+        decode = watch.stage("decoding", threads)(partial(self._decode, encoder=encoder))
 
         def decode_and_encode(item: Item) -> Outcome:
-            wave = decode(item)
-            return wave if isinstance(wave, Outcome) else _encode_batch([wave], encoder, layers)[0]
+            if isinstance(wave := decode(item), Outcome):
+                return wave
+            with watch.stage("the model", threads):
+                return Batch([wave], encoder).start(layers)()[0]
 
         if encoder.parallel_calls:
             with serial_blas:
                 yield from map_ahead(decode_and_encode, items, ahead=2 * threads, threads=threads)
-            return
-        threads = min(threads, _MAX_DECODERS)
-        decoded = map_ahead(decode, items, ahead=4 * threads, threads=threads)
-        for batch in _equal_lengths(decoded, encoder):
-            if isinstance(batch, Outcome):
-                yield batch
-                continue
-            with _lock:  # a worker may run several tasks at once, but has one device
-                outcomes = _encode_batch(batch, encoder, layers)
-            yield from outcomes
+        else:
+            with closing(map_ahead(decode, items, ahead=4 * threads, threads=threads)) as decoded:
+                yield from encode_batches(decoded, encoder, layers, watch)
 
     def _open(self, item: Item) -> AbstractContextManager[Recording]:
         return open_recording(item.file, self.csv_rate, self.channel, self.columns)
@@ -156,57 +139,14 @@ class RecordingSource:
             return [select_channel(whole, channel, rate) for channel in "01"]
         return [select_channel(as_samples(whole), self.channel, rate) if paired else whole]
 
-    def _decode(self, item: Item, encoder: Encoder) -> _Wave | Outcome:
+    def _decode(self, item: Item, encoder: Encoder) -> Wave | Outcome:
         try:
             # Hashed first: a file that changes meanwhile looks changed to the next run.
             fingerprint = self.fingerprint(item)
-            with _within_memory(), self._open(item) as recording:
+            with within_memory(), self._open(item) as recording:
                 check_channel(self.channel, recording.channels)
                 rate = recording.sample_rate
                 waves = [encoder.prepare(wave, rate) for wave in self._read(recording, encoder)]
         except ClipError as error:
             return Outcome(item.path, (), str(error))
-        return _Wave(item.path, fingerprint, rate, recording.channels, recording.note, *waves)
-
-
-@contextmanager
-def _within_memory() -> Iterator[None]:
-    try:
-        yield
-    except MemoryError:
-        raise ClipError("it is too large for the free memory; cut it, or use detect") from None
-
-
-def _equal_lengths(
-    decoded: Iterable[_Wave | Outcome], encoder: Encoder
-) -> Iterator[list[_Wave] | Outcome]:
-    """Gather waves into batches of one length, as padding would leak into the frames."""
-    waiting: dict[int, list[_Wave]] = {}
-    for wave in decoded:
-        if isinstance(wave, Outcome):
-            yield wave
-            continue
-        length = len(wave.samples)
-        waiting.setdefault(length, []).append(wave)
-        if len(waiting[length]) >= encoder.batch_size(length):
-            yield waiting.pop(length)
-        while sum(size * len(waves) for size, waves in waiting.items()) > _WAITING_SAMPLES:
-            yield waiting.pop(next(iter(waiting)))
-    yield from waiting.values()
-
-
-def _encode_batch(batch: list[_Wave], encoder: Encoder, layers: Sequence[Layer]) -> list[Outcome]:
-    try:
-        with _within_memory():
-            samples = [wave.samples for wave in batch]
-            waves = np.stack(samples) if len(samples) > 1 else samples[0][None]
-            frames = encoder.encode_chosen(waves, layers)
-            if far := [wave.far for wave in batch if wave.far is not None]:
-                pairs = zip(frames, encoder.encode_chosen(np.stack(far), layers), strict=True)
-                frames = [
-                    [near - FAR_WEIGHT * noise for near, noise in zip(*pair, strict=True)]
-                    for pair in pairs
-                ]
-    except ClipError as error:
-        return [Outcome(wave.path, (), str(error)) for wave in batch]
-    return [wave.outcome(clip) for wave, clip in zip(batch, frames, strict=True)]
+        return Wave(item.path, fingerprint, rate, recording.channels, recording.note, waves)

@@ -3,17 +3,22 @@
 import hashlib
 import os
 import stat
+import threading
+import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from asdpool.common.errors import ClipError
 from asdpool.storage import Encoded, Provenance
 
-FINGERPRINT_DIGITS = 32
+HASH_DIGITS = 32
 _READ_BYTES = 1 << 18
 
 Layer = int | None  # None where the frames come from no layer
+Stage = Literal["decoding", "the model", "the disk"]
 
 
 class Item(NamedTuple):
@@ -35,6 +40,20 @@ class Outcome(NamedTuple):
     note: str | None = None
 
 
+class Stopwatch:
+    """How long each stage's threads worked, on average. The busiest stage holds the others back."""
+
+    def __init__(self) -> None:
+        self.seconds, self._lock = defaultdict[str, float](float), threading.Lock()
+
+    @contextmanager
+    def stage(self, name: Stage, threads: int = 1) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        with self._lock:
+            self.seconds[name] += (time.perf_counter() - started) / threads
+
+
 class Source(Protocol):
     """Turns items into frames. It is sent to Dask workers, so it holds settings, not models."""
 
@@ -47,7 +66,9 @@ class Source(Protocol):
     def expected_steps(self, item: Item) -> int:
         """About how many frames the item gives, from its header. Raises `ClipError` if bad."""
 
-    def encode(self, items: Sequence[Item], layers: Sequence[Layer]) -> Iterator[Outcome]:
+    def encode(
+        self, items: Sequence[Item], layers: Sequence[Layer], watch: Stopwatch
+    ) -> Iterator[Outcome]:
         """One outcome for each item, in any order, made in bounded memory."""
 
 
@@ -65,6 +86,6 @@ def file_fingerprint(file: str) -> str:
         with open(file, "rb", buffering=0) as stream:
             while block := stream.read(min(status.st_size + 1, _READ_BYTES)):
                 digest.update(block)
-        return digest.hexdigest()[:FINGERPRINT_DIGITS]
+        return digest.hexdigest()[:HASH_DIGITS]
     except OSError as error:
         raise ClipError(f"it cannot be read: {error.strerror}") from error

@@ -4,18 +4,20 @@ Both take a writer for each layer, and report on each. An encoder without layers
 """
 
 import time
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from itertools import chain, filterfalse
 from typing import TypeVar
 
 from asdpool.common.errors import ClipError
 from asdpool.common.progress import Advance
-from asdpool.common.threads import map_ahead, thread_map
-from asdpool.extract.sources import Item, Layer, Source
-from asdpool.storage import PART_BYTES, CacheWriter, Encoded, check_storable
+from asdpool.common.threads import thread_map
+from asdpool.extract.sources import Item, Layer, Source, Stopwatch
+from asdpool.storage import PART_BYTES, CacheWriter, Encoded
 
+WRITERS = 4  # parts that are written at once, so that the disk works while another is synced
 _PART_SECONDS = 30.0  # a slow encoder commits at least this often, so that a kill loses little
 _FULL_PARTS = 4  # more layers than this share the memory of so many parts
 _BATCH = 32
@@ -36,6 +38,7 @@ class Report:
     damaged: set[str] = field(default_factory=set)
     notes: dict[str, str] = field(default_factory=dict)
     fingerprints: dict[str, str] = field(default_factory=dict)  # of the kept and committed clips
+    busy: Counter[str] = field(default_factory=Counter)  # seconds, by stage
 
     def add(self, other: "Report") -> None:
         for name, entries in vars(other).items():
@@ -111,37 +114,40 @@ def fill(
     source: Source, writers: Writers, items: Sequence[Item], advance: Advance
 ) -> dict[Layer, Report]:
     """Encode the items for all the writers in one pass. Parts are written while more is encoded."""
-    reports = {layer: Report() for layer in writers}
+    reports, watch = {layer: Report() for layer in writers}, Stopwatch()
     part_bytes = PART_BYTES * min(len(writers), _FULL_PARTS)
 
-    def parts() -> Iterator[dict[Layer, list[Encoded]]]:
-        part: dict[Layer, list[Encoded]] = defaultdict(list)
-        size, started = 0, time.monotonic()
-        for path, layers, note in source.encode(items, list(writers)):
+    def parts() -> Iterator[tuple[Layer, Sequence[Encoded]]]:
+        clips, size, started = [], 0, time.monotonic()
+        for path, layers, note in source.encode(items, list(writers), watch):
             advance(1)
-            for position, (layer, report) in enumerate(reports.items()):
-                try:
-                    if not layers:
-                        raise ClipError(note)
-                    check_storable(layers[position].frames, writers[layer].provenance)
-                except ClipError as error:
-                    report.skipped[path] = str(error)
-                    continue
-                report.notes |= {path: note} if note else {}
-                report.fingerprints[path] = layers[position].fingerprint
-                part[layer].append(layers[position])
-                size += layers[position].frames.nbytes
-            if size >= part_bytes or (part and time.monotonic() - started > _PART_SECONDS):
-                yield part
-                part, size, started = defaultdict(list), 0, time.monotonic()
-        yield part
+            for report in reports.values():
+                (report.notes if layers else report.skipped).update({path: note} if note else {})
+            clips += [layers] if layers else []
+            size += sum(layer.frames.nbytes for layer in layers)
+            if size >= part_bytes or (clips and time.monotonic() - started > _PART_SECONDS):
+                yield from zip(writers, zip(*clips, strict=True), strict=True)
+                clips, size, started = [], 0, time.monotonic()
+        yield from zip(writers, zip(*clips, strict=True), strict=True) if clips else ()
 
-    def commit(part: Mapping[Layer, list[Encoded]]) -> None:
-        for layer, clips in part.items():
-            writers[layer].commit(clips)
+    @watch.stage("the disk")
+    def commit(layer: Layer, clips: Sequence[Encoded]) -> None:
+        skipped, fingerprints = reports[layer].skipped, reports[layer].fingerprints
+        writers[layer].commit(clips, skipped=skipped)
+        fingerprints |= {clip.path: clip.fingerprint for clip in clips if clip.path not in skipped}
 
-    for _ in map_ahead(commit, parts(), ahead=1, threads=1):
-        pass
-    for layer, writer in writers.items():
-        writer.drop(reports[layer].skipped)
+    most_at_once, writing = 1, set[Future[None]]()
+    with ThreadPoolExecutor(WRITERS, "asdpool-writer") as threads:
+        for part in parts():
+            done, writing = wait(writing, None if len(writing) == WRITERS else 0, FIRST_COMPLETED)
+            for write in done:
+                write.result()
+            writing.add(threads.submit(commit, *part))
+            most_at_once = max(most_at_once, len(writing))
+        for write in writing:
+            write.result()
+    watch.seconds["the disk"] /= most_at_once
+    for layer, report in reports.items():
+        report.busy.update(watch.seconds)
+        writers[layer].drop(report.skipped)
     return reports

@@ -1,5 +1,6 @@
 """Bringing a cache up to date with a data set, doing only what is missing."""
 
+import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
@@ -30,6 +31,8 @@ class Extraction:
 
     `digests` identifies, by layer, the clips, labels and recordings that the run left. For a
     shard they are empty texts. `channel` says what was heard, if recordings have several.
+    `seconds` is the time in which clips were extracted, and `bottleneck` the stage that held the
+    others back: ``decoding``, ``the model`` or ``the disk``.
     """
 
     extracted: int
@@ -39,6 +42,8 @@ class Extraction:
     skipped: Mapping[str, str]
     digests: Mapping[Layer, str] = field(default_factory=dict, repr=False, compare=False)
     channel: str = ""
+    seconds: float = field(default=0.0, compare=False)
+    bottleneck: str = field(default="", compare=False)
 
 
 @dataclass(frozen=True)
@@ -104,8 +109,10 @@ def update_cache(
         for layer, writer in writers.items():
             writer.drop({**dict.fromkeys(sorted(reports[layer].changed)), **reports[layer].skipped})
         _store_listing(source, writers, listing, stamps, is_first=True)
+        started = time.perf_counter()
         for lacking, items in due.items():
             run(fill, {n: writers[n] for n in lacking}, items, "Extracting", _MOST_CLIPS_PER_FILL)
+        seconds = time.perf_counter() - started
         _store_listing(source, writers, listing, stamps, is_first=False)
         refuse_mixture((writer, reports[layer].fingerprints) for layer, writer in writers.items())
         listed = filter(None, map(writers[chosen[0]].stored.get, paths))
@@ -131,6 +138,8 @@ def update_cache(
         skipped=skipped,
         digests=digests,
         channel=target.provenance.channel_among(available),
+        seconds=seconds,
+        bottleneck=max(total.busy, key=total.busy.__getitem__, default=""),
     )
 
 

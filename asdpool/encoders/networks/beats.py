@@ -74,14 +74,18 @@ class Beats(Transformer):
         self._widen = read.linear("post_extract_proj", width, len(kernel))
         self._read_convolution(checkpoint, width)
         self._norm = read.norm("encoder.layer_norm", width)
-        self._table = read.tensor(
+        table = read.tensor(
             "encoder.layers.0.self_attn.relative_attention_bias.weight", None, width // HEAD_WIDTH
         )
-        self._max_distance, deep_norm = _read_config(checkpoint, len(self._table))
+        max_distance, deep_norm = _read_config(checkpoint, len(table))
+        # Made once, since a copy to the device would wait for the batch before.
+        self._most_tokens = _BANDS * int(self.max_seconds * self.sample_rate / self.hop)
+        buckets = relative_buckets(self._most_tokens, len(table), max_distance)
+        self._by_offset = table[torch.from_numpy(buckets)].T.contiguous()
         skip = (2 * depth) ** 0.25 if deep_norm else 1.0
         blocks = [_read_block(read, f"encoder.layers.{i}.", width, skip) for i in range(depth)]
         self._blocks = blocks[: self.chosen_layer(depth)]
-        settings = {"max_distance": self._max_distance, "deep_norm": deep_norm}
+        settings = {"max_distance": max_distance, "deep_norm": deep_norm}
         self.describe(_BANDS, width, checkpoint.digests, **settings)
 
     def _read_convolution(self, checkpoint: Checkpoint, width: int) -> None:
@@ -105,8 +109,7 @@ class Beats(Transformer):
         x = self._embed(patches(self.front_end(waves), _PATCH, _PATCH))
         x = self._widen(self._embed_norm(x)).float()
         x = self._norm(x + self._positions(x))
-        buckets = relative_buckets(x.shape[1], len(self._table), self._max_distance)
-        by_offset = self._table[torch.from_numpy(buckets).to(x.device)].T.contiguous()
+        by_offset = self._by_offset.narrow(1, self._most_tokens - x.shape[1], 2 * x.shape[1] - 1)
         blocks = [partial(block, bias=partial(gate, by_offset)) for block, gate in self._blocks]
         return torch.unflatten(torch.stack(run_blocks(x, blocks, layers), 1), 2, (-1, _BANDS))
 

@@ -29,7 +29,7 @@ class Dasheng(Transformer):
         stem = checkpoint.prefix("encoder.", "")
 
         self._stft = Stft(self.runtime, _FFT, _HOP)
-        self._filters = self.runtime.table(filterbanks.htk_filters(_MELS, _FFT, self.sample_rate))
+        self._filters = self.runtime.filters(filterbanks.htk_filters(_MELS, _FFT, self.sample_rate))
         by_time = read.tensor(f"{stem}time_pos_embed", 1, None, 1, None)
         width = by_time.shape[1]
         positions = by_time + read.tensor(f"{stem}freq_pos_embed", 1, width, 1, 1)
@@ -47,7 +47,7 @@ class Dasheng(Transformer):
 
     def front_end(self, waves: Tensor) -> Tensor:
         """Mel levels in dB, floored by each clip's own peak: (clips, frames, mels)."""
-        return decibels(self._stft.centred(waves) @ self._filters, _RANGE_DB)
+        return decibels(self._filters(self._stft.centred(waves)), _RANGE_DB)
 
     def forward_layers(self, waves: Tensor, layers: Sequence[int]) -> Tensor:
         def chunk(x: Tensor) -> Tensor:

@@ -51,7 +51,7 @@ class KaldiFilterBank:
         # Kaldi's 1127 ln(1 + f / 700) is the HTK scale but for a factor.
         self._corners = filterbanks.htk_corners(mels, 20.0, self.RATE / 2)
         bins = np.fft.rfftfreq(self._FFT, 1 / self.RATE)
-        self._filters = runtime.table(
+        self._filters = runtime.filters(
             filterbanks.triangles(filterbanks.htk_mel(bins), filterbanks.htk_mel(self._corners))
         )
         self._window = runtime.table(np.hanning(self.WINDOW) ** window_power)
@@ -61,7 +61,7 @@ class KaldiFilterBank:
         frames = frames - frames.mean(2, keepdim=True)
         previous = torch.cat([frames[..., :1], frames[..., :-1]], 2)
         power = power_spectra((frames - self._PREEMPHASIS * previous) * self._window, self._FFT)
-        return (power @ self._filters).clamp_min(self._FLOOR).log()
+        return self._filters(power).clamp_min(self._FLOOR).log()
 
     @classmethod
     def samples(cls, frames: int) -> int:

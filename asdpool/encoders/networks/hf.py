@@ -172,7 +172,7 @@ class Whisper(_Chunked):
         self._window = config.max_source_positions
         self._stft = Stft(self.runtime, self._FFT, self._HOP)
         bins = np.linspace(0.0, self.sample_rate / 2, self._FFT // 2 + 1)
-        self._filters = self.runtime.table(
+        self._filters = self.runtime.filters(
             filterbanks.slaney_filters(bins, config.num_mel_bins, self.sample_rate / 2)
         )
         self._adopt(model, model.layers, "layer_norm")
@@ -182,7 +182,7 @@ class Whisper(_Chunked):
 
     def _chunk(self, waves: Tensor, layers: Sequence[int]) -> Tensor:
         padded = functional.pad(waves, (0, self._window * self.hop - waves.shape[1]))
-        levels = decibels(self._stft.centred(padded)[:, :-1] @ self._filters, 80.0)
+        levels = decibels(self._filters(self._stft.centred(padded)[:, :-1]), 80.0)
         return self._hidden(levels.transpose(1, 2) / 40.0 + 1.0, layers)[:, :, :, None]
 
 

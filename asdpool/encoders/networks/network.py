@@ -1,7 +1,7 @@
 """What neural encoders share: options, batches, layers, and the way to and from the device."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from numbers import Integral
 from typing import Any
@@ -13,14 +13,16 @@ from torch import Tensor
 
 from asdpool.common.errors import AsdpoolError, ClipError
 from asdpool.common.threads import use_threads
-from asdpool.encoders.base import Encoder, EncoderInfo
+from asdpool.encoders.base import ClipLayers, Encoder, EncoderInfo
 from asdpool.encoders.catalog import BUILT_IN
 from asdpool.encoders.networks.checkpoint import weights_hash
-from asdpool.encoders.networks.runtime import Runtime, is_out_of_memory, serial_torch, without_tf32
+from asdpool.encoders.networks.runtime import Runtime, allow_tf32, is_out_of_memory, serial_torch
+from asdpool.encoders.networks.streams import Array, Streams
 from asdpool.encoders.options import EncoderOptions
 
-_GPU_BATCH_SECONDS, _GPU_BATCH_CLIPS = 320, 256
-_CPU_THREAD_SECONDS, _CPU_THREAD_CLIPS = 30, 8
+Forward = Callable[[Tensor], Tensor]
+
+_BATCH_SECONDS, _BATCH_CLIPS = 320, 256
 
 
 class Network(Encoder):
@@ -40,13 +42,9 @@ class Network(Encoder):
             raise AsdpoolError(f"{name} runs at {sample_rate} Hz only; leave the sample rate out")
         self.name, self.options, self.sample_rate, self.hop = name, options, sample_rate, hop
         self.runtime = runtime = Runtime.choose(options)
+        self.streams = Streams(runtime.device) if runtime.device.type == "cuda" else None
         self.parallel_calls = runtime.on_cpu and runtime.threads == 1
-        seconds, self._batch_clips = (
-            (runtime.threads * _CPU_THREAD_SECONDS, runtime.threads * _CPU_THREAD_CLIPS)
-            if runtime.on_cpu
-            else (_GPU_BATCH_SECONDS, _GPU_BATCH_CLIPS)
-        )
-        self._batch_samples = seconds * sample_rate
+        self._batch_samples = _BATCH_SECONDS * sample_rate
 
     @abstractmethod
     def forward(self, waves: Tensor) -> Tensor:
@@ -66,23 +64,36 @@ class Network(Encoder):
         )
 
     def batch_size(self, samples: int) -> int:
-        size = max(1, min(self._batch_clips, self._batch_samples // max(samples, 1)))
-        threads = self.runtime.threads
-        return size - size % threads if self.runtime.on_cpu and size > threads else size
+        return max(1, min(_BATCH_CLIPS, self._batch_samples // max(samples, 1)))
 
-    def encode(self, waves: NDArray[np.float32]) -> NDArray[np.float32]:
-        return self.in_batches(waves, self.forward)
+    def encode(self, waves: Array) -> Array:
+        return self._collect(waves, self.forward)
 
-    def in_batches(
-        self, waves: NDArray[np.float32], forward: Callable[[Tensor], Tensor]
-    ) -> NDArray[np.float32]:
-        """`forward` of all waves, in batches that fit the device's memory."""
-        clips, samples = waves.shape
-        parts, done = [], 0
+    def stack(self, waves: Sequence[Array]) -> Array:
+        return self.streams.stack(waves) if self.streams else super().stack(waves)
+
+    def start(self, waves: Array, layers: Sequence[int | None]) -> Callable[[], ClipLayers]:
+        if not self.streams:
+            return super().start(waves, layers)
+        results = list(self._in_batches(waves, self._forward_for(layers)))
+        return lambda: [clip for wait in results for clip in wait()]
+
+    def _forward_for(self, layers: Sequence[Any]) -> Forward:
+        """From waves to (clips, layers, time, bands, channels)."""
+        return lambda waves: self.forward(waves)[:, None]
+
+    def _collect(self, waves: Array, forward: Forward) -> Array:
+        """The results are copied out of pinned memory, as the caller may keep any number."""
+        parts = [np.array(wait()) for wait in self._in_batches(waves, forward)]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def _in_batches(self, waves: Array, forward: Forward) -> Iterator[Callable[[], Array]]:
+        """Run `forward` on batches that fit the device's memory. Each result waits for frames."""
+        (clips, samples), done = waves.shape, 0
         while done < clips:
             batch = waves[done : done + self.batch_size(samples)]
             try:
-                parts.append(self._run(batch, forward))
+                yield self._run(batch, forward)
                 done += len(batch)
             except (RuntimeError, MemoryError) as error:
                 if not is_out_of_memory(error):
@@ -93,23 +104,16 @@ class Network(Encoder):
                         f"{samples / self.sample_rate:.1f} s; free some, or use shorter clips"
                     ) from None
                 self._batch_samples = len(batch) // 2 * samples
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
-    def _run(
-        self, waves: NDArray[np.float32], forward: Callable[[Tensor], Tensor]
-    ) -> NDArray[np.float32]:
+    def _run(self, waves: Array, forward: Forward) -> Callable[[], Array]:
         runtime = self.runtime
-        if runtime.on_cpu:
-            with use_threads(runtime.threads), serial_torch():
-                frames = runtime.join(lambda wave: forward(runtime.table(wave[None])), waves, 0)
-                return frames.float().contiguous().numpy()
-        staged = torch.empty(
-            waves.shape, dtype=torch.float32, pin_memory=runtime.device.type == "cuda"
-        )
-        staged.numpy()[:] = waves
-        with without_tf32(), torch.inference_mode():
-            frames = forward(staged.to(runtime.device, non_blocking=staged.is_pinned()))
-            return frames.float().contiguous().cpu().numpy()
+        if self.streams:
+            with allow_tf32(runtime.tf32), torch.inference_mode():
+                return self.streams.submit(waves, forward)
+        with use_threads(runtime.threads), serial_torch(), torch.inference_mode():
+            batches = waves[:, None] if runtime.on_cpu else waves[None]
+            frames = runtime.join(lambda batch: forward(runtime.table(batch)), batches, 0)
+            return frames.float().contiguous().cpu().numpy
 
     def frame_spans(self, count: int) -> NDArray[np.float64]:
         ends = np.arange(count)[:, None] * self.hop - self.lead + [0, self.span]
@@ -139,12 +143,13 @@ class Transformer(Network):
     def forward(self, waves: Tensor) -> Tensor:
         return self.forward_layers(waves, [self.last_layer])[:, 0]
 
-    def encode_layers(
-        self, waves: NDArray[np.float32], layers: Sequence[int]
-    ) -> NDArray[np.float32]:
+    def encode_layers(self, waves: Array, layers: Sequence[int]) -> Array:
+        return self._collect(waves, self._forward_for(layers))
+
+    def _forward_for(self, layers: Sequence[Any]) -> Forward:
         if not layers or not all(0 <= layer <= self.last_layer for layer in layers):
             raise AsdpoolError(f"{self.name} has layers 0 to {self.last_layer}, not {list(layers)}")
-        return self.in_batches(waves, partial(self.forward_layers, layers=layers))
+        return partial(self.forward_layers, layers=layers)
 
 
 def run_blocks(

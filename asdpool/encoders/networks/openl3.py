@@ -32,7 +32,7 @@ class OpenL3(Network):
 
         self._stft = Stft(self.runtime, _FFT, _HOP)
         bins = np.linspace(0.0, self.sample_rate / 2, _FFT // 2 + 1)
-        self._filters = self.runtime.table(
+        self._filters = self.runtime.filters(
             filterbanks.slaney_filters(bins, _MELS, bins[-1])
             if self._keras
             else checkpoint.take("speclayer.mel_basis", _MELS, len(bins)).numpy().T
@@ -62,10 +62,10 @@ class OpenL3(Network):
     def front_end(self, windows: Tensor) -> Tensor:
         """(windows, 48000) to images in dB under their own peak, (windows, mels, frames)."""
         if self._keras:
-            mels = self._stft(functional.pad(windows, (0, _PADDING))).sqrt() @ self._filters
+            mels = self._filters(self._stft(functional.pad(windows, (0, _PADDING))).sqrt())
         else:
             power = self._stft(functional.pad(windows, (_PADDING // 2, _PADDING // 2)))
-            mels = (power @ self._filters).sqrt()
+            mels = self._filters(power).sqrt()
         # The makers take 10 log10 although these are amplitudes.
         levels = decibels(mels, _RANGE_DB)
         return (levels - levels.amax((1, 2), keepdim=True)).transpose(1, 2)

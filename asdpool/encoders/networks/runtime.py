@@ -8,7 +8,7 @@ asdpool. Frames then have the same bits in any batch and on any number of thread
 import re
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -23,10 +23,10 @@ from asdpool.encoders.options import EncoderOptions
 
 T = TypeVar("T")
 
-_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_DTYPES = {"fp32": torch.float, "tf32": torch.float, "bf16": torch.bfloat16, "fp16": torch.half}
 # cuBLAS, cuDNN and cuFFT allocate past torch, and end in ALLOC_FAILED or ALLOCATION_FAILED.
 _NO_MEMORY = "out of memory|can't allocate memory|not enough memory|_ALLOC(ATION)?_FAILED"
-_tf32_lock = threading.Lock()
+_tf32_lock = threading.RLock()
 
 
 def choose_device(text: str) -> torch.device:
@@ -55,12 +55,15 @@ class Runtime:
     device: torch.device
     dtype: torch.dtype
     threads: int
+    tf32: bool  # CUDA may round the factors of float32 products to 10 bits
 
     @classmethod
     def choose(cls, options: EncoderOptions) -> "Runtime":
-        if options.precision not in _DTYPES:
-            raise AsdpoolError(f"no precision {options.precision!r}; choose fp32, bf16 or fp16")
-        return cls(choose_device(options.device), _DTYPES[options.precision], thread_count())
+        if (precision := options.precision) not in _DTYPES:
+            raise AsdpoolError(f"no precision {precision!r}; choose fp32, tf32, bf16 or fp16")
+        device = choose_device(options.device)
+        tf32 = precision == "tf32" and device.type == "cuda"
+        return cls(device, _DTYPES[precision], thread_count(), tf32)
 
     @property
     def on_cpu(self) -> bool:
@@ -80,6 +83,16 @@ class Runtime:
     def table(self, values: NDArray[Any]) -> Tensor:
         """A constant of a front end, in float32 on the device."""
         return torch.tensor(np.asarray(values, np.float32, order="C"), device=self.device)
+
+    def filters(self, weights: NDArray[Any]) -> Callable[[Tensor], Tensor]:
+        """A front end's product with `weights`, (bins, mels), which is never rounded to TF32."""
+        table = self.table(weights)
+
+        def apply(spectra: Tensor) -> Tensor:
+            with allow_tf32(False) if self.tf32 else nullcontext():
+                return spectra @ table
+
+        return apply
 
     def join(self, function: Callable[[T], Tensor], pieces: Iterable[T], dim: int) -> Tensor:
         """The results for all pieces, concatenated. On the CPU they are shared among threads."""
@@ -106,20 +119,20 @@ def serial_torch() -> Iterator[None]:
 
 
 @contextmanager
-def without_tf32() -> Iterator[None]:
-    """Make float32 mean float32 on CUDA, whose convolutions keep 10 bits by default."""
+def allow_tf32(allowed: bool) -> Iterator[None]:
+    """Choose TF32 for what is queued on CUDA meanwhile. By default only cuDNN uses it."""
     matmul: Any = torch.backends.cuda.matmul
     cudnn: Any = torch.backends.cudnn
     # From 2.9 on torch has new switches, and refuses to read the old ones once those were used.
-    owners, switch, off = (
-        ((matmul, cudnn.conv), "fp32_precision", "ieee")
+    owners, switch, value = (
+        ((matmul, cudnn.conv, cudnn.rnn), "fp32_precision", "tf32" if allowed else "ieee")
         if hasattr(cudnn, "conv")
-        else ((matmul, cudnn), "allow_tf32", False)
+        else ((matmul, cudnn), "allow_tf32", allowed)
     )
     with _tf32_lock, ExitStack() as restore:  # the switches are process-wide
         for owner in owners:
             restore.callback(setattr, owner, switch, getattr(owner, switch))
-            setattr(owner, switch, off)
+            setattr(owner, switch, value)
         yield
 
 

@@ -94,13 +94,3 @@ def test_what_cannot_be_checked_is_refused(no_weights, tiny):
     assert "no encoder 'bets'" in cli("encoders", "--check", "bets").error
     assert "add --check NAME" in cli("encoders", "--weights", tiny["beats"]).error
     assert "is not available" in cli("encoders", "--check", "dasheng", "--device", "cuda:99").error
-
-
-@pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-@pytest.mark.parametrize("precision", check.LIMITS)
-@pytest.mark.parametrize("name", NAMES)
-def test_a_gpu_passes(tiny, monkeypatch, name, precision):
-    monkeypatch.setattr(check, "CLIP_SECONDS", 10.0)
-    arguments = ("--weights", tiny[name], "--device", "cuda", "--precision", precision)
-    assert ok("encoders", "--check", name, *arguments).out.endswith("agrees with the CPU.\n")

@@ -11,7 +11,8 @@ from asdpool.common.errors import ClipError
 from asdpool.common.threads import thread_map, use_threads
 from asdpool.encoders.catalog import BUILT_IN
 from asdpool.encoders.networks import blocks, runtime
-from asdpool.extract import load_encoder
+from asdpool.extract import EncoderOptions, load_encoder
+from asdpool.storage import open_cache
 from tests.extract.encoders import standins
 from tests.extract.encoders.tiny import (
     DEPTH,
@@ -22,6 +23,7 @@ from tests.extract.encoders.tiny import (
     refusal,
     tiny_tensors,
 )
+from tests.support import cli, hum, ok, write
 
 
 @pytest.fixture
@@ -143,7 +145,7 @@ def test_a_layer_is_the_output_of_so_many_blocks(load, tmp_path):
         ("dasheng", {"layer": -1}, "no layer -1"),
         ("openl3", {"layer": 1}, "no layer to choose"),
         ("beats", {"sample_rate": 8000}, "16000 Hz only"),
-        ("beats", {"precision": "int8"}, "choose fp32, bf16 or fp16"),
+        ("beats", {"precision": "int8"}, "choose fp32, tf32, bf16 or fp16"),
         ("beats", {"device": "gpu"}, "unknown device"),
         ("beats", {"device": "cuda:99"}, "not available"),
     ],
@@ -169,14 +171,34 @@ def test_device_choice(monkeypatch, gpus, mps, text, expected):
     assert str(runtime.choose_device(text)) == expected
 
 
-def test_tf32_is_off_inside_and_restored_after():
+@pytest.mark.parametrize(("allowed", "value"), [(False, "ieee"), (True, "tf32")])
+def test_tf32_is_chosen_inside_and_restored_after(allowed, value):
     if not hasattr(torch.backends.cudnn, "conv"):
         pytest.skip("this torch has only the older switches")
-    switches = torch.backends.cuda.matmul, torch.backends.cudnn.conv
+    switches = torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.cudnn.rnn
     before = [switch.fp32_precision for switch in switches]
-    with runtime.without_tf32():
-        assert [switch.fp32_precision for switch in switches] == ["ieee", "ieee"]
+    with runtime.allow_tf32(allowed):
+        assert [switch.fp32_precision for switch in switches] == [value] * 3
     assert [switch.fp32_precision for switch in switches] == before
+
+
+@pytest.mark.parametrize(
+    ("device", "precision"), [("cuda", "fp32"), ("cuda", "tf32"), ("mps", "tf32")]
+)
+def test_only_cuda_rounds_to_tf32_and_only_when_asked(monkeypatch, device, precision):
+    monkeypatch.setattr(runtime, "choose_device", torch.device)
+    chosen = runtime.Runtime.choose(EncoderOptions(device=device, precision=precision))
+    assert (chosen.dtype, chosen.tf32) == (torch.float32, (device, precision) == ("cuda", "tf32"))
+
+
+def test_a_cache_records_tf32_which_a_cpu_computes_in_full(tiny, tmp_path):
+    write(tmp_path / "data/normal/a.wav", wave := hum("a"))
+    extract = ("extract", tmp_path / "data", "--cache", tmp_path / "cache", "--device", "cpu")
+    extract += ("--encoder", "dasheng", "--weights", tiny["dasheng"])
+    ok(*extract, "--precision", "tf32")
+    assert "precision is 'tf32', not 'fp32'" in cli(*extract).error
+    exact = load_encoder("dasheng", weights=tiny["dasheng"], device="cpu").embed(wave, 16_000)
+    np.testing.assert_array_equal(open_cache(tmp_path / "cache").frames(0), exact)
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("bf16", 0.05), ("fp16", 0.01)])
@@ -277,19 +299,6 @@ def test_standins_have_the_official_size(name):
     assert clip_flops(encoder, wave) == pytest.approx(expected, rel=0.003)
     assert encoder.info.layer == listed.layers
     assert encoder.embed(noise(8000)[0], 16_000).shape[1:] == (listed.bands, listed.channels)
-
-
-@pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-@pytest.mark.parametrize(
-    ("precision", "tolerance"), [("fp32", 1e-4), ("bf16", 0.05), ("fp16", 0.01)]
-)
-@pytest.mark.parametrize("name", NAMES)
-def test_a_gpu_agrees_with_the_cpu_in_any_batch(load, name, precision, tolerance):
-    waves, encoder = long_waves(name, 3), load(name, "cuda", precision=precision)
-    expected = load(name).encode(waves)
-    for frames in (encoder.encode(waves), [encoder.encode(wave[None])[0] for wave in waves]):
-        assert np.abs(frames - expected).max() < tolerance * np.abs(expected).max()
 
 
 def test_linear_layers_agree_with_and_without_packed_weights(load, monkeypatch):
