@@ -16,13 +16,13 @@ from torch.utils.flop_counter import FlopCounterMode
 from asdpool.bench.limits import product_rate
 from asdpool.bench.measure import Row, race, speedup
 from asdpool.bench.workload import Frames, Workload, noise
-from asdpool.common.threads import use_threads
+from asdpool.common.threads import thread_count, use_threads
 from asdpool.encoders import filterbanks
 from asdpool.encoders.catalog import BUILT_IN
 from asdpool.encoders.networks.checkpoint import Checkpoint
 from asdpool.encoders.options import EncoderOptions
 
-_ENCODERS = ("beats", "eat-base", "eat-large", "dasheng", "openl3")
+ENCODERS = ("beats", "eat-base", "eat-large", "dasheng", "openl3")
 # The official lengths that a network reads from its file, where they are not the model's width.
 _LENGTHS = {
     "patch_embedding.weight": [512],
@@ -82,13 +82,14 @@ def encoders(workload: Workload) -> Iterator[Row]:
     """Full-size models, on a GPU too where there is one."""
     seconds = workload.size(10, 1)
     for device in ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]:
-        for name in ["dasheng"] if workload.quick else _ENCODERS:
+        for name in ["dasheng"] if workload.quick else ENCODERS:
             encoder = standin_encoder(name, device)
             samples = seconds * encoder.info.sample_rate
-            waves = noise((encoder.batch_size(samples), samples))
+            clips = 3 * thread_count() if device == "cpu" else encoder.batch_size(samples)
+            waves = noise((clips, samples))
             encoder.encode(waves[:, : samples // 4])
             rounds = workload.size(1 if name == "openl3" else 3, 1)
             taken = race({name: partial(encoder.encode, waves)}, rounds)[name]
             rate = product_rate(workload.size(3, 1), device)
             limit = {f"its FLOPs at {rate / 1e9:.0f} GFLOP/s": clip_flops(encoder, waves[0]) / rate}
-            yield speedup(f"{name} on {device}, a clip of {seconds} s", taken / len(waves), limit)
+            yield speedup(f"{name} on {device}, a clip of {seconds} s", taken / clips, limit)

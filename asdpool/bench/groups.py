@@ -10,6 +10,7 @@ GROUPS = {
     "sweep": "sweeps.whole_sweep",
     "trials": "trials.trials",
     "large": "scoring.large",
+    "extraction": "throughput.extraction",
     "encoders": "extraction.encoders",
 }
 DEFAULT_GROUPS = ("pooling", "shapes", "cache", "scoring", "startup", "sweep", "trials")
