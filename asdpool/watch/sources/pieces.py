@@ -85,10 +85,8 @@ class BlockStream:
         """The last window, moved back to end with the sound. The next shares nothing with it."""
         if cutter := self._cutter:
             yield from (self._piece(cut, ended) for cut in cutter.finish())
-            self._cutter, self._heard = (
-                Cutter(cutter.windowing, *cutter.form, cutter.position),
-                None,
-            )
+            self._cutter = Cutter(cutter.windowing, *cutter.form, cutter.position)
+            self._heard = None
 
     def _piece(self, cut: Cut, ended: float) -> SoundPiece:
         overlap = None if self._heard is None else self._heard - cut.start
