@@ -121,7 +121,9 @@ def run_benchmark(
             results.rows.extend(replace(row, group=name) for row in measure(workload))
             advance(1)
     if folder:
-        folder.write({"bench.json": format_json(asdict(results)), "bench.svg": results.plot()})
+        shares = [row.ratio for row in results.rows if row.group == "extraction"]
+        content = asdict(results) | ({"extraction_share": shares[0]} if shares else {})
+        folder.write({"bench.json": format_json(content), "bench.svg": results.plot()})
     return results
 
 

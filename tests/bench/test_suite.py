@@ -59,6 +59,10 @@ def test_each_named_pooling_has_a_row(cache, tmp_path, own_frames):
 def test_every_group_runs(tmp_path):
     ok("bench", "--all", "--quick", "--out", tmp_path)
     assert groups_measured(tmp_path) == list(GROUPS)
+    written = json.loads((tmp_path / "bench.json").read_text())
+    row = next(row for row in written["rows"] if row["group"] == "extraction")
+    limits = row["against"].startswith(("bare decoding", "bare writing"))
+    assert (written["extraction_share"], limits) == (row["theirs"] / row["ours"], True)
 
 
 @pytest.mark.slow
