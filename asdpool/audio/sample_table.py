@@ -21,8 +21,7 @@ from asdpool.audio.timing import (
 )
 from asdpool.common.errors import AsdpoolError, ClipError, some_of
 from asdpool.common.text import read_text
-from asdpool.data.tables.decimals import is_number, read_decimals
-from asdpool.data.tables.rows import clean_cells, is_remark, split_lines
+from asdpool.data.tables.rows import clean_cells, is_number, is_remark, read_decimals, split_lines
 from asdpool.data.tables.samples import CLOCK, HEAD_CHARACTERS, SampleLayout, sample_layout
 
 _BLOCK_CHARACTERS = 1 << 20

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from asdpool.audio.waves import MAX_RATE, MIN_RATE
 from asdpool.common.errors import ClipError
-from asdpool.data.tables.decimals import read_decimal
+from asdpool.data.tables.rows import read_decimal
 
 Column = NDArray[np.float64]
 

@@ -10,15 +10,9 @@ from asdpool.common.clips import Columns, Entry, entries_of
 from asdpool.common.errors import AsdpoolError, some_of, warn
 from asdpool.common.files import StrPath
 from asdpool.data.downloads import find_downloads, finish_downloaded
+from asdpool.data.layouts import names
 from asdpool.data.layouts.editions import check_edition
-from asdpool.data.layouts.names import (
-    ARRAY_SUFFIXES,
-    AUDIO_SUFFIXES,
-    TAG_FOLDER,
-    file_stem,
-    names_a_clip,
-    portable,
-)
+from asdpool.data.layouts.names import AUDIO_SUFFIXES, file_stem, names_a_clip, portable
 from asdpool.data.layouts.paths import read_paths
 from asdpool.data.layouts.sections import LAYOUTS, finish_entries, select_clips
 from asdpool.data.manifest import read_manifest
@@ -63,14 +57,14 @@ def find_clips(
         audio = suffixes == AUDIO_SUFFIXES
         found = walk_recordings(location) if audio else walk_relative(location, suffixes)
         files = _by_portable_path(found, os.path.join(location.absolute(), ""))
-        downloads = find_downloads(location, found, edition)
+        downloads = find_downloads(location, found)
         if not files:
             raise AsdpoolError(f"{data}: holds no {some_of(list(suffixes))} files; check the path")
         root = Path(portable(os.path.abspath(location))).parts[1:]
         paths = _each_clip_once(sorted(files), suffixes, str(data))
         clips = select_clips(read_paths(paths, root, join=True), str(data))
         if downloads:
-            return *finish_downloaded(downloads, clips), files
+            return *finish_downloaded(downloads, clips, edition), files
     elif not os.path.exists(location):
         raise AsdpoolError(f"{data}: no such folder or manifest; check the path")
     elif names_a_clip(location.name) or holds_samples(location):
@@ -101,7 +95,6 @@ def _each_clip_once(paths: Sequence[str], suffixes: tuple[str, ...], source: str
     audio = suffixes == AUDIO_SUFFIXES
     if audio and len({path[-4:] for path in paths}) == 1:
         return list(paths)
-
     formats = [suffixes] if audio else [(suffix,) for suffix in suffixes]
 
     def rank(path: str) -> int:
@@ -110,7 +103,7 @@ def _each_clip_once(paths: Sequence[str], suffixes: tuple[str, ...], source: str
     clips: dict[tuple[str, str], str] = {}
     companions = [] if audio else _companion_files(paths)
     for path in sorted({*paths}.difference(companions), key=lambda path: (rank(path), path)):
-        folder = TAG_FOLDER.sub("", path.rpartition("/")[0])
+        folder = names.TAG_FOLDER.sub("", path.rpartition("/")[0])
         first = clips.setdefault((folder, file_stem(path)), path)
         if first != path and rank(first) == rank(path):
             raise AsdpoolError(
@@ -133,7 +126,7 @@ def _companion_files(paths: Sequence[str]) -> list[str]:
     return [
         path
         for path in paths
-        if stems and path.lower().endswith(ARRAY_SUFFIXES[1:])
+        if stems and path.lower().endswith(names.ARRAY_SUFFIXES[1:])
         if path.count("/") < depth
         or not re.search(r"\d", path.rpartition("/")[2])
         or any(path[: mark.start()] in stems for mark in re.finditer(r"[._-]", path))

@@ -1,19 +1,94 @@
-"""What a download adds to a listing: its edition, its labels, and a check that it is whole."""
+"""A download's receipt, and what it adds to a listing: the edition, the labels, and checks."""
 
+import hashlib
+import io
+import json
 import os
 import shlex
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from asdpool.common.clips import Columns, Entry, columns_of, entries_of
 from asdpool.common.errors import AsdpoolError, Note, some_of, warn
+from asdpool.common.files import write_file
+from asdpool.common.text import read_text
+from asdpool.data.layouts.editions import check_edition
 from asdpool.data.layouts.names import parse_name, portable
 from asdpool.data.layouts.paths import PendingEntry
 from asdpool.data.layouts.sections import finish_entries
-from asdpool.data.receipt import ArchiveStatus, Receipt, read_receipt
 from asdpool.data.truth.matching import load_truth
+
+RECEIPT = "asdpool-download.json"
+VERSION = 1
+
+
+@dataclass
+class ArchiveStatus:
+    """An archive is "begun" before its first file is in place, and "done" after its last."""
+
+    machine: str
+    part: str
+    file: str
+    size: int
+    md5: str | None
+    state: Literal["wanted", "begun", "done"] = "wanted"
+    clips: dict[str, int] = field(default_factory=dict)  # the count in each subfolder
+
+
+@dataclass
+class Credit:
+    licence: str
+    citation: str
+
+
+@dataclass
+class Receipt:
+    """`labels` has the MD5 of each label file, and `credits` is by Zenodo record."""
+
+    edition: int
+    archives: dict[str, ArchiveStatus] = field(default_factory=dict)
+    labels: dict[str, str] = field(default_factory=dict)
+    labels_from: str = ""
+    credits: dict[str, Credit] = field(default_factory=dict)
+
+    def write(self, folder: Path) -> None:
+        content = {"version": VERSION, **asdict(self)}
+        write_file(folder / RECEIPT, json.dumps(content, indent=1) + "\n")
+
+    def lost_labels(self, folder: Path) -> list[str]:
+        return [name for name in self.labels if not (folder / name).is_file()]
+
+    def changed_labels(self, folder: Path) -> list[str]:
+        present = (name for name in self.labels if (folder / name).is_file())
+        return [name for name in present if md5_of(folder / name) != self.labels[name]]
+
+
+def md5_of(content: bytes | Path) -> str:
+    with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as file:
+        return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
+
+
+def read_receipt(folder: Path) -> Receipt | None:
+    """None unless `folder` is a download's."""
+    if not os.path.exists(path := folder / RECEIPT):
+        return None
+    import msgspec
+
+    try:
+        content = json.loads(read_text(path))
+        if (version := content["version"]) == VERSION:
+            receipt = msgspec.convert(content, Receipt)
+            check_edition(receipt.edition)
+            return receipt
+    except (msgspec.ValidationError, ValueError, KeyError, TypeError, RecursionError) as error:
+        raise AsdpoolError(
+            f"{path}: is damaged; download to a new folder, or delete this file and give "
+            "--edition and --truth yourself"
+        ) from error
+    raise AsdpoolError(f"{path}: has version {version!r:.20}, not {VERSION}; upgrade asdpool")
 
 
 @dataclass
@@ -41,9 +116,7 @@ class ListedDownload:
         return f"`{shlex.join(words)}`"
 
 
-def find_downloads(
-    data: Path, files: Iterable[str], edition: int | None = None
-) -> list[ListedDownload]:
+def find_downloads(data: Path, files: Iterable[str]) -> list[ListedDownload]:
     """The downloads that the `files` below `data` come from. An unfinished one is refused.
 
     `data` may be a download's folder, lie above or within it, or link to its machines.
@@ -68,11 +141,6 @@ def find_downloads(
                 break
     downloads = [download for download in found.values() if download and download.archives()]
     for download in downloads:
-        if edition not in (None, download.receipt.edition):
-            raise AsdpoolError(
-                f"{download.root}: is a download of DCASE {download.receipt.edition}, not "
-                f"{edition}; leave out --edition, and give each edition a cache of its own"
-            )
         if lacking := [archive.file for archive in download.archives() if archive.state != "done"]:
             raise AsdpoolError(
                 f"{download.root}: its download is not finished, and lacks {some_of(lacking)}; "
@@ -82,19 +150,21 @@ def find_downloads(
 
 
 def finish_downloaded(
-    downloads: Sequence[ListedDownload], clips: Sequence[PendingEntry]
+    downloads: Sequence[ListedDownload], clips: Sequence[PendingEntry], edition: int | None
 ) -> tuple[Columns, int | None]:
     """`finish_entries` under the downloads' edition, with their labels on the evaluation clips."""
-    if len({download.receipt.edition for download in downloads}) > 1:
-        roots = some_of([str(download.root) for download in downloads])
-        raise AsdpoolError(f"{roots} are downloads of several editions; give one at a time")
-    try:
-        columns, edition = finish_entries(clips, downloads[0].receipt.edition)
-    except AsdpoolError as error:
+    edition = edition or downloads[0].receipt.edition
+    for download in (download for download in downloads if download.receipt.edition != edition):
         raise AsdpoolError(
-            f"{downloads[0].root}: is a download of DCASE {downloads[0].receipt.edition}, but "
-            f"{str(error).partition('; ')[0]}; keep other clips in a folder of their own"
-        ) from error
+            f"{download.root}: is a download of DCASE {download.receipt.edition}, not {edition}; "
+            "of several editions give one at a time, without --edition, to a cache of its own"
+        )
+    try:
+        columns, _ = finish_entries(clips, edition)
+    except AsdpoolError as error:
+        cause = f"is a download of DCASE {edition}, but {str(error).partition('; ')[0]}"
+        remedy = "keep other clips in a folder of their own"
+        raise AsdpoolError(f"{downloads[0].root}: {cause}; {remedy}") from error
     entries = {entry.path: entry for entry in entries_of(columns)}
     for download in downloads:
         _note_changed_counts(download)

@@ -9,25 +9,13 @@ from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
 
-from asdpool.common.clips import PART_NAMES, Part, section_name
+from asdpool.common.clips import PART_NAMES, group_by, section_name
 from asdpool.common.errors import AsdpoolError, some_of, warn
-from asdpool.data.layouts.names import (
-    AUDIO_SUFFIXES,
-    DOMAIN_CELLS,
-    DOMAIN_WORDS,
-    LABEL_CELLS,
-    LABEL_WORDS,
-    SPLIT_WORDS,
-    TABLE_SUFFIXES,
-    names_a_clip,
-    portable,
-    section_label,
-)
+from asdpool.data.layouts import names
+from asdpool.data.layouts.names import DOMAIN_CELLS, LABEL_CELLS, portable, section_label
 from asdpool.data.layouts.paths import PendingEntry, read_paths
-from asdpool.data.layouts.words import names_a_fault, stated_label
 from asdpool.data.tables.clip_table import FILE_COLUMN, ClipTable, IsFile, plain_word, read_table
-from asdpool.data.tables.decimals import NARROW_DIGITS
-from asdpool.data.tables.rows import SPREADSHEET_ERROR
+from asdpool.data.tables.rows import NARROW_DIGITS, SPREADSHEET_ERROR
 from asdpool.data.tables.samples import lists_tables, names_a_table
 from asdpool.data.walk import MAX_NESTING
 
@@ -45,11 +33,11 @@ _MISSING = ("", "n/a", "#n/a", "#nv", "nan", "<na>", "none", "null")  # as progr
 _EMPTY = (*_MISSING, "-", "na", "unknown")
 _WHOLE_NUMBER = re.compile(r"(\d+)[.,]0+", re.ASCII)
 _SCIENTIFIC = re.compile(r"(\d)(?:[.,](\d+))?[eE]\+(\d\d)", re.ASCII)
-_WORDS = {"split": {*SPLIT_WORDS}, "domain": {*DOMAIN_WORDS}, "label": {*LABEL_WORDS}}
 _ROLE_CELLS: dict[str, tuple[Mapping[str, str], str]] = {
-    "split": (SPLIT_WORDS, "train, test or supplemental"),
+    "split": (names.SPLIT_WORDS, "train, test or supplemental"),
     "domain": (DOMAIN_CELLS, "source (0) or target (1)"),
     "label": (LABEL_CELLS, "normal (0) or anomaly (1)"),
+    "part": (_PART_CELLS, "dev or eval"),
 }
 _ADD_HEADER = f"add a header with the names {FILE_COLUMN}, {', '.join(_HEADINGS)}, as they apply"
 
@@ -61,11 +49,11 @@ def read_manifest(
 
     Without `needs_roles`, a bare list of files will do, and a column may name their groups.
     """
-    is_file: IsFile = names_a_clip
-    if tuple(suffixes) == AUDIO_SUFFIXES:
+    is_file: IsFile = names.names_a_clip
+    if tuple(suffixes) == names.AUDIO_SUFFIXES:
         suffixes = (*suffixes, ".csv", ".tsv")
         if lists_tables(manifest):
-            suffixes, is_file = (*suffixes, *TABLE_SUFFIXES), names_a_table
+            suffixes, is_file = (*suffixes, *names.TABLE_SUFFIXES), names_a_table
     table = read_table(manifest, is_file, _HEADINGS | (_PART if needs_roles else _GROUP))
     columns = table.columns or _columns_by_content(table, is_file)
     if table.other_headings and (absent := [name for name in _HEADINGS if name not in columns]):
@@ -89,11 +77,9 @@ def read_manifest(
     # Absolute paths elsewhere would tie the entries to where the data lies today.
     if any(os.path.isabs(w) and p.startswith("../") for w, p in zip(written, paths, strict=True)):
         paths = below_root
-    lines: dict[str, int] = {}
-    for position, (clip, path) in enumerate(zip(clips, paths, strict=True)):
-        if path in lines:
-            raise table.error(position, f"{path} is also on line {lines[path]}; list it once")
-        clip.path, clip.stems, lines[path] = path, {}, table.rows[position].line
+    table.refuse_repeats(paths)
+    for clip, path in zip(clips, paths, strict=True):
+        clip.stems = {path: clip.name.stem}
     for kind in ("machine", "section"):
         ids = read_ids(table, columns.get(kind), kind, {getattr(clip, kind) for clip in clips})
         for clip, name in zip(clips, ids, strict=False):
@@ -103,8 +89,6 @@ def read_manifest(
         clip.group = _id_key(group)
     if needs_roles:
         _check_roles(table, clips, portable(os.path.basename(root)))
-    if "part" in columns:
-        _apply_parts(table, columns["part"], clips)
     return clips, dict(zip(paths, files, strict=True))
 
 
@@ -114,10 +98,10 @@ def _columns_by_content(table: ClipTable, is_file: IsFile) -> dict[str, int]:
     unnamed = []
     for column in range(table.width):
         cells = set(map(plain_word, set(table.texts(column)))).difference(_EMPTY)
-        kinds = [kind for kind in _WORDS if cells & _WORDS[kind] and kind not in columns]
+        kinds = [kind for kind, words in names.ROLE_WORDS.items() if cells.intersection(words)]
         if FILE_COLUMN not in columns and any(map(is_file, cells)):
             columns[FILE_COLUMN] = column
-        elif kinds:
+        elif kinds := [kind for kind in kinds if kind not in columns]:
             columns[kinds[0]] = column
         elif cells:
             unnamed.append((column, cells))
@@ -141,11 +125,9 @@ def _find_files(
 
     @cache
     def spellings(folder: str) -> dict[str, list[str]]:
-        names: dict[str, list[str]] = {}
         with suppress(OSError):  # a folder that cannot be listed may still be entered
-            for name in os.listdir(folder):
-                names.setdefault(portable(name).casefold(), []).append(name)
-        return names
+            return group_by(os.listdir(folder), lambda name: portable(name).casefold())
+        return {}
 
     @cache
     def respell(path: str) -> str:
@@ -211,11 +193,11 @@ def _id_key(name: str) -> str:
 def read_ids(table: ClipTable, column: int | None, kind: str, known: Set[str]) -> list[str]:
     """A column of machines or sections, each in one spelling. The `known` ones stay apart."""
     if kind == "machine":
-        names = _ids(table, column, _MISSING)  # a plant may well be called NA
+        ids = _ids(table, column, _MISSING)  # a plant may well be called NA
     else:
-        names = list(map(section_label, _ids(table, column, (*_MISSING, "na"))))
+        ids = list(map(section_label, _ids(table, column, (*_MISSING, "na"))))
     spelling = {_id_key(name): name for name in sorted(known)}
-    return [name if name in known else spelling.setdefault(_id_key(name), name) for name in names]
+    return [name if name in known else spelling.setdefault(_id_key(name), name) for name in ids]
 
 
 def _apply_roles(
@@ -224,24 +206,12 @@ def _apply_roles(
     for role, (words, expected) in _ROLE_CELLS.items():
         if role in columns:
             values = table.choices(columns[role], {**words, **dict.fromkeys(_EMPTY, "")}, expected)
-            if role != "split":
+            if role in ("domain", "label"):
                 _refuse_reversed(table, role, columns[role], clips, values)
             for clip, value in zip(clips, values, strict=True):
                 setattr(clip, role, value or getattr(clip, role))
                 if value and role == "split":  # it now counts as a folder's split does
                     clip.roles = clip.roles._replace(split=clip.split)
-
-
-def _apply_parts(table: ClipTable, column: int, clips: Sequence[PendingEntry]) -> None:
-    """A part has figures of its own, so it takes whole sections."""
-    words: dict[str, Part | None] = {**_PART_CELLS, **dict.fromkeys(_EMPTY)}
-    parts: dict[tuple[str, str], Part] = {}
-    for position, part in enumerate(table.choices(column, words, "dev or eval")):
-        clip, key = clips[position], (clips[position].machine, clips[position].section)
-        if part and parts.setdefault(key, part) != part:
-            cause = f"{section_name(*key)} is in the parts {parts[key]} and {part}"
-            raise table.error(position, f"{cause}; give each part sections of its own")
-        clip.part = part
 
 
 def _refuse_reversed(
@@ -268,14 +238,13 @@ def _refuse_reversed(
 
 def _implied_label(clip: PendingEntry) -> str:
     """What the name of the file or its folder says, such as ``OK`` or ``engine2_broken``."""
-    for name in reversed(clip.path.split("/")[-2:]):
-        if label := "anomaly" if names_a_fault(name) else stated_label(name):
-            return label
-    return ""
+    parts = reversed(clip.path.split("/")[-2:])
+    said = ("anomaly" if names.names_a_fault(part) else names.stated_label(part) for part in parts)
+    return next(filter(None, said), "")
 
 
 def _check_roles(table: ClipTable, clips: Sequence[PendingEntry], root_name: str) -> None:
-    """Give every clip a machine, and refuse one that is neither reference nor test."""
+    """Give every clip a machine. Refuse one without a role, and a section in two parts."""
     named = {clip.machine for clip in clips} - {""}
     for position, clip in enumerate(clips):
         if not clip.machine:
@@ -283,7 +252,12 @@ def _check_roles(table: ClipTable, clips: Sequence[PendingEntry], root_name: str
                 raise table.error(position, f"nothing gives the machine of {clip.path}; add it")
             clip.machine = min(named, default=root_name)
     trained = {(clip.machine, clip.section) for clip in clips if clip.split == "train"}
+    parts = {(clip.machine, clip.section): clip.part for clip in reversed(clips) if clip.part}
     for position, clip in enumerate(clips):
-        if not clip.has_role and (clip.machine, clip.section) not in trained:
+        key = clip.machine, clip.section
+        if not clip.has_role and key not in trained:
             cause = f"nothing says what {clip.path} is for; give its split or its label"
             raise table.error(position, cause)
+        if clip.part and clip.part != parts[key]:
+            cause = f"{section_name(*key)} is in the parts dev and eval"
+            raise table.error(position, f"{cause}; give each part sections of its own")

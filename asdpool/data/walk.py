@@ -44,16 +44,12 @@ def walk_relative(folder: StrPath, suffixes: Iterable[str]) -> list[str]:
     # A link to a folder that holds the root is a loop as well, and would bring in its neighbours.
     seen = {str(parent) for parent in Path(root).parents}
     files: list[str] = []
-    repeated: list[str] = []
     broken: list[str] = []
     # Fewest links first, so that a folder is listed under its own name rather than an alias.
     pending = [(0, "", root)]
     while pending:
         links, prefix, real = heapq.heappop(pending)
         if real in seen:
-            holder = Path(os.path.realpath(Path(folder, prefix).parent))
-            if not (holder.is_relative_to(real) or Path(root).is_relative_to(real)):
-                repeated.append(prefix)
             continue
         seen.add(real)
         check_nesting(prefix)
@@ -70,8 +66,6 @@ def walk_relative(folder: StrPath, suffixes: Iterable[str]) -> list[str]:
                 files.append(path)
         if len(files) > MAX_FILES:
             raise AsdpoolError(f"{folder}: holds over {MAX_FILES:,} clips; choose a part of it")
-    if repeated:
-        warn(f"{folder}: not following links to folders already listed: {some_of(repeated)}")
     if broken:
         warn(f"{folder}: these links lead nowhere: {some_of(sorted(broken))}")
     return sorted(files)

@@ -37,6 +37,7 @@ def listing(folder):
         },
         {"dev/fan/normal/a.wav": "dev/fan,,,normal", "eval/fan/normal/a.wav": "eval/fan,,,normal"},
         {f"{x}/{day}/a.wav": f"plant,,,{x}" for x in ("normal", "anomaly") for day in "ab"},
+        {"normal/a.wav": "plant,,train,normal", "test/a.wav": "plant,,test,"},
         {"OK/a.wav": "plant,,,normal", "NG/a.wav": "plant,,,anomaly"},
         {
             "case1/NormalSound_IND/a.wav": "case1,,,normal",
@@ -58,10 +59,6 @@ def test_layouts(make, expected):
         ({"test/id_01_0.wav": "plant,01,test,", "test/a.wav": None}, "test/a.wav"),
         ({"train/abnormal/a.wav": "plant,,supplemental,anomaly"}, "abnormal/a.wav"),
         ({"train/anomaly_id_00_0.wav": "plant,00,supplemental,anomaly"}, "anomaly_id_00_0"),
-        (
-            {"normal/a.wav": "plant,,train,normal", "test/a.wav": "plant,,test,"},
-            "plant",
-        ),
     ],
 )
 def test_doubtful_layouts_are_said(make, expected, named):
@@ -136,8 +133,7 @@ def test_links_are_followed_and_loops_are_not(make):
 def test_a_link_cannot_make_references_of_test_clips(make):
     root = make("train/a.wav", "test/b.wav")
     (root / "train/more").symlink_to("../test")
-    with pytest.warns(AsdpoolWarning, match="train/more"):
-        assert list(listing(root)) == ["test/b.wav", "train/a.wav"]
+    assert list(listing(root)) == ["test/b.wav", "train/a.wav"]
 
 
 @pytest.mark.parametrize(

@@ -48,4 +48,4 @@ def test_joined_entries_give_what_single_ones_do(runs):
 def test_a_folder_of_like_names_takes_one_entry():
     paths = [f"fan/train/section_00_source_train_normal_{n:04}_v{n % 3}.wav" for n in range(50)]
     (entry,) = read_paths(paths, join=True)
-    assert entry.paths == paths
+    assert list(entry.stems) == paths

@@ -86,7 +86,6 @@ def years(editions: Iterable[int]) -> str:
 
 def possible_editions(entries: Sequence[Entry], edition: int | None = None) -> frozenset[int]:
     """The editions that the names allow: all where none is a DCASE name, one if it is given."""
-    check_edition(edition)
     return _allowed(_dcase_named(entries), edition)
 
 
@@ -102,10 +101,13 @@ def with_parts(
 
     Without `guess_2021`, names that later editions could have too are not read as that year's.
     """
-    check_edition(edition)
     named = _dcase_named(entries)
     possible = _allowed(named, edition, guess_2021=guess_2021 or edition is not None)
-    if len(possible) > 1 and 2021 in possible and _looks_like_2021(named):
+    tests = [(entry, name) for entry, name in named if entry.split == "test"]
+    sections = {(entry.machine, entry.section) for entry, _ in named}
+    # Only 2021 has no attributes in its test names, but generated data often has none either.
+    is_bare = {name.has_attributes for _, name in tests} == {False} and possible > _ONLY_2021
+    if is_bare and all(2021 in official_parts(*key) for key in sections):
         raise AsdpoolError(
             "the test clips are named without attributes, as in DCASE 2021, whose metric differs "
             "from that of later years; give their year with --edition"
@@ -115,17 +117,12 @@ def with_parts(
             f"the metric of DCASE {edition} needs source and target domains, which these clips "
             "do not have; leave out --edition"
         )
-    labelled: dict[tuple[str, str], set[bool]] = {}
-    for entry, name in named:
-        seen = labelled.setdefault((entry.machine, entry.section), set())
-        if entry.split == "test":
-            seen.add(bool(name.label))
+    labelled: dict[tuple[str, str], set[bool]] = {key: set() for key in sorted(sections)}
+    for entry, name in tests:
+        labelled[entry.machine, entry.section].add(bool(name.label))
     parts = {key: _part(*key, possible, seen) for key, seen in labelled.items()}
-    suspect = [
-        section_name(*key)
-        for key, seen in labelled.items()
-        if True in seen and parts[key] == "eval" and machine_key(key[0]) in ("toycar", "toytrain")
-    ]
+    toys = (key for key in parts if machine_key(key[0]) in ("toycar", "toytrain"))
+    suspect = [section_name(*key) for key in toys if True in labelled[key] and parts[key] == "eval"]
     if suspect and 2022 in possible:
         raise AsdpoolError(
             f"{some_of(suspect)}: evaluation clips have labelled names, but {WRONG_2022_LIST}, "
@@ -158,6 +155,7 @@ def _allowed(
     named: Sequence[tuple[Entry, ClipName]], edition: int | None, *, guess_2021: bool = True
 ) -> frozenset[int]:
     """The editions that all names allow. Those that contradict each other are refused."""
+    check_edition(edition)
     examples: dict[frozenset[int], str] = {}  # for each set of editions, what points to it
     for entry, name in named:
         examples.setdefault(_form_editions(entry, name), entry.path)
@@ -168,28 +166,16 @@ def _allowed(
         # A section that no edition of this form has is the user's, and rules out nothing.
         if editions := by_form.intersection(official_parts(*key)):
             examples.setdefault(editions, section_name(*key))
-    possible = EDITIONS
+    possible = EDITIONS if edition is None else frozenset({edition})
     for editions, example in examples.items():
-        if edition is not None and edition not in editions:
-            raise AsdpoolError(
-                f"{example} is named as in DCASE {years(editions)}, not {edition}; "
-                "correct --edition or leave it out"
-            )
         if not possible & editions:
+            remedy = "correct --edition or leave it out, and " * (edition is not None)
             raise AsdpoolError(
-                f"{example} is named as in DCASE {years(editions)}, but other clips as in "
-                f"{years(possible)}; keep each edition in a folder of its own"
+                f"{example} is named as in DCASE {years(editions)}, not {years(possible)}; "
+                f"{remedy}keep each edition in a folder of its own"
             )
         possible &= editions
-    return possible if edition is None else frozenset({edition})
-
-
-def _looks_like_2021(named: Sequence[tuple[Entry, ClipName]]) -> bool:
-    """Only 2021 has no attributes in its test names, but generated data often has none either."""
-    tests = [name for entry, name in named if entry.split == "test"]
-    if not tests or any(name.has_attributes for name in tests):
-        return False
-    return all(2021 in official_parts(entry.machine, entry.section) for entry, _ in named)
+    return possible
 
 
 def _part(machine: str, section: str, possible: frozenset[int], labelled: set[bool]) -> Part:

@@ -8,12 +8,11 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import takewhile
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from asdpool.common.clips import Domain, Label, Split
 from asdpool.data.layouts.editions import MACHINES
-from asdpool.data.layouts.names import DOMAIN_WORDS, LABEL_WORDS, SPLIT_WORDS, section_label
-from asdpool.data.layouts.words import stated_label
+from asdpool.data.layouts.names import ROLE_WORDS, section_label, stated_label
 
 Folders = tuple[str, ...]
 
@@ -33,14 +32,14 @@ class FolderRoles(NamedTuple):
 
 
 @lru_cache(maxsize=4096)
-def _roles(folder: str) -> Mapping[str, str]:
+def _roles(folder: str) -> Mapping[str, Any]:
     """The split, label, domain or section that a folder's name gives."""
     word = folder.strip().casefold()
     if word in ("source_test", "target_test"):
         return {"split": "test", "domain": word.removesuffix("_test")}
     if word == "test_rename":
-        return {"split": "test", "copy": word}
-    for kind, words in (("split", SPLIT_WORDS), ("label", LABEL_WORDS), ("domain", DOMAIN_WORDS)):
+        return {"split": "test", "copy": True}
+    for kind, words in ROLE_WORDS.items():
         if word in words:
             return {kind: words[word]}
     return {"section": section_label(word)} if _SECTION_FOLDER.fullmatch(word) else {}
@@ -121,7 +120,7 @@ class _FolderTree:
             end -= 1
         if end == 1:
             return FolderRoles(path)
-        found: dict[str, str] = {}
+        found: dict[str, Any] = {}
         start = end
         while start > 1 and (roles := _roles(path[start - 1])) and not roles.keys() & found.keys():
             found |= roles
@@ -138,12 +137,4 @@ class _FolderTree:
                         found[kind] = value
                         shared = not is_paired or self._is_machine(path[: depth + 2])
                         owner = owner[:depth] + (owner[depth + 1 :] if shared else ())
-        return FolderRoles(
-            owner,
-            found.get("section", ""),
-            SPLIT_WORDS.get(found.get("split", ""), ""),
-            DOMAIN_WORDS.get(found.get("domain", ""), ""),
-            LABEL_WORDS.get(found.get("label", ""), ""),
-            subfolders,
-            "copy" in found,
-        )
+        return FolderRoles(owner, subfolders=subfolders, **found)

@@ -1,8 +1,9 @@
-"""What a file's name says about its clip, whatever the extension and the letter case."""
+"""What a file's or a folder's name says about a clip, in any letter case."""
 
 import re
 import unicodedata
-from typing import Literal, NamedTuple
+from functools import lru_cache
+from typing import Any, Literal, NamedTuple
 
 from asdpool.common.clips import Domain, Label, Split
 
@@ -28,6 +29,7 @@ SPLIT_WORDS: dict[str, Split] = {
     "supplemental": "supplemental",
 }
 DOMAIN_WORDS: dict[str, Domain] = {"source": "source", "target": "target"}
+ROLE_WORDS: dict[str, Any] = {"split": SPLIT_WORDS, "domain": DOMAIN_WORDS, "label": LABEL_WORDS}
 
 # Tables may also hold the evaluators' codes, and what spreadsheets in other languages make of them.
 _FALSE = ("0", "false", "falsch", "faux", "falso", "onwaar", "fałsz", "ложь")
@@ -67,6 +69,19 @@ _TAGGED_NAMES = tuple(
         r"(section_\d\d(?:_[a-z]+)+_\d+)[.-][a-z].*",
         rf"(.+?)(?:[._-]{_TAG}){{1,4}}",
     )
+)
+
+_FAULT_WORDS = frozenset(
+    {"abnormal", "anomaly", "anomalies", "anomalous", "fault", "faults", "faulty", "bad", "ng"}
+    | {"nok", "defect", "defects", "defective", "broken", "damaged", "failure", "failures"}
+)
+_NORMAL_WORDS = frozenset({"normal", "healthy", "good", "ok"})
+_PADDING = frozenset({"sound", "sounds", "audio", "data", "dir", "clips", "ind", "cnt"})
+_NEGATIONS = frozenset({"no", "non", "not", "without"})
+_NO_FAULT_AFTER = frozenset({"free", "detection"})
+# A UUID counts as a break, since its digits may spell bad4.
+_WORD_BREAK = re.compile(
+    r"(?i:[0-9a-f]{8}(?:-[0-9a-f]{4}){4}[0-9a-f]{8})|[\W_]+|(?<=[a-z])(?=[A-Z])"
 )
 
 Form = Literal["id", "section", ""]
@@ -141,3 +156,29 @@ def section_label(text: str) -> str:
     """``id_01``, ``section_01`` and the ``1`` that a spreadsheet leaves are all section ``01``."""
     match = re.fullmatch(r"(?:(?:id|section)[-_ ]?)?(\d+)", text, re.IGNORECASE | re.ASCII)
     return match[1].zfill(2) if match else text
+
+
+def _words(name: str) -> list[str]:
+    words = map(str.casefold, _WORD_BREAK.split(name))
+    return [word for word in words if word and word not in _PADDING]
+
+
+@lru_cache(maxsize=4096)
+def stated_label(name: str) -> Label:
+    """The label of a name that says nothing else, like ``NG``, ``healthy`` or ``abnormal_dir``."""
+    word = " ".join(_words(name))
+    return "anomaly" if word in _FAULT_WORDS else "normal" if word in _NORMAL_WORDS else ""
+
+
+@lru_cache(maxsize=4096)
+def names_a_fault(name: str) -> bool:
+    """Whether a name speaks of a fault, as ``engine2_broken``, ``fault3`` and ``not_ok`` do.
+
+    ``no_fault``, ``fault-free`` and ``anomaly_detection`` do not count.
+    """
+    words = _words(name)
+    return any(
+        word.rstrip("0123456789") in (_NORMAL_WORDS if before in _NEGATIONS else _FAULT_WORDS)
+        and after not in _NO_FAULT_AFTER
+        for before, word, after in zip(["", *words], words, [*words[1:], ""], strict=False)
+    )

@@ -1,8 +1,8 @@
 """What each clip's path says: its folders and its name, taken together."""
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import groupby
 
 from asdpool.common.clips import Domain, Entry, Label, Part, Split
@@ -18,28 +18,25 @@ _SUPPLEMENTAL_NAME = re.compile(r"section_(\d\d)_(?:.*?(source|target))?", re.AS
 class PendingEntry:
     """An entry as its path gives it. A manifest or the rest of the section may still change it."""
 
-    path: str
+    stems: dict[str, str]  # by path, of the one or more clips that have these fields
     name: ClipName
     roles: FolderRoles
-    machine: str
     section: str
     split: Split
     domain: Domain
     label: Label
+    machine: str = ""
     part: Part | None = None  # where a manifest gives it
     group: str = ""  # of near copies, which only a detector's manifest names
-    stems: dict[str, str] = field(default_factory=dict)  # by path, of all the clips that it joins
 
     @property
-    def paths(self) -> list[str]:
-        return list(self.stems) or [self.path]
+    def path(self) -> str:
+        return next(iter(self.stems))
 
     def entry(self) -> Entry:
         """The entry of its first path. A reference is normal."""
-        fields = {name: getattr(self, name) for name in ("machine", "section", "split", "domain")}
-        return Entry(
-            path=self.path, label="normal" if self.split == "train" else self.label, **fields
-        )
+        label = "normal" if self.split == "train" else self.label
+        return Entry(self.path, self.machine, self.section, self.split, self.domain, label)
 
     @property
     def has_role(self) -> bool:
@@ -66,20 +63,16 @@ def read_paths(
     return clips
 
 
-def _read_folder(paths: Sequence[str], roles: FolderRoles, join: bool) -> Iterator[PendingEntry]:
+def _read_folder(paths: Sequence[str], roles: FolderRoles, join: bool) -> list[PendingEntry]:
     stems = [(path, file_stem(path).casefold()) for path in paths]
     if not join or roles.split == "supplemental":  # there the rest of the name counts too
-        runs = [dict([pair]) for pair in stems]
-    else:
-        runs = [dict(run) for _, run in groupby(stems, lambda pair: read_stem(pair[1]))]
-    for run in runs:
-        clip = _read_path(next(iter(run)), roles)
-        clip.stems = run
-        yield clip
+        return [_read_path(dict([pair]), roles) for pair in stems]
+    runs = groupby(stems, lambda pair: read_stem(pair[1]))
+    return [_read_path(dict(run), roles) for _, run in runs]
 
 
-def _read_path(path: str, roles: FolderRoles) -> PendingEntry:
-    name = parse_name(path)
+def _read_path(stems: dict[str, str], roles: FolderRoles) -> PendingEntry:
+    name = parse_name(next(iter(stems)))
     section, domain = name.section or roles.section, name.domain or roles.domain
     if name.form and roles.subfolders and roles.subfolders[0].casefold() in MACHINES:
         roles = roles._replace(owner=roles.owner + roles.subfolders[:1], subfolders=())
@@ -87,9 +80,9 @@ def _read_path(path: str, roles: FolderRoles) -> PendingEntry:
         # These names have no fixed form, so only the folder tells what they are.
         if match := _SUPPLEMENTAL_NAME.match(name.stem):
             section, domain = match[1], DOMAIN_WORDS.get(match[2], domain)
-        return PendingEntry(path, name, roles, "", section, roles.split, domain, "")
+        return PendingEntry(stems, name, roles, section, roles.split, domain, "")
     split, label = roles.split or name.split, roles.label or name.label
-    return PendingEntry(path, name, roles, "", section, split, domain, label)
+    return PendingEntry(stems, name, roles, section, split, domain, label)
 
 
 def _name_machines(clips: Sequence[PendingEntry]) -> None:

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from operator import attrgetter
 
-from asdpool.common.clips import Columns, columns_of, group_by, section_name
+from asdpool.common.clips import Columns, columns_of, group_by
 from asdpool.common.errors import AsdpoolError, some_of, warn
 from asdpool.data.layouts.editions import with_parts
+from asdpool.data.layouts.names import names_a_fault
 from asdpool.data.layouts.paths import PendingEntry
-from asdpool.data.layouts.words import names_a_fault
 
 _SECTION = attrgetter("machine", "section")
 _ONE_DIGIT = str.maketrans("123456789", "0" * 9)
@@ -54,59 +54,44 @@ def finish_entries(
         warn(f"anomalous training clips are neither references nor scored: {_some_paths(faulty)}")
     for clip in faulty:
         clip.split = "supplemental"
-    sections = group_by(clips, _SECTION)
-    if promoted := [section_name(*key) for key in sections if _fill_splits(sections[key])]:
-        warn(
-            f"{some_of(promoted)}: there are test clips but no train clips, so the normal clips "
-            "outside the test split are the references"
-        )
+    for section in group_by(clips, _SECTION).values():
+        _fill_splits(section)
     clips = sorted(clips, key=lambda clip: clip.path)
     entries, edition = with_parts([clip.entry() for clip in clips], edition)
     stated = {_SECTION(clip): clip.part for clip in clips if clip.part}
     columns = columns_of([])
     for clip, entry in zip(clips, entries, strict=True):
-        paths, final = clip.paths, replace(entry, part=stated.get(_SECTION(clip), entry.part))
+        paths, final = list(clip.stems), replace(entry, part=stated.get(_SECTION(clip), entry.part))
         for field, values in columns.items():
             values += paths if field == "path" else [getattr(final, field)] * len(paths)
     return columns, edition
 
 
 def _some_paths(clips: Sequence[PendingEntry]) -> str:
-    return some_of(sorted(path for clip in clips for path in clip.paths))
+    return some_of(sorted(path for clip in clips for path in clip.stems))
 
 
-def _fill_splits(section: Sequence[PendingEntry]) -> bool:
-    """Give all clips a split if any has one. True if that made references of normal clips."""
-    splits = {clip.split for clip in section}
-    if "train" not in splits and all(clip.roles.label and not clip.roles.split for clip in section):
+def _fill_splits(section: Sequence[PendingEntry]) -> None:
+    """Give all clips a split if any has one. Without train clips, normal ones are references."""
+    has_train = any(clip.split == "train" for clip in section)
+    if not has_train and all(clip.roles.label and not clip.roles.split for clip in section):
         # Sorted into normal/ and abnormal/ by hand: a "test" in the names no longer applies.
         for clip in section:
-            if clip.split == clip.name.split:
-                clip.split = ""
-        splits = {clip.split for clip in section}
-    if not splits & {"train", "test"}:
-        return False
-    promoted = False
-    for clip in section:
-        if not clip.split:
-            is_reference = "train" not in splits and clip.label == "normal"
-            clip.split = "train" if is_reference else "test"
-            promoted |= is_reference
-    return promoted
+            clip.split = "" if clip.split == clip.name.split else clip.split
+    if any(clip.split in ("train", "test") for clip in section):
+        for clip in section:
+            clip.split = clip.split or ("test" if has_train or clip.label != "normal" else "train")
 
 
 def _without_copies(section: list[PendingEntry]) -> list[PendingEntry]:
     """Drop the baseline's ``test_rename/``, and the ``test/`` in which it merges 2021's domains."""
     if any(clip.split == "test" and not clip.roles.copy for clip in section):
         section = [clip for clip in section if not clip.roles.copy]
-    if not any(clip.name.form and clip.roles.domain for clip in section):
-        return section
     by_domain = (clip for clip in section if clip.name.form and clip.roles.domain)
     originals = {stem for clip in by_domain for stem in clip.stems.values()}
     for clip in section:
-        if clip.roles.split == "test" and not clip.roles.domain:
+        if originals and clip.roles.split == "test" and not clip.roles.domain:
             clip.stems = {path: stem for path, stem in clip.stems.items() if stem not in originals}
-            clip.path = next(iter(clip.stems), "")
     return [clip for clip in section if clip.stems]
 
 
@@ -133,7 +118,7 @@ def _refuse_faulty_references(clips: Sequence[PendingEntry]) -> None:
     for clip in clips:
         if clip.label == "normal" or (clip.split == "train" and not clip.label):
             names.update(f"{name}/" for name in clip.roles.subfolders)
-            names.update(() if clip.name.form else (p.rpartition("/")[2] for p in clip.paths))
+            names.update(() if clip.name.form else (p.rpartition("/")[2] for p in clip.stems))
     # Most names differ only in their digits, and are looked at once.
     if any(map(names_a_fault, set("\n".join(names).translate(_ONE_DIGIT).split("\n")))):
         faulty = sorted(filter(names_a_fault, names))

@@ -3,21 +3,18 @@
 Every data row names a file. That tells data from titles and headers, and shows the delimiter.
 """
 
-import os
 import re
 import unicodedata
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from itertools import filterfalse
 from typing import NamedTuple, TypeVar
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.escapes import unescape_cell
 from asdpool.common.files import StrPath
-from asdpool.common.text import MAX_TEXT_BYTES, read_text
+from asdpool.common.text import read_text
 from asdpool.data.tables import rows as reader
-from asdpool.data.tables.decimals import is_number, read_decimal, read_decimals
 
 T = TypeVar("T")
 IsFile = Callable[[str], bool]
@@ -26,7 +23,7 @@ Headings = Mapping[str, Sequence[str]]
 """For each column, the lower-case letters of the headings that it may have."""
 
 MAX_COLUMNS = 1000
-MAX_LINE_BYTES = 128 << 10
+MAX_LINE = 128 << 10
 FILE_COLUMN = "path"
 _FILE_HEADINGS = frozenset(
     {"path", "file", "filename", "filepath", "name", "audio", "audiofile", "audiopath"}
@@ -67,17 +64,22 @@ class ClipTable:
 
     def numbers(self, column: int) -> list[float]:
         """A column of finite numbers, with decimal points or commas."""
-        return read_decimals(self.texts(column), self.delimiter, self.error)
+        return reader.read_decimals(self.texts(column), self.delimiter, self.error)
 
     def choices(self, column: int, words: Mapping[str, T], expected: str) -> list[T]:
         """A column of `words` in any letter case, as their meanings."""
         texts = self.texts(column)
-        meanings: dict[str, T] = {}
-        for text in dict.fromkeys(texts):
-            if (word := plain_word(text)) not in words:
-                raise self.error(texts.index(text), f"{text[:40]!r} is not {expected}; correct it")
-            meanings[text] = words[word]
-        return [meanings[text] for text in texts]
+        plain = {text: plain_word(text) for text in dict.fromkeys(texts)}
+        for text in (text for text in plain if plain[text] not in words):
+            raise self.error(texts.index(text), f"{text[:40]!r} is not {expected}; correct it")
+        return [words[plain[text]] for text in texts]
+
+    def refuse_repeats(self, clips: Iterable[str]) -> None:
+        """Refuse a clip that is in two rows."""
+        lines: dict[str, int] = {}
+        for (line, _), clip in zip(self.rows, clips, strict=True):
+            if (first := lines.setdefault(clip, line)) != line:
+                raise line_error(self.path, line, f"{clip} is also on line {first}; list it once")
 
 
 def read_table(path: StrPath, is_file: IsFile, headings: Headings) -> ClipTable:
@@ -103,18 +105,16 @@ def read_table(path: StrPath, is_file: IsFile, headings: Headings) -> ClipTable:
         cause = f"has {len(wide.cells)} cells, but the header has {len(header.cells)}"
         raise line_error(path, wide.line, f"{cause}; quote any cell that holds {delimiter!r}")
     columns = _find_columns(path, header, first, is_file, headings)
-    others = [
-        cell
-        for position, cell in enumerate(header.cells)
-        if position not in columns.values() and not _INDEX_HEADING.fullmatch(cell)
-    ]
+    unused = (cell for at, cell in enumerate(header.cells) if at not in columns.values())
+    others = list(filterfalse(_INDEX_HEADING.fullmatch, unused))
     return ClipTable(path, _padded(data, 0, len(header.cells)), columns, others, delimiter)
 
 
 def read_rows(path: StrPath, is_file: IsFile) -> tuple[list[Row], str]:
     """All rows that are not empty, titles and headers among them, and the delimiter."""
-    _refuse_endless_line(path)
     lines = read_text(path).split("\n")
+    if max(map(len, lines)) > MAX_LINE:
+        raise AsdpoolError(f"{path}: has a line of over {MAX_LINE >> 10} KiB; give each clip a row")
     _join_quoted_lines(path, lines, is_file)
     delimiter = _find_delimiter(lines[:_SAMPLED_ROWS], is_file)
     cleaned = map(reader.clean_cells, reader.split_lines(lines, delimiter))
@@ -131,19 +131,8 @@ def line_error(path: StrPath, line: int, cause: str) -> AsdpoolError:
 def plain_word(cell: str) -> str:
     """A cell in lower case. A code formatted as a number, like ``1,00``, is ``1`` again."""
     cell = unicodedata.normalize("NFKC", cell)  # East Asian keyboards type wide letters
-    number = read_decimal(cell.replace(",", "."), ".")
+    number = reader.read_decimal(cell.replace(",", "."), ".")
     return str(int(number)) if number in (0, 1) else cell.casefold()
-
-
-def _refuse_endless_line(path: StrPath) -> None:
-    """Check the lines before the file is in memory. `read_text` names any other fault."""
-    with suppress(OSError):
-        if MAX_LINE_BYTES < os.path.getsize(path) <= MAX_TEXT_BYTES:
-            with open(path, encoding="latin-1") as file:
-                lines = iter(partial(file.readline, MAX_LINE_BYTES + 1), "")
-                if any(len(line.rstrip("\n")) > MAX_LINE_BYTES for line in lines):
-                    limit = f"{MAX_LINE_BYTES >> 10} KiB, the limit"
-                    raise AsdpoolError(f"{path}: has a line of over {limit}; give each clip a row")
 
 
 def _join_quoted_lines(path: StrPath, lines: list[str], is_file: IsFile) -> None:
@@ -203,7 +192,7 @@ def _is_like(row: Row, data: Row) -> bool:
     if filled == [str(number) for number in range(len(filled))]:  # pandas' default header
         return False
     pairs = zip(row.cells[1:], data.cells[1:], strict=True)
-    return any(cell and (cell == below or is_number(cell)) for cell, below in pairs)
+    return any(cell and (cell == below or reader.is_number(cell)) for cell, below in pairs)
 
 
 def _data_columns(rows: Sequence[Row]) -> tuple[int, int]:

@@ -10,7 +10,6 @@ from pathlib import Path
 from asdpool.common.files import StrPath
 from asdpool.data.layouts.names import TABLE_SUFFIXES, names_a_clip
 from asdpool.data.tables import rows as reader
-from asdpool.data.tables.decimals import is_number
 
 HEAD_CHARACTERS = 1 << 16
 CLOCK = re.compile(r"(?<![\d+:.])(?:(\d\d?):)?(\d\d?):(\d\d?)(?:[.,:](\d+))?")
@@ -58,15 +57,14 @@ def sample_layout(text: str) -> SampleLayout | None:
 def lists_files(lines: Sequence[str]) -> bool:
     """Whether at least half of the lines name a recording."""
     rows = map(reader.rough_cells, lines)
-    return 2 * sum(any(names_a_clip(c) or names_a_table(c) for c in row) for row in rows) >= len(
-        lines
-    )
+    naming = sum(any(names_a_clip(cell) or names_a_table(cell) for cell in row) for row in rows)
+    return 2 * naming >= len(lines)
 
 
 def _kinds(cells: Sequence[str]) -> tuple[str, ...]:
     """What each cell is, up to the last that is a number or a time."""
     kinds = [
-        "number" if is_number(cell) else "clock" if CLOCK.search(cell[:60]) else "text"
+        "number" if reader.is_number(cell) else "clock" if CLOCK.search(cell[:60]) else "text"
         for cell in map(str.strip, cells)
     ]
     while kinds and kinds[-1] == "text":

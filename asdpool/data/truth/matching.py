@@ -7,18 +7,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from asdpool.common.clips import Entry, section_name
+from asdpool.common.clips import Entry, group_by, section_name
 from asdpool.common.errors import AsdpoolError, Note, some_of, warn
 from asdpool.common.files import StrPath
-from asdpool.data.layouts.editions import (
-    WRONG_2022_LIST,
-    check_edition,
-    machine_key,
-    official_parts,
-    official_sections,
-    possible_editions,
-    years,
-)
+from asdpool.data.layouts import editions
+from asdpool.data.layouts.editions import WRONG_2022_LIST, machine_key, official_sections, years
 from asdpool.data.layouts.names import parse_name
 from asdpool.data.truth.files import TruthFiles, read_truth
 
@@ -88,12 +81,10 @@ class Truth:
         """The rows of each evaluation section, and the one source that is about them."""
         if not self._sources:
             return {}, None
-        tests: dict[Section, list[int]] = {}
-        for position, entry in enumerate(entries):
-            if entry.split == "test" and entry.part != "dev":
-                tests.setdefault((entry.machine, entry.section), []).append(position)
+        rows = (i for i, e in enumerate(entries) if e.split == "test" and e.part != "dev")
+        tests = group_by(rows, lambda row: (entries[row].machine, entries[row].section))
         unlabelled = [key for key, rows in tests.items() if not all(entries[i].label for i in rows)]
-        wanted, possible = unlabelled or sorted(tests), possible_editions(entries, edition)
+        wanted, possible = unlabelled or sorted(tests), editions.possible_editions(entries, edition)
         names, keys = some_of([section_name(*key) for key in wanted]), set(map(_key, wanted))
         fitting = [s for s in self._sources if s.editions & possible and keys & s.sections.keys()]
         if unlabelled and not fitting:
@@ -114,8 +105,8 @@ class Truth:
         if source.is_wrong:
             raise AsdpoolError(f"{source.path}: {WRONG_2022_LIST}")
         # ToyDrone's clips have the same names in two years, but not the same labels.
-        official = [possible.intersection(official_parts(*key)) for key in wanted]
-        if all(len(editions) > 1 for editions in official):
+        official = [possible.intersection(editions.official_parts(*key)) for key in wanted]
+        if all(len(both) > 1 for both in official):
             raise AsdpoolError(
                 f"{names} may be of DCASE {years(official[0])}, so {source.path} may not be about "
                 "them; give the clips' year with --edition, and each year a folder of its own"
@@ -130,7 +121,7 @@ def load_truth(specs: StrPath | Sequence[StrPath]) -> Truth:
         text, year = os.fspath(spec), None
         if (match := re.fullmatch(r"([0-9]{4})=(.+)", text)) and not os.path.exists(text):
             text, year = match[2], int(match[1])
-            check_edition(year)
+            editions.check_edition(year)
         found = read_truth(Path(os.path.expanduser(text)))
         if year is not None:
             held = frozenset().union(*(source.editions for source in found))
@@ -175,7 +166,7 @@ def _label_section(
     stems = Counter(clip.stem for clip in parsed)
     if all(entry.label for entry in section) and known.keys().isdisjoint(stems):
         # Clips under their labelled names cannot be joined to the ground truth, but can be counted.
-        listed = Counter(truth.label for truth in known.values())
+        listed = Counter(label for label, _ in known.values())
         found = Counter(entry.label for entry in section)
         if listed and found != listed:
             raise AsdpoolError(

@@ -7,18 +7,12 @@ Scores, decisions and ground truth share both. A name is a prefix and an ending 
 import hashlib
 import re
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 from urllib.parse import unquote
 
 from asdpool.common.clips import Domain
 from asdpool.common.errors import AsdpoolError
-from asdpool.data.layouts.names import (
-    DOMAIN_WORDS,
-    names_a_clip,
-    parse_name,
-    portable,
-    section_label,
-)
+from asdpool.data.layouts.names import names_a_clip, parse_name, portable, section_label
 from asdpool.data.tables.clip_table import FILE_COLUMN, ClipTable, read_table
 from asdpool.data.walk import list_folder
 
@@ -79,7 +73,7 @@ def parse_ending(path: Path, prefix: str) -> Ending:
             return Ending(
                 unquote(found["machine"]),
                 section_label(unquote(found.get("section", "")).strip("\0")),
-                DOMAIN_WORDS.get(found.get("domain", "").lower(), ""),
+                cast(Domain, found.get("domain", "").lower()),
                 int(found["year"]) if found.get("year") else None,
             )
     raise AsdpoolError(
@@ -90,15 +84,13 @@ def parse_ending(path: Path, prefix: str) -> Ending:
 
 def section_files(folder: Path, prefix: str) -> dict[Ending, Path]:
     """The CSV files in `folder` whose names start with `prefix`, by what they are about."""
-    files: dict[Ending, Path] = {}
-    seen: dict[Ending, Path] = {}
+    files: dict[Ending, tuple[Ending, Path]] = {}
     for path in list_folder(folder):
         if path.name.lower().startswith(prefix) and path.suffix.lower() == ".csv":
             ending = parse_ending(path, prefix)
-            if (other := seen.setdefault(ending._replace(year=None), path)) != path:
+            if (other := files.setdefault(ending._replace(year=None), (ending, path))[1]) != path:
                 raise AsdpoolError(f"{other} and {path.name} are about the same clips; remove one")
-            files[ending] = path
-    return files
+    return dict(files.values())
 
 
 def clip_key(name: str) -> str:
@@ -106,16 +98,8 @@ def clip_key(name: str) -> str:
     return parsed.stem if (parsed := parse_name(name)).form else name
 
 
-class ClipValues(NamedTuple):
-    """A file's rows: each clip's name, and the column of `table` that holds its value."""
-
-    table: ClipTable
-    names: list[str]
-    column: int
-
-
-def read_values(path: Path, headings: tuple[str, ...]) -> ClipValues:
-    """Read rows of a file name and a value, whose column may be headed by one of `headings`."""
+def read_values(path: Path, headings: tuple[str, ...]) -> tuple[ClipTable, list[str], int]:
+    """The table, each row's file name, and the column of values, which may have such a heading."""
     kind = headings[0]
     table = read_table(path, names_a_clip, {kind: headings})
     first = table.rows[0].cells
@@ -135,11 +119,8 @@ def read_values(path: Path, headings: tuple[str, ...]) -> ClipValues:
             f"'{kind}', or use semicolons between columns if numbers have decimal commas",
         )
     names = [portable(cell).replace("\\", "/") for cell in table.texts(name_column)]
-    lines: dict[str, int] = {}
     for position, name in enumerate(names):
         if not names_a_clip(name):
             raise table.error(position, f"{name[:80]!r} is not a clip's file name; correct the row")
-        line = lines.setdefault(clip_key(name), table.rows[position].line)
-        if line != table.rows[position].line:
-            raise table.error(position, f"{name} is also on line {line}; list each clip once")
-    return ClipValues(table, names, others[0])
+    table.refuse_repeats(map(clip_key, names))
+    return table, names, others[0]
