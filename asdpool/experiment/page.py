@@ -23,7 +23,7 @@ from asdpool.storage import Provenance
 
 MOST_PLOTS = 60  # sections in one report
 _MOST_REFERENCES, _MOST_TESTS = 150, 50  # of each kind on one map
-_MOST_POINTS = 400  # of one row of the distribution plot
+_MOST_POINTS = 400  # of an ROC curve, or of one row of the distribution plot
 _MOST_LISTED = 10
 _PARTS = {"dev": "Development part", "eval": "Evaluation part", "unknown": "Score"}
 _RULES = {
@@ -63,9 +63,8 @@ def map_section(section: Section, vectors: Vectors) -> ClipMap:
     rows, kinds = [], []
     for kind, positions in members.items():
         most = _MOST_REFERENCES if kind.startswith("reference") else _MOST_TESTS
-        count = min(len(positions), most)
-        rows += [positions[n * len(positions) // count] for n in range(count)]
-        kinds += [kind] * count
+        rows += _thinned(positions, most).tolist()
+        kinds += [kind] * min(len(positions), most)
     sample = vectors[rows].reshape(len(rows), -1)
     centred = sample - sample.mean(axis=0, dtype=np.float64)
     # The clips are far fewer than their values. Threads would round differently.
@@ -137,13 +136,21 @@ def _svg_paths(chart: ClipMap) -> list[tuple[tuple[str, int, str], str]]:
     ]
 
 
+def _thinned(values: Any, most: int = _MOST_POINTS) -> Any:
+    """Evenly spaced values, with the first and the last. They keep the shape of sorted ones."""
+    places = np.linspace(0, len(values) - 1, min(len(values), most))
+    return np.asarray(values)[places.round().astype(int)]
+
+
 def _plot(section: ScoredSection, rule: Rule) -> str:
     """The ROC curves, if the clips have both labels, and the distribution of the scores."""
     classes, curves = Classes(section.entries), []
     for domain in sorted({entry.domain for entry in section.entries}):
         if (chosen := classes.counted(rule, f"auc_{domain}")) is not None:
             x, y = roc_curve(classes.anomalous[chosen], section.scores[chosen])
-            curves.append(Series(x, y, PINK if domain == "target" else GREEN, name=domain))
+            curves.append(
+                Series(_thinned(x), _thinned(y), PINK if domain == "target" else GREEN, name=domain)
+            )
     guides = [Series([0, 0, 0.1, 0.1], [0, 1, 1, 0], GREY, "area")]
     guides.append(Series([0, 1], [0, 1], GREY, "dotted"))
     x_axis, y_axis = (
@@ -159,10 +166,9 @@ def _distribution(section: ScoredSection) -> Panel:
     series, jitter = [], np.random.default_rng(0)
     for row, ((_, _, label), clips) in enumerate(groups):
         scores, colour = np.sort(section.scores[clips]), {"normal": BLUE, "anomaly": ORANGE}
-        # Evenly spaced ranks keep the distribution's shape and both its ends.
-        ranks = np.linspace(0, len(scores) - 1, min(len(scores), _MOST_POINTS)).round().astype(int)
-        heights = row + jitter.uniform(-0.25, 0.25, len(ranks))
-        series.append(Series(scores[ranks], heights, colour.get(label, GREY), "faint dot"))
+        points = _thinned(scores)
+        heights = row + jitter.uniform(-0.25, 0.25, len(points))
+        series.append(Series(points, heights, colour.get(label, GREY), "faint dot"))
         series.append(Series([np.median(scores)] * 2, [row - 0.35, row + 0.35], "black", "thin"))
     names = [f"{domain} {label}".strip() for (domain, _, label), _ in groups]
     score_axis = Axis(440, "anomaly score (the bar is the median)")

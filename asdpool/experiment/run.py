@@ -14,9 +14,9 @@ from asdpool.common.layers import parse_layers
 from asdpool.data.layouts.editions import machine_key, official_sections
 from asdpool.encoders.registry import views_of
 from asdpool.evaluation import load_truth
-from asdpool.experiment.data import OpenData
 from asdpool.experiment.results import Rate, Results, results_folder
 from asdpool.experiment.scoring import score_cache
+from asdpool.experiment.sections import OpenData
 from asdpool.extract.conflicts import check_content
 from asdpool.extract.jobs import extract_frames, several_layers
 from asdpool.pipeline.presets import EncoderKey, choose_settings, preferred_layers

@@ -13,7 +13,6 @@ from asdpool.common.progress import progress
 from asdpool.common.threads import thread_map
 from asdpool.encoders.views import frames_key
 from asdpool.evaluation import summarise
-from asdpool.experiment.data import OpenData
 from asdpool.experiment.page import MOST_PLOTS, ClipMap, map_section, scores_page
 from asdpool.experiment.results import (
     DECISION_RATE,
@@ -23,6 +22,7 @@ from asdpool.experiment.results import (
     decide,
     results_folder,
 )
+from asdpool.experiment.sections import OpenData
 from asdpool.pipeline.memory import Memory, sections_at_once, vector_bytes, working_bytes
 from asdpool.pipeline.notes import pooling_notes
 from asdpool.pipeline.open_section import OpenSection

@@ -9,9 +9,9 @@ from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import StrPath
 from asdpool.common.memory import default_limit, parse_size, resident
 from asdpool.encoders.views import frames_key
-from asdpool.experiment.data import OpenData
 from asdpool.experiment.results import Results
 from asdpool.experiment.scoring import score_cache
+from asdpool.experiment.sections import OpenData
 from asdpool.pipeline.memory import LIBRARY_BYTES, Memory
 from asdpool.storage.choosing import CacheLike
 

@@ -119,25 +119,31 @@ def _scale(axis: Axis, values: NDArray[Any], *, upwards: bool) -> tuple[Any, dic
         share = (np.asarray(values, float) - low) / (high - low)
         return axis.length * (1 - share if upwards else share)
 
-    ticks = axis.ticks or dict(_round_numbers(low, high, max(axis.length / 45, 5)))
+    ticks = axis.ticks or dict(round_numbers(low, high, max(axis.length / 45, 5)))
     return pixels, {float(pixels(value)): text for value, text in ticks.items()}
 
 
-def _round_numbers(low: float, high: float, most: float) -> Iterator[tuple[float, str]]:
+def round_numbers(low: float, high: float, most: float) -> Iterator[tuple[float, str]]:
+    """Up to about `most` ticks, with their texts."""
     unit = 10.0 ** math.floor(math.log10((high - low) / most))
     step = next(unit * size for size in (1, 2, 5, 10, 20) if unit * size * most >= high - low)
     for count in range(math.ceil(low / step), math.floor(high / step) + 1):
         yield count * step, f"{count * step:.11g}"
 
 
+def path_through(xs: NDArray[Any], ys: NDArray[Any], mark: str | None = None) -> str:
+    """An SVG path with a mark at each point, or else a line that breaks at NaN."""
+    known = np.isfinite(xs + ys)
+    joined = np.r_[False, known][:-1] & (mark is None)
+    points = zip(xs[known].tolist(), ys[known].tolist(), joined[known].tolist(), strict=True)
+    steps = (f"M{{:.1f}} {{:.1f}}{mark or 'h0'}", "L{:.1f} {:.1f}")
+    return "".join(steps[goes_on].format(x, y) for x, y, goes_on in points)
+
+
 def _path(xs: NDArray[Any], ys: NDArray[Any], series: Series) -> str:
     mark, attributes = _STYLES[series.style]
-    known = np.isfinite(xs + ys)
-    joined = np.r_[False, known[:-1]] & (mark is None)
-    points = zip(xs[known].tolist(), ys[known].tolist(), joined[known].tolist(), strict=True)
-    path = "".join(f"{'ML'[goes_on]}{x:.1f} {y:.1f}{mark or ''}" for x, y, goes_on in points)
     colours = f'color="{series.colour}" stroke="currentColor" fill="none"'
-    return f'<g {colours}><path d="{path}" {attributes}/></g>\n'
+    return f'<g {colours}><path d="{path_through(xs, ys, mark)}" {attributes}/></g>\n'
 
 
 def _text(text: str, x: float, y: float, anchor: str = "middle", turn: int = 0) -> str:

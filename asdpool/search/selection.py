@@ -82,9 +82,14 @@ class Selection:
         """The systems of one encoder each, among which the shared settings are chosen."""
         return [r for r in self.results if len(r.system.provenances) == 1] or self.results
 
-    @property
-    def not_held_out(self) -> list[str]:
-        return [result.name for result in self.results if not is_held_out([result])]
+    @cached_property
+    def optimism(self) -> str:
+        """Which systems have no held-out data, and what follows. Empty if all have some."""
+        names = some_of([result.name for result in self.results if not is_held_out([result])])
+        return names and (
+            f"no evaluation part is held out for {names}, so the best figures are {SAME_DATA} and "
+            "optimistic"
+        )
 
     def choose(self, results: Results, rows: Sequence[int] | None = None) -> Point | None:
         """The best point for these systems, among some of the grid's `rows` or all.
@@ -117,7 +122,7 @@ class Selection:
         if (best := self.choose(results)) and family == self.baseline_family:
             return [(result, result.baseline(best)) for result in results]
         if best and family:
-            best = self.choose(results, self._rows_by_rest[family, best.without_pool])
+            best = self.choose(results, self.beside(best, family))
         return [(result, best) for result in results] if best else []
 
     def by_family(self, results: Results, shared: bool = True) -> dict[str, Choice]:
@@ -127,10 +132,10 @@ class Selection:
         picks = {family: [self.pick(group, family) for group in groups] for family in families}
         return {family: list(chain(*each)) if all(each) else [] for family, each in picks.items()}
 
-    @cached_property
-    def _rows_by_rest(self) -> dict[tuple[str, Point], list[int]]:
-        grid = self.grid
-        return group_by(range(len(grid)), lambda row: (grid[row].family, grid[row].without_pool))
+    def beside(self, point: Point, family: str | None = None) -> list[int]:
+        """The grid's rows, of one family or of all, with a point's other axes than the pooling."""
+        rows = self.families[family] if family else range(len(self.grid))
+        return [row for row in rows if self.grid[row].without_pool == point.without_pool]
 
     def best_system(self, results: Results) -> SystemResult:
         """The system whose own best point is best, among those that have the most sections."""
@@ -204,14 +209,7 @@ class Selection:
                 if failed := [row.failure for row in rows if row.failure]:
                     text = f"{len(failed)} settings cannot be scored and have no figure"
                     found.append((where, Note(f"{text}: {failed[0]}", "failure")))
-        notes = said_once(found)
-        if self.not_held_out:
-            text = (
-                f"no evaluation part is held out for {some_of(self.not_held_out)}, so the best "
-                f"figures are {SAME_DATA} and optimistic"
-            )
-            notes.append(Note(text, "selection"))
-        return notes
+        return said_once(found) + [Note(self.optimism, "selection")] * bool(self.optimism)
 
 
 def _pair(name: str, value: object) -> str:

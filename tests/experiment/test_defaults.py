@@ -7,7 +7,7 @@ import pytest
 import soxr
 
 import asdpool
-from asdpool.experiment.leaks import versions
+from asdpool.experiment.matching import versions
 from asdpool.extract import extract_frames, import_arrays
 from asdpool.storage import open_cache
 from tests.support import RATE, cli, dcase_names, frames_for, hum, ok, scores_in, seeded, write

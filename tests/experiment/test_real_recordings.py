@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import asdpool
-from asdpool.experiment.leaks import versions
+from asdpool.experiment.matching import versions
 from asdpool.storage import open_cache
 from tests.support import RATE, ok, read_csv, scores_in, write
 

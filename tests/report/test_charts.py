@@ -19,7 +19,7 @@ def drawn(x, y, y_axis=None, name=""):
 def test_a_point_lies_at_its_ticks_and_nan_breaks_a_line():
     path, at = drawn([0, 10, 15, 20], [0.5, 0.7, np.nan, 0.9])
     corners = (f"{at[x][0]} {at[y][1]}" for x, y in (("0", "0.5"), ("10", "0.7"), ("20", "0.9")))
-    assert path == "M{}L{}M{}".format(*corners)
+    assert path == "M{}h0L{}M{}h0".format(*corners)
     assert float(at["0.9"][1]) < float(at["0.5"][1])
 
 

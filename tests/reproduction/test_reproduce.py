@@ -11,7 +11,7 @@ from statistics import harmonic_mean, mean
 import pytest
 
 import asdpool
-from asdpool.reproduction import claims, costs, plan, work
+from asdpool.reproduction import claims, costs, job, plan
 from asdpool.reproduction.caches import frame_files
 from asdpool.reproduction.claims import Readings
 from tests.cli.test_cluster import client  # noqa: F401
@@ -223,7 +223,7 @@ def test_dropping_fits_a_disk_that_keeping_does_not(attempt, small_grid, tmp_pat
     pattern = r"needs about (\d+) B.*; (\d+) B with --drop frames,audio"
     kept, lean = map(int, re.search(pattern, attempt(*options).error).groups())
     assert lean < 0.6 * kept
-    peak, score = [], work.score_grids
+    peak, score = [], job.score_grids
 
     def watched(*arguments):
         peak.append(
@@ -231,7 +231,7 @@ def test_dropping_fits_a_disk_that_keeping_does_not(attempt, small_grid, tmp_pat
         )
         return score(*arguments)
 
-    monkeypatch.setattr(work, "score_grids", watched)
+    monkeypatch.setattr(job, "score_grids", watched)
     monkeypatch.setattr(costs, "free_bytes", lambda _: lean + 100)
     assert attempt(*options, *DROP).status == 0
     assert lean / 3 < max(peak) <= lean
@@ -264,7 +264,7 @@ def test_an_interrupted_drop_is_finished(
         if step == "remove":
             patch.setattr("asdpool.fetch.folder.EditionFolder.remove", interrupt)
         else:
-            patch.setattr(work, "frame_files", some_frames)
+            patch.setattr(job, "frame_files", some_frames)
         assert attempt(*options, "--part", "eval", *DROP).status == 130
     assert extracted(reproduce(*options, *DROP)) == [("2020-dev-fan", "beats")]
     assert (frames(tmp_path), list(tmp_path.rglob("*.wav"))) == ([], [])

@@ -20,16 +20,11 @@ _HOW_HELD_OUT = {
 
 
 def selection_caption(selection: Selection) -> str:
-    if names := selection.not_held_out:
-        whose = "" if len(names) == len(selection.results) else f" of {', '.join(names)}"
-        return (
-            f"No evaluation part is held out, so the settings{whose} are {SAME_DATA}, and "
-            "their figures are optimistic."
-        )
-    return (
-        "Only the evaluation parts are held out: figures on the parts that chose the settings "
-        "are optimistic."
+    text = selection.optimism or (
+        "only the evaluation parts are held out: figures on the parts that chose the settings "
+        "are optimistic"
     )
+    return f"{text[0].upper()}{text[1:]}."
 
 
 def how_held_out(how: str, whose: str = "") -> str:

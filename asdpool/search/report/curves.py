@@ -56,7 +56,7 @@ def sensitivity_figure(selection: Selection) -> Figure | None:
         for family in selection.families.values()
         for result in selection.results
         if (best := selection.choose([result], family)) and len(best.fields["pool"]) == 1
-        for row in _ratios(result, best, [selection.grid[row] for row in family])
+        for row in _ratios(selection, result, best)
     ]
     panels, legend = list[Panel](), dict[str, Series]()
     curves = group_by(rows, lambda row: row[2:4])
@@ -77,11 +77,9 @@ def sensitivity_figure(selection: Selection) -> Figure | None:
     return _figure("figure1", title, caption, panels, header, rows)
 
 
-def _ratios(result: SystemResult, best: Point, family: Sequence[Point]) -> Iterator[_Row]:
-    fixed, rest = best.fields["pool"][0].parameters, best.without_pool
-    alike = {
-        result.rows[p]: p.fields["pool"][0].parameters for p in family if p.without_pool == rest
-    }
+def _ratios(selection: Selection, result: SystemResult, best: Point) -> Iterator[_Row]:
+    fixed, rows = best.fields["pool"][0].parameters, selection.beside(best, best.family)
+    alike = {row: selection.grid[row].fields["pool"][0].parameters for row in rows}
     for name, value in fixed.items():
         line = {other[name]: row for row, other in alike.items() if other | {name: value} == fixed}
         if len(line) < 2 or isinstance(value, str):
@@ -199,9 +197,8 @@ def _costs(selection: Selection, result: SystemResult) -> Iterator[_Row]:
         cost = pooling_cost(clips[pooler.source], pooler.pooling, *variant, seconds=_TIMED_SECONDS)
         return 1 / cost.clips_per_second
 
-    rest, part = selection.best([result]).without_pool, selecting_part([result])
-    for point in selection.grid:
-        if point.without_pool == rest and (score := result.figure(point, part)) >= 0:
-            poolers = set(Recipe.of(result.settings[result.rows[point]], keys).poolers)
+    for row in selection.beside(selection.best([result])):
+        if (score := result.figure(point := selection.grid[row], selecting_part([result]))) >= 0:
+            poolers = set(Recipe.of(result.settings[row], keys).poolers)
             setting = selection.describe(point, result)
             yield result.name, point.family, setting, score, sum(map(seconds, poolers))

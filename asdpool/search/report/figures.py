@@ -40,11 +40,11 @@ def draw_changes(rows: Sequence[tuple[str, Change | None, bool]], meaning: str) 
 
 def heat_map(selection: Selection, result: SystemResult) -> Figure:
     """Each machine's score under each pooling, with the other axes as at the best point."""
-    rest = selection.best([result]).without_pool
-    points = [point for point in selection.grid if point.without_pool == rest]
+    beside = selection.beside(selection.best([result]))
+    points = [selection.grid[row] for row in beside]
     machines = sorted(group_by(result.scored, lambda s: (*s.job.part, s.machine)).items())
     figures = 100 * np.array([official(sections) for _, sections in machines[:MOST_ROWS]])
-    figures = np.ma.masked_invalid(figures[:, [result.rows[point] for point in points]])
+    figures = np.ma.masked_invalid(figures[:, beside])
     means = figures.mean(axis=1).filled(np.nan)
     names, datasets = [], {dataset for dataset, _ in result.parts}
     for ((dataset, part, machine), _), mean in zip(machines, means, strict=False):
