@@ -9,7 +9,7 @@ from humanize import naturalsize
 
 from asdpool.common.errors import AsdpoolError, Note, some_of, warn
 from asdpool.common.files import StrPath, system_lock, write_file
-from asdpool.common.progress import Say, progress, silent
+from asdpool.common.progress import Say, silent
 from asdpool.data.dataset import find_dataset
 from asdpool.data.receipt import md5_of
 from asdpool.fetch.catalogue import labels_path, record_path, select_archives
@@ -89,12 +89,9 @@ def _locked(folder: Path, say: Say) -> Iterator[None]:
 
 
 def _announced(files: list[RemoteFile], say: Say) -> Iterator[RemoteFile]:
-    with progress("Archives", len(files)) as advance:
-        for number, remote in enumerate(files, 1):
-            text = f"[{number}/{len(files)}] {remote.name}, {naturalsize(remote.size)}"
-            say(Note(text, "download"))
-            yield remote
-            advance(1)
+    for number, remote in enumerate(files, 1):
+        say(Note(f"[{number}/{len(files)}] {remote.name}, {naturalsize(remote.size)}", "download"))
+        yield remote
 
 
 def _fill_folder(plan: DownloadPlan, say: Say) -> None:
@@ -109,15 +106,9 @@ def _fill_folder(plan: DownloadPlan, say: Say) -> None:
         partial.unlink(missing_ok=True)
     for remote in plan.files:  # left by a kill just after the archive was noted as done
         folder.partial(remote).unlink(missing_ok=True)
-    statuses = folder.receipt.archives.values()
-    if machines := sorted({status.machine for status in statuses if status.state != "done"}):
-        text = (
-            f"{some_of(machines)} is left half downloaded, so the folder as a whole cannot be "
-            "scored; download that too, or delete it and run this command again"
-        )
-        warn(Note(text, "download").about(str(plan.folder)))
+    unfinished = {s.machine for s in folder.receipt.archives.values() if s.state != "done"}
     # Clips that do not match their labels are found now, and not by the first run.
-    for machine in sorted({remote.archive.machine for remote in plan.files}.difference(machines)):
+    for machine in sorted({remote.archive.machine for remote in plan.files} - unfinished):
         find_dataset(plan.folder / machine)
 
 

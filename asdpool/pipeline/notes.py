@@ -25,13 +25,10 @@ def pooling_notes(caches: Sequence[Cache], poolers: Iterable[Pooler]) -> Iterato
         for pooler in poolers
         if pooler.pooling.operator in _CLAMPING and pooler.preprocessing.low == "none"
     }
-    channel, *others = {cache.provenance.channel for cache in caches}
     count = max((clip.audio_channels for clip in caches[0].clips), default=0)
-    if channel.isdecimal() and count > 1 and not others:
-        text = f"channel {channel} of {count} is used; --channel chooses another"
-        if count == 2:
-            text += ", and with a far microphone on channel 1, cancel or near-far removes noise"
-        yield Note(text, "channel")
+    channel, *others = {cache.provenance.channel for cache in caches}
+    if channel.isdecimal() and not others and (which := caches[0].provenance.channel_among(count)):
+        yield Note(f"the frames are of channel {which}; --channel chooses another", "channel")
     for source, cache in enumerate(caches):
         origin = cache.provenance
         is_unpooled = origin.imported and all(clip.n_frames == 1 for clip in cache.clips)

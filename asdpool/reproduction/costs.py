@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
-from itertools import chain
 from pathlib import Path
 
 from humanize import naturalsize
@@ -11,7 +10,7 @@ from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import free_bytes, nearest_existing
 from asdpool.common.units import duration
 from asdpool.encoders.catalog import BUILT_IN
-from asdpool.fetch.catalogue import DcaseArchive, select_archives
+from asdpool.fetch.catalogue import DcaseArchive
 from asdpool.fetch.plan import GROWTH
 from asdpool.reproduction.caches import PlannedCache
 from asdpool.reproduction.plan import Plan
@@ -97,13 +96,6 @@ class Costs:
             f"Plan: DCASE {', '.join(map(str, choices.archives))} with "
             f"{', '.join(choices.encoders)}; {done} of {len(plan.caches)} caches are scored already"
         )
-        claims = [claim for claim in choices.readings.claims if claim.value is not None]
-        chosen = set(chain(*choices.archives.values()))
-        covered = sum(
-            all(chosen.issuperset(select_archives(year, (), claim.parts)) for year in claim.years)
-            for claim in filter(choices.runs, claims)
-        )
-        yield f"Figures: this run covers {covered} of the {len(claims)} published ones"
         yield from (f"Weights of {name}: {o.text}" for name, o in plan.origins.items() if o)
         if downloads:
             yield f"Download: {naturalsize(sum(download.missing_size for download in downloads))}"

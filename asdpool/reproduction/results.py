@@ -1,6 +1,5 @@
 """What `reproduce` returns, prints last and writes."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ from asdpool.common.outputs import OutputFolder
 from asdpool.report.page import render
 from asdpool.report.tables import Cell, Table, show, table_names
 from asdpool.reproduction.claims import ENCODERS
-from asdpool.reproduction.verdicts import NOT_RUN, UNVERIFIED, FigureCheck, PaperComparer
+from asdpool.reproduction.verdicts import NOT_RUN, FigureCheck, PaperComparer
 from asdpool.search.results import sweep_folder
 
 _AVERAGE = (
@@ -72,38 +71,25 @@ class Reproduction(list[dict[str, Any]]):
         )
 
     def lines(self) -> Iterator[str]:
-        """Each figure that was run with its verdict, the sum of them, and what to try."""
+        """Each figure that was run with its verdict, the sum of them, and where to look."""
         names = ["table", "figure", "ours", "paper", "difference", "verdict"]
         if rows := [[show(row[n]) for n in names] for row in self if row["verdict"] != NOT_RUN]:
             header, aligns = [*names[:-1], _VERDICT], ["left"] * 2 + ["right"] * 3 + ["left"]
             table = tabulate(rows, header, "plain", disable_numparse=True, colalign=aligns)
             yield from table.splitlines()
-        yield from self._summary()
-        missed = (check.claim for check in self._checks if check.is_within is False)
-        off = {encoder for claim in missed if claim.value for encoder in claim.points}
-        for encoder, option, meaning, within, figures, distance in self._readings:
-            result = f"{within} of {figures} in Table V are within, and off by {show(distance)}"
-            if encoder in off and option:
-                yield f"  {option} ({meaning}): {result}"
-            elif encoder in off:
-                yield f"{encoder}: {result} on average. Readings to try, as options of the command:"
+        yield self._summary()
+        if any(check.is_within is False for check in self._checks) and self._readings:
+            yield "The report shows how close other readings of the paper come, and their options."
 
-    def _summary(self) -> Iterator[str]:
-        if settings := [c for c in self._checks if c.claim.value is None and not c.obstacle]:
-            same = sum(check.ours == check.paper for check in settings)
-            yield f"We choose the paper's setting in {same} of {len(settings)} cases of Table III."
+    def _summary(self) -> str:
         published = [check for check in self._checks if check.claim.value is not None]
         figures = [check for check in published if not check.obstacle]
-        yield (
+        within = [check for check in figures if check.is_within]
+        caveats = " or ".join(dict.fromkeys(text for check in figures for text in check.caveats))
+        return (
             f"{len(figures)} of the {len(published)} published figures were compared, and "
-            f"{sum(bool(check.is_within) for check in figures)} of those are {_VERDICT}."
-            f"{self._departures}"
-        )
-        for caveats, count in Counter(tuple(check.caveats) for check in figures).items():
-            if caveats == (UNVERIFIED,):
-                yield f"{count} of them count only if the weights are the official ones."
-            elif caveats:
-                yield f"{count} of them reproduce nothing, as they had {' and '.join(caveats)}."
+            f"{len(within)} of those are {_VERDICT}.{self._departures}"
+        ) + f" One with {caveats} does not count as reproduced." * bool(caveats)
 
     def _table(self, name: str) -> Table:
         checks = [check for check in self._checks if check.claim.table == name]
@@ -120,7 +106,7 @@ class Reproduction(list[dict[str, Any]]):
         if self._readings:
             columns = ["encoder", "option", "reading", _VERDICT, "figures", "mean difference"]
             tables["readings"] = Table("Other readings", columns, self._readings, _READINGS)
-        summary, shown = " ".join(self._summary()), tables.values()
+        summary, shown = self._summary(), tables.values()
         page = render("reproduction.html", summary=summary, notes=self.notes, tables=shown)
         texts = (item for name, table in tables.items() for item in table.files(name).items())
         return dict(texts) | {"report.html": page}

@@ -3,12 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import NamedTuple
 
 import numpy as np
 
 from asdpool.encoders.origin import WeightsOrigin
-from asdpool.report.tables import Change
+from asdpool.report.tables import Cell, Change
 from asdpool.reproduction.choices import Choices
 from asdpool.reproduction.claims import Claim, papers_point
 from asdpool.score.metrics import harmonic_mean
@@ -19,7 +18,6 @@ from asdpool.search.selection import Selection
 
 TOLERANCE = 0.005  # half a point
 NOT_RUN = "not run"
-UNVERIFIED = "unverified weights"
 
 
 @dataclass(frozen=True)
@@ -56,17 +54,6 @@ class FigureCheck:
         return f"{word}, but with {' and '.join(self.caveats)}" if self.caveats else word
 
 
-class ReadingResult(NamedTuple):
-    """An encoder's figures of Table V under one more option."""
-
-    encoder: str
-    option: str
-    meaning: str
-    within: int
-    figures: int
-    distance: float  # the mean absolute difference
-
-
 class PaperComparer:
     """Compares a sweep's figures with the published ones."""
 
@@ -91,7 +78,9 @@ class PaperComparer:
         if ours is None:
             return FigureCheck(claim, "a section could not be scored")
         official = {self._official[name] for name in claim.points}
-        caveats = ["other weights"] if False in official else [UNVERIFIED] * (None in official)
+        caveats = (
+            ["other weights"] if False in official else ["unverified weights"] * (None in official)
+        )
         caveats += ["missing clips"] * (not all(has_clips(*part) for part in parts))
         if claim.value is None:
             rows = self._selection.families.get(points[0].family, [])
@@ -113,17 +102,17 @@ class PaperComparer:
             return None
         return float(harmonic_mean(np.array(figures)) if claim.table == "V" else np.mean(figures))
 
-    def reading_results(self, name: str) -> list[ReadingResult]:
-        """An encoder's figures as they were run, then under each other reading, closest first."""
+    def reading_results(self, name: str) -> list[list[Cell]]:
+        """An encoder's figures of Table V as they were run, then under each other reading."""
         compared = (check.claim for check in self.checks if not check.obstacle)
         claims = [claim for claim in compared if claim.table == "V" and name in claim.points]
         points = {("", "as it was run"): papers_point("rdp-gem", name)}
         points |= {(r.option, r.meaning): r.point(name) for r in self.choices.readings.others(name)}
-        results = []
+        results: list[list[Cell]] = []
         for reading, point in points.items():
             checks = [self.check(replace(claim, points={name: point})) for claim in claims]
             if checks and not any(check.obstacle for check in checks):
                 within = sum(bool(check.is_within) for check in checks)
                 distance = float(np.mean([abs(check.difference or 0) for check in checks]))
-                results.append(ReadingResult(name, *reading, within, len(checks), distance))
-        return sorted(results, key=lambda result: (bool(result.option), result.distance))
+                results.append([name, *reading, within, len(checks), distance])
+        return sorted(results, key=lambda row: (bool(row[1]), row[-1]))  # the closest first

@@ -1,6 +1,6 @@
 """Getting every job's scores: from the store where they are done, else here or on the workers."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -23,7 +23,7 @@ from asdpool.pipeline.sections import Section
 from asdpool.pipeline.vectors import BLOCK_BYTES, Vectors
 from asdpool.pool.inputs import aligned_empty
 from asdpool.score import ReferenceModel, Scoring
-from asdpool.search.passes import Passes, overhead, plan_passes
+from asdpool.search.passes import overhead, plan_passes
 from asdpool.search.plan import Job
 from asdpool.search.store import SectionStore
 from asdpool.storage import Cache
@@ -48,6 +48,13 @@ class _Task:
     memory: int | None
     own_code: Mapping[Spec, Method]  # what the user registered here
 
+    @classmethod
+    def of(cls, number: int, job: Job, recipes: list[Recipe], memory: int | None) -> "_Task":
+        digests = tuple(cache.digest(job.section.positions) for cache in job.caches)
+        addresses = tuple(cache.address for cache in job.caches)
+        code = {spec: spec.registry[spec.operator] for r in recipes for spec in r.own_code}
+        return cls(number, addresses, digests, job.section, recipes, memory, code)
+
 
 def collect_scores(
     work: Sequence[tuple[Job, Sequence[Recipe]]],
@@ -67,7 +74,6 @@ def collect_scores(
         for number, (_, recipes) in enumerate(work)
         if (missing := [recipe for recipe in dict.fromkeys(recipes) if recipe not in done[number]])
     }
-    jobs = [job for job, _ in work]
     total = sum(map(len, due.values()))
 
     def finish(number: int, scores: Done) -> None:
@@ -77,47 +83,49 @@ def collect_scores(
 
     with progress("Sweeping", total) as advance:
         if client is None:
-            _compute_here(jobs, due, memory, advance, finish)
+            sections = {n: (work[n][0].caches, work[n][0].section, due[n]) for n in due}
+            _compute(sections, memory or default_limit(), 1, memory is None, advance, finish)
         else:
-            for number, scores in _compute_on_workers(jobs, due, memory, advance, client):
-                finish(number, scores)
+            tasks = [_Task.of(number, work[number][0], due[number], memory) for number in due]
+            for task, scores in run_tasks(client, _on_worker, tasks):
+                advance(len(scores))
+                finish(task.number, scores)
     return done, total
 
 
-def _compute_here(
-    jobs: Sequence[Job],
-    due: dict[int, list[Recipe]],
-    memory: int | None,
+def _compute(
+    sections: Mapping[int, tuple[Sequence[Cache], Section, list[Recipe]]],
+    limit: int,
+    sharers: int,
+    frugal: bool,
     advance: Advance,
     finish: Callable[[int, Done], None],
 ) -> None:
-    if not due:
+    """Run the sections' passes, in a share of what the process may still take under `limit`."""
+    if not sections:
         return
     held = resident()
-    room = (memory or default_limit()) - held
-    least = max(overhead(jobs[n].caches, jobs[n].section, due[n]) for n in due)
+    room, least = (limit - held) // sharers, max(overhead(*work) for work in sections.values())
     if least > room:
         warn(
-            f"the sweep needs about {(least + held) / 1e6:.0f} MB even with one setting at a "
-            f"time, above the limit of {(room + held) / 1e6:.0f} MB; raise --memory"
+            f"the sweep needs about {(least * sharers + held) / 1e6:.0f} MB even with one setting "
+            f"at a time, above the limit of {limit / 1e6:.0f} MB; raise --memory"
         )
-    plans = {
-        n: plan_passes(jobs[n].caches, jobs[n].section, due[n], room, frugal=memory is None)
-        for n in due
-    }
+    plans = {n: plan_passes(*work, room, frugal=frugal) for n, work in sections.items()}
     largest = max(plan.total for plan in plans.values())
-    at_once = sections_at_once(len(due), largest + 2 * BLOCK_BYTES, room - least)
+    at_once = sections_at_once(len(plans), largest + 2 * BLOCK_BYTES, room - least)
     buffers = _new_buffers(at_once, max(plan.vectors for plan in plans.values()))
 
     def sweep_section(number: int) -> None:
-        job, buffer = jobs[number], buffers.pop()
+        plan, buffer = plans[number], buffers.pop()
+        opened = OpenSection(*sections[number][:2], Memory(plan.frames, plan.frames))
         try:
-            for scores in _run_passes(job.caches, job.section, plans[number], buffer, advance):
-                finish(number, scores)
+            for recipes in plan.recipes:
+                finish(number, opened.score(recipes, on_scored=advance, buffer=buffer))
         finally:
             buffers.append(buffer)
 
-    thread_map(sweep_section, due, at_once=at_once)
+    thread_map(sweep_section, plans, at_once=at_once)
 
 
 def _new_buffers(count: int, size: int) -> list[Vectors]:
@@ -137,40 +145,11 @@ def _load_kernels() -> None:
     ReferenceModel([np.eye(3, dtype=np.float32)], Scoring())
 
 
-def _run_passes(
-    caches: Sequence[Cache], section: Section, plan: Passes, buffer: Vectors, advance: Advance
-) -> Iterator[Done]:
-    opened = OpenSection(caches, section, Memory(plan.frames, plan.frames))
-    for recipes in plan.recipes:
-        yield opened.score(recipes, on_scored=advance, buffer=buffer)
-
-
-def _compute_on_workers(
-    jobs: Sequence[Job],
-    due: dict[int, list[Recipe]],
-    memory: int | None,
-    advance: Advance,
-    client: "Client",
-) -> Iterator[tuple[int, Done]]:
-    tasks = []
-    for number, recipes in due.items():
-        job = jobs[number]
-        digests = tuple(cache.digest(job.section.positions) for cache in job.caches)
-        addresses = tuple(cache.address for cache in job.caches)
-        code = {
-            spec: spec.registry[spec.operator] for recipe in recipes for spec in recipe.own_code
-        }
-        tasks.append(_Task(number, addresses, digests, job.section, recipes, memory, code))
-    for task, scores in run_tasks(client, _on_worker, tasks):
-        advance(len(scores))
-        yield task.number, scores
-
-
 def _on_worker(task: _Task) -> Done:
     for spec, method in task.own_code.items():
         spec.registry.added[spec.operator] = method
     limit, concurrent = worker_memory()
-    room = (task.memory or min(limit or default_limit(), default_limit())) - resident()
+    limit = task.memory or min(limit or default_limit(), default_limit())
     done: Done = {}
     with ExitStack() as stack:
         caches = [stack.enter_context(reopen(address)) for address in task.caches]
@@ -181,9 +160,6 @@ def _on_worker(task: _Task) -> Done:
                     f"a Dask worker sees other frames in {cache.name} than the client does; "
                     "let its extraction finish, then sweep again"
                 )
-        frugal = task.memory is None
-        plan = plan_passes(caches, task.section, task.recipes, room // concurrent, frugal=frugal)
-        buffer = aligned_empty((plan.vectors // 4,))
-        for scores in _run_passes(caches, task.section, plan, buffer, lambda steps: None):
-            done |= scores
+        sections, frugal = {0: (caches, task.section, task.recipes)}, task.memory is None
+        _compute(sections, limit, concurrent, frugal, lambda _: None, lambda _, s: done.update(s))
     return done

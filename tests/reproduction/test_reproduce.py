@@ -71,10 +71,10 @@ def test_the_smallest_run_yields_a_figure_and_the_readings_to_try(
     # Had the paper averaged the bands, that option would come first, and typing it would do.
     assert abs(usual - other) > 1
     monkeypatch.setitem(claims.TABLE_V, ("beats", 2023), (other + 0.01, 50, 50))
-    lines = reproduce("--to", to, *SMALLEST).out.splitlines()
-    advice = lines[next(n for n, line in enumerate(lines) if "Readings to try" in line) + 1]
-    assert advice.startswith("  --bands mean (the bands are averaged): 1 of 1 in Table V are")
-    again = reproduce("--to", to, *SMALLEST, *advice.split()[:2])
+    assert "other readings" in reproduce("--to", to, *SMALLEST).out
+    closest = read_csv(to / "tables/readings.csv")[1]
+    assert (closest["option"], closest["within half a point"]) == ("'--bands mean", "1")
+    again = reproduce("--to", to, *SMALLEST, "--bands", "mean")
     assert again.out.endswith("1 of those are within half a point. The run had --bands mean.\n")
     assert not extracted(again)
 
@@ -95,9 +95,9 @@ def test_2020_works_to_the_end(reproduce, as_published, small_grid, standins, tm
     ("fault", "verdict", "summary"),
     [
         ("machines", "not comparable: sections are missing from 2023", "0 of the 104 published"),
-        ("clips", "no, but with missing clips", "1 of them reproduce nothing"),
-        ("weights", "no, but with other weights", "1 of them reproduce nothing"),
-        ("unverified", "no, but with unverified weights", "1 of them count only if the weights"),
+        ("clips", "no, but with missing clips", "missing clips does not count"),
+        ("weights", "no, but with other weights", "other weights does not count"),
+        ("unverified", "no, but with unverified weights", "unverified weights does not count"),
     ],
 )
 @pytest.mark.slow

@@ -129,17 +129,10 @@ class Tables:
             for point in points
             if (cells := _compared([(result, point)], [(result, points[0])]))
         ]
-        caption = "Official scores in per cent, averaged over all parts"
-        if len(rows) == 2 * len(self.chosen.encoders):
-            caption += (
-                ". The paper's pre-processing is meant for EAT; to try it on other encoders, give "
-                "it as an axis of the grid."
-            )
-        else:
-            has_eval = any(result.has("eval") for result in self.chosen.results)
-            caption += " and over the evaluation parts alone" * has_eval
-            caption += ". Δ is the change from no pre-processing. "
-            caption += captions.interval_caption(rows, {"average": -3, "evaluation": -1})
+        caption = (
+            "Official scores in per cent; the average is over all parts. Δ is the change from no "
+            "pre-processing, which the paper applies to EAT, and a grid's axis to any encoder. "
+        ) + captions.interval_caption(rows, {"average": -3, "evaluation": -1})
         columns = ["encoder", "pooling", "pre-processing", *_COMPARED]
         return Table("Table I. Pre-processing of the embeddings", columns, rows, caption.strip())
 
