@@ -107,6 +107,9 @@ def _fill_folder(plan: DownloadPlan, say: Say) -> None:
     for remote in plan.files:  # left by a kill just after the archive was noted as done
         folder.partial(remote).unlink(missing_ok=True)
     unfinished = {s.machine for s in folder.receipt.archives.values() if s.state != "done"}
+    if names := some_of(sorted(unfinished)):
+        text = f"{plan.folder}: {names} is left half downloaded, so the whole cannot be scored"
+        warn(Note(f"{text}; download that too, or delete it and run this again", "download"))
     # Clips that do not match their labels are found now, and not by the first run.
     for machine in sorted({remote.archive.machine for remote in plan.files} - unfinished):
         find_dataset(plan.folder / machine)

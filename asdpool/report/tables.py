@@ -94,8 +94,8 @@ class Table:
                 values = (_per_cent(getattr(cell, field, None)) for cell in cells)
                 heading = name if field == "value" else f"{name} {field}"
                 (bases if field.startswith("unit") else columns).append([heading, *values])
-        header, *rows = zip(*columns, *bases, strict=True)
-        return format_csv(header, rows)
+        rows = zip(*columns, *bases, strict=True)
+        return format_csv(next(rows, ()), rows)
 
     def markdown(self) -> str:
         rule = "|" + "|".join("---:" if right else "---" for right in self.numeric) + "|"

@@ -136,8 +136,8 @@ def list_clips(choices: Choices, source: MachinePart) -> Inventory:
     brought = {name for archive in source.archives for name in folder.contents(archive)}
     dataset = find_dataset(folder.path / source.machine)
     files = {
-        replace(entry, path=f"{source.machine}/{entry.path}"): file
-        for entry, file in zip(dataset.entries, dataset.file_names(), strict=True)
+        replace(entry, path=f"{source.machine}/{entry.path}"): str(dataset.file(entry))
+        for entry in dataset.entries
         if entry.path in brought and entry.split in ("train", "test")
     }
     if not files or not all(entry.label for entry in files if entry.split == "test"):

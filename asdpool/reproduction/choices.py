@@ -13,7 +13,7 @@ from asdpool.common.clips import group_by
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import StrPath
 from asdpool.common.owned import OwnedFiles
-from asdpool.data.receipt import RECEIPT
+from asdpool.data.downloads import RECEIPT
 from asdpool.encoders.catalog import BUILT_IN
 from asdpool.encoders.options import EncoderOptions
 from asdpool.encoders.registry import load_encoder

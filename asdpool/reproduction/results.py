@@ -1,6 +1,7 @@
 """What `reproduce` returns, prints last and writes."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -106,8 +107,10 @@ class Reproduction(list[dict[str, Any]]):
         if self._readings:
             columns = ["encoder", "option", "reading", _VERDICT, "figures", "mean difference"]
             tables["readings"] = Table("Other readings", columns, self._readings, _READINGS)
-        summary, shown = self._summary(), tables.values()
-        page = render("reproduction.html", summary=summary, notes=self.notes, tables=shown)
+        # The files keep the figures that were not run, which would bury the others on the page.
+        run = (replace(t, rows=[r for r in t.rows if NOT_RUN not in r]) for t in tables.values())
+        shown = [table.without_empty_columns() for table in run if table.rows]
+        page = render("reproduction.html", summary=self._summary(), notes=self.notes, tables=shown)
         texts = (item for name, table in tables.items() for item in table.files(name).items())
         return dict(texts) | {"report.html": page}
 

@@ -267,7 +267,7 @@ def test_a_narrower_download_forgets_what_never_began(server, tmp_path):
     assert_whole(server, tmp_path)
 
 
-def test_progress_counts_archives_megabytes_and_files(server, tmp_path):
+def test_progress_counts_megabytes_and_files(server, tmp_path):
     large = zipped({"fan/train/section_00_source_train_normal_0000_a.wav": os.urandom(3_500_000)})
     server.publish(FAN, large)
     server.fail(FAN, "cut", "whole")
@@ -285,7 +285,6 @@ def test_progress_counts_archives_megabytes_and_files(server, tmp_path):
         "7882613, MB": (0, None),
         "dev_fan.zip, MB": (3, 3),
         "Unpacking dev_fan.zip": (1, 1),
-        "Archives": (1, 1),
     }
 
 

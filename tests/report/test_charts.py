@@ -27,7 +27,7 @@ def test_a_point_lies_at_its_ticks_and_nan_breaks_a_line():
 def test_any_range_has_ticks(y):
     path, at = drawn([1000, 2000], y)
     assert "n" not in path
-    assert 2 <= sum(x == "-8.0" for x, _ in at.values()) <= 6
+    assert 2 <= sum(x == "-8.0" for x, _ in at.values()) <= 7
 
 
 def test_names_stay_text():

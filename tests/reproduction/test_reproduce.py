@@ -56,7 +56,7 @@ def test_the_smallest_run_yields_a_figure_and_the_readings_to_try(
     reproduce, as_published, small_grid, standins, tmp_path, monkeypatch
 ):
     out = reproduce("--to", (to := tmp_path / "study"), *SMALLEST).out
-    assert "this run covers 1 of the 104 published ones" in out
+    assert "1 of the 104 published figures were compared" in out
     usual, other = (
         by_run(to / "data/2023", tmp_path / "run", standins["beats"], "--bands", bands)["dev"]
         for bands in ("concat", "mean")
