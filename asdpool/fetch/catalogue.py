@@ -1,12 +1,15 @@
-"""Which files make up each edition, and where the organisers publish them. No network."""
+"""Which files make up each edition, where they are published, and what Zenodo says of them."""
 
+import json
 import re
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
 from operator import attrgetter
-from typing import Literal
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, MsgspecError, Struct, convert
 
 from asdpool.common.clips import Part
 from asdpool.common.errors import AsdpoolError
@@ -142,3 +145,57 @@ def known_checksums() -> dict[str, str]:
     """MD5s by published path, for archives that come without their record. Some are unknown."""
     lines = files("asdpool.fetch").joinpath("checksums.md5").read_text("ascii").splitlines()
     return {path: md5 for md5, path in map(str.split, lines)}
+
+
+class PublishedFile(Struct):
+    key: str
+    size: Annotated[int, Meta(ge=0, lt=1 << 60)]
+    checksum: Annotated[str, Meta(pattern=r"(?i)^(md5:)?[0-9a-f]{32}\Z")]
+
+    @property
+    def md5(self) -> str:
+        return self.checksum[-32:].lower()
+
+
+@dataclass(frozen=True)
+class ZenodoRecord:
+    """`text` is the server's answer. It and `files` are empty if the record was not fetched."""
+
+    number: int
+    licence: str
+    citation: str
+    files: Mapping[str, PublishedFile] = field(default_factory=dict, repr=False)
+    text: bytes = field(default=b"", repr=False)
+
+    @classmethod
+    def link(cls, number: int) -> "ZenodoRecord":
+        return cls(number, page := f"see {ZENODO}/records/{number}", page)
+
+
+def parse_record(number: int, source: str, text: bytes) -> ZenodoRecord:
+    """Read the answer to ``api/records/NUMBER``, in Zenodo's two forms or in InvenioRDM's."""
+    try:
+        content = json.loads(text)
+        if convert(content["id"], int, strict=False) != number:
+            raise ValueError("it is another record")
+        listed, about = content["files"], content["metadata"]
+        entries = listed["entries"].values() if isinstance(listed, dict) else listed
+        entries = [{"key": e.get("filename"), "size": e.get("filesize")} | e for e in entries]
+        files = {file.key: file for file in convert(entries, list[PublishedFile], strict=False)}
+        rights = about.get("rights") or [about.get("license")]
+        names = [right.get("id") if isinstance(right, dict) else right for right in rights]
+        licence = ", ".join(filter(None, names)).upper() or ZenodoRecord.link(number).licence
+        return ZenodoRecord(number, licence, _citation(content), files, text)
+    except (MsgspecError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise AsdpoolError(
+            f"{source}: is not Zenodo's record {number} in JSON; check for a proxy or a login "
+            "page in between, or fetch the files in another way and give their folder as --mirror"
+        ) from error
+
+
+def _citation(content: Mapping[str, Any]) -> str:
+    about = content["metadata"]
+    authors = "; ".join(who.get("person_or_org", who)["name"] for who in about.get("creators", ()))
+    year = str(about.get("publication_date", "no date")).partition("-")[0]
+    doi = content.get("doi") or f"10.5281/zenodo.{content['id']}"
+    return f"{authors} ({year}). {about['title']}. Zenodo. https://doi.org/{doi}".lstrip()

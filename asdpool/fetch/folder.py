@@ -12,12 +12,11 @@ from humanize import naturalsize
 
 from asdpool.common.errors import AsdpoolError, some_of
 from asdpool.common.files import free_bytes, refuse_loop, sync_folder, write_file
+from asdpool.data.downloads import RECEIPT, ArchiveStatus, Credit, Receipt, md5_of, read_receipt
 from asdpool.data.layouts.editions import MACHINES
-from asdpool.data.receipt import RECEIPT, ArchiveStatus, Credit, Receipt, md5_of, read_receipt
-from asdpool.fetch.catalogue import LIST_NAME, DcaseArchive, select_archives
+from asdpool.fetch.catalogue import LIST_NAME, DcaseArchive, ZenodoRecord, select_archives
 from asdpool.fetch.labels import LabelFiles
 from asdpool.fetch.origins import RemoteFile
-from asdpool.fetch.records import ZenodoRecord, link_to_record
 from asdpool.fetch.unpack import is_clip, machine_members, open_zip, unpack
 
 WORK_FOLDER = ".asdpool-download"  # hidden, and so never listed as data
@@ -117,7 +116,7 @@ class EditionFolder:
 
     def stored_record(self, number: int) -> ZenodoRecord:
         known = self.receipt.credits.get(str(number))
-        return ZenodoRecord(number, **vars(known)) if known else link_to_record(number)
+        return ZenodoRecord(number, **vars(known)) if known else ZenodoRecord.link(number)
 
     def register(self, files: Sequence[RemoteFile], records: Iterable[ZenodoRecord]) -> None:
         """Enter the coming files in the receipt, so that the folder is refused until it has them.

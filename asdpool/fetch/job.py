@@ -11,7 +11,7 @@ from asdpool.common.errors import AsdpoolError, Note, some_of, warn
 from asdpool.common.files import StrPath, system_lock, write_file
 from asdpool.common.progress import Say, silent
 from asdpool.data.dataset import find_dataset
-from asdpool.data.receipt import md5_of
+from asdpool.data.downloads import md5_of
 from asdpool.fetch.catalogue import labels_path, record_path, select_archives
 from asdpool.fetch.folder import WORK_FOLDER, EditionFolder, check_room
 from asdpool.fetch.origins import RemoteFile

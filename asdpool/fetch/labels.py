@@ -10,11 +10,10 @@ from pathlib import Path
 
 from asdpool.common.clips import section_name
 from asdpool.common.errors import AsdpoolError, some_of
+from asdpool.data.downloads import md5_of
 from asdpool.data.layouts.editions import machine_key, official_sections
-from asdpool.data.receipt import md5_of
 from asdpool.data.truth.files import read_truth
-from asdpool.fetch.catalogue import LIST_NAME
-from asdpool.fetch.records import ZenodoRecord
+from asdpool.fetch.catalogue import LIST_NAME, ZenodoRecord
 from asdpool.fetch.unpack import is_plain, open_zip, refusal
 
 MAX_LABEL_BYTES = 16 << 20
@@ -71,9 +70,7 @@ def _from_zip(content: bytes, source: str) -> tuple[dict[str, bytes], str]:
         wanted = {name: file for file in archive.infolist() if (name := _saved_as(file.filename))}
         size = sum(file.file_size for file in wanted.values())
         if size > MAX_LABEL_BYTES or not all(map(is_plain, wanted.values())):
-            raise refusal(
-                source, f"its labels are oddly packed, or over {MAX_LABEL_BYTES >> 20} MiB"
-            )
+            raise refusal(source, f"its labels are oddly packed, or over {MAX_LABEL_BYTES:,} bytes")
         files = {name: archive.open(file).read(size + 1) for name, file in wanted.items()}
         is_commit = re.fullmatch(rb"[0-9a-f]{40}", archive.comment)
         return files, archive.comment.decode() if is_commit else ""
@@ -81,8 +78,6 @@ def _from_zip(content: bytes, source: str) -> tuple[dict[str, bytes], str]:
 
 def _check(edition: int, files: Mapping[str, bytes], source: str) -> None:
     """Read the labels as `run` will, so that a fault shows before any audio is fetched."""
-    if not any(name.endswith(".csv") for name in files):
-        raise AsdpoolError(f"{source}: holds no ground_truth_data/; give the edition's evaluator")
     with tempfile.TemporaryDirectory() as temporary:
         for name, content in files.items():
             (path := Path(temporary, name)).parent.mkdir(exist_ok=True)
@@ -95,7 +90,7 @@ def _check(edition: int, files: Mapping[str, bytes], source: str) -> None:
         section_name(machine, section)
         for machine, section in official_sections(edition, "eval")
         if not (clips := sections.get((machine_key(machine), section)))
-        or (edition > 2020 and {truth.domain for truth in clips.values()} != {"source", "target"})
+        or (edition > 2020 and {domain for _, domain in clips.values()} != {"source", "target"})
     ]
     if lacking:
         raise AsdpoolError(

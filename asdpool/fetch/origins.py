@@ -10,14 +10,19 @@ from typing import BinaryIO
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import StrPath
 from asdpool.common.progress import progress
-from asdpool.data.receipt import md5_of
+from asdpool.data.downloads import md5_of
 from asdpool.fetch import catalogue
-from asdpool.fetch.catalogue import DcaseArchive, address, file_path, known_checksums, record_path
+from asdpool.fetch.catalogue import (
+    DcaseArchive,
+    ZenodoRecord,
+    address,
+    known_checksums,
+    parse_record,
+)
 from asdpool.fetch.labels import pack_clone
-from asdpool.fetch.records import MAX_RECORD_BYTES, ZenodoRecord, link_to_record, parse_record
 from asdpool.fetch.transfer import fetch
 
-MAX_EVALUATOR_BYTES = 256 << 20
+MAX_RECORD_BYTES, MAX_EVALUATOR_BYTES = 4 << 20, 256 << 20
 _ADDRESS = re.compile(r"(?i)(https?://)([^/?#]*@)?([^/?#@]+)([^?#@]*?)/*(\?[^#@]*)?")
 
 
@@ -32,7 +37,7 @@ class RemoteFile:
 
     @property
     def path(self) -> str:
-        return file_path(self.archive.record, self.name)
+        return catalogue.file_path(self.archive.record, self.name)
 
 
 class WebOrigin:
@@ -53,9 +58,12 @@ class WebOrigin:
                 "again, which goes on from here, or give a folder of the files as --mirror"
             ) from None
 
+    def _read(self, path: str, limit: int) -> tuple[str, bytes]:
+        self._fetch(path, content := io.BytesIO(), limit)
+        return address(path, self._shown), content.getvalue()
+
     def record(self, number: int) -> ZenodoRecord:
-        self._fetch(path := record_path(number), content := io.BytesIO(), MAX_RECORD_BYTES)
-        return parse_record(content.getvalue(), number, address(path, self._shown))
+        return parse_record(number, *self._read(catalogue.record_path(number), MAX_RECORD_BYTES))
 
     @staticmethod
     def find_file(archive: DcaseArchive, record: ZenodoRecord) -> RemoteFile:
@@ -65,9 +73,7 @@ class WebOrigin:
 
     def labels(self, edition: int) -> tuple[str, bytes]:
         """The address of the file that holds an edition's labels, and its content."""
-        path = catalogue.labels_path(edition)
-        self._fetch(path, content := io.BytesIO(), MAX_EVALUATOR_BYTES)
-        return address(path, self._shown), content.getvalue()
+        return self._read(catalogue.labels_path(edition), MAX_EVALUATOR_BYTES)
 
     def obtain(self, remote: RemoteFile, partial: Path) -> Path:
         """The verified archive, in `partial`, which may hold its beginning already."""
@@ -104,13 +110,13 @@ class FolderOrigin:
         return file
 
     def record(self, number: int) -> ZenodoRecord:
-        if file := self._find(record_path(number)):
-            return parse_record(_read_at_most(file, MAX_RECORD_BYTES), number, str(file))
-        return link_to_record(number)
+        if file := self._find(catalogue.record_path(number)):
+            return parse_record(number, *_read_at_most(file, MAX_RECORD_BYTES))
+        return ZenodoRecord.link(number)
 
     def find_file(self, archive: DcaseArchive, record: ZenodoRecord) -> RemoteFile:
         listed = WebOrigin.find_file(archive, record) if record.text else None
-        path = file_path(archive.record, listed.name if listed else archive.name)
+        path = catalogue.file_path(archive.record, listed.name if listed else archive.name)
         size = self._require(path).stat().st_size
         return listed or RemoteFile(archive, archive.name, size, known_checksums().get(path))
 
@@ -120,8 +126,9 @@ class FolderOrigin:
         named = (file for folder in self._flat if name for file in sorted(folder.glob(f"{name}*")))
         copies = [file for file in named if file.is_dir() or file.suffix == ".zip"]
         file = copies[0] if copies and not (self._root / path).exists() else self._require(path)
-        content = pack_clone(file) if file.is_dir() else _read_at_most(file, MAX_EVALUATOR_BYTES)
-        return str(file), content
+        if file.is_dir():
+            return str(file), pack_clone(file)
+        return _read_at_most(file, MAX_EVALUATOR_BYTES)
 
     def obtain(self, remote: RemoteFile, partial: Path) -> Path:
         """The verified archive, where it lies."""
@@ -131,15 +138,15 @@ class FolderOrigin:
             raise AsdpoolError(
                 f"{file}: has the MD5 {md5}, which is not that of {remote.path}; names recur from "
                 f"year to year, so copy this edition's to {self._flat[0]}, and if it is intact "
-                f"save {address(record_path(remote.archive.record))} beside it"
+                f"save {address(catalogue.record_path(remote.archive.record))} beside it"
             )
         return file
 
 
-def _read_at_most(path: Path, limit: int) -> bytes:
+def _read_at_most(path: Path, limit: int) -> tuple[str, bytes]:
     """A longer file is cut off, and then fails to parse."""
     with path.open("rb") as file:
-        return file.read(min(limit, path.stat().st_size))
+        return str(path), file.read(min(limit, path.stat().st_size))
 
 
 def mirror_setting(mirror: StrPath | None) -> re.Match[str] | Path | None:

@@ -119,7 +119,9 @@ def _scale(axis: Axis, values: NDArray[Any], *, upwards: bool) -> tuple[Any, dic
         share = (np.asarray(values, float) - low) / (high - low)
         return axis.length * (1 - share if upwards else share)
 
-    ticks = axis.ticks or dict(round_numbers(low, high, max(axis.length / (32 if upwards else 48), 5)))
+    ticks = axis.ticks or dict(
+        round_numbers(low, high, max(axis.length / (32 if upwards else 48), 5))
+    )
     return pixels, {float(pixels(value)): text for value, text in ticks.items()}
 
 

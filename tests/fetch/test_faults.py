@@ -201,7 +201,10 @@ def test_bad_labels_stop_it_before_any_audio(server, tmp_path):
         (b"<html>", "no intact zip"),
         (labels_bytes(2021), "lacks labels or domains for bearing 03"),
         (zipped({k: v for k, v in evaluator.items() if "_domain" not in k}), "or domains"),
-        (zipped({k: v for k, v in evaluator.items() if "attrib" in k}), "no ground_truth_data"),
+        (
+            zipped({k: v for k, v in evaluator.items() if "attrib" in k}),
+            "holds neither",
+        ),
         (zipped({k: v.replace(b",1", b",7") for k, v in evaluator.items()}), "/ground_truth_data/"),
     ]:
         server.replace("evaluator", content)
