@@ -33,10 +33,6 @@ class Dataset:
         """Where the clip lies. The disk may spell its path in another way than the entry does."""
         return Path(self._files[entry.path])
 
-    def file_names(self) -> list[str]:
-        """Each entry's `file` as a string, which is many times faster than making paths."""
-        return [self._files[entry.path] for entry in self.entries]
-
 
 def find_dataset(
     data: StrPath, *, edition: int | None = None, suffixes: Sequence[str] = AUDIO_SUFFIXES

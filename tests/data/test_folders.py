@@ -116,7 +116,6 @@ def test_paths_do_not_depend_on_the_normal_form(make):
     (entry,) = dataset.entries
     assert (entry.path, entry.machine) == ("pümp/train/é.wav", "pümp")
     assert dataset.file(entry).is_file()
-    assert dataset.file_names() == [str(dataset.file(entry))]
 
 
 @needs_links

@@ -29,7 +29,6 @@ def read(make):
         manifest.write_text(text.replace("ROOT", str(root)), encoding="utf-8")
         dataset = find_dataset(manifest)
         assert all(dataset.file(entry).is_file() for entry in dataset.entries)
-        assert dataset.file_names() == [str(dataset.file(entry)) for entry in dataset.entries]
         return dataset.entries
 
     return find

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from asdpool.common.clips import Domain, Entry, Label, Part, Split
+from asdpool.common.clips import Domain, Entry, Label, Part, Split, group_by
 from asdpool.data.layouts.editions import MACHINES
 from asdpool.data.layouts.folders import FolderRoles, Folders, common_start, read_folders
 from asdpool.data.layouts.names import DOMAIN_WORDS, ClipName, file_stem, parse_name, read_stem
@@ -87,34 +87,22 @@ def _read_path(stems: dict[str, str], roles: FolderRoles) -> PendingEntry:
 
 def _name_machines(clips: Sequence[PendingEntry]) -> None:
     """A machine is called after its folder, and after enclosing ones where it has a namesake."""
-    sections: dict[Folders, set[str]] = {}
-    dcase: set[Folders] = set()
-    holders: dict[tuple[Folders, str, Split], set[Folders]] = {}
-    distinct = {(clip.roles.owner, clip.section, clip.split, clip.name.form) for clip in clips}
-    for owner, section, split, form in distinct:
-        sections.setdefault(owner, set()).add(section)
-        if form:
-            dcase.add(owner)
-            machine_path = (*_without_archives(owner), owner[-1])
-            holders.setdefault((machine_path, section, split), set()).add(owner)
+    by_owner = group_by(clips, lambda clip: clip.roles.owner)
+    named = {(clip.roles.owner, clip.section, clip.split) for clip in clips if clip.name.form}
+    dcase = {owner for owner, *_ in named}
     # Two folders with the same split of the same section are not halves of one machine.
-    halves = dcase.difference(*(owners for owners in holders.values() if len(owners) > 1))
-    namesakes: dict[str, dict[Folders, list[Folders]]] = {}
-    for owner in sections:
-        enclosing = _without_archives(owner) if owner in halves else owner[:-1]
-        namesakes.setdefault(owner[-1], {}).setdefault(enclosing, []).append(owner)
-    names: dict[Folders, str] = {}
-    for machine, homes in namesakes.items():
-        owners = [owner for home in homes.values() for owner in home]
-        held = [set().union(*(sections[owner] for owner in home)) for home in homes.values()]
+    rivals = group_by(named, lambda key: (_without_archives(key[0]), key[0][-1], *key[1:]))
+    halves = dcase - {key[0] for keys in rivals.values() if len(keys) > 1 for key in keys}
+    for machine, owners in group_by(by_owner, lambda owner: owner[-1]).items():
+        homes = group_by(owners, lambda o: _without_archives(o) if o in halves else o[:-1])
+        held = [{clip.section for o in home for clip in by_owner[o]} for home in homes.values()]
         # DCASE keeps one machine's development and evaluation sections in different places.
         is_one = dcase.issuperset(owners) and sum(map(len, held)) == len(set().union(*held))
         shared = len(common_start(homes))
         for enclosing, home in homes.items():
             name = machine if is_one else "/".join((*enclosing[shared:], machine))
-            names.update(dict.fromkeys(home, name))
-    for clip in clips:
-        clip.machine = names[clip.roles.owner]
+            for clip in (clip for owner in home for clip in by_owner[owner]):
+                clip.machine = name
 
 
 def _without_archives(owner: Folders) -> Folders:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from asdpool.common.clips import Domain, Entry, Label
 from asdpool.common.errors import AsdpoolError, some_of
@@ -30,12 +30,7 @@ _WHERE = (
 )
 
 
-class ClipTruth(NamedTuple):
-    label: Label
-    domain: Domain
-
-
-TruthBySection = dict[tuple[str, str], dict[str, ClipTruth]]
+TruthBySection = dict[tuple[str, str], dict[str, tuple[Label, Domain]]]
 """By machine key and section, then by the stem of the clip's name."""
 
 
@@ -126,17 +121,15 @@ def _read_codes(
 
 def _read_labels(folder: Path, domain_folder: Path | None) -> TruthBySection:
     labels = _read_codes(folder, _LABEL_HEADINGS, LABEL_CELLS, "0 (normal) or 1 (anomaly)")
+    domains = {key: (domain, domain) for key, (_, domain) in labels.items()}
     if domain_folder:
         domains = _read_codes(domain_folder, ("domain",), DOMAIN_CELLS, "0 (source) or 1 (target)")
-        if unpaired := sorted(map(" ".join, labels.keys() ^ domains.keys())):
-            raise AsdpoolError(
-                f"{domain_folder}: must list the same clips as {_DATA}, but only one of them has "
-                f"{some_of(unpaired)}"
-            )
-        labels = {key: (label, domains[key][0]) for key, (label, _) in labels.items()}
+    if unpaired := some_of(sorted(map(" ".join, labels.keys() ^ domains.keys()))):
+        cause = f"must list the same clips as {_DATA}, but only one of them has {unpaired}"
+        raise AsdpoolError(f"{domain_folder}: {cause}")
     sections: TruthBySection = {}
-    for (machine, section, stem), truth in labels.items():
-        sections.setdefault((machine, section), {})[stem] = ClipTruth(*truth)
+    for key, (label, _) in labels.items():
+        sections.setdefault(key[:2], {})[key[2]] = label, domains[key][0]
     return sections
 
 
@@ -184,5 +177,5 @@ def _add_list_row(
     section = sections.setdefault((machine, name.section), {})
     if name.stem in section:
         return f"{name.stem} is there twice"
-    section[name.stem] = ClipTruth(labelled.label, labelled.domain)
+    section[name.stem] = labelled.label, labelled.domain
     return None
