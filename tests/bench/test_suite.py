@@ -74,6 +74,8 @@ def test_every_group_runs(tmp_path):
     ],
 )
 def test_the_scripts_groups_run(tmp_path, group):
+    if group == "pyod":
+        pytest.importorskip("librosa", reason="PyOD hears through librosa, which is optional")
     further.main([group, "--quick", "--out", str(tmp_path)], standalone_mode=False)
     assert groups_measured(tmp_path) == [group]
 
