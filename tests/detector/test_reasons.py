@@ -14,6 +14,7 @@ from asdpool.detector.signal.summary import NO_SUMMARIES
 from tests.support import RATE, hum, seeded
 
 pytestmark = pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")
+TIME = np.arange(2 * RATE) / RATE
 
 
 def fan(name, seconds=2.0):
@@ -95,10 +96,80 @@ def test_a_bang(machine, seconds, db):
 
 def test_knocks_are_counted_and_a_thud_has_its_bands(machine):
     detector, wave = machine
-    thud = with_noise(wave, 25, 0.5, 0.7, high=900) - wave
+    fading = np.exp(-np.maximum(np.arange(len(wave)) / RATE - 0.5, 0) / 0.05)
+    thud = fading * (with_noise(wave, 30, 0.5, 0.7, high=900) - wave)
     reason = reason_for(detector, wave + thud + np.roll(thud, RATE))
     assert (reason.kind, reason.count, reason.low_hz) == ("bang", 2, 0)
     assert 800 < reason.high_hz < 2000
+
+
+def with_rms(wave, sound, db):
+    return wave + sound * 10 ** (db / 20) * wave.std() / sound.std()
+
+
+@pytest.mark.parametrize("per_second", [2, 7, 12])
+@pytest.mark.parametrize("hertz", [None, 2500, 7900])
+def test_knocks_have_a_rate_and_their_ring_is_no_tone(machine, per_second, hertz):
+    detector, wave = machine
+    since = (TIME - 0.1) % (1 / per_second)
+    ring = np.sin(2 * np.pi * hertz * since) if hertz else seeded("knock").normal(size=len(TIME))
+    reason = reason_for(detector, with_rms(wave, ring * np.exp(-since / 0.008), 15))
+    assert (reason.kind, reason.per_second) == ("bang", pytest.approx(per_second, rel=0.03))
+    assert reason.text.startswith(f"knocks, {per_second} a second, ")
+    assert "tone" not in reason.text
+
+
+@pytest.mark.parametrize("starts", [[0.7], [0.2, 0.35, 1.0, 1.3]])
+def test_single_or_irregular_knocks_have_no_rate(machine, starts):
+    detector, wave = machine
+    since = TIME - np.append(-1, starts)[np.searchsorted(starts, TIME)]
+    ring = np.sin(2 * np.pi * 7900 * since) * np.exp(-since / 0.01)
+    reason = reason_for(detector, with_rms(wave, ring, 10))
+    assert (reason.kind, reason.count, reason.per_second) == ("bang", len(starts), None)
+
+
+def squeal(swing, per_second):
+    turns = swing / per_second * np.sin(2 * np.pi * per_second * TIME)
+    return np.sin(2 * np.pi * 3000 * TIME + turns)
+
+
+def syllables():
+    phase = 2 * np.pi * np.cumsum(140 + 20 * np.sin(2 * np.pi * 0.7 * TIME)) / RATE
+    voice = sum(np.sin(number * phase) / number for number in range(1, 25))
+    return voice * np.maximum(0, np.sin(2 * np.pi * 4 * TIME))
+
+
+@pytest.mark.parametrize(
+    ("sound", "hertz"),
+    [(squeal(100, 6), 3000), (squeal(400, 5), 3000), (squeal(800, 2), 3000), (syllables(), 500)],
+)
+def test_a_warble_or_a_voice_gets_only_a_band_and_a_level(machine, sound, hertz):
+    detector, wave = machine
+    reason = reason_for(detector, with_rms(wave, sound, 15))
+    assert (reason.kind, reason.db > 6) == ("range", True)
+    assert reason.low_hz < hertz < reason.high_hz
+    assert not any(word in reason.text for word in ("bang", "knock", "tone"))
+
+
+def motor(name, percent=0.0):
+    """Six harmonics that follow the speed, beside noise and another machine's tone that do not."""
+    random = seeded(name)
+    hertz = 147 * (1 + percent / 100 + random.normal(0, 0.001))
+    lines = sum(np.sin(2 * np.pi * n * hertz * TIME + n * n) / n for n in range(1, 7))
+    return 0.01 * (lines + 0.2 * np.sin(2 * np.pi * 1234 * TIME) + random.normal(0, 0.2, len(TIME)))
+
+
+def test_a_change_of_speed_is_named_with_its_size():
+    detector = Detector().fit([motor(n) for n in range(19)], RATE)
+    for percent in (3, -3, 12, -8):
+        reason = reason_for(detector, motor("new", percent))
+        assert (reason.kind, reason.percent) == ("speed", pytest.approx(percent, abs=0.4))
+        assert reason.text == f"running {abs(percent)}% {'faster' if percent > 0 else 'slower'}"
+    both = reason_for(detector, with_tone(motor("new", 3), 5000, 35)).text
+    assert "running 3% faster" in both
+    assert "a new tone at 5.0 kHz" in both
+    beside_a_line = reason_for(detector, with_rms(motor("new"), np.sin(2 * np.pi * 910 * TIME), 10))
+    assert (beside_a_line.kind, "running" in beside_a_line.text) == ("tone", False)
 
 
 def test_more_or_less_sound_in_a_range(machine):

@@ -10,7 +10,7 @@ from asdpool.detector.calibration.calibration import masked
 from asdpool.detector.fitted import FittedDetector
 from asdpool.detector.reasons.changes import find_changes
 from asdpool.detector.reasons.wording import SoundChange, unnamed
-from asdpool.detector.signal.summary import Sound, mel_summaries
+from asdpool.detector.signal.summary import mel_summaries
 from asdpool.detector.signal.windows import Window
 from asdpool.encoders.logmel import LogMel
 from asdpool.pool import Preprocessing, pool_frames
@@ -36,7 +36,8 @@ def explain(detector: FittedDetector, window: Window) -> Reason:
         low, high = max(0.0, main.low_hz), main.high_hz
         reason = replace(reason, start=start, end=end, low_hz=low, high_hz=high)
     reason = replace(reason, kind=main.kind, text=text, count=main.count)
-    return replace(reason, db=main.db, hz=main.hz, seconds=main.seconds)
+    reason = replace(reason, per_second=main.per_second, percent=main.percent)
+    return replace(reason, db=None if main.percent else main.db, hz=main.hz, seconds=main.seconds)
 
 
 def _changes(detector: FittedDetector, window: Window, located: Reason) -> list[SoundChange]:
@@ -44,7 +45,7 @@ def _changes(detector: FittedDetector, window: Window, located: Reason) -> list[
     if len(normal := detector.summaries):
         summary = (sound := window.sound()).summary()
     else:
-        sound, [summary] = Sound.of_mels(window.frames, rate), mel_summaries(window.vectors)
+        sound, [summary] = window.sound().in_mels(window.frames), mel_summaries(window.vectors)
         normal = detector.coarse_summaries
     top_hz = min(rate, *rates) / 2 * (_PASSBAND if len(rates) > 1 else 1)
     focus = (located.low_hz or 0.0, located.high_hz or np.inf)

@@ -18,8 +18,12 @@ class SoundChange:
     hz: float | None = None
     count: int = 1
     everywhere: bool = False  # in all bands
+    per_second: float | None = None
+    percent: float | None = None
 
     def __str__(self) -> str:
+        if self.percent:
+            return f"running {abs(self.percent):.0f}% {'faster' if self.percent > 0 else 'slower'}"
         amount, up = f"{abs(self.db):.0f} dB", self.db > 0
         where = "in all bands" if self.everywhere else f"at {band(self.low_hz, self.high_hz)}"
         length = _length(self.seconds) if self.seconds else ""
@@ -28,11 +32,15 @@ class SoundChange:
             return f"everything {amount} {'louder' if up else 'quieter'}"
         if self.kind == "bang":
             what = f"{self.count} bangs, the loudest" if several else "a bang"
-            return f"{what} of {length}, {where}, {amount} above the background"
+            what += f" of {length}"
+            if self.per_second:
+                what = f"knocks, {_figures(self.per_second, 2)} a second"
+            return f"{what}, {where}, {amount} above the background"
         if self.hz is not None:
             single = "a new tone" if self.kind == "tone" else "a louder tone"
             what = f"{self.count} new or louder tones, the clearest" if several else single
             return f"{what} at {pitch(self.hz)}, {amount} above normal{lasting}"
+        lasting = ", on and off" if several else lasting
         if self.kind == "peaks":
             return f"peaks {amount} {'louder' if up else 'weaker'} {where}"
         return f"{amount} {'more' if up else 'less'} sound {where}{lasting}"

@@ -10,7 +10,8 @@ _TONE_OCTAVES, _KNOCKS_PER_SECOND, _KNOCK_SECONDS = 5, (2.0, 6.0), 0.01
 
 def tone(count: int, rate: int, random: np.random.Generator) -> NDArray[np.float64]:
     """A sine anywhere in the top five octaves that a recorder passes: 210 to 6800 Hz at 16 kHz."""
-    return np.sin(np.pi * FLAT_SHARE / 2 ** random.uniform(0, _TONE_OCTAVES) * np.arange(count))
+    step: float = np.pi * FLAT_SHARE / 2 ** random.uniform(0, _TONE_OCTAVES)
+    return np.asarray(np.sin(step * np.arange(count)))
 
 
 def hiss(count: int, rate: int, random: np.random.Generator) -> NDArray[np.float64]:

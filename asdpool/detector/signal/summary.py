@@ -1,7 +1,7 @@
 """A window's sound in decibels, whatever the encoder. Reasons are made from it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -54,7 +54,17 @@ class Sound:
     bands: Floats  # dB, (time, bands)
     band_hz: Floats  # the edges
     band_step: float
-    wave: NDArray[np.float32] | None = None  # at twice the highest edge
+    wave: NDArray[np.float32]
+    rate: int
+
+    @property
+    def seconds(self) -> float:
+        return len(self.wave) / self.rate
+
+    @property
+    def is_fine(self) -> bool:
+        """Whether the cells are those of `of`, and not mels."""
+        return len(self.cell_hz) == CELLS
 
     @classmethod
     def of(cls, wave: NDArray[np.float32], wave_rate: int, rate: int) -> Self:
@@ -72,19 +82,20 @@ class Sound:
             band_hz=edges * rate / (2 * half),
             band_step=half / rate,
             wave=wave,
+            rate=rate,
         )
 
-    @classmethod
-    def of_mels(cls, frames: NDArray[np.float32], rate: int) -> Self:
+    def in_mels(self, frames: NDArray[np.float32]) -> Self:
         """The coarser view that ``logmel``'s frames give, to go with `mel_summaries`."""
         mels = frames.reshape(len(frames), BANDS, -1).astype(np.float64)
-        corners = filterbanks.htk_corners(mels[0].size, 0.0, rate / 2)
-        return cls(
+        corners = filterbanks.htk_corners(mels[0].size, 0.0, self.rate / 2)
+        return replace(
+            self,
             cells=10 ** (mels.reshape(len(mels), -1) / 10),
             cell_hz=corners[1:-1],
             cell_step=FRAME_SECONDS,
             bands=mels.mean(axis=2),
-            band_hz=np.append(corners[: -2 : mels.shape[2]], rate / 2),
+            band_hz=np.append(corners[: -2 : mels.shape[2]], self.rate / 2),
             band_step=FRAME_SECONDS,
         )
 
