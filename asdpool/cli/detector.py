@@ -53,7 +53,7 @@ _UPDATABLE = (
     type=click.Choice(["auto", "folder", "none"]),
     help="Which recordings are near copies, and so are held out together.  [default: auto]",
 )
-@options.encoding
+@options.encoding_options("spectra, at the recordings' rate", "all, each apart")
 @options.settings("robust")
 def fit(
     normal: tuple[str, ...], out: str, update: bool, remove: bool, skip_bad: bool, **arguments: Any

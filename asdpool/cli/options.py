@@ -158,18 +158,28 @@ def layers(text: str) -> Decorator[Any]:
 
 
 _layers = layers("A transformer's layers or an encoder's views, which take one pass.")
-encoding = together(
-    heading("Encoding"),
-    click.option("--encoder", metavar="NAME", help="See `asdpool encoders`.  [default: logmel]"),
-    *(_layers if name == "layer" else setting(name) for name in _ENCODER),
-    click.option(
-        "--channel",
-        metavar="N|NAME|mix|cancel|near-far",
-        help="A channel, or a table's column. cancel subtracts from channel 0 what channel 1 "
-        "predicts, and near-far half of its embedding.  [default: 0, or a table's only signal]",
-    ),
-    csv_rate,
-)
+
+
+def encoding_options(encoder: str, channels: str) -> Decorator[Any]:
+    """The options of stage 1, whose help names these defaults."""
+    return together(
+        heading("Encoding"),
+        click.option(
+            "--encoder", metavar="NAME", help=f"See `asdpool encoders`.  [default: {encoder}]"
+        ),
+        *(_layers if name == "layer" else setting(name) for name in _ENCODER),
+        click.option(
+            "--channel",
+            metavar="N|NAME|mix|cancel|near-far",
+            help="A channel, or a table's column. cancel subtracts from channel 0 what channel 1 "
+            f"predicts, and near-far half of its embedding.  [default: {channels}, or a table's "
+            "only signal]",
+        ),
+        csv_rate,
+    )
+
+
+encoding = encoding_options("logmel", "0")
 
 
 def false_alarm_rate(default: float) -> Decorator[Any]:

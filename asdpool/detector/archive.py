@@ -40,6 +40,7 @@ _HEADER = "asdpool-detector.json"
 _NAME_OFFSET = 30  # of the first member's name in a ZIP file
 _LOSSY = (".mp3", ".ogg", ".oga", ".opus", ".m4a", ".mp4", ".aac", ".webm", ".wma", ".amr")
 _AS_THEY_ARE = ("name", "fingerprint", "sample_rate", "vouched", "lossy", "group", "signs")
+FOLLOWED = ("columns", "channels", "follows_rates", "model_only")
 _UNREADABLE = (
     *(zipfile.BadZipFile, EOFError, RuntimeError, SyntaxError, TokenError, msgspec.ValidationError),
     *(ValueError, TypeError, LookupError, AttributeError, ArithmeticError, OSError),
@@ -63,11 +64,10 @@ class Archive:
     references: Sequence[Reference]
     off: Profile  # of windows with the machine off
     grouping: Grouping | None
-    columns: tuple[str, ...]
+    followed: Mapping[str, Any]  # the front end's `FOLLOWED` fields
     probe: list[list[float]]  # shows whether a plug-in has changed
     sensitivity: Sensitivity | None = None
     threshold: float | None = None  # which version 2 has instead
-    model_only: bool = False
 
     def check_encoder(self, found: EncoderInfo) -> None:
         """Refuse an encoder whose frames would not compare with the references'."""
@@ -116,8 +116,10 @@ class _Header(msgspec.Struct):
     columns: tuple[str, ...] = ()
     probe: list[list[float]] = []
     sensitivity: Sensitivity | None = None
+    channels: Annotated[int, msgspec.Meta(ge=1)] | None = None
+    follows_rates: bool = False
     model_only: bool = True
-    summaries: int = 0
+    summaries: Annotated[int, msgspec.Meta(ge=0, multiple_of=SUMMARY_SIZE)] = 0
     off_windows: Annotated[int, msgspec.Meta(ge=0)] | None = None  # None without profiles
 
 
@@ -175,9 +177,8 @@ def _encode(archive: Archive, path: Path) -> tuple[dict[str, Any], dict[str, NDA
         ],
         "shapes": [member.shape[1:] for member in references[0].vectors],
         "targets": [reference.target for reference in references],
-        "columns": archive.columns,
+        **archive.followed,
         "probe": archive.probe,
-        "model_only": archive.model_only,
         "sensitivity": archive.sensitivity and asdict(archive.sensitivity),
     }
     arrays: dict[str, NDArray[Any]] = {
@@ -192,7 +193,7 @@ def _encode(archive: Archive, path: Path) -> tuple[dict[str, Any], dict[str, NDA
             arrays["stretches"] = found.numbers.astype("<i8")
             arrays["held-out"] = found.scores.astype("<f8")
     if len(summaries := all_rows([reference.summaries for reference in references])):
-        header["summaries"], arrays["summaries"] = SUMMARY_SIZE, summaries.astype("<f2")
+        header["summaries"], arrays["summaries"] = summaries.shape[1], summaries.astype("<f2")
     if len(profiles := all_rows([reference.profiles for reference in references])):
         header["off_windows"] = len(archive.off)
         arrays["profiles"] = np.concatenate([profiles, archive.off]).astype("<f4")
@@ -257,7 +258,7 @@ def _decode(header: _Header, file: zipfile.ZipFile, path: Path) -> Archive:
     sketches = _read_array(file, "sketches", "i1", (len(header.references), SKETCH_SIZE))
     summaries, profiles = NO_SUMMARIES, NO_PROFILES
     if header.summaries:
-        summaries = _read_array(file, "summaries", "<f2", (total, SUMMARY_SIZE))
+        summaries = _read_array(file, "summaries", "<f2", (total, header.summaries))
     if header.off_windows is not None:
         profiles = _read_array(file, "profiles", "<f4", (total + header.off_windows, PROFILE_SIZE))
     references, start, folder = [], 0, path.resolve().parent
@@ -276,8 +277,9 @@ def _decode(header: _Header, file: zipfile.ZipFile, path: Path) -> Archive:
         references.append(reference)
     off, grouping = profiles[total:], _read_grouping(file, header.grouping)
     method = header.arguments, header.encoder, settings
-    checks = header.probe, header.sensitivity, header.threshold, header.model_only
-    return Archive(*method, references, off, grouping, header.columns, *checks)
+    checks = header.probe, header.sensitivity, header.threshold
+    followed = {name: getattr(header, name) for name in FOLLOWED}
+    return Archive(*method, references, off, grouping, followed, *checks)
 
 
 def _read_grouping(file: zipfile.ZipFile, stored: _StoredGrouping | None) -> Grouping | None:

@@ -15,7 +15,7 @@ from asdpool.common.errors import AsdpoolError, Note, warn
 from asdpool.common.files import StrPath, write_file
 from asdpool.common.layers import LayerChoice, parse_layers
 from asdpool.detector.alarms.events import Detection
-from asdpool.detector.archive import Archive, Revision, read_archive, write_archive
+from asdpool.detector.archive import FOLLOWED, Archive, Revision, read_archive, write_archive
 from asdpool.detector.calibration.outliers import find_outliers
 from asdpool.detector.calibration.stretches import Grouping
 from asdpool.detector.calibration.target import AlarmTarget
@@ -29,10 +29,11 @@ from asdpool.detector.signal.frontend import FrontEnd, load_layers
 from asdpool.detector.signal.inputs import Audios, list_inputs
 from asdpool.detector.signal.windows import Windowing
 from asdpool.detector.verdicts import judge_recordings
+from asdpool.encoders.base import Encoder
 from asdpool.encoders.options import EncoderOptions, options_among
 from asdpool.encoders.registry import layer_to_load, views_of
 from asdpool.encoders.weights import unpinned_copy
-from asdpool.pipeline.presets import choose_settings, preferred_layers
+from asdpool.pipeline.presets import choose_settings, default_encoder, preferred_layers
 from asdpool.score.calibration import check_false_alarm_rate
 
 _LONGEST_DEFAULT_WINDOW = 10.0
@@ -47,8 +48,8 @@ class Detector:
     Parameters
     ----------
     encoder, weights, device, layer, precision, sample_rate
-        As for `asdpool.extract.load_encoder`. Several layers, such as ``[2, 4]``, are fused, as
-        those of ``spectra`` are by default.
+        As for `asdpool.extract.load_encoder`. Several layers, such as ``[2, 4]``, are fused. The
+        default is all views of ``spectra``, at the references' own rate.
     preset
         ``"robust"``, ``"paper"``, or the path of a sweep's ``best.json``.
     false_alarm_rate
@@ -70,8 +71,8 @@ class Detector:
     group
         Which references are held out together: ``"auto"``, each ``"folder"``, or ``"none"``.
     channel
-        A channel's number, a column's name, ``"mix"`` or ``"cancel"``. By default it is the first
-        channel of audio, and the only signal of a table.
+        A channel's number, a column's name, ``"all"``, ``"mix"`` or ``"cancel"``. By default every
+        channel of audio is heard apart, or the only signal of a table.
     csv_rate
         The sample rate of tables of samples that have no time column, in Hz.
     ignore_gain
@@ -104,7 +105,7 @@ class Detector:
 
     def __init__(
         self,
-        encoder: str = "logmel",
+        encoder: str | None = None,
         preset: StrPath = "robust",
         false_alarm_rate: float | None = None,
         *,
@@ -130,14 +131,16 @@ class Detector:
         asked = false_alarm_rate, false_alarms, threshold, rule
         self._target = AlarmTarget(block=block).changed(*asked)
         choose = choose_settings(preset, overrides)
+        encoder = default_encoder(preset) if encoder is None else encoder
         chosen = parse_layers(layer) or preferred_layers(preset, overrides)(encoder)
         chosen = chosen or views_of(encoder)
         seconds = _LONGEST_DEFAULT_WINDOW if window is None else window
         windowing = Windowing(seconds, seconds if hop is None else hop, parse_channel(channel))
         self._grouping = Grouping(group)
-        self.encoder, layers = load_layers(encoder, chosen, options)
-        hearing = windowing, bool(ignore_gain), whole_rate(csv_rate), window is None
-        self._front_end = FrontEnd(self.encoder, layers, *hearing).under(choose)
+        loaded, layers = load_layers(encoder, chosen, options)
+        hearing = windowing, bool(ignore_gain), whole_rate(csv_rate)
+        follows = window is None, sample_rate is None and encoder == "spectra"
+        self._front_end = FrontEnd(loaded, layers, *hearing, *follows).under(choose)
         options["layer"] = list(layers) if len(layers) > 1 else layer_to_load(encoder, chosen)
         del options["device"]  # chosen anew wherever the detector is loaded
         options["weights"] = None if weights is None else os.path.abspath(weights)
@@ -147,6 +150,11 @@ class Detector:
         self._file: Path | None = None  # that this was last read from or written to
         self._base: Revision | None = None  # what it held then, unless this was fitted anew since
         self.audit_: list[Finding] = []
+
+    @property
+    def encoder(self) -> Encoder:
+        """The encoder. `fit` may bring it to the references' rate."""
+        return (self._fitted.front_end if self._fitted else self._front_end).encoder
 
     @property
     def name(self) -> str | None:
@@ -311,10 +319,9 @@ class Detector:
         """
         fitted = self.fitted_
         method = self._arguments(), self.encoder.info, fitted.front_end.settings
-        columns, output = fitted.front_end.columns, list(probe(fitted))
-        archive = Archive(*method, fitted.references, fitted.off, fitted.grouping, columns, output)
-        archive = replace(archive, sensitivity=fitted.sensitivity)
-        archive = replace(archive, model_only=fitted.front_end.model_only)
+        followed = {name: getattr(fitted.front_end, name) for name in FOLLOWED}
+        learnt = fitted.references, fitted.off, fitted.grouping, followed
+        archive = Archive(*method, *learnt, list(probe(fitted)), fitted.sensitivity)
         self._base = write_archive(Path(path), archive, self._base)
         self._file = self._base[0]
 
@@ -348,7 +355,7 @@ class Detector:
             archive.check_encoder(detector.encoder.info)
             front_end = replace(detector._front_end, settings=archive.settings)
             first, grouping = stored if front_end.recipe.own_code else target, archive.grouping
-            hearing = replace(front_end, columns=archive.columns, model_only=archive.model_only)
+            hearing = replace(front_end, settled=True, **archive.followed)
             fitted = fit_detector(hearing, archive.references, archive.off, first, grouping)
             if archive.sensitivity:
                 fitted = replace(fitted, excerpts=Excerpts(), measured=archive.sensitivity)
@@ -366,6 +373,7 @@ class Detector:
     def _arguments(self) -> dict[str, Any]:
         front_end = self.fitted_.front_end
         optional = {"ignore_gain": front_end.ignore_gain, "csv_rate": front_end.csv_rate}
+        optional["sample_rate"] = front_end.follows_rates and front_end.sample_rate
         given = {key: value for key, value in (optional | {"name": self._name}).items() if value}
         method = self._encoder_arguments | asdict(front_end.windowing)
         return method | self._target.to_json() | given

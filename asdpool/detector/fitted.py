@@ -162,6 +162,8 @@ def _calibrate_below(
     masks = []
     for pooler, vectors in zip(front_end.recipe.poolers, references[0].vectors, strict=True):
         spans = front_end.encoder.value_spans(front_end.layers[pooler.source])
+        if spans is not None:
+            spans = np.tile(spans, (front_end.channels or 1, 1, 1))
         if spans is None or spans.shape[:2] != vectors.shape[1:] or spans[..., 1].min() > top:
             return None
         masks.append(spans[..., 1] <= top)

@@ -12,7 +12,7 @@ from asdpool.common.errors import AsdpoolError, Note, some_of, warn
 from asdpool.detector.calibration.blocks import check_block
 from asdpool.detector.calibration.stretches import Grouping
 from asdpool.detector.calibration.target import AlarmTarget
-from asdpool.detector.fitted import CLOCK_DRIFT, FittedDetector, fit_detector
+from asdpool.detector.fitted import FittedDetector, fit_detector
 from asdpool.detector.notes import slow_sensor
 from asdpool.detector.references import Finding, Reference, audit_references
 from asdpool.detector.sensitivity import Excerpts
@@ -92,10 +92,10 @@ def _suspects(before: FittedDetector, additions: Iterable[Reference]) -> Iterato
 
 
 def _lost_bandwidth(fitted: FittedDetector, additions: Iterable[Reference]) -> Iterator[Note]:
-    """One slow reference deafens a detector to all that lies higher."""
+    """One slow reference deafens a detector to all that lies higher. 44.1 beside 48 kHz is fine."""
     fastest = min(fitted.sample_rates[-1], fitted.front_end.sample_rate)
     for added in additions:
-        if (rate := added.sample_rate) < (1 - CLOCK_DRIFT) * fastest:
+        if (rate := added.sample_rate) < FLAT_SHARE * fastest:
             text = f"at {rate} Hz it hides the others' faults above {FLAT_SHARE * rate / 2:.0f} Hz"
             yield Note(text, "mismatch").about(added.name)
 

@@ -15,7 +15,7 @@ def other_bandwidth(rate: int, detector: FittedDetector) -> Iterator[Note]:
     """Warn if no reference has this sample rate, unless allowing for that costs little."""
     known, edge, these = detector.sample_rates, detector.front_end.edge, f"recordings at {rate} Hz"
     if detector.calibration_at(rate).masks:
-        if rate < (1 - CLOCK_DRIFT) * min(known[0], detector.front_end.sample_rate):
+        if rate < FLAT_SHARE * min(known[0], detector.front_end.sample_rate):
             yield Note(f"{these} are heard only below {FLAT_SHARE * rate / 2:.0f} Hz", "mismatch")
     elif not any(math.isclose(edge(rate), edge(other), rel_tol=CLOCK_DRIFT) for other in known):
         yield Note(f"{these} are compared with ones at {known[0]} Hz, {_MAY_ALARM}", "mismatch")

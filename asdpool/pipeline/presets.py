@@ -113,6 +113,13 @@ def choose_settings(
     return resolve
 
 
+def default_encoder(preset: StrPath) -> str:
+    """A detector's: ``spectra``, unless a sweep chose the settings on ``logmel`` and not on it."""
+    choices = [] if os.fspath(preset) in PRESETS else _read_best(Path(preset)).choices
+    swept = {key.name for choice in choices for key, _ in choice}
+    return "logmel" if swept & {"logmel", "spectra"} == {"logmel"} else "spectra"
+
+
 def preferred_layers(
     preset: StrPath, overrides: Mapping[str, object]
 ) -> Callable[[str], tuple[int, ...]]:

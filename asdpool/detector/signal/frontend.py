@@ -6,9 +6,20 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, groupby, islice
 from operator import length_hint
+from statistics import median_high
 from typing import Any
 
-from asdpool.audio.channels import NEAR_FAR, check_channel, recorded_channel, select_channel
+import numpy as np
+from numpy.typing import NDArray
+
+from asdpool.audio.channels import (
+    ALL,
+    AUTO,
+    NEAR_FAR,
+    check_channel,
+    recorded_channel,
+    select_channel,
+)
 from asdpool.audio.recording import first_columns
 from asdpool.common.errors import AsdpoolError, ClipError
 from asdpool.common.layers import Layers
@@ -22,10 +33,11 @@ from asdpool.common.threads import (
 )
 from asdpool.detector.signal.inputs import Input
 from asdpool.detector.signal.loudness import FLAT_SHARE, Loudness
-from asdpool.detector.signal.sensor import NO_SIGNS, Signs
+from asdpool.detector.signal.sensor import FLOOR, NO_SIGNS, Signs
 from asdpool.detector.signal.sketch import Sketch, sketch
 from asdpool.detector.signal.windows import NO_SOUND, Cut, Joiner, Window, Windowing, cut_windows
 from asdpool.encoders.base import Encoder
+from asdpool.encoders.logmel import MAX_RATE
 from asdpool.encoders.registry import layer_to_load, load_encoder, views_of
 from asdpool.encoders.views import default_poolings
 from asdpool.pipeline.presets import EncoderKey, Preset, check_members
@@ -33,8 +45,9 @@ from asdpool.pipeline.recipes import Recipe
 from asdpool.pipeline.settings import Settings
 from asdpool.pipeline.vectors import pool_sources
 
-_MEASURED = 15  # recordings whose length decides the default window
+_MEASURED = 15  # recordings that decide the default window, rate and channels
 _JITTER = 1.1  # clips this much longer than the median are meant to be as long
+_UNHEARD = 1 / 3  # of a window's power, which may lie above all that the references hold
 _NO_MEMORY = "it is too large for the free memory; cut it, or use shorter windows"
 
 
@@ -60,6 +73,7 @@ class RecordingInfo:
 
 
 WindowStream = Iterator[tuple[RecordingInfo, Iterator[Window]]]
+Wave = NDArray[np.float32]
 Numbers = tuple[int | None, ...]  # an encoder without layers has the one number None
 
 
@@ -84,8 +98,11 @@ class FrontEnd:
     windowing: Windowing
     ignore_gain: bool  # each window is first brought to one level
     csv_rate: int | None
-    follows_lengths: bool  # the window is still to be cut to the references' typical length
+    follows_lengths: bool  # the window is cut to the references' typical length
+    follows_rates: bool  # the encoder runs at the references' typical rate
     settings: Sequence[Settings] = ()
+    settled: bool = False  # it has followed the references
+    channels: int | None = None  # that every recording must have. None if one was chosen
     columns: tuple[str, ...] = ()  # that are heard in a table, with their units
     usual_signs: Signs = NO_SIGNS  # of a failed sensor, as far as the references showed them
     model_only: bool = False  # the model's score is the whole score, as in formats 1 and 2
@@ -157,29 +174,54 @@ class FrontEnd:
         samples = cut.samples if (valid := cut.valid(channel)).all() else cut.samples[valid]
         if 2 * len(samples) < len(cut.samples):
             return None
-        wave = select_channel(samples, channel, cut.rate)
+        self.check_channels(samples)
+        chosen = map(str, range(samples.shape[1])) if channel == ALL else [channel]
         with serial_blas:
-            prepared = self.encoder.prepare(wave, cut.rate)
-            loudness = Loudness.of(prepared, self.sample_rate)
-            if self.ignore_gain:
-                wave, prepared = loudness.levelled(wave), loudness.levelled(prepared)
-            frames = self.encoder.frames_of(prepared, self.layers)
-        vectors = pool_sources([[layer] for layer in frames], self.recipe.poolers, ["a window"])
+            heard = (self._encode(select_channel(samples, n, cut.rate), cut.rate) for n in chosen)
+            waves, powers, layers = zip(*heard, strict=True)
+        frames = list(zip(*layers, strict=True))  # for each layer, each channel's
+        vectors = pool_sources(frames, self.recipe.poolers, ["a window"] * len(waves))
         signs = Signs.of(samples[cut.borrowed :], channel, cut.own_scale)
         return Window(
             start=(cut.start + cut.borrowed) / cut.rate,
             end=cut.end / cut.rate,
             signs=signs,
             fault=signs.fault(self.usual_signs),
-            frames=frames[0],
-            vectors=[vectors[pooler] for pooler in self.recipe.poolers],
-            wave=wave,
-            loudness=loudness,
+            frames=np.concatenate(frames[0], axis=1),
+            vectors=[vectors[p].reshape(1, -1, vectors[p].shape[2]) for p in self.recipe.poolers],
+            waves=list(waves),
+            loudness=Loudness(sum(powers) / len(powers)),
             cut=cut,
             rate=cut.rate,
             encoder_rate=self.sample_rate,
             borrowed=cut.borrowed / cut.rate,
         )
+
+    def check_channels(self, samples: Wave) -> None:
+        """Refuse other channels than the references'. Copies of one channel are still mono."""
+        check_channel(self.windowing.channel, count := samples.shape[1])
+        if self.channels in (None, count):
+            return
+        if self.channels != 1 or (samples != samples[:, :1]).any():
+            raise ClipError(
+                f"its number of channels is {count}, and the references' {self.channels}; record "
+                "them alike, or fit with --channel 0 to hear only the first"
+            )
+
+    def _encode(self, wave: Wave, rate: int) -> tuple[Wave, NDArray[np.float64], list[Wave]]:
+        """One channel's wave as it is compared, its powers as recorded, and each layer's frames."""
+        prepared = self.encoder.prepare(wave, rate)
+        is_faster = self.follows_rates and self.sample_rate < min(FLAT_SHARE * rate, MAX_RATE)
+        if is_faster and prepared.var() < (1 - _UNHEARD) * wave.var() and wave.std() > FLOOR:
+            raise ClipError(
+                f"much of its sound lies above the {self.sample_rate / 2:g} Hz that the references "
+                f"hold; fit on recordings at {rate} Hz, or with --sample-rate {self.sample_rate} "
+                "to ignore that sound"
+            )
+        loudness = Loudness.of(prepared, self.sample_rate)
+        if self.ignore_gain:
+            wave, prepared = loudness.levelled(wave), loudness.levelled(prepared)
+        return wave, loudness.powers, self.encoder.frames_of(prepared, self.layers)
 
     def cuts(self, source: Input) -> Iterator[tuple[RecordingInfo, Cut | None]]:
         """A recording's windows, each with its info. None stands for what cannot be read."""
@@ -206,15 +248,25 @@ class FrontEnd:
         return {info for info, _ in self.cuts(source)}.pop()
 
     def following(self, inputs: Iterable[Input]) -> tuple[Iterable[Input], "FrontEnd"]:
-        """The same inputs, and this front end with their columns and their typical length."""
+        """The same inputs, and this front end with their columns and their typical form."""
         first = inputs if isinstance(inputs, Sequence) else list(islice(inputs, _MEASURED))
-        files, windowing = (source.file for source in first if source.file), self.windowing
-        columns = self.columns or first_columns(files, self.csv_rate, windowing.channel)
-        if self.follows_lengths:
-            measured = first[:: math.ceil(len(first) / _MEASURED)]
-            openings = (next(self.cuts(source))[1] for source in measured)
-            lengths = sorted(cut.end / cut.rate for cut in openings if cut) or [math.inf]
-            typical = max(n for n in lengths if n <= _JITTER * lengths[len(lengths) // 2])
-            windowing = windowing.at_most(typical)
-        settled = replace(self, windowing=windowing, follows_lengths=False, columns=columns)
+        files = (source.file for source in first if source.file)
+        columns = self.columns or first_columns(files, self.csv_rate, self.windowing.channel)
+        measured = [] if self.settled else first[:: math.ceil(len(first) / _MEASURED)]
+        openings = [cut for source in measured if (cut := next(self.cuts(source))[1])]
+        settled = replace(self._like(openings) if openings else self, settled=True, columns=columns)
         return first if first is inputs else chain(first, inputs), settled
+
+    def _like(self, openings: Sequence[Cut]) -> "FrontEnd":
+        """With the usual length, rate and channels of these, as far as the user chose none."""
+        windowing, encoder, channels = self.windowing, self.encoder, None
+        if self.follows_lengths:
+            usual = median_high(lengths := [cut.end / cut.rate for cut in openings])
+            windowing = windowing.at_most(max(n for n in lengths if n <= _JITTER * usual))
+        if self.follows_rates:
+            rate = min(round(median_high(cut.rate for cut in openings)), MAX_RATE)
+            encoder = load_encoder(encoder.info.name, layer=encoder.info.layer, sample_rate=rate)
+        if windowing.channel in (AUTO, ALL):
+            if (channels := median_high(cut.samples.shape[1] for cut in openings)) > 1:
+                windowing = replace(windowing, channel=ALL)
+        return replace(self, windowing=windowing, encoder=encoder, channels=channels)

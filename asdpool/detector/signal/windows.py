@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from asdpool.audio.channels import select_channel, used_channels
+from asdpool.audio.channels import ALL, select_channel, used_channels
 from asdpool.audio.recording import Recording
 from asdpool.common.errors import AsdpoolError
 from asdpool.detector.signal.inputs import ArrayRecording
 from asdpool.detector.signal.loudness import Loudness
 from asdpool.detector.signal.sensor import Fault, Signs
-from asdpool.detector.signal.summary import Sound
+from asdpool.detector.signal.summary import Sound, Summary
 from asdpool.pipeline.vectors import Vectors
 
 MIN_WINDOW, MAX_WINDOW = 0.1, 600.0
@@ -59,18 +59,22 @@ class Window:
     end: float
     signs: Signs
     fault: Fault | None  # by those signs, against the references'
-    frames: NDArray[np.float32]  # of the first layer
+    frames: NDArray[np.float32]  # of the first layer. Each channel has bands of its own
     vectors: list[Vectors]
-    wave: NDArray[np.float32]
+    waves: list[NDArray[np.float32]]  # of each channel that is heard
     rate: int  # the recording's
     encoder_rate: int
     loudness: Loudness  # as recorded, even where the gain is ignored
     cut: "Cut"
     borrowed: float = 0.0  # seconds before `start`, of earlier recordings, that were heard with it
 
-    def sound(self) -> Sound:
+    def sound(self, channel: int = 0) -> Sound:
         """What a reason is made from. Only references and abnormal windows need it."""
-        return Sound.of(self.wave, self.rate, self.encoder_rate)
+        return Sound.of(self.waves[channel], self.rate, self.encoder_rate)
+
+    def summary(self) -> Summary:
+        """Those of its channels, one after the other."""
+        return np.concatenate([self.sound(n).summary() for n in range(len(self.waves))])
 
 
 @dataclass(frozen=True)
@@ -93,7 +97,9 @@ class Cut:
         return np.asarray(is_sound(self.samples)[:, used].all(axis=1))
 
     def wave(self, channel: str) -> NDArray[np.float32]:
-        return select_channel(self.samples[self.valid(channel)], channel, self.rate)
+        """One wave to play or to recognise, in which `ALL` channels are mixed."""
+        samples = self.samples[self.valid(channel)]
+        return select_channel(samples, "mix" if channel == ALL else channel, self.rate)
 
 
 class Joiner:
