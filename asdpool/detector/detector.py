@@ -139,7 +139,9 @@ class Detector:
         self._grouping = Grouping(group)
         loaded, layers = load_layers(encoder, chosen, options)
         hearing = windowing, bool(ignore_gain), whole_rate(csv_rate)
-        follows = window is None, sample_rate is None and encoder == "spectra"
+        own_fusion = preset != "robust" or overrides.get("fusion") is not None
+        follows_rates = encoder == "spectra" and sample_rate is None
+        follows = window is None, follows_rates, encoder == "spectra" and not own_fusion
         self._front_end = FrontEnd(loaded, layers, *hearing, *follows).under(choose)
         options["layer"] = list(layers) if len(layers) > 1 else layer_to_load(encoder, chosen)
         del options["device"]  # chosen anew wherever the detector is loaded
@@ -353,7 +355,8 @@ class Detector:
                 arguments["weights"] = copy
                 detector = cls(device=device, **arguments)
             archive.check_encoder(detector.encoder.info)
-            front_end = replace(detector._front_end, settings=archive.settings)
+            front_end = detector._front_end
+            front_end = replace(front_end, settings=archive.settings, follows_fusion=False)
             first, grouping = stored if front_end.recipe.own_code else target, archive.grouping
             hearing = replace(front_end, settled=True, **archive.followed)
             fitted = fit_detector(hearing, archive.references, archive.off, first, grouping)

@@ -131,7 +131,9 @@ def fit_detector(
     """Fit and calibrate on the frequencies that all the references hold."""
     top = _shared_top({reference.sample_rate for reference in references}, front_end)
     narrow = _calibrate_below(top, front_end, references, target, grouping)
-    calibration = narrow or calibrate(references, front_end.recipe, target, grouping)
+    calibration = narrow or calibrate(
+        references, front_end.recipe, target, grouping, None, front_end
+    )
     signs = usual_signs((owner for owner, _ in _learnt(calibration)), off)
     return FittedDetector(replace(front_end, usual_signs=signs), references, off, calibration)
 
@@ -168,5 +170,5 @@ def _calibrate_below(
             return None
         masks.append(spans[..., 1] <= top)
     with suppress(AsdpoolError):  # the references may differ only above `top`
-        return calibrate(references, front_end.recipe, target, grouping, masks)
+        return calibrate(references, front_end.recipe, target, grouping, masks, front_end)
     return None

@@ -20,9 +20,8 @@ def probe(detector: FittedDetector) -> Iterator[list[float]]:
         count = round(calibration.window_seconds * rate)
         levels = 10 ** np.resize(random.uniform(-3.5, -0.7, 16).repeat(count // 16), count)
         noise = (levels * random.normal(size=count)).astype(np.float32)
-        if window := front_end.analyse(
-            Cut(0, np.tile(noise[:, None], front_end.channels or 1), rate, own_scale=True)
-        ):
+        samples = np.tile(noise[:, None], front_end.channels or 1)
+        if window := front_end.analyse(Cut(0, samples, rate, own_scale=True)):
             yield from (vectors.ravel().tolist() for vectors in window.vectors)
             yield from ([calibration.score(window)], calibration.held_out.tolist())
 

@@ -32,11 +32,11 @@ class Fusion:
 
     def __init__(self, own_scores: list[Floats]) -> None:
         self._own = np.array(own_scores)  # (members, references)
-        self._median, self.spread = _scale(np.quantile(self._own, LEVELS, axis=1)[:, :, None])
+        self._centre, self.spread = _scale(np.quantile(self._own, LEVELS, axis=1)[:, :, None])
 
     def standardise(self, scores: Floats) -> Floats:
         """`scores` is (members, M)."""
-        return (scores - self._median) / self.spread
+        return (scores - self._centre) / self.spread
 
     def standardise_without(self, scores: Floats, groups: Ints, owners: Ints) -> Floats:
         """Standardise each column as if its group had no own scores, as a new recording has none.
@@ -48,11 +48,30 @@ class Fusion:
         return (scores - median) / spread
 
 
+class DeviationFusion(Fusion):
+    """``z = (score - mean) / standard deviation``, so a member with wild scores weighs less."""
+
+    def __init__(self, own_scores: list[Floats]) -> None:
+        self._own = own = np.array(own_scores)
+        self._centre, self.spread = own.mean(1, keepdims=True), _or_one(own.std(1, keepdims=True))
+
+    def standardise_without(self, scores: Floats, groups: Ints, owners: Ints) -> Floats:
+        def without(values: Floats) -> Floats:
+            return np.asarray(values.sum() - np.bincount(owners, values, groups.max() + 1)[groups])
+
+        own, count = self._own - self._centre, without(np.ones(len(owners)))
+        mean, square = (np.array(list(map(without, own**power))) / count for power in (1, 2))
+        return (scores - self._centre - mean) / _or_one(np.sqrt((square - mean**2).clip(0)))
+
+
+def _or_one(spread: Floats) -> Floats:
+    """Scores without spread, such as those of two references, stay in units of the log distance."""
+    return np.where(spread > NO_SPREAD, spread, 1)
+
+
 def _scale(quantiles: Floats) -> tuple[Floats, Floats]:
     lower, upper = np.split(quantiles[1:], 2)
-    spread = (upper - lower).mean(axis=0)
-    # Scores without spread, such as those of two references, stay in units of the log distance.
-    return quantiles[0], np.where(spread > NO_SPREAD, spread, 1)
+    return quantiles[0], _or_one((upper - lower).mean(axis=0))
 
 
 def _quantiles_without(values: Floats, owners: Ints, groups: Ints) -> Floats:

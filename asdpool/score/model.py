@@ -13,7 +13,7 @@ from asdpool.common.threads import cached_attribute, serial_blas
 from asdpool.score import pickles
 from asdpool.score.arrays import Flags, Floats, Ints, sample
 from asdpool.score.audit import far_out, find_dominant, find_gross, find_isolated, first_copies
-from asdpool.score.fusion import Fusion, combine
+from asdpool.score.fusion import DeviationFusion, Fusion, combine
 from asdpool.score.member_model import MemberModel, fit_member
 from asdpool.score.neighbours.density import nearest
 from asdpool.score.neighbours.scan import NOBODY, Ranking
@@ -123,7 +123,8 @@ class ReferenceModel:
             while self._drop_gross():
                 self._fit()
             is_scaled = len(pooled) > 1 and not self._rule.startswith("raw")
-            self._fusion = Fusion([model.own for model in self._models]) if is_scaled else None
+            scale = DeviationFusion if self._rule == "sd-mean" else Fusion
+            self._fusion = scale([model.own for model in self._models]) if is_scaled else None
         if dropped := self.isolated.tolist():
             called = dict.fromkeys(f"reference {i}" if names is None else names[i] for i in dropped)
             text = (

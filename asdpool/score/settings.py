@@ -12,7 +12,7 @@ Bands = Literal["concat", "mean", "each"]
 Backend = Literal["auto", "dense", "faiss", "faiss-approx"]
 Normalisation = Literal["log", "ratio", "difference"]
 BandFusion = Literal["rms", "mean"]
-FusionRule = Literal["max", "mean", "rms", "min", "raw-max", "raw-mean", "raw-min"]
+FusionRule = Literal["max", "mean", "rms", "min", "sd-mean", "raw-max", "raw-mean", "raw-min"]
 
 FUSION = Choice.of(*get_args(FusionRule))
 MAX_ALPHA = 100

@@ -12,6 +12,7 @@ from asdpool.common.units import duration
 from asdpool.detector.alarms.rule import ROUNDING, AlarmRule, Policy
 from asdpool.detector.calibration import budget
 from asdpool.detector.calibration.blocks import ReferenceWindows, flattered
+from asdpool.detector.calibration.plain import PlainTests, tested_members
 from asdpool.detector.calibration.stretches import (
     Grouping,
     Stretches,
@@ -22,6 +23,7 @@ from asdpool.detector.calibration.stretches import (
 from asdpool.detector.calibration.tail import FEWEST_SCORES
 from asdpool.detector.calibration.target import DEFAULT_BUDGET, AlarmTarget
 from asdpool.detector.references import Reference
+from asdpool.detector.signal.frontend import FrontEnd
 from asdpool.detector.signal.windows import Window
 from asdpool.pipeline.recipes import Recipe
 from asdpool.pipeline.vectors import Vectors
@@ -48,6 +50,7 @@ class Calibration:
     rule: AlarmRule
     floor: float  # of all scores
     masks: Masks | None  # the values that are compared, if not all are
+    plain: PlainTests | None = None
     offset: float = 0.0  # added to each score
 
     @property
@@ -182,8 +185,14 @@ class Calibration:
 
     def score(self, heard: Window | Reference) -> float:
         """That of a window, or of a reference's worst."""
-        score = float(self.model.score(masked(heard.vectors, self.masks)).max())
-        return max(score, self.floor) + self.offset
+        vectors = masked(heard.vectors, self.masks)
+        plain = self.plain.score(vectors) if self.plain else -math.inf
+        return max(float(self.model.score(vectors).max()), plain, self.floor) + self.offset
+
+    def only(self, kept: Flags, recipe: Recipe) -> "Calibration":
+        """Scoring as if all but the `kept` windows were new, under the same threshold."""
+        plain = self.plain and self.plain.only(kept)
+        return replace(self, model=self.windows.fit(recipe, kept), plain=plain)
 
     def p_value(self, score: float) -> float:
         return float(p_values(self.held_out, score))
@@ -202,8 +211,12 @@ def calibrate(
     target: AlarmTarget,
     grouping: Grouping | None,
     masks: Masks | None = None,
+    front_end: FrontEnd | None = None,
 ) -> Calibration:
-    """Fit, hold out each recording, block or stretch in turn, and set the threshold."""
+    """Fit, hold out each recording, block or stretch in turn, and set the threshold.
+
+    Without the `front_end` that made them, nothing is known of what the vectors mean.
+    """
     if masks:
         references = [replace(kept, vectors=masked(kept.vectors, masks)) for kept in references]
     windows = ReferenceWindows.of(references, target.rate, target.block)
@@ -225,6 +238,11 @@ def calibrate(
     rate, _ = supported_rate(target.rate, len(held_out), windows.unit_name, asked=asked)
     level, rule = threshold(held_out, rate) if rate else np.inf, target.rule or AlarmRule(1, 1)
     found = Calibration(windows, model, target, grouping, held_out, rate, level, rule, floor, masks)
+    if front_end and len(held_out) and (members := tested_members(front_end)):
+        scores = found.window_scores
+        counts, top = _counting(windows, model, scores), float(held_out.max())
+        plain = PlainTests(members, windows, stretches, model.isolated, scores, counts, top)
+        found = replace(found, plain=plain)
     return found.under(target)
 
 

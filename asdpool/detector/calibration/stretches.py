@@ -126,7 +126,7 @@ def score_stretches(
     if not found:
         return None
     scores = np.empty(count)
-    for kept, held in _folds(*found, natural_order(windows.owners)):
+    for kept, held in held_out_folds(*found, natural_order(windows.owners)):
         try:
             scores[held] = windows.fit(recipe, kept).score([rows[held] for rows in windows.members])
         except AsdpoolError as error:
@@ -137,7 +137,7 @@ def score_stretches(
     return Stretches(*found, named is not None, scores, check)
 
 
-def _folds(numbers: Ints, gap: int, order: Ints) -> Iterator[tuple[Flags, Flags]]:
+def held_out_folds(numbers: Ints, gap: int, order: Ints) -> Iterator[tuple[Flags, Flags]]:
     """The windows to fit on and to score. The `gap` around the scored ones is in neither."""
     _, ranks = np.unique(numbers, return_inverse=True)
     folds = ranks * min(_MOST_FITS, ranks.max() + 1) // (ranks.max() + 1)

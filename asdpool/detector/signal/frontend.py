@@ -47,6 +47,7 @@ from asdpool.pipeline.vectors import pool_sources
 
 _MEASURED = 15  # recordings that decide the default window, rate and channels
 _JITTER = 1.1  # clips this much longer than the median are meant to be as long
+_SHORT = 0.5  # seconds, which hold one or two frames of the fine view, so each member is noisy
 _UNHEARD = 1 / 3  # of a window's power, which may lie above all that the references hold
 _NO_MEMORY = "it is too large for the free memory; cut it, or use shorter windows"
 
@@ -100,6 +101,7 @@ class FrontEnd:
     csv_rate: int | None
     follows_lengths: bool  # the window is cut to the references' typical length
     follows_rates: bool  # the encoder runs at the references' typical rate
+    follows_fusion: bool  # the members of short windows are averaged
     settings: Sequence[Settings] = ()
     settled: bool = False  # it has followed the references
     channels: int | None = None  # that every recording must have. None if one was chosen
@@ -260,13 +262,16 @@ class FrontEnd:
     def _like(self, openings: Sequence[Cut]) -> "FrontEnd":
         """With the usual length, rate and channels of these, as far as the user chose none."""
         windowing, encoder, channels = self.windowing, self.encoder, None
+        usual = median_high(lengths := [cut.end / cut.rate for cut in openings])
         if self.follows_lengths:
-            usual = median_high(lengths := [cut.end / cut.rate for cut in openings])
             windowing = windowing.at_most(max(n for n in lengths if n <= _JITTER * usual))
         if self.follows_rates:
             rate = min(round(median_high(cut.rate for cut in openings)), MAX_RATE)
             encoder = load_encoder(encoder.info.name, layer=encoder.info.layer, sample_rate=rate)
         if windowing.channel in (AUTO, ALL):
-            if (channels := median_high(cut.samples.shape[1] for cut in openings)) > 1:
-                windowing = replace(windowing, channel=ALL)
-        return replace(self, windowing=windowing, encoder=encoder, channels=channels)
+            channels = median_high(cut.samples.shape[1] for cut in openings)
+            windowing = replace(windowing, channel=ALL) if channels > 1 else windowing
+        like = replace(self, windowing=windowing, encoder=encoder, channels=channels)
+        if self.follows_fusion and usual < _SHORT:
+            return replace(like, settings=[replace(s, fusion="sd-mean") for s in self.settings])
+        return like

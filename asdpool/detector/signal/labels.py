@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 from asdpool.common.errors import AsdpoolError, Note, some_of, warn
 from asdpool.data.layouts.editions import MACHINES
-from asdpool.data.layouts.names import AUDIO_SUFFIXES, SPLIT_WORDS
+from asdpool.data.layouts.names import AUDIO_SUFFIXES, SPLIT_WORDS, names_a_fault, stated_label
 from asdpool.data.layouts.paths import PendingEntry, read_paths
-from asdpool.data.layouts.words import names_a_fault, stated_label
 from asdpool.data.manifest import read_manifest
 
 _REMEDY = "give the normal recordings alone, or pass --force if all are normal"
