@@ -67,8 +67,8 @@ class Settings:
     fusion: FusionRule = setting(
         "max",
         "RULE",
-        "How members are fused: max, mean, rms or min; raw-max, raw-mean and raw-min do not "
-        "standardise them first.",
+        "How members are fused: max, mean, rms, min or sd-mean; raw-max, raw-mean and raw-min do "
+        "not standardise them first.",
         FUSION,
     )
     sampling: Sampling = field(default_factory=Sampling)

@@ -6,7 +6,7 @@ from asdpool.bench import run_benchmark
 from asdpool.cli import options
 from asdpool.cli.console import print_result, print_table
 
-from . import extraction, files, sections, watching
+from . import extraction, files, sections, short_clips, watching
 
 GROUPS = {
     "scaling": sections.many_sections,
@@ -15,6 +15,7 @@ GROUPS = {
     "growth": extraction.growth,
     "unchanged": files.nothing_to_extract,
     "fit": files.fit,
+    "pyod": short_clips.beside_pyod,
     "watch": watching.day_and_night,
 }
 
