@@ -126,8 +126,8 @@ def arm(client, target, flag):
         owner = pkgutil.resolve_name(path)
         original = getattr(owner, name)
 
-        def fatal(*arguments):
-            result = original(*arguments)
+        def fatal(*arguments, **options):
+            result = original(*arguments, **options)
             try:
                 os.mkdir(flag)
             except FileExistsError:
