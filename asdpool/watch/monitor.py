@@ -58,7 +58,8 @@ class Monitor:
         self.detector, self.machine, self._joiner = detector, machine, detector.joiner()
         medians = detector.summaries[:, MEDIANS].astype(np.float64)
         self._usual_bands = np.median(medians, axis=0) if len(medians) else None
-        self._growth = Growth(detector.calibration.model.centre, detector.calibration.threshold)
+        model, threshold = detector.calibration.model, detector.calibration.threshold
+        self._growth = Growth(model.centre, threshold, model.log_step)
 
     def settings(self) -> dict[str, Any]:
         """The fields of ``started`` and ``reloaded``."""
