@@ -17,6 +17,7 @@ from asdpool.cli import assess, bench, caches, detector, download, encoders, eva
 from asdpool.cli.console import NoteHandler, print_note, progress_bar
 from asdpool.cli.options import refuse_repeats
 from asdpool.cli.sections import SectionedGroup
+from asdpool.cli.watch.alarm import alarm
 from asdpool.cli.watch.command import watch
 from asdpool.common.errors import AsdpoolError, AsdpoolWarning, Note
 from asdpool.common.escapes import printable_lines
@@ -37,7 +38,7 @@ class _App(SectionedGroup):
     cls=_App,
     tasks={
         "Score a data set": [scores.demo, scores.run, caches.extract, scores.score, scores.sweep],
-        "Raise alarms": [detector.fit, detector.detect, watch, assess.assess],
+        "Raise alarms": [detector.fit, detector.detect, watch, alarm, assess.assess],
         "Evaluate and reproduce": [
             evaluate.evaluate,
             evaluate.compare,
