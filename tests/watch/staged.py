@@ -48,6 +48,9 @@ class Stage:
         self.outputs.close()
         self._lock.close()
 
+    def kill(self):
+        self._lock.close()
+
     def send(self, kind, moment=MONDAY, **fields):
         cut, overlap = fields.pop("cut", None), fields.pop("overlap", None)
         path, start = fields.pop("path", None), 0.0 if kind == "window" else None

@@ -1,7 +1,9 @@
 """`--keep`: which sound is kept, in what form, and what is deleted."""
 
 import json
+import math
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -27,8 +29,8 @@ def hear(stage, first, last, sound=SOUND, **fields):
         stage.sound(sound[n * RATE :][:RATE], MONDAY + n + 1, **fields)
 
 
-def alarms(stage, *seconds):
-    for at in seconds:
+def alarms(stage, *moments):
+    for at in moments:
         hear(stage, at - 3, at)
         stage.alarm(MONDAY + at)
         hear(stage, at, at + 3)
@@ -77,14 +79,78 @@ def test_finer_samples_and_other_units_lose_nothing(tmp_path, scale, own_scale, 
     assert soundfile.info(stage.seen("kept")[0].path).subtype == subtype
 
 
-@pytest.mark.parametrize("fields", [{"overlap": None}, {"status": "off"}])
-def test_no_file_runs_across_a_gap_or_a_standstill(tmp_path, fields):
+def seconds(*numbers):
+    return np.concatenate([SOUND[n * RATE :][:RATE] for n in numbers])
+
+
+def test_normal_sound_is_not_kept_across_a_pause(tmp_path):
     with keep(tmp_path, seconds=10) as stage:
-        hear(stage, 0, 4), hear(stage, 4, 5, **fields), hear(stage, 5, 7)
+        hear(stage, 0, 4), hear(stage, 4, 5, overlap=None), hear(stage, 5, 7)
+        stage.alarm(), hear(stage, 7, 8), stage.alarm(kind="cleared")
+        hear(stage, 8, 9, overlap=None)
+        np.testing.assert_array_equal(kept(stage), [seconds(4, 5, 6, 7)])
+
+
+def test_abnormal_sound_is_kept_across_pauses_but_a_standstill_is_left_out(tmp_path):
+    off = {"status": "off", "score": None}
+    with keep(tmp_path) as stage:
+        hear(stage, 0, 2, overlap=None), hear(stage, 2, 3, overlap=None, status="abnormal")
+        hear(stage, 3, 4, **off), hear(stage, 4, 6, overlap=None, status="abnormal"), stage.alarm()
+        hear(stage, 6, 7, **off), hear(stage, 7, 20, overlap=None, status="alarm")
+    np.testing.assert_array_equal(kept(stage), [seconds(2, 4, 5, 7, 8, 9)])
+
+
+def test_a_file_that_takes_long_to_fill_is_named_early_and_once(tmp_path, monkeypatch):
+    with keep(tmp_path) as stage:
+        hear(stage, 0, 1), stage.alarm()
+        monkeypatch.setattr(sound_keeper, "time", mock.Mock(monotonic=lambda: math.inf))
+        hear(stage, 1, 2, overlap=None)
+        assert [event["seconds"] for event in stage.seen("kept")] == [2.0]
+        hear(stage, 2, 9, overlap=None)
+    np.testing.assert_array_equal(kept(stage), [seconds(0, 1, 2, 3)])
+
+
+def test_all_that_the_rule_looks_back_to_is_kept_however_few_seconds_are_asked_for(tmp_path):
+    with keep(tmp_path, seconds=0.5) as stage:
+        stage.outputs.detector = mock.Mock(**{"calibration.rule_seconds": 5.0})
+        for n, status in enumerate(["abnormal", *["normal"] * 9, "abnormal", "normal", "alarm"]):
+            stage.sound(SOUND[n * 500 :][:RATE], overlap=500 if n else None, status=status)
         stage.alarm()
-        hear(stage, 7, 8), hear(stage, 8, 9, **fields)
-        first = 5 if "status" in fields else 4
-        np.testing.assert_array_equal(kept(stage), [SOUND[first * RATE : 8 * RATE]])
+    np.testing.assert_array_equal(kept(stage), [SOUND[5000:7000]])
+
+
+def test_a_logger_whose_rate_wavers_gives_one_file_but_another_rate_does_not(tmp_path):
+    with keep(tmp_path, seconds=10) as stage:
+        for rate in (500, 1000, 1002, 999):
+            hear(stage, 0, 1, rate=rate, overlap=None, status="abnormal")
+        stage.alarm()
+    np.testing.assert_array_equal(kept(stage), [seconds(0, 0, 0)])
+
+
+@pytest.mark.parametrize("moment", ["saved", "written"])
+def test_a_kill_as_the_alarm_is_raised_loses_no_sound(tmp_path, moment):
+    def start():
+        return keep(tmp_path / "kept", seconds=4, state=tmp_path / "state")
+
+    for n in range(3):
+        stage = start()
+        hear(stage, n, n + 1, overlap=None, status="abnormal"), stage.outputs.save(), stage.kill()
+    hear(stage := start(), 3, 4, overlap=None, status="alarm")
+    raised = Stage().alarm(MONDAY + 4)
+    (stage.outputs.save if moment == "saved" else stage.outputs.commit)([raised]), stage.kill()
+    with start() as stage:
+        stage.send("open", event=raised.to_json()), hear(stage, 4, 9, overlap=None, status="alarm")
+    np.testing.assert_array_equal(kept(stage), [seconds(*range(8))])
+    assert names(tmp_path / "kept") == ["pump-20260105T000004Z.wav"]
+
+
+def test_a_file_that_was_renamed_or_edited_does_not_grow(tmp_path):
+    with keep(tmp_path / "kept", state=tmp_path / "state") as stage:
+        hear(stage, 0, 1), stage.alarm()
+    (path := Path(stage.seen("kept")[0].path)).write_text("mine")
+    with keep(tmp_path / "kept", state=tmp_path / "state") as stage:
+        hear(stage, 1, 9)
+    assert (path.read_text(), stage.problems()) == ("mine", "")
 
 
 def test_a_silence_or_the_next_alarm_finishes_the_file(tmp_path):
@@ -110,9 +176,9 @@ def test_the_limit_holds_at_every_moment_and_across_restarts(tmp_path, monkeypat
         return replace(path, target)
 
     monkeypatch.setattr(Path, "replace", measured)
-    for seconds in ((5, 12), (20, 30, 40), (50,)):
+    for moments in ((5, 12), (20, 30, 40), (50,)):
         with keep(tmp_path, limit) as stage:
-            alarms(stage, *seconds)
+            alarms(stage, *moments)
     assert 2 * CLIP < max(sizes) <= limit
     assert names(tmp_path) == ["pump-20260105T000040Z.wav", "pump-20260105T000050Z.wav"]
     with keep(tmp_path, CLIP):

@@ -49,7 +49,13 @@ class KeptFolder:
         names = (f"{stem}{f'-{n}' * (n > 1)}.wav" for n in count(1))
         return next(name for name in names if not (self.folder / name).exists())
 
-    def put(self, name: str, content: bytes, event: Fields) -> None:
+    def read(self, name: str) -> bytes | None:
+        """A file's content, if it is still there as we wrote it."""
+        with self._locked() as owned:
+            is_ours = (self.folder / name).is_file() and self._is_intact(owned, name)
+            return (self.folder / name).read_bytes() if is_ours else None
+
+    def put(self, name: str, content: bytes, event: Fields | None) -> None:
         """Write a file, or a longer version of one. The oldest files make room beforehand."""
         path, staged = self.folder / name, self.folder / _STAGED
         with self._locked() as owned:

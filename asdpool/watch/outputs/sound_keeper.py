@@ -1,57 +1,50 @@
-"""Keeping the sound from before each alarm until after it, as it was recorded."""
+"""Keeping the sound from before each alarm until after it."""
 
-import io
+import math
 import re
 import time
-from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import dropwhile
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-import soundfile
-from numpy.typing import NDArray
+from msgspec import msgpack
 
 from asdpool.common.errors import AsdpoolError
+from asdpool.detector.alarms.rule import ROUNDING
 from asdpool.detector.signal.windows import Cut
 from asdpool.watch.events import WatchEvent, utc
 from asdpool.watch.outputs.dispatch import WatchOutput
 from asdpool.watch.outputs.kept_sound import KeptFolder
+from asdpool.watch.outputs.segments import Segment, as_wav, from_wav, length
 
-MOST_BYTES = 12_000_000  # in memory, on each side of an alarm
-_FULL = 1 - 1e-9
-
-
-class _Segment(NamedTuple):
-    """What a window added to the sound, in 16 bits where that loses nothing."""
-
-    samples: NDArray[Any]
-    form: tuple[int, int, bool]  # the rate, the channels, and whether it has a unit of its own
-    seconds: float
-    share: float  # of one side of an alarm, by its seconds or its bytes
+MOST_BYTES = 12_000_000  # on each side of an alarm, beyond which only suspect sound is held
+_PARTS = [f"suspect sound {n}" for n in range(32)]  # many, so that a save rewrites little
 
 
 @dataclass
 class _Clip:
-    alarm: WatchEvent
     name: str
-    before: list[_Segment]  # up to the window that raised the alarm, and with it
-    after: list[_Segment] = field(default_factory=list)
-    filled: float = 0.0  # the share of `after`
+    alarm: WatchEvent | None  # until a ``kept`` event has named the file
+    before: list[Segment]  # up to the window that raised the alarm, and with it
+    after: list[Segment] = field(default_factory=list)
+    written: int | None = None  # of `after`
+    began: float = field(default_factory=time.monotonic)
 
 
 class SoundKeeper(WatchOutput):
-    """Writes one WAV file for each alarm, with `seconds` on either side of its raising.
+    """Writes one WAV file for each alarm, with `seconds` of sound on either side of its raising.
 
-    The first half is written at once, so that it survives a kill.
+    All from the first suspect window on is held while the rule looks back to it, also across
+    pauses and in the state. The file is written at once, and grows across pauses and restarts.
     """
 
     name = "--keep"
 
     def __init__(self, folder: Path, limit: int, seconds: float) -> None:
-        self._kept, self._seconds = KeptFolder(folder.absolute(), limit), seconds
-        self.writes = [folder]
-        self._recent, self._filled = deque[_Segment](), 0.0
+        self._kept, self._seconds, self.writes = KeptFolder(folder, limit), seconds, [folder]
+        self._recent = list[Segment]()
         self._clip: _Clip | None = None
 
     def open(self) -> None:
@@ -59,95 +52,134 @@ class SoundKeeper(WatchOutput):
         if folder.is_file() or (watched and watched.resolve().is_relative_to(folder.resolve())):
             raise AsdpoolError(f"--keep {folder} is a file, or is or holds the watched folder")
         try:
+            if state := self.watch.state:
+                for part in filter(None, (state.get(name, bytes, b"") for name in _PARTS)):
+                    self._recent += msgpack.decode(part, type=list[Segment])
+                self._recent.sort(key=lambda segment: segment.serial)
+                self._resume(**state.get("clip", dict[str, Any], {}))
             self._kept.report(self._report)  # what a watch left that was killed
         except AsdpoolError as error:  # a full disk must not keep the watch from starting
             self.watch.emit("problem", text=f"{self.name} failed: {error}")
 
+    def _resume(self, name: str = "", at: float = 0.0, raised: Any = None) -> None:
+        """With `raised`, the watch was killed as it raised that alarm."""
+        if name and (content := self._kept.read(name)):
+            before, after = from_wav(content, at)
+            self._clip = _Clip(name, None, [before], [after], written=1)
+            self._recent = [] if raised else self._recent
+        elif raised:
+            self._begin(WatchEvent.from_json(raised))
+            self.close()
+
+    def state_parts(self, coming: Sequence[WatchEvent]) -> dict[str, Any]:
+        parts: list[list[Segment]] = [[] for _ in _PARTS]
+        for segment in self._suspect_sound():
+            parts[segment.serial % len(parts)].append(segment)
+        clip = {"name": self._clip.name, "at": length(self._clip.before)} if self._clip else {}
+        for alarm in (event for event in coming if event.type == "raised"):
+            clip = {
+                "name": self._name(alarm),
+                "at": length(self._recent),
+                "raised": alarm.to_json(),
+            }
+        return {"clip": clip} | dict(zip(_PARTS, map(msgpack.encode, parts), strict=True))
+
     def take(self, event: WatchEvent) -> None:
         if event.type == "window" and event.cut:
             self._add_window(event, event.cut)
-        elif event.type == "raised" and self._recent:
-            try:
-                self.close()
-            finally:
-                stem = re.sub(r"[^\w-]+", "_", event.machine or "").strip("_-")[:40] or "sound"
-                stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(event.time))
-                name = self._kept.free_name(f"{stem}-{stamp}")
-                self._clip = _Clip(event, name, list(self._recent))
-                self._write(self._clip)
+        elif event.type == "raised":
+            self._begin(event)
         elif event.type in ("silence", "stopped"):
             self.close()
 
     def close(self) -> None:
-        """Finish the current file."""
-        clip, self._clip = self._clip, None
-        if clip:
+        """Write the current file as far as it goes, and name it in a ``kept`` event, once."""
+        if clip := self._clip:
             try:
-                if clip.after or not (self._kept.folder / clip.name).exists():
-                    self._write(clip)
+                self._write(clip)
             finally:
                 self._kept.report(self._report, clip.name)
+            clip.alarm = None
+
+    def _name(self, alarm: WatchEvent) -> str:
+        stem = re.sub(r"[^\w-]+", "_", alarm.machine or "").strip("_-")[:40] or "sound"
+        return self._kept.free_name(
+            time.strftime(f"{stem}-%Y%m%dT%H%M%SZ", time.gmtime(alarm.time))
+        )
+
+    def _begin(self, alarm: WatchEvent) -> None:
+        for segment in self._recent:
+            segment.suspect = False
+        try:
+            self._finish()
+        finally:
+            if self._recent:
+                self._clip = _Clip(self._name(alarm), alarm, list(self._recent))
+                self._write(self._clip)
+
+    def _finish(self) -> None:
+        try:
+            self.close()
+        finally:
+            self._clip = None
+
+    def _suspect_sound(self) -> list[Segment]:
+        return list(dropwhile(lambda segment: not segment.suspect, self._recent))
+
+    def _fills_a_side(self, segments: list[Segment]) -> bool:
+        size = sum(len(segment.samples) for segment in segments)
+        return length(segments) >= self._seconds - ROUNDING or size >= MOST_BYTES
 
     def _add_window(self, event: WatchEvent, cut: Cut) -> None:
-        # A standstill is left out, or an update would learn it as the running machine.
-        off, recent = event.fields["status"] == "off", self._recent
-        form = cut.rate, cut.samples.shape[1], cut.own_scale
-        follows = bool(recent) and recent[-1].form == form and event.overlap is not None and not off
-        if not follows:
-            recent.clear()
-            self._filled = 0.0
-        if not off:
-            samples = _narrowed(cut.samples[event.overlap if follows else 0 :], cut.own_scale)
-            seconds = len(samples) / cut.rate
-            share = max(seconds / self._seconds, samples.nbytes / MOST_BYTES)
-            recent.append(_Segment(samples, form, seconds, share))
-            self._filled += share
-            window = share * len(cut.samples) / len(samples)  # the latest is always kept whole
-            while self._filled - recent[0].share >= _FULL * max(1.0, window):
-                self._filled -= recent.popleft().share
-        if self._clip and follows:
-            self._clip.after.append(recent[-1])
-            self._clip.filled += recent[-1].share
-        if self._clip and (not follows or self._clip.filled >= _FULL):
-            self.close()
+        # What was not judged is left out, or an update would learn a standstill as normal.
+        is_judged, is_open = event.fields["score"] is not None, "raised" in self.watch.troubles
+        held = self._recent or (self._clip.before if self._clip else [])
+        fits = bool(held) and held[-1].fits(cut)
+        if not (follows := fits and is_judged and event.overlap is not None):
+            self._recent = self._suspect_sound() if fits else []
+        if is_judged:
+            new = Segment.of(cut, (event.overlap or 0) * follows, event.time)
+            new.serial, window = held[-1].serial + 1 if held else 0, len(cut.samples) / cut.rate
+            self._recent.append(new)
+            if event.fields["status"] != "normal" and not is_open:
+                # A window that overlaps others begins in an earlier segment.
+                self._recent[-math.ceil(window / new.seconds - ROUNDING) :][0].suspect = True
+            self._forget(window)
+        if clip := self._clip:
+            if goes_on := follows or (fits and is_open):
+                clip.after += self._recent[-1:] * is_judged
+            if not goes_on or self._fills_a_side(clip.after):
+                self._finish()
+            elif not follows:  # the rest may take hours to come
+                self._write(clip)
+                if clip.alarm and time.monotonic() - clip.began > self._seconds:
+                    self.close()
+
+    def _forget(self, window: float) -> None:
+        recent, detector = self._recent, self.watch.detector
+        reach = window + (detector.calibration.rule_seconds if detector else 0.0)
+        while self._fills_a_side(recent[1:]) and (not recent[0].suspect or length(recent) > reach):
+            del recent[0]
 
     def _write(self, clip: _Clip) -> None:
+        if clip.written == len(clip.after):
+            return
         before, after = clip.before, clip.after
-        while len(content := _as_wav([*before, *after])) > self._kept.limit:
+        while len(content := as_wav([*before, *after])) > self._kept.limit:
             if len(before) == 1 and not after:
                 raise AsdpoolError(f"--keep-size is too small for one window ({len(content):,} B)")
             before, after = before[len(before) // 2 :], after[: len(after) // 2]
-        at = sum(segment.seconds for segment in before)
-        event: dict[str, object] = {
-            "machine": clip.alarm.machine,
-            "alarm": clip.alarm.fields["alarm"],
-            "since": utc(clip.alarm.time - at),
-            "seconds": round(at + sum(segment.seconds for segment in after), 3),
-            "raised_at": round(at, 3),
-        }
+        at, event = length(before), None
+        if alarm := clip.alarm:
+            since = utc(min(alarm.time - at, before[0].ended - before[0].seconds))
+            event = {"machine": alarm.machine, "alarm": alarm["alarm"], "since": since}
+            event |= {"seconds": round(at + length(after), 3), "raised_at": round(at, 3)}
         self._kept.put(clip.name, content, event)
+        clip.written = len(clip.after)
 
     def _report(self, path: Path, event: dict[str, object]) -> bool:
         fields = dict(event)
         if is_ours := fields.pop("machine") == self.watch.machine:
             text = f"{event['seconds']:g} s of sound around the alarm are kept in {path}"
-            self.watch.emit("kept", path=str(path), start=0.0, **fields, text=text)
+            self.watch.emit("kept", path=str(path.absolute()), start=0.0, **fields, text=text)
         return is_ours
-
-
-def _narrowed(samples: NDArray[np.float32], own_scale: bool) -> NDArray[Any]:
-    with np.errstate(invalid="ignore", over="ignore"):
-        steps = (scaled := samples * 2**15).astype(np.int16)
-    is_exact = not own_scale and (steps == scaled).all()
-    return steps if is_exact else np.nan_to_num(samples, posinf=0.0, neginf=0.0)
-
-
-def _as_wav(segments: list[_Segment]) -> bytes:
-    """In memory, as libsndfile would hide why a write fails. Floats may be in any unit."""
-    (rate, channels, own_scale), content = segments[0].form, io.BytesIO()
-    is_narrow = all(segment.samples.dtype == np.int16 for segment in segments)
-    subtype = "FLOAT" if own_scale else "PCM_16" if is_narrow else "PCM_32"
-    with soundfile.SoundFile(content, "w", rate, channels, subtype, format="WAV") as file:
-        for segment in segments:
-            file.write(segment.samples)
-    return content.getvalue()
