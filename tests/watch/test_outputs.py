@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,8 +12,10 @@ import numpy as np
 import pytest
 import soundfile
 
-from tests.support import COMMAND, cli, ok
-from tests.watch.plant import RULE, Process, kinds, of, once, parse, record_all
+from asdpool import Detector
+from asdpool.detector.signal.plain_sounds import with_sound
+from tests.support import COMMAND, RATE, cli, ok, write
+from tests.watch.plant import LONG_AGO, RULE, Process, kinds, of, once, parse, record_all
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the commands are for sh")
 
@@ -47,6 +50,35 @@ def test_an_update_with_the_kept_sound_ends_the_false_alarm(pump, tmp_path):
     assert kinds(once(detector, tmp_path / "later", *RULE)) == []
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")
+@pytest.mark.parametrize("at_once", [30, 10])
+def test_an_update_ends_the_false_alarm_of_a_recorder_that_samples(shared, tmp_path, at_once):
+    """A real pump beside a new hiss. The few samples that raise the alarm do not teach enough."""
+    files = sorted((shared / "audio/mimii/pump/id_02/normal").iterdir())
+    clips = np.concatenate([soundfile.read(file)[0] for file in files]).reshape(-1, RATE)
+    clips, detector = np.random.default_rng(0).permutation(clips), tmp_path / "pump.asd"
+    Detector(false_alarms="1/day").fit(list(clips[:50]), RATE).save(detector)
+
+    def take(folder, numbers):
+        for n in numbers:
+            name = time.strftime("%Y%m%dT%H%M%SZ.wav", time.gmtime(LONG_AGO + 600 * n))
+            write(folder / name, with_sound(clips[n], RATE, "hiss", -2, n))
+
+    options, lines = ["--state", tmp_path / "state", "--keep", tmp_path / "kept"], []
+    for first in range(50, 80, at_once):  # as from cron
+        take(tmp_path / "in", range(first, first + at_once))
+        lines += once(detector, tmp_path / "in", *options)
+    assert [kind for kind in kinds(lines) if kind != "open"] == ["raised", "kept"]
+    whole = [soundfile.read(line["path"])[0] for line in of(lines, "window")]
+    [kept] = of(lines, "kept")
+    np.testing.assert_array_equal(soundfile.read(kept["path"])[0], np.concatenate(whole))
+    take(tmp_path / "later", range(80, 100))
+    assert kinds(once(detector, tmp_path / "later")) == ["raised"]
+    ok("fit", kept["path"], "--out", detector, "--update", "--force")
+    assert kinds(once(detector, tmp_path / "later")) == []
+
+
 @pytest.mark.parametrize(
     ("options", "words"),
     [
@@ -56,6 +88,7 @@ def test_an_update_with_the_kept_sound_ends_the_false_alarm(pump, tmp_path):
         (["--keep", "kept", "--keep-seconds", "nan"], "--keep-seconds"),
         (["--keep", "."], "is or holds the watched folder"),
         (["--on-event", "cat > log"], "runs no shell"),
+        (["--metrics", "."], "is not a file of metrics"),
         (["--report", "."], "was not written by asdpool"),
     ],
 )

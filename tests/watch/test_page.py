@@ -2,6 +2,7 @@
 
 import base64
 import html
+import io
 import os
 import re
 import shutil
@@ -9,16 +10,20 @@ import sqlite3
 import subprocess
 import time
 from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
+import soundfile
 
 from asdpool import AsdpoolError
-from asdpool.watch.outputs import page
+from asdpool.watch.outputs import chart, page
 from asdpool.watch.outputs.history import BANDS as FIRST_BAND
 from asdpool.watch.outputs.history import DAYS, HOURS, MONTHS, MOST_ENTRIES, PEAK, SCORE, History
 from asdpool.watch.outputs.page import TrendPage
 from asdpool.watch.outputs.rise import find_rise
+from asdpool.watch.outputs.sound_keeper import SoundKeeper
 from tests.watch.staged import BANDS, MONDAY, Stage, full_disk, play
 
 DAY = 86_400
@@ -169,12 +174,76 @@ def test_history_and_an_open_alarm_survive_a_restart(path):
         shown(stage, path, "end not known a new tone")
         stage.send("open", event=raised.to_json())
         assert "Alarm Since 2026-01-05 00:29:30 UTC" in shown(stage, path, "still open a new tone")
-        stage.send("kept", alarm=raised["alarm"], path="kept/1.wav")
+        stage.send("kept", alarm=raised["alarm"], path="/home/me/kept/1.wav", raised_at=1.0)
         stage.alarm(play(stage, 0.5, start=end), "cleared")
     assert text_of(path).count("a new tone") == 1
-    assert "2026-01-05 00:29:30 30.5 minutes a new tone kept/1.wav" in text_of(path)
-    assert "2026-01-05 00:30:00 5 minutes gap missing" in text_of(path)
+    assert "2026-01-05 00:29:30 UTC, 30.5 minutes a new tone 1.wav" in text_of(path)
+    assert "2026-01-05 00:30:00 UTC, 5 minutes gap missing" in text_of(path)
     assert history_of(path).series(DAYS, end + 1800).heard[-5:].tolist() == [0, *[900] * 4]
+
+
+def test_the_banner_has_the_latest_reason_and_the_alarm_its_course(path):
+    with Stage(TrendPage(path)) as stage:
+        alarm = stage.alarm(text="2 dB more")["alarm"]
+        stage.send("acknowledged", alarm=alarm)
+        shown(stage, path, "Alarm, acknowledged Since 2026-01-04 23:59:30 UTC: 2 dB more")
+        news = {"score": 30.0, "fault": None, "reason": None, "text": "12 dB more"}
+        stage.send("worsened", MONDAY + 60, alarm=alarm, **news)
+        stage.outputs.send([replace(stage.window(status="alarm"), current="19 dB more")])
+        raised = stage.outputs.troubles["raised"]
+    with Stage(TrendPage(path)) as stage:
+        stage.send("open", event=raised.to_json())
+    said = text_of(path)
+    assert "Alarm Since 2026-01-04 23:59:30 UTC: 19 dB more" in said
+    assert said.count("still open 2 dB more Worse at 2026-01-05 00:01:00: 12 dB more") == 1
+
+
+@pytest.mark.parametrize("top", [50.0, 5000.0])
+def test_the_axis_shows_the_whole_rise(top):
+    history, scores = History(), [1.0, *np.geomspace(12, top, 20)]
+    for minute, score in enumerate(scores):
+        history.add_window(Stage().window(MONDAY + 60 * minute + 10, score))
+    trend = chart.draw_trend(history.series(HOURS, history.heard))
+    down = np.array(re.findall(r"\.5 ([\d.]+)", trend["score"]), float)
+    assert len(down) == len(scores)
+    assert (np.diff(down) < -1).all()
+    assert 0 < down[-1] < down[0] < 100
+    assert max(score for _, score in trend["scores"]) >= top / 2.5
+
+
+def test_the_kept_sound_is_played_after_a_restart_too_and_named_as_typed(path, monkeypatch):
+    def played():
+        found = re.findall(r'<audio[^>]*base64,([^"]*)', path.read_text(encoding="utf-8"))
+        return [soundfile.read(io.BytesIO(base64.b64decode(sound))) for sound in found]
+
+    def outputs():
+        page._excerpt.cache_clear()
+        return TrendPage(path, Path("kept")), SoundKeeper(Path("kept"), 10**9, 30)
+
+    monkeypatch.chdir(path.parent)
+    with Stage(*outputs()) as stage:  # an accelerometer, in its own unit and with gravity
+        for hertz in [100] * 20 + [300] * 10:
+            stage.sound(9.81 + np.sin(2 * np.pi * hertz * np.arange(1000) / 1000), own_scale=True)
+        stage.alarm(), stage.sound(np.ones(1000), own_scale=True)
+    for _ in range(2):
+        [(wave, rate)] = played()
+        assert len(wave) / rate == pytest.approx(10, abs=0.2)
+        assert np.abs(np.fft.rfft(wave[:rate])).argmax() == 300
+        assert 0.5 < np.abs(wave).max() <= 1
+        Stage(*outputs()).outputs.close()
+    [file] = Path("kept").glob("*.wav")
+    assert f" {file} " in text_of(path)
+    assert str(path.parent) not in path.read_text(encoding="utf-8") + str(history_of(path).entries)
+    file.unlink()
+    Stage(*outputs()).outputs.close()
+    assert not played()
+
+
+def test_a_state_keeps_the_history_before_there_is_a_page(path, tmp_path):
+    with Stage(TrendPage(None), state=tmp_path / "state") as stage:
+        play(stage, 0.1)
+    Stage(TrendPage(path), state=tmp_path / "state").outputs.close()
+    assert history_of(path).series(DAYS, MONDAY + DAY).heard.sum() == 360
 
 
 def test_with_a_state_the_history_outlasts_its_page_which_is_imported_once(path, tmp_path):
@@ -217,7 +286,7 @@ def test_users_text_stays_text(path):
     with Stage(TrendPage(path), machine=evil) as stage:
         stage.alarm(text=evil), stage.send("problem", text=evil), play(stage, 0.1)
         stage.send("stopped", why="error", text=evil)
-    assert "<script>" not in path.read_text(encoding="utf-8")
+    assert path.read_text(encoding="utf-8").count("<script>") == 1  # its own
     assert text_of(path).count("<script>alert(1)</script>") >= 5
     assert not re.search(r"(src|href)=", path.read_text(encoding="utf-8"))
 

@@ -73,7 +73,8 @@ def test_the_next_run_is_that_of_version_1(run):
     alarms = [(kind, alarm) for alarm in (FIRST, SECOND) for kind in ("raised", "cleared")]
     assert delivered() == alarms
     page = text_of(Path("pump.html"))
-    assert f"kept/{FIRST_SOUND}" in page
+    assert f" kept/{FIRST_SOUND}" in page
+    assert Path("pump.html").read_text(encoding="utf-8").count("<audio") == 2
     assert seconds_on_page() == pytest.approx(277, abs=3)  # 260 s of the stored page, and 17 s more
     assert not list(Path().glob("pump.state?*"))
     Path("pump.html").unlink()

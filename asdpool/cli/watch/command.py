@@ -52,7 +52,10 @@ def watch(detector: str, source: str, state: str | None, once: bool, **arguments
         from asdpool.watch.loop import Watch, open_source
         from asdpool.watch.state import FILE_ENDINGS
 
-        outputs, path = make_outputs(arguments, once), None if state is None else Path(state)
+        outputs, path = (
+            make_outputs(arguments, once, state is not None),
+            None if state is None else Path(state),
+        )
         written = [file for output in outputs for file in output.writes]
         written += [Path(f"{state}{end}") for end in FILE_ENDINGS if state]
         sound = open_source(source, once, written, arguments)

@@ -19,6 +19,7 @@ _SECONDS = click.FloatRange(0, 3600, min_open=True)
 output_options = options.together(
     click.option("--json", "as_json", is_flag=True, help="Print JSON lines on a terminal too."),
     click.option("--report", metavar="FILE.html", help="Keep a page of the trend up to date."),
+    click.option("--metrics", metavar="FILE.prom", help="Keep a file for Prometheus up to date."),
     click.option("--keep", metavar="DIR", help="Keep the sound around each alarm in this folder."),
     click.option("--keep-size", metavar="SIZE", help="The most to keep there.  [default: 1GB]"),
     click.option(
@@ -42,7 +43,7 @@ output_options = options.together(
 )
 
 
-def make_outputs(arguments: dict[str, Any], once: bool) -> "list[WatchOutput]":
+def make_outputs(arguments: dict[str, Any], once: bool, has_state: bool) -> "list[WatchOutput]":
     """The outputs that were asked for. Their options are taken out of `arguments`.
 
     They are closed in reverse order, so that the others still get the last ``kept`` event.
@@ -54,7 +55,7 @@ def make_outputs(arguments: dict[str, Any], once: bool) -> "list[WatchOutput]":
     from asdpool.watch.outputs.command import EventCommand, parse_types, split_command
     from asdpool.watch.outputs.sound_keeper import SoundKeeper
 
-    names = ("as_json", "report", "keep", "on_event", *_DETAILS)
+    names = ("as_json", "report", "metrics", "keep", "on_event", *_DETAILS)
     given = options.given({name: arguments.pop(name) for name in names})
     for name in given.keys() & _DETAILS.keys():
         detail, needed = (f"--{key.replace('_', '-')}" for key in (name, _DETAILS[name]))
@@ -66,11 +67,16 @@ def make_outputs(arguments: dict[str, Any], once: bool) -> "list[WatchOutput]":
         wanted = parse_types(given.get("events")) - (START_AND_STOP if once else set())
         words = split_command(given["on_event"])
         outputs.append(EventCommand(words, wanted, given.get("event_timeout", 30.0)))
-    if "report" in given:
+    page, kept = (Path(given[name]) if name in given else None for name in ("report", "keep"))
+    if page or has_state:
         from asdpool.watch.outputs.page import TrendPage
 
-        outputs.append(TrendPage(Path(given["report"])))
-    if "keep" in given:
+        outputs.append(TrendPage(page, kept))
+    if "metrics" in given:
+        from asdpool.watch.outputs.metrics import MetricsFile
+
+        outputs.append(MetricsFile(Path(given["metrics"])))
+    if kept:
         size = parse_size(given.get("keep_size", "1GB"), "--keep-size")
-        outputs.append(SoundKeeper(Path(given["keep"]), size, given.get("keep_seconds", 60.0)))
+        outputs.append(SoundKeeper(kept, size, given.get("keep_seconds", 60.0)))
     return outputs

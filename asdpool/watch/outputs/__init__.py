@@ -1,1 +1,1 @@
-"""Where a watch's events go: a command, a page and kept sound."""
+"""Where a watch's events go: a command, a page, metrics and kept sound."""

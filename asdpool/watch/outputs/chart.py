@@ -5,7 +5,7 @@ matplotlib would take more memory and time than a watch has to spare.
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 
 import numpy as np
@@ -15,7 +15,6 @@ from asdpool.report.plots import GREEN, GREY, ORANGE, PINK
 from asdpool.watch.outputs.history import BANDS, PEAK, SCORE, STATUSES, THRESHOLD, Row, Series
 from asdpool.watch.outputs.rise import MOVED_DB
 
-WIDTH, HEIGHT, BAND_HEIGHT = 900, 170, 9  # of the scores' frame, and of a band's row
 #: A step has the first of these that applies.
 STATES = {
     "alarm": ORANGE,
@@ -36,40 +35,49 @@ _MOST_TICKS, _FEWEST_STEPS = 9, 15
 
 
 def draw_trend(series: Series) -> dict[str, object]:
-    """SVG paths from the first sound on. ``states`` and ``shades`` count in steps, not pixels."""
+    """From the first sound on. Paths count across in steps, and all else in percent."""
     first = min(int((series.heard > 0).argmax()), len(series.rows) - _FEWEST_STEPS)
     rows, start = series.rows[first:], series.start + first * series.step
-    span, (low, high) = len(rows) * series.step, _limits(rows)
-    across = (np.arange(len(rows)) + 0.5) * WIDTH / len(rows)
-
-    def y_of(values: Row) -> Row:
-        return np.asarray(HEIGHT * np.clip((high - values) / (high - low), 0, 1))
-
-    peaks, ticks = zip(across, y_of(rows[:, PEAK]), strict=True), _round_numbers(low, high)
+    y_of, ticks = _score_axis(rows)
     bands = rows[:, BANDS:].T[::-1]
     shades = np.where(np.isnan(bands), -1, np.digitize(bands, _SHADE_EDGES))
     return {
         "start": start,
         "steps": len(rows),
-        "score": _line(across, y_of(rows[:, SCORE])),
-        "peak": "".join(f"M{x:.1f} {y:.0f}h0" for x, y in peaks if not math.isnan(y)),
-        "threshold": _line(across, y_of(rows[:, THRESHOLD])),
+        "score": _line(y_of(rows[:, SCORE])),
+        "peak": _line(y_of(rows[:, PEAK]), joined=False),
+        "threshold": _line(y_of(rows[:, THRESHOLD])),
         "states": _cells(_states(series)[None, first:], list(STATES.values())),
         "shades": _cells(shades, list(SHADES.values())),
-        "times": list(_round_times(start, span)),
-        "scores": [(round(y, 1), f"{tick:g}") for y, tick in zip(y_of(ticks), ticks, strict=True)],
-        "is_cut": (rows[:, PEAK] > high).any(),
+        "times": list(_round_times(start, len(rows) * series.step)),
+        "scores": [(y, tick) for y, tick in zip(y_of(ticks), ticks, strict=True) if 0 <= y <= 100],
     }
 
 
-def _limits(rows: Row) -> tuple[float, float]:
-    """The range of the score axis. It is capped, to keep scores below the threshold legible."""
-    if np.isnan(rows[:, SCORE]).all():
-        return 0.0, 1.0
-    threshold, low = np.nanmax(rows[:, THRESHOLD]), np.nanmin(rows[:, [SCORE, THRESHOLD]])
-    room = max(threshold - low, 0.25 * abs(threshold), 1e-3)
-    high = min(np.nanmax(rows[:, [PEAK, THRESHOLD]]), threshold + room)
-    return threshold - 1.1 * room, high + 0.1 * room
+def _score_axis(rows: Row) -> tuple[Callable[[Row], Row], Row]:
+    """How far down a score is drawn, and round scores. All scores and thresholds are in the frame.
+
+    So that one violent fault does not flatten the rest, the axis turns logarithmic where they pass
+    ten times the threshold.
+    """
+    values = rows[np.isfinite(rows[:, SCORE])][:, [PEAK, SCORE, THRESHOLD]]
+    values = values if len(values) else np.zeros((1, 3))
+    near, low = max(np.abs(values[:, -1]).max(), 0.1), np.nanmin(values)
+    high = max(np.nanmax(values), low + near / 4)
+    is_wide = high > 10 * near
+
+    def bent(scores: Row) -> Row:
+        return np.arcsinh(scores / near) if is_wide else scores
+
+    unit = 10.0 ** math.floor(math.log10(near if is_wide else (high - low) / 5))
+    if is_wide:
+        ticks = np.r_[0, np.outer(10.0 ** np.arange(9), (2 * unit, 5 * unit, 10 * unit)).ravel()]
+        ticks = ticks[(ticks == 0) | (ticks > near / 2)]
+    else:
+        step = next(unit * size for size in (1, 2, 5, 10) if (high - low) / (unit * size) <= 6)
+        ticks = np.arange(math.floor(low / step), high / step + 1) * step
+    ends = bent(np.array([low, high]))
+    return lambda scores: np.round(97 - 94 * (bent(scores) - ends[0]) / np.ptp(ends), 1), ticks
 
 
 def _states(series: Series) -> NDArray[np.intp]:
@@ -94,24 +102,16 @@ def _cells(grid: NDArray[np.intp], colours: Sequence[str]) -> dict[str, str]:
     return {colour: "".join(parts) for colour, parts in paths.items() if parts}
 
 
-def _line(across: Row, down: Row) -> str:
+def _line(down: Row, *, joined: bool = True) -> str:
     """A line with breaks at NaN. A point between two breaks is a dot."""
-    parts, drawing = [], False
-    for x, y in zip(across.tolist(), down.tolist(), strict=True):
-        if not math.isnan(y):
-            parts.append(f"L{x:.1f} {y:.1f}" if drawing else f"M{x:.1f} {y:.1f}h0")
-        drawing = not math.isnan(y)
-    return "".join(parts)
+    follows = joined & np.isfinite(np.r_[np.nan, down])
+    points = ((x, y) for x, y in enumerate(down.tolist()) if not math.isnan(y))
+    return "".join(f"L{x}.5 {y}" if follows[x] else f"M{x}.5 {y}h0" for x, y in points)
 
 
-def _round_numbers(low: float, high: float) -> Row:
-    unit = 10.0 ** math.floor(math.log10((high - low) / 5))
-    step = next(unit * size for size in (1, 2, 5, 10) if (high - low) / (unit * size) <= 6)
-    return np.arange(math.ceil(low / step), math.floor(high / step) + 1, dtype=np.float64) * step
-
-
-def _round_times(start: float, span: float) -> Iterator[tuple[float, str]]:
+def _round_times(start: float, span: float) -> Iterator[tuple[float, str, bool]]:
+    """Each one's place and text, and whether it is left out on a narrow screen."""
     step = 60 * next(minutes for minutes in _TICK_MINUTES if span <= 60 * minutes * _MOST_TICKS)
     for moment in range(math.ceil(start / step) * step, math.floor(start + span) + 1, step):
         text = time.strftime("%H:%M" if moment % 86_400 else "%d %b", time.gmtime(moment))
-        yield round(WIDTH * (moment - start) / span, 1), text
+        yield round(100 * (moment - start) / span, 1), text, moment % (2 * step) > 0

@@ -3,7 +3,8 @@
 import json
 import math
 import zlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -36,7 +37,7 @@ PEAK, JUDGED, SCORE, THRESHOLD, LEVEL, BANDED, BANDS = range(len(STATUSES), len(
 AVERAGED = ((JUDGED, slice(SCORE, BANDED)), (BANDED, slice(BANDS, None)))
 
 #: How many of the latest entries are kept of each kind, so that no kind crowds out another.
-MOST_ENTRIES = {"raised": 200, "silence": 50, "sensor-fault": 50, "gap": 50, "other": 50}
+MOST_ENTRIES = dict.fromkeys((*ENDED_BY, "worsened", "gap", "other"), 50) | {"raised": 200}
 _OPENED_BY = {end: start for start, end in ENDED_BY.items()}
 _MOST_CHARACTERS, _MOST_WINDOWS = 400, 1000
 _COMPRESSION = 0.99
@@ -52,7 +53,9 @@ class LogEntry:
     text: str
     until: float | None = None
     alarm: str | None = None
-    kept: str | None = None
+    kept: str | None = None  # the name of its file of sound
+    raised_at: float = 0.0  # seconds into that
+    current: str | None = None  # the latest reason, where `text` is the first
 
     @property
     def group(self) -> str:
@@ -93,6 +96,7 @@ class History:
     lead: float = 0.0  # seconds by which `heard` is ahead of the latest window's time
     _minute: list[Row] = field(default_factory=list)
     _minute_start: float = 0.0
+    _kept: WatchEvent | None = None
 
     def add_window(self, event: WatchEvent) -> float:
         """Add a window, and return the seconds of new sound in it."""
@@ -116,6 +120,8 @@ class History:
             row[SCORE:BANDED] = values["score"], values["threshold"], values["level"]
             row[BANDS:] = list(bands.values()) or np.nan
         self._minute.append(row)
+        if event.current and (alarm := self.latest("raised")):
+            alarm.current = label(event.current, _MOST_CHARACTERS)
         return float(seconds)
 
     def _drawn_end(self, event: WatchEvent, seconds: float) -> float:
@@ -135,9 +141,7 @@ class History:
         event = WatchEvent.from_json(event["event"]) if event.type == "open" else event
         kind, values = event.type, event.fields
         if kind == "kept":
-            for entry in self.entries:
-                if entry.alarm == values["alarm"]:
-                    entry.kept = label(event.path or "", _MOST_CHARACTERS)
+            self._kept = event  # after a kill, it comes before its alarm does
         elif kind in _OPENED_BY:
             if (ended := self.latest(_OPENED_BY[kind])) and ended.until is None:
                 ended.until = max(event.time, ended.since + values.get("seconds", 0.0))
@@ -149,9 +153,12 @@ class History:
                 new.since = event.time - seconds if self.heard is None else self.heard
                 new.until = new.since + seconds
             self._add_entry(new)
+        if (kept := self._kept) and (entry := self.latest("raised", kept["alarm"])):
+            entry.kept, entry.raised_at = Path(kept.path or "").name, kept["raised_at"]
 
-    def latest(self, kind: str) -> LogEntry | None:
-        return next((entry for entry in reversed(self.entries) if entry.type == kind), None)
+    def latest(self, kind: str, alarm: str | None = None) -> LogEntry | None:
+        found = (entry for entry in reversed(self.entries) if entry.type == kind)
+        return next((entry for entry in found if alarm in (None, entry.alarm)), None)
 
     def rows(self, scale: Scale) -> dict[int, Row]:
         """The slots of a scale, with the minute that is not over yet shared among its slots."""
@@ -200,16 +207,18 @@ class History:
         rows = iter(table)
         slots = [{slot: next(rows) for slot in numbers} for numbers in head["slots"]]
         entries = [LogEntry(**entry) for entry in head["entries"]]
+        for entry in entries:  # earlier releases stored an absolute path
+            entry.kept = entry.kept and Path(entry.kept).name
         return cls(head["bands"], slots, entries, head["heard"])
 
     def _add_entry(self, new: LogEntry) -> None:
-        """One that is reported again after a restart takes the place of the first."""
+        """One that is reported again after a restart stays as it was first, but has not ended."""
         alike = [entry for entry in self.entries if entry.group == new.group]
-        same = [old for old in alike if old.text == new.text and abs(old.since - new.since) < 0.01]
+        at_once = (old for old in alike if abs(old.since - new.since) < 0.01)
+        same = [old for old in at_once if (old.alarm or old.text) == (new.alarm or new.text)]
         if same or len(alike) >= MOST_ENTRIES[new.group]:
             self.entries.remove((same or alike)[0])
-        new.kept = same[0].kept if same else None
-        self.entries.append(new)
+        self.entries.append(replace(same[0], until=new.until) if same else new)
 
     def _close_minute(self) -> None:
         self.slots, self._minute = [self.rows(scale) for scale in SCALES], []

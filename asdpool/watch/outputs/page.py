@@ -7,27 +7,35 @@ import re
 import time
 import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import soundfile
+
+from asdpool.audio.channels import select_channel
 from asdpool.common.files import write_file
 from asdpool.common.units import duration
+from asdpool.detector.report.description import hearing
+from asdpool.detector.report.pictures import playable
 from asdpool.report.page import check_replaceable, render
 from asdpool.report.plots import label
-from asdpool.report.tables import Table
 from asdpool.watch.events import ENDED_BY, HEADLINES, WatchEvent, clock
 from asdpool.watch.outputs import chart
 from asdpool.watch.outputs.dispatch import WatchOutput
-from asdpool.watch.outputs.history import MOST_ENTRIES, SCALES, History, LogEntry
+from asdpool.watch.outputs.history import SCALES, History, LogEntry
 from asdpool.watch.outputs.rise import find_rise
 
 RENEW_SECONDS, STALE_SECONDS = 60.0, 180
 SOONEST_SECONDS = 2.0  # the least time between two pages
 _UNSAVED_SECONDS = 3600.0  # of sound between two pages, which matters in a backlog
-_OLD_SECONDS = 3600.0
+_OLD_SECONDS, _PLAYED_SECONDS = 3600.0, 10
 _STORED = re.compile(rb'<template id="history">([^<]*)')
 
-# Marks the page as out of date by the browser's clock, since a dead watch cannot do so.
+# Marks the page as out of date by the browser's clock, since a dead watch cannot do so, and
+# reloads it unless a sound is playing.
 _SCRIPT = """
 function check() {
   const top = document.getElementById("now"), age = Date.now() / 1000 - top.dataset.written;
@@ -35,6 +43,8 @@ function check() {
   document.getElementById("age").textContent = age < 7200 ? Math.round(age / 60) + " minutes"
     : age < 172800 ? Math.round(age / 3600) + " hours" : Math.round(age / 86400) + " days";
   if (age > top.dataset.limit) document.title = "OUT OF DATE: " + top.dataset.name;
+  const quiet = [...document.querySelectorAll("audio")].every(sound => sound.paused);
+  if (quiet && performance.now() > 60000) location.reload();
 }
 check();
 setInterval(check, 5000);
@@ -43,20 +53,23 @@ _SCRIPT_HASH = base64.b64encode(hashlib.sha256(_SCRIPT.encode()).digest()).decod
 
 
 class TrendPage(WatchOutput):
-    """Writes the page after each event and once a minute."""
+    """Keeps the history, and writes its page, if there is one, after each event and once a minute.
 
-    name = "--report"
+    `kept` is the folder of kept sound.
+    """
 
-    def __init__(self, path: Path) -> None:
-        self._path, self.writes = path, [path]
+    def __init__(self, path: Path | None, kept: Path | None = None) -> None:
+        self._path, self._kept = path, kept
+        self.name, self.writes = ("--report", [path]) if path else ("state", [])
         self._history, self._packed = History(), b""  # packed as of the latest page
-        self._status, self._budget, self._ended = "", None, ("error", "it was interrupted")
+        self._status, self._hearing, self._ended = "", "", ("error", "it was interrupted")
         self._written, self._due, self._unsaved = -math.inf, -math.inf, 0.0
 
     def open(self) -> None:
-        check_replaceable(self._path, "watch")
-        packed = self.watch.state.get("history", bytes, b"") if self.watch.state else b""
-        found = _STORED.search(self._path.read_bytes()) if self._path.exists() else None
+        packed, found = self.watch.state and self.watch.state.get("history", bytes, b""), None
+        if self._path:
+            check_replaceable(self._path, "watch")
+            found = self._path.exists() and _STORED.search(self._path.read_bytes())
         try:
             if packed := packed or base64.b64decode(found[1] if found else b""):
                 self._history, self._packed = History.unpack(packed), packed
@@ -75,7 +88,8 @@ class TrendPage(WatchOutput):
         else:
             self._history.add_event(event)
             urgent = event.type != "gap"
-        self._budget = event.fields.get("budget", self._budget)
+        if event.type in ("started", "reloaded") and self._path and self.watch.detector:
+            self._hearing = hearing(self.watch.detector)  # now, as it may take a second
         if event.type == "stopped":
             self._ended = event["why"], event["text"]
         if urgent:
@@ -91,6 +105,8 @@ class TrendPage(WatchOutput):
 
     def _write(self, *, running: bool) -> None:
         now, history, self._packed = time.time(), self._history, self._history.pack()
+        if not self._path:
+            return
         # A silence is drawn up to the present. An archive's trend ends where its sound does.
         end = now if history.heard is None else history.heard
         end = max(end, now) if "silence" in self.watch.troubles else end
@@ -101,15 +117,18 @@ class TrendPage(WatchOutput):
             running=running,
             now=round(now),
             end=end,
-            stale=STALE_SECONDS,
+            stale=STALE_SECONDS if running else "Infinity",
             heard=history.heard and history.heard - history.lead,
             lead=history.lead > RENEW_SECONDS and duration(history.lead),
-            budget=self._budget,
+            detector=self.watch.detector,
+            hearing=self._hearing,
             rise=find_rise(history),
             trends=list(_trends(history, end)),
             bands=history.bands[::-1],
-            tables=[table.without_empty_columns() for table in self._logs() if table.rows],
-            alarms=history.latest("raised"),
+            entries=sorted(history.entries, key=lambda entry: -entry.since),
+            lasted=self._lasted,
+            kept=self._kept or Path(),
+            sound=self._sound,
             chart=chart,
             clock=clock,
             history=base64.b64encode(self._packed).decode(),
@@ -125,8 +144,10 @@ class TrendPage(WatchOutput):
             tone = "unknown" if why in ("signal", "done") else "bad"
             yield tone, "Not watching", f"The watch ended at {clock(now)} UTC: {label(cause, 400)}"
         for kind, event in troubles.items():
-            text = f"Since {clock(event.began)} UTC: {label(event['text'], 400)}"
-            yield "bad", HEADLINES[kind], text
+            entry, seen = self._history.latest(kind), event.fields.get("acknowledged", False)
+            text = (entry and entry.current) or label(event["text"], 400)
+            headline = HEADLINES[kind] + ", acknowledged" * seen
+            yield "bad", headline, f"Since {clock(event.began)} UTC: {text}"
         if troubles or not running:
             return
         if not window:
@@ -139,19 +160,14 @@ class TrendPage(WatchOutput):
         else:
             yield "good" if self._status == "normal" else "unknown", headline, text
 
-    def _logs(self) -> Iterator[Table]:
-        """The alarms and the other events, each with the newest first."""
-        alarms, others = [], []
-        for entry in sorted(self._history.entries, key=lambda entry: -entry.since):
-            head = [clock(entry.since), self._lasted(entry)]
-            if entry.type == "raised":
-                alarms.append([*head, entry.text, entry.kept])
-            else:
-                others.append([*head, entry.type, entry.text])
-        caption, when = "The latest {} at most, of each kind.", ["from (UTC)", "lasted"]
-        most_alarms, most_others = (caption.format(MOST_ENTRIES[k]) for k in ("raised", "other"))
-        yield Table("Alarms", [*when, "what happened", "kept sound"], alarms, most_alarms)
-        yield Table("Other events", [*when, "kind", "what happened"], others, most_others)
+    def _sound(self, entry: LogEntry) -> str | None:
+        """An alarm's kept sound as an address, if its file is still there."""
+        detector = self.watch.detector
+        channel = detector.front_end.windowing.channel if detector else "mix"
+        if self._kept and entry.kept:
+            with suppress(OSError, ValueError, soundfile.SoundFileError):
+                return _excerpt(self._kept / entry.kept, entry.raised_at, channel)
+        return None
 
     def _lasted(self, entry: LogEntry) -> str | None:
         if entry.type not in ("gap", *ENDED_BY):
@@ -160,6 +176,16 @@ class TrendPage(WatchOutput):
             return duration(entry.until - entry.since)
         is_open = entry.type in self.watch.troubles and entry is self._history.latest(entry.type)
         return "still open" if is_open else "end not known"
+
+
+@lru_cache(32)
+def _excerpt(path: Path, until: float, channel: str) -> str:
+    """The last seconds before an alarm, at one loudness whatever their unit."""
+    with path.open("rb") as raw, soundfile.SoundFile(raw) as file:
+        file.seek(round(max(until - _PLAYED_SECONDS, 0) * (rate := file.samplerate)))
+        samples = file.read(_PLAYED_SECONDS * rate, "float32", always_2d=True)
+    wave = select_channel(samples - samples.mean(axis=0), channel, rate)
+    return playable(0.9 * wave / max(np.abs(wave).max(), 1e-30), rate)
 
 
 def _trends(history: History, end: float) -> Iterator[dict[str, object]]:
