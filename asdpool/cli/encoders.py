@@ -29,7 +29,7 @@ def encoders(check: str | None, **arguments: Any) -> None:
 
 def _check(name: str, chosen: dict[str, Any]) -> None:
     from asdpool.common.threads import thread_count
-    from asdpool.encoders.check import CLIP_SECONDS, check_encoder
+    from asdpool.encoders.check import check_encoder
     from asdpool.encoders.options import EncoderOptions, options_among
 
     found = check_encoder(name, EncoderOptions(**options_among(vars(EncoderOptions()) | chosen)))
@@ -41,8 +41,7 @@ def _check(name: str, chosen: dict[str, Any]) -> None:
         "Device": f"{found.device}{threads}, in {found.precision}",
         "Difference": f"{found.difference:.2g} of a frame's size from the CPU in fp32, where "
         f"{found.limit:g} is allowed",
-        "Speed": f"{found.speed:,.1f} times real time, or {1000 * CLIP_SECONDS / found.speed:,.1f} "
-        f"ms for a clip of {CLIP_SECONDS:g} s, in batches of {found.clips}",
+        "Speed": f"{found.speed:,.1f} times real time, in batches of {found.clips}",
     }
     for label, text in lines.items():
         print_result(f"{label + ':':<12}{text}")

@@ -61,7 +61,8 @@ def check_encoder(name: str, options: EncoderOptions) -> EncoderCheck:
     seconds = min(CLIP_SECONDS, encoder.max_seconds)
     samples = int(seconds * encoder.info.sample_rate)
     clips = thread_count() if device == "cpu" else encoder.batch_size(samples)
-    waves = _sounds(clips, samples, encoder.info.sample_rate)
+    # Noise fills every band, as an empty one holds only rounding.
+    waves = np.random.default_rng(0).normal(0.0, 0.05, (clips, samples)).astype(np.float32)
     try:
         frames, taken = _timed(encoder, waves)
     except RuntimeError as error:  # as from a build of torch that has no code for this GPU
@@ -77,17 +78,6 @@ def check_encoder(name: str, options: EncoderOptions) -> EncoderCheck:
     origin = weights_origin(encoder.info, options.weights)
     speed = clips * seconds / taken
     return EncoderCheck(encoder.info, origin, device, options.precision, clips, difference, speed)
-
-
-def _sounds(clips: int, samples: int, rate: int) -> Waves:
-    """Pulsing tones in noise. Noise fills every band, as an empty one holds only rounding."""
-    random, times = np.random.default_rng(0), np.arange(samples) / rate
-    waves = np.empty((clips, samples), np.float32)
-    for wave in waves:
-        pitch, pulse = random.uniform(0.01, 0.2) * rate, random.uniform(0.5, 4.0)
-        wave[:] = 0.1 * np.sin(2 * np.pi * pitch * times) * np.sin(np.pi * pulse * times) ** 2
-        wave += random.normal(0.0, 0.02, samples)
-    return waves
 
 
 def _timed(encoder: Encoder, waves: Waves) -> tuple[Waves, float]:

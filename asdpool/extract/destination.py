@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING
 from humanize import naturalsize
 
 from asdpool.common.cluster import run_tasks, worker_count
-from asdpool.common.errors import AsdpoolError, Note, warn
+from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import free_bytes
-from asdpool.common.layers import name_layers
 from asdpool.common.progress import progress
 from asdpool.extract.sources import Item, Layer, Source
 from asdpool.extract.tasks import Report, Writers
@@ -55,19 +54,17 @@ class Destination:
         return cache_exists(self.location, storage_options=self.address.options)
 
     def check_space(self, steps: Mapping[Layer, int]) -> None:
-        """Refuse if so many frames cannot fit on the disk. For several layers, note their size."""
+        """Refuse if so many frames cannot fit on the disk."""
         needed, rate = 0.0, self.provenance.frame_rate or 1
         for layer, count in steps.items():  # counted at the frame rate of the provenance's layer
             made = self.provenance.at_layer(layer)
             needed += count * made.frame_bytes * (made.frame_rate or 1) / rate
-        size = f"the new frames need about {naturalsize(needed)}"
         if "://" not in self.location and needed > (free := free_bytes(Path(self.location))):
             raise AsdpoolError(
-                f"{self.location}: {size}, but only {naturalsize(free)} are free; make room, "
-                "choose fewer layers or another disk, or use --dtype float16 for half the size"
+                f"{self.location}: the new frames need about {naturalsize(needed)}, but only "
+                f"{naturalsize(free)} are free; make room, choose fewer layers or another disk, "
+                "or use --dtype float16 for half the size"
             )
-        if needed and len(self.layers) > 1 and not self.provenance.views:
-            warn(Note(f"{size} in {name_layers(self.layers)}", "disk").about(self.location))
 
 
 def distribute(

@@ -32,7 +32,7 @@ _MAX_DECODERS = 16
 _BLOCK_VALUES = 2**21
 _SMALL_BYTES = 2**26  # a clip that takes less is not worth asking how much memory is free
 
-_lock = threading.Lock()
+_lock = threading.RLock()
 _loaded: dict[str, Encoder] = {}  # the latest job's encoder, kept between a worker's tasks
 
 

@@ -9,8 +9,7 @@ from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from asdpool.common.clips import Columns
-from asdpool.common.errors import AsdpoolError, Note, warn
-from asdpool.common.layers import name_layers
+from asdpool.common.errors import AsdpoolError, warn
 from asdpool.extract.conflicts import claim, content_digest, refuse_mixture, refuse_other_data
 from asdpool.extract.destination import Destination, distribute
 from asdpool.extract.sharding import find_outdated, stamp_shards
@@ -104,7 +103,9 @@ def update_cache(
         writers = {layer: layers[layer] for layer in (*chosen, *writers)}
 
         paths = listing.columns["path"]
-        before = {n: {*w.listed_paths} for n, w in writers.items() if w.listed_paths != paths}
+        before = [
+            writer.listed_paths for writer in writers.values() if writer.listed_paths != paths
+        ]
         # Changed clips are dropped before any encoding, so that a kill leaves no old frames in use.
         for layer, writer in writers.items():
             writer.drop({**dict.fromkeys(sorted(reports[layer].changed)), **reports[layer].skipped})
@@ -118,10 +119,6 @@ def update_cache(
         listed = filter(None, map(writers[chosen[0]].stored.get, paths))
         available = max((clip.audio_channels for clip in listed), default=0)
 
-    grown = {layer for layer, listed in before.items() if not listed.issuperset(paths)}
-    if behind := [n for n in writers if n not in chosen and (reports[n].changed or n in grown)]:
-        text = f"clips are missing from {name_layers(behind)}; extract without --layer adds them"
-        warn(Note(text, "data").about(target.location))
     total, digests = Report(), {}
     for layer in chosen:
         total.add(reports[layer])
@@ -134,7 +131,7 @@ def update_cache(
         extracted=len(extracted),
         unchanged=len(share) - len(extracted) - len(skipped),
         repaired=len(extracted & total.damaged),
-        removed=len(set().union(*before.values()).difference(paths)),
+        removed=len(set().union(*before).difference(paths)),
         skipped=skipped,
         digests=digests,
         channel=target.provenance.channel_among(available),

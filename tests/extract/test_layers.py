@@ -14,7 +14,6 @@ from asdpool.extract import extract_frames, tasks
 from asdpool.storage import cache_layers, convert_cache, open_cache
 from asdpool.storage.checks import check_complete
 from asdpool.storage.reader import reopen
-from tests.extract.notes import noted
 from tests.layered import Stack, stack  # noqa: F401
 from tests.s3 import s3, s3_server  # noqa: F401
 from tests.storage.support import forget, root_of, snapshot
@@ -84,9 +83,8 @@ def test_a_bad_choice_of_layers(choice):
 
 
 def test_layers_take_one_pass_and_equal_caches_of_their_own(data, cache):
-    said = ok("extract", data, "--cache", cache, "--layer", "1..2", "--layer", 4)
+    ok("extract", data, "--cache", cache, "--layer", "1..2", "--layer", 4)
     assert Stack.passes == [[1, 2, 4]] * len(NAMES)
-    assert "layers 1, 2, 4" in said.err
     assert_whole(cache, data, [1, 2, 4])
     assert "format version 2" in ok("info", cache).out
     assert reopen(open_cache(cache, layer=2).address).provenance.layer == 2
@@ -129,8 +127,8 @@ def test_a_refused_layer_changes_nothing(data, cache, monkeypatch):
 def test_a_layer_that_is_left_out_does_not_keep_old_frames(data, tmp_path, shards, updated, left):
     extract_frames(data, cache := tmp_path / "frames", layer="1..2")
     write(data / NAMES[1], hum("changed", 0.1))
-    with noted("data", f"layer {left}"):
-        [extract_frames(data, cache, layer=updated, shard=shard) for shard in shards]
+    for shard in shards:
+        extract_frames(data, cache, layer=updated, shard=shard)
     assert content(cache, updated) == alone(data, updated)
     assert f"(layer {left}) lacks 1 clips" in cli("info", cache, "--verify").error
     Stack.passes.clear()

@@ -12,7 +12,7 @@ from asdpool.common.threads import use_threads
 from asdpool.encoders.logmel import LogMel
 from asdpool.extract import batches, extract_frames, sources, tasks
 from asdpool.extract.recordings import RecordingSource
-from asdpool.storage import CacheWriter, open_cache
+from asdpool.storage import CacheWriter, Encoded, Provenance, open_cache, open_writer
 from asdpool.storage.containers.objects import Folder
 from tests.support import hum, ok, write
 
@@ -185,3 +185,24 @@ def test_it_ends_with_its_rate_and_what_held_it_back(
     arguments = ("extract", data, "--cache", tmp_path / "cache", "--threads", THREADS)
     assert re.search(rf"; [\d.]+ clips/s, held back by {slow}\n\Z", ok(*arguments).out)
     assert ok(*arguments).out == f"0 clips extracted, {CLIPS} unchanged\n"
+
+
+def test_a_writer_keeps_its_lock_until_the_commits_in_flight_have_ended(tmp_path, before):
+    def put(key, pieces):
+        if len(pieces) > 1:
+            closing.start()
+            with writer._appending:  # which `close` frees only to wait
+                while not writer._closed:
+                    writer._appending.wait(0.01)
+            with pytest.raises(AsdpoolError, match="one writer at a time"):
+                open_writer(tmp_path / "a.h5", writer.provenance)
+            refused.append(key)
+
+    writer = open_writer(tmp_path / "a.h5", Provenance(encoder="mine", bands=1, channels=1))
+    closing, refused = threading.Thread(target=writer.close), []
+    before(Folder, "put", put)
+    writer.commit([Encoded("a", "0" * 32, 0, 0, np.ones((2, 1, 1), np.float32))])
+    closing.join()
+    assert len(refused) == 1
+    with open_writer(tmp_path / "a.h5", writer.provenance) as reopened:
+        assert list(reopened.stored) == ["a"]

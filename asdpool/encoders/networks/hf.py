@@ -4,7 +4,6 @@ import math
 import threading
 from abc import abstractmethod
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -28,14 +27,10 @@ from asdpool.encoders.options import EncoderOptions
 _WAVE_CHUNK_SECONDS = 30  # models on the raw wave have no window, but were trained on less
 
 
-class _DeepEnoughError(Exception):
-    """Ends a model's pass once it has given the deepest layer that is wanted."""
-
-
 class _Taps(threading.local):
     """Keeps what enters some blocks of a model, apart for each of the threads that share it.
 
-    Transformers' own ``output_hidden_states`` keeps every layer, and cannot stop early.
+    Transformers' own ``output_hidden_states`` keeps every layer.
     """
 
     wanted: Sequence[int] = ()
@@ -44,8 +39,6 @@ class _Taps(threading.local):
     def keep(self, layer: int, _: object, inputs: tuple[Tensor, ...]) -> None:
         if layer in self.wanted:
             self.kept[layer] = inputs[0]
-            if layer == max(self.wanted):
-                raise _DeepEnoughError
 
 
 class _Chunked(Transformer):
@@ -83,7 +76,7 @@ class _Chunked(Transformer):
         """The model's tokens, (clips, layers, tokens, channels)."""
         kept: dict[int, Tensor] = {}
         self._taps.wanted, self._taps.kept = layers, kept
-        with self.runtime.autocast(), suppress(_DeepEnoughError):
+        with self.runtime.autocast():
             kept[self.last_layer] = self._model(inputs, return_dict=True).last_hidden_state
         return torch.stack([kept[layer].float() for layer in layers], 1)
 

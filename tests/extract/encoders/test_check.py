@@ -51,7 +51,7 @@ def test_on_a_cpu_it_says_how_little_that_shows(tiny, name):
 def test_the_speed_is_the_sound_over_the_time_taken(monkeypatch):
     monkeypatch.setattr(check.time, "perf_counter", itertools.count(0, 0.25).__next__)
     out = ok("encoders", "--check", "logmel", "--threads", 2).out
-    assert "8.0 times real time, or 125.0 ms for a clip of 1 s, in batches of 2" in out
+    assert "8.0 times real time, in batches of 2" in out
 
 
 def test_a_lower_precision_is_compared_with_fp32(tiny):
