@@ -52,14 +52,11 @@ def metric_rule(edition: int | None, entries: Iterable[Entry]) -> Rule:
     check_edition(edition)
     if edition is None:
         tests = [entry for entry in entries if entry.split in ("test", "")]
-        if not any(entry.domain or _awaits_domain(entry) for entry in tests):
+        unlabelled = (parse_name(entry.path).form for entry in tests if not entry.label)
+        if not any(entry.domain for entry in tests) and "section" not in unlabelled:
             return Rule.MEAN
         return Rule.WITHIN_DOMAINS if is_named_as_2021(tests) else Rule.ACROSS_DOMAINS
     return {2020: Rule.MEAN, 2021: Rule.WITHIN_DOMAINS}.get(edition, Rule.ACROSS_DOMAINS)
-
-
-def _awaits_domain(entry: Entry) -> bool:
-    return not entry.label and parse_name(entry.path).form == "section"
 
 
 class Classes:

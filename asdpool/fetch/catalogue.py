@@ -112,7 +112,7 @@ def select_archives(
 ) -> list[DcaseArchive]:
     """An edition's archives, machine by machine. No `machines` or no `parts` means all."""
     check_edition(edition)
-    wanted = _chosen(parts, _PARTS, "there is no part")
+    wanted = chosen_among(parts, _PARTS, "there is no part")
     archives = [
         DcaseArchive(edition, machine, role)
         for role in _ROLES
@@ -122,11 +122,14 @@ def select_archives(
     archives.sort(key=attrgetter("machine"))
     known = {archive.machine.casefold(): archive.machine for archive in archives}
     where = f"DCASE {edition}" + (f"'s {min(wanted)} part" if len(wanted) == 1 else "")
-    chosen = _chosen(machines, known, f"{where} has no machine")
+    chosen = chosen_among(machines, known, f"{where} has no machine")
     return [archive for archive in archives if archive.machine in chosen]
 
 
-def _chosen(given: str | Iterable[str], known: Mapping[str, str], complaint: str) -> set[str]:
+def chosen_among(
+    given: str | Iterable[object], known: Mapping[str, str], complaint: str
+) -> set[str]:
+    """The values of the given words, in any letter case, or of all if none is given."""
     for word in (words := split_words(given)):
         if word.casefold() not in known:
             choices = ", ".join(dict.fromkeys(known.values()))

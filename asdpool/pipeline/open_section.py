@@ -21,15 +21,13 @@ from asdpool.pipeline.recipes import Pooler, Recipe
 from asdpool.pipeline.sampling import Sampling
 from asdpool.pipeline.scoring import Draw, FoldScores, Scores, fit, merge_folds, score
 from asdpool.pipeline.sections import Section
-from asdpool.pipeline.vectors import Vectors, pool_sources
+from asdpool.pipeline.vectors import Clips, Vectors, pool_sources
 from asdpool.pool.inputs import Statistics, aligned_empty
 from asdpool.score.neighbours import bounds
 from asdpool.score.neighbours.bounds import DistanceCache
 from asdpool.score.pooled import Pooled, checked_vectors
 from asdpool.score.scorers.base import scorer_of
 from asdpool.storage import Cache
-
-Clips = Sequence[NDArray[np.floating]]
 
 
 @dataclass(frozen=True)

@@ -14,11 +14,12 @@ from asdpool.pool.inputs import Statistics, aligned_empty
 
 BLOCK_BYTES = 64 << 20
 
+Clips = Sequence[NDArray[np.floating]]
 Vectors = NDArray[np.float32]  # (clips, bands, channels)
 
 
 def pool_sources(
-    sources: Sequence[Sequence[NDArray[np.floating]]],
+    sources: Sequence[Clips],
     poolers: Iterable[Pooler],
     names: Sequence[str],
     advance: Advance | None = None,
@@ -65,11 +66,8 @@ def pool_sources(
     return vectors
 
 
-def _blocks(
-    clips: Sequence[NDArray[np.floating]], poolers: int
-) -> Iterator[tuple[slice, Sequence[NDArray[np.floating]]]]:
-    block: list[NDArray[np.floating]] = []
-    size = 0
+def _blocks(clips: Clips, poolers: int) -> Iterator[tuple[slice, Clips]]:
+    block, size = [], 0
     for stop in range(1, len(clips) + 1):
         block.append(clip := clips[stop - 1])
         size += clip.nbytes + 4 * poolers * clip[0].size

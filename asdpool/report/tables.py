@@ -67,8 +67,9 @@ class Table:
     @property
     def numeric(self) -> list[bool]:
         """Which columns are aligned on the right."""
+        figure = re.compile(r"-?\d+\.\d+").fullmatch  # one that has been written out already
         return [
-            any(isinstance(c, int | float | Change) for c in cells)
+            any(figure(cell) if isinstance(cell, str) else cell is not None for cell in cells)
             for _, cells in self._by_column()
         ]
 

@@ -18,7 +18,7 @@ from asdpool.encoders.catalog import BUILT_IN
 from asdpool.encoders.options import EncoderOptions
 from asdpool.encoders.registry import load_encoder
 from asdpool.extract.recordings import RecordingSource
-from asdpool.fetch.catalogue import DcaseArchive, select_archives, split_words
+from asdpool.fetch.catalogue import DcaseArchive, chosen_among, select_archives, split_words
 from asdpool.fetch.folder import EditionFolder, check_is_folder
 from asdpool.reproduction.claims import EAT, ENCODERS, Claim, Readings
 from asdpool.search.published import YEARS
@@ -84,17 +84,12 @@ def choose_archives(
     editions: int | Words | Iterable[int], machines: Words, parts: Words
 ) -> dict[int, list[DcaseArchive]]:
     """By edition. One that has none of the `machines` is left out."""
-    years = split_words([editions] if isinstance(editions, int) else editions) or [*map(str, YEARS)]
-    if unknown := sorted({*years}.difference(map(str, YEARS))):
-        raise AsdpoolError(f"the paper has no edition {unknown[0]!r}; choose from {YEARS}")
-    years = sorted({*years})
+    given = [editions] if isinstance(editions, int) else editions
+    years = sorted(chosen_among(given, {str(y): str(y) for y in YEARS}, "the paper has no edition"))
     found = [a for year in years for a in select_archives(int(year), (), split_words(parts))]
     known = {archive.machine.casefold(): archive.machine for archive in found}
-    names = {name.casefold() for name in split_words(machines)} or set(known)
-    if unknown := sorted(names - known.keys()):
-        choice = ", ".join(known.values())
-        raise AsdpoolError(f"those editions and parts have no machine {unknown[0]!r}, but {choice}")
-    return group_by((a for a in found if a.machine.casefold() in names), attrgetter("edition"))
+    names = chosen_among(machines, known, "those editions and parts have no machine")
+    return group_by((a for a in found if a.machine in names), attrgetter("edition"))
 
 
 def choose_encoders(

@@ -12,10 +12,10 @@ from asdpool.common.errors import AsdpoolError
 from asdpool.pipeline.presets import EncoderKey, choose_settings, encoder_family
 from asdpool.pipeline.settings import Settings, parse_field, parse_fields
 from asdpool.pool import Preprocessing
-from asdpool.search.compute import SystemGrid
 from asdpool.search.grid import Point, combine_axes
 from asdpool.search.plan import System
 from asdpool.search.published import TABLE_V, YEARS, family_name
+from asdpool.search.system_grid import SystemGrid
 
 #: In the order of the paper's columns.
 ENCODERS = ("openl3", "beats", "eat-large", "dasheng")
@@ -61,12 +61,8 @@ def papers_point(family: str, encoder: str | None) -> Point:
     return Point(()).replaced(pool=spec.format(values[(*ENCODERS, None).index(encoder)]))
 
 
-def list_claims(eat: Preprocessing) -> list[Claim]:
-    """In the order of the tables. `eat` is the reading of EAT's pre-processing."""
-    return sorted([*_averages(eat), *_table_3(), *_table_5()], key=lambda claim: claim.table)
-
-
 def _averages(eat: Preprocessing) -> Iterator[Claim]:
+    """Tables I, II and IV. `eat` is the reading of EAT's pre-processing."""
     steps = {"none": Preprocessing(), "spikes": Preprocessing(high=eat.high), "both": eat}
     steps["low values"] = Preprocessing(low=eat.low)
     for table, column, family, *figures in csv.reader(_PUBLISHED.read_text().splitlines()[1:]):
@@ -142,7 +138,7 @@ class Readings:
         eat = self.preset([EncoderKey(EAT)])[0].preprocessing
         if "none" in (eat.low, eat.high):
             raise AsdpoolError(f"Table I needs two steps; give a pair such as zero+tanh, not {eat}")
-        self.claims = list_claims(eat)
+        self.claims = sorted([*_averages(eat), *_table_3(), *_table_5()], key=lambda c: c.table)
 
     def preset(self, keys: Sequence[EncoderKey]) -> list[Settings]:
         """Preset paper under these readings. The pre-processing is EAT's alone."""

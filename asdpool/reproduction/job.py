@@ -32,7 +32,7 @@ from asdpool.reproduction.costs import Costs
 from asdpool.reproduction.plan import Plan, check_cluster
 from asdpool.reproduction.results import Reproduction, output_folders
 from asdpool.reproduction.verdicts import PaperComparer
-from asdpool.search.compute import score_grids
+from asdpool.search.dispatch import score_grids
 from asdpool.search.plan import check_labels, plan_systems
 from asdpool.search.report.tables import Tables
 from asdpool.search.results import SweepResults

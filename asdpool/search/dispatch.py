@@ -25,7 +25,9 @@ from asdpool.pool.inputs import aligned_empty
 from asdpool.score import ReferenceModel, Scoring
 from asdpool.search.passes import overhead, plan_passes
 from asdpool.search.plan import Job
+from asdpool.search.scores import SystemResult
 from asdpool.search.store import SectionStore
+from asdpool.search.system_grid import SystemGrid
 from asdpool.storage import Cache
 from asdpool.storage.location import Address
 from asdpool.storage.reader import reopen
@@ -56,19 +58,13 @@ class _Task:
         return cls(number, addresses, digests, job.section, recipes, memory, code)
 
 
-def collect_scores(
-    work: Sequence[tuple[Job, Sequence[Recipe]]],
-    *,
-    out: Path | None,
-    memory: int | None,
-    client: "Client | None",
-) -> tuple[list[Done], int]:
-    """Each job's scores under each of its recipes, and how many of these were newly computed."""
+def score_grids(
+    grids: Sequence[SystemGrid], out: Path | None, client: "Client | None", memory: int | None
+) -> tuple[list[SystemResult], int]:
+    """Each system's results, and how many settings of a section the store in `out` lacked."""
+    work = [(job, grid.scorable) for grid in grids for job in grid.system.jobs]
     stores = [SectionStore(out, job) if out else None for job, _ in work]
-    done = [
-        store.load(recipes) if store else {}
-        for store, (_, recipes) in zip(stores, work, strict=True)
-    ]
+    done = [store.load(work[n][1]) if store else {} for n, store in enumerate(stores)]
     due = {
         number: missing
         for number, (_, recipes) in enumerate(work)
@@ -90,7 +86,8 @@ def collect_scores(
             for task, scores in run_tasks(client, _on_worker, tasks):
                 advance(len(scores))
                 finish(task.number, scores)
-    return done, total
+    by_job = iter(done)
+    return [grid.result(by_job) for grid in grids], total
 
 
 def _compute(

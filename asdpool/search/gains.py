@@ -24,6 +24,7 @@ from asdpool.search.selection import Selection, selecting_part
 
 K = TypeVar("K")
 _Pair = tuple[Candidate, Candidate]  # a setting, and the same with an axis at its reference
+_Choose = Callable[[Selection, Results], Mapping[K, Choice]]  # by some ways of choosing
 _Rankings = list[list[ClipRanking]]  # of each system; empty if any system has none
 
 _FEWEST_CLIPS = 10  # of each class in a section, for its halves to have figures
@@ -66,9 +67,7 @@ class CrossValidation:
         units = {choose_unit([[s.ranking(0) for s in sections]]) for sections in selecting}
         return Unit.CLIPS if Unit.CLIPS in units else Unit.SECTIONS
 
-    def gains(
-        self, results: Results, choose: Callable[[Selection, Results], Mapping[K, Choice]]
-    ) -> dict[K, tuple[float, Change | None]]:
+    def gains(self, results: Results, choose: _Choose[K]) -> dict[K, tuple[float, Change | None]]:
         """The figure that each way of choosing gives, and its gain over the first way."""
         if not all(result in self._halves for result in results):
             return {}
@@ -77,10 +76,8 @@ class CrossValidation:
         if not any(folds.values()):
             return {}
         unit = Unit.CLIPS if self.unit is Unit.CLIPS else None
-        base, leading = (
-            next(iter(folds.values())),
-            next(iter(choose(self._selection, results).values())),
-        )
+        base, *_ = folds.values()
+        leading, *_ = choose(self._selection, results).values()
         bias = self._halving_bias([result for result, _ in leading]) if unit else 0.0
         return {
             way: (
@@ -91,12 +88,7 @@ class CrossValidation:
             if ours
         }
 
-    def _for_other_half(
-        self,
-        results: Results,
-        choose: Callable[[Selection, Results], Mapping[K, Choice]],
-        half: int,
-    ) -> dict[K, Choice]:
+    def _for_other_half(self, results: Results, choose: _Choose[K], half: int) -> dict[K, Choice]:
         """What one half chooses, layers included, for the systems of the other."""
         ours = {result: pair[half] for result, pair in self._halves.items()}
         other = {pair[half]: pair[1 - half] for pair in self._halves.values()}

@@ -53,10 +53,8 @@ def plan_passes(
     largest = max(held(set(recipe.poolers)) for recipe in recipes)
     most = max(_SMALL_PASS_BYTES, _SETTINGS_A_PASS * largest) if frugal else room
     frames = sum(frame_bytes(cache, section) for cache in caches)
-    if (
-        held({p for recipe in recipes for p in recipe.poolers}) <= min(room, most)
-        or 2 * frames > room
-    ):
+    everything = held({pooler for recipe in recipes for pooler in recipe.poolers})
+    if everything <= min(room, most) or 2 * frames > room:
         frames = 0
     room = min(room - frames, most)
     passes: list[tuple[list[Recipe], set[Pooler]]] = []

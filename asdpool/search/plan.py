@@ -222,18 +222,14 @@ def _check_comparable(systems: Sequence[System]) -> list[Note]:
 
 
 def _fused(systems: Sequence[System]) -> System:
-    if len(systems) < 2:
-        raise AsdpoolError("fusing needs caches of two or more encoders for the same recordings")
     by_key = [{job.key: job for job in system.jobs} for system in systems]
     jobs = [
         replace(job, caches=tuple(other[job.key].caches[0] for other in by_key))
         for job in systems[0].jobs
         if all(job.key in other for other in by_key)
     ]
-    if not jobs:
-        raise AsdpoolError(
-            "the caches do not match: no section has frames of every encoder to fuse"
-        )
+    if len(systems) < 2 or not jobs:
+        raise AsdpoolError("fusing needs caches of two or more encoders for the same recordings")
     for caches in {job.caches for job in jobs}:
         check_same_clips(caches)
     provenances = tuple(system.provenances[0] for system in systems)

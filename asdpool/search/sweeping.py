@@ -13,7 +13,7 @@ from asdpool.evaluation import load_truth
 from asdpool.pipeline.notes import pooling_notes
 from asdpool.pipeline.presets import EncoderKey, check_members, choose_settings, ignored_settings
 from asdpool.pipeline.settings import FIELDS, parse_members
-from asdpool.search.compute import SystemGrid, score_grids
+from asdpool.search.dispatch import score_grids
 from asdpool.search.grid import combine_axes, members_of, parse_baseline, read_axes
 from asdpool.search.parts import assign_parts
 from asdpool.search.plan import are_all_views, check_labels, plan_systems
@@ -21,6 +21,7 @@ from asdpool.search.report.curves import cost_figure
 from asdpool.search.report.tables import Tables
 from asdpool.search.results import SweepResults, sweep_folder
 from asdpool.search.selection import Selection
+from asdpool.search.system_grid import SystemGrid
 from asdpool.storage import Cache
 from asdpool.storage.choosing import CacheLike, CacheSet
 

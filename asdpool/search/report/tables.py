@@ -10,7 +10,6 @@ import numpy as np
 from asdpool.common.clips import PART_NAMES
 from asdpool.report.tables import Cell, Table
 from asdpool.score.metrics import harmonic_mean
-from asdpool.search.compute import ablation
 from asdpool.search.gains import CrossValidation, gain
 from asdpool.search.grid import Point
 from asdpool.search.published import family_name, published_figures
@@ -19,6 +18,7 @@ from asdpool.search.report.machines import machine_table
 from asdpool.search.report.overview import best_systems, effect_table
 from asdpool.search.scores import Choice, Results, SystemResult, mean_over
 from asdpool.search.selection import SAME_DATA, Selection, is_held_out, selecting_part
+from asdpool.search.system_grid import ablation
 
 _COMPARED = ["average", "Δ [95% CI]", "evaluation", "Δ evaluation [95% CI]"]
 _HELD_OUT = ["held out", "Δ held out [95% CI]", "held out by"]

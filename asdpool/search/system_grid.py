@@ -1,9 +1,8 @@
-"""From systems and points to their scores. `sweep` and `reproduce` both take these steps."""
+"""The settings and recipes that a grid's points stand for under one system."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,14 +11,10 @@ from asdpool.pipeline.presets import Preset, choose_settings, encoder_family
 from asdpool.pipeline.recipes import Recipe
 from asdpool.pipeline.scoring import Scores
 from asdpool.pipeline.settings import Settings, parse_members
-from asdpool.search.dispatch import collect_scores
 from asdpool.search.grid import MEAN, Point
 from asdpool.search.plan import System
 from asdpool.search.scores import SectionScores, SystemResult
 from asdpool.search.store import SectionStore
-
-if TYPE_CHECKING:
-    from distributed import Client
 
 _EAT_ABLATION = ("none", "tanh", "clamp", "clamp+tanh")
 
@@ -64,6 +59,15 @@ class SystemGrid:
         self.recipes = [Recipe.of(settings, keys, allow_empty=True) for settings in self.settings]
         self.scorable = [recipe for recipe in self.recipes if recipe.members]
 
+    def result(self, done: Iterator[Mapping[Recipe, Scores]]) -> SystemResult:
+        """From each job's scores, of which it takes as many as it has jobs."""
+        sections = []
+        for job, scores in zip(self.system.jobs, done, strict=False):
+            missing = np.full(len(job.section.tests), np.nan)
+            unscored = Scores(missing, failure="no member takes these frames")
+            sections.append(SectionScores(job, [scores.get(r, unscored) for r in self.recipes]))
+        return SystemResult(self.system, self.rows, self.settings, self.baselines, sections)
+
     def is_stored(self, out: Path) -> bool:
         """Whether all its scores are in that folder's store, so that no frames are needed."""
         stores = (SectionStore(out, job) for job in self.system.jobs)
@@ -82,22 +86,3 @@ def ablation(system: System, grid: Sequence[Point]) -> list[list[Point]]:
         [first.replaced(pool=pool, preprocessing=variant) for variant in variants]
         for pool in ("mean", "max")
     ]
-
-
-def score_grids(
-    grids: Sequence[SystemGrid], out: Path | None, client: "Client | None", memory: int | None
-) -> tuple[list[SystemResult], int]:
-    """Each system's results, and how many settings of a section the store in `out` lacked."""
-    work = [(job, grid.scorable) for grid in grids for job in grid.system.jobs]
-    done, computed = collect_scores(work, out=out, memory=memory, client=client)
-    by_job, results = iter(done), []
-    for grid in grids:
-        sections = []
-        for job, scores in zip(grid.system.jobs, by_job, strict=False):
-            missing = np.full(len(job.section.tests), np.nan)
-            unscored = Scores(missing, failure="no member takes these frames")
-            sections.append(SectionScores(job, [scores.get(r, unscored) for r in grid.recipes]))
-        results.append(
-            SystemResult(grid.system, grid.rows, grid.settings, grid.baselines, sections)
-        )
-    return results, computed
