@@ -72,15 +72,21 @@ class Reproduction(list[dict[str, Any]]):
         )
 
     def lines(self) -> Iterator[str]:
-        """Each figure that was run with its verdict, the sum of them, and where to look."""
+        """Each figure that was run with its verdict, the sum of them, and what to try."""
         names = ["table", "figure", "ours", "paper", "difference", "verdict"]
         if rows := [[show(row[n]) for n in names] for row in self if row["verdict"] != NOT_RUN]:
             header, aligns = [*names[:-1], _VERDICT], ["left"] * 2 + ["right"] * 3 + ["left"]
             table = tabulate(rows, header, "plain", disable_numparse=True, colalign=aligns)
             yield from table.splitlines()
         yield self._summary()
-        if any(check.is_within is False for check in self._checks) and self._readings:
-            yield "The report shows how close other readings of the paper come, and their options."
+        missed = (check.claim for check in self._checks if check.is_within is False)
+        off = {encoder for claim in missed if claim.value for encoder in claim.points}
+        for encoder, option, meaning, within, figures, distance in self._readings:
+            result = f"{within} of {figures} in Table V are within, and off by {show(distance)}"
+            if encoder in off and option:
+                yield f"  {option} ({meaning}): {result}"
+            elif encoder in off:
+                yield f"{encoder}: {result} on average. Readings to try, as options of the command:"
 
     def _summary(self) -> str:
         published = [check for check in self._checks if check.claim.value is not None]

@@ -71,10 +71,11 @@ def test_the_smallest_run_yields_a_figure_and_the_readings_to_try(
     # Had the paper averaged the bands, that option would come first, and typing it would do.
     assert abs(usual - other) > 1
     monkeypatch.setitem(claims.TABLE_V, ("beats", 2023), (other + 0.01, 50, 50))
-    assert "other readings" in reproduce("--to", to, *SMALLEST).out
-    closest = read_csv(to / "tables/readings.csv")[1]
-    assert (closest["option"], closest["within half a point"]) == ("'--bands mean", "1")
-    again = reproduce("--to", to, *SMALLEST, "--bands", "mean")
+    lines = reproduce("--to", to, *SMALLEST).out.splitlines()
+    advice = lines[next(n for n, line in enumerate(lines) if "Readings to try" in line) + 1]
+    assert advice.startswith("  --bands mean (the bands are averaged): 1 of 1 in Table V are")
+    assert "not run</td>" not in (to / "report.html").read_text("utf-8")
+    again = reproduce("--to", to, *SMALLEST, *advice.split()[:2])
     assert again.out.endswith("1 of those are within half a point. The run had --bands mean.\n")
     assert not extracted(again)
 
@@ -115,7 +116,7 @@ def test_what_does_not_compare_is_never_passed_off(
     assert summary in out
     assert summary in (tmp_path / "study/report.html").read_text("utf-8")
     covered = fault != "machines"
-    assert f"this run covers {covered:d} of the 104" in out
+    assert f"{covered:d} of the 104 published figures were compared" in out
     assert bool(row["difference"]) == ("--alpha closed-form" in out) == covered
 
 
