@@ -27,7 +27,6 @@ from asdpool.watch.sources.file_queue import FileQueue
 from asdpool.watch.sources.folder import FolderSource
 from asdpool.watch.sources.pieces import POLL_SECONDS, InputLostError, Notice, SoundPiece
 from asdpool.watch.sources.pipe import PipeSource
-from asdpool.watch.sources.scanner import identity
 from asdpool.watch.state import StateFile
 
 Source = FolderSource | PipeSource
@@ -69,12 +68,18 @@ def _load(path: Path, loading: Mapping[str, Any]) -> tuple[FittedDetector, str |
     return fitted, detector.name
 
 
+def _identity(path: Path) -> tuple[int, ...] | None:
+    with suppress(OSError):
+        return (found := path.stat()).st_ino, found.st_size, found.st_mtime_ns
+    return None
+
+
 class Watch:
     """Passes windows to the monitor, and its events on. `loading` goes to `Detector.load`."""
 
     def __init__(self, detector: Path, loading: Mapping[str, Any], source: Source) -> None:
         self._path, self._loading, self._source = detector, loading, source
-        self._loaded = self._seen = identity(detector)
+        self._loaded = self._seen = _identity(detector)
         self._monitor = Monitor(*_load(detector, loading))
         source.detector = self._monitor.detector
         self._failure, self._trims, self._looks = "", Throttle(0.5), Throttle(POLL_SECONDS)
@@ -176,7 +181,7 @@ class Watch:
 
     def _reload_if_replaced(self) -> None:
         """Load the detector once its file is another, and has stopped changing."""
-        before, self._seen = self._seen, identity(self._path)
+        before, self._seen = self._seen, _identity(self._path)
         if self._seen != before or self._seen == self._loaded:
             return
         self._loaded = self._seen

@@ -91,7 +91,7 @@ def test_silence_waits_for_two_files_and_for_one_that_grows(pump, folder, monkey
     source = FolderSource(file_queue.FileQueue(folder, [], True, None), silence=None)
     source.detector = Detector.load(pump).fitted_
     list(source.pieces())
-    source._once = False
+    source._files.once = False
     now = time.monotonic()
     for later, said in ((15, False), (21, True)):
         monkeypatch.setattr(time, "monotonic", lambda later=later: now + later)
@@ -173,6 +173,16 @@ def test_files_that_are_moved_renamed_or_copied_in_again_are_not_heard(folder, a
     for file in files:
         change(file)
     assert [line["type"] for line in again()] == ["open"]
+
+
+def test_a_bad_file_that_is_moved_is_not_reported_again_and_restarts_no_rule(folder, again):
+    (bad := folder / "a.wav").write_bytes(b"\x01\x02\xfe" * 999)
+    os.utime(bad, (LONG_AGO,) * 2)
+    record_all(folder, "nff", first=1)
+    assert kinds(again()) == ["problem"]
+    bad.rename(folder / "b.wav")
+    record_all(folder, "f", first=4)
+    assert kinds(again()) == ["raised"]
 
 
 def test_a_dead_sensors_files_are_all_heard_although_they_are_the_same(folder, again):
@@ -266,7 +276,7 @@ def test_a_log_beside_the_sound_does_not_restart_the_rule(folder, again):
     assert kinds(again()) == ["problem"]
     os.utime(log, (LONG_AGO - 30,) * 2)
     record(folder / "r2.wav", "f", 4)
-    assert kinds(again()) == ["problem", "raised"]
+    assert kinds(again()) == ["raised"]
 
 
 def test_bad_files_are_reported_once_and_survived(folder, again):

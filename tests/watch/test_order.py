@@ -6,9 +6,8 @@ from datetime import UTC, datetime
 import pytest
 
 from asdpool import AsdpoolError, AsdpoolWarning
-from asdpool.watch.sources.order import in_order
 from asdpool.watch.sources.scanner import FileStat
-from asdpool.watch.sources.timing import Arrival, FileTiming
+from asdpool.watch.sources.timing import Arrival, FileTiming, in_order
 
 pytestmark = pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")
 
@@ -27,6 +26,7 @@ def file(name, modified):
         {"r3.wav": 0, "r4.wav": 10, "r1.wav": 20, "r2.wav": 20.01},  # whose newest has just begun
         {"r1.wav": 9, "r2.wav": 0, "r3.wav": 0.01, "r4.wav": 0.02},  # a copy that was mended
         {"log.csv": -5, "r1.wav": 9, "r2.wav": 0, "r3.wav": 30},  # beside a file of another kind
+        {"r1.wav": 9, "r2.wav": 0, "test.wav": 20, "r3.wav": 30},  # or of another name
         {"9/2.wav": 0, "9/10.wav": 0, "10/1.wav": 0},
         {"z_20250101_235959.wav": 50, "a/2025-01-02T00-00-09Z.wav": 0},
         {"20250101T120000+1000.wav": 9, "20250101T030000Z.wav": 0, "20241231T230000-0500.wav": 5},
@@ -52,7 +52,7 @@ def berlin(monkeypatch):
 def place(files, seconds=10, form=None, backlog=True):
     timing, found = FileTiming(), [file(*entry) for entry in files]
     return [
-        timing.place(Arrival(new, seconds, new.name, found[n + 1 :] * backlog, form))
+        timing.place(Arrival([new, *found[n + 1 :] * backlog], seconds, new.name, form))
         for n, new in enumerate(found)
     ]
 
@@ -176,7 +176,7 @@ def test_older_files_are_late_until_only_they_have_come_for_long(monkeypatch):
     timing, late = FileTiming(), []
     for now, entry in enumerate([("a", 9000), ("b", 10), ("c", 20), ("d", 30), ("e", 40)], 1):
         monkeypatch.setattr(time, "time", lambda now=now: 500.0 * now)
-        timing.place(Arrival(file(*entry), 10, entry[0]))
+        timing.place(Arrival([file(*entry)], 10, entry[0]))
         late.append(bool(timing.late_since))
     assert late == [False, True, True, False, False]
 

@@ -95,6 +95,13 @@ def test_an_alarm_that_was_saved_but_not_printed_comes_once(run):
     assert run() == []
 
 
+def test_files_that_version_1_heard_are_known_after_a_move_into_a_subfolder(run):
+    Path("sound/old").mkdir()
+    for second in range(200):
+        Path(f"sound/t{second}000.wav").rename(f"sound/old/t{second}000.wav")
+    assert {line["path"] for line in of(run(), "window")} <= set(map(str, Path().glob("sound/t*")))
+
+
 def test_kept_sound_is_still_ours_and_the_oldest_goes_first(run):
     run("--keep-size", "50kB")
     assert [path.name for path in Path("kept").glob("*.wav")] == [SECOND_SOUND]

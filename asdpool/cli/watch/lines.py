@@ -64,6 +64,7 @@ class JsonLines(WatchOutput):
                 patience = longest if len(out.waiting) > most else STALLED_SECONDS
                 if time.monotonic() - out.moved > patience:
                     break
+                self.watch.tick_first()
                 out.flush(0.1)
         except OSError as error:
             if self._once or isinstance(error, ConnectionError):

@@ -1,4 +1,4 @@
-"""Running the user's command on each event, on a thread of its own and without a shell."""
+"""Running the user's command on each event, in the background and without a shell."""
 
 import json
 import math
@@ -6,16 +6,13 @@ import os
 import re
 import shlex
 import shutil
-import signal
-import subprocess
-import sys
 import threading
 import time
 from collections.abc import Container, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
-from io import FileIO
-from typing import Any, cast
+from subprocess import PIPE, STDOUT, Popen, TimeoutExpired
+from typing import Any
 
 from asdpool.common.errors import AsdpoolError, some_of
 from asdpool.watch.events import VITAL, WatchEvent
@@ -30,7 +27,7 @@ GRACE_SECONDS = 5.0  # for the waiting events, after a signal or a command that 
 MOST_WAITING, HOLD_UP_SECONDS = 1000, 30.0
 PATIENCE_SECONDS, _FEW_TRIES = 3600.0, 3
 FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0
-_POLL_SECONDS, _TAIL_BYTES = 0.05, 300
+_POLL_SECONDS, _TAIL_BYTES, _SIGKILL = 0.002, 300, 9
 _OPERATORS = ("|", ">", "<", "&", ";", "2>")
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
 
@@ -70,54 +67,45 @@ class PendingEvent:
     tries: int = 0
 
     def __post_init__(self) -> None:
-        self.type, self.queued = self.line["type"], time.monotonic()
+        self.type, self.due = self.line["type"], time.monotonic() + HOLD_UP_SECONDS
         self.vital = self.type in VITAL
 
     def __str__(self) -> str:
         return f"'{self.type}' of {self.line['time']}"
 
 
-class Outbox:
-    """A queue for two threads. `lost` gathers the vital events given up, and `missed` the rest."""
+class _Run(threading.Thread):
+    """One run of the command. The thread gives it its line, and keeps the end of what it prints."""
 
-    def __init__(self, events: list[PendingEvent]) -> None:
-        self.events, self.lost, self.missed = events, list[PendingEvent](), 0
-        self._lock = threading.RLock()
+    def __init__(self, words: Sequence[str], line: dict[str, Any]) -> None:
+        super().__init__(daemon=True)
+        # In a new session, so that its children can be ended with it.
+        self._child: Any = Popen(
+            words, bufsize=0, stdin=PIPE, stdout=PIPE, stderr=STDOUT, start_new_session=True
+        )
+        self._line, self._tail, self._began = json.dumps(line) + "\n", b"", time.monotonic()
+        self.start()
 
-    def put(self, event: PendingEvent) -> None:
-        """Add an event unless its ``id`` waits already. Windows make room first, alarms last."""
-        with self._lock:
-            if not event.vital or event.line["id"] not in (e.line.get("id") for e in self.events):
-                self.events.append(event)
-            if len(self.events) > MOST_WAITING:
-                idle = self.events[1:]  # the first may be under way
-                self.drop(
-                    min(idle, key=lambda e: (e.type == "raised", e.vital, e.type != "window"))
-                )
+    def run(self) -> None:
+        with suppress(OSError), self._child.stdin as stdin:  # it need not read
+            stdin.write(self._line.encode())
+        with self._child.stdout as stdout:
+            while block := stdout.read(65536):
+                self._tail = (self._tail + block)[-_TAIL_BYTES:]
 
-    def first(self, hold_up: float) -> PendingEvent | None:
-        """The next to deliver. Lesser events keep a vital one waiting for `hold_up` seconds."""
-        with self._lock:
-            vital = next((event for event in self.events if event.vital), None)
-            if vital and time.monotonic() - vital.queued >= hold_up:
-                while self.events[0] is not vital:
-                    self.drop(self.events[0])
-            return self.events[0] if self.events else None
-
-    def drop(self, event: PendingEvent, *, delivered: bool = False) -> None:
-        with self._lock:
-            self.events.remove(event)
-            if event.vital and not delivered:
-                self.lost.append(event)
-            self.missed += not (event.vital or delivered)
-
-    def must_give_way(self, failed: PendingEvent) -> bool:
-        """Whether to give up a failing event, as others wait. An open alarm is never given up."""
-        behind = {event.type for event in self.events[1:] if event.vital}
-        overdue = time.time() - (failed.failing_since or time.time()) >= PATIENCE_SECONDS
-        if failed.type == "raised":
-            return overdue and bool(behind & {"raised", "cleared"})
-        return (overdue and bool(behind)) or (failed.tries >= _FEW_TRIES and "raised" in behind)
+    def outcome(self, timeout: float) -> str | None:
+        """None while it runs, and then the cause of its failure, which is empty on success."""
+        if (status := self._child.poll()) == 0:
+            return ""
+        if status and not self.is_alive():
+            printed = " ".join(self._tail.decode(errors="replace").split())
+            return f"exit status {status}{': ' * bool(printed)}{printed}"
+        if (seconds := time.monotonic() - self._began) < timeout:
+            return None
+        with suppress(OSError, TimeoutExpired):  # it may be gone, or another user's
+            getattr(os, "killpg", os.kill)(self._child.pid, _SIGKILL)
+            self._child.wait(1.0)
+        return f"it was killed after {seconds:.0f} s"
 
 
 class EventCommand(WatchOutput):
@@ -128,129 +116,109 @@ class EventCommand(WatchOutput):
 
     def __init__(self, words: Sequence[str], wanted: Container[str], timeout: float) -> None:
         self._words, self._wanted, self._timeout = words, wanted, timeout
-        self._worker = threading.Thread(target=self._work, name="asdpool-command", daemon=True)
-        self._wake, self._closing, self._deadline = threading.Event(), False, math.inf
-        self._reminders, self._reported = Throttle(REMIND_SECONDS), 0  # of the missed events
+        self._run: _Run | None = None  # of the first event that waits
+        self._retry_at, self._closing, self._deadline = 0.0, False, math.inf
+        self._reminders, self._missed = Throttle(REMIND_SECONDS), 0
 
     def open(self) -> None:
         state = self.watch.state
-        self._outbox = Outbox(state.get("outbox", list[PendingEvent], []) if state else [])
+        self._waiting = state.get("outbox", list[PendingEvent], []) if state else []
         if not shutil.which(self._words[0]):
             self._report(f"{self._words[0]} is not found, or may not be run")
-        self._worker.start()
 
     def take(self, event: WatchEvent) -> None:
         # The command is not told of its own failures, as each could cause the next.
-        if event.type in self._wanted and event.fields.get("output") != self.name:
-            self._outbox.put(PendingEvent(event.to_json()))
-            self._wake.set()
+        if event.type not in self._wanted or event.fields.get("output") == self.name:
+            return
+        new, waiting = PendingEvent(event.to_json()), self._waiting
+        if not new.vital or all(other.line.get("id") != new.line["id"] for other in waiting):
+            waiting.append(new)
+        if len(waiting) > MOST_WAITING:  # windows make room first, and alarms last
+            self._give_up(
+                min(waiting[1:], key=lambda e: (e.type == "raised", e.vital, e.type != "window"))
+            )
+        self._advance()
 
     def state_parts(self, coming: Sequence[WatchEvent]) -> dict[str, Any]:
         new = [PendingEvent(event.to_json()) for event in coming if event.type in self._wanted]
-        return {"outbox": [asdict(event) for event in (*self._outbox.events, *new) if event.vital]}
+        return {"outbox": [asdict(event) for event in (*self._waiting, *new) if event.vital]}
 
     def tick(self) -> None:
-        while self._outbox.lost:
-            self._report(f"{self._outbox.lost.pop(0)} is given up, and was never delivered")
-        missed = self._outbox.missed - self._reported
-        if missed and (self._closing or self._reminders.is_due("missed")):
-            self._reported += missed
-            self._report(f"the command missed {missed} of the lesser events")
+        self._advance()
+        if self._missed and (not self._deadline or self._reminders.is_due("missed")):
+            self._report(f"the command missed {self._missed} of the lesser events")
+            self._missed = 0
 
     def close(self) -> None:
-        self._closing = True
-        self._wake.set()
-        while self._worker.is_alive():
+        """Try what waits once more."""
+        self._closing, self._retry_at = True, 0.0
+        while self._waiting and time.monotonic() < self._deadline:
             if self.watch.stopping():
-                self._hurry()
-            self._worker.join(_POLL_SECONDS)
-        for pending in list(self._outbox.events):
-            if not (pending.vital and self.watch.state):
-                self._outbox.drop(pending)
+                self._end_within(GRACE_SECONDS)
+            self._advance()
+            time.sleep(_POLL_SECONDS)
+        if self._run:
+            self._conclude(self._run.outcome(timeout=0) or "")
+        for pending in [event for event in self._waiting if not (event.vital and self.watch.state)]:
+            self._give_up(pending)
+        self._deadline = 0.0
         self.tick()
-        if left := list(map(str, self._outbox.events)):
+        if left := list(map(str, self._waiting)):
             self._report(f"waiting in the state for the next start: {some_of(left)}")
 
-    def _hurry(self) -> None:
-        self._deadline = min(self._deadline, time.monotonic() + GRACE_SECONDS)
-
-    def _work(self) -> None:
-        while time.monotonic() < self._deadline:
-            self._wake.clear()
-            closing, hold_up = self._closing, HOLD_UP_SECONDS * math.isinf(self._deadline)
-            if not (pending := self._outbox.first(hold_up)):
-                if closing:
-                    return
-                self._wake.wait()
-            elif not (cause := self._run(pending)):
-                self._outbox.drop(pending, delivered=True)
-            else:
-                closing, pending.tries = self._closing, pending.tries + 1
-                if self._reminders.is_due(pending.type) or (pending.vital and pending.tries == 1):
-                    self._report(f"the command failed on {pending}: {cause}")
-                is_last = not pending.vital or (closing and not self.watch.state)
-                if is_last or not self._wait_to_retry(pending):
-                    self._outbox.drop(pending)
-                elif closing:  # it stays first, for the next start
-                    return
-
-    def _wait_to_retry(self, pending: PendingEvent) -> bool:
-        """Pause, for twice as long after each failure. False as soon as it must give way."""
-        pending.failing_since = pending.failing_since or time.time()
-        end = time.monotonic() + min(FIRST_PAUSE * 2 ** min(pending.tries - 1, 20), _LONGEST_PAUSE)
-        while not self._outbox.must_give_way(pending):
-            if self._closing or not self._wake.wait(end - time.monotonic()):
-                return True
-            self._wake.clear()
-        return False
-
-    def _run(self, pending: PendingEvent) -> str | None:
-        """Run the command once, and return the cause if it fails."""
+    def _advance(self) -> None:
+        if self._run and (cause := self._run.outcome(self._timeout)) is not None:
+            self._conclude(cause)
+        if self._retry_at and self._must_give_way():
+            self._retry_at = 0.0
+            self._give_up(self._waiting[0])
+        if self._run or not (self._waiting and self._retry_at <= time.monotonic() < self._deadline):
+            return
+        # Lesser events are skipped once they have held a vital one up, or if time is short.
+        vital, self._retry_at = next((event for event in self._waiting if event.vital), None), 0.0
+        if vital and (self._deadline < math.inf or time.monotonic() >= vital.due):
+            for lesser in self._waiting[: self._waiting.index(vital)]:
+                self._give_up(lesser)
         try:
-            child = subprocess.Popen(
-                self._words,
-                bufsize=0,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                start_new_session=True,  # so that its children can be ended with it
-            )
+            self._run = _Run(self._words, self._waiting[0].line)
         except OSError as error:
-            return f"{self._words[0]} cannot be run: {error.strerror}"
-        line, tail, began = json.dumps(pending.line).encode() + b"\n", bytearray(), time.monotonic()
-        reader = threading.Thread(target=_feed_and_drain, args=(child, line, tail), daemon=True)
-        reader.start()
-        while child.poll() is None:
-            if time.monotonic() > min(began + self._timeout, self._deadline):
-                _kill(child)
-                if self._closing:
-                    self._hurry()
-                return f"it was killed after {time.monotonic() - began:.0f} s"
-            with suppress(subprocess.TimeoutExpired):
-                child.wait(_POLL_SECONDS)
-        if not child.returncode:
-            return None
-        reader.join(1.0)  # with a limit, as a child of the command may hold the pipe open
-        printed = " ".join(tail.decode(errors="replace").split())
-        return f"exit status {child.returncode}{': ' * bool(printed)}{printed}"
+            self._conclude(f"{self._words[0]} cannot be run: {error.strerror}")
+
+    def _conclude(self, cause: str) -> None:
+        """The first event was delivered, or else failed by that `cause`."""
+        first, self._run = self._waiting[0], None
+        if not cause:
+            del self._waiting[0]
+            return
+        first.tries, first.failing_since = first.tries + 1, first.failing_since or time.time()
+        if self._reminders.is_due(first.type) or (first.vital and first.tries == 1):
+            self._report(f"the command failed on {first}: {cause}")
+        if self._closing and cause.startswith("it was killed"):
+            self._end_within(GRACE_SECONDS)
+        if not first.vital or (self._closing and not self.watch.state):
+            self._give_up(first)
+        elif self._closing:  # it stays first, for the next start
+            self._end_within(0)
+        else:
+            pause = min(FIRST_PAUSE * 2 ** min(first.tries - 1, 20), _LONGEST_PAUSE)
+            self._retry_at = time.monotonic() + pause
+
+    def _must_give_way(self) -> bool:
+        """Whether to give up the failing event, as others wait. An open alarm is never given up."""
+        first, behind = self._waiting[0], {event.type for event in self._waiting[1:] if event.vital}
+        overdue = time.time() - (first.failing_since or 0) >= PATIENCE_SECONDS
+        if first.type == "raised":
+            return overdue and bool(behind & {"raised", "cleared"})
+        return (overdue and bool(behind)) or (first.tries >= _FEW_TRIES and "raised" in behind)
+
+    def _end_within(self, seconds: float) -> None:
+        self._deadline = min(self._deadline, time.monotonic() + seconds)
+
+    def _give_up(self, pending: PendingEvent) -> None:
+        self._waiting.remove(pending)
+        self._missed += not pending.vital
+        if pending.vital:
+            self._report(f"{pending} is given up, and was never delivered")
 
     def _report(self, text: str) -> None:
         self.watch.emit("problem", output=self.name, text=f"{self.name}: {text}")
-
-
-def _feed_and_drain(child: "subprocess.Popen[bytes]", line: bytes, tail: bytearray) -> None:
-    """Give the command its line, and keep the end of what it prints."""
-    with suppress(OSError), cast(FileIO, child.stdin) as stdin:  # it need not read
-        stdin.write(line)
-    with cast(FileIO, child.stdout) as stdout:
-        while block := stdout.read(65536):
-            tail[:] = (tail + block)[-_TAIL_BYTES:]
-
-
-def _kill(child: "subprocess.Popen[bytes]") -> None:
-    with suppress(OSError, subprocess.TimeoutExpired):  # it may be gone, or another user's
-        if sys.platform == "win32":
-            child.kill()
-        else:
-            os.killpg(child.pid, signal.SIGKILL)
-        child.wait(1.0)

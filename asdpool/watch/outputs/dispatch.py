@@ -83,7 +83,7 @@ class Dispatcher:
         self._outputs.append(output)
 
     def emit(self, kind: str, **fields: Any) -> None:
-        """Queue an event of this moment, from any thread. It may have a ``path`` and ``start``."""
+        """Queue an event of this moment. It may have a ``path`` and ``start``."""
         path, start = fields.pop("path", None), fields.pop("start", None)
         self._emitted.append(WatchEvent(kind, time.time(), self.machine, path, start, fields))
 
@@ -121,6 +121,12 @@ class Dispatcher:
             if self._reminders.is_due("state"):
                 self.emit("problem", text=f"{error}; after a restart, the watch may repeat itself")
         self._save_due = time.monotonic() + rest
+
+    def tick_first(self) -> None:
+        """Keep the outputs that go first at work, while another waits."""
+        for output in self._outputs:
+            if output.goes_first:
+                output.tick()
 
     def tick(self) -> None:
         for output in list(self._outputs):

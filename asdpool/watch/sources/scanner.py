@@ -8,7 +8,6 @@ few of the known files.
 import os
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -18,14 +17,12 @@ from typing import NamedTuple
 import xxhash
 
 from asdpool.data.recordings import may_be_recording
-from asdpool.data.walk import MAX_NESTING, is_junk_folder
-from asdpool.watch.sources.pieces import Notice
+from asdpool.data.walk import is_junk_folder
 
 _RECHECKS = 200  # known files for each scan
 _COARSE_SECONDS = 2.5  # a folder's time may not show a second change within this
 _RELIST_SECONDS = 60.0  # on some file systems it never changes
 KEPT_LIST = ".asdpool-kept.json"  # marks a folder of kept sound, which is never listened to
-_NO_RECORDING = 0  # stands in for a key
 
 
 class FileStat(NamedTuple):
@@ -42,16 +39,7 @@ class FileStat(NamedTuple):
     @property
     def key(self) -> int:
         """The hash by which the state remembers that it was heard."""
-        text = f"{self.name}\0{self.size}\0{self.nanoseconds}"
-        return xxhash.xxh3_64_intdigest(os.fsencode(text))
-
-
-def identity(path: Path) -> str | None:
-    """A text that changes when the file is changed or replaced, but not when it is renamed."""
-    with suppress(OSError):
-        found = path.stat()
-        return f"{found.st_ino} {found.st_size} {found.st_mtime_ns}"
-    return None
+        return xxhash.xxh3_64_intdigest(os.fsencode("\0".join(map(str, self))))
 
 
 @dataclass(slots=True)
@@ -59,7 +47,7 @@ class _Listing:
     real: str
     stamp: tuple[int, int] | None = None
     due: float = 0.0  # when to list it even if the stamp is the same
-    keys: dict[str, int] = field(default_factory=dict)
+    keys: dict[str, int] = field(default_factory=dict)  # 0 for what is no recording
 
 
 class FolderScanner:
@@ -69,14 +57,13 @@ class FolderScanner:
         self._root, real = os.path.join(root, ""), os.path.realpath(root)
         self._folders = {"": _Listing(real)}
         # A link to a folder above the root must not be followed.
-        self._excluded = {*map(os.path.realpath, ignored), *map(str, Path(real).parents)}
+        self._excluded = {*map(os.path.realpath, ignored), *map(str, Path(real).parents), real}
         self._to_recheck: Iterator[tuple[str, int]] = iter(())
-        self.problems, self._reported = list[Notice](), set[str]()
+        self.problems: dict[str, str] = {}  # causes, by name
 
     def scan(self) -> Iterator[FileStat]:
         """What is new or has changed. An `OSError` means that the root cannot be listed."""
-        prefixes = list(self._folders)
-        for prefix in prefixes:
+        for prefix in (prefixes := list(self._folders)):
             try:
                 yield from self._list(prefix, prefixes)
             except OSError as error:
@@ -85,18 +72,15 @@ class FolderScanner:
                 if isinstance(error, FileNotFoundError | NotADirectoryError):
                     self._excluded.discard(self._folders.pop(prefix).real)
                 else:
-                    self._report(self._root + prefix[:-1], f"cannot be listed: {error.strerror}")
+                    self.problems[prefix] = f"cannot be listed: {error.strerror}"
         if not (batch := list(islice(self._to_recheck, _RECHECKS))):
             self._to_recheck = self.known()
-        for name, before in batch:
-            if (file := self.stat(name)) and file.key != before:
-                yield file
+        yield from (file for name, key in batch if (file := self.stat(name)) and file.key != key)
 
     def stat(self, name: str) -> FileStat | None:
         """One file as it is now, which `scan` then no longer reports. None if it is gone."""
         prefix, slash, base = name.rpartition("/")
-        listing = self._folders.get(prefix + slash)
-        keys = listing.keys if listing else {}
+        keys = listing.keys if (listing := self._folders.get(prefix + slash)) else {}
         try:
             found = os.stat(self._root + name)
         except OSError:
@@ -113,15 +97,12 @@ class FolderScanner:
 
     def _list(self, prefix: str, prefixes: list[str]) -> Iterator[FileStat]:
         listing, folder, now = self._folders[prefix], self._root + prefix, time.monotonic()
-        found = os.stat(folder)
-        stamp = found.st_ino, found.st_mtime_ns
+        stamp = (found := os.stat(folder)).st_ino, found.st_mtime_ns
         if stamp == listing.stamp and now < listing.due:
             return
         names, keys = os.listdir(folder), listing.keys
-        if prefix and KEPT_LIST in names:
-            names = []
         listing.due = now + (_RELIST_SECONDS if stamp == listing.stamp else _COARSE_SECONDS)
-        listing.stamp = stamp
+        listing.stamp, names = stamp, [] if prefix and KEPT_LIST in names else names
         new = [name for name in names if name not in keys]
         if len(names) - len(new) < len(keys):  # spares a large folder the comparison
             for name in keys.keys() - names:
@@ -129,26 +110,15 @@ class FolderScanner:
         for name in new:
             if (inner := f"{prefix}{name}/") in self._folders:
                 continue
-            keys[name], path = _NO_RECORDING, folder + name
-            wanted = (
-                may_be_recording(name) and f"{listing.real}{os.sep}{name}" not in self._excluded
-            )
+            keys[name], path, real = 0, folder + name, f"{listing.real}{os.sep}{name}"
+            wanted = may_be_recording(name) and real not in self._excluded
             if wanted and (file := self.stat(prefix + name)):
                 yield file
             elif not os.path.isdir(path):
                 if wanted and os.path.lexists(path):
-                    self._report(path, "is no regular file, or a link that leads nowhere")
-            elif prefix.count("/") >= MAX_NESTING:
-                self._report(path, f"lies over {MAX_NESTING} folders deep")
-            elif (
-                not is_junk_folder(name) and (real := os.path.realpath(path)) not in self._excluded
-            ):
+                    self.problems[prefix + name] = "is no regular file, or a link to nothing"
+            elif not (is_junk_folder(name) or (real := os.path.realpath(path)) in self._excluded):
                 keys.pop(name, None)  # so that it is found again if it is removed and made anew
                 self._excluded.add(real)
                 self._folders[inner] = _Listing(real)
                 prefixes.append(inner)
-
-    def _report(self, path: str, cause: str) -> None:
-        if path not in self._reported:
-            self._reported.add(path)
-            self.problems.append(Notice("problem", f"{path}: {cause}", path))
