@@ -13,7 +13,7 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from asdpool.bench.limits import product_rate
+from asdpool.bench.baselines import product_rate
 from asdpool.bench.measure import Row, race, speedup
 from asdpool.bench.workload import Frames, Workload, noise
 from asdpool.common.threads import thread_count, use_threads

@@ -6,10 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from asdpool.bench.baselines import numpy_pool, torch_pool
-from asdpool.bench.limits import memory_readers
+from asdpool.bench.baselines import memory_readers, numpy_pool, torch_pool
 from asdpool.bench.measure import Row, check_agreement, race, speedup
-from asdpool.bench.workload import BEATS, Clips, Frames, Workload, generate, write_sections
+from asdpool.bench.workload import BEATS, Clips, Workload, describe, generate, write_sections
 from asdpool.common.errors import import_extra
 from asdpool.experiment.vectors import pool_cache
 from asdpool.pool import Pooling, parse_pooling, pool_frames
@@ -23,10 +22,7 @@ _POOLINGS = (
 _OTHER_SHAPES = ((250, 768), (96, 512), (311, 128))  # Dasheng, OpenL3, logmel
 _TOLERANCE = 2e-4  # of the data's scale
 
-BASELINES: dict[str, Callable[[Clips, Pooling], Frames]] = {
-    "NumPy": numpy_pool,
-    "torch": torch_pool,
-}
+BASELINES = {"NumPy": numpy_pool, "torch": torch_pool}
 
 
 def flattened(clips: Clips) -> Clips:
@@ -38,17 +34,7 @@ def flattened(clips: Clips) -> Clips:
 
 def in_memory(workload: Workload) -> Iterator[Row]:
     """Each operator against the faster baseline, and mean and max against reading the memory."""
-    clips = flattened(workload.section[:300])
-    for spec in _POOLINGS:
-        work = f"{spec}, {workload.describe(clips)}"
-        is_memory_bound = spec in ("mean", "max")
-        readers = memory_readers(clips) if is_memory_bound and not isinstance(clips, list) else {}
-        times = _race(work, clips, spec, workload.rounds, readers)
-        yield speedup(work, times["ours"], {name: times[name] for name in BASELINES})
-        if readers:
-            yield speedup(
-                work, times["ours"], {"reading memory": min(map(times.__getitem__, readers))}
-            )
+    return _operators(flattened(workload.section[:300]), workload.rounds, ("mean", "max"))
 
 
 def named_poolings(poolings: Sequence[Pooling], workload: Workload) -> Iterator[Row]:
@@ -59,7 +45,7 @@ def named_poolings(poolings: Sequence[Pooling], workload: Workload) -> Iterator[
     for pooling in poolings:
         cost = pooling_cost(clips, pooling, seconds=0.2 * workload.rounds)
         reading = {"reading memory": cost.seconds * cost.bytes_per_second / limit}
-        row = speedup(f"{pooling}, {workload.describe(clips)}", cost.seconds, reading)
+        row = speedup(f"{pooling}, {describe(clips)}", cost.seconds, reading)
         rates = {name: rate for name, rate in cost._asdict().items() if name != "seconds"}
         yield replace(row, rates=rates)
 
@@ -72,49 +58,43 @@ def other_shapes(workload: Workload) -> Iterator[Row]:
     lengths = np.random.default_rng(0).integers(30, 113, len(longest))
     sets.append([clip[:length].copy() for clip, length in zip(longest, lengths, strict=True)])
     for clips in sets:
-        for spec in _POOLINGS:
-            work = f"{spec}, {workload.describe(clips)}"
-            times = _race(work, clips, spec, workload.size(2, 1), {})
-            yield speedup(work, times.pop("ours"), times)
+        yield from _operators(clips, workload.size(2, 1))
 
 
-def _race(
-    work: str, clips: Clips, spec: str, rounds: int, others: dict[str, Callable[[], object]]
-) -> dict[str, float]:
-    baselines = {
-        name: partial(pool, clips, parse_pooling(spec)) for name, pool in BASELINES.items()
-    }
-    ours, scale = pool_frames(clips, spec), max(float(np.abs(clip).max()) for clip in clips)
-    for name, baseline in baselines.items():
-        check_agreement(f"{work}, {name}", ours, baseline(), _TOLERANCE * scale)
-    return race({"ours": partial(pool_frames, clips, spec), **baselines, **others}, rounds)
+def _operators(clips: Clips, rounds: int, light: Sequence[str] = ()) -> Iterator[Row]:
+    """A row for each operator, and for the `light` ones another against reading the memory."""
+    tolerance = _TOLERANCE * max(float(np.abs(clip).max()) for clip in clips)
+    for spec, pooling in zip(_POOLINGS, map(parse_pooling, _POOLINGS), strict=True):
+        work, ours = f"{spec}, {describe(clips)}", partial(pool_frames, clips, spec)
+        theirs = {name: partial(pool, clips, pooling) for name, pool in BASELINES.items()}
+        for name, baseline in theirs.items():
+            check_agreement(f"{work}, {name}", ours(), baseline(), tolerance)
+        readers = memory_readers(clips) if spec in light and not isinstance(clips, list) else {}
+        times = race({"ours": ours, **theirs, **readers}, rounds)
+        yield speedup(work, times["ours"], {name: times[name] for name in theirs})
+        if readers:
+            yield speedup(work, times["ours"], {"reading memory": min(times[n] for n in readers)})
 
 
 def from_cache(workload: Workload) -> Iterator[Row]:
     """Opening a warm cache and mean pooling it, checksums on, against a plain Zarr array."""
     zarr = import_extra("zarr", extra="bench", purpose="the plain Zarr baseline")
-    given = workload.section[:300]
-    shortest = min(map(len, given))
+    shortest = min(map(len, given := workload.section[:300]))
     clips = np.stack([clip[:shortest] for clip in given])
     folder, expected = workload.scratch / "stores", clips.mean(axis=1)
-    plain = zarr.create_array(
-        folder / "plain", data=clips, chunks=(1, *clips.shape[1:]), compressors=None
-    )
+    plain = zarr.create_array(folder / "a", data=clips, chunks=clips[:1].shape, compressors=None)
     stores = {"Zarr": write_sections(folder / "a.zarr", clips), "HDF5": folder / "a.h5"}
     convert_cache(stores["Zarr"], stores["HDF5"])
     contenders: dict[str, Callable[[], object]] = {
-        "plain": lambda: np.stack(
-            [np.mean(np.asarray(plain[n]), axis=0) for n in range(len(clips))]
-        )
+        "plain": lambda: np.stack([plain[n].mean(axis=0) for n in range(len(clips))])
     }
     for name, path in stores.items():
         convert_cache(path, half := path.with_stem("half"), dtype="float16")
         for key, cache, tolerance in ((name, path, _TOLERANCE), (f"{name} half", half, 1e-3)):
-            contenders[key] = partial(pool_cache, cache, "mean")
-            vectors = pool_cache(cache, "mean")["mean"]
-            check_agreement(key, vectors, expected, tolerance * float(np.abs(clips).max()))
+            contenders[key] = pool = partial(pool_cache, cache, "mean")
+            check_agreement(key, pool()["mean"], expected, tolerance * float(np.abs(clips).max()))
     times = race(contenders, workload.rounds)
     for name in stores:
-        work = f"mean from {name}, {workload.describe(clips)}"
+        work = f"mean from {name}, {describe(clips)}"
         yield speedup(work, times[name], {"loop over plain Zarr": times["plain"]})
         yield speedup(f"mean from {name}, float16", times[f"{name} half"], {"float32": times[name]})

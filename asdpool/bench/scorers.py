@@ -11,7 +11,7 @@ from asdpool.bench.baselines import numpy_pool
 from asdpool.bench.measure import Row, check_agreement, cost, race, speedup
 from asdpool.bench.pooling import flattened
 from asdpool.bench.scoring import distance_matrices
-from asdpool.bench.workload import Frames, Workload
+from asdpool.bench.workload import Frames, Workload, describe
 from asdpool.pool import expand_poolings
 from asdpool.score import ReferenceModel, Scoring
 from asdpool.search.sweeping import sweep
@@ -40,7 +40,7 @@ def many_scorers(workload: Workload) -> Iterator[Row]:
 
 def _neighbour_scorers(workload: Workload) -> Row:
     clips, tests = flattened(workload.section), len(workload.test_entries)
-    work = f"10 poolings by knn, mean-knn and lof, {workload.describe(clips)}"
+    work = f"10 poolings by knn, mean-knn and lof, {describe(clips)}"
     ours = partial(sweep, workload.section_cache, pool=_POOLINGS, scorer=_SCORERS, k=_NEIGHBOURS)
     rows = {(row["pooling"], row["scorer"], row["k"]): row for row in ours()}
 

@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -36,37 +37,28 @@ def scores_from(distances: Distances, alpha: float) -> NDArray[np.float64]:
 
 def dcase_size(workload: Workload) -> Iterator[Row]:
     """Fitting and scoring a section, varmin included, against computing its distances alone."""
-    references, tests = workload.mean_vectors()
-    work = f"fit and score, {len(references)} + {len(tests)} vectors of {tests.shape[1]}"
-    scorer = KnnScorer().fit(references)
-    expected = scores_from(distance_matrices(references, tests), scorer.alpha_)
-    check_agreement(work, scorer.anomaly_score(tests), expected, 1e-4)
-    times = race(
-        {
-            "ours": lambda: KnnScorer().fit(references).anomaly_score(tests),
-            "scikit-learn's distances": lambda: distance_matrices(references, tests),
-        },
-        workload.rounds,
-    )
-    yield speedup(work, times.pop("ours"), times)
-    yield _cosine(references, tests, workload.rounds)
-
-
-def _cosine(references: Frames, tests: Frames, rounds: int) -> Row:
-    """The plain nearest neighbour under the cosine metric, with one thread on both sides."""
     from sklearn.neighbors import NearestNeighbors
 
-    def ours() -> NDArray[np.float64]:
-        return KnnScorer(0, metric="cosine").fit(references).anomaly_score(tests)
+    references, tests = workload.mean_vectors()
+    work = f"fit and score, {len(references)} + {len(tests)} vectors of {tests.shape[1]}"
+    scorer, distances = KnnScorer().fit(references), partial(distance_matrices, references, tests)
+    expected = scores_from(distances(), scorer.alpha_)
+    check_agreement(work, scorer.anomaly_score(tests), expected, 1e-4)
 
-    def theirs() -> Any:
+    def ours(**options: Any) -> NDArray[np.float64]:
+        return KnnScorer(**options).fit(references).anomaly_score(tests)
+
+    def nearest() -> Any:
         return NearestNeighbors(n_neighbors=1, metric="cosine").fit(references).kneighbors(tests)[0]
 
+    times = race({"ours": ours, "scikit-learn's distances": distances}, workload.rounds)
+    yield speedup(work, times.pop("ours"), times)
     work = f"cosine 1-NN on one thread, {len(references)} + {len(tests)} vectors"
-    check_agreement(work, np.exp(ours()), theirs(), 1e-5)
+    cosine = partial(ours, alpha=0, metric="cosine")
+    check_agreement(work, np.exp(cosine()), nearest(), 1e-5)
     with use_threads(1), threadpool_limits(1):
-        times = race({"ours": ours, "scikit-learn": theirs}, rounds)
-    return speedup(work, times.pop("ours"), times)
+        times = race({"ours": cosine, "scikit-learn": nearest}, workload.rounds)
+    yield speedup(work, times.pop("ours"), times)
 
 
 def large(workload: Workload) -> Iterator[Row]:

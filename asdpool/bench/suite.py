@@ -11,7 +11,6 @@ from functools import partial
 from importlib.metadata import distributions
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
 
 from threadpoolctl import threadpool_limits
 
@@ -56,9 +55,8 @@ class Benchmark:
             colours = [GREY if row.lower_is_better else BLUE for row in rows]
             bars = axes.barh(range(len(rows)), ratios, color=colours, tick_label=labels, log=True)
             axes.bar_label(bars, [row.verdict for row in rows], padding=3)
-            axes.set(
-                xlim=(min(0.2, *ratios) / 2, 4 * max(10, *ratios)), ylim=(len(rows) - 0.4, -0.6)
-            )
+            axes.set_xlim(min(0.2, *ratios) / 2, 4 * max(10, *ratios))
+            axes.set_ylim(len(rows) - 0.4, -0.6)
             axes.xaxis.set_major_formatter("{x:g}")
             return encode(figure)
 
@@ -81,21 +79,18 @@ def run_benchmark(
     """
     specs = [pool] if isinstance(pool, str) else pool
     poolings = list(dict.fromkeys(pooling for spec in specs for pooling in expand_poolings(spec)))
-    if groups is None:
-        groups = () if poolings else DEFAULT_GROUPS
-    chosen: dict[str, Any] = {
-        name: groups[name] if isinstance(groups, Mapping) else name for name in groups
-    }
-    if unknown := [name for name, group in chosen.items() if group == name and name not in GROUPS]:
+    groups = (() if poolings else DEFAULT_GROUPS) if groups is None else groups
+    if not isinstance(groups, Mapping) and (unknown := sorted(set(groups) - GROUPS.keys())):
         raise AsdpoolError(f"there is no group {unknown[0]!r}; there are {', '.join(GROUPS)}")
     if cache and sound:
         raise AsdpoolError("give a cache or a folder of sound, not both")
     torch = import_extra("torch", extra="bench", purpose="The benchmark")
-    from asdpool.bench.limits import product_rate
+    from asdpool.bench.baselines import product_rate
     from asdpool.bench.pooling import named_poolings
 
-    if poolings:
-        chosen["pool"] = partial(named_poolings, poolings)
+    if not isinstance(groups, Mapping):
+        groups = {name: resolve_name(f"asdpool.bench.{GROUPS[name]}") for name in groups}
+    chosen = {**groups, **({"pool": partial(named_poolings, poolings)} if poolings else {})}
     folder = None if out is None else OutputFolder(out, "bench", ["bench.json", "bench.svg"])
     torch.set_num_threads(thread_count())
     # Until a block this large has been freed, glibc may hand each of the baselines' temporaries
@@ -116,8 +111,7 @@ def run_benchmark(
             **{name: found.version for name in _LIBRARIES for found in distributions(name=name)},
         }
         results = Benchmark(machine, [])
-        for name, group in chosen.items():
-            measure = group if callable(group) else resolve_name(f"asdpool.bench.{GROUPS[group]}")
+        for name, measure in chosen.items():
             results.rows.extend(replace(row, group=name) for row in measure(workload))
             advance(1)
     if folder:

@@ -95,6 +95,12 @@ def noise(shape: tuple[int, ...], seed: int = 0) -> Frames:
     return 0.05 * np.random.default_rng(seed).standard_normal(shape, np.float32)
 
 
+def describe(clips: Clips) -> str:
+    """As in ``300 clips of 62 x 6144``."""
+    steps = dict.fromkeys(str(pick(map(len, clips))) for pick in (min, max))
+    return f"{len(clips)} clips of {'..'.join(steps)} x {clips[0][0].size}"
+
+
 @dataclass
 class Workload:
     """The data that all groups share. `quick` shrinks every size, for a smoke test."""
@@ -150,12 +156,6 @@ class Workload:
     @cached_property
     def section_cache(self) -> Path:
         return write_sections(self.scratch / "section.zarr", self.section)
-
-    def describe(self, clips: Clips) -> str:
-        """As in ``300 clips of 62 x 6144``."""
-        steps = sorted({len(clip) for clip in clips})
-        time = f"{steps[0]}" if len(steps) == 1 else f"{steps[0]}..{steps[-1]}"
-        return f"{len(clips)} clips of {time} x {clips[0][0].size}"
 
     def asdpool(self, *arguments: object, threads: int | None = None, **variables: str) -> Usage:
         """Run a command as the user does."""
