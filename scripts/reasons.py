@@ -16,12 +16,15 @@ import soundfile
 import soxr
 
 import asdpool
+from asdpool.detector.reasons.explanation import explain
 from asdpool.detector.signal import plain_sounds
+from asdpool.detector.signal.windows import Cut
 
 RATE, CLIPS, DRAWS = 16_000, 6, 20  # for each machine: clips with a reason, trials of each level
 OTHER_SPEEDS = "propeller, other speeds"  # where a change of speed is never a wrong reason
+OWN = "Of those, the clip's own"  # the unchanged clip is given the same kind
 KINDS = ("tone", "bang", "speed", "level")
-COLUMNS = ("Added", "Alarms", *KINDS, "Only band and level", "Wrong kind", "Right figure")
+COLUMNS = ("Added", "Alarms", *KINDS, "Only band and level", "Right figure", "Wrong kind", OWN)
 
 
 def tone(time, random):
@@ -93,7 +96,7 @@ def gain(wave, random):
 
 
 def speed(sign, wave, random):
-    """Played 1 to 8% faster or slower, and cut to a length that both fill."""
+    """Played 1, 3 or 8% faster or slower."""
     percent = sign * random.choice([1, 3, 3, 8])
     played = soxr.resample(wave, RATE * (1 + percent / 100), RATE)[: len(wave)]
     return played, lambda why: abs(why.percent - percent) < 0.5
@@ -129,13 +132,16 @@ def spread(files, count):
 
 
 def count_reasons(detector, waves, ways, counts, random):
-    for name, (change, right) in ways.items():
-        for wave in waves:
+    for wave in waves:
+        window = detector.fitted_.front_end.analyse(Cut(0, np.float32(wave[:, None]), RATE, True))
+        unchanged = explain(detector.fitted_, window).kind.removeprefix("louder-")
+        for name, (change, right) in ways.items():
             changed, fits = change(wave, random)
             for why in [e.reason for e in detector.detect(changed, RATE)[0].events if e.reason][:1]:
                 kind = why.kind.removeprefix("louder-")
                 counts[name].update(["Alarms", kind if kind in KINDS else "Only band and level"])
-                counts[name]["Wrong kind"] += kind in KINDS and kind != right
+                if kind in KINDS and kind != right:
+                    counts[name].update(["Wrong kind", *[OWN] * (kind == unchanged)])
                 counts[name]["Right figure"] += kind == right and bool(fits(why))
 
 

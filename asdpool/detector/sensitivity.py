@@ -69,7 +69,7 @@ def measure(
     trials, levels = (list(cuts) * count)[:count], dict.fromkeys(SOUNDS, FAINTEST_DB)
     for kept, seeds in _folds(calibration, trials):
         try:
-            held_out = replace(calibration, model=calibration.windows.fit(front_end.recipe, kept))
+            held_out = calibration.only(kept, front_end.recipe)
         except AsdpoolError:  # too few are left for this scorer
             return None
         for seed in seeds:
@@ -98,24 +98,24 @@ def _choose(
         cuts |= {row: excerpts[lots[row]] for row in drawn if lots[row] in excerpts}
         for owner in dict.fromkeys(windows.owners[row] for row in drawn if row not in cuts):
             starts = {windows.spans[row, 0]: row for row in drawn if windows.owners[row] is owner}
-            found = read_again(front_end, owner.file, starts, owner.fingerprint)
-            cuts |= {starts[start]: cut for start, cut in found.items()}
-            rows = rows if found else [row for row in rows if windows.owners[row] is not owner]
+            fingerprint, found = read_again(front_end, owner.file, starts)
+            if fingerprint == owner.fingerprint:
+                cuts |= {starts[start]: cut for start, cut in found.items()}
+            elif owner.file:  # it has changed, and is not read once more
+                rows = [row for row in rows if windows.owners[row] is not owner]
     enough = len(cuts) == min(count, len(calm))
     return {row: cuts[row] for row in sorted(cuts, key=lots.__getitem__)} if enough else {}
 
 
 def read_again(
-    front_end: FrontEnd, file: Path | None, starts: Container[float], fingerprint: str | None
-) -> dict[float, Cut]:
-    """A file's windows at these seconds, unless it is gone or no longer has the `fingerprint`."""
+    front_end: FrontEnd, file: Path | None, starts: Container[float]
+) -> tuple[str, dict[float, Cut]]:
+    """A file's fingerprint, and its windows at these seconds. Both are empty if it is gone."""
     if not (file and file.is_file()):
-        return {}
-    found = {}
-    for info, cut in front_end.cuts(Input(str(file), file)):  # noqa: B007 - it is read at the end
-        if cut and cut.start / cut.rate in starts:
-            found[cut.start / cut.rate] = cut
-    return found if fingerprint in (None, info.fingerprint) else {}
+        return "", {}
+    cuts = front_end.cuts(Input(str(file), file))
+    found = [(info, cut) for info, cut in cuts if cut and cut.start / cut.rate in starts]
+    return found[0][0].fingerprint if found else "", {cut.start / cut.rate: cut for _, cut in found}
 
 
 def _folds(calibration: Calibration, rows: Sequence[int]) -> Iterator[tuple[Flags, list[int]]]:

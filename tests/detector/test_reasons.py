@@ -1,5 +1,8 @@
 """A known change is added to normal sound, and the reason must name it."""
 
+import base64
+import io
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +14,7 @@ from asdpool.audio.waves import resample
 from asdpool.detector.archive import read_archive, write_archive
 from asdpool.detector.reasons.wording import SoundChange
 from asdpool.detector.signal.summary import NO_SUMMARIES
-from tests.support import RATE, hum, seeded
+from tests.support import RATE, hum, seeded, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")
 TIME = np.arange(2 * RATE) / RATE
@@ -170,6 +173,29 @@ def test_a_change_of_speed_is_named_with_its_size():
     assert "a new tone at 5.0 kHz" in both
     beside_a_line = reason_for(detector, with_rms(motor("new"), np.sin(2 * np.pi * 910 * TIME), 10))
     assert (beside_a_line.kind, "running" in beside_a_line.text) == ("tone", False)
+
+
+def test_a_fault_at_12_khz_on_one_channel_is_named_shown_and_played(tmp_path):
+    """The channels are wired in antiphase, so that their mix is almost silent."""
+    rate, time = 48_000, np.arange(24_000) / 48_000
+
+    def stereo(name, whistle=0.0):
+        wave = hum(name, 0.5, rate=rate)
+        return np.column_stack([wave, whistle * np.sin(2 * np.pi * 12_000 * time) - wave])
+
+    detector = Detector().fit([stereo(n) for n in range(19)], rate)
+    [heard] = detector.detect(write(tmp_path / "a.wav", stereo("a", 0.1), rate))
+    reason = heard.events[0].reason
+    assert (reason.kind, reason.hz, reason.channel) == ("tone", pytest.approx(12_000, abs=12), 1)
+    assert "12.0 kHz" in reason.text
+    assert "channel 1" in reason.text
+    assert reason_for(detector, 2 * stereo("b"), rate).text == "everything 6 dB louder"
+    detector.write_report([heard], tmp_path / "page.html")
+    [sound] = re.findall(r'data:audio/mpeg;base64,([^"]*)', (tmp_path / "page.html").read_text())
+    played, played_rate = soundfile.read(io.BytesIO(base64.b64decode(sound)))
+    spectrum, hertz = np.abs(np.fft.rfft(played)), np.fft.rfftfreq(len(played), 1 / played_rate)
+    assert spectrum[abs(hertz - 12_000) < 9].max() > spectrum.max() / 2
+    assert spectrum[abs(hertz - 200) < 9].max() > spectrum.max() / 2
 
 
 def test_more_or_less_sound_in_a_range(machine):

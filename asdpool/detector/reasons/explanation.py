@@ -15,6 +15,7 @@ from asdpool.detector.signal.windows import Window
 from asdpool.encoders.logmel import LogMel
 from asdpool.pool import Preprocessing, pool_frames
 
+_FIGURES = ("kind", "hz", "seconds", "count", "per_second", "percent")
 _BRIDGED_SECONDS = 0.3
 _CLICK_DEVIATIONS = 4.0  # the largest of some hundred frames of steady noise lies near 3
 _PASSBAND = 0.9  # of half the rate: what a resampler leaves alone
@@ -27,23 +28,35 @@ def explain(detector: FittedDetector, window: Window) -> Reason:
         start, end = (max(at, window.start) for at in (found.start, found.end))
         return replace(found, start=start, end=end, window_start=window.start)
     (reason, in_decibels), summarised = _locate(detector, window), len(detector.summaries)
-    if not (changes := _changes(detector, window, reason) if summarised or in_decibels else []):
-        return reason
-    main, text = changes[0], "; also ".join(map(str, changes))
-    if summarised:
-        start, end = (min(window.end, window.start + at) for at in (main.start, main.end))
-        end = window.end if main.seconds is None else end
-        low, high = max(0.0, main.low_hz), main.high_hz
-        reason = replace(reason, start=start, end=end, low_hz=low, high_hz=high)
-    reason = replace(reason, kind=main.kind, text=text, count=main.count)
-    reason = replace(reason, per_second=main.per_second, percent=main.percent)
-    return replace(reason, db=None if main.percent else main.db, hz=main.hz, seconds=main.seconds)
+    channels = range(len(window.waves) if summarised or in_decibels else 0)
+    found = {n: changes for n in channels if (changes := _changes(detector, window, n, reason))}
+    if found:
+        sizes = {n: changes[0].size * (1 + (n == reason.channel)) for n, changes in found.items()}
+        main, *_ = changes = found[channel := max(sizes, key=sizes.__getitem__)]
+        alike = [c for c, *_ in found.values() if c.kind == main.kind and 2 * c.size >= main.size]
+        if summarised:
+            start, end = (min(window.end, window.start + at) for at in (main.start, main.end))
+            end = window.end if main.seconds is None else end
+            low, high = max(0.0, main.low_hz), main.high_hz
+            reason = replace(reason, start=start, end=end, low_hz=low, high_hz=high)
+        reason = replace(
+            reason,
+            **{name: getattr(main, name) for name in _FIGURES},
+            text="; also ".join(map(str, changes)),
+            db=None if main.percent else main.db,
+            channel=channel if len(alike) < len(channels) else None,
+        )
+    where = f" (clearest on channel {reason.channel}, counted from 0)"
+    return reason if reason.channel is None else replace(reason, text=reason.text + where)
 
 
-def _changes(detector: FittedDetector, window: Window, located: Reason) -> list[SoundChange]:
+def _changes(
+    detector: FittedDetector, window: Window, channel: int, located: Reason
+) -> list[SoundChange]:
     rate, rates = window.encoder_rate, {*detector.sample_rates, window.rate}
-    if len(normal := detector.summaries):
-        summary = (sound := window.sound()).summary()
+    if len(detector.summaries):
+        summary = (sound := window.sound(channel)).summary()
+        normal = np.split(detector.summaries, len(window.waves), axis=1)[channel]
     else:
         sound, [summary] = window.sound().in_mels(window.frames), mel_summaries(window.vectors)
         normal = detector.coarse_summaries
@@ -61,7 +74,7 @@ def _locate(detector: FittedDetector, window: Window) -> tuple[Reason, bool]:
     pooler = front_end.recipe.poolers[int(match.member[0])]
     member = 0 if pooler.source else int(match.member[0])  # the frames are the first layer's
     pooled, reference = window.vectors[member][0], calibration.windows.members[member][row]
-    frames, known = window.frames, len(pooled) == encoder.info.bands
+    frames, known = window.frames, len(pooled) == len(window.waves) * encoder.info.bands
     in_decibels = (
         isinstance(encoder, LogMel)
         and pooler.preprocessing.high == "none"
@@ -69,6 +82,7 @@ def _locate(detector: FittedDetector, window: Window) -> tuple[Reason, bool]:
     )
     if known:
         frames, pooled, reference = frames[:, band], pooled[band], reference[band]
+    channel, band = divmod(band, encoder.info.bands)  # each channel has bands of its own
     contributions = frame_contributions(
         frames.reshape(len(frames), -1), pooled.ravel(), reference.ravel(), pooler.preprocessing
     )
@@ -90,6 +104,7 @@ def _locate(detector: FittedDetector, window: Window) -> tuple[Reason, bool]:
         nearest_start=float(calibration.windows.spans[row, 0]),
         nearest_file=nearest.file,
         text=unnamed(encoder.subject(layer), low, high),
+        channel=channel if known and len(window.waves) > 1 else None,
     ), in_decibels
 
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from html import escape
 from itertools import accumulate
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from asdpool.detector.fitted import FittedDetector
 from asdpool.detector.report.description import hearing, one_line
 from asdpool.detector.report.listing import Row, rows_of
 from asdpool.detector.report.pictures import mel_image, playable, spectrogram, timeline
-from asdpool.detector.signal.inputs import Input
+from asdpool.detector.sensitivity import read_again
 from asdpool.detector.signal.sensor import Wave
 from asdpool.report.page import render
 from asdpool.report.plots import label
@@ -26,7 +27,12 @@ _MOST_ALARMS, _MOST_SECONDS = 20, 10.0
 _ALARMS_SIZE, _ROWS_SIZE, _NOTES_SIZE = 2_800_000, 800_000, 100_000
 _CAPTION = "The p-value is about the share of normal recordings that score at least as high."
 
-_Place = tuple[Path | None, float, bool]  # a window's file and start, and whether it is normal
+
+class _Place(NamedTuple):
+    file: Path | None
+    start: float
+    is_normal: bool
+    channel: int | None
 
 
 def detections_page(
@@ -85,8 +91,8 @@ def _fitting(size: int, items: Iterable[object]) -> int:
 
 
 def _places(row: Row, reason: Reason) -> tuple[_Place, _Place]:
-    nearest = reason.nearest_file, reason.nearest_start, True
-    return (Path(row.found.path), reason.window_start, False), nearest
+    heard = _Place(Path(row.found.path), reason.window_start, False, reason.channel)
+    return heard, _Place(reason.nearest_file, reason.nearest_start, True, reason.channel)
 
 
 def _read_windows(detector: FittedDetector, places: Collection[_Place]) -> dict[_Place, Wave]:
@@ -95,15 +101,15 @@ def _read_windows(detector: FittedDetector, places: Collection[_Place]) -> dict[
     Whatever else has come to lie at a reference's path must not be mailed with the page.
     """
     front_end, waves = detector.front_end, dict[_Place, Wave]()
-    for file, is_normal in {(file, is_normal) for file, _, is_normal in places if file}:
-        found, fingerprints = {}, {r.fingerprint for r in detector.references if r.file == file}
-        for info, cut in front_end.cuts(Input(str(file), file)):
-            wanted = cut and (place := (file, cut.start / cut.rate, is_normal)) in places
-            if cut and wanted and len(wave := cut.wave(info.channel)) > cut.rate // 20:
+    for file, is_normal in {(place.file, place.is_normal) for place in places}:
+        wanted = [place for place in places if (place.file, place.is_normal) == (file, is_normal)]
+        known = {kept.fingerprint for kept in detector.references if kept.file == file}
+        fingerprint, cuts = read_again(front_end, file, {place.start for place in wanted})
+        for place in wanted if not is_normal or known == {fingerprint} else ():
+            channel = front_end.windowing.channel if place.channel is None else str(place.channel)
+            if (cut := cuts.get(place.start)) and len(wave := cut.wave(channel)) > cut.rate // 20:
                 # An offset such as gravity would drown the sound, in the player too.
-                found[place] = resample(wave - wave.mean(), cut.rate, front_end.sample_rate)
-        if found and (not is_normal or fingerprints == {info.fingerprint}):
-            waves.update(found.items())
+                waves[place] = resample(wave - wave.mean(), cut.rate, front_end.sample_rate)
     return waves
 
 
@@ -112,7 +118,10 @@ def _alarm(row: Row, reason: Reason, waves: Mapping[_Place, Wave], rate: int) ->
     spare = max(reason.window_end - reason.window_start - _MOST_SECONDS, 0)
     skips = float(np.clip(reason.start - reason.window_start - _MOST_SECONDS / 2, 0, spare)), 0.0
     excerpts = {
-        side: (place[1] + skip, waves[place][round(skip * rate) :][: round(_MOST_SECONDS * rate)])
+        side: (
+            place.start + skip,
+            waves[place][round(skip * rate) :][: round(_MOST_SECONDS * rate)],
+        )
         for side, (place, skip) in enumerate(zip(_places(row, reason), skips, strict=True))
         if place in waves
     }
