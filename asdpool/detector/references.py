@@ -135,7 +135,7 @@ def _hear(
     """The recording less its samples, the reference of all its windows, and each one's signs."""
     rows, signs, source = [], [], recording.source
     for window in windows:
-        measures = window.loudness.profile(), window.sound().summary()
+        measures = window.loudness.profile(), window.summary()
         rows.append(((window.start, window.end), *measures, *(v[0] for v in window.vectors)))
         signs.append(window.signs)
     if recording.error or not rows:
