@@ -19,13 +19,11 @@ from asdpool.detector.engine import AlarmEngine, EngineEvent, Step
 from asdpool.detector.fitted import FittedDetector
 from asdpool.detector.reasons.explanation import explain
 from asdpool.detector.signal.loudness import FLAT_SHARE
-from asdpool.detector.signal.summary import MEDIANS
+from asdpool.detector.signal.summary import MEDIANS, SUMMARY_SIZE
 from asdpool.detector.signal.windows import Cut, Window
 from asdpool.watch.events import WatchEvent, still_open, utc
 from asdpool.watch.growth import STEP_SECONDS, Growth
 from asdpool.watch.sources.pieces import Notice, SoundPiece
-
-DEFAULT_BUDGET = "1/day"
 
 
 def for_stream(detector: Detector) -> FittedDetector:
@@ -56,8 +54,10 @@ class Monitor:
         """Go on with another detector. The history and an open alarm stay."""
         self._engine.use(detector)
         self.detector, self.machine, self._joiner = detector, machine, detector.joiner()
-        medians = detector.summaries[:, MEDIANS].astype(np.float64)
-        self._usual_bands = np.median(medians, axis=0) if len(medians) else None
+        self._usual_bands = None  # (channels, bands)
+        if count := len(detector.summaries):
+            medians = detector.summaries.reshape(count, -1, SUMMARY_SIZE)[..., MEDIANS]
+            self._usual_bands = np.median(medians.astype(np.float64), axis=0)
         model, threshold = detector.calibration.model, detector.calibration.threshold
         self._growth = Growth(model.centre, threshold, model.log_step)
 
@@ -160,15 +160,21 @@ class Monitor:
         return WatchEvent(*head, fields, cut, piece.overlap, self._growth.reason)
 
     def _band_changes(self, window: Window) -> dict[str, float] | None:
-        """By how many dB each band lies above the references' median, as far as both reach."""
+        """By how many dB each band lies above the references' median, as far as both reach.
+
+        Of several channels, the one in which it changed most counts.
+        """
         if self._usual_bands is None:
             return None
-        sound, slowest = window.sound(), min(window.rate, *self.detector.sample_rates)
+        sounds = list(map(window.sound, range(len(window.waves))))
+        edges, slowest = sounds[0].band_hz, min(window.rate, *self.detector.sample_rates)
         top = FLAT_SHARE * slowest / 2 if slowest < window.encoder_rate else np.inf
-        moved = np.median(sound.bands, axis=0) - self._usual_bands
+        moved = np.array([np.median(sound.bands, axis=0) for sound in sounds]) - self._usual_bands
         if not np.isfinite(moved).all():
             return None
-        rows = zip(sound.band_hz[:-1], sound.band_hz[1:], moved.tolist(), strict=True)
+        rows = zip(
+            edges[:-1], edges[1:], (max(db, key=abs) for db in moved.T.tolist()), strict=True
+        )
         return {f"{low:.0f}-{high:.0f}": round(db, 2) for low, high, db in rows if high <= top}
 
     def _fields(self, kind: EngineEvent, piece: SoundPiece, step: Step | None) -> dict[str, Any]:

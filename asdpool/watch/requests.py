@@ -1,26 +1,16 @@
-"""Acknowledging or resetting an alarm from outside its watch, which alone writes the state.
-
-A request is an empty file beside the state. Its name has the alarm's id, so no later one is hit.
-"""
+"""Acknowledging or resetting an alarm from outside its watch, which alone writes the state."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-from asdpool.common.errors import AsdpoolError
 from asdpool.watch.events import WatchEvent
 from asdpool.watch.state import StateFile
 
 
-def leave_request(path: Path, action: str) -> WatchEvent:
-    """Ask for an `action` on the alarm that is open in the state at `path`, and return that."""
-    (state := StateFile(path, Path(), None)).load()
-    for line in state.get("engine", dict[str, Any], {}).get("open", []):
-        if line["type"] == "raised":
-            _request_file(path, action, line["alarm"]).touch()
-            return WatchEvent.from_json(line)
-    raise AsdpoolError(f"{path} has no open alarm to {action}")
+def request_file(state: Path, action: str, alarm: str) -> Path:
+    """A request is this empty file beside the state. It names its alarm, so no later one is hit."""
+    return (real := state.resolve()).with_name(f".{real.name}.{action}-{alarm}")
 
 
 def take_requests(state: StateFile | None, troubles: Mapping[str, WatchEvent]) -> Iterator[str]:
@@ -28,9 +18,5 @@ def take_requests(state: StateFile | None, troubles: Mapping[str, WatchEvent]) -
     if state and (raised := troubles.get("raised")):
         for action in ("acknowledge", "reset"):
             with suppress(OSError):
-                _request_file(state.path, action, raised["alarm"]).unlink()
+                request_file(state.path, action, raised["alarm"]).unlink()
                 yield action
-
-
-def _request_file(state: Path, action: str, alarm: str) -> Path:
-    return (real := state.resolve()).with_name(f".{real.name}.{action}-{alarm}")

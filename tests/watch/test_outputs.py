@@ -15,7 +15,7 @@ import soundfile
 from asdpool import Detector
 from asdpool.detector.signal.plain_sounds import with_sound
 from tests.support import COMMAND, RATE, cli, ok, write
-from tests.watch.plant import LONG_AGO, RULE, Process, kinds, of, once, parse, record_all
+from tests.watch.plant import LONG_AGO, RULE, Process, kinds, of, once, parse, record_all, sound
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the commands are for sh")
 
@@ -38,6 +38,19 @@ def test_all_outputs_together_and_kept_sound_is_not_watched_again(pump, tmp_path
     assert kept["path"] in page.read_text(encoding="utf-8")
     assert once(pump, folder, *options) == []
     assert len(of(once(pump, folder, *RULE), "window")) == 85
+
+
+def test_a_fault_in_the_second_channel_is_shown_and_played(tmp_path):
+    def stereo(name, pattern):
+        return np.c_[sound(f"left {name}", "n" * len(pattern)), sound(f"right {name}", pattern)]
+
+    detector, page = tmp_path / "pump.asd", tmp_path / "pump.html"
+    Detector(rule="3/3").fit([stereo(n, "n") for n in range(20)], RATE).save(detector)
+    write(tmp_path / "in" / "1.wav", stereo("fault", "fff"))
+    lines = once(detector, tmp_path / "in", "--report", page, "--keep", tmp_path / "kept")
+    assert kinds(lines) == ["raised", "kept"]
+    assert max(lines[0]["bands"].values()) > 10
+    assert "<audio" in page.read_text(encoding="utf-8")
 
 
 def test_an_update_with_the_kept_sound_ends_the_false_alarm(pump, tmp_path):

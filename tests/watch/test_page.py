@@ -208,7 +208,7 @@ def test_the_axis_shows_the_whole_rise(top):
     assert len(down) == len(scores)
     assert (np.diff(down) < -1).all()
     assert 0 < down[-1] < down[0] < 100
-    assert max(score for _, score in trend["scores"]) >= top / 2.5
+    assert max(score for _, score in trend["scores"]) == top
 
 
 def test_the_kept_sound_is_played_after_a_restart_too_and_named_as_typed(path, monkeypatch):
@@ -331,6 +331,4 @@ def test_a_browser_sees_that_nobody_writes_the_page_any_more(path, tmp_path, age
     command = ["chromium", *flags, f"--user-data-dir={tmp_path / 'profile'}", "--dump-dom"]
     dom = subprocess.run([*command, left.as_uri()], capture_output=True, text=True, timeout=170)
     assert re.search(r'id="now"[^>]*class="(\w+)"', dom.stdout)[1] == verdict
-    assert (
-        ("<title>OUT OF DATE: pump" in dom.stdout) == ('"age">5 hours' in dom.stdout) == bool(age)
-    )
+    assert ("<title>OUT OF DATE: pump" in dom.stdout) == bool(age)

@@ -71,7 +71,7 @@ def make_outputs(arguments: dict[str, Any], once: bool, has_state: bool) -> "lis
     if page or has_state:
         from asdpool.watch.outputs.page import TrendPage
 
-        outputs.append(TrendPage(page, kept))
+        outputs.append(TrendPage(page, kept or Path()))
     if "metrics" in given:
         from asdpool.watch.outputs.metrics import MetricsFile
 

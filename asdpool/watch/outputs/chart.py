@@ -5,8 +5,9 @@ matplotlib would take more memory and time than a watch has to spare.
 
 import math
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from itertools import groupby
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -55,29 +56,17 @@ def draw_trend(series: Series) -> dict[str, object]:
 
 
 def _score_axis(rows: Row) -> tuple[Callable[[Row], Row], Row]:
-    """How far down a score is drawn, and round scores. All scores and thresholds are in the frame.
+    """How far down a score is drawn, and five scores to label. All are within the frame.
 
-    So that one violent fault does not flatten the rest, the axis turns logarithmic where they pass
-    ten times the threshold.
+    Far above the threshold it turns logarithmic, so that one violent fault flattens nothing.
     """
     values = rows[np.isfinite(rows[:, SCORE])][:, [PEAK, SCORE, THRESHOLD]]
     values = values if len(values) else np.zeros((1, 3))
-    near, low = max(np.abs(values[:, -1]).max(), 0.1), np.nanmin(values)
-    high = max(np.nanmax(values), low + near / 4)
-    is_wide = high > 10 * near
-
-    def bent(scores: Row) -> Row:
-        return np.arcsinh(scores / near) if is_wide else scores
-
-    unit = 10.0 ** math.floor(math.log10(near if is_wide else (high - low) / 5))
-    if is_wide:
-        ticks = np.r_[0, np.outer(10.0 ** np.arange(9), (2 * unit, 5 * unit, 10 * unit)).ravel()]
-        ticks = ticks[(ticks == 0) | (ticks > near / 2)]
-    else:
-        step = next(unit * size for size in (1, 2, 5, 10) if (high - low) / (unit * size) <= 6)
-        ticks = np.arange(math.floor(low / step), high / step + 1) * step
-    ends = bent(np.array([low, high]))
-    return lambda scores: np.round(97 - 94 * (bent(scores) - ends[0]) / np.ptp(ends), 1), ticks
+    knee = 2 * max(np.abs(values[:, -1]).max(), 0.1)
+    low = np.arcsinh(np.nanmin(values) / knee)
+    span = max(np.arcsinh(np.nanmax(values) / knee) - low, 0.1)
+    ticks = np.array([float(f"{x:.2g}") for x in knee * np.sinh(low + span * np.linspace(0, 1, 5))])
+    return lambda scores: np.round(95 - 90 * (np.arcsinh(scores / knee) - low) / span, 1), ticks
 
 
 def _states(series: Series) -> NDArray[np.intp]:
@@ -91,15 +80,12 @@ def _states(series: Series) -> NDArray[np.intp]:
 
 def _cells(grid: NDArray[np.intp], colours: Sequence[str]) -> dict[str, str]:
     """For each colour, a path whose stroke fills the cells with its number. -1 stays empty."""
-    paths: dict[str, list[str]] = {colour: [] for colour in colours}
-    for y, row in enumerate(grid.tolist()):
-        x = 0
-        for number, run in groupby(row):
-            length = len(list(run))
-            if number >= 0:
-                paths[colours[number]].append(f"M{x} {y}.5h{length}")
-            x += length
-    return {colour: "".join(parts) for colour, parts in paths.items() if parts}
+    paths: dict[str, str] = defaultdict(str)
+    for y, row in enumerate(grid):
+        for x, end in pairwise([0, *np.flatnonzero(np.diff(row)) + 1, len(row)]):
+            if row[x] >= 0:
+                paths[colours[row[x]]] += f"M{x} {y}.5h{end - x}"
+    return paths
 
 
 def _line(down: Row, *, joined: bool = True) -> str:

@@ -1,10 +1,9 @@
 """The folder of ``--keep``: it stays within a size, and only files that we wrote are deleted."""
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -36,18 +35,15 @@ class KeptFolder:
     def __init__(self, folder: Path, limit: int) -> None:
         self.folder, self.limit = folder, limit
 
-    def report(self, send: Callable[[Path, Fields], bool], only: str = "") -> None:
-        """Keep to the limit, and offer each unreported event to `send` until that takes it."""
+    def unreported(self, machine: str | None, only: str) -> Iterator[tuple[Path, Fields]]:
+        """Keep to the limit, and hand out the `machine`'s waiting ``kept`` events, each once."""
         with self._locked() as owned:
             self._make_room(owned, 0)
             for name, file in owned.records.items():
-                event = file.unreported if only in ("", name) else None
-                if event and send(self.folder / name, event):
+                event = dict(file.unreported or {}) if only in ("", name) else {}
+                if event and event.pop("machine") == machine:
+                    yield self.folder / name, event
                     owned.claim({name: replace(file, unreported=None)})
-
-    def free_name(self, stem: str) -> str:
-        names = (f"{stem}{f'-{n}' * (n > 1)}.wav" for n in count(1))
-        return next(name for name in names if not (self.folder / name).exists())
 
     def read(self, name: str) -> bytes | None:
         """A file's content, if it is still there as we wrote it."""

@@ -1,12 +1,11 @@
 """The file of ``watch --metrics``, for node_exporter's textfile collector."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from prometheus_client import generate_latest
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
 from asdpool.common.escapes import printable
 from asdpool.common.files import refuse_foreign, write_file
@@ -43,34 +42,29 @@ class MetricsFile(WatchOutput):
             self.close()
 
     def close(self) -> None:
-        if (text := generate_latest(self)) != self._written or not self._path.exists():
+        if (text := self._text()) != self._written or not self._path.exists():
             write_file(self._path, text)
             self._written = text
 
-    def collect(self) -> Iterator[GaugeMetricFamily]:
-        """Makes this a collector for prometheus_client."""
+    def _text(self) -> bytes:
         latest, troubles, detector = self._latest, self.watch.troubles, self.watch.detector
-        raised, stem = troubles.get("raised"), self._path.stem
-        gauges = {
-            "score": ("The latest window's score.", latest["score"]),
-            "threshold": ("A score above it counts.", detector and detector.calibration.threshold),
-            "alarm_open": ("Whether an alarm is open.", bool(raised)),
-            "alarm_acknowledged": (
-                "Whether it was acknowledged, and has not worsened since.",
-                bool(raised and raised.fields.get("acknowledged")),
-            ),
-            "last_sound_timestamp_seconds": ("The latest window's end, or 0.", latest["time"]),
-        }
+        alarm = troubles["raised"].fields if "raised" in troubles else {}
+        stem, registry = self._path.stem, CollectorRegistry()
         names, labels = ["machine", "watch"], [*map(printable, (self.watch.machine or stem, stem))]
-        for name, (meaning, value) in gauges.items():
-            gauge = GaugeMetricFamily(f"asdpool_{name}", meaning, labels=names)
-            gauge.add_metric(labels, math.nan if value is None else value)
-            yield gauge
-        gauge = GaugeMetricFamily("asdpool_status", "1 for the present.", labels=[*names, "status"])
+        for name, meaning, value in (
+            ("score", "The latest window's score.", latest["score"]),
+            ("threshold", "A score above it counts.", detector and detector.calibration.threshold),
+            ("alarm_open", "1 while an alarm is open.", bool(alarm)),
+            ("alarm_acknowledged", "1 once it is seen.", alarm.get("acknowledged", False)),
+            ("last_sound_timestamp_seconds", "The latest window's end, or 0.", latest["time"]),
+        ):
+            gauge = Gauge(f"asdpool_{name}", meaning, names, registry=registry)
+            gauge.labels(*labels).set(math.nan if value is None else value)
+        gauge = Gauge("asdpool_status", "1 for the present.", [*names, "status"], registry=registry)
         present = "silence" if "silence" in troubles else latest["status"]
         for status in sorted(HEADLINES.keys() - {"raised"}):
-            gauge.add_metric([*labels, status], status == present)
-        yield gauge
+            gauge.labels(*labels, status).set(status == present)
+        return generate_latest(registry)
 
 
 def _is_metrics(path: Path) -> bool:

@@ -15,11 +15,11 @@ from typing import Any
 import numpy as np
 import soundfile
 
-from asdpool.audio.channels import select_channel
 from asdpool.common.files import write_file
 from asdpool.common.units import duration
 from asdpool.detector.report.description import hearing
 from asdpool.detector.report.pictures import playable
+from asdpool.detector.signal.windows import Cut
 from asdpool.report.page import check_replaceable, render
 from asdpool.report.plots import label
 from asdpool.watch.events import ENDED_BY, HEADLINES, WatchEvent, clock
@@ -40,8 +40,6 @@ _SCRIPT = """
 function check() {
   const top = document.getElementById("now"), age = Date.now() / 1000 - top.dataset.written;
   top.className = age > top.dataset.limit ? "stale" : "fresh";
-  document.getElementById("age").textContent = age < 7200 ? Math.round(age / 60) + " minutes"
-    : age < 172800 ? Math.round(age / 3600) + " hours" : Math.round(age / 86400) + " days";
   if (age > top.dataset.limit) document.title = "OUT OF DATE: " + top.dataset.name;
   const quiet = [...document.querySelectorAll("audio")].every(sound => sound.paused);
   if (quiet && performance.now() > 60000) location.reload();
@@ -58,7 +56,7 @@ class TrendPage(WatchOutput):
     `kept` is the folder of kept sound.
     """
 
-    def __init__(self, path: Path | None, kept: Path | None = None) -> None:
+    def __init__(self, path: Path | None, kept: Path = Path()) -> None:
         self._path, self._kept = path, kept
         self.name, self.writes = ("--report", [path]) if path else ("state", [])
         self._history, self._packed = History(), b""  # packed as of the latest page
@@ -110,28 +108,26 @@ class TrendPage(WatchOutput):
         # A silence is drawn up to the present. An archive's trend ends where its sound does.
         end = now if history.heard is None else history.heard
         end = max(end, now) if "silence" in self.watch.troubles else end
+        channel = self.watch.detector.front_end.windowing.channel if self.watch.detector else "mix"
         page = render(
             "watch.html",
             name=self.watch.machine and label(self.watch.machine, 200),
             banners=list(self._banners(now, running)),
-            running=running,
+            stale=running and STALE_SECONDS,
             now=round(now),
             end=end,
-            stale=STALE_SECONDS if running else "Infinity",
-            heard=history.heard and history.heard - history.lead,
-            lead=history.lead > RENEW_SECONDS and duration(history.lead),
             detector=self.watch.detector,
             hearing=self._hearing,
+            history=history,
+            packed=base64.b64encode(self._packed).decode(),
             rise=find_rise(history),
             trends=list(_trends(history, end)),
-            bands=history.bands[::-1],
-            entries=sorted(history.entries, key=lambda entry: -entry.since),
+            kept=self._kept,
+            sound=lambda entry: _excerpt(self._kept / entry.kept, entry.raised_at, channel),
             lasted=self._lasted,
-            kept=self._kept or Path(),
-            sound=self._sound,
             chart=chart,
             clock=clock,
-            history=base64.b64encode(self._packed).decode(),
+            duration=duration,
             script=_SCRIPT,
             script_hash=_SCRIPT_HASH,
         )
@@ -160,15 +156,6 @@ class TrendPage(WatchOutput):
         else:
             yield "good" if self._status == "normal" else "unknown", headline, text
 
-    def _sound(self, entry: LogEntry) -> str | None:
-        """An alarm's kept sound as an address, if its file is still there."""
-        detector = self.watch.detector
-        channel = detector.front_end.windowing.channel if detector else "mix"
-        if self._kept and entry.kept:
-            with suppress(OSError, ValueError, soundfile.SoundFileError):
-                return _excerpt(self._kept / entry.kept, entry.raised_at, channel)
-        return None
-
     def _lasted(self, entry: LogEntry) -> str | None:
         if entry.type not in ("gap", *ENDED_BY):
             return None
@@ -179,13 +166,14 @@ class TrendPage(WatchOutput):
 
 
 @lru_cache(32)
-def _excerpt(path: Path, until: float, channel: str) -> str:
-    """The last seconds before an alarm, at one loudness whatever their unit."""
-    with path.open("rb") as raw, soundfile.SoundFile(raw) as file:
-        file.seek(round(max(until - _PLAYED_SECONDS, 0) * (rate := file.samplerate)))
-        samples = file.read(_PLAYED_SECONDS * rate, "float32", always_2d=True)
-    wave = select_channel(samples - samples.mean(axis=0), channel, rate)
-    return playable(0.9 * wave / max(np.abs(wave).max(), 1e-30), rate)
+def _excerpt(path: Path, until: float, channel: str) -> str | None:
+    """The last seconds before an alarm, at one loudness, if its file is still there."""
+    with suppress(OSError, ValueError, soundfile.SoundFileError), path.open("rb") as file:
+        samples, rate = soundfile.read(file, dtype="float32", always_2d=True)
+        samples = samples[round(max(until - _PLAYED_SECONDS, 0) * rate) :][: _PLAYED_SECONDS * rate]
+        wave = Cut(0, samples - samples.mean(axis=0), rate, own_scale=True).wave(channel)
+        return playable(0.9 * wave / max(np.abs(wave).max(), 1e-30), rate)
+    return None
 
 
 def _trends(history: History, end: float) -> Iterator[dict[str, object]]:

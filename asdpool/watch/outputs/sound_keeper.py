@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import dropwhile
+from itertools import count, dropwhile
 from pathlib import Path
 from typing import Any
 
@@ -57,7 +57,7 @@ class SoundKeeper(WatchOutput):
                     self._recent += msgpack.decode(part, type=list[Segment])
                 self._recent.sort(key=lambda segment: segment.serial)
                 self._resume(**state.get("clip", dict[str, Any], {}))
-            self._kept.report(self._report)  # what a watch left that was killed
+            self._report()  # what a watch left that was killed
         except AsdpoolError as error:  # a full disk must not keep the watch from starting
             self.watch.emit("problem", text=f"{self.name} failed: {error}")
 
@@ -77,11 +77,8 @@ class SoundKeeper(WatchOutput):
             parts[segment.serial % len(parts)].append(segment)
         clip = {"name": self._clip.name, "at": length(self._clip.before)} if self._clip else {}
         for alarm in (event for event in coming if event.type == "raised"):
-            clip = {
-                "name": self._name(alarm),
-                "at": length(self._recent),
-                "raised": alarm.to_json(),
-            }
+            name, at = self._name(alarm), length(self._recent)
+            clip = {"name": name, "at": at, "raised": alarm.to_json()}
         return {"clip": clip} | dict(zip(_PARTS, map(msgpack.encode, parts), strict=True))
 
     def take(self, event: WatchEvent) -> None:
@@ -92,36 +89,31 @@ class SoundKeeper(WatchOutput):
         elif event.type in ("silence", "stopped"):
             self.close()
 
-    def close(self) -> None:
+    def close(self, *, for_good: bool = False) -> None:
         """Write the current file as far as it goes, and name it in a ``kept`` event, once."""
         if clip := self._clip:
+            self._clip = None if for_good else clip
             try:
                 self._write(clip)
             finally:
-                self._kept.report(self._report, clip.name)
+                self._report(clip.name)
             clip.alarm = None
 
     def _name(self, alarm: WatchEvent) -> str:
         stem = re.sub(r"[^\w-]+", "_", alarm.machine or "").strip("_-")[:40] or "sound"
-        return self._kept.free_name(
-            time.strftime(f"{stem}-%Y%m%dT%H%M%SZ", time.gmtime(alarm.time))
-        )
+        stem += time.strftime("-%Y%m%dT%H%M%SZ", time.gmtime(alarm.time))
+        names = (f"{stem}{f'-{n}' * (n > 1)}.wav" for n in count(1))
+        return next(name for name in names if not (self._kept.folder / name).exists())
 
     def _begin(self, alarm: WatchEvent) -> None:
         for segment in self._recent:
             segment.suspect = False
         try:
-            self._finish()
+            self.close(for_good=True)
         finally:
             if self._recent:
                 self._clip = _Clip(self._name(alarm), alarm, list(self._recent))
                 self._write(self._clip)
-
-    def _finish(self) -> None:
-        try:
-            self.close()
-        finally:
-            self._clip = None
 
     def _suspect_sound(self) -> list[Segment]:
         return list(dropwhile(lambda segment: not segment.suspect, self._recent))
@@ -149,7 +141,7 @@ class SoundKeeper(WatchOutput):
             if goes_on := follows or (fits and is_open):
                 clip.after += self._recent[-1:] * is_judged
             if not goes_on or self._fills_a_side(clip.after):
-                self._finish()
+                self.close(for_good=True)
             elif not follows:  # the rest may take hours to come
                 self._write(clip)
                 if clip.alarm and time.monotonic() - clip.began > self._seconds:
@@ -177,9 +169,7 @@ class SoundKeeper(WatchOutput):
         self._kept.put(clip.name, content, event)
         clip.written = len(clip.after)
 
-    def _report(self, path: Path, event: dict[str, object]) -> bool:
-        fields = dict(event)
-        if is_ours := fields.pop("machine") == self.watch.machine:
-            text = f"{event['seconds']:g} s of sound around the alarm are kept in {path}"
+    def _report(self, only: str = "") -> None:
+        for path, fields in self._kept.unreported(self.watch.machine, only):
+            text = f"{fields['seconds']:g} s of sound around the alarm are kept in {path}"
             self.watch.emit("kept", path=str(path.absolute()), start=0.0, **fields, text=text)
-        return is_ours
