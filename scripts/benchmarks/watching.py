@@ -73,7 +73,8 @@ def day_and_night(workload: Workload) -> Iterator[Row]:
     for number in range(workload.size(_REFERENCES, 6)):
         (folder / "normal" / f"{number}.wav").write_bytes(_wav(number))
     detector = folder / "pump.asd"
-    workload.asdpool("fit", folder / "normal", "--out", detector, "--false-alarms", "1/day")
+    options = "--false-alarms", "1/day", "--channel", "0"  # so that stereo is heard too
+    workload.asdpool("fit", folder / "normal", "--out", detector, *options)
     yield from _long_pipe(workload, detector)
     yield _delay_on_a_pipe(workload, detector)
     yield from _old_files(workload, detector)

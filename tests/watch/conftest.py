@@ -11,7 +11,7 @@ def pump(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pump")
     for number in range(40):
         write(folder / "normal" / f"{number}.wav", hum(f"reference {number}"))
-    ok("fit", folder / "normal", "--out", folder / "pump.asd")
+    ok("fit", folder / "normal", "--out", folder / "pump.asd", "--encoder", "logmel")
     return folder / "pump.asd"
 
 

@@ -93,7 +93,16 @@ def test_restarts_change_nothing_and_the_reason_stays_current(pump, folder, tmp_
 @pytest.mark.slow
 def test_another_detectors_scores_are_no_growth(pump, folder, tmp_path):
     detector, options = tmp_path / "pump.asd", [*RULE, "--state", tmp_path / "state"]
-    ok("fit", pump.with_name("normal"), "--out", detector, "--preset", "paper")
+    ok(
+        "fit",
+        pump.with_name("normal"),
+        "--out",
+        detector,
+        "--encoder",
+        "logmel",
+        "--preset",
+        "paper",
+    )
     whistle(folder, 0, [-20] * 8)
     assert kinds(lines := once(detector, folder, *options)) == ["raised"]
     detector.write_bytes(pump.read_bytes())
