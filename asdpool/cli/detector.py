@@ -13,6 +13,7 @@ from asdpool.cli.console import print_json, print_note, print_result
 from asdpool.cli.sections import SectionedCommand, heading
 from asdpool.common.errors import AsdpoolError, Note, some_of
 from asdpool.common.escapes import printable
+from asdpool.common.threads import serial_blas
 
 _ALARM, _ERROR = 1, 2
 _UPDATABLE = (
@@ -142,6 +143,7 @@ def detect(
     detections: list[Detection] = []
     said: list[Note] = click.get_current_context().obj
     general: list[Note] = []
+    click.get_current_context().with_resource(serial_blas)  # once, and not anew for each window
     for found in loaded.iter_detect(audio, skip_bad=True):
         # What else stderr has been told is about the run, and so about every recording.
         general += [note for note in said if note not in found.notes]

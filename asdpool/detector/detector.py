@@ -14,6 +14,7 @@ from asdpool.audio.waves import whole_rate
 from asdpool.common.errors import AsdpoolError, Note, warn
 from asdpool.common.files import StrPath, write_file
 from asdpool.common.layers import LayerChoice, parse_layers
+from asdpool.common.threads import serial_blas
 from asdpool.detector.alarms.events import Detection
 from asdpool.detector.archive import FOLLOWED, Archive, Revision, read_archive, write_archive
 from asdpool.detector.calibration.outliers import find_outliers
@@ -275,7 +276,8 @@ class Detector:
         A file that cannot be read is an error, or with `skip_bad` gets the status ``error``. But
         an alarm in what could be read of it stands, with the `error` beside it.
         """
-        return list(self.iter_detect(recordings, sample_rate, skip_bad=skip_bad))
+        with serial_blas:  # once, and not anew for each window
+            return list(self.iter_detect(recordings, sample_rate, skip_bad=skip_bad))
 
     def iter_detect(
         self, recordings: Audios, sample_rate: int | None = None, *, skip_bad: bool = False

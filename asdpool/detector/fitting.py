@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from asdpool.common.errors import AsdpoolError, Note, some_of, warn
+from asdpool.common.threads import serial_blas
 from asdpool.detector.calibration.blocks import check_block
 from asdpool.detector.calibration.stretches import Grouping
 from asdpool.detector.calibration.target import AlarmTarget
@@ -47,7 +48,8 @@ def learn(
     check_block(target.block, front_end.windowing.window)
     known = before.references if before else []
     excerpts = Excerpts((before and before.excerpts) or {})
-    references, findings = audit_references(excerpts.tap(front_end.stream(normal)), known)
+    with serial_blas:  # once, and not anew for each window
+        references, findings = audit_references(excerpts.tap(front_end.stream(normal)), known)
     unreadable = [str(finding) for finding in findings if finding.issue == "unreadable"]
     if unreadable and not given.skip_bad:
         raise AsdpoolError(some_of(unreadable))

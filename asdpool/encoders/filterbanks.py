@@ -1,5 +1,7 @@
 """Mel scales and triangular filter banks, shared by all front ends. NumPy only."""
 
+from functools import lru_cache
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -43,6 +45,7 @@ def band_spans(corners: NDArray[np.float64], width: int, stride: int) -> NDArray
     return np.stack([corners[: -width - 1 : stride], corners[width + 1 :: stride]], axis=1)
 
 
+@lru_cache(16)
 def periodic_hann(size: int) -> NDArray[np.float64]:
-    """The Hann window that tiles under overlap-add."""
+    """The Hann window that tiles under overlap-add. All callers share it, so none may change it."""
     return np.hanning(size + 1)[:-1]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from copy import copy
 
 import numpy as np
 
@@ -155,10 +156,18 @@ class StackedMember(MemberModel):
         self._usual = np.full((len(self._varying), 1), np.median(self._typical))
         self._usual[self._varying, 0] = self._typical
         self._stack = Stack(self._vectors, self._groups, standardise=True)
+        self._last = b"", self._own
 
     @cached_attribute
     def general(self) -> MemberModel:
         return MemberModel(self.references, self.scoring, *self._rows)
+
+    def only(self, kept: Flags) -> "StackedMember":
+        """Scoring against the `kept` references alone, on the same scale."""
+        rest, rows = copy(self), kept[self._kept]
+        rest._stack = Stack(self._vectors[rows], self._groups[rows], standardise=True)
+        rest._last = b"", self._own
+        return rest
 
     def _in_folds(self, rows: Ints, groups: Ints) -> Floats:
         """As `Scorer.held_out`."""
@@ -193,7 +202,11 @@ class StackedMember(MemberModel):
             return self.general._band_scores(tests)
         if not np.isfinite(vectors).all():
             check_values(vectors.reshape(len(vectors), -1), "test")
-        return self._with_constant_bands(self._stack.score(vectors[:, self._varying]), vectors)
+        last, scores = self._last  # an alarm's window is scored again for its reason
+        if len(vectors) != 1 or last != vectors.tobytes():
+            scores = self._stack.score(vectors[:, self._varying])
+            self._last = vectors.tobytes() * (len(vectors) == 1), scores[:, :1]
+        return self._with_constant_bands(scores, vectors)
 
     def _held_out_by_band(self, rows: Ints, groups: Ints) -> Floats:
         scores = self._own if np.array_equal(rows, self._kept) else self._in_folds(rows, groups)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,7 +15,7 @@ from asdpool.score import pickles
 from asdpool.score.arrays import Flags, Floats, Ints, sample
 from asdpool.score.audit import far_out, find_dominant, find_gross, find_isolated, first_copies
 from asdpool.score.fusion import DeviationFusion, Fusion, combine
-from asdpool.score.member_model import MemberModel, fit_member
+from asdpool.score.member_model import MemberModel, StackedMember, fit_member
 from asdpool.score.neighbours.density import nearest
 from asdpool.score.neighbours.scan import NOBODY, Ranking
 from asdpool.score.pooled import Members, Pooled, as_pooled
@@ -216,6 +217,16 @@ class ReferenceModel:
         with serial_blas:
             return self._fused(self._standardised(self._tests(members)))
 
+    def only(self, kept: Flags) -> "ReferenceModel | None":
+        """For scoring against the `kept` references on the same scale, if that is quick."""
+        stacked = [model for model in self._models if isinstance(model, StackedMember)]
+        if len(stacked) < len(self._models) or not _count_without_largest(self._groups[kept], 1):
+            return None
+        rest = copy(self)
+        with serial_blas:
+            rest._models = [model.only(kept) for model in stacked]
+        return rest
+
     def _fused(self, scores: Floats) -> Floats:
         is_single = len(scores) == 1
         return np.asarray(scores[0]) if is_single else combine(scores, self._rule, self._weights)
@@ -292,14 +303,18 @@ class ReferenceModel:
             closest = np.zeros(len(deciding), np.int64)
             for number in np.unique(deciding):
                 (references, scoring), clips = self._members[number], deciding == number
-                chosen, whole = (
-                    Pooled(tests[number].vectors[clips], 1),
-                    replace(scoring, bands="concat"),
-                )
+                chosen = Pooled(tests[number].vectors[clips], 1)
                 evidence[clips, : chosen.vectors.shape[1]] = self._by_band[number].evidence(chosen)
-                (space,), (points,) = references.spaces(whole), chosen.points(references, whole)
-                closest[clips] = nearest(space, points, Ranking(self._groups)).index[:, 0]
+                closest[clips] = self._nearest(references, chosen, scoring)
         return Explanation(deciding, evidence, closest)
+
+    def _nearest(self, references: Pooled, tests: Pooled, scoring: Scoring) -> Ints:
+        if references.stacks(scoring):  # so few that setting up a search would take longer
+            apart = (np.square(references.vectors - row).sum(axis=(1, 2)) for row in tests.vectors)
+            return np.array([np.where(self._groups == NOBODY, np.inf, s).argmin() for s in apart])
+        whole = replace(scoring, bands="concat")
+        (space,), (points,) = references.spaces(whole), tests.points(references, whole)
+        return nearest(space, points, Ranking(self._groups)).index[:, 0]
 
     def dominant(self) -> tuple[int, float] | None:
         """A remote reference that decides an outsized share of the own scores, and that share."""

@@ -192,7 +192,8 @@ class Calibration:
     def only(self, kept: Flags, recipe: Recipe) -> "Calibration":
         """Scoring as if all but the `kept` windows were new, under the same threshold."""
         plain = self.plain and self.plain.only(kept)
-        return replace(self, model=self.windows.fit(recipe, kept), plain=plain)
+        model = self.model.only(kept) or self.windows.fit(recipe, kept)
+        return replace(self, model=model, plain=plain)
 
     def p_value(self, score: float) -> float:
         return float(p_values(self.held_out, score))
@@ -222,12 +223,13 @@ def calibrate(
     windows = ReferenceWindows.of(references, target.rate, target.block)
     model = windows.fit(recipe)
     held_out = single = model.calibration_scores()
-    floor, stretches = -math.inf, None
+    floor, stretches, is_new = -math.inf, None, front_end and not front_end.model_only
     if grouping and len(single):
         # A reference matches itself exactly, which is no more normal than matching it well.
         spread = np.ptp(np.quantile(single, [0.25, 0.75]))
         floor = float(min(single.min(), model.centre) - 3 * spread)
-        stretches = score_stretches(windows, recipe, grouping, float(np.abs(single).sum()))
+        check = float(np.abs(single).sum())
+        stretches = score_stretches(windows, recipe, grouping, check, model if is_new else None)
         grouping = Grouping(grouping.how, True, stretches)
     if stretches:
         counts = _counting(windows, model, stretches.scores)

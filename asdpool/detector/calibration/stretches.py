@@ -14,6 +14,7 @@ from asdpool.detector.calibration.dependence import find_stretches
 from asdpool.detector.references import Reference
 from asdpool.detector.signal.inputs import natural_key
 from asdpool.pipeline.recipes import Recipe
+from asdpool.score import ReferenceModel
 from asdpool.score.arrays import Flags, Floats, Ints
 
 GROUPINGS = ("auto", "folder", "none")
@@ -107,9 +108,16 @@ def _found_stretches(windows: ReferenceWindows) -> tuple[Ints, int] | None:
 
 
 def score_stretches(
-    windows: ReferenceWindows, recipe: Recipe, grouping: Grouping, check: float
+    windows: ReferenceWindows,
+    recipe: Recipe,
+    grouping: Grouping,
+    check: float,
+    whole: ReferenceModel | None,
 ) -> Stretches | None:
-    """Find the stretches, and score each without itself. Stored ones are used where they hold."""
+    """Find the stretches, and score each without itself. Stored ones are used where they hold.
+
+    The `whole` model lends its scale where it can, which is most of the work of a fit.
+    """
     stored, named = grouping.stretches, _named_stretches(windows.owners, grouping.how)
     if grouping.how == "none" or (grouping.settled and not stored):
         return None
@@ -128,7 +136,8 @@ def score_stretches(
     scores = np.empty(count)
     for kept, held in held_out_folds(*found, natural_order(windows.owners)):
         try:
-            scores[held] = windows.fit(recipe, kept).score([rows[held] for rows in windows.members])
+            model = (whole and whole.only(kept)) or windows.fit(recipe, kept)
+            scores[held] = model.score([rows[held] for rows in windows.members])
         except AsdpoolError as error:
             raise AsdpoolError(
                 f"the group of {windows.owners[held.argmax()].name} leaves too little to compare "

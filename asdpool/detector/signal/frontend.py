@@ -2,8 +2,9 @@
 
 import hashlib
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain, groupby, islice
 from operator import length_hint
 from statistics import median_high
@@ -43,12 +44,17 @@ from asdpool.encoders.views import default_poolings
 from asdpool.pipeline.presets import EncoderKey, Preset, check_members
 from asdpool.pipeline.recipes import Recipe
 from asdpool.pipeline.settings import Settings
-from asdpool.pipeline.vectors import pool_sources
+from asdpool.pipeline.vectors import Vectors, pool_sources
 
 _MEASURED = 15  # recordings that decide the default window, rate and channels
 _JITTER = 1.1  # clips this much longer than the median are meant to be as long
 _SHORT = 0.5  # seconds, which hold one or two frames of the fine view, so each member is noisy
 _UNHEARD = 1 / 3  # of a window's power, which may lie above all that the references hold
+_SIMPLE: dict[str, Callable[[Any], Any]] = {
+    "mean": partial(np.mean, axis=0, dtype=np.float64),
+    "max": partial(np.max, axis=0),
+}
+_FEW_SAMPLES = 2**15  # in a window, which is then done sooner than handed to a thread
 _NO_MEMORY = "it is too large for the free memory; cut it, or use shorter windows"
 
 
@@ -158,6 +164,8 @@ class FrontEnd:
                 return recording, None
 
         threads = min(thread_count(), 8) if self.encoder.parallel_calls else 1
+        samples = self.windowing.window * self.sample_rate * (self.channels or 1)
+        is_light = samples < _FEW_SAMPLES and not self.encoder.info.weights
         # Reading ahead in an iterator would hold back a verdict until the next recording arrives.
         batches = [inputs] if isinstance(inputs, Sequence) else ([source] for source in inputs)
         with progress("Listening", length_hint(inputs) or None) as advance:
@@ -165,7 +173,11 @@ class FrontEnd:
                 cuts = (cut for source in batch for cut in self.cuts(source))
                 if joiner:
                     cuts = ((recording, cut and joiner.fill(cut)) for recording, cut in cuts)
-                analysed = map_ahead(analyse, cuts, ahead=threads, threads=threads)
+                analysed = (
+                    map(analyse, cuts)
+                    if is_light
+                    else map_ahead(analyse, cuts, ahead=threads, threads=threads)
+                )
                 for recording, items in groupby(analysed, key=lambda item: item[0]):
                     yield recording, (window for _, window in items if window)
                     advance(1)
@@ -181,8 +193,8 @@ class FrontEnd:
         with serial_blas:
             heard = (self._encode(select_channel(samples, n, cut.rate), cut.rate) for n in chosen)
             waves, powers, layers = zip(*heard, strict=True)
-        frames = list(zip(*layers, strict=True))  # for each layer, each channel's
-        vectors = pool_sources(frames, self.recipe.poolers, ["a window"] * len(waves))
+            frames = list(zip(*layers, strict=True))  # for each layer, each channel's
+            vectors = [rows.reshape(1, -1, rows.shape[2]) for rows in self._pool(frames)]
         signs = Signs.of(samples[cut.borrowed :], channel, cut.own_scale)
         return Window(
             start=(cut.start + cut.borrowed) / cut.rate,
@@ -190,7 +202,7 @@ class FrontEnd:
             signs=signs,
             fault=signs.fault(self.usual_signs),
             frames=np.concatenate(frames[0], axis=1),
-            vectors=[vectors[p].reshape(1, -1, vectors[p].shape[2]) for p in self.recipe.poolers],
+            vectors=vectors,
             waves=list(waves),
             loudness=Loudness(sum(powers) / len(powers)),
             cut=cut,
@@ -224,6 +236,23 @@ class FrontEnd:
         if self.ignore_gain:
             wave, prepared = loudness.levelled(wave), loudness.levelled(prepared)
         return wave, loudness.powers, self.encoder.frames_of(prepared, self.layers)
+
+    def _pool(self, frames: Sequence[Sequence[Wave]]) -> list[Vectors]:
+        """Each member's vectors, with a row for each channel."""
+        if simple := self._simple_poolings:
+            return [np.array(list(map(pool, frames[n])), np.float32) for n, pool in simple]
+        vectors = pool_sources(frames, self.recipe.poolers, ["a window"] * len(frames[0]))
+        return [vectors[pooler] for pooler in self.recipe.poolers]
+
+    @cached_attribute
+    def _simple_poolings(self) -> list[tuple[int, Callable[[Wave], Any]]]:
+        """Sources and functions, if all are means and maxima, which need no kernels loaded."""
+        poolers, is_new = self.recipe.poolers, not self.model_only  # the kernels round otherwise
+        if is_new and all(
+            str(p.pooling) in _SIMPLE and str(p.preprocessing) == "none" for p in poolers
+        ):
+            return [(pooler.source, _SIMPLE[str(pooler.pooling)]) for pooler in poolers]
+        return []
 
     def cuts(self, source: Input) -> Iterator[tuple[RecordingInfo, Cut | None]]:
         """A recording's windows, each with its info. None stands for what cannot be read."""
