@@ -1,9 +1,12 @@
 """Mel scales and triangular filter banks, shared by all front ends. NumPy only."""
 
 from functools import lru_cache
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+
+Real = TypeVar("Real", bound=np.floating)
 
 
 def htk_mel(hertz: ArrayLike) -> NDArray[np.float64]:
@@ -43,6 +46,13 @@ def slaney_filters(bins: NDArray[np.float64], filters: int, high: float) -> NDAr
 def band_spans(corners: NDArray[np.float64], width: int, stride: int) -> NDArray[np.float64]:
     """The frequencies that groups of `width` filters, `stride` apart, respond to: (bands, 2)."""
     return np.stack([corners[: -width - 1 : stride], corners[width + 1 :: stride]], axis=1)
+
+
+def framed(signal: NDArray[Real], size: int, hop: int) -> NDArray[Real]:
+    """``sliding_window_view(signal, size, axis=0)[::hop]``, in a small part of its time."""
+    signal = np.ascontiguousarray(signal)
+    shape, step = ((len(signal) - size) // hop + 1, *signal.shape[1:], size), signal.strides[0]
+    return np.ndarray(shape, signal.dtype, signal, 0, (hop * step, *signal.strides[1:], step))
 
 
 @lru_cache(16)

@@ -7,7 +7,6 @@ import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from asdpool.audio.waves import MIN_RATE
@@ -135,7 +134,7 @@ def _powers(
     """
     length = min(size, len(signal))
     taper = filterbanks.periodic_hann(length) * math.sqrt(size / length)
-    windows = sliding_window_view(signal, length, axis=0)[::hop]
+    windows = filterbanks.framed(signal, length, hop)
     step = max(1, _BLOCK_VALUES // windows[0].size)
     for start in range(0, len(windows), step):
         block = windows[start : start + step]

@@ -19,9 +19,9 @@ def combine(z: Floats, rule: FusionRule, weights: Floats) -> Floats:
     if rule.endswith(("max", "min")):
         weighted = z * weights[:, None] / weights.max()
         return np.asarray(weighted.max(axis=0) if rule.endswith("max") else weighted.min(axis=0))
-    if rule.endswith("mean"):
-        return np.asarray(np.average(z, 0, weights))
-    return np.asarray(np.sqrt(np.average(np.maximum(z + 1, 0) ** 2, 0, weights)))
+    terms = np.maximum(z + 1, 0) ** 2 if rule == "rms" else z
+    mean: Floats = (terms * weights[:, None]).sum(axis=0) / weights.sum()
+    return np.sqrt(mean) if rule == "rms" else mean
 
 
 class Fusion:

@@ -209,7 +209,9 @@ class StackedMember(MemberModel):
         return self._with_constant_bands(scores, vectors)
 
     def _held_out_by_band(self, rows: Ints, groups: Ints) -> Floats:
-        scores = self._own if np.array_equal(rows, self._kept) else self._in_folds(rows, groups)
+        scores, known = np.empty((len(self._own), len(rows))), np.isin(rows, self._kept)
+        scores[:, known] = self._own[:, np.searchsorted(self._kept, rows[known])]
+        scores[:, ~known] = self._in_folds(rows[~known], groups[~known])
         return self._with_constant_bands(scores, self.references.vectors[rows])
 
 

@@ -33,6 +33,12 @@ def varying_bands(vectors: Vectors) -> Flags | None:
     return np.asarray(varying) if varying.any() and (varying | constant).all() else None
 
 
+def _cap(log_radii: Floats) -> Floats:
+    """``np.quantile`` of each row, whose overhead would be a third of a small search."""
+    ordered, (low, part) = np.sort(log_radii), divmod(CAP * (log_radii.shape[1] - 1), 1)
+    return np.asarray(ordered[:, int(low) :][:, :2] @ [[1 - part], [part]])
+
+
 class Stack:
     """References of (N, bands, D) with their recordings, in each band apart.
 
@@ -44,13 +50,13 @@ class Stack:
 
     def __init__(self, vectors: Vectors, groups: Ints, *, standardise: bool) -> None:
         self._mean = vectors.mean(axis=0, dtype=np.float64)
-        centred = vectors - self._mean
-        variance = np.einsum("nbd,nbd->bd", centred, centred) / len(vectors)
+        self._points = np.subtract(vectors.swapaxes(0, 1), self._mean[:, None], order="C")
+        variance = np.einsum("bnd,bnd->bd", self._points, self._points) / len(vectors)
         self._factor = np.where(variance > 0, variance, 1) ** (-0.5 * standardise)
-        self._points = np.multiply(centred, self._factor, out=centred).swapaxes(0, 1)
+        self._points *= self._factor[:, None]
         self._norms = np.vecdot(self._points, self._points)
         self.log_radii = self._nearest(self._points, groups=groups)[1]
-        self._capped = np.minimum(self.log_radii, np.quantile(self.log_radii, CAP, 1)[:, None])
+        self._capped = np.minimum(self.log_radii, _cap(self.log_radii))
         self._weights = np.exp(-2 * ALPHA * self._capped)
 
     def score(self, tests: Vectors) -> Floats:
