@@ -107,8 +107,7 @@ def pool_each(
     `statistics` starts as an empty dict. Given again with the same clips, it saves RDP the pass
     that measures their deviations, and changes no vector.
     """
-    from asdpool.pool.batch import Batch
-    from asdpool.pool.custom import apply_operator, stack_vectors
+    from asdpool.pool.batch import Batch, apply_operator, stack_vectors
     from asdpool.pool.plan import Plan
 
     for pooling in poolings:

@@ -13,7 +13,7 @@ import numpy as np
 
 from asdpool.pool.batch import Batch
 from asdpool.pool.inputs import MAX_MAGNITUDE, ClipReader, Doubles, Floats, Run, Statistics
-from asdpool.pool.kernels import gem, gwrp, rdp, summary
+from asdpool.pool.kernels import gem, gwrp, rdp, tiles
 from asdpool.pool.kernels.tiles import Stage, stage_address
 from asdpool.pool.kernels.walk import Integers, Program, walk
 from asdpool.pool.operators import Pooling
@@ -21,7 +21,7 @@ from asdpool.pool.preprocessing import Preprocessing
 
 # In the order in which they run. GWRP sorts the tile, and so comes last.
 _STAGES = (
-    *(summary.mean_pool, summary.max_pool, rdp.rdp),
+    *(tiles.mean_pool, tiles.max_pool, rdp.rdp),
     *(gem.gem_of_whole_powers, gem.weighted_gem, gem.gem_by_logarithms, gwrp.gwrp),
 )
 
@@ -41,7 +41,7 @@ def gem_stage(p: float, weight_bits: float) -> Stage | None:
 def _stage(pooling: Pooling) -> Stage | None:
     if pooling.operator in ("gem", "rdp-gem"):
         return gem_stage(pooling["p"], pooling.parameters.get("gamma", 0))
-    stages = {"mean": summary.mean_pool, "max": summary.max_pool, "rdp": rdp.rdp, "gwrp": gwrp.gwrp}
+    stages = {"mean": tiles.mean_pool, "max": tiles.max_pool, "rdp": rdp.rdp, "gwrp": gwrp.gwrp}
     return stages[pooling.operator]
 
 
@@ -75,7 +75,7 @@ class Walk:
             np.array([0, *accumulate(map(len, stages.values()))], np.int64),
             np.array([(setting.r, setting.p, setting.gamma) for setting in ordered]).T.ravel(),
             measuring=first_pass,
-            brief=stages.keys() <= {summary.mean_pool, summary.max_pool},
+            brief=stages.keys() <= {tiles.mean_pool, tiles.max_pool},
             copying=gwrp.gwrp in stages or len(ordered) > 3,
             whole_columns=gwrp.gwrp in stages or gem.gem_by_logarithms in stages,
         )

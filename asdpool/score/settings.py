@@ -34,14 +34,14 @@ SCORERS = Registry(
     "scorer",
     {
         "knn": _built_in("knn:Knn"),
-        "mean-knn": _built_in("local:MeanKnn", k=_count(4)),
-        "lof": _built_in("local:Lof", k=_count(4)),
-        "mahalanobis": _built_in("linear:Mahalanobis", shrinkage=Parameter(None, 0, 1)),
+        "mean-knn": _built_in("knn:MeanKnn", k=_count(4)),
+        "lof": _built_in("knn:Lof", k=_count(4)),
+        "mahalanobis": _built_in("models:Mahalanobis", shrinkage=Parameter(None, 0, 1)),
         "gmm": _built_in(
-            "mixtures:Gmm", components=_count(2), reg=Parameter(1e-6, 0, exclusive=True), seed=_SEED
+            "models:Gmm", components=_count(2), reg=Parameter(1e-6, 0, exclusive=True), seed=_SEED
         ),
-        "kmeans": _built_in("mixtures:KMeans", clusters=_count(16), seed=_SEED),
-        "pca-residual": _built_in("linear:PcaResidual", components=_count(32)),
+        "kmeans": _built_in("models:KMeans", clusters=_count(16), seed=_SEED),
+        "pca-residual": _built_in("models:PcaResidual", components=_count(32)),
     },
 )
 TRANSFORMS = Registry(

@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 from asdpool.common.jit import kernel
 from asdpool.pool.inputs import Doubles, Floats, aligned_empty
 from asdpool.pool.kernels.lanes import pointer_at, pointer_to
-from asdpool.pool.kernels.summary import gather
 from asdpool.pool.kernels.tiles import (
     PITCH,
     SPARE_ROWS,
@@ -25,6 +24,7 @@ from asdpool.pool.kernels.tiles import (
     Settings,
     Tile,
     call_stage,
+    gather,
 )
 
 Integers = NDArray[np.int64]

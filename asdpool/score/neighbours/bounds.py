@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asdpool.common.threads import even_slices, thread_map
+from asdpool.score import neighbours
 from asdpool.score.arrays import Floats, Vectors
 from asdpool.score.neighbours.rows import LARGEST_NORM, TASK_VALUES, Rows, probe
 
@@ -75,22 +76,22 @@ class Distances:
         Each vector has the terms ``|M|^2``, ``(u + v) (u |A|^2 + v |B|^2)``, ``sqrt(u v) s`` and
         ``|E|``. The search widens all products by `slack`, which the bounds take off again.
         """
-        from asdpool.score.neighbours import kernels
-
         if not (self._can_be_bounded() and (self is references or references.is_bounded)):
             return False
         with np.errstate(all="ignore"):  # what leaves float32's range is not bounded
             if (self is references and not self._fit()) or not self._find_terms(references):
                 return False
         u, v = 2 * references._factors
-        floor = _FLOOR + kernels.UNDERFLOW * (u + v)
+        floor = _FLOOR + neighbours.kernels.UNDERFLOW * (u + v)
         constants = np.array([u, v, slack + _ROUNDING, floor, slack - _ROUNDING], np.float32)
 
         def bounds(rows: slice) -> NDArray[np.float32]:
             first, second = (side.products[0][rows] for side in self._around if side.products)
             first, second, terms = map(np.ascontiguousarray, (first, second, self._terms[:, rows]))
             out = np.empty((2, *first.shape), np.float32)
-            kernels.bound_products(first, second, constants, terms, references._terms, out)
+            neighbours.kernels.bound_products(
+                first, second, constants, terms, references._terms, out
+            )
             return out
 
         sampled, norms = slice(None, None, -(-len(self.norms) // _SAMPLE)), references.norms
@@ -129,23 +130,19 @@ class Distances:
         if not np.isfinite(gram := sample @ sample.T).all():
             return False
         self._weights = np.maximum(np.linalg.lstsq(gram[1:, 1:], gram[1:, 0])[0], 0).astype("f4")
-        weights, units = (
-            self._weights.astype(np.float64),
-            np.divide(self._scales, scales, dtype=float),
-        )
+        weights = self._weights.astype(np.float64)
+        units = np.divide(self._scales, scales, dtype=float)
         self._factors = weights.sum() * weights * units**2
         return bool(self._factors.max() < LARGEST_NORM)
 
     def _find_terms(self, references: "Distances") -> bool:
-        from asdpool.score.neighbours import kernels
-
         (count, size), dtype = self.rows.vectors.shape, self.rows.origin.dtype
         sides, sums = (self.rows, *self._anchors(references)), np.zeros((count, 4))
         weights, direction = references._weights.astype(dtype), probe(size, dtype)
 
         def add(block: slice) -> None:
             middle, first, second = (rows.part(block) for rows in sides)
-            kernels.deviations(middle, first, second, weights, direction, sums[block])
+            neighbours.kernels.deviations(middle, first, second, weights, direction, sums[block])
 
         thread_map(add, even_slices(count, 2 * TASK_VALUES // size))
         self.norms, self.keys, misses, steps = sums.T.copy()

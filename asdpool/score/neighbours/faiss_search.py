@@ -78,9 +78,8 @@ def search_exactly(search: Search) -> None:
         proven &= ~np.isnan(points.norms[rows])
         return places[~proven] if width < len(table) else places[:0]
 
-    _scan_again(
-        search, np.concatenate(thread_map(settle, even_slices(len(search.rows), QUERY_BLOCK)))
-    )
+    unproven = thread_map(settle, even_slices(len(search.rows), QUERY_BLOCK))
+    _scan_again(search, np.concatenate(unproven))
 
 
 def _scan_again(search: Search, places: Ints) -> None:
@@ -109,9 +108,8 @@ class Cells:
         ranking = Ranking(owners)
         rows = sample(ranking.active, REACH_SAMPLE)
         barred, found = np.tile(owners[rows, None], 2), Neighbours.none(len(rows), 1)
-        _scan_again(
-            Search(space, space.references, ranking, rows, barred, found), np.arange(len(rows))
-        )
+        search = Search(space, space.references, ranking, rows, barred, found)
+        _scan_again(search, np.arange(len(rows)))
         reach = float(np.quantile(found.distance, REACH_QUANTILE, method="higher"))
 
         vectors = space.references.centred

@@ -1,4 +1,4 @@
-"""The compiled loops of the neighbour search. Import this module only where it is called.
+"""The compiled loops of the neighbour search. Reach them as ``neighbours.kernels``.
 
 Float32 products only shortlist pairs: with n = |x|^2 + |y|^2, a squared distance lies within
 ``slack * n`` of ``n - 2 x.y``. Every distance that reaches a score comes from `measure`. A norm of

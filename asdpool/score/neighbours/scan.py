@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from asdpool.common.threads import cached_attribute
+from asdpool.score import neighbours
 from asdpool.score.arrays import Floats, Ints, Vectors
 from asdpool.score.neighbours.space import Points, Space
 
@@ -69,16 +70,12 @@ class Search:
 
     def offer(self, places: Ints, columns: Ints) -> None:
         """Measure new pairs of a place in `rows` and a reference, and keep the best."""
-        from asdpool.score.neighbours import kernels
-
         distances = self.points.distances(self.space, self.rows[places], columns)
         best = self.found.index, self.found.distance, self.found.key
-        kernels.keep_best(places, columns, distances, self.ranking.penalties, *best)
+        neighbours.kernels.keep_best(places, columns, distances, self.ranking.penalties, *best)
 
     def scan(self, places: Ints, columns: Ints | None = None) -> None:
         """Search `columns`, or all references, for these places in `rows`."""
-        from asdpool.score.neighbours import kernels
-
         rows, references = self.rows[places], self.space.references
         if columns is None:
             columns = np.arange(len(references))
@@ -92,7 +89,7 @@ class Search:
         with np.errstate(over="ignore"):
             limits = np.exp(2 * (self.found.key[places, -1] + math.log(self.space.scale)) + 1e-9)
         pairs = np.empty(len(rows) * len(columns), np.int32)  # mostly never touched
-        count = kernels.shortlist(
+        count = neighbours.kernels.shortlist(
             *products,
             at,
             self.points.norms[rows],
@@ -113,15 +110,11 @@ class Search:
         self, places: Ints, columns: Ints, most: Vectors, least: Vectors
     ) -> None:
         """Measure each pair whose key, by the bounds on its product, may be its row's lowest."""
-        from asdpool.score.neighbours.kernels import UNDERFLOW
-
         space, rows, owners = self.space, self.rows[places], self.ranking.owners[columns]
         offsets = np.asarray(self.ranking.offsets)[columns]
         allowed = (owners != NOBODY) & (owners != self.barred[places, :, None]).all(axis=1)
         total = self.points.norms[rows, None] + space.references.norms[columns]
-        error = space.slack * total + UNDERFLOW
-        lows = space.distance(np.sqrt(np.fmax(total - 2 * most - error, 0)) / space.scale)
-        highs = space.distance(np.sqrt(np.fmin(total - 2 * least + error, np.inf)) / space.scale)
+        lows, highs = map(space.distance, space.bounds(total, most, least))
         ceilings = np.min(highs + offsets, axis=1, where=allowed, initial=np.inf, keepdims=True)
         row, column = np.nonzero(allowed & (lows + offsets <= ceilings))
         distances = self.points.distances(space, rows[row], columns[column])

@@ -72,9 +72,8 @@ def squared_distances(_: Any, left: Any, right: Any, factors: Any, pairs: Any) -
                     values[at] = builder.fmul(values[at], _spread(builder, scale, lanes))
                 for total, x, y in zip(sums, values[:PAIRS], values[PAIRS:], strict=True):
                     step = builder.fsub(x, y)
-                    builder.store(
-                        builder.fadd(builder.load(total), builder.fmul(step, step)), total
-                    )
+                    square = builder.fmul(step, step)
+                    builder.store(builder.fadd(builder.load(total), square), total)
             return [
                 [builder.extract_element(builder.load(total), _INT(n)) for n in range(lanes)]
                 for total in sums

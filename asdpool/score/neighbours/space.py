@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.threads import cached_attribute, even_slices, thread_map
+from asdpool.score import neighbours
 from asdpool.score.arrays import Floats, Ints, Vectors
 from asdpool.score.neighbours.bounds import Distances, Products
 from asdpool.score.neighbours.rows import BLOCK, TASK_VALUES, Rows, probe, read_only
@@ -39,15 +40,15 @@ def _with_factors(vectors: Vectors, metric: Metric) -> tuple[Vectors, Floats]:
     Between unit vectors ``1 - cos = |x - y|^2 / 2``. A vector of zeros gets the factor 0: it is at
     distance 1 from all others, and 0 from its like.
     """
-    from asdpool.score.neighbours import kernels
-
     if metric == "cosine" and vectors.dtype == np.float64:  # whose squares may not exist
         largest = np.abs(vectors).max(axis=1, keepdims=True)
         vectors = np.ldexp(vectors, -np.frexp(np.where(largest > MAX_MAGNITUDE, 0, largest))[1])
     factors, source = np.ones(len(vectors)), read_only(vectors)
     if metric == "cosine":
         blocks = even_slices(len(vectors), TASK_VALUES // vectors.shape[1])
-        thread_map(lambda block: kernels.inverse_lengths(source[block], factors[block]), blocks)
+        thread_map(
+            lambda block: neighbours.kernels.inverse_lengths(source[block], factors[block]), blocks
+        )
     return vectors, factors
 
 
@@ -132,6 +133,12 @@ class Space:
             logs: Floats = np.log(euclidean)
         return 2 * logs - math.log(2) if self.metric == "cosine" else logs
 
+    def bounds(self, norms: Floats, most: Vectors, least: Vectors) -> tuple[Floats, Floats]:
+        """Bounds on Euclidean distances, from the pairs' summed norms and bounds on products."""
+        error = self.slack * norms + neighbours.kernels.UNDERFLOW
+        low, high = np.fmax(norms - 2 * most - error, 0), np.fmin(norms - 2 * least + error, np.inf)
+        return np.sqrt(low) / self.scale, np.sqrt(high) / self.scale
+
     def log_or_floor(self, distances: Floats) -> Floats:
         """The logs of distances in this space's units, with 0 replaced by a tiny distance."""
         return np.log(np.maximum(distances, math.exp(EXACT_MATCH) / self.scale))
@@ -179,13 +186,13 @@ class Points:
             check_values(vectors, role)
 
     def _centre(self) -> tuple[NDArray[np.float32], Floats, Floats]:
-        from asdpool.score.neighbours import kernels
-
         rows, (count, size) = self._known.rows, self.exact.shape
         results = np.empty((count, size), np.float32), np.empty(count), np.empty(count)
         direction = probe(size, rows.origin.dtype)
         thread_map(
-            lambda block: kernels.centre(rows.part(block), direction, *(r[block] for r in results)),
+            lambda block: neighbours.kernels.centre(
+                rows.part(block), direction, *(r[block] for r in results)
+            ),
             even_slices(count, TASK_VALUES // size),
         )
         return results
@@ -211,14 +218,12 @@ class Points:
 
     def distances(self, space: Space, rows: Ints, columns: Ints) -> Floats:
         """The exact Euclidean distance from each of `rows` to its reference in `columns`."""
-        from asdpool.score.neighbours import kernels, simd
-
         out = np.empty(len(rows))
         ours, theirs = self._known.rows, space.references._known.rows
         factors = (ours.factors, theirs.factors) if self._is_cosine else None
         sides = read_only(ours.vectors), read_only(theirs.vectors), factors
-        mirrored, due = self is space.references, np.zeros((3, simd.PAIRS), np.int64)
-        kernels.measure(*sides, rows, columns, self._memo, mirrored, due, out)
+        mirrored, due = self is space.references, np.zeros((3, neighbours.simd.PAIRS), np.int64)
+        neighbours.kernels.measure(*sides, rows, columns, self._memo, mirrored, due, out)
         return out
 
     def row_blocks(self, space: Space, count: int) -> list[slice]:

@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 
 from asdpool.common.threads import thread_map
+from asdpool.score import neighbours
 from asdpool.score.arrays import SAMPLE, Flags, Floats, Ints, sample
 from asdpool.score.neighbours.density import Density
 from asdpool.score.neighbours.scan import Ranking
@@ -54,15 +55,13 @@ def _own_score_lines(
     density: Density, log_radii: Floats, log_unit: float | None, widest_first: Ints, rows: Ints
 ) -> tuple[Ints, Floats, Floats, Floats]:
     """The pieces of these references' own scores: row, first alpha, distance, radius."""
-    from asdpool.score.neighbours import kernels
-
     space, references = density.space, density.space.references
     norms, owners = references.norms, density.owners
     level = partial(_level, log_unit=log_unit)
     weights = Ranking(owners, -LARGEST_VARMIN * log_radii / space.power).weights
     products, at = references.products(space, rows)
     pairs = np.empty(len(rows) * len(norms), np.int32)
-    count = kernels.undominated(
+    count = neighbours.kernels.undominated(
         *products,
         at,
         norms[rows],
@@ -78,11 +77,8 @@ def _own_score_lines(
     row, column = np.divmod(pairs[:count].astype(np.int64), len(norms))
 
     # Bounds first, so that only the lines that may reach an envelope are measured.
-    total = norms[rows][row] + norms[column]
-    error = space.slack * total + kernels.UNDERFLOW
-    nearest, farthest = (total - 2 * bound[at[row], column] for bound in products)
-    highs = level(space.log_distance(np.sqrt(np.fmin(farthest + error, np.inf)) / space.scale))
-    lows = level(space.log_distance(np.sqrt(np.fmax(nearest - error, 0)) / space.scale))
+    reach = space.bounds(norms[rows][row] + norms[column], *(p[at[row], column] for p in products))
+    lows, highs = (level(space.log_distance(distances)) for distances in reach)
     _, touches = _envelopes(row, highs, lows, level(log_radii[column]))
     row, column = rows[row[touches]], column[touches]
 
@@ -95,11 +91,9 @@ def _own_score_lines(
 
 
 def _envelopes(row: Ints, highs: Floats, lows: Floats, slopes: Floats) -> tuple[Floats, Flags]:
-    from asdpool.score.neighbours import kernels
-
     starts = np.flatnonzero(np.diff(row, prepend=-1, append=-1))
     begins, touches = np.full(len(row), np.nan), np.zeros(len(row), bool)
-    kernels.lower_envelopes(starts, highs, lows, slopes, LARGEST_VARMIN, begins, touches)
+    neighbours.kernels.lower_envelopes(starts, highs, lows, slopes, LARGEST_VARMIN, begins, touches)
     return begins, touches
 
 

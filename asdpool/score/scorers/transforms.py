@@ -6,8 +6,7 @@ from functools import partial
 import numpy as np
 
 from asdpool.score.arrays import Floats, Vectors
-from asdpool.score.scorers.band import Band
-from asdpool.score.scorers.span import Span
+from asdpool.score.scorers.band import Band, Span
 
 Apply = Callable[[Vectors], Vectors]
 AddNote = Callable[[str], None]
