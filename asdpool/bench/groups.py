@@ -10,7 +10,7 @@ GROUPS = {
     "sweep": "sweeps.whole_sweep",
     "trials": "sweeps.trials",
     "large": "scoring.large",
-    "extraction": "throughput.extraction",
+    "extraction": "extraction.extraction",
     "encoders": "extraction.encoders",
 }
 DEFAULT_GROUPS = ("pooling", "shapes", "cache", "scoring", "startup", "sweep", "trials")

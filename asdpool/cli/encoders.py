@@ -29,7 +29,7 @@ def encoders(check: str | None, **arguments: Any) -> None:
 
 def _check(name: str, chosen: dict[str, Any]) -> None:
     from asdpool.common.threads import thread_count
-    from asdpool.encoders.check import check_encoder
+    from asdpool.encoders.check import LIMITS, check_encoder
     from asdpool.encoders.options import EncoderOptions, options_among
 
     found = check_encoder(name, EncoderOptions(**options_among(vars(EncoderOptions()) | chosen)))
@@ -40,7 +40,7 @@ def _check(name: str, chosen: dict[str, Any]) -> None:
         "Weights": found.origin.text if found.origin else info.weights or "none",
         "Device": f"{found.device}{threads}, in {found.precision}",
         "Difference": f"{found.difference:.2g} of a frame's size from the CPU in fp32, where "
-        f"{found.limit:g} is allowed",
+        f"{LIMITS[found.precision]:g} is allowed",
         "Speed": f"{found.speed:,.1f} times real time, in batches of {found.clips}",
     }
     for label, text in lines.items():

@@ -65,11 +65,11 @@ class Encoder(ABC):
             return [[clip] for clip in self.encode(waves)]
         return self.encode_layers(waves, cast(Sequence[int], layers))
 
-    def stack(self, waves: Sequence[NDArray[np.float32]]) -> NDArray[np.float32]:
-        """Waves of one length as a batch for `start`. Any thread may call it."""
+    def stack_batch(self, waves: Sequence[NDArray[np.float32]]) -> NDArray[np.float32]:
+        """Waves of one length as a batch for `start_batch`. Any thread may call it."""
         return np.stack(waves) if len(waves) > 1 else waves[0][None]
 
-    def start(
+    def start_batch(
         self, waves: NDArray[np.float32], layers: Sequence[int | None]
     ) -> Callable[[], ClipLayers]:
         """A function that gives `encode_chosen` of these waves. A device begins at once."""

@@ -11,8 +11,8 @@ from asdpool.common.errors import AsdpoolError
 from asdpool.common.threads import thread_count, thread_map
 from asdpool.encoders.base import Encoder, EncoderInfo, brief
 from asdpool.encoders.options import EncoderOptions
-from asdpool.encoders.origin import WeightsOrigin, weights_origin
 from asdpool.encoders.registry import load_encoder
+from asdpool.encoders.weights import WeightsOrigin, weights_origin
 
 CLIP_SECONDS = 10.0
 _LEAST_TIMED_SECONDS = 1.0
@@ -35,17 +35,13 @@ class EncoderCheck:
     difference: float
     speed: float
 
-    @property
-    def limit(self) -> float:
-        return LIMITS[self.precision]
-
     def verify(self) -> None:
         """Raise if the device's frames are not the CPU's."""
-        if not self.difference <= self.limit:
+        if not self.difference <= (limit := LIMITS[self.precision]):
             raise AsdpoolError(
                 f"{self.info.name} on {self.device} in {self.precision} disagrees with the CPU in "
                 f"fp32: a frame is off by {self.difference:.2g} of its size, and the limit is "
-                f"{self.limit:g}; {_REMEDY}"
+                f"{limit:g}; {_REMEDY}"
             )
 
 

@@ -17,8 +17,8 @@ from asdpool.common.specs import Method, Registry, UnknownMethodError
 from asdpool.encoders.base import Encoder, brief
 from asdpool.encoders.catalog import BUILT_IN
 from asdpool.encoders.options import EncoderOptions, options_among
-from asdpool.encoders.origin import weight_notes
 from asdpool.encoders.views import view_settings
+from asdpool.encoders.weights import weight_notes
 
 HF_PREFIX = "hf:"
 HF_PATTERN = f"{HF_PREFIX}<id or folder>"

@@ -1,17 +1,19 @@
-"""Finding an encoder's weights on this machine, or fetching them once. No torch."""
+"""Finding an encoder's weights or fetching them once, and telling whose they are. No torch."""
 
 import hashlib
 import os
 import shutil
 import tempfile
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
 import platformdirs
 
 from asdpool.common.errors import AsdpoolError, Note, import_extra, some_of, warn
-from asdpool.encoders.base import brief
+from asdpool.encoders.base import EncoderInfo, brief
 from asdpool.encoders.catalog import BUILT_IN, BuiltIn, WeightSource
 
 MAX_DOWNLOAD_BYTES = 256 << 20  # OpenL3's file holds about 36 MB of tensors
@@ -31,11 +33,11 @@ def weights_folder(name: str) -> Path:
 
 
 def local_copies(name: str, source: WeightSource) -> list[Path]:
-    """The official file in the weights' folder, or else its `hub_copies`. No network is used."""
-    return _existing(weights_folder(name), source.files)[:1] or hub_copies(source)
+    """The official file in the weights' folder, or else its `_hub_copies`. No network is used."""
+    return _existing(weights_folder(name), source.files)[:1] or _hub_copies(source)
 
 
-def hub_copies(source: WeightSource) -> list[Path]:
+def _hub_copies(source: WeightSource) -> list[Path]:
     """The official file in the hub's cache: at the pinned revision, then as ``main`` was fetched.
 
     The second may have made caches and detectors before there was a pin. A third party's copy is
@@ -93,19 +95,12 @@ def _only_file(folder: Path, source: WeightSource) -> Path:
     return files[0]
 
 
-def git_hash(file: Path) -> str:
-    """The id that git gives to a file's content."""
-    digest = hashlib.sha1(b"blob %d\0" % file.stat().st_size)
-    with file.open("rb") as stream:
-        return hashlib.file_digest(stream, lambda: digest).hexdigest()
-
-
-def has_known_hash(file: Path, source: WeightSource) -> bool:
+def _has_known_hash(file: Path, source: WeightSource) -> bool:
     """Whether the file has the SHA-256, or one of the git ids, of the official weights."""
-    if not source.sha256:
-        return bool(source.git_ids) and git_hash(file) in source.git_ids
+    as_git = partial(hashlib.sha1, b"blob %d\0" % file.stat().st_size)
     with file.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest() == source.sha256
+        digest = hashlib.file_digest(stream, "sha256" if source.sha256 else as_git)
+    return digest.hexdigest() in (source.sha256, *source.git_ids)
 
 
 def _fetch_checked(source: WeightSource, file: Path) -> Path:
@@ -126,7 +121,7 @@ def _fetch_checked(source: WeightSource, file: Path) -> Path:
                         shutil.copyfileobj(copy, out)
                 out.flush()
                 os.fsync(out.fileno())
-            if not has_known_hash(fetched, source):
+            if not _has_known_hash(fetched, source):
                 raise DownloadError("what the server sent does not have the official file's hash")
             fetched.replace(file)
     except (OSError, AsdpoolError) as error:
@@ -168,3 +163,47 @@ def hub_file(
     except Exception as error:  # the hub's HTTP library, and so its errors, change with its version
         raise DownloadError(brief(error)) from error
     raise DownloadError(f"{repo} has no {names[0]}")
+
+
+@dataclass(frozen=True)
+class WeightsOrigin:
+    """What is known of a weight file. `is_official` is None where nothing can tell."""
+
+    is_official: bool | None
+    text: str
+
+
+def weights_origin(info: EncoderInfo, given: Path | None) -> WeightsOrigin | None:
+    """The origin of the weights that an encoder was loaded from. None unless it is built in."""
+    if not ((listed := BUILT_IN.get(info.name)) and (source := listed.weights)):
+        return None
+    file = find_weights(info.name, source, given)
+    if info.channels != listed.channels:
+        return WeightsOrigin(False, f"{file} is not the official {info.name}: its width differs")
+    return _origin(file, source)
+
+
+def weight_notes(name: str, given: Path | None) -> list[Note]:
+    """A note if the file differs from the official one by its SHA-256 or pinned revision."""
+    if not (name in BUILT_IN and (source := BUILT_IN[name].weights)):
+        return []
+    file = find_weights(name, source, given)
+    if not (source.sha256 or (given is None and file in _hub_copies(source))):
+        return []
+    return [] if (origin := _origin(file, source)).is_official else [Note(origin.text, "weights")]
+
+
+def _origin(file: Path, source: WeightSource) -> WeightsOrigin:
+    if copy := next(filter(file.samefile, _hub_copies(source)), None):
+        text = f"{file.name} of {source.hub_repo}, at revision {copy.parent.name:.8}"
+        if source.revision in (None, copy.parent.name):
+            return WeightsOrigin(True, text)
+        command = f"hf download {source.hub_repo} {file.name} --revision {source.revision}"
+        return WeightsOrigin(None, f"{text}, is in use; for the pinned one, run: {command}")
+    has_hash = source.sha256 or source.git_ids
+    if has_hash and _has_known_hash(file, source):
+        return WeightsOrigin(True, f"{file} is an official file, by its hash")
+    if not has_hash or file.name.endswith((".h5", ".h5.gz")):
+        return WeightsOrigin(None, f"{file} cannot be verified: no official hash is known")
+    remedy = f"for the paper's figures, take the file from {source.page}"
+    return WeightsOrigin(False, f"{file} is not the official {source.files[0]}; {remedy}")

@@ -22,9 +22,8 @@ from asdpool.data.dataset import dataset_entries, find_clips
 from asdpool.data.layouts.names import ARRAY_SUFFIXES, AUDIO_SUFFIXES, portable
 from asdpool.encoders.base import Encoder
 from asdpool.encoders.options import EncoderOptions, options_among
-from asdpool.encoders.origin import weight_notes
 from asdpool.encoders.registry import find_plugin, layer_to_load, load_encoder, views_of
-from asdpool.encoders.weights import unpinned_copy
+from asdpool.encoders.weights import unpinned_copy, weight_notes
 from asdpool.extract.arrays import ArraySource, bundled_clips
 from asdpool.extract.axes import Axes
 from asdpool.extract.destination import Destination

@@ -10,9 +10,15 @@ from typing import TYPE_CHECKING, Any
 
 from asdpool.common.clips import Columns
 from asdpool.common.errors import AsdpoolError, warn
-from asdpool.extract.conflicts import claim, content_digest, refuse_mixture, refuse_other_data
+from asdpool.extract.conflicts import (
+    claim,
+    content_digest,
+    find_outdated,
+    refuse_mixture,
+    refuse_other_data,
+    stamp_shards,
+)
 from asdpool.extract.destination import Destination, distribute
-from asdpool.extract.sharding import find_outdated, stamp_shards
 from asdpool.extract.sources import Item, Layer, Source
 from asdpool.extract.tasks import Report, Writers, fill, survey
 from asdpool.storage.records import Listing
@@ -103,9 +109,7 @@ def update_cache(
         writers = {layer: layers[layer] for layer in (*chosen, *writers)}
 
         paths = listing.columns["path"]
-        before = [
-            writer.listed_paths for writer in writers.values() if writer.listed_paths != paths
-        ]
+        before = [held for writer in writers.values() if (held := writer.listed_paths) != paths]
         # Changed clips are dropped before any encoding, so that a kill leaves no old frames in use.
         for layer, writer in writers.items():
             writer.drop({**dict.fromkeys(sorted(reports[layer].changed)), **reports[layer].skipped})
@@ -122,8 +126,8 @@ def update_cache(
     total, digests = Report(), {}
     for layer in chosen:
         total.add(reports[layer])
-        held = reports[layer].fingerprints
-        digests[layer] = "" if shard else content_digest(listing.columns, listing.edition, held)
+        kept = reports[layer].fingerprints
+        digests[layer] = "" if shard else content_digest(listing.columns, listing.edition, kept)
     warn(*(f"{path}: {note}" for path, note in sorted(total.notes.items())))
     skipped = dict(sorted((total.skipped | total.unchecked).items()))
     extracted = total.steps.keys() - skipped.keys()

@@ -21,7 +21,7 @@ from asdpool.common.threads import MAX_THREADS, thread_count, use_threads
 from asdpool.encoders.catalog import BUILT_IN
 from asdpool.encoders.check import check_encoder
 from asdpool.encoders.options import EncoderOptions
-from asdpool.encoders.origin import WeightsOrigin, weights_origin
+from asdpool.encoders.weights import WeightsOrigin, weights_origin
 from asdpool.extract.recordings import RecordingSource
 from asdpool.fetch.plan import DownloadPlan
 from asdpool.reproduction.caches import (

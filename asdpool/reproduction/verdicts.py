@@ -6,7 +6,7 @@ from itertools import product
 
 import numpy as np
 
-from asdpool.encoders.origin import WeightsOrigin
+from asdpool.encoders.weights import WeightsOrigin
 from asdpool.report.tables import Cell, Change
 from asdpool.reproduction.choices import Choices
 from asdpool.reproduction.claims import Claim, papers_point

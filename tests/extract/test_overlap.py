@@ -10,7 +10,7 @@ import pytest
 from asdpool import AsdpoolError
 from asdpool.common.threads import use_threads
 from asdpool.encoders.logmel import LogMel
-from asdpool.extract import batches, extract_frames, sources, tasks
+from asdpool.extract import extract_frames, recordings, sources, tasks
 from asdpool.extract.recordings import RecordingSource
 from asdpool.storage import CacheWriter, Encoded, Provenance, open_cache, open_writer
 from asdpool.storage.containers.objects import Folder
@@ -68,7 +68,7 @@ def content(path):
 
 def test_decoding_runs_whole_batches_ahead_of_the_model(data, expected, tmp_path, before):
     ahead, callers = threading.Event(), set()
-    last = f"normal/{(2 + batches._BATCHES_AHEAD) * BATCH + 4 * THREADS - 1:02}.wav"
+    last = f"normal/{(2 + recordings._BATCHES_AHEAD) * BATCH + 4 * THREADS - 1:02}.wav"
 
     def encode(_):
         callers.add(threading.current_thread())
@@ -95,7 +95,7 @@ def test_several_parts_are_written_at_once_and_all_else_waits(
     before(RecordingSource, "_decode", decoded.append)
     before(Folder, "put", put)
     extract_frames(data, tmp_path / store)
-    waiting = (2 + batches._BATCHES_AHEAD) * BATCH + 4 * THREADS
+    waiting = (2 + recordings._BATCHES_AHEAD) * BATCH + 4 * THREADS
     assert len(seen) == tasks.WRITERS
     assert max(seen) <= 4 * (tasks.WRITERS + 1) + waiting < CLIPS
     assert content(tmp_path / store) == expected

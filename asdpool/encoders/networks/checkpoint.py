@@ -7,7 +7,7 @@ import pickle
 import re
 import threading
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -54,13 +54,11 @@ def tensor_digest(tensor: Tensor) -> bytes:
     return digest.digest()
 
 
-def weights_hash(digests: Iterable[bytes]) -> str:
-    """Caches record it, so the order in which an encoder takes its tensors must never change."""
-    return f"sha256:{hashlib.sha256(b''.join(digests)).hexdigest()}"
-
-
 class Checkpoint:
-    """The tensors of a built-in encoder's weight file. Each is checked and hashed when taken."""
+    """The tensors of a built-in encoder's weight file. Each is checked and hashed when taken.
+
+    Caches record these `digests`, so the order in which an encoder takes tensors must never change.
+    """
 
     def __init__(self, name: str, given: Path | None) -> None:
         self._encoder, source = BUILT_IN[name], BUILT_IN[name].weights

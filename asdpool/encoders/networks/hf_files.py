@@ -72,23 +72,18 @@ def _find_folder(source: str, weights: Path | None, model_types: Collection[str]
     if os.path.exists(folder) or source[:1] in ".~/" or folder.is_absolute():
         return folder
     try:
-        return _download(source, model_types)
+        _check_type(hub_file(source, [_CONFIG]), model_types)  # before anything large is fetched
+        if (index := hub_file(source, _WEIGHTS)).suffix == ".json":
+            shards = _read_json(index).get("weight_map")
+            for shard in sorted(set(map(str, shards.values())) if isinstance(shards, dict) else ()):
+                hub_file(source, [shard])
+        hub_file(source, _PREPROCESSOR)
+        return hub_file(source, [_CONFIG]).parent  # again, as the weights may be of a new revision
     except DownloadError as error:
         raise AsdpoolError(
             f"{source} is not a folder and cannot be downloaded ({error}); check the name, or "
             "fetch the model elsewhere and use hf:<its folder>"
         ) from error
-
-
-def _download(repo: str, model_types: Collection[str]) -> Path:
-    _check_type(hub_file(repo, [_CONFIG]), model_types)  # before anything large is fetched
-    weights = hub_file(repo, _WEIGHTS)
-    if weights.suffix == ".json":
-        shards = _read_json(weights).get("weight_map")
-        for shard in sorted(set(map(str, shards.values())) if isinstance(shards, dict) else ()):
-            hub_file(repo, [shard])
-    hub_file(repo, _PREPROCESSOR)
-    return hub_file(repo, [_CONFIG]).parent  # again, as the weights may be of a newer revision
 
 
 def _read_json(path: Path) -> dict[str, object]:

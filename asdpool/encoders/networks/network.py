@@ -1,5 +1,6 @@
 """What neural encoders share: options, batches, layers, and the way to and from the device."""
 
+import hashlib
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -15,9 +16,14 @@ from asdpool.common.errors import AsdpoolError, ClipError
 from asdpool.common.threads import use_threads
 from asdpool.encoders.base import ClipLayers, Encoder, EncoderInfo
 from asdpool.encoders.catalog import BUILT_IN
-from asdpool.encoders.networks.checkpoint import weights_hash
-from asdpool.encoders.networks.runtime import Runtime, allow_tf32, is_out_of_memory, serial_torch
-from asdpool.encoders.networks.streams import Array, Streams
+from asdpool.encoders.networks.runtime import (
+    Array,
+    Runtime,
+    Streams,
+    allow_tf32,
+    is_out_of_memory,
+    serial_torch,
+)
 from asdpool.encoders.options import EncoderOptions
 
 Forward = Callable[[Tensor], Tensor]
@@ -58,7 +64,7 @@ class Network(Encoder):
             bands=bands,
             channels=channels,
             frame_rate=self.sample_rate / self.hop,
-            weights=weights_hash(digests),
+            weights=f"sha256:{hashlib.sha256(b''.join(digests)).hexdigest()}",
             layer=self.last_layer,
             settings={**settings, "precision": self.options.precision},
         )
@@ -69,12 +75,12 @@ class Network(Encoder):
     def encode(self, waves: Array) -> Array:
         return self._collect(waves, self.forward)
 
-    def stack(self, waves: Sequence[Array]) -> Array:
-        return self.streams.stack(waves) if self.streams else super().stack(waves)
+    def stack_batch(self, waves: Sequence[Array]) -> Array:
+        return self.streams.stack(waves) if self.streams else super().stack_batch(waves)
 
-    def start(self, waves: Array, layers: Sequence[int | None]) -> Callable[[], ClipLayers]:
+    def start_batch(self, waves: Array, layers: Sequence[int | None]) -> Callable[[], ClipLayers]:
         if not self.streams:
-            return super().start(waves, layers)
+            return super().start_batch(waves, layers)
         results = list(self._in_batches(waves, self._forward_for(layers)))
         return lambda: [clip for wait in results for clip in wait()]
 

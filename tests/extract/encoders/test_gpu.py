@@ -92,13 +92,13 @@ def test_overlapped_batches_have_the_bits_of_each_alone(
 @pytest.mark.parametrize("name", NAMES)
 def test_starting_a_batch_never_waits_for_the_device(load, name):
     encoder = load(name)
-    batch, layers = encoder.stack(list(noise(48_000, 2))), [encoder.info.layer]
-    [frames], _ = encoder.start(batch, layers)()
+    batch, layers = encoder.stack_batch(list(noise(48_000, 2))), [encoder.info.layer]
+    [frames], _ = encoder.start_batch(batch, layers)()
     assert torch.from_numpy(batch).is_pinned()
     assert torch.from_numpy(frames).is_pinned()
     torch.cuda.set_sync_debug_mode("error")
     try:
-        wait = encoder.start(batch, layers)
+        wait = encoder.start_batch(batch, layers)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     np.testing.assert_array_equal(wait()[0][0], frames)

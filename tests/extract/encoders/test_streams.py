@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from asdpool.encoders.networks import network, runtime
-from asdpool.encoders.networks.streams import Streams
+from asdpool.encoders.networks.runtime import Streams
 from asdpool.extract import extract_frames, jobs, load_encoder
 from asdpool.storage import open_cache
 from tests.extract.encoders.tiny import NAMES, noise
@@ -182,5 +182,5 @@ def test_tf32_is_on_for_the_network_and_off_for_its_front_end(load, monkeypatch,
     filters, product = torch.Tensor.__matmul__, getattr(torch.nn.functional, layer)
     monkeypatch.setattr(torch.Tensor, "__matmul__", watched(filters))
     monkeypatch.setattr(torch.nn.functional, layer, watched(product))
-    encoder.start(noise(8000), [encoder.info.layer])
+    encoder.start_batch(noise(8000), [encoder.info.layer])
     assert seen == {filters: {"ieee"}, product: {"tf32"}}

@@ -14,7 +14,7 @@ from asdpool import AsdpoolWarning, Detector
 from asdpool.common.progress import show_progress
 from asdpool.encoders import weights
 from asdpool.encoders.catalog import BUILT_IN
-from asdpool.encoders.origin import weights_origin
+from asdpool.encoders.weights import weights_origin
 from asdpool.extract import extract_frames, load_encoder
 from asdpool.fetch import transfer
 from asdpool.storage.reader import peek

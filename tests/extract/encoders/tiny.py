@@ -11,7 +11,6 @@ import pytest
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.encoders.catalog import BUILT_IN
-from asdpool.encoders.weights import git_hash
 from asdpool.extract import load_encoder
 from tests.extract.encoders.standins import Size, standin_tensors, write_standin
 
@@ -36,7 +35,8 @@ def take_for_official(name, file, monkeypatch):
     if source.sha256:
         source = replace(source, sha256=hashlib.sha256(file.read_bytes()).hexdigest())
     if source.git_ids:
-        source = replace(source, git_ids=(git_hash(file),))
+        blob = b"blob %d\0" % file.stat().st_size + file.read_bytes()
+        source = replace(source, git_ids=(hashlib.sha1(blob).hexdigest(),))
     width = 16 if name == "openl3" else WIDTH
     monkeypatch.setitem(BUILT_IN, name, replace(listed, channels=width, weights=source))
 
