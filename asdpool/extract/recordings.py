@@ -29,14 +29,14 @@ from asdpool.encoders.base import ClipLayers, Encoder
 from asdpool.extract.sources import Item, Layer, Outcome, Stopwatch, file_fingerprint
 from asdpool.storage import Encoded, Provenance
 
+_WAITING_SAMPLES = 2**25  # decoded samples that may wait for others of their length: 128 MiB
+_BATCHES_AHEAD = 2  # that are ready, beside the two on the device
 _MAX_DECODERS = 16
 _BLOCK_VALUES = 2**21
 _SMALL_BYTES = 2**26  # a clip that takes less is not worth asking how much memory is free
 
 _lock = threading.RLock()  # a worker may run several tasks at once, but has one device
 _loaded: dict[str, Encoder] = {}  # the latest job's encoder, kept between a worker's tasks
-_WAITING_SAMPLES = 2**25  # decoded samples that may wait for others of their length: 128 MiB
-_BATCHES_AHEAD = 2  # that are ready, beside the two on the device
 
 
 @dataclass(frozen=True)
@@ -224,13 +224,14 @@ def _encode_batches(
 
 def _gather(decoded: Iterable[Outcome], encoder: Encoder) -> Iterator[_Batch | Outcome]:
     waiting: dict[int, list[Outcome]] = {}
+    batch_size = cache(encoder.batch_size)  # it shrinks as memory runs out, at no fixed clip
     for clip in decoded:
         if not clip.layers:
             yield clip
             continue
         length = len(clip.layers[0].frames)
         waiting.setdefault(length, []).append(clip)
-        if len(waiting[length]) >= encoder.batch_size(length):
+        if len(waiting[length]) >= batch_size(length):
             yield _Batch(waiting.pop(length), encoder)
         while sum(size * len(clips) for size, clips in waiting.items()) > _WAITING_SAMPLES:
             yield _Batch(waiting.pop(next(iter(waiting))), encoder)

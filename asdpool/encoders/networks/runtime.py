@@ -22,12 +22,12 @@ from asdpool.common.threads import thread_count, thread_map
 from asdpool.encoders.options import EncoderOptions
 
 T = TypeVar("T")
+Array = NDArray[np.float32]
 
 _DTYPES = {"fp32": torch.float, "tf32": torch.float, "bf16": torch.bfloat16, "fp16": torch.half}
 # cuBLAS, cuDNN and cuFFT allocate past torch, and end in ALLOC_FAILED or ALLOCATION_FAILED.
 _NO_MEMORY = "out of memory|can't allocate memory|not enough memory|_ALLOC(ATION)?_FAILED"
 _tf32_lock = threading.RLock()
-Array = NDArray[np.float32]
 
 
 def choose_device(text: str) -> torch.device:
