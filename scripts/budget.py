@@ -1,27 +1,34 @@
-"""Print docs/measurements.md#budgets: ``python -m scripts.budget [VALVE MIMII PROPELLER]``.
+"""Print docs/measurements.md#budgets: ``python -m scripts.budget TABLE``.
 
-Without folders it prints the simulations, whose generators are those of the tests. With them it
-prints the streams that are spliced from their clips.
+TABLE is one of the simulations ``scores``, ``samples`` and ``wander``, whose generators are those
+of the tests, or ``real VALVE MIMII PROPELLER`` for streams spliced from those folders' clips.
 """
 
 import sys
 import warnings
+from collections import Counter
+from functools import partial
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 import soundfile
 
 import asdpool
-from asdpool.detector.calibration import calibration
 from asdpool.detector.calibration.budget import MINUTE, calibrate, count_raised
-from asdpool.detector.calibration.stretches import Grouping
-from asdpool.detector.calibration.target import AlarmTarget, Budget
-from tests.detector.simulation import SERIES, scored, simulate, wandering
+from asdpool.detector.calibration.target import Budget
+from asdpool.detector.signal.plain_sounds import SOUNDS, with_sound
+from tests.detector import hums
+from tests.detector.simulation import SERIES, raised_by_samples, sampled, scored, simulate
 from tests.support import RATE, hum, seeded
 
 FITS, MINUTES, RISES = 50, (2, 5, 60, 1440), (3, 6, 12)
 OTHERS = {"1/hour": {"budget": "1/hour"}, "1/week": {"budget": "1/week", "periods": 3}}
 OTHERS |= {"1/day, windows of 2 s": {"window": 2.0, "periods": 4}}
+SAMPLED = (30, "1/day", 600), (144, "1/day", 600), (144, "1/week", 600), (144, "1/day", 60)
+MEMORIES = (3, 30, 600, 10_800)  # seconds
+CHANGES = {"2% faster": (10, 0), "3% faster": (15, 0), "3% slower": (-15, 0)}
+CHANGES |= {"4 dB louder": (0, 8), "8 dB louder": (0, 16), "8 dB quieter": (0, -16)}
 
 
 def row(*cells):
@@ -32,7 +39,7 @@ def rate(ratios):
     return f"{np.mean(ratios):.1f}, {np.mean(ratios <= 3):.0%}"
 
 
-def simulations():
+def scores():
     found = {}
     for name in SERIES:
         found[name] = [simulate(name, minutes, fits=FITS, rises=RISES) for minutes in MINUTES]
@@ -43,25 +50,35 @@ def simulations():
         names = ("Gaussian, 0.5", "Student, 0.5", "Student, 0.9", "Slow drift")
         row(title, *(rate(simulate(name, 5, fits=FITS, **options).ratios) for name in names))
     row("scored vectors", *(rate(scored(memory, 30, fits=20)) for memory in (0, 0.5, 0.9)))
-    wandering_machine()
 
 
-def wandering_machine(hours=8):
-    """Each fit takes the start of one hour for its references, and hears the other hours."""
-    detectors = [asdpool.Detector().fit(wandering(n, 360), RATE).fitted_ for n in range(hours)]
-    runs, recipe = [fit.references for fit in detectors], detectors[0].front_end.recipe
-    target, cells = AlarmTarget(budget=Budget.parse("1/day")), []
-    for minutes in (2, 5, 20, 60):
-        rates = []
-        for run in runs:
-            fitted = calibration.calibrate(run[: 6 * minutes], recipe, target, Grouping())
-            heard = [window.vectors for other in runs if other is not run for window in other]
-            scores = fitted.model.score(
-                [np.concatenate(member) for member in zip(*heard, strict=True)]
-            )
-            rates.append(count_raised(fitted.policy, scores, 10) * 24 / (hours - 1))
-        cells.append(f"{np.median(rates):.0f}, {max(rates):.0f}")
-    row("Wandering", *cells)
+def samples():
+    for name in SERIES:
+        found = (sampled(name, *case, fits=20, periods=5) for case in SAMPLED)
+        row(name, *(f"{rate(ratios)}, {needed.max()}" for ratios, needed in found))
+
+
+def wander(fits=3, days=20):
+    """The mean false alarms a day and the share of days with at most 3, and the faults missed."""
+    for kind in hums.HUMS:
+        cells, missed = [], Counter()
+        for memory in MEMORIES:
+            random = seeded((kind, memory))
+            window = partial(hums.window_at, kind, random, memory)
+            detectors = [hums.fitted(kind, random, memory) for _ in range(fits)]
+            states = hums.grid(random, 6.5, 13)
+            windows = hums.heard(detectors[0], map(window, states))
+            faults = {name: window(state) for name, state in CHANGES.items()}
+            for name in SOUNDS:
+                faults[name] = with_sound(window(random.normal(size=2)), RATE, name, -10, memory)
+            alarms = []
+            for detector in detectors:
+                calibration = detector.fitted_.calibration
+                alarms += hums.daily_alarms(calibration, states, windows, random, memory, days)
+                low = detector.anomaly_score(list(faults.values()), RATE) <= detector.threshold_
+                missed.update(compress(faults, low))
+            cells.append(rate(np.array(alarms)))
+        row(kind, *cells, ", ".join(f"{name}: {n}" for name, n in missed.items()) or "none")
 
 
 def streams(name, encoder, references, normal, faulty):
@@ -79,6 +96,17 @@ def streams(name, encoder, references, normal, faulty):
         ]
         false = f"{count_raised(policy, normal, window)}, {count_raised(policy, day, window)}"
         cells += [false, ", ".join(f"{share:.0%}" for share in caught)]
+    days, daily = random.choice(normal, 30 * 144), Budget.parse("1/day")
+    listen = partial(
+        raised_by_samples,
+        fitted.series,
+        window=window,
+        budget=daily,
+        period=600,
+        log_step=fitted.model.log_step,
+    )
+    (false, needed), runs = listen(days), random.choice(faulty, (20, 6))
+    cells.append(f"{false / 30:.1f}, {needed}, {np.mean([listen(run)[0] > 0 for run in runs]):.0%}")
     row(name, f"`{encoder}`", *cells)
 
 
@@ -129,4 +157,5 @@ def real(valve, mimii, propeller):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", asdpool.AsdpoolWarning)
-    real(*sys.argv[1:]) if sys.argv[1:] else simulations()
+    tables = {table.__name__: table for table in (scores, samples, wander, real)}
+    tables[sys.argv[1]](*sys.argv[2:])

@@ -26,25 +26,6 @@ def gaussian(random, count, memory=0.0):
     return signal.lfilter([1], [1, -memory], steps)
 
 
-def wandering(name, count):
-    """Clips of 10 s. The speed wanders by 0.2% over 30 s, and the level by 0.5 dB over 60 s."""
-    random, phase, time = seeded(name), 0.0, np.arange(10 * RATE) / RATE
-    speeds, levels = (
-        gaussian(random, 10 * count + 1, np.exp(-1 / seconds)) for seconds in (30, 60)
-    )
-    clips = []
-    for start in range(0, 10 * count, 10):
-        speed, level = (
-            np.interp(time, range(11), course[start:][:11]) for course in (speeds, levels)
-        )
-        phases = phase + 2 * np.pi * np.cumsum(120 * (1 + 0.002 * speed)) / RATE
-        phase, turns = phases[-1], (phases % (2 * np.pi)).astype(np.float32)
-        wave = sum(0.05 / k * np.sin(k * turns) for k in range(1, 7))
-        wave += signal.lfilter([1], [1, -0.7], random.normal(0, 0.012, len(time)))
-        clips.append((wave * 10 ** (0.5 * level / 20)).astype(np.float32))
-    return clips
-
-
 def student(random, count, memory):
     """Student's t with three degrees of freedom, whose peaks last as long as anything else."""
     return np.interp(gaussian(random, count, memory), _GRID, _STUDENT)

@@ -9,7 +9,7 @@ from asdpool.detector.alarms.rule import AlarmRule
 from asdpool.detector.calibration.budget import calibrate, count_raised, persistences, policy_at
 from asdpool.detector.calibration.tail import gaussian_levels
 from asdpool.detector.calibration.target import Budget
-from tests.detector.simulation import daily, gaussian, raised, scored, simulate, wandering
+from tests.detector.simulation import daily, gaussian, raised, scored, simulate
 from tests.support import RATE, hum, seeded
 
 pytestmark = pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")
@@ -77,14 +77,6 @@ def test_only_a_scorer_of_log_distances_has_a_log_step():
         for options in ({}, {"pool": "mean"}, {"scorer": "gmm:components=1"})
     ]
     assert (0 < steps[0] < 1, *steps[1:]) == (True, 1, 0)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("wanders", [True, False])
-def test_references_that_wander_get_a_warning_of_their_own(wanders):
-    normal = wandering(0, 120) if wanders else [hum(n, 10) for n in range(30)]
-    notes = Detector(false_alarms="1/day").fit(normal, RATE).fitted_.calibration.notes
-    assert any(note.kind == "stretches" for note in notes) == wanders
 
 
 def test_one_slam_among_the_references_does_not_blind_it():

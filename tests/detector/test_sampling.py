@@ -44,8 +44,8 @@ def statuses(detector, folder):
     ],
 )
 def test_four_samples_raise_an_alarm_and_a_few_clear_it(detector, tmp_path, clock):
-    folder = record(tmp_path, ".FFF........FFFF........F..", **clock)
-    assert statuses(detector, folder) == "nnnnnnnnnnnnaaaannnnnnnnnnn"
+    folder = record(tmp_path, ".FFF........FFFF" + "." * 16 + "F..", **clock)
+    assert statuses(detector, folder) == "n" * 12 + "aaaa" + "n" * 19
 
 
 def test_seconds_in_a_row_are_no_samples(detector, tmp_path):

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.threads import cached_attribute
+from asdpool.detector.calibration.wander import Wander
 from asdpool.detector.references import Reference
 from asdpool.pipeline.recipes import Recipe
 from asdpool.pipeline.vectors import Vectors
@@ -34,6 +35,7 @@ class ReferenceWindows:
     spans: Spans
     members: list[Vectors]
     in_blocks: bool
+    wander: Wander | None = None
 
     @classmethod
     def of(
@@ -59,9 +61,18 @@ class ReferenceWindows:
         starts = np.concatenate([[0], ends[:-1] + 1])
         return float(np.median(self.spans[ends, 1] - self.spans[starts, 0]))
 
+    @cached_attribute
+    def compared(self) -> list[Vectors]:
+        """The `members` as the scorer gets them."""
+        return self.wander.blurred(self.members) if self.wander else self.members
+
+    def levelled(self, members: list[Vectors]) -> list[Vectors]:
+        """Any windows' vectors without a steady machine's harmless changes of level."""
+        return self.wander.levelled(members) if self.wander else members
+
     def fit(self, recipe: Recipe, kept: Flags | slice = slice(None)) -> ReferenceModel:
         return recipe.fit(
-            [member[kept] for member in self.members],
+            [member[kept] for member in self.compared],
             groups=self.units[kept],
             vouched=np.array([owner.vouched for owner in self.owners])[kept],
             targets=np.array([owner.target for owner in self.owners])[kept],

@@ -22,6 +22,7 @@ from asdpool.detector.calibration.stretches import (
 )
 from asdpool.detector.calibration.tail import FEWEST_SCORES
 from asdpool.detector.calibration.target import DEFAULT_BUDGET, AlarmTarget
+from asdpool.detector.calibration.wander import Wander
 from asdpool.detector.references import Reference
 from asdpool.detector.signal.frontend import FrontEnd
 from asdpool.detector.signal.windows import Window
@@ -183,9 +184,13 @@ class Calibration:
                 rows.append(row)
         return np.array(rows) if len(rows) >= FEWEST_SCORES else order
 
+    def compared(self, vectors: list[Vectors]) -> list[Vectors]:
+        """New windows' vectors as the scorer gets them."""
+        return self.windows.levelled(masked(vectors, self.masks))
+
     def score(self, heard: Window | Reference) -> float:
         """That of a window, or of a reference's worst."""
-        vectors = masked(heard.vectors, self.masks)
+        vectors = self.compared(heard.vectors)
         plain = self.plain.score(vectors) if self.plain else -math.inf
         return max(float(self.model.score(vectors).max()), plain, self.floor) + self.offset
 
@@ -221,7 +226,12 @@ def calibrate(
     if masks:
         references = [replace(kept, vectors=masked(kept.vectors, masks)) for kept in references]
     windows = ReferenceWindows.of(references, target.rate, target.block)
+    windows = replace(windows, wander=Wander.of(windows.members, front_end))
     model = windows.fit(recipe)
+    if windows.wander and len(model.isolated):  # which must not shape the usual sound
+        learnt = [np.delete(member, model.isolated, axis=0) for member in windows.members]
+        windows = replace(windows, wander=Wander.of(learnt, front_end))
+        model = windows.fit(recipe)
     held_out = single = model.calibration_scores()
     floor, stretches, is_new = -math.inf, None, front_end and not front_end.model_only
     if grouping and len(single):

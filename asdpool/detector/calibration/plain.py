@@ -131,7 +131,8 @@ class PlainTests:
         counts: Flags,
         top: float,
     ) -> None:
-        self._members, self._vectors = members, [windows.members[number] for number in members]
+        levelled = windows.levelled(windows.members)
+        self._members, self._vectors = members, [levelled[number] for number in members]
         self._learnt = np.isin(np.arange(len(scores)), isolated, invert=True)
         self._top, self._step = top, top - float(np.median(scores))
         references = _Powers.of(*self._vectors)

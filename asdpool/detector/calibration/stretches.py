@@ -91,7 +91,7 @@ def _found_stretches(windows: ReferenceWindows) -> tuple[Ints, int] | None:
     _, starts, sizes = np.unique(windows.units, return_index=True, return_counts=True)
     order = natural_order([owners[start] for start in starts])
     divisors = sizes[:, None, None].astype(np.float32)
-    means = [np.add.reduceat(member, starts) / divisors for member in windows.members]
+    means = [np.add.reduceat(member, starts) / divisors for member in windows.compared]
     targets = np.array([owners[row].target for row in starts])
     whole = sizes == [len(owners[row].spans) for row in starts]
     numbers, gaps = order.argsort(), []
@@ -137,7 +137,7 @@ def score_stretches(
     for kept, held in held_out_folds(*found, natural_order(windows.owners)):
         try:
             model = (whole and whole.only(kept)) or windows.fit(recipe, kept)
-            scores[held] = model.score([rows[held] for rows in windows.members])
+            scores[held] = model.score([rows[held] for rows in windows.compared])
         except AsdpoolError as error:
             raise AsdpoolError(
                 f"the group of {windows.owners[held.argmax()].name} leaves too little to compare "

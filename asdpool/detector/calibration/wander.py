@@ -1,0 +1,84 @@
+"""Making a steady machine's detector ignore that every motor wanders in speed and level.
+
+A few minutes of a hum can be so alike that the scorer hears a fraction of a decibel, and no
+threshold then lies between such wander and a fault. docs/method.md#steady-machines has more.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from asdpool.detector.signal.frontend import FrontEnd
+from asdpool.encoders.spectra import Spectra
+from asdpool.pipeline.vectors import Vectors
+from asdpool.score.arrays import Floats
+
+# Five times a motor's usual wander, since the references may lie to one side of it.
+HARMLESS_DB, HARMLESS_SPEED = 2.5, 0.01
+_STEADY_DB = 0.5  # references whose bands vary by more show more than such wander themselves
+_DIGIT_DB = 1 / 512
+_BESIDE_A_TONE = 4  # values on each side, whose median is the sound without it
+
+
+@dataclass(frozen=True, eq=False)
+class Wander:
+    """For each member: the `usual` vector in dB, and by how much wander can move each value."""
+
+    usual: list[Vectors]
+    reaches: list[Vectors]
+
+    @classmethod
+    def of(cls, members: list[Vectors], front_end: FrontEnd | None) -> "Wander | None":
+        """None unless the references are standardised spectra, and steady but for their level."""
+        if not front_end or front_end.model_only or not isinstance(front_end.encoder, Spectra):
+            return None
+        recipe, found = front_end.recipe, cls([], [])
+        if recipe.own_code or any(each.transform != "standardise" for each in recipe.scorings):
+            return None
+        bands = np.median(members[0] - np.median(members[0], axis=0), axis=2)
+        if np.quantile(np.abs(bands - np.median(bands, axis=1)[:, None]), 0.75) > _STEADY_DB:
+            return None
+        for pooler, member in zip(recipe.poolers, members, strict=True):
+            hz = front_end.encoder.value_spans(front_end.layers[pooler.source]).mean(axis=2)
+            if hz.shape[1] != member.shape[2]:
+                return None
+            levelled = _levelled(member, np.median(member, axis=0))
+            usual, spread = np.median(levelled, axis=0), levelled.std(axis=0)
+            channels = [_reach(spectrum, hz.ravel()) for spectrum in usual.reshape(-1, hz.size)]
+            reach = np.reshape(channels, usual.shape).astype(np.float32)
+            found.usual.append(usual)
+            found.reaches.append(reach * ((spread > _DIGIT_DB) & (spread < reach)))
+        return found
+
+    def levelled(self, members: list[Vectors]) -> list[Vectors]:
+        """With each band at its usual level, unless it is more than harmlessly far from that."""
+        return list(map(_levelled, members, self.usual))
+
+    def blurred(self, members: list[Vectors]) -> list[Vectors]:
+        """The references, levelled, with each value moved up or down by as much as wander could.
+
+        A window that has wandered is then no farther from them than they are from each other. A
+        digit far below the value's noise tosses the coin, so it falls alike at every loading.
+        """
+        pairs = zip(self.levelled(members), self.reaches, strict=True)
+        return [rows + np.where(rows // _DIGIT_DB % 2, reach, -reach) for rows, reach in pairs]
+
+
+def _levelled(member: Vectors, usual: Vectors) -> Vectors:
+    axes = (2,) if usual.shape[1] > 2 else (1, 2)  # a band must keep a shape to compare
+    offset = np.median(member - usual, axes, keepdims=True)
+    harmless = (np.abs(offset) <= HARMLESS_DB) & (usual != 0)  # what is masked stays 0
+    return np.asarray(member - offset * harmless)
+
+
+def _reach(spectrum: Vectors, hz: Floats) -> Floats:
+    """By how much each value can move, as the tones near it change in level and in pitch."""
+    around = sliding_window_view(np.pad(spectrum, _BESIDE_A_TONE, "edge"), 2 * _BESIDE_A_TONE + 1)
+    tones = np.abs(spectrum - np.median(around, axis=1)).clip(max=HARMLESS_DB)
+    level = sliding_window_view(np.pad(tones, 1), 3).max(axis=1)
+    if not (np.diff(hz) > 0).all():  # the values are rates of modulation
+        return np.asarray(level)
+    speeds = 1 + HARMLESS_SPEED * np.linspace(-1, 1, 20)[:, None]
+    pitch = np.abs(np.interp(hz * speeds, hz, spectrum) - spectrum).max(axis=0)
+    return np.asarray(np.hypot(level, pitch))

@@ -1,0 +1,40 @@
+"""A steady machine's wander in speed and level is normal, and its faults are not."""
+
+import numpy as np
+import pytest
+
+from asdpool import Detector
+from asdpool.detector.signal.plain_sounds import SOUNDS, with_sound
+from tests.detector import hums
+from tests.support import RATE, hum, seeded
+
+pytestmark = pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("kind", "memory"), [("Motor", 30), ("Fan", 10_800)])
+def test_a_wandering_hum_keeps_the_budget_and_its_faults_are_heard(kind, memory):
+    random = seeded(kind)
+    detector, states = hums.fitted(kind, random, memory), hums.grid(random, 4.5, 6)
+    windows = hums.heard(detector, (hums.window_at(kind, random, memory, at) for at in states))
+    calibration = detector.fitted_.calibration
+    assert np.mean(hums.daily_alarms(calibration, states, windows, random, memory, 3)) <= 3
+    assert np.mean([calibration.score(window) > calibration.threshold for window in windows]) < 0.1
+    faults = [hums.window_at(kind, random, memory, at) for at in ((15, 0), (-15, 0), (0, 16))]
+    faults += [with_sound(hums.window_at(kind, random, memory, 0), RATE, s, -10, 0) for s in SOUNDS]
+    assert detector.anomaly_score(faults, RATE).min() > detector.threshold_
+
+
+def test_two_decibels_are_normal_and_four_are_not(tmp_path):
+    detector = Detector(false_alarms="1/day").fit([hum(n) for n in range(20)], RATE)
+    louder = [hum("new") * 10 ** (db / 20) for db in (0, -1.5, 1.5, -4, 4)]
+    scores = detector.anomaly_score(louder, RATE)
+    assert np.ptp(scores[:3]) < 0.5
+    assert scores[3:].min() > 3 * detector.threshold_
+    detector.save(tmp_path / "d")
+    assert list(Detector.load(tmp_path / "d").anomaly_score(louder, RATE)) == list(scores)
+
+
+def test_references_that_vary_more_than_wander_does_are_compared_as_they_are():
+    normal = [np.convolve(hum(n), [1, *seeded(n).normal(0, 0.2, 8)], "same") for n in range(20)]
+    assert Detector().fit(normal, RATE).fitted_.calibration.windows.wander is None
