@@ -17,14 +17,6 @@ EngineEvent = Literal["raised", "cleared", "sensor-fault", "sensor-ok", "quiet",
 _PAUSE = 5.0  # seconds: longer than a slam, and than the times of files are off
 
 
-class _Span(NamedTuple):
-    """A window on the engine's clock, and as how many it counts."""
-
-    start: float
-    end: float
-    weight: float
-
-
 class Step(NamedTuple):
     """What the engine made of a window. One with a `stop` is not judged."""
 
@@ -62,7 +54,8 @@ class AlarmEngine:
         self.clock, self.judged, self._alarms = 0.0, 0, 0
         self.candidates: deque[tuple[float, ScoredWindow]] = deque()
         self._wait_for_stops, self.weight = wait_for_stops, 1.0
-        self._held: tuple[Window, _Span] | None = None
+        self._held: Window | None = None
+        self._span = 0.0, 0.0  # of the latest window, on the clock
         self.alarm, self.sensor, self.quiet = (Latch(detector.calibration.policy) for _ in range(3))
         self.use(detector)
 
@@ -81,30 +74,29 @@ class AlarmEngine:
         `overlap` is the seconds that it shares with the last window, or None if it does not follow.
         `pause` is the seconds without sound before it.
         """
-        span, stops = self._advance(window.end - window.start, overlap, pause), self.detector.stops
+        stops = self.detector.stops
         stop, self._last_stop = stops.after(None if overlap is None else self._last_stop, window)
         steps = self.flush(self._last_stop and self._last_stop.border)
+        self._advance(window.end - window.start, overlap, pause)
         if self._wait_for_stops and not stop and stops.is_quiet_at(window, -1):
-            self._held = window, span
+            self._held = window
             return steps
-        return [*steps, self._judge(window, span, stop)]
+        return [*steps, self._judge(window, stop)]
 
-    def push_missing(
-        self, seconds: float, overlap: float | None, pause: float = 0.0
-    ) -> list[EngineEvent]:
+    def push_missing(self, length: float, overlap: float | None, pause: float) -> list[EngineEvent]:
         """Take a window of which most samples are not numbers. It counts as a silent sensor."""
         self._last_stop = None
-        return self._check_sensor(self._advance(seconds, overlap, pause), silent=True)
+        self._advance(length, overlap, pause)
+        return self._check_sensor(silent=True)
 
     def flush(self, stop: Stop | None = None) -> list[Step]:
         """Judge the window that is held back, if there is one."""
         held, self._held = self._held, None
-        return [self._judge(*held, stop)] if held else []
+        return [self._judge(held, stop)] if held else []
 
     def gap(self) -> None:
         """Sound was lost, so earlier windows may no longer count. An open alarm stays open."""
-        self.alarm.gap()
-        if not self.alarm.remembers:
+        if self.alarm.gap():
             self.candidates.clear()
 
     def confirm_candidates(self, *, new_alarm: bool) -> None:
@@ -113,34 +105,35 @@ class AlarmEngine:
         while self.candidates:
             self.candidates.pop()[1].alarm = self._alarms
 
-    def _advance(self, seconds: float, overlap: float | None, pause: float) -> _Span:
+    def _advance(self, seconds: float, overlap: float | None, pause: float) -> None:
         self.clock, self.weight = self.clock + seconds - (overlap or 0.0), 1.0
         if pause > _PAUSE and seconds >= WHOLE * self.detector.calibration.window_seconds:
             self.weight = self._sample_weight(2 ** math.floor(math.log2(pause + seconds)))
         elif pause > _PAUSE and self.detector.calibration.target.budget:
             text = "samples shorter than a window are scored together, so alarms come late"
             warn(Note(f"{text}; fit with --window set to their length", "mismatch"))
-        return _Span(self.clock - seconds, self.clock, self.weight)
+        self._span = self.clock - seconds, self.clock
 
-    def _check_sensor(self, span: _Span, *, silent: bool) -> list[EngineEvent]:
-        changed = self.sensor.push(span.start, span.end, float(silent), span.weight)
+    def _check_sensor(self, *, silent: bool) -> list[EngineEvent]:
+        changed = self.sensor.push(*self._span, float(silent), self.weight)
         return ["sensor-fault" if self.sensor.open else "sensor-ok"] if changed else []
 
-    def _judge(self, window: Window, span: _Span, stop: Stop | None) -> Step:
+    def _judge(self, window: Window, stop: Stop | None) -> Step:
         calibration, policy = self.detector.calibration_at(window.rate), self.alarm.policy
         scored = ScoredWindow(window.start, window.end, calibration.score(window), window.fault)
-        events = self._check_sensor(span, silent=window.fault == "silent")
+        events = self._check_sensor(silent=window.fault == "silent")
         if window.fault == "silent":
             return Step(window, scored, None, False, events)
         if stop and not (calibration.rate and stop.holds(scored.score > policy.threshold)):
             stop = None
         is_quiet = stop is not None and stop.status == "quiet"
-        if self.quiet.push(span.start, span.end, float(is_quiet), span.weight):
+        if self.quiet.push(*self._span, float(is_quiet), self.weight):
             events.append("quiet" if self.quiet.open else "quiet-ended")
         if stop:
             return Step(window, scored, stop, False, events)
-        score = policy.clipped(scored.score) if window.fault else scored.score
-        change = self.alarm.push(span.start, span.end, score, span.weight)
+        # A clipped window counts as abnormal, so that it takes as long to raise an alarm.
+        score = math.nextafter(policy.threshold, math.inf) if window.fault else scored.score
+        change = self.alarm.push(*self._span, score, self.weight)
         self.judged += 1
         if abnormal := score > policy.threshold:
             self.candidates.append((self.alarm.running, scored))

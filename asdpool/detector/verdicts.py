@@ -88,33 +88,27 @@ def _decide_ending(engine: AlarmEngine) -> list[Note]:
     It is undecided if more of the same would raise an alarm, unless it may be a single slam. A call
     that is too short for the rule is an alarm if all of it is above a higher level.
     """
-    calibration, seconds = engine.detector.calibration, engine.alarm.running
+    calibration, lasted = engine.detector.calibration, engine.alarm.abnormal_ending()
     window, short = calibration.window_seconds * engine.weight, _is_too_short(engine)
-    lasted = engine.alarm.abnormal_ending()
-    ending = [
-        (end, scored) for end, scored in engine.candidates if end > seconds - lasted + ROUNDING
-    ]
-    abnormal = [scored for _, scored in ending]
+    since = engine.alarm.running - lasted + ROUNDING
+    ending = {scored: end for end, scored in engine.candidates if end > since}
+    abnormal = list(ending)
     clips_briefly = len(abnormal) < engine.judged and any(scored.fault for scored in abnormal)
     if clips_briefly or any(map(_is_slam, abnormal)):
-        touched = (ending[-1][0] - ending[0][0]) / window + 1
+        touched = (max(ending.values()) - min(ending.values())) / window + 1
         abnormal = abnormal if touched > slam_windows(window) + 0.5 else []
+    if not (short or (abnormal and lasted > SLAM)):
+        return []
     if short and len(abnormal) == engine.judged and _is_beyond_doubt(engine, abnormal):
         engine.confirm_candidates(new_alarm=True)
-    elif not (short or (abnormal and lasted > SLAM)):
-        return []
-    else:
-        for scored in abnormal:
-            scored.undecided = True
+    for scored in abnormal:
+        scored.undecided = not scored.alarm
     length = calibration.rule.m * calibration.window_seconds
     amount = duration(length) if engine.weight == 1 else f"{length / window:.0f} samples"
+    cause = f"is only {duration(engine.clock)} long" if short else "ends abnormal"
     needs = f"under {calibration.target.budget} an alarm needs {amount}"
-    if not short:
-        return [Note(f"the sound ends abnormal, but {needs}", "short")]
     remedy = "give consecutive files in one call, or judge single ones with --false-alarm-rate"
-    return [
-        Note(f"{duration(engine.clock)} of sound is too short, since {needs}; {remedy}", "short")
-    ]
+    return [Note(f"the sound {cause}, but {needs}; {remedy}", "short")]
 
 
 def _is_beyond_doubt(engine: AlarmEngine, abnormal: list[ScoredWindow]) -> bool:

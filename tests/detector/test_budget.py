@@ -15,7 +15,7 @@ from tests.support import RATE, cli, hum, ok, seeded, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")
 
-WINDOW = 10
+WINDOW, OPTIONS = 10, ("--false-alarms", "1/day", "--encoder", "logmel")
 window_of_hum = cache(lambda name, faulty: hum(name, WINDOW, faulty=faulty))
 
 
@@ -60,7 +60,7 @@ def folder(tmp_path_factory):
     root = tmp_path_factory.mktemp("budget")
     for number, wave in enumerate(sound("." * 24, "normal")):
         write(root / f"normal/{number}.wav", wave)
-    made = ok("fit", root / "normal", "--out", root / "pump.asd", "--false-alarms", "1/day")
+    made = ok("fit", root / "normal", "--out", root / "pump.asd", *OPTIONS)
     return root, made
 
 
@@ -118,7 +118,7 @@ def test_what_is_no_budget_is_refused(text):
 def test_fit_says_that_it_extrapolates_and_what_would_confirm_it(folder):
     _, made = folder
     assert all(fact in made.err for fact in ("1/day", "4 minutes", "3 days"))
-    few = Detector(false_alarms="1/day")
+    few = Detector("logmel", false_alarms="1/day")
     said = notes_of(lambda: few.fit([hum(n) for n in range(6)], RATE))
     assert "faint" in said["extrapolated"]
     assert "1/day (extrapolated); an alarm needs 40 s of 60 s above" in made.out
@@ -160,7 +160,7 @@ def test_a_slam_across_two_windows_raises_nothing_even_if_it_clips(detector, gai
 @pytest.mark.parametrize(("window", "hop"), [(10, 2.5), (2, 2), (2, 0.5)])
 def test_other_windows_ignore_a_slam_and_raise_a_fault(window, hop):
     normal = [hum(("short", n), window) for n in range(20)]
-    fitted = Detector(false_alarms="1/day", window=window, hop=hop).fit(normal, RATE)
+    fitted = Detector("logmel", false_alarms="1/day", window=window, hop=hop).fit(normal, RATE)
     wave = slammed(hum("long", 120), 9.8)
     wave[70 * RATE :] = hum("long", 120, faulty=True)[70 * RATE :]
     [heard] = fitted.detect(wave, RATE)
@@ -261,7 +261,7 @@ def test_only_short_files_in_a_row_are_joined_and_only_under_a_budget(saved, det
     ("pattern", "expected"),
     [
         *(("...FFF", "nnnuuu"), ("F....F", "nnnnnu"), ("..FF.", "nnuun"), ("FFF.", "uuun")),
-        *(("....Fo", "nnnnuo"), ("....CC", "nnnnnn"), ("...CCC", "nnnuuu"), ("...F.", "nnnnn")),
+        *(("....Fo", "nnnnuq"), ("....CC", "nnnnnn"), ("...CCC", "nnnuuu"), ("...F.", "nnnnn")),
     ],
 )
 def test_an_ending_is_undecided_if_more_of_it_would_raise_an_alarm(detector, pattern, expected):
@@ -287,7 +287,7 @@ def test_a_folder_is_one_stream_in_the_natural_order(saved, tmp_path):
     (tmp_path / "day/9.wav").write_bytes(b"RIFF")
     outcome = cli("detect", saved, tmp_path / "day", "--json")
     statuses = [json.loads(line)["status"] for line in outcome.out.splitlines()]
-    assert (outcome.status, statuses[8:]) == (2, ["normal", "error", "normal", "normal"])
+    assert (outcome.status, statuses[8:]) == (2, ["normal", "error", *["undecided"] * 2])
 
 
 def test_another_sample_rate_has_the_same_policy(detector):
@@ -309,7 +309,7 @@ def test_a_threshold_overrides_the_budget_and_keeps_its_persistence(saved):
 
 def test_a_threshold_without_a_budget_judges_each_recording(tmp_path):
     normal = [hum(n) for n in range(5)]
-    Detector(threshold=1e4).fit(normal, RATE).save(tmp_path / "d")
+    Detector("logmel", threshold=1e4).fit(normal, RATE).save(tmp_path / "d")
     faulty = [hum("faulty", faulty=True)]
     assert list(Detector.load(tmp_path / "d").predict(faulty, RATE)) == [0]
     assert list(Detector.load(tmp_path / "d", threshold=9).predict(faulty, RATE)) == [1]
@@ -328,15 +328,17 @@ def test_a_rule_of_the_users_gets_its_own_threshold(saved, detector, tmp_path):
 
 def test_lasting_odd_sound_among_the_references_is_named():
     waves = [hum(n) + (20 <= n < 26) * 0.1 * np.sin(np.arange(RATE) * n / 9) for n in range(40)]
-    fitted = Detector(false_alarms="1/day", group="none", drop_isolated=False, density_cap=0.5)
+    fitted = Detector(
+        "logmel", false_alarms="1/day", group="none", drop_isolated=False, density_cap=0.5
+    )
     assert "lifts the threshold" in fitted.fit(waves, RATE).audit_[-1].detail
 
 
 def test_too_little_sound_gives_no_alarms_and_long_windows_a_late_one():
-    two = Detector(false_alarms="1/day").fit([hum(1), hum(2)], RATE)
+    two = Detector("logmel", false_alarms="1/day").fit([hum(1), hum(2)], RATE)
     with pytest.raises(AsdpoolError, match="calibrating needs three"):
         two.detect([hum(3)], RATE)
-    long = Detector(false_alarms="1/day", window=20)
+    long = Detector("logmel", false_alarms="1/day", window=20)
     said = notes_of(lambda: long.fit([hum(n, 20) for n in range(3)], RATE))
     assert "80 s" in said["rate"]
     assert list(long.predict([hum(4, 20)] * 3, RATE)) == [0] * 3

@@ -1,6 +1,5 @@
 """The rule that an alarm needs M abnormal windows among N, and the latch that raises it once."""
 
-import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from asdpool.common.errors import AsdpoolError
 from asdpool.detector.alarms.events import Reason
 from asdpool.detector.signal.sensor import Fault
 
+Change = Literal["raised", "cleared"]
 MAX_RULE = 1000
 ROUNDING = 1e-6  # seconds
 _SLACK = 0.1  # windows: files that are a little short still count as whole ones
@@ -81,10 +81,6 @@ class Levels:
             excess -= chain.pop(0).weight
         self._raise(chain, self.rule.m)
 
-    def forget(self, before: float) -> None:
-        """Drop the chains that ended `before`, as that of a file's last, overlapping window."""
-        self.chains = [chain for chain in self.chains if chain[-1].end >= before]
-
     def finish(self) -> None:
         """End a recording. With fewer than M windows, it needs all that it has."""
         m = min(self.rule.m, max(map(len, self.chains), default=0))
@@ -117,10 +113,6 @@ class Policy:
     clear_rule: AlarmRule
     window: float | None = None
 
-    def clipped(self, score: float) -> float:
-        """What a clipped window counts as: abnormal, so that it takes as long to raise an alarm."""
-        return max(score, math.nextafter(self.threshold, math.inf))
-
 
 class Latch:
     """Takes one scored window at a time, in constant memory, and says what changed.
@@ -141,14 +133,7 @@ class Latch:
         self._end: float | None = None  # of the last window, on the stream's clock
         self._since_gap: int | None = None  # windows
 
-    @property
-    def remembers(self) -> bool:
-        """Whether any earlier window still counts."""
-        return bool(self._levels.chains)
-
-    def push(
-        self, start: float, end: float, score: float, weight: float = 1.0
-    ) -> Literal["raised", "cleared"] | None:
+    def push(self, start: float, end: float, score: float, weight: float = 1.0) -> Change | None:
         """Take the next window that is judged, which counts `weight` times."""
         policy, follows = self.policy, self._end is not None and start < self._end < end
         new = end - (self._end if follows and self._end is not None else start)
@@ -161,7 +146,8 @@ class Latch:
         value = -score if self.open else score
         self._levels.rule = policy.clear_rule if self.open else policy.rule
         self._levels.add(ScoredWindow(self.running - length, self.running, value, weight=weight))
-        self._levels.forget(self.running - 2 * length - ROUNDING)
+        oldest = self.running - 2 * length - ROUNDING  # as of a file's last, overlapping window
+        self._levels.chains = [chain for chain in self._levels.chains if chain[-1].end >= oldest]
         reached = self._levels.reached
         if not (reached >= -policy.clear if self.open else reached > policy.threshold):
             return None
@@ -179,8 +165,8 @@ class Latch:
                     seconds = max(seconds, self.running - past.start)
         return seconds
 
-    def gap(self) -> None:
-        """Sound was lost, and the clock may start again. An open alarm stays open.
+    def gap(self) -> bool:
+        """Sound was lost. Say whether all before it is forgotten. An open alarm stays open.
 
         What came before no longer counts, unless the last gap is more recent than the rule is
         long: a recorder that takes one clip a minute must be able to raise an alarm too.
@@ -188,6 +174,7 @@ class Latch:
         if self._since_gap is None or self._since_gap >= self._levels.rule.n:
             self._levels = Levels(self.policy.rule)
         self._end, self._since_gap = None, 0
+        return not self._levels.chains
 
     def to_json(self) -> dict[str, Any]:
         """The whole state, except the policy."""

@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_left
+from functools import partial
 
 import numpy as np
 
@@ -60,9 +61,7 @@ def calibrate(
     for chosen in [rule] if rule else persistences(window):
         if (level := tail.level(chosen, window / budget.seconds)) <= floor:
             break
-
-    def policy(threshold: float) -> Policy:
-        return policy_at(threshold, chosen, scores, None if rule else window)
+    policy = partial(policy_at, rule=chosen, scores=scores, window=None if rule else window)
 
     def holds(threshold: float) -> bool:
         return count_raised(policy(threshold), scores, window) <= allowed
