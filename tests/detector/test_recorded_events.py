@@ -52,7 +52,7 @@ def observed(options):
         detector = Detector.load(HERE / "version1.asd")
     else:
         off = [second(n, "o") for n in range(100, 104)]
-        detector = Detector(**options).fit([hum(n) for n in range(20)], RATE, off=off)
+        detector = Detector("logmel", **options).fit([hum(n) for n in range(20)], RATE, off=off)
     clips = [second(*pair) for pair in enumerate(PATTERN)]
     whole, watcher = np.concatenate(clips), Watcher(detector, RATE)
     fed = [event for at, clip in enumerate(clips) for event in watcher.feed(clip, at + 1.0)]
