@@ -185,6 +185,19 @@ def test_a_bad_file_that_is_moved_is_not_reported_again_and_restarts_no_rule(fol
     assert kinds(again()) == ["raised"]
 
 
+def test_a_file_that_is_away_at_its_turn_is_heard_when_it_is_back(pump, folder):
+    record_all(folder, "n", "n")
+    source = FolderSource(file_queue.FileQueue(folder, [], False, None), silence=None)
+    source.detector = Detector.load(pump).fitted_
+    pieces = source.pieces()
+    next(filter(None, pieces))
+    away = (folder / "t1000.wav").rename(folder.parent / "away.wav")
+    while source._files.waiting:
+        next(pieces)
+    back = away.rename(folder / "t1000.wav")
+    assert next(filter(None, pieces)).path == str(back)
+
+
 def test_a_dead_sensors_files_are_all_heard_although_they_are_the_same(folder, again):
     record_all(folder, "0", "0", "0")
     assert len(heard(again())) == 3

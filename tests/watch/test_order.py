@@ -27,6 +27,7 @@ def file(name, modified):
         {"r1.wav": 9, "r2.wav": 0, "r3.wav": 0.01, "r4.wav": 0.02},  # a copy that was mended
         {"log.csv": -5, "r1.wav": 9, "r2.wav": 0, "r3.wav": 30},  # beside a file of another kind
         {"r1.wav": 9, "r2.wav": 0, "test.wav": 20, "r3.wav": 30},  # or of another name
+        {"01-05-2025_1000.wav": 0, "02-05-2025_1000.wav": 9, "01-06-2025_1000.wav": 20},  # unread
         {"9/2.wav": 0, "9/10.wav": 0, "10/1.wav": 0},
         {"z_20250101_235959.wav": 50, "a/2025-01-02T00-00-09Z.wav": 0},
         {"20250101T120000+1000.wav": 9, "20250101T030000Z.wav": 0, "20241231T230000-0500.wav": 5},

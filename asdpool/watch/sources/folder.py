@@ -5,7 +5,7 @@ import time
 from contextlib import AbstractContextManager, suppress
 from dataclasses import asdict, dataclass
 from itertools import islice
-from os.path import splitext
+from os.path import isfile, splitext
 from pathlib import Path
 from statistics import median_low
 from typing import Any
@@ -97,9 +97,9 @@ class FolderSource:
             file = self._files.next()
             while self._files.scanner.problems:
                 yield self._problem(*self._files.scanner.problems.popitem(), is_stray=True)
-            if file:
+            if file and isfile(self.root / file.name):
                 yield from self._hear(file, self.root / file.name)
-            elif not self._files.is_settled:
+            elif not (file or self._files.is_settled):
                 time.sleep(POLL_SECONDS)
             yield self.silence()
         for path in (str(self.root / name) for name in self._files.waiting):
@@ -108,7 +108,7 @@ class FolderSource:
     def _hear(self, file: FileStat, path: Path) -> Pieces:
         prints: tuple[int, ...] = ()
         try:
-            if path.is_file() and is_recording(path):
+            if is_recording(path):
                 if TEMPORARY.search(path.name):
                     raise ClipError("it has kept a hidden or temporary name; rename it to be heard")
                 prints = self._fingerprints(file, path)

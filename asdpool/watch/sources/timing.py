@@ -39,9 +39,14 @@ def in_order(files: Iterable[FileStat], form: str | None = None) -> list[FileSta
             keys[file] = hour.timestamp(), f"{stamp:%H%M%S%f}{natural}"
             named.add(file)
     others = sorted((file for file in keys if file not in named), key=lambda file: keys[file][1])
-    series = group_by(others, lambda file: splitext(_NUMBER.sub("", file.name))[0]).values()
+    series = group_by(others, _series).values()
     ordered = sorted(named, key=keys.__getitem__), *map(_unrolled, series)
     return list(heapq.merge(*ordered, key=keys.__getitem__))
+
+
+def _series(file: FileStat) -> str:
+    """What names share that differ only in their numbers. Those of an unread date do not count."""
+    return file.name if DATED.search(file.name) else splitext(_NUMBER.sub("", file.name))[0]
 
 
 def _unrolled(series: list[FileStat]) -> list[FileStat]:
