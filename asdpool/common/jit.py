@@ -1,6 +1,7 @@
 """How every Numba kernel is compiled, and kept on disk."""
 
 import logging
+import os
 import pickle
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -9,7 +10,6 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import event
 
 from asdpool.common.code import code_digest
 
@@ -31,7 +31,7 @@ def kernel(**options: Any) -> Callable[[F], F]:
         try:
             compiled = numba.njit(cache=True, **options)(function)
         except RuntimeError:  # no folder can be written, so each process compiles
-            return cast(F, numba.njit(**options)(function))
+            compiled = numba.njit(**options)(function)
         if compiled is not function:  # as it is under NUMBA_DISABLE_JIT
             compiled.compile = partial(_compile, compiled, compiled.compile, digest)
         return cast(F, compiled)
@@ -44,28 +44,17 @@ def _log_compiling_once() -> None:
     logging.getLogger(__name__).info(COMPILING)
 
 
-class _CompileListener(event.Listener):  # type: ignore[misc]
-    def on_start(self, started: Any) -> None:
-        function = started.data["dispatcher"].py_func
-        if str(function.__module__).startswith("asdpool."):
-            _log_compiling_once()
-
-    def on_end(self, ended: Any) -> None:
-        pass
-
-
-event.register("numba:compile", _CompileListener())
-
-
 def _compile(compiled: Any, original: Callable[[Any], Any], digest: str, signature: Any) -> Any:
     """Call Numba's `original` compile, surviving a damaged cache file and a full disk."""
-    folder = Path(compiled.stats.cache_path)
+    folder, pattern = Path(compiled.stats.cache_path or os.devnull), f"*.{compiled.__qualname__}-*"
+    if not any(folder.glob(pattern)):
+        _log_compiling_once()
     for _ in range(2):
         try:
             original(signature)
             break
         except (OSError, EOFError, pickle.UnpicklingError):
-            _delete(folder.glob(f"*.{compiled.__qualname__}-*"))
+            _delete(folder.glob(pattern))
     if compiled.stats.cache_misses:  # files with another digest are outdated
         _delete(file for file in folder.glob("*.nb[ic]") if digest not in file.name)
     return original(signature)  # from memory, even if it could not be saved

@@ -115,12 +115,8 @@ class StateFile:
                 if database.execute("PRAGMA user_version").fetchone()[0] > VERSION:
                     raise AsdpoolError(f"{self.path} is of a later asdpool; upgrade, or {_AFRESH}")
                 verdict = database.execute("PRAGMA quick_check").fetchone()[0]
-                rows = database.execute("SELECT name, crc, value FROM parts").fetchall()
-            if (
-                verdict != "ok"
-                or not rows
-                or any(crc != _crc(name, value) for name, crc, value in rows)
-            ):
+                rows = database.execute("SELECT crc, name, value FROM parts").fetchall()
+            if verdict != "ok" or {row[0] == _crc(*row[1:]) for row in rows} != {True}:
                 raise self._damaged()
         except AsdpoolError:
             raise
@@ -128,7 +124,7 @@ class StateFile:
             raise AsdpoolError(f"{self.path}: cannot be read: {error}") from error
         except (sqlite3.DatabaseError, ValueError, TypeError, AttributeError):
             raise self._damaged() from None
-        self._parts = {name: value for name, _, value in rows}
+        self._parts = {name: value for _, name, value in rows}
         self._saved = dict(self._parts)
 
     def _check_owner(self) -> None:

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from asdpool.cli.watch import lines, streams
+from asdpool.cli.watch import lines
 from asdpool.cli.watch.lines import JsonLines
 from tests.support import COMMAND
 from tests.watch.plant import PATIENCE, RULE, heard, kinds, once, parse, record_all
@@ -40,7 +40,7 @@ def stalled(monkeypatch, once):
     with full_pipe() as (reader, writer), monkeypatch.context() as patch:
         printed = []
         reading = threading.Thread(target=lambda: printed.extend(reader.read().split(b"\n")))
-        patch.setattr(sys, "stdout", streams.Unblocked(writer))
+        patch.setattr(sys, "stdout", lines.Unblocked(writer))
         with Stage(JsonLines(once)) as stage:
             yield stage, reading.start, (found := [])
         writer.close()

@@ -3,7 +3,7 @@
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -36,9 +36,8 @@ _INTERRUPTED = 130
 @heading("Outputs")
 @output_options
 @heading("Input and hardware")
-@options.together(options.csv_rate, options.setting("weights"), options.setting("device"))
-@options.plugin
-@options.threads
+@options.csv_rate
+@options.hardware
 def watch(detector: str, source: str, state: str | None, once: bool, **arguments: Any) -> int:
     """Listen to a machine day and night, and raise and clear alarms.
 
@@ -46,12 +45,12 @@ def watch(detector: str, source: str, state: str | None, once: bool, **arguments
     detector without a budget or a rule is given --false-alarms 1/day. Exit status: 0 after SIGTERM
     or --once, whatever was heard; 2 if the input is lost, or for an error.
     """
-    from asdpool.cli.watch.streams import unblocked
-
-    with _signals() as received, unblocked():
+    with _signals() as received, ExitStack() as stack:
+        from asdpool.cli.watch.lines import unblocked
         from asdpool.watch.loop import Watch, open_source
         from asdpool.watch.state import FILE_ENDINGS
 
+        stack.enter_context(unblocked())
         outputs, path = (
             make_outputs(arguments, once, state is not None),
             None if state is None else Path(state),

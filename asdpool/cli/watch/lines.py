@@ -1,20 +1,77 @@
-"""The events of ``watch`` as lines of JSON on stdout."""
+"""The events of ``watch`` as lines of JSON, on streams that a stalled reader cannot block."""
 
 import json
 import math
+import os
+import select
 import sys
 import time
-from collections.abc import Sequence
-from contextlib import suppress
-from typing import Any, cast
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from typing import Any, TextIO, cast
 
 from asdpool.cli.console import print_note
-from asdpool.cli.watch.streams import MOST_WAITING, STALLED_SECONDS, Unblocked
 from asdpool.common.errors import AsdpoolError
 from asdpool.watch.events import START_AND_STOP, WatchEvent
 from asdpool.watch.outputs.dispatch import OutputLostError, WatchOutput
 
+MOST_WAITING = 5000  # lines
+STALLED_SECONDS = 2.0  # for which a reader is waited for, as it may only be slow
 _LOSING_SECONDS = 60.0  # a reader that takes nothing for so long loses lines
+
+
+class Unblocked:
+    """A stream whose text is `waiting` in memory for as long as writing it would block.
+
+    `moved` is when the reader last took some, or had none to take.
+    """
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream, self.moved = stream, time.monotonic()
+        self.waiting = deque[str](maxlen=2 * MOST_WAITING)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> None:
+        self.moved = self.moved if self.waiting else time.monotonic()
+        self.waiting.append(text)
+
+    def flush(self, seconds: float = 0.0) -> None:
+        """Write what the reader takes within that time."""
+        end = time.monotonic() + seconds
+        while self.waiting and self._is_ready(max(0.0, end - time.monotonic())):
+            self._stream.write(self.waiting.popleft())
+            self._stream.flush()
+            self.moved = time.monotonic()
+
+    def finish(self) -> None:
+        """Drop what cannot be written, or Python would hang on it or change the exit status."""
+        with suppress(OSError):
+            self.flush(STALLED_SECONDS)
+            self._stream.flush()
+            if self._is_ready(STALLED_SECONDS / 10):
+                return
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
+
+    def _is_ready(self, seconds: float) -> bool:
+        try:
+            return bool(select.select([], [self._stream], [], seconds)[1])
+        except OSError:  # Windows cannot tell, and text in memory need not
+            return True
+
+
+@contextmanager
+def unblocked() -> Iterator[None]:
+    """Inside the block, `sys.stdout` and `sys.stderr` are `Unblocked`."""
+    streams: list[Any] = [stream and Unblocked(stream) for stream in (sys.stdout, sys.stderr)]
+    try:
+        with redirect_stdout(streams[0]), redirect_stderr(streams[1]):
+            yield
+    finally:
+        for stream in filter(None, streams):
+            stream.finish()
 
 
 class JsonLines(WatchOutput):
