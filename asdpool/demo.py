@@ -64,10 +64,8 @@ def write_demo_data(folder: StrPath) -> Path:
                 name = f"{machine}/{split}/section_00_{domain}_{split}_{label}_{index:04d}.wav"
                 random = np.random.default_rng(zlib.crc32(name.encode()))
                 wave = sound(random, 1.0 if domain == "source" else 1.2, label == "anomaly")
-                buffer = io.BytesIO()
-                soundfile.write(
-                    buffer, wave + random.normal(0, 0.01, len(wave)), RATE, format="WAV"
-                )
+                wave = wave + random.normal(0, 0.01, len(wave))
+                soundfile.write(buffer := io.BytesIO(), wave, RATE, format="WAV")
                 files[name] = buffer.getvalue()
     output.write(files)
     return Path(folder)

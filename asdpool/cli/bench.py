@@ -9,7 +9,6 @@ from asdpool.cli import options
 from asdpool.cli.console import print_result, print_table
 
 _ONLY = f"Repeatable.  [default: {', '.join(DEFAULT_GROUPS)}]"
-_POOL = "Measure this pooling against the memory's rate, instead of the default groups. Repeatable."
 
 
 @click.command()
@@ -19,7 +18,7 @@ _POOL = "Measure this pooling against the memory's rate, instead of the default 
 @click.option("--all", "everything", is_flag=True, help="Run every group.")
 @click.option("--quick", is_flag=True, help="Tiny sizes, whose ratios mean little.")
 @click.option("--sound", metavar="DIR", help="Make the frames from the recordings in this folder.")
-@click.option("--pool", multiple=True, metavar="SPEC", help=_POOL)
+@options.repeatable("--pool", "SPEC", "Measure it against the memory's rate, and no group.")
 @options.plugin
 @options.threads
 def bench(cache: str | None, only: tuple[str, ...], everything: bool, **arguments: Any) -> None:

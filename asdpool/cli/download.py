@@ -10,10 +10,8 @@ from asdpool.cli.console import print_note, print_result
 from asdpool.cli.sections import SectionedCommand, heading
 from asdpool.common.errors import Note
 
-_machine = click.option(
-    "--machine", "machines", multiple=True, metavar="NAME", help="Only this machine. Repeatable."
-)
-_part = click.option("--part", "parts", multiple=True, metavar="dev|eval", help="Only this part.")
+_machine = options.repeatable("--machine", "NAME", "Only this machine.", "machines")
+_part = options.repeatable("--part", "dev|eval", "Only this part.", "parts")
 _mirror = click.option(
     "--mirror",
     metavar="URL|DIR",
@@ -62,38 +60,16 @@ def _say(line: str) -> None:
 @click.option("--to", required=True, metavar="DIR", help="The folder for the data and the results.")
 @click.option("--plan", "plan_only", is_flag=True, help="Stop after the plan and the checks.")
 @heading("What to reproduce")
-@click.option(
-    "--edition",
-    "editions",
-    multiple=True,
-    metavar="YEAR",
-    help="Repeatable.  [default: the paper's five]",
-)
-@click.option(
-    "--encoder",
-    "encoders",
-    multiple=True,
-    metavar="NAME",
-    help="Repeatable.  [default: the paper's four]",
-)
+@options.repeatable("--edition", "YEAR", "[default: the paper's five]", "editions")
+@options.repeatable("--encoder", "NAME", "[default: the paper's four]", "encoders")
 @_part
 @_machine
 @heading("Encoding and disk")
-@click.option(
-    "--weights",
-    multiple=True,
-    metavar="[NAME=]PATH",
-    help="An encoder's weights. Without NAME, those of the only encoder, or else of beats.",
-)
+@options.repeatable("--weights", "[NAME=]PATH", "Without NAME, the only encoder's, or else beats'.")
 @options.setting("device")
 @options.setting("precision")
 @options.dtype
-@click.option(
-    "--drop",
-    multiple=True,
-    metavar="frames|audio",
-    help="Delete these once they are scored, if reproduce made them. Both: frames,audio.",
-)
+@options.repeatable("--drop", "frames|audio", "Delete these once scored, if reproduce made them.")
 @heading("Other readings of the paper")
 @options.setting("alpha")
 @options.setting("bands")

@@ -38,6 +38,11 @@ def together(*decorators: Decorator[Any]) -> Decorator[Any]:
     return apply
 
 
+def repeatable(flag: str, metavar: str, text: str, *name: str) -> Decorator[Any]:
+    """An option that may be given several times. Its argument may have another `name`."""
+    return click.option(flag, *name, multiple=True, metavar=metavar, help=f"Repeatable. {text}")
+
+
 def given(options: dict[str, Any]) -> dict[str, Any]:
     """The options that the user gave, so that all defaults are the library's."""
     return {name: value for name, value in options.items() if value not in (None, ())}
@@ -110,11 +115,10 @@ threads = click.option(
     help="Threads to compute with.  [default: all cores]",
 )
 out_folder = click.option("--out", required=True, metavar="DIR", help="The folder for the results.")
-truth = click.option(
+truth = repeatable(
     "--truth",
-    multiple=True,
-    metavar="[YEAR=]DIR",
-    help="The labels of evaluation clips: your copy of the year's DCASE evaluator or, for 2020, "
+    "[YEAR=]DIR",
+    "The labels of evaluation clips: your copy of the year's DCASE evaluator or, for 2020, "
     "eval_data_list.csv from Zenodo record 3951620. Data from `asdpool download` needs none.",
 )
 edition = click.option(
@@ -153,8 +157,7 @@ alarms = together(false_alarms, threshold, rule)
 
 def layers(text: str) -> Decorator[Any]:
     """The option that chooses one layer or several."""
-    text = f"Repeatable; also a range such as 1..4, or all. {text}"
-    return click.option("--layer", multiple=True, metavar="N", help=text)
+    return repeatable("--layer", "N", f"Also a range such as 1..4, or all. {text}")
 
 
 _layers = layers("A transformer's layers or an encoder's views, which take one pass.")

@@ -42,8 +42,8 @@ def run(data: str, out: str, **arguments: Any) -> None:
 @click.argument("caches", nargs=-1, required=True, metavar="CACHE...")
 @options.out_folder
 @options.layers("Several are fused.")
-@click.option("--part", multiple=True, metavar="dev|eval", help="Score only this part.")
-@click.option("--machine", "machines", multiple=True, metavar="NAME", help="Score only these.")
+@options.repeatable("--part", "dev|eval", "Score only this part.")
+@options.repeatable("--machine", "NAME", "Score only these.", "machines")
 @_evaluation
 @options.threads
 @options.settings("auto")
@@ -68,15 +68,8 @@ def _print_results(results: "Results", out: str) -> None:
 @click.option("--grid", metavar="FILE.toml", help="Axes from a file; options replace them.")
 @options.layers("The layers to compare.  [default: all]")
 @options.truth
-@click.option(
-    "--select-on",
-    multiple=True,
-    metavar="NAME",
-    help="A cache, data set or machine that chooses the settings; the rest is held out.",
-)
-@click.option(
-    "--baseline", metavar="SPEC", help="The pooling or preset to compare with.  [default: mean]"
-)
+@options.repeatable("--select-on", "NAME", "Only this cache, data set or machine chooses settings.")
+@click.option("--baseline", metavar="SPEC", help="A pooling or preset to beat.  [default: mean]")
 @click.option("--cost", is_flag=True, help="Also plot each pooling's score against its time.")
 @click.option("--fuse", is_flag=True, help="Also score all the encoders fused.")
 @click.option("--memory", metavar="SIZE", help="Such as 8G.  [default: 60% of what is free]")

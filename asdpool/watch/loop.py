@@ -59,11 +59,11 @@ def _load(path: Path, loading: Mapping[str, Any]) -> tuple[FittedDetector, str |
         text = f"it has no budget, so it is given --false-alarms {DEFAULT_BUDGET}"
         warn(Note(text, "rate").about(str(path)))
     # The first window would otherwise wait while the kernels are loaded.
-    rate, windowing = fitted.front_end.sample_rate, fitted.front_end.windowing
-    shape = round(windowing.window * rate), max(used_channels(windowing.channel, 1)) + 1
-    noise = np.random.default_rng(0).normal(0, 0.1, shape).astype(np.float32)
+    front, rate = fitted.front_end, fitted.front_end.sample_rate
+    channels = front.channels or max(used_channels(front.windowing.channel, 1)) + 1
+    noise = np.random.default_rng(0).normal(0, 0.1, (int(front.windowing.window * rate), channels))
     with suppress(ClipError):
-        if window := fitted.front_end.analyse(Cut(0, noise, rate, own_scale=False)):
+        if window := front.analyse(Cut(0, noise.astype(np.float32), rate, own_scale=False)):
             fitted.calibration.score(window)
     return fitted, detector.name
 

@@ -74,6 +74,11 @@ def test_no_sound_is_an_error_even_once(piped, data, cause):
     assert cause in piped(data, "--once").error
 
 
+def test_other_channels_than_the_references_end_the_watch(piped, tmp_path):
+    stereo = write(tmp_path / "a.wav", np.c_[hum("l", 0.5), hum("r", 0.5)])
+    assert "number of channels is 2" in piped(stereo.read_bytes(), "--once").error
+
+
 def test_a_new_window_length_takes_over_without_a_sample_lost():
     stream, block = BlockStream(), np.zeros((250, 1), np.float32)
     pieces = [

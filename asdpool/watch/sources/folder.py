@@ -13,7 +13,6 @@ from typing import Any
 import msgspec
 import xxhash
 
-from asdpool.audio.channels import check_channel
 from asdpool.audio.recording import Recording, open_recording
 from asdpool.audio.timestamps import read_stamp
 from asdpool.common.errors import ClipError, warn
@@ -153,7 +152,6 @@ class FolderSource:
         marks, timing, windowing = self._bookmarks, self._timing, self.detector.front_end.windowing
         known = next((name for name in marks if {*prints} & {*marks[name].prints}), file.name)
         with self._open(path) as recording:
-            check_channel(windowing.channel, recording.channels)
             seconds = recording.seconds or self._measure(path)[0]
             if (mark := marks.get(known)) and self._measure(path, mark.heard)[1] == mark.digest:
                 follows, pause, gap = timing.resume(known, seconds), 0.0, None
@@ -169,6 +167,7 @@ class FolderSource:
             yield gap
             digest, hashed = xxhash.xxh3_64(), 0
             for cut in cut_windows(recording, windowing):
+                self.detector.front_end.check_channels(cut.samples)  # so that silence is reported
                 digest.update(cut.samples[hashed - cut.start :].data)
                 if (hashed := cut.end) <= mark.heard:
                     yield None

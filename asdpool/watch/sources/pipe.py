@@ -108,6 +108,7 @@ class PipeSource:
     def _decode(self, data: bytes, arrived: float) -> Pieces:
         windowing = self.detector.front_end.windowing
         for block, form in self._wav.push(data):
+            self.detector.front_end.check_channels(block)  # or nothing would ever be heard
             seconds = len(block) / form.rate
             if self._reached and (pause := arrived - seconds - self._reached) > GAP_SECONDS:
                 yield from self._pause(pause)
