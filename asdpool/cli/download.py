@@ -69,7 +69,7 @@ def _say(line: str) -> None:
 @options.setting("device")
 @options.setting("precision")
 @options.dtype
-@options.repeatable("--drop", "frames|audio", "Delete these once scored, if reproduce made them.")
+@options.repeatable("--drop", "frames,audio", "Delete these once scored, if reproduce made them.")
 @heading("Other readings of the paper")
 @options.setting("alpha")
 @options.setting("bands")

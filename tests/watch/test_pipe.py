@@ -37,7 +37,7 @@ def piped(pump, tmp_path):
 
 
 def test_scores_are_those_of_detect_also_after_a_change_of_format(pump, piped, tmp_path):
-    stereo = np.c_[hum("l", 2.5, rate=44_100), hum("r", 2.5, rate=44_100)]
+    stereo = np.tile(hum("l", 2.5, rate=44_100)[:, None], 2)
     files = [write(tmp_path / "a.wav", stereo, 44_100, subtype="PCM_24")]
     files.append(write(tmp_path / "b.wav", 0.9 * hum("b", 1.25), subtype="FLOAT"))
     outcome = piped(b"".join(file.read_bytes() for file in files) + b"\x01", "--once")
