@@ -23,9 +23,10 @@ def read(folder, pattern):
     return [soundfile.read(path, dtype="float32")[0] for path in sorted(folder.glob(pattern))]
 
 
-def figures(detector, references, normal, faulty, seed):
+def figures(make, references, normal, faulty, seed):
     """The AUC, the shares of normal and faulty clips with an alarm, and of each added sound."""
-    detector.fit(references, RATE)
+    detector = make().fit(references, RATE)
+    detector.false_alarm_rate = max(0.1, detector.false_alarm_rate_)
     added = (
         [with_sound(wave, RATE, kind, db, seed + n) for n, wave in enumerate(normal)]
         for kind, db in ADDED
@@ -41,19 +42,22 @@ def show(name, row):
 
 
 def main(valve, mimii, propeller, encoder, model_only):
-    detector = asdpool.Detector(encoder, false_alarm_rate=0.1)
-    detector._front_end = replace(detector._front_end, model_only=model_only)
+    def make():
+        detector = asdpool.Detector(encoder)
+        detector._front_end = replace(detector._front_end, model_only=model_only)
+        return detector
+
     sounds = " | ".join(f"{kind} {db:+} dB" for kind, db in ADDED)
     print(f"| Set | AUC | False alarms | Faults | {sounds} |")
     machines = []
     for folder in (valve, propeller):
         patterns = "train/*", "test/**/*normal_*", "test/**/*anomaly_*"
-        row = figures(detector, *(read(folder, pattern) for pattern in patterns), 0)
+        row = figures(make, *(read(folder, pattern) for pattern in patterns), 0)
         machines.append(show(folder.name, row))
     for number, folder in enumerate(sorted(mimii.glob("*/id_*"))):
         normal, faulty = read(folder, "normal/*"), read(folder, "abnormal/*")
         folds = [
-            figures(detector, normal[:n] + normal[n + 1 :], [held], faulty, 100 * number + n)
+            figures(make, normal[:n] + normal[n + 1 :], [held], faulty, 100 * number + n)
             for n, held in enumerate(normal)
         ]
         machines.append(np.mean(folds, axis=0))

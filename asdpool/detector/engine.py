@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 from asdpool.common.errors import Note, warn
 from asdpool.detector.alarms.rule import ROUNDING, AlarmRule, Latch, Policy, ScoredWindow
 from asdpool.detector.fitted import FittedDetector
+from asdpool.detector.notes import check_comparable
 from asdpool.detector.signal.stops import Stop
 from asdpool.detector.signal.windows import WHOLE, Window
 
@@ -131,6 +132,8 @@ class AlarmEngine:
             events.append("quiet" if self.quiet.open else "quiet-ended")
         if stop:
             return Step(window, scored, stop, False, events)
+        if scored.score > policy.threshold and not window.fault:
+            check_comparable(window.cut, self.detector)
         # A clipped window counts as abnormal, so that it takes as long to raise an alarm.
         score = math.nextafter(policy.threshold, math.inf) if window.fault else scored.score
         change = self.alarm.push(*self._span, score, self.weight)

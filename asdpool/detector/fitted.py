@@ -24,8 +24,11 @@ from asdpool.detector.signal.loudness import FLAT_SHARE, LEVEL, Profile
 from asdpool.detector.signal.stops import Stops
 from asdpool.detector.signal.summary import Summary, mel_summaries
 from asdpool.detector.signal.windows import Joiner
+from asdpool.encoders.logmel import BANDS, DEFAULT_RATE
+from asdpool.encoders.spectra import MEL
 
 CLOCK_DRIFT = 0.01  # by which the rates that one logger's time columns give may differ
+_EMPTY_DB = 50  # below the strongest frequency
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,6 +154,16 @@ def _shared_top(rates: Iterable[int], front_end: FrontEnd) -> float | None:
     return None if len(edges) == 1 else FLAT_SHARE * min(*edges, front_end.sample_rate) / 2
 
 
+def _highest_sound(front_end: FrontEnd, references: Sequence[Reference]) -> float:
+    """Above this frequency lies only a recorder's own noise, and another rate has other noise."""
+    spans = np.asarray(front_end.encoder.value_spans(MEL)).reshape(-1, 2)
+    rows = np.concatenate([reference.vectors[0] for reference in references])
+    if rows.shape[2] * BANDS != len(spans):  # a user's operator
+        return math.inf
+    levels = np.median(rows, axis=0).reshape(-1, len(spans))
+    return float(spans[(levels > levels.max(axis=1, keepdims=True) - _EMPTY_DB).any(0), 1].max())
+
+
 def _calibrate_below(
     top: float | None,
     front_end: FrontEnd,
@@ -161,6 +174,8 @@ def _calibrate_below(
     """None if the values below `top` cannot be told apart. Version 1 always compares all."""
     if top is None or not len(all_rows([reference.profiles for reference in references])):
         return None
+    if front_end.follows_rates and front_end.layers[0] == MEL:
+        top = min(top, FLAT_SHARE * max(DEFAULT_RATE / 2, _highest_sound(front_end, references)))
     masks = []
     for pooler, vectors in zip(front_end.recipe.poolers, references[0].vectors, strict=True):
         spans = front_end.encoder.value_spans(front_end.layers[pooler.source])

@@ -1,24 +1,44 @@
-"""Ways in which a recording is unlike the references, so that the false-alarm rate may not hold."""
+"""Ways in which a recording is unlike the references: what is refused, and what is noted."""
 
 import math
 from collections.abc import Iterator
 
-from asdpool.common.errors import Note
+from asdpool.common.errors import ClipError, Note
 from asdpool.detector.fitted import CLOCK_DRIFT, FittedDetector
 from asdpool.detector.signal.loudness import FLAT_SHARE
+from asdpool.detector.signal.windows import Cut
 
 _UNLIKE_LENGTH, _SLOW_RATE = 2.0, 4000
-_MAY_ALARM = "which alone can raise an alarm"
+
+
+def check_comparable(cut: Cut, detector: FittedDetector) -> None:
+    """Refuse an abnormal window whose form alone could have made it so. A normal one stands."""
+    known, edge, usual = detector.sample_rates, detector.front_end.edge, detector.calibration
+    seconds = usual.window_seconds
+    is_far = not 1 / _UNLIKE_LENGTH <= cut.seconds / seconds <= _UNLIKE_LENGTH
+    is_filling = usual.target.budget and cut.seconds < seconds  # as a stream starts
+    if not detector.calibration_at(cut.rate).masks and not any(
+        math.isclose(edge(cut.rate), edge(rate), rel_tol=CLOCK_DRIFT) for rate in known
+    ):
+        cause = f"is at {cut.rate} Hz and the references at {known[0]} Hz"
+        remedy = "record at their rate, or fit again with --encoder spectra"
+    elif cut.lossy is not None and all(kept.lossy != cut.lossy for kept in detector.references):
+        cause = f"is {'lossy (such as MP3)' if cut.lossy else 'lossless'} and no reference is"
+        remedy = "save it as they were saved, or add normal files like it by fit --update --force"
+    elif is_far and not is_filling:
+        cause = f"has a window of {cut.seconds:.3g} s, and the references of {seconds:.3g} s"
+        remedy = f"fit with --window {min(cut.seconds, seconds):.3g}"
+    else:
+        return
+    raise ClipError(f"it sounds abnormal, but perhaps only because it {cause}; {remedy}")
 
 
 def other_bandwidth(rate: int, detector: FittedDetector) -> Iterator[Note]:
-    """Warn if no reference has this sample rate, unless allowing for that costs little."""
-    known, edge, these = detector.sample_rates, detector.front_end.edge, f"recordings at {rate} Hz"
-    if detector.calibration_at(rate).masks:
-        if rate < FLAT_SHARE * min(known[0], detector.front_end.sample_rate):
-            yield Note(f"{these} are heard only below {FLAT_SHARE * rate / 2:.0f} Hz", "mismatch")
-    elif not any(math.isclose(edge(rate), edge(other), rel_tol=CLOCK_DRIFT) for other in known):
-        yield Note(f"{these} are compared with ones at {known[0]} Hz, {_MAY_ALARM}", "mismatch")
+    """Say how little of a slow recording is compared."""
+    slowest = min(detector.sample_rates[0], detector.front_end.sample_rate)
+    if rate < FLAT_SHARE * slowest and detector.calibration_at(rate).masks:
+        text = f"recordings at {rate} Hz are heard only below {FLAT_SHARE * rate / 2:.0f} Hz"
+        yield Note(text, "mismatch")
 
 
 def slow_sensor(detector: FittedDetector) -> Iterator[Note]:
@@ -26,21 +46,6 @@ def slow_sensor(detector: FittedDetector) -> Iterator[Note]:
     if (rate := detector.sample_rates[0]) < min(_SLOW_RATE, detector.front_end.sample_rate):
         text = f"at {rate} Hz most bands are empty; fit with --encoder spectra --sample-rate {rate}"
         yield Note(text, "rate")
-
-
-def other_codec(lossy: bool, detector: FittedDetector) -> Iterator[Note]:
-    """Warn if a file is `lossy` and no reference is, or the reverse."""
-    if all(reference.lossy != lossy for reference in detector.references):
-        kind = "lossy (such as MP3)" if lossy else "lossless"
-        yield Note(f"some files are {kind} and no normal one is, {_MAY_ALARM}", "mismatch")
-
-
-def other_window(seconds: float, detector: FittedDetector) -> Iterator[Note]:
-    """Warn if windows are over twice as long or short as the references'."""
-    usual = detector.calibration.window_seconds
-    if not 1 / _UNLIKE_LENGTH <= seconds / usual <= _UNLIKE_LENGTH:
-        unlike = f"far {'shorter' if seconds < usual else 'longer'} than the normal ones"
-        yield Note(f"some windows are {unlike} of {usual:.3g} s, {_MAY_ALARM}", "mismatch")
 
 
 def more_chances(seconds: float, detector: FittedDetector) -> Iterator[Note]:

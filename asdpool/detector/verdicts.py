@@ -9,7 +9,7 @@ from itertools import groupby
 from statistics import median
 
 from asdpool.audio.timestamps import named_time
-from asdpool.common.errors import AsdpoolError, Note, warn
+from asdpool.common.errors import AsdpoolError, ClipError, Note, warn
 from asdpool.common.units import duration
 from asdpool.detector import notes
 from asdpool.detector.alarms.events import Detection, Event, Status, Stretch, Timeline
@@ -40,11 +40,14 @@ def judge_recordings(
     for recording, windows in detector.front_end.stream(inputs, detector.joiner()):
         waiting.append(tally := _Tally(detector, recording, scores_only, announced))
         last_end, pause, before = None, _pause(before, recording) * is_stream, recording
-        for window in windows:
-            overlap = None if last_end is None else last_end - window.start
-            tally.add(engine.push(window, overlap, pause))
-            last_end, pause = window.end, 0.0
-        tally.add(engine.flush())
+        try:
+            for window in windows:
+                overlap = None if last_end is None else last_end - window.start
+                tally.add(engine.push(window, overlap, pause))
+                last_end, pause = window.end, 0.0
+            tally.add(engine.flush())
+        except ClipError as error:
+            recording.error = str(error)
         if recording.error:
             engine.gap()
         while waiting and not (is_stream and _may_change(engine, *waiting)):
@@ -286,9 +289,5 @@ class _Tally:
         if recording.note:
             yield Note(recording.note, "incomplete").about(name)
         yield from notes.other_bandwidth(recording.sample_rate, detector)
-        if recording.source.file:
-            yield from notes.other_codec(recording.lossy, detector)
-        window = detector.front_end.windowing.window
-        yield from notes.other_window(min(self.seconds, window), detector)
         if not self._scores_only:
             yield from notes.more_chances(self.seconds, detector)

@@ -207,15 +207,20 @@ class ReferenceModel:
             )
         return tests
 
-    def _standardised(self, tests: list[Pooled]) -> Floats:
+    def _standardised(self, tests: list[Pooled], allowance: float = 0.0) -> Floats:
         """(members, M)."""
         scores = np.array(list(map(MemberModel.score, self._models, tests)))
+        if allowance:
+            scores -= [[allowance * model.logarithmic] for model in self._models]
         return self._fusion.standardise(scores) if self._fusion else scores
 
-    def score(self, members: Members) -> Floats:
-        """The anomaly scores (M,) of clips given like the references. Higher is more anomalous."""
+    def score(self, members: Members, allowance: float = 0.0) -> Floats:
+        """The anomaly scores (M,) of clips given like the references. Higher is more anomalous.
+
+        The `allowance` is taken off each member's log distance.
+        """
         with serial_blas:
-            return self._fused(self._standardised(self._tests(members)))
+            return self._fused(self._standardised(self._tests(members), allowance))
 
     def only(self, kept: Flags) -> "ReferenceModel | None":
         """For scoring against the `kept` references on the same scale, if that is quick."""

@@ -69,7 +69,7 @@ def test_the_audit_names_each_bad_reference_and_none_matters(detector):
         ("array 23", "outlier", "left out"),
     ]
     assert dirty.anomaly_score(FAULTY, RATE) == pytest.approx(detector.anomaly_score(FAULTY, RATE))
-    [finding] = Detector(preset="paper").fit([*NORMAL, hiss], RATE).audit_
+    [finding] = Detector("logmel", "paper").fit([*NORMAL, hiss], RATE).audit_
     assert finding.action.startswith("kept")
 
 
@@ -224,8 +224,8 @@ def test_a_higher_rate_hears_a_fault_above_8_khz():
     whistle = normal[0] + 0.05 * np.sin(
         2 * np.pi * 15_000 * np.arange(48_000) / 48_000
     ) * np.hanning(48_000)
-    assert Detector().fit(normal, 48_000).predict(whistle, 48_000) == 0
-    [heard] = Detector(sample_rate=48_000).fit(normal, 48_000).detect(whistle, 48_000)
+    assert Detector(sample_rate=RATE).fit(normal, 48_000).predict(whistle, 48_000) == 0
+    [heard] = Detector().fit(normal, 48_000).detect(whistle, 48_000)
     assert heard.events[0].reason.low_hz < 15_000 < heard.events[0].reason.high_hz
 
 

@@ -59,6 +59,7 @@ def test_another_rate_raises_no_more_alarms_and_hides_no_fault(known, new, resam
     references = [at(known[n % len(known)], [clip], resampler)[0] for n, clip in enumerate(normal)]
     with warnings.catch_warnings():
         warnings.simplefilter("error", AsdpoolWarning)
+        warnings.filterwarnings("ignore", ".*heard only below" if new < known[0] else "$")
         detector = fitted(references)
         heard = detector.detect(at(new, hums("new", 12, 1.0), resampler))
     assert sum(verdict.alarm for verdict in heard) <= 3
@@ -90,10 +91,12 @@ def test_a_slower_recording_is_compared_on_what_it_holds_and_says_so(detector):
         fitted(mixed, force=True)
 
 
-def test_a_stored_detector_warns_of_another_rate_and_knows_no_off():
+def test_a_stored_detector_refuses_another_rate_and_knows_no_off():
     stored = Detector.load(STORED)
-    high, quiet = stored.detect([*at(48_000, hums("new", 1)), (room("a"), RATE)])
-    assert any(note.kind == "mismatch" and "48000 Hz" in note for note in high.notes)
+    high, quiet = stored.detect(
+        [*at(48_000, hums("new", 1, 1, faulty=True)), (room("a", 1), RATE)], skip_bad=True
+    )
+    assert "48000 Hz" in high.error
     assert quiet.status == "alarm"
     with pytest.raises(AsdpoolError, match="fit anew"):
         stored.update(hums("new", 1), RATE, force=True, off=[room("a")])
@@ -102,11 +105,14 @@ def test_a_stored_detector_warns_of_another_rate_and_knows_no_off():
 @pytest.mark.parametrize("suffix", ["mp3", "ogg", "flac"])
 def test_lossy_and_lossless_files_are_told_apart_both_ways(tmp_path, suffix):
     for known, new in [("wav", suffix), (suffix, "wav")]:
-        files = [write(tmp_path / f"{n}.{known}", hum(n)) for n in range(3)]
+        files = [write(tmp_path / f"{n}.{known}", hum(n)) for n in range(6)]
         Detector().fit(files).save(tmp_path / "a.asd")
-        tests = [write(tmp_path / f"new.{kind}", hum("new")) for kind in (new, known)]
-        heard = Detector.load(tmp_path / "a.asd").detect(tests)
-        assert ["mismatch" in kinds(verdict) for verdict in heard] == [suffix != "flac", False]
+        tests = [write(tmp_path / f"new.{kind}", hum("new", faulty=True)) for kind in (new, known)]
+        heard = Detector.load(tmp_path / "a.asd").detect(tests, skip_bad=True)
+        assert [found.status for found in heard] == [
+            "alarm" if suffix == "flac" else "error",
+            "alarm",
+        ]
 
 
 @pytest.mark.parametrize("encoder", ["logmel", "spectra"])

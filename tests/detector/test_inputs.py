@@ -76,7 +76,7 @@ def test_floats_are_judged_by_their_own_scale(tmp_path, unit, rate):
 
 def test_a_slow_sensor_gets_a_note():
     with noted("rate", "--sample-rate 400"):
-        Detector().fit([hum(n, rate=400) for n in range(20)], 400)
+        Detector("logmel").fit([hum(n, rate=400) for n in range(20)], 400)
 
 
 @pytest.mark.parametrize("size", [0.98, 1.02, 3, 40.5, 2000])

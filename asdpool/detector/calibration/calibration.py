@@ -52,6 +52,7 @@ class Calibration:
     floor: float  # of all scores
     masks: Masks | None  # the values that are compared, if not all are
     plain: PlainTests | None = None
+    shortest: float = 0.0  # seconds, below which a window's noise is allowed for
     offset: float = 0.0  # added to each score
 
     @property
@@ -191,8 +192,11 @@ class Calibration:
     def score(self, heard: Window | Reference) -> float:
         """That of a window, or of a reference's worst."""
         vectors = self.compared(heard.vectors)
-        plain = self.plain.score(vectors) if self.plain else -math.inf
-        return max(float(self.model.score(vectors).max()), plain, self.floor) + self.offset
+        plain = self.plain.score(heard.vectors) if self.plain else -math.inf
+        # A mean over half the time has twice the variance, which adds to a reference's.
+        times = max(1, self.shortest / heard.cut.seconds) if isinstance(heard, Window) else 1
+        scores = self.model.score(vectors, math.log((1 + times) / 2) / 2)
+        return max(float(scores.max()), plain, self.floor) + self.offset
 
     def only(self, kept: Flags, recipe: Recipe) -> "Calibration":
         """Scoring as if all but the `kept` windows were new, under the same threshold."""
@@ -223,9 +227,8 @@ def calibrate(
 
     Without the `front_end` that made them, nothing is known of what the vectors mean.
     """
-    if masks:
-        references = [replace(kept, vectors=masked(kept.vectors, masks)) for kept in references]
-    windows = ReferenceWindows.of(references, target.rate, target.block)
+    whole = ReferenceWindows.of(references, target.rate, target.block)
+    windows = replace(whole, members=masked(whole.members, masks))
     windows = replace(windows, wander=Wander.of(windows.members, front_end))
     model = windows.fit(recipe)
     if windows.wander and len(model.isolated):  # which must not shape the usual sound
@@ -253,9 +256,10 @@ def calibrate(
     if front_end and len(held_out) and (members := tested_members(front_end)):
         scores = found.window_scores
         counts, top = _counting(windows, model, scores), float(held_out.max())
-        plain = PlainTests(members, windows, stretches, model.isolated, scores, counts, top)
+        plain = PlainTests(members, whole, stretches, model.isolated, scores, counts, top)
         found = replace(found, plain=plain)
-    return found.under(target)
+    shortest = float(np.quantile(np.diff(windows.spans), 0.1)) if is_new else 0.0
+    return replace(found, shortest=shortest).under(target)
 
 
 def masked(vectors: list[Vectors], masks: Masks | None) -> list[Vectors]:

@@ -27,6 +27,7 @@ _MARGIN = 1.0  # dB above what any reference reaches
 _LINE_ROOM, _TONES_ROOM = 4, 10  # times the references' prominence, below which nothing is new
 _SPEED = 0.015  # by which a reference's tones may move
 _FLOOR_BINS = 32  # 125 Hz, whose median no tone lifts
+_INAUDIBLE = 1e-5  # of the highest peak
 _OFFSET_BINS = 4  # hold a sensor's constant offset
 
 
@@ -100,6 +101,7 @@ class _Ceiling:
         highest = np.pad(references.prominence.max(axis=0), [(0, 0), (0, 1)])
         self._prominence = np.maximum.reduceat(highest, edges, axis=1)[:, ::2]
         self._floors, self._peaks = references.floor, references.peaks.max(axis=0)
+        self._peaks += self._peaks.max(axis=1, keepdims=True) * _INAUDIBLE
         self._crest = references.crest.max(axis=0)
 
     def excess(self, heard: _Powers) -> Floats:
@@ -131,8 +133,7 @@ class PlainTests:
         counts: Flags,
         top: float,
     ) -> None:
-        levelled = windows.levelled(windows.members)
-        self._members, self._vectors = members, [levelled[number] for number in members]
+        self._members, self._vectors = members, [windows.members[number] for number in members]
         self._learnt = np.isin(np.arange(len(scores)), isolated, invert=True)
         self._top, self._step = top, top - float(np.median(scores))
         references = _Powers.of(*self._vectors)

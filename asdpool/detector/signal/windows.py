@@ -86,10 +86,15 @@ class Cut:
     rate: int
     own_scale: bool
     borrowed: int = 0  # the first samples, which are of earlier recordings
+    lossy: bool | None = None  # None unless it comes from a file
 
     @property
     def end(self) -> int:
         return self.start + len(self.samples)
+
+    @property
+    def seconds(self) -> float:
+        return len(self.samples) / self.rate
 
     def valid(self, channel: str) -> NDArray[np.bool_]:
         """At which times all that `channel` reads is a number."""
@@ -129,9 +134,10 @@ class Joiner:
 def cut_windows(recording: Recording | ArrayRecording, windowing: Windowing) -> Iterator[Cut]:
     """All of a recording's windows."""
     cutter = Cutter(windowing, recording.sample_rate, recording.channels, recording.own_scale)
+    lossy = None if isinstance(recording, ArrayRecording) else recording.lossy
     while len(block := recording.read(cutter.wanted)):
-        yield from cutter.push(block)
-    yield from cutter.finish()
+        yield from (replace(cut, lossy=lossy) for cut in cutter.push(block))
+    yield from (replace(cut, lossy=lossy) for cut in cutter.finish())
 
 
 class Cutter:

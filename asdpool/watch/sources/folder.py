@@ -15,9 +15,8 @@ import xxhash
 
 from asdpool.audio.recording import Recording, open_recording
 from asdpool.audio.timestamps import read_stamp
-from asdpool.common.errors import ClipError, warn
+from asdpool.common.errors import ClipError
 from asdpool.data.recordings import is_recording
-from asdpool.detector import notes
 from asdpool.detector.fitted import FittedDetector
 from asdpool.detector.signal.windows import Cut, cut_windows
 from asdpool.watch.sources.file_queue import FileQueue
@@ -177,7 +176,6 @@ class FolderSource:
                 ended = max(mark.begin + cut.end / cut.rate, mark.floor)
                 yield SoundPiece(cut, ended, overlap, str(path), pause, timing.late_since > 0)
                 self._last_sound, follows, pause = time.monotonic(), True, 0.0
-        warn(*notes.other_codec(recording.lossy, self.detector))
         wording = "".join(filter(str.isalpha, recording.note or ""))
         if wording and wording != self._last_note:  # a defect is reported once for files in a row
             yield Notice("problem", f"{path}: {recording.note}", str(path))
