@@ -26,5 +26,5 @@ def alarm(action: str, state: Path) -> None:
     if not (raised := next((line for line in lines if line["type"] == "raised"), None)):
         raise AsdpoolError(f"{state} has no open alarm to {action}")
     request_file(state, action, raised["alarm"]).touch()
-    click.echo(f"The alarm since {raised['since']}: {printable(raised['text'])}")
+    click.echo(f"The alarm since {raised['since']}, last reported as: {printable(raised['text'])}")
     click.echo(f"A running watch will {action} it at once, and a stopped one when it starts.")

@@ -12,6 +12,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
+from asdpool.report.charts import path_through
 from asdpool.report.plots import GREEN, GREY, ORANGE, PINK
 from asdpool.watch.outputs.history import BANDS, PEAK, SCORE, STATUSES, THRESHOLD, Row, Series
 from asdpool.watch.outputs.rise import MOVED_DB
@@ -39,15 +40,15 @@ def draw_trend(series: Series) -> dict[str, object]:
     """From the first sound on. Paths count across in steps, and all else in percent."""
     first = min(int((series.heard > 0).argmax()), len(series.rows) - _FEWEST_STEPS)
     rows, start = series.rows[first:], series.start + first * series.step
-    y_of, ticks = _score_axis(rows)
+    across, (y_of, ticks) = np.arange(len(rows)) + 0.5, _score_axis(rows)
     bands = rows[:, BANDS:].T[::-1]
     shades = np.where(np.isnan(bands), -1, np.digitize(bands, _SHADE_EDGES))
     return {
         "start": start,
         "steps": len(rows),
-        "score": _line(y_of(rows[:, SCORE])),
-        "peak": _line(y_of(rows[:, PEAK]), joined=False),
-        "threshold": _line(y_of(rows[:, THRESHOLD])),
+        "score": path_through(across, y_of(rows[:, SCORE])),
+        "peak": path_through(across, y_of(rows[:, PEAK]), "h0"),
+        "threshold": path_through(across, y_of(rows[:, THRESHOLD])),
         "states": _cells(_states(series)[None, first:], list(STATES.values())),
         "shades": _cells(shades, list(SHADES.values())),
         "times": list(_round_times(start, len(rows) * series.step)),
@@ -86,13 +87,6 @@ def _cells(grid: NDArray[np.intp], colours: Sequence[str]) -> dict[str, str]:
             if row[x] >= 0:
                 paths[colours[row[x]]] += f"M{x} {y}.5h{end - x}"
     return paths
-
-
-def _line(down: Row, *, joined: bool = True) -> str:
-    """A line with breaks at NaN. A point between two breaks is a dot."""
-    follows = joined & np.isfinite(np.r_[np.nan, down])
-    points = ((x, y) for x, y in enumerate(down.tolist()) if not math.isnan(y))
-    return "".join(f"L{x}.5 {y}" if follows[x] else f"M{x}.5 {y}h0" for x, y in points)
 
 
 def _round_times(start: float, span: float) -> Iterator[tuple[float, str, bool]]:

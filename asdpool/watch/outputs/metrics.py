@@ -49,11 +49,12 @@ class MetricsFile(WatchOutput):
     def _text(self) -> bytes:
         latest, troubles, detector = self._latest, self.watch.troubles, self.watch.detector
         alarm = troubles["raised"].fields if "raised" in troubles else {}
+        threshold = detector.calibration.threshold if detector else None
         stem, registry = self._path.stem, CollectorRegistry()
         names, labels = ["machine", "watch"], [*map(printable, (self.watch.machine or stem, stem))]
         for name, meaning, value in (
             ("score", "The latest window's score.", latest["score"]),
-            ("threshold", "A score above it counts.", detector and detector.calibration.threshold),
+            ("threshold", "A score above it counts.", threshold),
             ("alarm_open", "1 while an alarm is open.", bool(alarm)),
             ("alarm_acknowledged", "1 once it is seen.", alarm.get("acknowledged", False)),
             ("last_sound_timestamp_seconds", "The latest window's end, or 0.", latest["time"]),
