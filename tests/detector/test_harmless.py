@@ -163,7 +163,7 @@ def test_starts_and_stops_raise_no_alarm_but_faults_between_them_do(strict, stop
 
 
 def test_a_stop_as_the_recording_ends_is_no_alarm_but_a_missed_stroke_or_a_faded_fault_is():
-    detector = fitted(at(RATE, hums("normal", 19, 6)), off=room("off", 12))
+    detector = fitted(at(RATE, hums("normal", 19, 6)), off=room("off", 12), encoder="logmel")
     stopping, faded = shift("a", stop=5.8, seconds=6), shift("a", True, -1, 0, seconds=6)
     gap = hum("a", 6)
     gap[40_000:60_000] /= 100
