@@ -42,11 +42,8 @@ def read_headings(above: Sequence[Sequence[str]], settings: Sequence[str], width
     """Each column's name and unit, from the rows `above` the data. Empty where it has none."""
     rows = [[" ".join(cell.lstrip("# ").split()) for cell in row[:width]] for row in above[-2:]]
     before, names = ([[], [], *rows])[-2:]
-    if (
-        len(names) < width
-        or any(map(_NO_HEADING.fullmatch, names))
-        or _UNIT_SETTING.match(names[0])
-    ):
+    is_heading = len(names) >= width and not any(map(_NO_HEADING.fullmatch, names))
+    if not is_heading or _UNIT_SETTING.match(names[0]):
         before, names = [], [""] * width
     stated = _UNIT_SETTING.search("\n".join(settings))
     units = [" ".join(dict.fromkeys(re.findall(r'[^\s,;"]+', stated[1]))) if stated else ""] * width

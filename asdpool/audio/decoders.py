@@ -178,12 +178,8 @@ def _ffmpeg(part: FilePart) -> DecodedSound | None:
         if len(kinds) != 1 or trial.count(None) > min(_MAX_TRIAL_FAILURES, len(trial) // 3):
             return None
         frames = chain(trial, frames)
-    start = []
-    for first in frames:
-        start.append(first)
-        if first:
-            break
-    else:
+    opening = next(frames, None)
+    if (first := opening or next(filter(None, frames), None)) is None:
         return None
     rate, codec = first.sample_rate, tracks[0].codec_context.codec
     length = _stated_length(container, part, rate)
@@ -191,10 +187,10 @@ def _ffmpeg(part: FilePart) -> DecodedSound | None:
     notes = [f"only the first of its {len(tracks)} tracks is used"] if len(tracks) > 1 else []
 
     def blocks() -> Generator[tuple[Samples, int], None, None]:
-        seconds, failed, damage = 0.0, False, []
+        seconds, failed, damage = 0.0, opening is None, []
         ahead = math.inf  # seconds by which the time stamps lead the sound so far
         with container:
-            for frame in chain(start, frames):
+            for frame in chain([first], frames):
                 if frame is None:
                     failed = True
                     continue

@@ -11,14 +11,7 @@ import numpy as np
 from asdpool.audio.channels import AUTO, is_column_name, used_channels
 from asdpool.audio.columns import choose_columns, read_headings
 from asdpool.audio.decoders import DecodedSound
-from asdpool.audio.timing import (
-    MAX_MISSING_SHARE,
-    Column,
-    choose_rate,
-    is_time_column,
-    stated_rates,
-    time_unit,
-)
+from asdpool.audio.timing import MAX_MISSING_SHARE, Column, choose_rate, is_time_column, time_unit
 from asdpool.common.errors import AsdpoolError, ClipError, some_of
 from asdpool.common.text import read_text
 from asdpool.data.tables.rows import clean_cells, is_number, is_remark, read_decimals, split_lines
@@ -85,7 +78,7 @@ def read_sample_table(
         seconds, samples = seconds[::-1], samples[::-1].copy()  # the newest row came first
     # A rate may also stand all down a column.
     settings += [f"{headings[i]}\t{columns[i][0]}" for i in signals if not np.ptp(columns[i])]
-    rate = choose_rate(seconds, stated_rates(settings), csv_rate, notes)
+    rate = choose_rate(seconds, settings, csv_rate, notes)
     blocks = ((block, rate) for block in [samples])
     heard = tuple(expected or (headings[i] for i in factors))
     return DecodedSound(rate, len(numbered), len(samples), True, blocks, notes, columns=heard)

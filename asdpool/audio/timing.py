@@ -82,17 +82,15 @@ def _reaches(seconds: Column, rate: float = MIN_RATE) -> bool:
     return (_measure_rate(seconds)[0] or _measure_rate(seconds[::-1])[0]) > 0.99 * rate
 
 
-def stated_rates(lines: Iterable[str]) -> Iterator[float]:
+def _stated_rates(lines: Iterable[str]) -> Iterator[float]:
     """The rates in settings such as ``Sample rate: 25.6 kHz`` and ``dt,1e-4``."""
     for match in filter(None, (_SETTING.search(line[:300].casefold()) for line in lines)):
         text = match["number"].partition(",")[0] if "," in match["gap"] else match["number"]
         values = [value for mark in ".," if (value := read_decimal(text, mark))]
         unit = f"{match['before'] or ''} {match['after']}"
         if match["rate"]:
-            named = _RATE_UNIT.search(unit)
-            rates = [
-                value * {"": 1, "k": 1e3, "m": 1e6}[named[1] if named else ""] for value in values
-            ]
+            prefix = named[1] if (named := _RATE_UNIT.search(unit)) else ""
+            rates = [value * {"": 1, "k": 1e3, "m": 1e6}[prefix] for value in values]
         else:
             rates = [1 / (value * (_named_unit(unit) or 1)) for value in values]
         # 25,600 Hz has grouped thousands. A low rate may be in kHz, and a period the whole length.
@@ -101,14 +99,13 @@ def stated_rates(lines: Iterable[str]) -> Iterator[float]:
 
 
 def choose_rate(
-    seconds: Column | None, stated: Iterable[float], given: int | None, notes: list[str]
+    seconds: Column | None, settings: Iterable[str], given: int | None, notes: list[str]
 ) -> int:
     """The one rate of the time column, the table's settings and the user. A gap gets a note."""
     measured, lost = (0.0, 0.0) if seconds is None else _measure_rate(seconds)
-    claims = [("--csv-rate gives", given or 0), *(("it states", rate) for rate in stated)]
-    rates = {
-        rate: source for source, rate in [*claims, ("its time column gives", measured)] if rate
-    }
+    rates = {given or 0.0: "--csv-rate gives"} | dict.fromkeys(_stated_rates(settings), "it states")
+    rates[measured] = "its time column gives"
+    rates.pop(0, None)
     if not rates:
         raise ClipError(
             "it has no sample rate: it states none, and has no time column that advances steadily "

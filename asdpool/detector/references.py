@@ -57,11 +57,6 @@ class Reference:
     group: str | None = None  # as the user named it
     signs: Signs = NO_SIGNS  # of its worst windows
 
-    def only(self, kept: NDArray[np.bool_]) -> "Reference":
-        """With these of its windows."""
-        rows = {name: getattr(self, name)[kept] for name in ("spans", "profiles", "summaries")}
-        return replace(self, vectors=[member[kept] for member in self.vectors], **rows)
-
 
 def all_rows(arrays: Sequence[NDArray[Value]]) -> NDArray[Value]:
     """The references' rows together. There are none if any reference lacks them."""
@@ -113,8 +108,9 @@ def audit_references(
         name, faults = recording.source.name, [window.fault(usual) for window in signs]
         sound, new = np.array([not fault for fault in faults], bool), None
         if whole and sound.any():
-            new = whole if sound.all() else whole.only(sound)
-            new = replace(new, signs=worst(compress(signs, sound)))
+            rows = {key: getattr(whole, key)[sound] for key in ("spans", "profiles", "summaries")}
+            vectors = [member if sound.all() else member[sound] for member in whole.vectors]
+            new = replace(whole, vectors=vectors, signs=worst(compress(signs, sound)), **rows)
         twin = new and kept.twin(new.fingerprint, new.sketch, new.spans[-1, 1])
         if recording.error:
             findings.append(Finding(name, "unreadable", recording.error, "left out"))

@@ -160,7 +160,8 @@ def test_the_page_can_be_mailed_however_much_there_is_to_show(tmp_path):
     rate = 48_000
     for name in ("a", "b", "c", "loud"):
         write(tmp_path / f"{name}.wav", hum(name, 12, rate=rate) * (1 + (name == "loud")), rate)
-    detector = Detector("logmel", window=12, sample_rate=rate).fit(sorted(tmp_path.glob("[abc].wav")))
+    normal = sorted(tmp_path.glob("[abc].wav"))
+    detector = Detector("logmel", window=12, sample_rate=rate).fit(normal)
     [alarm] = detector.detect(tmp_path / "loud.wav")
     quiet = replace(alarm, status="normal", events=(), score=0.0)
     others = [

@@ -37,9 +37,9 @@ def statuses(detector, waves):
     return [verdict.status for verdict in detector.detect(list(waves), RATE)]
 
 
-def fitted(make=hum, more=(), **options):
+def fitted(make=hum, more=(), encoder="logmel", **options):
     references = [*map(make, range(24)), *more]
-    return Detector(false_alarm_rate=0.1, window=1).fit(references, RATE, **options)
+    return Detector(encoder, false_alarm_rate=0.1, window=1).fit(references, RATE, **options)
 
 
 #: How a working sensor sounds, and then the same one failed.
@@ -95,7 +95,7 @@ def test_a_channel_may_be_dead_only_if_it_is_in_the_references():
 
 @pytest.fixture(scope="module", params=[None, noise("off", 0.001, 8)], ids=["alone", "with off"])
 def detector(request):
-    return fitted(off=request.param)
+    return fitted(encoder="spectra", off=request.param)
 
 
 def test_a_quieter_or_muffled_machine_is_never_off_or_normal(detector):
