@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from asdpool.encoders.filterbanks import periodic_hann
+from asdpool.encoders.filterbanks import framed, periodic_hann
 
 #: The share of the frequencies below half a sample rate that resamplers and recorders leave flat.
 FLAT_SHARE = 0.85
@@ -36,7 +35,7 @@ class Loudness:
     def of(cls, wave: NDArray[np.float32], rate: int) -> "Loudness":
         size = min(len(wave), max(round(_BLOCK_SECONDS * rate), _FEWEST_SAMPLES))
         taper = periodic_hann(size)
-        blocks = sliding_window_view(wave, size)[:: max(1, size // 2)]
+        blocks = framed(wave, size, max(1, size // 2))
         spectra = np.fft.rfft((blocks - blocks.mean(axis=1, keepdims=True)) * taper)
         power = (spectra.real**2 + spectra.imag**2) * 2 / (size * (taper @ taper))
         tops = FLAT_SHARE * size / 2 * 0.5 ** np.arange(OCTAVES)[::-1]
@@ -61,7 +60,7 @@ class Loudness:
     @property
     def stretches(self) -> NDArray[np.float64]:
         """The level of each second, or of each quarter of a window under 4 s."""
-        return _decibels(sliding_window_view(self.powers.sum(axis=1), self._stretch).mean(axis=1))
+        return _decibels(framed(self.powers.sum(axis=1), self._stretch, 1).mean(axis=1))
 
     @property
     def lull(self) -> "Loudness":
