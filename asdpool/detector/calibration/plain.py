@@ -146,7 +146,7 @@ class PlainTests:
         reached[..., 0] = _decibels(references.line(0))
         # One odd recording must not deafen the tests.
         odd = far_out(scores) & (windows.units == windows.units[scores.argmax()])
-        highest = reached[counts & ~odd].max(axis=0, initial=-np.inf)
+        highest = reached[counts & self._learnt & ~odd].max(axis=0, initial=-np.inf)
         self._limits = np.maximum(_LEAST, highest + _MARGIN)
         self._ceiling = _Ceiling(references[self._learnt])
 
