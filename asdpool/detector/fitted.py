@@ -133,10 +133,9 @@ def fit_detector(
 ) -> FittedDetector:
     """Fit and calibrate on the frequencies that all the references hold."""
     top = _shared_top({reference.sample_rate for reference in references}, front_end)
-    narrow = _calibrate_below(top, front_end, references, target, grouping)
-    calibration = narrow or calibrate(
-        references, front_end.recipe, target, grouping, None, front_end
-    )
+    calibration = _calibrate_below(top, front_end, references, target, grouping)
+    if not calibration:
+        calibration = calibrate(references, front_end.recipe, target, grouping, None, front_end)
     signs = usual_signs((owner for owner, _ in _learnt(calibration)), off)
     return FittedDetector(replace(front_end, usual_signs=signs), references, off, calibration)
 

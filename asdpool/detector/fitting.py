@@ -14,7 +14,6 @@ from asdpool.detector.calibration.blocks import check_block
 from asdpool.detector.calibration.stretches import Grouping
 from asdpool.detector.calibration.target import AlarmTarget
 from asdpool.detector.fitted import FittedDetector, fit_detector
-from asdpool.detector.notes import slow_sensor
 from asdpool.detector.references import Finding, Reference, audit_references
 from asdpool.detector.sensitivity import Excerpts
 from asdpool.detector.signal.frontend import FrontEnd
@@ -70,7 +69,7 @@ def learn(
     if doubts and not given.force:
         case = " if it was a false alarm" * (doubts[0].kind == "suspect")
         raise AsdpoolError(f"{some_of(doubts, 2)}; listen, and leave it out, or pass --force{case}")
-    warn(*doubts, *slow_sensor(fitted))
+    warn(*doubts)
     return replace(fitted, excerpts=excerpts), findings
 
 

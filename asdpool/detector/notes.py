@@ -8,7 +8,7 @@ from asdpool.detector.fitted import CLOCK_DRIFT, FittedDetector
 from asdpool.detector.signal.loudness import FLAT_SHARE
 from asdpool.detector.signal.windows import Cut
 
-_UNLIKE_LENGTH, _SLOW_RATE = 2.0, 4000
+_UNLIKE_LENGTH = 2.0
 
 
 def check_comparable(cut: Cut, detector: FittedDetector) -> None:
@@ -39,13 +39,6 @@ def other_bandwidth(rate: int, detector: FittedDetector) -> Iterator[Note]:
     if rate < FLAT_SHARE * slowest and detector.calibration_at(rate).masks:
         text = f"recordings at {rate} Hz are heard only below {FLAT_SHARE * rate / 2:.0f} Hz"
         yield Note(text, "mismatch")
-
-
-def slow_sensor(detector: FittedDetector) -> Iterator[Note]:
-    """Warn if most bands lie above the sound, where they hold only the resampler's edges."""
-    if (rate := detector.sample_rates[0]) < min(_SLOW_RATE, detector.front_end.sample_rate):
-        text = f"at {rate} Hz most bands are empty; fit with --encoder spectra --sample-rate {rate}"
-        yield Note(text, "rate")
 
 
 def more_chances(seconds: float, detector: FittedDetector) -> Iterator[Note]:

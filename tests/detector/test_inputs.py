@@ -7,7 +7,6 @@ import pytest
 
 from asdpool import AsdpoolError, Detector
 from asdpool.detector.signal.sensor import NO_SIGNS, Signs
-from tests.detector.notes import noted
 from tests.support import RATE, cli, hum, ok, seeded, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")
@@ -72,11 +71,6 @@ def test_floats_are_judged_by_their_own_scale(tmp_path, unit, rate):
     heard = fitted.detect([file(f"new {n}", wave) for n, wave in enumerate(waves)])
     assert [verdict.events[0].kind for verdict in heard[1:]] == ["clipped", "silent"]
     assert heard[0].status in (["alarm"] if rate > 4000 else ["alarm", "normal"])
-
-
-def test_a_slow_sensor_gets_a_note():
-    with noted("rate", "--sample-rate 400"):
-        Detector("logmel").fit([hum(n, rate=400) for n in range(20)], 400)
 
 
 @pytest.mark.parametrize("size", [0.98, 1.02, 3, 40.5, 2000])

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, groupby, islice
@@ -50,10 +50,8 @@ _MEASURED = 15  # recordings that decide the default window, rate and channels
 _JITTER = 1.1  # clips this much longer than the median are meant to be as long
 _SHORT = 0.5  # seconds, which hold one or two frames of the fine view, so each member is noisy
 _UNHEARD = 1 / 3  # of a window's power, which may lie above all that the references hold
-_SIMPLE: dict[str, Callable[[Any], Any]] = {
-    "mean": partial(np.mean, axis=0, dtype=np.float64),
-    "max": partial(np.max, axis=0),
-}
+# For one window, NumPy is done before the kernels are set up.
+_SIMPLE = {"none mean": partial(np.mean, axis=0, dtype=float), "none max": partial(np.max, axis=0)}
 _FEW_SAMPLES = 2**15  # in a window, which is then done sooner than handed to a thread
 _NO_MEMORY = "it is too large for the free memory; cut it, or use shorter windows"
 
@@ -166,6 +164,7 @@ class FrontEnd:
         threads = min(thread_count(), 8) if self.encoder.parallel_calls else 1
         samples = self.windowing.window * self.sample_rate * (self.channels or 1)
         is_light = samples < _FEW_SAMPLES and not self.encoder.info.weights
+        each: Any = map if is_light else partial(map_ahead, ahead=threads, threads=threads)
         # Reading ahead in an iterator would hold back a verdict until the next recording arrives.
         batches = [inputs] if isinstance(inputs, Sequence) else ([source] for source in inputs)
         with progress("Listening", length_hint(inputs) or None) as advance:
@@ -173,12 +172,7 @@ class FrontEnd:
                 cuts = (cut for source in batch for cut in self.cuts(source))
                 if joiner:
                     cuts = ((recording, cut and joiner.fill(cut)) for recording, cut in cuts)
-                analysed = (
-                    map(analyse, cuts)
-                    if is_light
-                    else map_ahead(analyse, cuts, ahead=threads, threads=threads)
-                )
-                for recording, items in groupby(analysed, key=lambda item: item[0]):
+                for recording, items in groupby(each(analyse, cuts), key=lambda item: item[0]):
                     yield recording, (window for _, window in items if window)
                     advance(1)
 
@@ -239,20 +233,13 @@ class FrontEnd:
 
     def _pool(self, frames: Sequence[Sequence[Wave]]) -> list[Vectors]:
         """Each member's vectors, with a row for each channel."""
-        if simple := self._simple_poolings:
-            return [np.array(list(map(pool, frames[n])), np.float32) for n, pool in simple]
-        vectors = pool_sources(frames, self.recipe.poolers, ["a window"] * len(frames[0]))
-        return [vectors[pooler] for pooler in self.recipe.poolers]
-
-    @cached_attribute
-    def _simple_poolings(self) -> list[tuple[int, Callable[[Wave], Any]]]:
-        """Sources and functions, if all are means and maxima, which need no kernels loaded."""
-        poolers, is_new = self.recipe.poolers, not self.model_only  # the kernels round otherwise
-        if is_new and all(
-            str(p.pooling) in _SIMPLE and str(p.preprocessing) == "none" for p in poolers
-        ):
-            return [(pooler.source, _SIMPLE[str(pooler.pooling)]) for pooler in poolers]
-        return []
+        poolers = self.recipe.poolers
+        steps = [_SIMPLE.get(f"{pooler.preprocessing} {pooler.pooling}") for pooler in poolers]
+        if all(steps) and not self.model_only:  # whose vectors have the kernels' rounding
+            pairs = zip(filter(None, steps), poolers, strict=True)
+            return [np.array(list(map(step, frames[p.source])), np.float32) for step, p in pairs]
+        vectors = pool_sources(frames, poolers, ["a window"] * len(frames[0]))
+        return [vectors[pooler] for pooler in poolers]
 
     def cuts(self, source: Input) -> Iterator[tuple[RecordingInfo, Cut | None]]:
         """A recording's windows, each with its info. None stands for what cannot be read."""
