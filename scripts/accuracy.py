@@ -9,7 +9,6 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-import soundfile
 from intervals import figure_interval, mean_interval
 
 import asdpool
@@ -124,21 +123,10 @@ def count_alarms(name, machines, folds):
         for fold in range(folds):
             references = np.array(normal)[held != fold]
             rate = max(0.1, 1 / (len(references) + 1))
-            detector = asdpool.Detector(false_alarm_rate=rate).fit(references)
+            detector = asdpool.Detector("logmel", false_alarm_rate=rate).fit(references)
             false += list(detector.predict(np.array(normal)[held == fold]))
             caught += list(detector.predict(abnormal))
     print(f"| {name} | {sum(false)} of {len(false)} | {100 * np.mean(caught):.0f}% |")
-
-
-def count_tones(valve):
-    """Steady tones 10 dB above the whole clip's level, added to normal clips."""
-    waves = [soundfile.read(path)[0] for path in sorted(valve.rglob("*_test_normal_*"))[:10]]
-    phase = 2 * np.pi * np.arange(len(waves[0])) / 16_000
-    tones = [20**0.5 * np.sin(hz * phase) for hz in (200, 1000, 3000, 6000)]
-    clips = [wave + wave.std() * tone for wave in waves for tone in tones]
-    for encoder in ("logmel", "spectra"):
-        caught = asdpool.Detector(encoder).fit(valve / "train").predict(clips, 16_000)
-        print(f"loud tones, {encoder}: {caught.sum()} of {len(clips)}")
 
 
 def main(valve, mimii, *encoders):
@@ -153,7 +141,9 @@ def main(valve, mimii, *encoders):
             compare_settings(encoder, *caches)
         compare_back_ends(scratch / "valve0", scratch / "mimii0")
         add_bad_references(scratch / "valve0", scratch / "mimii0", scratch)
-    detector = asdpool.Detector(false_alarm_rate=0.1).fit(sorted(valve.rglob("*_train_*")))
+    detector = asdpool.Detector("logmel", false_alarm_rate=0.1).fit(
+        sorted(valve.rglob("*_train_*"))
+    )
     normal, faults = (sorted(valve.rglob(f"*_test_{kind}_*")) for kind in ("normal", "anomaly"))
     false, caught = detector.predict(normal).sum(), detector.predict(faults).mean()
     print(f"| valve, as split | {false} of {len(normal)} | {100 * caught:.0f}% |")
@@ -161,7 +151,6 @@ def main(valve, mimii, *encoders):
     ids = sorted(mimii.glob("*/id_*"))
     machines = [[sorted(unit.glob(f"{kind}/*")) for kind in ("normal", "abnormal")] for unit in ids]
     count_alarms("MIMII, 10 folds", machines, 10)
-    count_tones(valve)
 
 
 if __name__ == "__main__":

@@ -20,7 +20,8 @@ def hall(name):
     """Rumble whose level and colour change from clip to clip."""
     random = seeded(name)
     wave = scipy.signal.lfilter([1], [1, -random.uniform(0.9, 0.98)], random.normal(size=RATE))
-    return (wave / wave.std() * 10 ** random.uniform(-2.2, -1.8)).astype(np.float32)
+    wave = wave / wave.std() + random.uniform(0, 0.3) * np.diff(random.normal(size=RATE + 1)) / 2
+    return (wave * 10 ** random.uniform(-2.2, -1.8)).astype(np.float32)
 
 
 @pytest.fixture(scope="module")
@@ -44,9 +45,9 @@ def test_the_tests_change_neither_normal_scores_nor_the_threshold(pair):
 
 
 def test_a_stored_detector_keeps_its_tests_or_its_lack_of_them(pair, tmp_path):
-    tone = [with_sound(hall("new"), RATE, "tone", 0, 0)]
+    tone = [with_sound(hall("new"), RATE, "tone", 10, 0)]
     scores = [detector.anomaly_score(tone, RATE)[0] for detector in pair]
-    assert scores[0] > scores[1] + 0.5
+    assert scores[0] > scores[1] + 1
     for detector, score in zip(pair, scores, strict=True):
         detector.save(path := tmp_path / f"{score}.asd")
         assert Detector.load(path).anomaly_score(tone, RATE)[0] == pytest.approx(score)
