@@ -22,9 +22,9 @@ from asdpool.score.audit import far_out
 
 # The least that counts, in dB, for each measure of `_Ceiling.excess`. A sound as loud as the
 # machine has 0 in the first three, less the part that the references explain.
-_LEAST = np.array([-3.0, -3.0, -5.0, 3.0, 10.0])
+_LEAST = np.array([-2.0, -3.0, -5.0, 3.0, 10.0])
 _MARGIN = 1.0  # dB above what any reference reaches
-_LINE_ROOM, _TONES_ROOM = 4, 10  # times the references' prominence, below which nothing is new
+_LINE_ROOM, _TONES_ROOM = 2, 10  # times the references' prominence, below which nothing is new
 _SPEED = 0.015  # by which a reference's tones may move
 _FLOOR_BINS = 32  # 125 Hz, whose median no tone lifts
 _INAUDIBLE = 1e-5  # of the highest peak
