@@ -1,7 +1,8 @@
 """Print docs/measurements.md#budgets: ``python -m scripts.budget TABLE``.
 
 TABLE is one of the simulations ``scores``, ``samples`` and ``wander``, whose generators are those
-of the tests, or ``real VALVE MIMII PROPELLER`` for streams spliced from those folders' clips.
+of the tests. ``real`` and ``samples``, followed by the folders VALVE MIMII PROPELLER, splice
+streams from their clips.
 """
 
 import sys
@@ -25,7 +26,10 @@ from tests.support import RATE, hum, seeded
 FITS, MINUTES, RISES = 50, (2, 5, 60, 1440), (3, 6, 12)
 OTHERS = {"1/hour": {"budget": "1/hour"}, "1/week": {"budget": "1/week", "periods": 3}}
 OTHERS |= {"1/day, windows of 2 s": {"window": 2.0, "periods": 4}}
-SAMPLED = (30, "1/day", 600), (144, "1/day", 600), (144, "1/week", 600), (144, "1/day", 60)
+SAMPLED_SERIES = ["Gaussian, independent", "Gaussian, 0.9", "Student, 0.5", "Student, 0.9"]
+SAMPLED_SERIES += ["Log-normal, 0.8", "Slow drift"]
+SAMPLED = [(30, "1/day", 600, 10), (144, "1/day", 600, 10), (144, "1/week", 600, 4)]
+SAMPLED += [(144, "1/day", 60, 3)]  # references, budget, seconds apart, periods to listen for
 MEMORIES = (3, 30, 600, 10_800)  # seconds
 CHANGES = {"2% faster": (10, 0), "3% faster": (15, 0), "3% slower": (-15, 0)}
 CHANGES |= {"4 dB louder": (0, 8), "8 dB louder": (0, 16), "8 dB quieter": (0, -16)}
@@ -52,10 +56,32 @@ def scores():
     row("scored vectors", *(rate(scored(memory, 30, fits=20)) for memory in (0, 0.5, 0.9)))
 
 
-def samples():
-    for name in SERIES:
-        found = (sampled(name, *case, fits=20, periods=5) for case in SAMPLED)
-        row(name, *(f"{rate(ratios)}, {needed.max()}" for ratios, needed in found))
+def samples(*folders):
+    """The false alarms over the budget and the most samples needed; with folders, on real sound."""
+    for name in () if folders else SAMPLED_SERIES:
+        found = (sampled(name, *case, fits=8, periods=periods) for *case, periods in SAMPLED)
+        row(name, *(f"{ratios.mean():.2f}, {needed.max()}" for ratios, needed in found))
+    for name, split in real_sets(*folders).items() if folders else ():
+        real_samples(name, *split)
+
+
+def real_samples(name, *split, days=30):
+    """Each second of a clip is a sample, ten minutes after the last. Clips come at random."""
+    known, *new = ([soundfile.read(file)[0].reshape(-1, RATE) for file in files] for files in split)
+    groups = np.repeat(range(len(known)), list(map(len, known)))
+    detector = asdpool.Detector().fit(np.concatenate(known), RATE, groups=groups)
+    normal, faulty = (
+        np.array([detector.anomaly_score(clip, RATE) for clip in kind]) for kind in new
+    )
+    fitted, random = detector.fitted_.calibration, seeded(name)
+
+    def listen(scores, count):
+        stream = random.choice(scores, count).ravel()[:count]
+        daily = Budget.parse("1/day")
+        return raised_by_samples(fitted.series, stream, 1.0, daily, 600, fitted.model.log_step)
+
+    (false, needed), caught = listen(normal, 144 * days), [listen(faulty, 6)[0] for _ in range(10)]
+    row(name, f"{false / days:.1f}", needed, f"{np.mean(caught):.0%}")
 
 
 def wander(fits=3, days=20):
@@ -96,17 +122,6 @@ def streams(name, encoder, references, normal, faulty):
         ]
         false = f"{count_raised(policy, normal, window)}, {count_raised(policy, day, window)}"
         cells += [false, ", ".join(f"{share:.0%}" for share in caught)]
-    days, daily = random.choice(normal, 30 * 144), Budget.parse("1/day")
-    listen = partial(
-        raised_by_samples,
-        fitted.series,
-        window=window,
-        budget=daily,
-        period=600,
-        log_step=fitted.model.log_step,
-    )
-    (false, needed), runs = listen(days), random.choice(faulty, (20, 6))
-    cells.append(f"{false / 30:.1f}, {needed}, {np.mean([listen(run)[0] > 0 for run in runs]):.0%}")
     row(name, f"`{encoder}`", *cells)
 
 
@@ -130,7 +145,9 @@ def faintest(detector, clips, sound):
     return "none"
 
 
-def real(valve, mimii, propeller):
+def real_sets(valve, mimii, propeller):
+    """For each machine, the files of its references, of other normal sound and of faults."""
+
     def clips(root, pattern):
         return sorted(Path(root).glob(f"{pattern}.*"))
 
@@ -145,6 +162,11 @@ def real(valve, mimii, propeller):
     for machine in sorted(Path(mimii).glob("*/id_*")):
         normal, name = clips(machine, "normal/*"), f"{machine.parent.name} {machine.name}"
         sets[name] = [normal[:8], normal[8:], clips(machine, "abnormal/*")]
+    return sets
+
+
+def real(*folders):
+    sets = real_sets(*folders)
     for name, split in sets.items():
         for encoder in ("logmel", "spectra"):
             streams(name, encoder, *split)

@@ -1,5 +1,6 @@
 """Recorders that take a second of sound every few minutes."""
 
+import json
 import os
 from datetime import datetime, timedelta
 
@@ -9,7 +10,7 @@ import pytest
 from asdpool import Detector
 from tests.detector.notes import notes_by_kind
 from tests.detector.simulation import sampled
-from tests.support import RATE, hum, write
+from tests.support import RATE, hum, ok, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")
 
@@ -46,6 +47,15 @@ def statuses(detector, folder):
 def test_four_samples_raise_an_alarm_and_a_few_clear_it(detector, tmp_path, clock):
     folder = record(tmp_path, ".FFF........FFFF" + "." * 16 + "F..", **clock)
     assert statuses(detector, folder) == "n" * 12 + "aaaa" + "n" * 19
+
+
+def test_a_watch_raises_the_same_alarm(detector, tmp_path):
+    detector.save(tmp_path / "d.asd")
+    folder = record(tmp_path / "in", ".FFF........FFFF" + "." * 16)
+    lines = map(json.loads, ok("watch", tmp_path / "d.asd", folder, "--once").out.splitlines())
+    said = [line for line in lines if line["type"] not in ("started", "window", "stopped")]
+    assert [line["type"] for line in said] == ["raised", "cleared"]
+    assert said[0]["path"].endswith("103000.wav")
 
 
 def test_seconds_in_a_row_are_no_samples(detector, tmp_path):
