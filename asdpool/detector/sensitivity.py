@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from asdpool.audio.channels import PAIRED, used_channels
 from asdpool.common.errors import AsdpoolError
 from asdpool.detector.calibration.calibration import Calibration
-from asdpool.detector.calibration.stretches import natural_order
+from asdpool.detector.calibration.stretches import held_out_folds, natural_order
 from asdpool.detector.signal.frontend import FrontEnd, WindowStream
 from asdpool.detector.signal.inputs import Input
 from asdpool.detector.signal.plain_sounds import SOUNDS, with_sound
@@ -26,7 +26,7 @@ from asdpool.score.arrays import Flags
 FAINTEST_DB, LOUDEST_DB = -30, 18
 _THOROUGH, _QUICK = (9, 3), (4, 6)  # trials and dB a step: about 50 windows to encode, or 25
 _SPARE = 20  # windows that are kept, since some will be left out of the references
-_LEAST_KEPT = 0.9  # of the references: trials share a fit as long as it has these
+_SPARED = 0.1  # of the references: if the trials take no more, one fit serves them all
 
 
 @dataclass(frozen=True)
@@ -122,17 +122,11 @@ def _folds(calibration: Calibration, rows: Sequence[int]) -> Iterator[tuple[Flag
     """Each fit's windows, with the trials whose `rows` and their dependents it leaves out."""
     windows, stretches = calibration.windows, calibration.stretches
     numbers, gap = (stretches.numbers, stretches.gap) if stretches else (windows.units, 0)
-    places = natural_order(windows.owners).argsort()
-    kept, shared = np.ones(len(numbers), bool), list[int]()
-    for trial in np.argsort(numbers[rows], kind="stable").tolist():
-        held = numbers == numbers[rows[trial]]
-        if gap:
-            held = (places >= places[held].min() - gap) & (places <= places[held].max() + gap)
-        if shared and (kept & held).any() and (kept & ~held).mean() < _LEAST_KEPT:
-            yield kept, shared
-            kept, shared = np.ones(len(numbers), bool), []
-        kept, shared = kept & ~held, [*shared, trial]
-    yield kept, shared
+    if not gap and (tried := np.isin(numbers, numbers[rows])).mean() <= _SPARED:
+        numbers = tried.astype(int)
+    for kept, held in held_out_folds(numbers, gap, natural_order(windows.owners)):
+        if trials := np.flatnonzero(held[rows]).tolist():
+            yield kept, trials
 
 
 def _added(cut: Cut, front_end: FrontEnd, kind: str, db: float, seed: int) -> Cut:

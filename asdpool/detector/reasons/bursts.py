@@ -1,4 +1,4 @@
-"""Sound that comes and goes: bangs and their rate, a brief tone, or else only a band and a level.
+"""Sound that comes and goes: bangs and their rate, or else only a band and a level.
 
 A bang starts at once, and then is over at once, fades or fills all bands. Syllables swell, and a
 squeal holds its level.
@@ -10,12 +10,12 @@ import numpy as np
 
 from asdpool.detector.reasons.comparison import CLEAR, DOUBLE, MOST, Comparison, Places, runs
 from asdpool.detector.reasons.wording import SoundChange
-from asdpool.detector.signal.summary import CELLS, Floats, decibels, power_frames
+from asdpool.detector.signal.summary import Floats, decibels, power_frames
 
 _STEP_SECONDS = 0.008  # tells apart 30 knocks a second
 _AT_ONCE = 2  # steps, which is one frame
 _FADED = 20.0  # dB below its peak, a bang is over
-_SHORTEST_TONE, _LONGEST_BANG = 0.1, 1.0  # seconds
+_LONGEST_BANG = 1.0  # seconds
 
 
 def find_burst(compared: Comparison) -> SoundChange | None:
@@ -56,8 +56,7 @@ def find_burst(compared: Comparison) -> SoundChange | None:
     rate = _rate(np.array([steps[0] for steps in bursts]) * step)
     if np.mean(struck) >= MOST and (rate or seconds <= _LONGEST_BANG) and bang.db >= CLEAR:
         return replace(bang, per_second=rate)
-    tone = _as_tone(compared, bang) if seconds >= _SHORTEST_TONE else None
-    return tone or change("range", frames[np.concatenate(bursts)], lifted)
+    return change("range", frames[np.concatenate(bursts)], lifted)
 
 
 def _course(compared: Comparison, changed: Floats) -> tuple[Floats, float]:
@@ -88,22 +87,3 @@ def _rate(starts: Floats) -> float | None:
         return None
     regular = np.abs(pauses / np.quantile(pauses, 0.5, method="lower") - 1) <= 1 / 4
     return float(1 / pauses[regular].mean()) if regular.mean() >= MOST else None
-
-
-def _as_tone(compared: Comparison, burst: SoundChange) -> SoundChange | None:
-    """The burst as a tone, if most of what it adds lies around one frequency."""
-    sound, spacing = compared.sound, compared.sound.rate / (2 * CELLS)
-    cells = round(sound.band_hz[len(compared.heard.usual)] / spacing)
-    piece = sound.wave[round(burst.start * sound.rate) : round(burst.end * sound.rate)]
-    power, all_along = (power_frames(wave, 2 * CELLS)[:, :cells] for wave in (piece, sound.wave))
-    ratios = power.mean(axis=0) / (np.median(all_along, axis=0) + 1e-30)
-    added, hertzes = np.maximum(ratios - 1, 0.0) + 1e-30, np.arange(cells) * spacing
-    pitch = hertzes[added.argmax()]
-    # A short sound is wide by nature, and a squeak wavers.
-    reach = max(2 / (burst.end - burst.start), 0.02 * pitch, 2 * spacing)
-    around = np.abs(hertzes - pitch) <= reach
-    if added[around].sum() < 0.8 * added.sum() or reach > pitch / 4:
-        return None
-    hertz, db = float(np.average(hertzes[around], weights=added[around])), decibels(ratios).max()
-    low, high = hertz - reach, hertz + reach
-    return replace(burst, kind="tone", low_hz=low, high_hz=high, db=float(db), hz=hertz, count=1)

@@ -42,22 +42,30 @@ def find_changes(
     distances = np.abs(offsets - gains[:, None]).mean(axis=1)
     rows = np.argsort(distances, kind="stable")[:_KNOWN]
     near = int(np.count_nonzero(distances[rows[:_LIKE]] <= _AS_NEAR * distances[rows[0]]))
-    known = normal[rows] + ignore_gain * gains[rows, None]
-    like = Levels.of(known[:_LIKE], cells, bands)
+    known = normal[rows].astype(np.float32) + ignore_gain * gains[rows, None].astype(np.float32)
+    like, spectra = Levels.of(known[:_LIKE], cells, bands), known[:, :cells]
     sound = replace(sound, cells=sound.cells[:, :cells], bands=sound.bands[:, :bands])
     compared = Comparison(sound, heard, like, near)
     burst, level, speed = find_burst(compared), compared.level(), None
-    spectra = Levels.of(known, cells, bands).spectrum
-    if sound.is_fine and (shifted := find_speed(compared, spectra)):
-        speed, spectra = shifted
+    if sound.is_fine and find_speed(compared, spectra[:_LIKE]):  # a few are quicker to rule out
+        speed, spectra = find_speed(compared, spectra) or (None, spectra)
     tone = find_tone(compared, spectra, focus)
-    if burst and tone and _is_part(tone, burst) and (tone.seconds or burst.kind != "range"):
-        tone = None  # the same sound, or the ring of the bang
+
+    def is_narrow(change: SoundChange) -> bool:
+        """A line that comes or moves changes its own band and the next."""
+        return bool(((change.low_hz <= sound.band_hz) & (sound.band_hz < change.high_hz)).sum() < 3)
+
+    if burst and tone and _is_part(tone, burst):
+        if burst.kind == "range" and is_narrow(burst):  # a squeak, which the bands time closely
+            burst, tone = (
+                None,
+                replace(tone, start=burst.start, end=burst.end, seconds=burst.seconds),
+            )
+        elif burst.kind == "bang" or tone.seconds:
+            tone = None  # its ring, or a harmonic of a voice
     steady = None if level else compared.frequencies(heard.usual, like.usual, "range")
-    if steady and (speed or (tone and steady.db > 0 and _share_a_band(steady, tone))):
-        # A line that comes or moves changes its own band and the next; what is wider is more.
-        inside = (sound.band_hz >= steady.low_hz) & (sound.band_hz < steady.high_hz)
-        steady = steady if inside.sum() > 2 else None
+    if steady and is_narrow(steady) and (speed or (tone and _share_a_band(steady, tone))):
+        steady = None
     if steady and burst and steady.db > 0 and _is_part(steady, burst):
         burst, steady = replace(burst, size=max(burst.size, steady.size)), None
     found = [change for change in (burst, tone, speed, level, steady) if change]
@@ -70,8 +78,9 @@ def find_changes(
         return change.size / (1 if change.low_hz < focus[1] and focus[0] < change.high_hz else 2)
 
     found.sort(key=weight, reverse=True)
-    large = [change for change in found[1:] if 2 * weight(change) >= weight(found[0])]
-    return [found[0], speed] if speed in found[1:] and speed else [found[0], *large[:1]]
+    if speed and found[0] is not speed:  # it sends someone to a part, as a mere band does not
+        return [speed, found[0]] if found[0].kind == "range" else [found[0], speed]
+    return [change for change in found[:2] if 2 * weight(change) >= weight(found[0])]
 
 
 def _is_part(change: SoundChange, burst: SoundChange) -> bool:

@@ -42,7 +42,8 @@ class Comparison:
     near: int
 
     def normal(self, levels: Floats) -> Floats:
-        return np.asarray(np.median(levels[: self.near], axis=0))
+        ranked = np.sort(levels[: self.near], axis=0)  # far quicker than np.median for so few
+        return np.asarray(ranked[self.near // 2] + ranked[(self.near - 1) // 2]) / 2
 
     def is_wide(self, bands: Places) -> bool:
         return len(bands) >= _ALL * len(self.heard.usual)

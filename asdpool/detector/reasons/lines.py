@@ -4,7 +4,6 @@ import math
 from dataclasses import replace
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from asdpool.detector.reasons.comparison import CLEAR, DOUBLE, MOST, Comparison, Places
 from asdpool.detector.reasons.wording import SoundChange
@@ -22,7 +21,8 @@ def find_speed(compared: Comparison, known: Floats) -> tuple[SoundChange, Floats
     More lines must meet than chance allows, or else most of them, by height. Those of other
     machines stay where they are, so only the lines that meet must have left their places.
     """
-    owners, places, heights = _lines(np.vstack([compared.heard.spectrum, known]), compared.sound)
+    spectra = np.vstack([compared.heard.spectrum, known], dtype=np.float32)
+    owners, places, heights = _lines(spectra, compared.sound)
     heard, cells = owners == 0, np.arange(known.shape[1])
     marks = np.zeros((_slot(len(cells) / _SPEEDS)[0] + 1, len(known)), np.float32)
     slots = _slot(places[~heard]) + np.arange(-1, 2)[:, None]
@@ -44,24 +44,19 @@ def find_speed(compared: Comparison, known: Floats) -> tuple[SoundChange, Floats
     low, high = map(float, compared.sound.cell_hz[1] * places[heard][moved > 0][[0, -1]])
     size = moved.max() + _slack(compared.sound)
     change = SoundChange("speed", size, 0.0, compared.sound.seconds, low, high, 0.0)
-    spectra = [known[row]] * compared.near + list(known)
-    both = [np.maximum(spectrum, np.interp(cells / speed, cells, spectrum)) for spectrum in spectra]
-    return replace(change, percent=round(100 * float(speed - 1), 1)), np.array(both)
+    both = np.maximum(known, known.take((cells / speed).round().astype(int), axis=1, mode="clip"))
+    first = both[[row] * compared.near]  # says what is normal
+    return replace(change, percent=round(100 * float(speed - 1), 1)), np.vstack([first, both])
 
 
 def _lines(spectra: Floats, sound: Sound) -> tuple[Places, Floats, Floats]:
     """Each line's spectrum, its place in cells, which is the top of a parabola, and its height."""
-    around = _around(spectra, 3)
-    left, top, right = (around[..., cell] for cell in (2, 3, 4))
-    heights = top - (around[..., 0] + around[..., 1] + around[..., 5] + around[..., 6]) / 4
-    lines = (top > left) & (top >= right) & (heights > _slack(sound))
+    around = _around(spectra, 3).swapaxes(0, 1)
+    heights = spectra - around[[0, 1, 5, 6]].mean(axis=0) - _slack(sound)
+    lines = (spectra > around[2]) & (spectra >= around[4]) & (heights > 0)
     lines[:, :2] = False  # drift
-    left, top, right, (owners, cells) = left[lines], top[lines], right[lines], lines.nonzero()
-    return (
-        owners,
-        cells + (left - right) / (left - 2 * top + right) / 2,
-        (heights[lines] - _slack(sound)).astype(np.float32),
-    )
+    (left, top, right), (owners, cells) = around[2:5, lines], lines.nonzero()
+    return owners, cells + (left - right) / (left - 2 * top + right) / 2, heights[lines]
 
 
 def _slot(places: Floats) -> Places:
@@ -72,16 +67,18 @@ def _slot(places: Floats) -> Places:
 def find_tone(
     compared: Comparison, known: Floats, focus: tuple[float, float]
 ) -> SoundChange | None:
-    """A narrow, steady peak that is higher above its surroundings than any `known` one."""
+    """A narrow peak that is higher above its surroundings than any `known` one."""
     sound, heard = compared.sound, compared.heard.spectrum
-    rises = _heights(np.vstack([heard, known]), max(4, len(sound.cell_hz) // _AROUND))
+    side = max(4, len(sound.cell_hz) // _AROUND)
+    rises = _heights(np.vstack([heard, known], dtype=np.float32), side)
     height, heights, counts = rises[0], rises[1:], (compared.near, len(compared.like.usual), None)
     # A tone that moved by a cell is the same tone.
-    highest = _widened(np.stack([heights[:count].max(axis=0) for count in counts]), sound.is_fine)
+    highest = np.stack([heights[:count].max(axis=0) for count in counts])
+    highest = _around(highest, int(sound.is_fine)).max(axis=1)
     normal = compared.normal(known)
     margins = (np.minimum(height - highest.clip(0), heard - normal) - _slack(sound)).clip(0)
     # New beside the near windows is enough, but a tone that others have counts for less.
-    crests = (heard >= _widened(heard, 2)) & (margins[0] >= DOUBLE)
+    crests = (heard >= _around(heard, 2).max(axis=0)) & (margins[0] >= DOUBLE)
     beyond, hertzes = margins.mean(axis=0), sound.cell_hz[: len(heard)]
     crests[:2] = False  # drift, not a tone
     if not crests.any():
@@ -97,17 +94,16 @@ def find_tone(
     last = int((sums - np.minimum.accumulate(sums)).argmax())
     first = int(sums[: last + 1].argmin())
     held, db = course[first:last], float(heard[cell] - normal[cell])
-    # A warble spreads over the cells beside it, and a voice seldom returns to the same one.
+    # A warble or a voice spreads over the cells beside it.
     narrow = added[apart <= reach].sum() >= 0.8 * added[apart <= 4 * reach].sum()
-    steady = held.sum() >= 0.8 * course.sum() and np.median(held) >= held.mean() / 2
     start, end, seconds = 0.0, sound.seconds, None
     if len(held) < 3 / 4 * len(course):
         start, end = (first + 0.5) * sound.cell_step, (last + 0.5) * sound.cell_step
         seconds = end - start
         db = float(decibels(sound.cells[first:last].mean(axis=0))[cell] - normal[cell])
     usual = compared.normal(heights)
-    gone = np.minimum(usual - _widened(height, 1), normal - heard)[apart <= hertz / 10]
-    if not (narrow and steady) or gone.max() >= max(CLEAR, height[cell] / 2):  # or it only moved
+    gone = np.minimum(usual - _around(height, 1).max(axis=0), normal - heard)[apart <= hertz / 10]
+    if not narrow or gone.max() >= max(CLEAR, height[cell] / 2):  # or it only moved
         return None
     louder = usual[cell] >= max(CLEAR, db / 2)
     kind, size = "louder-tone" if louder else "tone", float(beyond[cell])
@@ -121,19 +117,15 @@ def _slack(sound: Sound) -> float:
     return 10 * math.log10(1 + 4 / len(sound.cells) ** 0.5 + 6 / len(sound.cells))
 
 
-def _around(values: Floats, side: int) -> Floats:
-    """Each value with its neighbours, along a new last axis."""
-    padded = np.pad(values, [(0, 0)] * (values.ndim - 1) + [(side, side)], "edge")
-    return sliding_window_view(padded, 2 * side + 1, -1)
-
-
-def _widened(values: Floats, side: int) -> Floats:
-    return np.asarray(_around(values, int(side)).max(axis=-1))
+def _around(values: Floats, side: int, step: int = 1) -> Floats:
+    """Each `step`-th value along the last axis, with its neighbours along a new one before it."""
+    places = np.arange(-side, side + 1)[:, None] + np.arange(0, values.shape[-1], step)
+    return values.take(places, axis=-1, mode="clip")
 
 
 def _heights(spectra: Floats, side: int) -> Floats:
     """Each cell above the median around it, which is smooth enough to take at only some cells."""
-    medians = np.sort(_around(spectra, side)[:, ::side])[..., side, None]
+    medians = np.sort(_around(spectra, side, side), axis=1)[:, side, :, None]
     slopes = np.diff(medians, axis=1, append=medians[:, -1:]) / side
-    floor = (medians + slopes * np.arange(side)).reshape(len(spectra), -1)
+    floor = (medians + slopes * np.arange(side, dtype=spectra.dtype)).reshape(len(spectra), -1)
     return np.asarray(spectra - floor[:, : spectra.shape[1]])
