@@ -55,8 +55,8 @@ class Excerpts(dict[int, Cut]):
 
 
 def _lot(vector: NDArray[np.float32]) -> int:
-    """Orders windows at random, but alike in every run and after saving."""
-    return zlib.crc32(vector.tobytes())
+    """Orders windows at random, but alike in every run. No mask hides band 0."""
+    return zlib.crc32(vector[0].tobytes())
 
 
 def measure(

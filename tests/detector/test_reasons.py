@@ -245,7 +245,7 @@ def test_reasons_survive_saving_and_another_sample_rate(machine, tmp_path):
 
 
 def test_a_detector_without_summaries_goes_by_its_vectors(tmp_path):
-    detector, wave = Detector().fit([fan(n) for n in range(19)], RATE), fan("new")
+    detector, wave = Detector("logmel").fit([fan(n) for n in range(19)], RATE), fan("new")
     detector.save(tmp_path / "d")
     archive, _ = read_archive(tmp_path / "d")
     bare = [replace(reference, summaries=NO_SUMMARIES) for reference in archive.references]

@@ -10,7 +10,7 @@ import numpy as np
 
 from asdpool.detector.reasons.comparison import CLEAR, DOUBLE, MOST, Comparison, Places, runs
 from asdpool.detector.reasons.wording import SoundChange
-from asdpool.detector.signal.summary import Floats, decibels, power_frames
+from asdpool.detector.signal.summary import Floats, decibels, median, power_frames
 
 _STEP_SECONDS = 0.008  # tells apart 30 knocks a second
 _AT_ONCE = 2  # steps, which is one frame
@@ -22,7 +22,7 @@ def find_burst(compared: Comparison) -> SoundChange | None:
     """Sound that stands out from its window more than normal peaks do."""
     sound, heard, like = compared.sound, compared.heard, compared.like
     ceiling = np.maximum(like.peak.max(axis=0), heard.usual + (like.peak - like.usual).max(0))
-    rise, over = sound.bands - np.median(sound.bands, axis=0), heard.peak - ceiling
+    rise, over = sound.bands - median(sound.bands), heard.peak - ceiling
     if not (odd := (over >= DOUBLE) & (rise.max(axis=0) >= CLEAR)).any():
         return None
     excess = np.maximum(sound.bands - sound.bands.max(axis=0) + over, 0.0) * odd
@@ -43,10 +43,11 @@ def find_burst(compared: Comparison) -> SoundChange | None:
     def change(kind: str, during: Places, lift: Floats | float) -> SoundChange:
         heights = lift + decibels((10 ** (rise[during] / 10)).mean(axis=0))
         # By the median, a normal click in the same stretch is left out of a bang.
-        held = np.median(rise[during], axis=0) if kind == "bang" else heights
+        held = median(rise[during]) if kind == "bang" else heights
         wide = compared.is_wide(np.flatnonzero(held >= DOUBLE))
-        bands = np.flatnonzero(wide | (held >= min(held.max(), max(DOUBLE, held.max() / 4))))
-        found = compared.throughout(kind, strength[top], bands, float(np.median(heights[bands])))
+        strong = wide | (held >= min(held.max(), max(DOUBLE, held.max() / 4)))
+        bands = next(run for run in runs(strong, 3) if held.argmax() in run)
+        found = compared.throughout(kind, strength[top], bands, float(median(heights[bands])))
         start, end = map(float, (during[[0, -1]] + [0.5, 1.5]) * sound.band_step)
         seconds = max(end - start - sound.band_step, sound.band_step)  # the ends hold only part
         return replace(found, start=start, end=end, seconds=seconds, count=len(bursts))
@@ -70,7 +71,7 @@ def _course(compared: Comparison, changed: Floats) -> tuple[Floats, float]:
     chosen = np.interp(hertz, centres, np.convolve(changed, np.ones(3))[1:-1] > 0)
     normal = np.interp(hertz, centres, compared.normal(compared.like.usual))
     course = power_frames(sound.wave, 2 * half) @ (chosen / 10 ** (normal / 10))
-    return course - np.quantile(course, 1 / 4), half / sound.rate
+    return course - np.sort(course)[len(course) // 4], half / sound.rate
 
 
 def _is_struck(course: Floats, steps: Places, *, wide: bool) -> bool:
@@ -85,5 +86,5 @@ def _rate(starts: Floats) -> float | None:
     """Bursts a second, if there are at least three and most pauses are about as long."""
     if len(pauses := np.diff(starts)) < 2:
         return None
-    regular = np.abs(pauses / np.quantile(pauses, 0.5, method="lower") - 1) <= 1 / 4
+    regular = np.abs(pauses / np.sort(pauses)[(len(pauses) - 1) // 2] - 1) <= 1 / 4
     return float(1 / pauses[regular].mean()) if regular.mean() >= MOST else None

@@ -14,7 +14,7 @@ from asdpool.detector.reasons.bursts import find_burst
 from asdpool.detector.reasons.comparison import DOUBLE, Comparison, Levels
 from asdpool.detector.reasons.lines import find_speed, find_tone
 from asdpool.detector.reasons.wording import SoundChange
-from asdpool.detector.signal.summary import MEDIANS, Sound
+from asdpool.detector.signal.summary import MEDIANS, Sound, median
 
 _LIKE, _KNOWN = 8, 64  # normal windows that show how the levels vary, and which tones occur
 _AS_NEAR = 1.5  # times the nearest one's distance
@@ -37,18 +37,18 @@ def find_changes(
     bands = max(1, int(np.count_nonzero(sound.band_hz[1:] <= top_hz)))
     heard = Levels.of(summary, cells, bands)
     offsets = heard.usual - normal[:, MEDIANS][:, :bands]
-    gains = np.median(offsets, axis=1)
+    gains = median(offsets, axis=1)
     # Absolute differences, so that a change in a few bands does not pick other windows.
     distances = np.abs(offsets - gains[:, None]).mean(axis=1)
     rows = np.argsort(distances, kind="stable")[:_KNOWN]
     near = int(np.count_nonzero(distances[rows[:_LIKE]] <= _AS_NEAR * distances[rows[0]]))
-    known = normal[rows].astype(np.float32) + ignore_gain * gains[rows, None].astype(np.float32)
+    known = normal[rows] + np.float32(ignore_gain * gains[rows, None])
     like, spectra = Levels.of(known[:_LIKE], cells, bands), known[:, :cells]
     sound = replace(sound, cells=sound.cells[:, :cells], bands=sound.bands[:, :bands])
     compared = Comparison(sound, heard, like, near)
     burst, level, speed = find_burst(compared), compared.level(), None
-    if sound.is_fine and find_speed(compared, spectra[:_LIKE]):  # a few are quicker to rule out
-        speed, spectra = find_speed(compared, spectra) or (None, spectra)
+    if sound.is_fine and (shifted := find_speed(compared, spectra)):
+        speed, spectra = shifted
     tone = find_tone(compared, spectra, focus)
 
     def is_narrow(change: SoundChange) -> bool:
@@ -57,10 +57,8 @@ def find_changes(
 
     if burst and tone and _is_part(tone, burst):
         if burst.kind == "range" and is_narrow(burst):  # a squeak, which the bands time closely
-            burst, tone = (
-                None,
-                replace(tone, start=burst.start, end=burst.end, seconds=burst.seconds),
-            )
+            tone = replace(tone, start=burst.start, end=burst.end, seconds=burst.seconds)
+            burst = None
         elif burst.kind == "bang" or tone.seconds:
             tone = None  # its ring, or a harmonic of a voice
     steady = None if level else compared.frequencies(heard.usual, like.usual, "range")

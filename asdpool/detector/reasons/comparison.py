@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asdpool.detector.reasons.wording import SoundChange
-from asdpool.detector.signal.summary import BANDS, Floats, Sound
+from asdpool.detector.signal.summary import BANDS, MEDIANS, Floats, Sound, median
 
 AUDIBLE, DOUBLE, CLEAR = 1.0, 3.0, 6.0  # dB: just heard, twice the power, twice the pressure
 MOST = 2 / 3
@@ -25,8 +25,10 @@ class Levels:
 
     @classmethod
     def of(cls, summaries: NDArray[np.floating], cells: int, bands: int) -> "Levels":
-        spectrum, usual, peak = np.split(summaries.astype(np.float64), [-2 * BANDS, -BANDS], -1)
-        return cls(spectrum[..., :cells], usual[..., :bands], peak[..., :bands])
+        rows = summaries.astype(np.float64)
+        return cls(
+            rows[..., :cells], rows[..., MEDIANS][..., :bands], rows[..., -BANDS:][..., :bands]
+        )
 
 
 @dataclass(frozen=True)
@@ -42,8 +44,7 @@ class Comparison:
     near: int
 
     def normal(self, levels: Floats) -> Floats:
-        ranked = np.sort(levels[: self.near], axis=0)  # far quicker than np.median for so few
-        return np.asarray(ranked[self.near // 2] + ranked[(self.near - 1) // 2]) / 2
+        return median(levels[: self.near])
 
     def is_wide(self, bands: Places) -> bool:
         return len(bands) >= _ALL * len(self.heard.usual)
@@ -58,15 +59,15 @@ class Comparison:
         """All bands, and their peaks, moved by about as much."""
         heard, like = self.heard, self.like
         moved = heard.usual - self.normal(like.usual)
-        gain = float(np.median(moved))
+        gain = float(median(moved))
         if abs(gain) < AUDIBLE:
             return None
         along = np.flatnonzero(np.abs(moved - gain) < abs(gain) * 2 / 3)
-        peaks = np.median(heard.peak - like.peak, axis=1) / gain
+        peaks = median(heard.peak - like.peak, axis=1) / gain
         if not self.is_wide(along) or peaks.max() < 1 / 2:
             return None
         # Against the near windows alone: the others may be of a louder way of running.
-        least = max(0.0, (np.median(heard.usual - like.usual[: self.near], axis=1) / gain).min())
+        least = max(0.0, (median(heard.usual - like.usual[: self.near], axis=1) / gain).min())
         size = least * abs(gain) * len(moved) ** 0.5
         return self.throughout("level", size, np.arange(len(moved)), gain) if least else None
 
@@ -77,7 +78,7 @@ class Comparison:
         if abs(beyond[centre]) < AUDIBLE:
             return None
         bands = next(run for run in runs(moved / moved[centre] >= 1 / 3) if centre in run)
-        size, db = float(np.linalg.norm(beyond[bands])), float(np.median(moved[bands]))
+        size, db = float(np.linalg.norm(beyond[bands])), float(median(moved[bands]))
         return self.throughout(kind, size, bands, db)
 
 

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from asdpool.detector.alarms.events import Reason
-from asdpool.detector.calibration.calibration import masked
 from asdpool.detector.fitted import FittedDetector
 from asdpool.detector.reasons.changes import find_changes
 from asdpool.detector.reasons.wording import SoundChange, unnamed
@@ -77,7 +76,7 @@ def _locate(
 ) -> tuple[Reason, Callable[[], tuple[float, float]]]:
     """The band in which the deciding vector departs from the nearest, and how to find when."""
     calibration, front_end = detector.calibration_at(window.rate), detector.front_end
-    match = calibration.model.explain(masked(window.vectors, calibration.masks))
+    match = calibration.model.explain(calibration.compared(window.vectors))
     row, place, encoder = int(match.nearest[0]), int(match.evidence[0].argmax()), front_end.encoder
     pooler = front_end.recipe.poolers[int(match.member[0])]
     member = 0 if pooler.source else int(match.member[0])  # the frames are the first layer's

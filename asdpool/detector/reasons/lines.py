@@ -1,9 +1,10 @@
 """The lines of the mean spectrum: a tone that is new or louder, or all moved by another speed."""
 
 import math
-from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from asdpool.detector.reasons.comparison import CLEAR, DOUBLE, MOST, Comparison, Places
 from asdpool.detector.reasons.wording import SoundChange
@@ -16,47 +17,52 @@ _CHANCE = 1e-5  # that so many lines meet at one of the thousand or so speeds an
 
 
 def find_speed(compared: Comparison, known: Floats) -> tuple[SoundChange, Floats] | None:
-    """The speed that lays the lines on those of a `known` spectrum, and those at both speeds.
+    """The speed that lays the lines on a like window's, and the `known` spectra at both speeds.
 
     More lines must meet than chance allows, or else most of them, by height. Those of other
-    machines stay where they are, so only the lines that meet must have left their places.
+    machines stay where they are, so only the lines that meet must be new to every known window.
     """
-    spectra = np.vstack([compared.heard.spectrum, known], dtype=np.float32)
-    owners, places, heights = _lines(spectra, compared.sound)
-    heard, cells = owners == 0, np.arange(known.shape[1])
-    marks = np.zeros((_slot(len(cells) / _SPEEDS)[0] + 1, len(known)), np.float32)
-    slots = _slot(places[~heard]) + np.arange(-1, 2)[:, None]
-    marks[slots, owners[~heard] - 1] = heights[~heard]
-    # The height that each line shares with a known one: (speeds, lines, known).
-    shared = np.minimum(marks[_slot(places[heard] / _SPEEDS[:, None])], heights[heard, None])
-    fits = shared.sum(axis=1)
-    row = int(fits.max(axis=0).argmax())
-    best = np.flatnonzero(fits[:, row] == fits[:, row].max())
-    speed, moved = _SPEEDS[middle := best[len(best) // 2]], shared[middle, :, row]
-    unmoved = shared[len(_SPEEDS) // 2, moved > 0].sum(axis=0).max()
-    if abs(speed - 1) <= _WANDER or 2 * unmoved >= moved.sum():
+    sound, cells = compared.sound, np.arange(known.shape[1])
+    _, places, heights = _lines(compared.heard.spectrum[None], sound)
+
+    def shared(spectra: Floats, speeds: Floats) -> tuple[Floats, NDArray[Any]]:
+        """The height that lines have in common, (spectra, speeds, lines), and each one's total."""
+        owners, theirs, rises = _lines(spectra, sound)
+        marks = np.zeros((len(spectra), _slot(len(cells) / speeds)[0] + 1), np.float32)
+        marks[owners, _slot(theirs) + np.arange(-1, 2)[:, None]] = rises
+        met = marks.take(_slot(places / speeds[:, None]), axis=1)
+        return np.minimum(met, heights.astype(np.float32)), np.bincount(owners, rises, len(spectra))
+
+    common, totals = shared(compared.like.spectrum, _SPEEDS)
+    fits = common.sum(axis=2)
+    row = int(fits.max(axis=1).argmax())
+    best = np.flatnonzero(fits[row] == fits[row].max())
+    speed, moved = _SPEEDS[middle := best[len(best) // 2]], common[row, middle]
+    count, usual = np.count_nonzero(moved), np.count_nonzero(common[row]) / len(_SPEEDS)
+    if not count or abs(speed - 1) <= _WANDER:
         return None
-    count, usual = np.count_nonzero(moved), np.count_nonzero(shared[..., row]) / len(_SPEEDS)
     chance = count * math.log(usual) - usual - math.lgamma(count + 1)  # its log, by Poisson
-    total = max(heights[heard].sum(), heights[owners == row + 1].sum())
-    if chance > math.log(_CHANCE) and moved.sum() < max(MOST * total, 2 * CLEAR):
+    most = moved.sum() >= max(MOST * heights.sum(), MOST * totals[row], 2 * CLEAR)
+    if chance > math.log(_CHANCE) and not most:
         return None
-    low, high = map(float, compared.sound.cell_hz[1] * places[heard][moved > 0][[0, -1]])
-    size = moved.max() + _slack(compared.sound)
-    change = SoundChange("speed", size, 0.0, compared.sound.seconds, low, high, 0.0)
+    if 2 * shared(known, np.ones(1))[0][..., moved > 0].sum(axis=2).max() >= moved.sum():
+        return None
+    low, high = map(float, sound.cell_hz[1] * places[moved > 0][[0, -1]])
+    percent = round(100 * float(speed - 1), 1)
+    change = SoundChange("speed", moved.max(), 0.0, sound.seconds, low, high, 0.0, percent=percent)
     both = np.maximum(known, known.take((cells / speed).round().astype(int), axis=1, mode="clip"))
-    first = both[[row] * compared.near]  # says what is normal
-    return replace(change, percent=round(100 * float(speed - 1), 1)), np.vstack([first, both])
+    return change, np.vstack([both[[row] * compared.near], both])  # the first say what is normal
 
 
 def _lines(spectra: Floats, sound: Sound) -> tuple[Places, Floats, Floats]:
     """Each line's spectrum, its place in cells, which is the top of a parabola, and its height."""
-    around = _around(spectra, 3).swapaxes(0, 1)
-    heights = spectra - around[[0, 1, 5, 6]].mean(axis=0) - _slack(sound)
-    lines = (spectra > around[2]) & (spectra >= around[4]) & (heights > 0)
-    lines[:, :2] = False  # drift
-    (left, top, right), (owners, cells) = around[2:5, lines], lines.nonzero()
-    return owners, cells + (left - right) / (left - 2 * top + right) / 2, heights[lines]
+    before, left, top, right, after = (
+        spectra[:, cell : cell - 6 or None] for cell in (0, 2, 3, 4, 6)
+    )
+    heights = top - (before + spectra[:, 1:-5] + spectra[:, 5:-1] + after) / 4 - _slack(sound)
+    owners, cells = lines = np.nonzero((top > left) & (top >= right) & (heights > 0))
+    left, top, right = left[lines], top[lines], right[lines]
+    return owners, cells + 3 + (left - right) / (left - 2 * top + right) / 2, heights[lines]
 
 
 def _slot(places: Floats) -> Places:
@@ -69,20 +75,23 @@ def find_tone(
 ) -> SoundChange | None:
     """A narrow peak that is higher above its surroundings than any `known` one."""
     sound, heard = compared.sound, compared.heard.spectrum
-    side = max(4, len(sound.cell_hz) // _AROUND)
-    rises = _heights(np.vstack([heard, known], dtype=np.float32), side)
-    height, heights, counts = rises[0], rises[1:], (compared.near, len(compared.like.usual), None)
-    # A tone that moved by a cell is the same tone.
-    highest = np.stack([heights[:count].max(axis=0) for count in counts])
-    highest = _around(highest, int(sound.is_fine)).max(axis=1)
-    normal = compared.normal(known)
-    margins = (np.minimum(height - highest.clip(0), heard - normal) - _slack(sound)).clip(0)
+    side, like = max(4, len(sound.cell_hz) // _AROUND), len(compared.like.usual)
+    rises = _heights(np.vstack([heard, known[:like]], dtype=np.float32), side)
+    height, heights, normal = rises[0], rises[1:], compared.normal(known)
+
+    def margin(highest: Floats) -> Floats:
+        """A tone that moved by a cell is the same tone."""
+        highest = _around(highest.max(axis=0), int(sound.is_fine)).max(axis=0).clip(0)
+        return np.asarray(np.minimum(height - highest, heard - normal) - _slack(sound)).clip(0)
+
     # New beside the near windows is enough, but a tone that others have counts for less.
-    crests = (heard >= _around(heard, 2).max(axis=0)) & (margins[0] >= DOUBLE)
-    beyond, hertzes = margins.mean(axis=0), sound.cell_hz[: len(heard)]
+    new, hertzes = margin(heights[: compared.near]), sound.cell_hz[: len(heard)]
+    crests = (heard >= _around(heard, 2).max(axis=0)) & (new >= DOUBLE)
     crests[:2] = False  # drift, not a tone
     if not crests.any():
         return None
+    envelope = (known - known.mean(axis=1, keepdims=True)).max(axis=0, keepdims=True)
+    beyond = (new + margin(heights) + margin(np.vstack([heights, _heights(envelope, side)]))) / 3
     aside = (hertzes < focus[0]) | (hertzes > focus[1])
     cell = int(np.where(crests, beyond / (1 + aside), 0).argmax())
     around, power = slice(cell - 1, cell + 2), 10 ** (heard / 10)

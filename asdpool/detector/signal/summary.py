@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from asdpool.audio.waves import resample
@@ -28,6 +27,12 @@ def decibels(power: NDArray[np.floating]) -> Floats:
     return np.asarray(10 * np.log10(power.astype(np.float64) + _FLOOR))
 
 
+def median(values: NDArray[np.floating], axis: int = 0) -> Floats:
+    """As ``np.median``, which is many times slower on small arrays."""
+    ranked = np.sort(values, axis).swapaxes(0, axis)
+    return np.asarray((ranked[len(ranked) // 2] + ranked[(len(ranked) - 1) // 2]) / 2)
+
+
 def power_frames(wave: NDArray[np.float32], size: int) -> NDArray[np.float32]:
     """Power per sample in each bin below half the rate, for frames that overlap by half.
 
@@ -36,7 +41,7 @@ def power_frames(wave: NDArray[np.float32], size: int) -> NDArray[np.float32]:
     length = min(size, len(wave))
     taper = filterbanks.periodic_hann(length).astype(np.float32)
     taper /= np.linalg.norm(taper)
-    frames = sliding_window_view(wave, length)[:: size // 2]
+    frames = filterbanks.framed(wave, length, size // 2)
     power, step = np.empty((len(frames), size // 2), np.float32), max(1, _BLOCK // size)
     for at in range(0, len(frames), step):
         spectra = np.fft.rfft(frames[at : at + step] * taper, size)[:, : size // 2]
@@ -101,7 +106,7 @@ class Sound:
 
     def summary(self) -> Summary:
         spectrum = decibels(self.cells.mean(axis=0, dtype=np.float64))
-        levels = [spectrum, np.median(self.bands, axis=0), self.bands.max(axis=0)]
+        levels = [spectrum, median(self.bands), self.bands.max(axis=0)]
         return np.concatenate(levels).clip(None, 1000).astype(np.float16)
 
 
