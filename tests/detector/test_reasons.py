@@ -175,6 +175,18 @@ def test_a_change_of_speed_is_named_with_its_size():
     assert (beside_a_line.kind, "running" in beside_a_line.text) == ("tone", False)
 
 
+@pytest.mark.parametrize(("rate", "seconds"), [(2000, 1.0), (3200, 0.22)])
+def test_a_change_of_speed_is_named_on_an_accelerometer(rate, seconds):
+    time = np.arange(round(rate * seconds)) / rate
+
+    def shaft(name, speed=1.0):
+        lines = sum(np.sin(2 * np.pi * hertz * speed * time) for hertz in (49, 294, 588, 882))
+        return 0.05 * lines + seeded(name).normal(0, 0.02, len(time))
+
+    detector = Detector().fit([shaft(n) for n in range(19)], rate)
+    assert reason_for(detector, shaft("new", 1.03), rate).text == "running 3% faster"
+
+
 def test_a_fault_at_12_khz_on_one_channel_is_named_shown_and_played(tmp_path):
     """The channels are wired in antiphase, so that their mix is almost silent."""
     rate, time = 48_000, np.arange(24_000) / 48_000

@@ -65,7 +65,10 @@ def find_changes(
     if steady and is_narrow(steady) and (speed or (tone and _share_a_band(steady, tone))):
         steady = None
     if steady and burst and steady.db > 0 and _is_part(steady, burst):
-        burst, steady = replace(burst, size=max(burst.size, steady.size)), None
+        if burst.kind == "bang" or burst.size > steady.size:
+            burst, steady = replace(burst, size=max(burst.size, steady.size)), None
+        else:  # steady noise has peaks too
+            burst = None
     found = [change for change in (burst, tone, speed, level, steady) if change]
     if not found:
         plain = compared.frequencies(heard.peak, like.peak, "peaks")

@@ -9,6 +9,7 @@ from asdpool.detector.alarms.events import Reason
 from asdpool.detector.fitted import FittedDetector
 from asdpool.detector.reasons.changes import find_changes
 from asdpool.detector.reasons.wording import SoundChange, unnamed
+from asdpool.detector.signal.loudness import FLAT_SHARE
 from asdpool.detector.signal.summary import Floats, mel_summaries
 from asdpool.detector.signal.windows import Window
 from asdpool.encoders.logmel import LogMel
@@ -34,7 +35,8 @@ def explain(detector: FittedDetector, window: Window) -> Reason:
     if changes:
         channel = max(changes, key=lambda n: changes[n][0].size * (1 + (n == reason.channel)))
         main, text = changes[channel][0], "; also ".join(map(str, changes[channel]))
-        alike = sum(c.kind == main.kind and 2 * c.size >= main.size for c, *_ in changes.values())
+        same = (c for c, *_ in changes.values() if c.kind == main.kind and c.db * main.db >= 0)
+        alike = sum(2 * change.size >= main.size for change in same)
         reason = replace(reason, **{name: getattr(main, name) for name in _FIGURES}, text=text)
         reason = replace(reason, db=None if main.percent else main.db)
         reason = replace(reason, channel=channel if alike < len(channels) else None)
@@ -89,6 +91,8 @@ def _locate(
     low, high = (
         (None, None) if spans is None else (float(spans[band].min()), float(spans[band].max()))
     )
+    if high and calibration.masks:  # nothing higher was compared
+        high = min(high, FLAT_SHARE * min(window.rate, *detector.sample_rates) / 2)
 
     def find_times() -> tuple[float, float]:
         if pooler.source and values is not None:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from asdpool.detector.reasons.comparison import CLEAR, DOUBLE, MOST, Comparison, Places
 from asdpool.detector.reasons.wording import SoundChange
-from asdpool.detector.signal.summary import Floats, Sound, decibels
+from asdpool.detector.signal.summary import CELLS, Floats, Sound, decibels
 
 _AROUND = 64  # a tone stands out from 1/64 of the cells on each side, or at least four
 _SPEEDS = np.exp(np.arange(-150, 151) / 1000)  # from 14% slower to 16% faster
@@ -56,13 +56,14 @@ def find_speed(compared: Comparison, known: Floats) -> tuple[SoundChange, Floats
 
 def _lines(spectra: Floats, sound: Sound) -> tuple[Places, Floats, Floats]:
     """Each line's spectrum, its place in cells, which is the top of a parabola, and its height."""
-    before, left, top, right, after = (
-        spectra[:, cell : cell - 6 or None] for cell in (0, 2, 3, 4, 6)
-    )
-    heights = top - (before + spectra[:, 1:-5] + spectra[:, 5:-1] + after) / 4 - _slack(sound)
-    owners, cells = lines = np.nonzero((top > left) & (top >= right) & (heights > 0))
+    step = max(1, round(2 * CELLS / len(sound.wave)))  # a short wave is padded, and its lines wide
+    spectra, noise = spectra[:, ::step], _slack(sound) + CLEAR / len(sound.cells)
+    left, top, right = spectra[:, 2:-4], spectra[:, 3:-3], spectra[:, 4:-2]
+    heights = top - (spectra[:, :-6] + spectra[:, 1:-5] + spectra[:, 5:-1] + spectra[:, 6:]) / 4
+    owners, cells = lines = np.nonzero((top > left) & (top >= right) & (heights > noise))
     left, top, right = left[lines], top[lines], right[lines]
-    return owners, cells + 3 + (left - right) / (left - 2 * top + right) / 2, heights[lines]
+    places = cells + 3 + (left - right) / (left - 2 * top + right) / 2
+    return owners, step * places, heights[lines] - noise
 
 
 def _slot(places: Floats) -> Places:
