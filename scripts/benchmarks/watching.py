@@ -41,7 +41,9 @@ class _Watch:
             if not (line := cast(IO[bytes], self._child.stdout).readline()):
                 self._log.seek(0)
                 raise RuntimeError(f"asdpool watch failed: {self._log.read()[-300:]!r}")
-            count -= json.loads(line)["type"] == kind
+            if (event := json.loads(line))["type"] == "problem":
+                raise RuntimeError(f"asdpool watch failed: {event['text']}")
+            count -= event["type"] == kind
 
     def megabytes(self) -> float:
         return peak_memory(self._child.pid) / 1e6
@@ -73,7 +75,8 @@ def day_and_night(workload: Workload) -> Iterator[Row]:
     for number in range(workload.size(_REFERENCES, 6)):
         (folder / "normal" / f"{number}.wav").write_bytes(_wav(number))
     detector = folder / "pump.asd"
-    options = "--false-alarms", "1/day", "--channel", "0"  # so that stereo is heard too
+    # The channel and the rate are given, so that stereo at 48 kHz is heard too.
+    options = "--false-alarms", "1/day", "--channel", "0", "--sample-rate", RATE
     workload.asdpool("fit", folder / "normal", "--out", detector, *options)
     yield from _long_pipe(workload, detector)
     yield _delay_on_a_pipe(workload, detector)
