@@ -202,7 +202,8 @@ def test_the_banner_has_the_latest_reason_and_the_alarm_its_course(path):
 def test_the_axis_shows_the_whole_rise(top):
     history, scores = History(), [1.0, *np.geomspace(12, top, 20)]
     for minute, score in enumerate(scores):
-        history.add_window(Stage().window(MONDAY + 60 * minute + 10, score))
+        status = "sensor-fault" if score == top else "alarm"  # it clips in the end
+        history.add_window(Stage().window(MONDAY + 60 * minute + 10, score, status))
     trend = chart.draw_trend(history.series(HOURS, history.heard))
     down = np.array(re.findall(r"\.5 ([\d.]+)", trend["score"]), float)
     assert len(down) == len(scores)

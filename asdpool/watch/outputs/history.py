@@ -116,7 +116,7 @@ class History:
         row = np.full(BANDS + len(self.bands), np.nan)
         counted = "sensor-fault" if values["status"] == "quiet" else values["status"]
         row[:PEAK] = [seconds * (counted == status) for status in STATUSES]
-        if values["score"] is not None and values["status"] not in ("sensor-fault", "off"):
+        if values["score"] is not None:  # also if it clips, as the end of a rise may
             row[SCORE:BANDED] = values["score"], values["threshold"], values["level"]
             row[BANDS:] = list(bands.values()) or np.nan
         self._minute.append(row)
