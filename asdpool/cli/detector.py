@@ -23,7 +23,7 @@ _UPDATABLE = (
 
 
 @click.command(cls=SectionedCommand)
-@click.argument("normal", nargs=-1, required=True)
+@click.argument("normal", nargs=-1)
 @click.option("--out", required=True, metavar="DETECTOR", help="The file to write.")
 @click.option("--update", is_flag=True, help="Add the recordings to the detector at --out.")
 @click.option("--remove", is_flag=True, help="Take the recordings out of the detector at --out.")
@@ -69,6 +69,8 @@ def fit(
 
     chosen = options.given(arguments)
     off, force = chosen.pop("off", None), chosen.pop("force")
+    if not (normal or (update and off)):
+        raise click.UsageError("Missing argument 'NORMAL...'.")
     check_replaceable(Path(out))
     if remove and (update or off):
         raise click.UsageError("--remove goes with neither --update nor --off.")

@@ -324,8 +324,8 @@ class Detector:
         fitted = self.fitted_
         method = self._arguments(), self.encoder.info, fitted.front_end.settings
         followed = {name: getattr(fitted.front_end, name) for name in FOLLOWED}
-        learnt = fitted.references, fitted.off, fitted.grouping, followed
-        archive = Archive(*method, *learnt, list(probe(fitted)), fitted.sensitivity)
+        checks = followed, list(probe(fitted)), fitted.sensitivity
+        archive = Archive(*method, fitted.references, fitted.off, fitted.grouping, *checks)
         self._base = write_archive(Path(path), archive, self._base)
         self._file = self._base[0]
 

@@ -41,8 +41,11 @@ def learn(
     before: FittedDetector | None = None,
 ) -> tuple[FittedDetector, list[Finding]]:
     """Audit the recordings and fit. Those added to a detector `before` are vouched for."""
-    normal = list_inputs(given.normal, given.sample_rate, normal=not given.force)
     off = [] if given.off is None else list_inputs(given.off, given.sample_rate)
+    only_off = before and off and isinstance(given.normal, list | tuple) and not given.normal
+    normal = (
+        [] if only_off else list_inputs(given.normal, given.sample_rate, normal=not given.force)
+    )
     normal, front_end = front_end.following(with_groups(normal, given.groups))
     check_block(target.block, front_end.windowing.window)
     known = before.references if before else []

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from asdpool.common.errors import ClipError, Note
+from asdpool.common.errors import ClipError, Note, warn
 from asdpool.detector.fitted import CLOCK_DRIFT, FittedDetector
 from asdpool.detector.signal.loudness import FLAT_SHARE
 from asdpool.detector.signal.windows import Cut
@@ -12,7 +12,10 @@ _UNLIKE_LENGTH = 2.0
 
 
 def check_comparable(cut: Cut, detector: FittedDetector) -> None:
-    """Refuse an abnormal window whose form alone could have made it so. A normal one stands."""
+    """Refuse an abnormal window whose form alone could have made it so. A normal one stands.
+
+    A detector that an earlier release stored keeps its decisions, with a note.
+    """
     known, edge, usual = detector.sample_rates, detector.front_end.edge, detector.calibration
     seconds = usual.window_seconds
     is_far = not 1 / _UNLIKE_LENGTH <= cut.seconds / seconds <= _UNLIKE_LENGTH
@@ -30,7 +33,10 @@ def check_comparable(cut: Cut, detector: FittedDetector) -> None:
         remedy = f"fit with --window {min(cut.seconds, seconds):.3g}"
     else:
         return
-    raise ClipError(f"it sounds abnormal, but perhaps only because it {cause}; {remedy}")
+    text = f"sounds abnormal, but perhaps only because it {cause}; {remedy}"
+    if not detector.front_end.model_only:
+        raise ClipError(f"it {text}")
+    warn(Note(f"a recording {text}", "mismatch"))
 
 
 def other_bandwidth(rate: int, detector: FittedDetector) -> Iterator[Note]:

@@ -91,12 +91,19 @@ def test_a_slower_recording_is_compared_on_what_it_holds_and_says_so(detector):
         fitted(mixed, force=True)
 
 
-def test_a_stored_detector_refuses_another_rate_and_knows_no_off():
+def test_another_rate_is_refused_where_it_cannot_be_allowed_for(monkeypatch):
+    detector = fitted(encoder="logmel")
+    monkeypatch.setattr(detector.encoder, "value_spans", lambda layer: None)  # as a network's
+    with pytest.raises(AsdpoolError, match="48000 Hz"):
+        detector.detect(at(48_000, hums("bad", 1, faulty=True)))
+
+
+def test_a_stored_detector_warns_of_another_rate_and_knows_no_off():
     stored = Detector.load(STORED)
-    high, quiet = stored.detect(
-        [*at(48_000, hums("new", 1, 1, faulty=True)), (room("a", 1), RATE)], skip_bad=True
-    )
-    assert "48000 Hz" in high.error
+    sounds = [*at(48_000, hums("new", 1, 1, faulty=True)), (room("a", 1), RATE)]
+    with noted("mismatch", "48000 Hz"):
+        high, quiet = stored.detect(sounds)
+    assert high.status == "alarm"
     assert quiet.status == "alarm"
     with pytest.raises(AsdpoolError, match="fit anew"):
         stored.update(hums("new", 1), RATE, force=True, off=[room("a")])

@@ -6,7 +6,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from asdpool import Detector
-from tests.support import RATE, cli, hum, ok, write
+from tests.support import RATE, cli, hum, ok, seeded, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")
 
@@ -65,3 +65,11 @@ def test_assess_counts_as_detect_does(saved, tmp_path):
         assert "in force" in ok(*arguments, "--plot", tmp_path / name).out
     (tmp_path / "a.png").write_text("mine")
     assert "not a plot" in cli(*arguments, "--plot", tmp_path / "a.png").error
+
+
+def test_a_standstill_can_be_added_on_its_own(tmp_path):
+    Detector("logmel").fit([hum(n) for n in range(5)], RATE).save(path := tmp_path / "a.asd")
+    still = [write(tmp_path / f"{n}.wav", seeded(n).normal(0, 0.001, RATE)) for n in "ab"]
+    assert "NORMAL" in cli("fit", "--off", still[0], "--out", path).error
+    ok("fit", "--update", "--off", still[0], "--out", path)
+    assert Detector.load(path).detect(still[1])[0].status == "off"

@@ -198,7 +198,7 @@ class FrontEnd:
             frames=np.concatenate(frames[0], axis=1),
             vectors=vectors,
             waves=list(waves),
-            loudness=Loudness(sum(powers) / len(powers)),
+            loudness=Loudness(np.mean(powers, axis=0)),
             cut=cut,
             rate=cut.rate,
             encoder_rate=self.sample_rate,
