@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any, Literal, NamedTuple
 
-from asdpool.common.errors import Note, warn
+from asdpool.common.errors import ClipError
 from asdpool.detector.alarms.rule import ROUNDING, AlarmRule, Latch, Policy, ScoredWindow
 from asdpool.detector.fitted import FittedDetector
 from asdpool.detector.notes import check_comparable
@@ -54,7 +54,7 @@ class AlarmEngine:
     def __init__(self, detector: FittedDetector, *, wait_for_stops: bool = False) -> None:
         self.clock, self.judged, self._alarms = 0.0, 0, 0
         self.candidates: deque[tuple[float, ScoredWindow]] = deque()
-        self._wait_for_stops, self.weight = wait_for_stops, 1.0
+        self._wait_for_stops, self._is_sample, self.weight = wait_for_stops, False, 1.0
         self._held: Window | None = None
         self._span = 0.0, 0.0  # of the latest window, on the clock
         self.alarm, self.sensor, self.quiet = (Latch(detector.calibration.policy) for _ in range(3))
@@ -108,11 +108,9 @@ class AlarmEngine:
 
     def _advance(self, seconds: float, overlap: float | None, pause: float) -> None:
         self.clock, self.weight = self.clock + seconds - (overlap or 0.0), 1.0
-        if pause > _PAUSE and seconds >= WHOLE * self.detector.calibration.window_seconds:
+        self._is_sample = pause > _PAUSE
+        if self._is_sample and seconds >= WHOLE * self.detector.calibration.window_seconds:
             self.weight = self._sample_weight(2 ** math.floor(math.log2(pause + seconds)))
-        elif pause > _PAUSE and self.detector.calibration.target.budget:
-            text = "samples shorter than a window are scored together, so alarms come late"
-            warn(Note(f"{text}; fit with --window set to their length", "mismatch"))
         self._span = self.clock - seconds, self.clock
 
     def _check_sensor(self, *, silent: bool) -> list[EngineEvent]:
@@ -134,6 +132,11 @@ class AlarmEngine:
             return Step(window, scored, stop, False, events)
         if scored.score > policy.threshold and not window.fault:
             check_comparable(window.cut, self.detector)
+            if self._is_sample and window.cut.borrowed:  # one slam would then fill many windows
+                raise ClipError(
+                    "it is abnormal, but a sample that is shorter than a window cannot be judged "
+                    f"alone; listen to it, and fit with --window {window.end - window.start:.3g}"
+                )
         # A clipped window counts as abnormal, so that it takes as long to raise an alarm.
         score = math.nextafter(policy.threshold, math.inf) if window.fault else scored.score
         change = self.alarm.push(*self._span, score, self.weight)

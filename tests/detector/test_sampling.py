@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 from asdpool import Detector
-from tests.detector.notes import notes_by_kind
 from tests.detector.simulation import sampled
 from tests.support import RATE, hum, ok, write
 
@@ -71,11 +70,10 @@ def test_a_rule_of_the_users_counts_each_sample_once(tmp_path):
     assert statuses(ruled, record(tmp_path, ".FFFFF........FFFFFF")) == "n" * 14 + "a" * 6
 
 
-def test_samples_shorter_than_a_window_get_a_note(tmp_path):
+def test_an_abnormal_sample_that_is_shorter_than_a_window_is_refused(tmp_path):
     long = Detector(false_alarms="1/day").fit([hum(n, 2) for n in range(12)], RATE)
-    with notes_by_kind() as texts:
-        long.detect(record(tmp_path, "..."))
-    assert "--window" in texts["mismatch"]
+    *_, last = long.detect(record(tmp_path, "..F"), skip_bad=True)
+    assert (last.status, "--window 1" in last.error) == ("error", True)
 
 
 @pytest.mark.parametrize("name", ["Gaussian, independent", "Student, 0.5", "Gaussian, 0.9"])

@@ -38,3 +38,18 @@ def test_two_decibels_are_normal_and_four_are_not(tmp_path):
 def test_references_that_vary_more_than_wander_does_are_compared_as_they_are():
     normal = [np.convolve(hum(n), [1, *seeded(n).normal(0, 0.2, 8)], "same") for n in range(20)]
     assert Detector().fit(normal, RATE).fitted_.calibration.windows.wander is None
+
+
+@pytest.mark.parametrize("rate", [2000, 8000])
+def test_the_rate_holds_where_a_band_has_few_values(rate):
+    clips = [hum(n, rate=rate) for n in range(60)]
+    detector = Detector(false_alarm_rate=0.1).fit(clips[:30], rate)
+    assert detector.fitted_.calibration.windows.wander
+    assert detector.predict(clips[30:], rate).mean() <= 0.3
+
+
+def test_a_noisy_machine_that_is_a_little_louder_does_not_hiss():
+    clips = seeded(0).normal(0, 0.05, (21, 2 * RATE))
+    detector = Detector(false_alarms="1/day").fit(clips[1:], RATE)
+    scores = detector.anomaly_score([clips[0] * 10 ** (db / 20) for db in (1.8, 3.5)], RATE)
+    assert scores[0] < detector.threshold_ < scores[1]

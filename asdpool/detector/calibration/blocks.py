@@ -66,10 +66,6 @@ class ReferenceWindows:
         """The `members` as the scorer gets them."""
         return self.wander.blurred(self.members) if self.wander else self.members
 
-    def levelled(self, members: list[Vectors]) -> list[Vectors]:
-        """Any windows' vectors without a steady machine's harmless changes of level."""
-        return self.wander.levelled(members) if self.wander else members
-
     def fit(self, recipe: Recipe, kept: Flags | slice = slice(None)) -> ReferenceModel:
         return recipe.fit(
             [member[kept] for member in self.compared],

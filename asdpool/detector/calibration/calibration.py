@@ -187,12 +187,14 @@ class Calibration:
 
     def compared(self, vectors: list[Vectors]) -> list[Vectors]:
         """New windows' vectors as the scorer gets them."""
-        return self.windows.levelled(masked(vectors, self.masks))
+        vectors, wander = masked(vectors, self.masks), self.windows.wander
+        return wander.levelled(vectors) if wander else vectors
 
     def score(self, heard: Window | Reference) -> float:
         """That of a window, or of a reference's worst."""
         vectors = self.compared(heard.vectors)
-        plain = self.plain.score(heard.vectors) if self.plain else -math.inf
+        gain = self.windows.wander.gain(heard.vectors) if self.windows.wander else 0.0
+        plain = self.plain.score([v - gain for v in heard.vectors]) if self.plain else -math.inf
         # A mean over half the time has twice the variance, which adds to a reference's.
         times = max(1, self.shortest / heard.cut.seconds) if isinstance(heard, Window) else 1
         scores = self.model.score(vectors, math.log((1 + times) / 2) / 2)

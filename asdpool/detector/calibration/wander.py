@@ -17,6 +17,7 @@ from asdpool.score.arrays import Floats
 # Five times a motor's usual wander, since the references may lie to one side of it.
 HARMLESS_DB, HARMLESS_SPEED = 2.5, 0.01
 _STEADY_DB = 0.5  # references whose bands vary by more show more than such wander themselves
+_EVEN = 3**0.5  # an even spread of this half width has a standard deviation of 1
 _DIGIT_DB = 1 / 512
 _BESIDE_A_TONE = 4  # values on each side, whose median is the sound without it
 
@@ -56,13 +57,19 @@ class Wander:
         return list(map(_levelled, members, self.usual))
 
     def blurred(self, members: list[Vectors]) -> list[Vectors]:
-        """The references, levelled, with each value moved up or down by as much as wander could.
+        """The references, levelled, with each value moved at random, as far as wander could.
 
-        A window that has wandered is then no farther from them than they are from each other. A
-        digit far below the value's noise tosses the coin, so it falls alike at every loading.
+        A window that has wandered is then no farther from them than they are from each other. The
+        moves are spread evenly, so one that has not is in their midst. They are drawn from digits
+        far below the value's noise, and so are the same at every loading.
         """
         pairs = zip(self.levelled(members), self.reaches, strict=True)
-        return [rows + np.where(rows // _DIGIT_DB % 2, reach, -reach) for rows, reach in pairs]
+        return [rows + _EVEN * reach * (rows / _DIGIT_DB % 2 - 1) for rows, reach in pairs]
+
+    def gain(self, members: list[Vectors]) -> float:
+        """By how many dB a window is louder than usual throughout, if that is harmless, or 0."""
+        db = float(np.median((members[0] - self.usual[0])[:, self.usual[0] != 0]))
+        return db if 0 < db <= HARMLESS_DB else 0.0
 
 
 def _levelled(member: Vectors, usual: Vectors) -> Vectors:
@@ -74,6 +81,8 @@ def _levelled(member: Vectors, usual: Vectors) -> Vectors:
 
 def _reach(spectrum: Vectors, hz: Floats) -> Floats:
     """By how much each value can move, as the tones near it change in level and in pitch."""
+    # What is masked takes the last value before it, or the mask's edge would pass for a tone's.
+    spectrum = spectrum[np.maximum.accumulate(np.arange(len(spectrum)) * (spectrum != 0))]
     around = sliding_window_view(np.pad(spectrum, _BESIDE_A_TONE, "edge"), 2 * _BESIDE_A_TONE + 1)
     tones = np.abs(spectrum - np.median(around, axis=1)).clip(max=HARMLESS_DB)
     level = sliding_window_view(np.pad(tones, 1), 3).max(axis=1)
