@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from asdpool.common.errors import ClipError, Note, warn
+from asdpool.common.errors import ClipError, Note
 from asdpool.detector.fitted import CLOCK_DRIFT, FittedDetector
 from asdpool.detector.signal.loudness import FLAT_SHARE
 from asdpool.detector.signal.windows import Cut
@@ -12,39 +12,40 @@ _UNLIKE_LENGTH = 2.0
 
 
 def check_comparable(cut: Cut, detector: FittedDetector) -> None:
-    """Refuse an abnormal window whose form alone could have made it so. A normal one stands.
+    """Refuse an abnormal window whose form alone could have made it so. A normal one stands."""
+    if not detector.front_end.model_only and (cause := next(_other_forms(cut, detector), None)):
+        raise ClipError(f"it sounds abnormal, but perhaps only because it {cause}")
 
-    A detector that an earlier release stored keeps its decisions, with a note.
+
+def mismatches(cut: Cut, detector: FittedDetector) -> Iterator[Note]:
+    """Say how little of a slow recording is compared.
+
+    A detector that an earlier release stored keeps its decisions, and notes what is now refused.
     """
-    known, edge, usual = detector.sample_rates, detector.front_end.edge, detector.calibration
-    seconds = usual.window_seconds
-    is_far = not 1 / _UNLIKE_LENGTH <= cut.seconds / seconds <= _UNLIKE_LENGTH
-    is_filling = usual.target.budget and cut.seconds < seconds  # as a stream starts
-    if not detector.calibration_at(cut.rate).masks and not any(
-        math.isclose(edge(cut.rate), edge(rate), rel_tol=CLOCK_DRIFT) for rate in known
-    ):
-        cause = f"is at {cut.rate} Hz and the references at {known[0]} Hz"
-        remedy = "record at their rate, or fit again with --encoder spectra"
-    elif cut.lossy is not None and all(kept.lossy != cut.lossy for kept in detector.references):
-        cause = f"is {'lossy (such as MP3)' if cut.lossy else 'lossless'} and no reference is"
-        remedy = "save it as they were saved, or add normal files like it by fit --update --force"
-    elif is_far and not is_filling:
-        cause = f"has a window of {cut.seconds:.3g} s, and the references of {seconds:.3g} s"
-        remedy = f"fit with --window {min(cut.seconds, seconds):.3g}"
-    else:
-        return
-    text = f"sounds abnormal, but perhaps only because it {cause}; {remedy}"
-    if not detector.front_end.model_only:
-        raise ClipError(f"it {text}")
-    warn(Note(f"a recording {text}", "mismatch"))
-
-
-def other_bandwidth(rate: int, detector: FittedDetector) -> Iterator[Note]:
-    """Say how little of a slow recording is compared."""
-    slowest = min(detector.sample_rates[0], detector.front_end.sample_rate)
+    rate, slowest = cut.rate, min(detector.sample_rates[0], detector.front_end.sample_rate)
     if rate < FLAT_SHARE * slowest and detector.calibration_at(rate).masks:
         text = f"recordings at {rate} Hz are heard only below {FLAT_SHARE * rate / 2:.0f} Hz"
         yield Note(text, "mismatch")
+    for cause in _other_forms(cut, detector) if detector.front_end.model_only else ():
+        yield Note(f"a recording may raise an alarm only because it {cause}", "mismatch")
+
+
+def _other_forms(cut: Cut, detector: FittedDetector) -> Iterator[str]:
+    """Each difference from the references that is not allowed for, with its remedy."""
+    known, edge, usual = detector.sample_rates, detector.front_end.edge, detector.calibration
+    if not detector.calibration_at(cut.rate).masks and not any(
+        math.isclose(edge(cut.rate), edge(rate), rel_tol=CLOCK_DRIFT) for rate in known
+    ):
+        remedy = "record at their rate, or fit again with --encoder spectra"
+        yield f"is at {cut.rate} Hz and the references at {known[0]} Hz; {remedy}"
+    if cut.lossy is not None and all(kept.lossy != cut.lossy for kept in detector.references):
+        remedy = "save it as they were saved, or add normal files like it by fit --update --force"
+        yield f"is {'lossy, as MP3 is,' if cut.lossy else 'lossless'} and no reference is; {remedy}"
+    seconds = usual.window_seconds
+    is_filling = usual.target.budget and cut.seconds < seconds  # as a stream starts
+    if not (is_filling or 1 / _UNLIKE_LENGTH <= cut.seconds / seconds <= _UNLIKE_LENGTH):
+        remedy = f"fit with --window {min(cut.seconds, seconds):.3g}"
+        yield f"has windows of {cut.seconds:.3g} s and the references of {seconds:.3g} s; {remedy}"
 
 
 def more_chances(seconds: float, detector: FittedDetector) -> Iterator[Note]:

@@ -288,6 +288,7 @@ class _Tally:
             yield Note("it is clipped, but too briefly for a sensor fault", "clipped").about(name)
         if recording.note:
             yield Note(recording.note, "incomplete").about(name)
-        yield from notes.other_bandwidth(recording.sample_rate, detector)
+        if recording.opening:
+            yield from notes.mismatches(recording.opening, detector)
         if not self._scores_only:
             yield from notes.more_chances(self.seconds, detector)

@@ -148,7 +148,7 @@ class Monitor:
             fields |= {"level": round(level, 2), "fault": window.fault}
             fields["level_db"] = None if usual is None else round(level - usual, 2)
             if window.fault != "silent":
-                warn(*notes.other_bandwidth(window.rate, self.detector))
+                warn(*notes.mismatches(window.cut, self.detector))
                 fields["score"] = None if step.stop else step.scored.score
                 fields["bands"] = self._band_changes(window)
             if not window.fault:
