@@ -145,7 +145,8 @@ def select_on_noise(design, settings, trials):
     for _ in range(trials):
         sections = []
         for number in range(design.sections):
-            job = Job("noise", (), Section(str(number), "", (), entries, 0), design.rule)
+            section = Section(str(number), "", (), entries, 0)
+            job = Job("noise", (), section, design.rule, ("noise", "dev"))
             rows = random.standard_normal((len(grid), len(entries)))
             sections.append(SectionScores(job, [Scores(row) for row in rows]))
         result = SystemResult(system, row_of, chosen, {grid[0].without_pool: grid[0]}, sections)

@@ -56,11 +56,11 @@ def official_metrics(
         raise AsdpoolError(f"scores has shape {values.shape}; give one number for each test clip")
     count = len(values)
     columns = {
-        "label": _words(_texts("labels", labels, count), "labels", LABEL_CELLS, ""),
-        "domain": _words(_texts("domains", domains, count), "domains", DOMAIN_CELLS, ""),
-        "part": _words(_texts("parts", parts, count), "parts", PART_CELLS, "unknown"),
-        "machine": _texts("machines", machines, count),
-        "section": _texts("sections", sections, count),
+        "label": _column("labels", labels, count, LABEL_CELLS),
+        "domain": _column("domains", domains, count, DOMAIN_CELLS),
+        "part": _column("parts", parts, count, PART_CELLS),
+        "machine": _column("machines", machines, count, {}),
+        "section": _column("sections", sections, count, {}),
     }
     entries = [
         Entry(path=f"clip {row}", split="test", **{k: column[row] for k, column in columns.items()})
@@ -78,21 +78,15 @@ def official_metrics(
     return metrics
 
 
-def _texts(name: str, values: ArrayLike | None, count: int) -> list[Any]:
-    if values is None:
-        return [""] * count
-    array = np.asarray(values)
+def _column(name: str, values: ArrayLike | None, count: int, words: Mapping[str, str]) -> list[Any]:
+    """Each cell as text or, with `words`, as the one that it spells."""
+    array = np.asarray([""] * count if values is None else values)
     if array.shape != (count,):
         raise AsdpoolError(f"{name} has shape {array.shape}; give one for each of {count} scores")
-    return [cell.decode() if isinstance(cell, bytes) else str(cell) for cell in array.tolist()]
-
-
-def _words(texts: list[str], name: str, words: Mapping[str, str], missing: str) -> list[Any]:
-    known = {**words, **dict.fromkeys(_MISSING, missing)}
-    meanings = {text: known.get(plain_word(text.strip())) for text in dict.fromkeys(texts)}
-    for text, meaning in meanings.items():
-        if meaning is None:
-            raise AsdpoolError(
-                f"{name} holds {text[:40]!r}; write {' or '.join(dict.fromkeys(words.values()))}"
-            )
+    texts = [cell.decode() if isinstance(cell, bytes) else str(cell) for cell in array.tolist()]
+    known = {**words, **dict.fromkeys(_MISSING, words.get("", ""))}
+    meanings = {t: known.get(plain_word(t.strip())) if words else t for t in dict.fromkeys(texts)}
+    if unknown := [text for text, meaning in meanings.items() if meaning is None]:
+        choices = " or ".join(dict.fromkeys(words.values()))
+        raise AsdpoolError(f"{name} holds {unknown[0][:40]!r}; write {choices}")
     return [meanings[text] for text in texts]

@@ -110,10 +110,8 @@ def _student(value: Floats, shifts: Sequence[Floats], unit: Unit, rarer: int) ->
     t = np.where(np.abs(value) > _NO_SPREAD, np.abs(value), 0) / np.sqrt(variance)
     reach = np.where(reach > _NO_SPREAD, reach, 0)
     low, high = np.maximum(value - reach, -1), np.minimum(value + reach, 1)
-    is_rough, p_value = (
-        unit is Unit.CLIPS and rarer < FEW_CLIPS,
-        2 * scipy.special.stdtr(freedom, -t),
-    )
+    is_rough = unit is Unit.CLIPS and rarer < FEW_CLIPS
+    p_value = 2 * scipy.special.stdtr(freedom, -t)
     return Change(value[()], low, high, unit.value, int(sizes.sum()), is_rough, p_value)
 
 

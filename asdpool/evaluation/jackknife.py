@@ -92,10 +92,8 @@ def figures_without_each(
         share = _share(section.rule, section.terms_without_each, sizes[section.machine])
         above, below = others[..., number, None] + share
         for kind, members in enumerate(section.classes.strata):
-            yield (
-                (section.part, section.machine, section.section, kind),
-                (above / below)[..., members],
-            )
+            stratum = section.part, section.machine, section.section, kind
+            yield stratum, (above / below)[..., members]
 
 
 def _share(rule: Rule, terms: Floats, in_machine: int) -> Floats:

@@ -81,26 +81,21 @@ class Classes:
         labels = self.anomalous[chosen]
         return chosen if labels.any() and not labels.all() else None
 
-    def figure(self, rule: Rule, name: str, scores: Floats) -> Floats | None:
-        """That figure, (...,), of scores (..., M)."""
-        if (chosen := self.counted(rule, name)) is None:
-            return None
-        area = auc if name.startswith("auc") else pauc
-        return area(self.anomalous[chosen], scores[..., chosen])
+    def figures(self, rule: Rule, scores: Floats, names: Sequence[str] = ()) -> dict[str, Floats]:
+        """Those figures, (...,), of scores (..., M) that the clips can give.
 
-    def figures(self, rule: Rule, scores: Floats) -> dict[str, Floats]:
-        """Every one of `AREAS` that the clips can give, whether the rule counts it or not."""
-        names = rule.terms if rule is Rule.MEAN else AREAS
-        found = {name: self.figure(rule, name, scores) for name in names}
-        return {name: figure for name, figure in found.items() if figure is not None}
+        Without `names`, these are all of `AREAS`, whether the rule counts them or not.
+        """
+        return {
+            name: (auc if name.startswith("auc") else pauc)(self.anomalous[m], scores[..., m])
+            for name in names or (rule.terms if rule is Rule.MEAN else AREAS)
+            if (m := self.counted(rule, name)) is not None
+        }
 
     def terms(self, rule: Rule, scores: Floats) -> Floats | None:
         """See `section_terms`."""
-        terms = [self.figure(rule, name, scores) for name in rule.terms]
-        if all(term is None for term in terms):
-            return None
-        absent = np.full(scores.shape[:-1], np.nan)
-        return np.stack([absent if term is None else term for term in terms], axis=-1)
+        found, absent = self.figures(rule, scores, rule.terms), np.full(scores.shape[:-1], np.nan)
+        return np.stack([found.get(name, absent) for name in rule.terms], -1) if found else None
 
     @property
     def strata(self) -> list[Mask]:

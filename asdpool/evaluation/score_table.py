@@ -80,8 +80,8 @@ def read_scores(path: Path, machines: Set[str] = frozenset()) -> ScoreTable:
     return ScoreTable(str(path), entries, np.array(table.numbers(column["score"])), is_run=True)
 
 
-def pair_tables(a: ScoreTable, b: ScoreTable) -> tuple[ScoreTable, ScoreTable]:
-    """Both in one order, with the same entries, which hold what either knows."""
+def pair_tables(a: ScoreTable, b: ScoreTable) -> tuple[list[Entry], Floats]:
+    """The clips with what either knows of them, and both sides' scores, (2, clips)."""
     ours, theirs = matching_rows(a, b)
     entries = []
     for row, other in zip(ours, theirs, strict=True):
@@ -95,9 +95,7 @@ def pair_tables(a: ScoreTable, b: ScoreTable) -> tuple[ScoreTable, ScoreTable]:
                 )
             known[field] = given.pop() if given else values[0]
         entries.append(replace(a.entries[row], **known))
-    return ScoreTable(a.name, entries, a.scores[ours]), ScoreTable(
-        b.name, entries, b.scores[theirs]
-    )
+    return entries, np.array([a.scores[ours], b.scores[theirs]], float)
 
 
 def matching_rows(a: ScoreTable, b: ScoreTable) -> tuple[list[int], list[int]]:

@@ -105,15 +105,11 @@ def _read_scores(ending: Ending, path: Path) -> tuple[list[Entry], Sequence[floa
     table, names, column = read_values(path, ("score", "anomalyscore", "scores"))
     entries = []
     for position, clip in enumerate(read_paths(names)):
-        for kind, in_row, in_file in (
-            ("section", clip.name.section, ending.section),
-            ("domain", clip.name.domain, ending.domain),
-        ):
-            is_comparable = kind == "domain" or in_file.isdecimal()
-            if in_row and in_file and is_comparable and in_row != in_file:
-                raise table.error(
-                    position, f"{clip.path} is not of {kind} {in_file}; move it to its own file"
-                )
+        section, domain = clip.name.section, clip.name.domain
+        is_stray = section and ending.section.isdecimal() and section != ending.section
+        if is_stray or (domain and ending.domain and domain != ending.domain):
+            kind = f"section {ending.section}" if is_stray else f"domain {ending.domain}"
+            raise table.error(position, f"{clip.path} is not of {kind}; move it to its own file")
         domain = ending.domain or clip.domain
         entries.append(Entry(clip.path, ending.machine, ending.section, "test", domain, clip.label))
     return entries, table.numbers(column)

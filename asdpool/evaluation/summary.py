@@ -133,11 +133,10 @@ def summarise(sections: Sequence[ScoredSection], edition: int | None) -> Metrics
     rule = metric_rule(edition, (entry for section in ordered for entry in section.entries))
     figures = tuple(_section_metrics(rule, section) for section in ordered)
     by_part = {part: [s for s in figures if s.part == part] for part in PART_NAMES}
-    official = _official(rule, by_part["eval"])
-    if official is None:
-        official = _official(rule, by_part["dev"] + by_part["unknown"])
+    dev, evaluation, other = ([s for s in by_part[p] if s.score is not None] for p in PART_NAMES)
+    counted = evaluation or dev + other
     return Metrics(
-        official_score=official,
+        official_score=_official(rule, counted) if counted else None,
         edition=edition,
         rule=rule,
         parts={part: _part_metrics(rule, members) for part, members in by_part.items() if members},
@@ -171,26 +170,20 @@ def _section_metrics(rule: Rule, section: ScoredSection) -> SectionMetrics:
     )
 
 
-def _official(rule: Rule, sections: Sequence[SectionMetrics]) -> float | None:
-    scored = [section for section in sections if section.score is not None]
-    if not scored:
-        return None
+def _official(rule: Rule, scored: Sequence[SectionMetrics]) -> float:
     # A float array holds None as NaN.
     terms = np.array([[getattr(s, name) for name in rule.terms] for s in scored], dtype=np.float64)
     return float(combine_terms(rule, terms, [section.machine for section in scored]))
 
 
 def _part_metrics(rule: Rule, sections: Sequence[SectionMetrics]) -> PartMetrics:
-    by_machine = group_by(sections, lambda section: section.machine)
+    scored = [section for section in sections if section.score is not None]
+    by_machine = group_by(scored, lambda section: section.machine)
     return PartMetrics(
-        official_score=_official(rule, sections),
+        official_score=_official(rule, scored) if scored else None,
         sections=len(sections),
-        scored_sections=sum(section.score is not None for section in sections),
-        machines={
-            machine: score
-            for machine, members in by_machine.items()
-            if (score := _official(rule, members)) is not None
-        },
+        scored_sections=len(scored),
+        machines={machine: _official(rule, members) for machine, members in by_machine.items()},
     )
 
 

@@ -27,18 +27,20 @@ _OFFICIAL_SIZE = 400  # references; every section of DCASE has more
 _FOUND: WeakKeyDictionary[Cache, list[tuple[str, str]]] = WeakKeyDictionary()
 
 
-def check_same_clips(caches: Sequence[Cache]) -> None:
-    """Refuse to fuse caches that do not hold the same recordings in the same roles."""
-    first, *others = caches
-    for other in others:
-        if cause := mismatch(first.clips, other.clips):
+def check_same_clips(caches: Sequence[Cache], positions: Sequence[Sequence[int]] = ()) -> None:
+    """Refuse caches whose clips, or those at each one's `positions`, are not the same."""
+    clips = [cache.clips for cache in caches]
+    for number, chosen in enumerate(positions):
+        clips[number] = [clips[number][at] for at in chosen]
+    for other, theirs in zip(caches[1:], clips[1:], strict=True):
+        if cause := _mismatch(clips[0], theirs):
             raise AsdpoolError(
-                f"{first.location} and {other.location} do not match: {cause}; extract both from "
-                "the same data"
+                f"{caches[0].location} and {other.location} do not match: {cause}; extract both "
+                "from the same data"
             )
 
 
-def mismatch(ours: Sequence[Clip], theirs: Sequence[Clip]) -> str | None:
+def _mismatch(ours: Sequence[Clip], theirs: Sequence[Clip]) -> str | None:
     """Why two lists of clips are not the same recordings in the same roles, if they are not."""
     if unmatched := sorted({*map(clip_stem, ours)} ^ {*map(clip_stem, theirs)}):
         return f"only one of them has {some_of(unmatched)}"

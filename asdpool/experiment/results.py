@@ -18,6 +18,7 @@ from asdpool.score.metrics import Floats, auc
 from asdpool.storage import Provenance
 
 DECISION_RATE = 0.1  # the DCASE baselines also draw the line at the references' 90th percentile
+_NAMING = ("path", "machine", "section", "domain", "label")
 Rate = float | Literal["auto"] | None
 
 
@@ -111,11 +112,7 @@ class Results:
             scored, p_values = result.scored, result.p_values
             rows += [
                 {
-                    "path": entry.path,
-                    "machine": entry.machine,
-                    "section": entry.section,
-                    "domain": entry.domain,
-                    "label": entry.label,
+                    **{name: getattr(entry, name) for name in _NAMING},
                     "score": float(scored.scores[row]),
                     "p_value": None if p_values is None else float(p_values[row]),
                     "decision": None if scored.decisions is None else int(scored.decisions[row]),

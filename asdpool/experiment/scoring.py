@@ -1,9 +1,8 @@
 """The library's `score`: one setting, with decisions and notes, for every section of a cache."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
-from functools import partial
 
 from asdpool.common.errors import Note, warn
 from asdpool.common.files import StrPath
@@ -13,7 +12,7 @@ from asdpool.common.progress import progress
 from asdpool.common.threads import thread_map
 from asdpool.encoders.views import frames_key
 from asdpool.evaluation import summarise
-from asdpool.experiment.page import MOST_PLOTS, ClipMap, map_section, scores_page
+from asdpool.experiment.page import MOST_PLOTS, map_section, scores_page
 from asdpool.experiment.results import (
     DECISION_RATE,
     Rate,
@@ -30,6 +29,7 @@ from asdpool.pipeline.presets import check_members, choose_settings, preferred_l
 from asdpool.pipeline.recipes import Recipe
 from asdpool.pipeline.sampling import Sampling
 from asdpool.pipeline.vectors import Vectors
+from asdpool.report.charts import Panel
 from asdpool.score.calibration import check_false_alarm_rate
 from asdpool.storage.choosing import CacheLike
 
@@ -104,14 +104,8 @@ def score_cache(
                 text = f"the {key.name} frames are signed, so they are pooled by {chosen.spec}"
                 notes.append(Note(f"{text}, without the paper's GeM and its clamp", "clamp"))
         notes += pooling_notes(caches, recipe.poolers)
-        maps: dict[OpenSection, ClipMap] = {}
         mapped = sections[:MOST_PLOTS] if folder else []
-
-        def add_map(opened: OpenSection, vectors: Vectors) -> None:
-            if opened in mapped:
-                maps[opened] = map_section(opened.section, vectors)
-
-        scored = _score_sections(sections, recipe, false_alarm_rate, add_map, data.memory)
+        scored, maps = _score_sections(sections, recipe, false_alarm_rate, mapped, data.memory)
         metrics = summarise([result.scored for result in scored], caches[0].edition)
         results = Results(
             sections=scored,
@@ -126,7 +120,7 @@ def score_cache(
         )
     warn(*results.notes)
     if folder:
-        folder.write(results.files(scores_page(results, [maps[opened] for opened in mapped])))
+        folder.write(results.files(scores_page(results, maps)))
     return results
 
 
@@ -134,10 +128,10 @@ def _score_sections(
     sections: Sequence[OpenSection],
     recipe: Recipe,
     rate: Rate,
-    on_vectors: Callable[[OpenSection, Vectors], None],
+    mapped: Sequence[OpenSection],
     memory: Memory | None,
-) -> list[SectionResult]:
-    """Each section's result. Several are in progress at once, as far as the memory allows."""
+) -> tuple[list[SectionResult], list[Panel]]:
+    """The results, and the maps of some. Several are in progress at once, as memory allows."""
     caches = sections[0].caches
     need = max(
         working_bytes(caches, opened.section, [recipe])
@@ -149,11 +143,15 @@ def _score_sections(
     if memory:
         memory.make_room(at_once * need)
     steps = len(caches) * sum(len(opened.section.entries) for opened in sections)
+    maps = {}
+
+    def score(opened: OpenSection) -> SectionResult:
+        def show(vectors: Vectors) -> None:
+            if opened in mapped:
+                maps[opened] = map_section(opened.section, vectors)
+
+        scores = opened.score([recipe], calibrate=bool(rate), on_pooled=advance, on_vectors=show)
+        return decide(opened.section, scores[recipe], rate, drawn=drawn)
+
     with progress("Scoring", steps) as advance:
-
-        def score(opened: OpenSection) -> SectionResult:
-            show, calibrate = partial(on_vectors, opened), rate is not None
-            scores = opened.score([recipe], calibrate=calibrate, on_pooled=advance, on_vectors=show)
-            return decide(opened.section, scores[recipe], rate, drawn=drawn)
-
-        return thread_map(score, sections, at_once=at_once)
+        return thread_map(score, sections, at_once=at_once), [maps[opened] for opened in mapped]

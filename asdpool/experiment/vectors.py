@@ -18,6 +18,7 @@ from asdpool.common.outputs import format_csv
 from asdpool.common.progress import progress
 from asdpool.encoders.views import encoder_key
 from asdpool.evaluation import load_truth
+from asdpool.experiment.matching import check_same_clips
 from asdpool.experiment.sections import listing
 from asdpool.pipeline.notes import pooling_notes
 from asdpool.pipeline.presets import choose_settings
@@ -152,8 +153,7 @@ def pool_cache(
         first, arrays = layers[0], Arrays()
         warn(*(note for opened in layers for note in check_complete(opened)))
         paths = [clip.path for clip in first.clips]
-        if any(paths != [clip.path for clip in opened.clips] for opened in layers[1:]):
-            raise AsdpoolError(f"{first.name}: its layers hold different clips; pool each alone")
+        check_same_clips(layers)
         if len({opened.provenance.layer for opened in layers}) < len(layers) or not poolings:
             raise AsdpoolError("give one cache, and at least one SPEC")
         known = load_truth(truth)

@@ -30,7 +30,7 @@ _RECORDS = {  # development, additional training, evaluation
     2026: (19336329, 20151556, 20437238),
 }
 _REVISED = {(2024, "train", "3DPrinter"), (2024, "train", "RoboticArm"), (2026, "dev", "ToyCar")}
-_EVALUATORS = {  # HEAD where we know of no commit that holds the labels
+EVALUATORS = {  # each repository, and a commit that holds the labels if we know of one
     2021: ("y-kawagu/dcase2021_task2_evaluator", "HEAD"),
     2022: ("Kota-Dohi/dcase2022_evaluator", "de8719b7d35280ff3a39487c9d1003413eef7818"),
     2023: ("nttcslab/dcase2023_task2_evaluator", "HEAD"),
@@ -54,15 +54,10 @@ def address(path: str, mirror: str | None = None) -> str:
     return f"{mirror or (GITHUB if '/archive/' in path else ZENODO)}/{path}"
 
 
-def evaluator(edition: int) -> str | None:
-    """The repository that holds an edition's labels. Those of 2020 are on Zenodo."""
-    return _EVALUATORS[edition][0] if edition in _EVALUATORS else None
-
-
 def labels_path(edition: int) -> str:
-    if edition not in _EVALUATORS:
+    if edition not in EVALUATORS:
         return file_path(LIST_RECORD, LIST_NAME)
-    return "{}/archive/{}.zip".format(*_EVALUATORS[edition])
+    return "{}/archive/{}.zip".format(*EVALUATORS[edition])
 
 
 @dataclass(frozen=True)

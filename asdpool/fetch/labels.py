@@ -37,8 +37,16 @@ def read_labels(
 ) -> LabelFiles:
     """The label files of the whole evaluation part. `record` is given if they are on Zenodo."""
     if record is None:
-        files, commit = _from_zip(published, source)
-        source += f" (commit {commit})" if commit and commit not in source else ""
+        with open_zip(io.BytesIO(published), source) as archive:
+            wanted = {name: m for m in archive.infolist() if (name := _saved_as(m.filename))}
+            size = sum(member.file_size for member in wanted.values())
+            if size > MAX_LABEL_BYTES or not all(map(is_plain, wanted.values())):
+                cause = f"its labels are oddly packed, or over {MAX_LABEL_BYTES:,} bytes"
+                raise refusal(source, cause)
+            files = {name: archive.open(member).read(size + 1) for name, member in wanted.items()}
+            commit = archive.comment.decode("latin-1")  # as GitHub notes it
+        if re.fullmatch("[0-9a-f]{40}", commit) and commit not in source:
+            source += f" (commit {commit})"
     else:
         listed = record.files.get(LIST_NAME)
         if listed and listed.md5 != md5_of(published):
@@ -62,18 +70,6 @@ def pack_clone(folder: Path) -> bytes:
             if _saved_as(name := path.relative_to(folder).as_posix()) and path.is_file():
                 archive.writestr(name, path.read_bytes())
     return content.getvalue()
-
-
-def _from_zip(content: bytes, source: str) -> tuple[dict[str, bytes], str]:
-    """The files, and the commit that GitHub notes in the archive's comment."""
-    with open_zip(io.BytesIO(content), source) as archive:
-        wanted = {name: file for file in archive.infolist() if (name := _saved_as(file.filename))}
-        size = sum(file.file_size for file in wanted.values())
-        if size > MAX_LABEL_BYTES or not all(map(is_plain, wanted.values())):
-            raise refusal(source, f"its labels are oddly packed, or over {MAX_LABEL_BYTES:,} bytes")
-        files = {name: archive.open(file).read(size + 1) for name, file in wanted.items()}
-        is_commit = re.fullmatch(rb"[0-9a-f]{40}", archive.comment)
-        return files, archive.comment.decode() if is_commit else ""
 
 
 def _check(edition: int, files: Mapping[str, bytes], source: str) -> None:

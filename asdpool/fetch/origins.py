@@ -122,7 +122,8 @@ class FolderOrigin:
 
     def labels(self, edition: int) -> tuple[str, bytes]:
         """As `WebOrigin.labels`. A clone or zip with the repository's name beats HEAD.zip."""
-        path, name = catalogue.labels_path(edition), Path(catalogue.evaluator(edition) or "").name
+        path = catalogue.labels_path(edition)
+        name = path.split("/")[1] if edition in catalogue.EVALUATORS else ""
         named = (file for folder in self._flat if name for file in sorted(folder.glob(f"{name}*")))
         copies = [file for file in named if file.is_dir() or file.suffix == ".zip"]
         file = copies[0] if copies and not (self._root / path).exists() else self._require(path)
@@ -152,13 +153,11 @@ def _read_at_most(path: Path, limit: int) -> tuple[str, bytes]:
 def mirror_setting(mirror: StrPath | None) -> re.Match[str] | Path | None:
     """The mirror that was given or set in ASDPOOL_MIRROR: the parts of an address, or a folder."""
     text = os.environ.get("ASDPOOL_MIRROR") or None if mirror is None else os.fspath(mirror)
-    if text == "":
-        raise AsdpoolError("the mirror is empty; give a folder or an address")
     if text is None:
         return None
     if found := _ADDRESS.fullmatch(text):
         return found
-    if re.search(r"://|[@?]", text) and not os.path.isdir(os.path.expanduser(text)):
+    if re.search(r"://|[@?]|^$", text) and not os.path.isdir(os.path.expanduser(text)):
         raise AsdpoolError(  # it is not quoted, as any part of it may be secret
             "the mirror is no folder, and no address such as https://USER:PASSWORD@HOST/PATH; "
             "write any / ? # @ in a password, and @ in a path, as %2F %3F %23 %40"

@@ -8,6 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from asdpool.report.plots import BLUE, GREY
+from asdpool.report.tables import Change
+
+MOST_ROWS = 150  # in one plot
 ROW = 22  # pixels, of an axis with named rows
 MARKS = ("dot", "square", "diamond", "triangle", "cross")
 _LETTER, _LINE, _PAGE = 7.4, 18, 1050  # pixels: of a letter, a legend's line, a row of panels
@@ -78,6 +82,17 @@ def draw(*panels: Panel) -> bytes:
         f'viewBox="0 0 {width:.0f} {height:.0f}" font-family="DejaVu Sans, Verdana, sans-serif" '
         f'font-size="11.5" stroke-width="2" style="background:#fff">\n{"".join(groups)}</svg>\n'
     ).encode()
+
+
+def draw_changes(rows: Sequence[tuple[str, Change | None, bool]], meaning: str) -> bytes:
+    """A named row for each change and its interval, black if it stands out. None is drawn at 0."""
+    rows = rows[:MOST_ROWS]
+    series = [Series([0, 0], [-0.5, len(rows) - 0.5], GREY, "thin")]
+    for row, (_, change, stands_out) in enumerate(rows):
+        colour, mark = ("black", "diamond") if stands_out else (BLUE, "dot")
+        x = 100 * np.array([change.low, change.value, change.high] if change else [0, 0, 0])
+        series += [Series(x, [row] * 3, colour), Series(x[1:2], [row], colour, mark)]
+    return draw(Panel(Axis(500, meaning), rows_axis([name for name, _, _ in rows]), series))
 
 
 def _panel(panel: Panel) -> tuple[str, float, float]:

@@ -2,7 +2,7 @@
 
 import base64
 import os
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -34,10 +34,12 @@ def check_replaceable(path: Path, command: str) -> None:
 def _environment() -> Any:
     import jinja2  # slow to import, and only pages need it
 
-    return jinja2.Environment(
+    environment = jinja2.Environment(
         loader=jinja2.PackageLoader("asdpool.report"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    environment.filters["svg_url"] = partial(data_url, media_type="image/svg+xml")
+    return environment

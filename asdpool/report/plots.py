@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from asdpool.common.escapes import printable_lines
-from asdpool.report.page import data_url
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -59,11 +58,6 @@ def encode(figure: "Figure", kind: str = "svg", title: str | None = None) -> byt
     figure.savefig(buffer, format=kind, dpi=120, metadata=metadata or None)
     content = buffer.getvalue()
     return printable_lines(content.decode()).encode() if kind == "svg" else content
-
-
-def svg_url(content: bytes) -> str:
-    """An encoded SVG, for an ``img`` tag."""
-    return data_url(content, "image/svg+xml")
 
 
 def label(text: str, most: int = 40) -> str:

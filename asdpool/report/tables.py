@@ -122,8 +122,7 @@ class Table:
         """A piece of a notebook's page, with all text escaped."""
         return render("notebook.html", table=self, notes=notes)
 
-    def _repr_html_(self) -> str:
-        return self.html()
+    _repr_html_ = html
 
 
 def table_names(names: Iterable[str]) -> list[str]:

@@ -13,7 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from asdpool.common.clips import Part, columns_of, entries_of, group_by
+from asdpool.common.clips import Part, columns_of, entries_of
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.progress import Say
 from asdpool.common.threads import thread_map
@@ -21,11 +21,11 @@ from asdpool.data.dataset import find_dataset
 from asdpool.evaluation import Truth
 from asdpool.extract.sources import Item, file_fingerprint
 from asdpool.extract.update import Inventory
-from asdpool.fetch.catalogue import DcaseArchive, select_archives
-from asdpool.fetch.job import run_plan
-from asdpool.fetch.plan import DownloadPlan
+from asdpool.fetch.catalogue import DcaseArchive
+from asdpool.fetch.job import DownloadPlan
 from asdpool.reproduction.choices import DROPPING, MADE, Choices
 from asdpool.search.plan import plan_systems
+from asdpool.search.store import SectionStore
 from asdpool.storage import Provenance, open_cache
 from asdpool.storage.location import locate
 
@@ -59,11 +59,6 @@ class PlannedCache(NamedTuple):
     @property
     def needs_audio(self) -> bool:
         return self.step in ("extract", "restore")
-
-
-def machine_parts(archives: Iterable[DcaseArchive]) -> list[MachinePart]:
-    groups = group_by(archives, lambda archive: (archive.edition, archive.part, archive.machine))
-    return [MachinePart(*key, tuple(group)) for key, group in sorted(groups.items())]
 
 
 def frames_folder(frames: Provenance) -> str:
@@ -104,7 +99,9 @@ def survey_cache(
         if cache.provenance != frames or is_incomplete or is_outdated:
             return planned
         [system], _ = plan_systems([cache], Truth(), fuse=False, find_leaks=False)
-        if choices.readings.grid(system).is_stored(choices.folder):
+        recipes = choices.readings.grid(system).recipes
+        stored = (SectionStore(choices.folder, job).load(recipes) for job in system.jobs)
+        if all(scores.keys() >= set(recipes) for scores in stored):
             return planned._replace(step="nothing")
         whole = sum(clip.n_frames for clip in cache.clips) * frames.frame_bytes
     return planned._replace(step="score" if planned.held >= whole else "restore")
@@ -117,8 +114,7 @@ def entry_of(archive: DcaseArchive) -> str:
 
 def plan_audio(choices: Choices, sources: Sequence[MachinePart]) -> DownloadPlan:
     """For machines of one edition and part."""
-    year, machines = sources[0].year, [source.machine for source in sources]
-    archives = select_archives(year, machines, sources[0].part)
+    year, archives = sources[0].year, [archive for source in sources for archive in source.archives]
     return DownloadPlan(year, choices.audio(year).path, archives, choices.mirror)
 
 
@@ -127,7 +123,7 @@ def fetch_audio(choices: Choices, plan: DownloadPlan, log: Say) -> None:
     folder = choices.audio(plan.edition)
     new = (file.archive for file in plan.missing if not folder.contents(file.archive))
     choices.made.claim(dict.fromkeys(map(entry_of, new), MADE))
-    run_plan(plan, lambda line: log(f"DCASE {plan.edition}: {line}"))
+    plan.run(lambda line: log(f"DCASE {plan.edition}: {line}"))
 
 
 def list_clips(choices: Choices, source: MachinePart) -> Inventory:

@@ -4,7 +4,6 @@ import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property, partial
-from itertools import product
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, Literal
@@ -20,7 +19,7 @@ from asdpool.encoders.registry import load_encoder
 from asdpool.extract.recordings import RecordingSource
 from asdpool.fetch.catalogue import DcaseArchive, chosen_among, select_archives, split_words
 from asdpool.fetch.folder import EditionFolder, check_is_folder
-from asdpool.reproduction.claims import EAT, ENCODERS, Claim, Readings
+from asdpool.reproduction.claims import EAT, ENCODERS, Readings
 from asdpool.search.published import YEARS
 
 Words = str | Iterable[str]
@@ -60,12 +59,6 @@ class Choices:
         """An encoder as a source of frames, from the first channel as in `extract`."""
         load = partial(load_encoder, name, **asdict(self.encoders[name]) | changes)
         return RecordingSource(load, "0", self.dtype)
-
-    def runs(self, claim: Claim) -> bool:
-        """Whether the study has the claim's encoders, and something of each of its parts."""
-        chosen = {(a.edition, a.part) for archives in self.archives.values() for a in archives}
-        parts = set(product(claim.years, claim.parts))
-        return claim.points.keys() <= self.encoders.keys() and parts <= chosen
 
 
 def choose_folder(to: StrPath) -> Path:

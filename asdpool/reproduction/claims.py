@@ -15,7 +15,7 @@ from asdpool.pool import Preprocessing
 from asdpool.search.grid import Point, combine_axes
 from asdpool.search.plan import System
 from asdpool.search.published import TABLE_V, YEARS, family_name
-from asdpool.search.system_grid import SystemGrid
+from asdpool.search.scores import SystemResult, plan_rows
 
 #: In the order of the paper's columns.
 ENCODERS = ("openl3", "beats", "eat-large", "dasheng")
@@ -61,8 +61,8 @@ def papers_point(family: str, encoder: str | None) -> Point:
     return Point(()).replaced(pool=spec.format(values[(*ENCODERS, None).index(encoder)]))
 
 
-def _averages(eat: Preprocessing) -> Iterator[Claim]:
-    """Tables I, II and IV. `eat` is the reading of EAT's pre-processing."""
+def _claims(eat: Preprocessing) -> Iterator[Claim]:
+    """Tables I, II and IV, then III and V. `eat` is the reading of EAT's pre-processing."""
     steps = {"none": Preprocessing(), "spikes": Preprocessing(high=eat.high), "both": eat}
     steps["low values"] = Preprocessing(low=eat.low)
     for table, column, family, *figures in csv.reader(_PUBLISHED.read_text().splitlines()[1:]):
@@ -79,21 +79,15 @@ def _averages(eat: Preprocessing) -> Iterator[Claim]:
             labels = {"settings": column, "pooling": family_name(family)}
         value, *gain = map(float, filter(None, figures))
         yield Claim(table, labels, points, value, gain, baseline)
-
-
-def _table_3() -> Iterator[Claim]:
     for encoder, family in product((*ENCODERS, None), _TABLE_III):
         points = dict.fromkeys([encoder] if encoder else ENCODERS, papers_point(family, encoder))
         labels = {"encoder": encoder or "all", "pooling": family_name(family)}
         yield Claim("III", labels, points, parts=("dev",))
-
-
-def _table_5() -> Iterator[Claim]:
     columns: dict[str, tuple[Part, ...]] = {"dev.": ("dev",), "eval.": ("eval",), "mean": BOTH}
     for encoder, year in product(ENCODERS, YEARS):
         points = {encoder: papers_point("rdp-gem", encoder)}
-        figures = TABLE_V[encoder_family(encoder), year]
-        for (column, parts), figure in zip(columns.items(), figures, strict=True):
+        published = TABLE_V[encoder_family(encoder), year]
+        for (column, parts), figure in zip(columns.items(), published, strict=True):
             labels = {"encoder": encoder, "data set": f"DCASE{year}", "part": column}
             yield Claim("V", labels, points, figure, years=(year,), parts=parts)
 
@@ -138,7 +132,7 @@ class Readings:
         eat = self.preset([EncoderKey(EAT)])[0].preprocessing
         if "none" in (eat.low, eat.high):
             raise AsdpoolError(f"Table I needs two steps; give a pair such as zero+tanh, not {eat}")
-        self.claims = sorted([*_averages(eat), *_table_3(), *_table_5()], key=lambda c: c.table)
+        self.claims = sorted(_claims(eat), key=lambda claim: claim.table)
 
     def preset(self, keys: Sequence[EncoderKey]) -> list[Settings]:
         """Preset paper under these readings. The pre-processing is EAT's alone."""
@@ -158,9 +152,9 @@ class Readings:
             and base.replaced({reading.field: parse_field(reading.field, reading.text)}) != base
         ]
 
-    def grid(self, system: System) -> SystemGrid:
+    def grid(self, system: System) -> SystemResult:
         """The paper's grid, and all that the comparison needs once the frames are gone."""
         name = system.provenances[0].encoder
         more = [claim.points[name] for claim in self.claims if name in claim.points]
         more += [reading.point(name) for reading in self.others(name)]
-        return SystemGrid(system, GRID, more, self.preset)
+        return plan_rows(system, GRID, more, self.preset)

@@ -28,10 +28,8 @@ from asdpool.reproduction.caches import (
     plan_audio,
 )
 from asdpool.reproduction.claims import Readings
-from asdpool.reproduction.costs import Costs
 from asdpool.reproduction.plan import Plan, check_cluster
 from asdpool.reproduction.results import Reproduction, output_folders
-from asdpool.reproduction.verdicts import PaperComparer
 from asdpool.search.dispatch import score_grids
 from asdpool.search.plan import check_labels, plan_systems
 from asdpool.search.report.tables import Tables
@@ -124,7 +122,7 @@ def reproduce(
         plan.survey()
         plan.prepare_extraction()
         with plan.collecting_problems():
-            for line in Costs(plan).lines():
+            for line in plan.describe():
                 say(line)
         if len(problems := plan.problems) > 1:
             warn(*(Note(problem, "obstacle") for problem in problems))
@@ -236,6 +234,6 @@ def _tabulate(plan: Plan) -> Reproduction:
     selection = Selection(claims.GRID, results)
     tables = Tables(selection, beside_paper=False)
     sweep_folder.write(SweepResults(tables, results, selection.grid, 0, notes).files())
-    reproduction = Reproduction(PaperComparer(selection, plan.choices, plan.origins), notes)
+    reproduction = Reproduction(selection, plan, notes)
     folder.write(reproduction.files())
     return reproduction

@@ -14,23 +14,23 @@ from asdpool.common.errors import AsdpoolError, Note, some_of, warn
 from asdpool.common.files import StrPath, write_file
 from asdpool.common.outputs import OutputFolder, format_json
 from asdpool.data.layouts.editions import check_edition
-from asdpool.evaluation import Rule, ScoredSection, load_truth, summarise
+from asdpool.evaluation import Truth, load_truth, summarise
 from asdpool.evaluation.evaluate import read_system
 from asdpool.evaluation.intervals import FEW_CLIPS, mean_figure, paired_difference
 from asdpool.evaluation.jackknife import ClipRanking
 from asdpool.evaluation.rules import Classes
 from asdpool.evaluation.score_table import ScoreTable, pair_tables
+from asdpool.report.charts import MOST_ROWS, draw_changes
 from asdpool.report.page import check_replaceable, render
-from asdpool.report.plots import label, svg_url
+from asdpool.report.plots import label
 from asdpool.report.tables import Cell, Change, Table, show
-from asdpool.search.report.figures import MOST_ROWS, draw_changes
 
 if TYPE_CHECKING:
     from asdpool.experiment.results import Results
 
 _FILES = [f"comparison.{kind}" for kind in ("html", "json", "csv", "md", "tex", "svg")]
 
-Pair = tuple[ClipRanking, ClipRanking]
+Pair = Sequence[ClipRanking]  # A's and B's of one section
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,9 +81,8 @@ class Comparison(Difference):
 
     def _by_machine(self) -> Iterator[tuple[Part, str, Difference]]:
         for part, whole in self.parts.items():
-            machines = [
-                (p, m or "all clips", d) for (p, m), d in self.machines.items() if p == part
-            ]
+            ours = (key for key in self.machines if key[0] == part)
+            machines = [(part, key[1] or "all clips", self.machines[key]) for key in ours]
             yield from machines + [(part, "all machines", whole)] * (len(machines) > 1)
 
     def table(self) -> Table:
@@ -122,13 +121,9 @@ class Comparison(Difference):
             (label(name, 30) + suffix.format(part), d.change, name == "all machines")
             for part, name, d in self._by_machine()
         ]
-        plot = draw_changes(
-            changes, "A less B in points, with its 95% interval; A is better to the right"
-        )
-        headlines = {"A": f"{show(self.a)} %", "B": f"{show(self.b)} %"}
-        headlines |= {"A less B": show(self.change), "p-value": format_p(self.p_value)}
-        shown = {"plot": svg_url(plot), "unplotted": len(changes[MOST_ROWS:]), "table": table}
-        page = render("comparison.html", comparison=self, headlines=headlines.items(), **shown)
+        plot = draw_changes(changes, "A less B in points, with its 95% interval")
+        shown = {"plot": plot, "unplotted": len(changes[MOST_ROWS:]), "table": table}
+        page = render("comparison.html", comparison=self, **shown)
         texts = format_json(self.to_json()), table.csv(), table.markdown(), table.latex()
         return dict(zip(_FILES, (page, *texts, plot), strict=True))
 
@@ -177,7 +172,8 @@ def compare(
     folder = None if out is None or page else OutputFolder(out, "compare", _FILES)
     if page:
         check_replaceable(page, "compare")
-    comparison = _compare(_side(a, "A", edition), _side(b, "B", edition), truth, edition)
+    sides = _side(a, "A", edition), _side(b, "B", edition)
+    comparison = _compare(*sides, load_truth(truth), edition)
     warn(*comparison.notes)
     if page:
         write_file(page, comparison.files()[_FILES[0]])
@@ -195,9 +191,7 @@ def _side(given: "StrPath | Results", letter: str, edition: int | None) -> Score
     return ScoreTable(name, entries, scores, edition=given.metrics.edition, is_run=True)
 
 
-def _compare(
-    a: ScoreTable, b: ScoreTable, truth: StrPath | Sequence[StrPath], edition: int | None
-) -> Comparison:
+def _compare(a: ScoreTable, b: ScoreTable, labels: Truth, edition: int | None) -> Comparison:
     if len(editions := {a.edition, b.edition, edition} - {None}) > 1:
         said = {a.name: a.edition, b.name: b.edition, "--edition": edition}
         raise AsdpoolError(
@@ -205,27 +199,26 @@ def _compare(
             "compare results on the same data"
         )
     edition = editions.pop() if editions else None
-    ours, theirs = pair_tables(a, b)
-    labels = load_truth(truth)
-    entries = labels.label(ours.entries, edition, complete=not (a.is_run or b.is_run))
-    labelled = replace(ours, entries=entries).sections()
+    entries, both = pair_tables(a, b)
+    entries = labels.label(entries, edition, complete=not (a.is_run or b.is_run))
+    ours, theirs = (ScoreTable("", entries, scores).sections() for scores in both)
     # On each side as it came, since the pairs have already taken each other's labels.
     notes = list(dict.fromkeys(labels.notes((side.entries, edition) for side in (a, b))))
-    metrics = summarise(labelled, edition)
+    metrics = summarise(ours, edition)
     if metrics.official_score is None:
         raise AsdpoolError(f"{a.name} and {b.name} have no score: {some_of(metrics.notes, 2)}")
     parts: dict[Part, list[Pair]] = {part: [] for part in PART_NAMES}
     machines: dict[tuple[Part, str], list[Pair]] = {}
-    for section, other in zip(labelled, theirs.sections(), strict=True):
-        if pair := _rankings(metrics.rule, section, other):
+    for section, other in zip(ours, theirs, strict=True):
+        classes, scores = Classes(section.entries), np.array([section.scores, other.scores], float)
+        if (terms := classes.terms(metrics.rule, scores)) is not None:
+            where = "", section.machine, section.section, metrics.rule, classes
+            pair = [ClipRanking(*where, *row) for row in zip(scores, terms, strict=True)]
             parts[section.entries[0].part].append(pair)
             machines.setdefault((section.entries[0].part, section.machine), []).append(pair)
     official = _difference(parts["eval"] or parts["dev"] + parts["unknown"])
     if official.is_rough:
-        text = (
-            f"there are fewer than {FEW_CLIPS} normal or anomalous test clips, so the interval "
-            "and the p-value are rough"
-        )
+        text = f"with under {FEW_CLIPS} normal or anomalous clips, interval and p-value are rough"
         notes.append(Note(text, "data"))
     return Comparison(
         **asdict(official),
@@ -234,17 +227,6 @@ def _compare(
         machines={key: _difference(pairs) for key, pairs in machines.items()},
         notes=[*notes, *metrics.notes],
     )
-
-
-def _rankings(rule: Rule, labelled: ScoredSection, other: ScoredSection) -> Pair | None:
-    classes, scores = Classes(labelled.entries), np.array([labelled.scores, other.scores], float)
-    if (terms := classes.terms(rule, scores)) is None:
-        return None
-    ours, theirs = (
-        ClipRanking("", labelled.machine, labelled.section, rule, classes, *row)
-        for row in zip(scores, terms, strict=True)
-    )
-    return ours, theirs
 
 
 def _difference(pairs: Sequence[Pair]) -> Difference:

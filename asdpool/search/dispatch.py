@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,7 +14,6 @@ from asdpool.common.cluster import run_tasks, worker_memory
 from asdpool.common.errors import AsdpoolError, warn
 from asdpool.common.memory import default_limit, resident
 from asdpool.common.progress import Advance, progress
-from asdpool.common.specs import Method, Spec
 from asdpool.common.threads import even_slices, thread_map
 from asdpool.pipeline.memory import Memory, sections_at_once
 from asdpool.pipeline.open_section import OpenSection
@@ -25,50 +25,38 @@ from asdpool.pool.inputs import aligned_empty
 from asdpool.score import ReferenceModel, Scoring
 from asdpool.search.passes import overhead, plan_passes
 from asdpool.search.plan import Job
-from asdpool.search.scores import SystemResult
+from asdpool.search.scores import Results, SectionScores
 from asdpool.search.store import SectionStore
-from asdpool.search.system_grid import SystemGrid
 from asdpool.storage import Cache
-from asdpool.storage.location import Address
 from asdpool.storage.reader import reopen
 
 if TYPE_CHECKING:
     from distributed import Client
 
 Done = dict[Recipe, Scores]
+_NO_MEMBER = "no member takes these frames"
 
 
-@dataclass(frozen=True)
 class _Task:
-    """What a worker needs to read a section's frames itself."""
+    """What a worker needs to read a section's frames itself, with the code registered here."""
 
-    number: int
-    caches: tuple[Address, ...]
-    digests: tuple[str, ...]
-    section: Section
-    recipes: list[Recipe]
-    memory: int | None
-    own_code: Mapping[Spec, Method]  # what the user registered here
-
-    @classmethod
-    def of(cls, number: int, job: Job, recipes: list[Recipe], memory: int | None) -> "_Task":
-        digests = tuple(cache.digest(job.section.positions) for cache in job.caches)
-        addresses = tuple(cache.address for cache in job.caches)
-        code = {spec: spec.registry[spec.operator] for r in recipes for spec in r.own_code}
-        return cls(number, addresses, digests, job.section, recipes, memory, code)
+    def __init__(self, number: int, job: Job, recipes: list[Recipe], memory: int | None) -> None:
+        self.number, self.section, self.recipes, self.memory = number, job.section, recipes, memory
+        self.caches = [(cache.address, cache.digest(job.section.positions)) for cache in job.caches]
+        self.own_code = {spec: spec.registry[spec.operator] for r in recipes for spec in r.own_code}
 
 
 def score_grids(
-    grids: Sequence[SystemGrid], out: Path | None, client: "Client | None", memory: int | None
-) -> tuple[list[SystemResult], int]:
+    planned: Results, out: Path | None, client: "Client | None", memory: int | None
+) -> tuple[Results, int]:
     """Each system's results, and how many settings of a section the store in `out` lacked."""
-    work = [(job, grid.scorable) for grid in grids for job in grid.system.jobs]
+    work = [(job, system.recipes) for system in planned for job in system.system.jobs]
     stores = [SectionStore(out, job) if out else None for job, _ in work]
     done = [store.load(work[n][1]) if store else {} for n, store in enumerate(stores)]
     due = {
         number: missing
         for number, (_, recipes) in enumerate(work)
-        if (missing := [recipe for recipe in dict.fromkeys(recipes) if recipe not in done[number]])
+        if (missing := [r for r in dict.fromkeys(recipes) if r.members and r not in done[number]])
     }
     total = sum(map(len, due.values()))
 
@@ -82,12 +70,16 @@ def score_grids(
             sections = {n: (work[n][0].caches, work[n][0].section, due[n]) for n in due}
             _compute(sections, memory or default_limit(), 1, memory is None, advance, finish)
         else:
-            tasks = [_Task.of(number, work[number][0], due[number], memory) for number in due]
+            tasks = [_Task(number, work[number][0], due[number], memory) for number in due]
             for task, scores in run_tasks(client, _on_worker, tasks):
                 advance(len(scores))
                 finish(task.number, scores)
-    by_job = iter(done)
-    return [grid.result(by_job) for grid in grids], total
+    scored = []
+    for (job, recipes), scores in zip(work, done, strict=True):
+        blank = Scores(np.full(len(job.section.tests), np.nan), failure=_NO_MEMBER)
+        scored.append(SectionScores(job, [scores.get(recipe, blank) for recipe in recipes]))
+    in_turn = iter(scored)
+    return [replace(s, sections=list(islice(in_turn, len(s.system.jobs)))) for s in planned], total
 
 
 def _compute(
@@ -133,13 +125,10 @@ def _new_buffers(count: int, size: int) -> list[Vectors]:
     """
     buffers = [aligned_empty((size // 4,)) for _ in range(count)]
     pages = [buffer[part][::1024] for buffer in buffers for part in even_slices(size // 4, 1 << 24)]
-    tasks: list[Callable[[], object]] = [partial(np.copyto, part, 0) for part in pages]
-    thread_map(lambda task: task(), [_load_kernels, *tasks])
+    load_kernels = partial(ReferenceModel, [np.eye(3, dtype=np.float32)], Scoring())
+    tasks: list[Callable[[], object]] = [load_kernels, *(partial(np.copyto, p, 0) for p in pages)]
+    thread_map(lambda task: task(), tasks)
     return buffers
-
-
-def _load_kernels() -> None:
-    ReferenceModel([np.eye(3, dtype=np.float32)], Scoring())
 
 
 def _on_worker(task: _Task) -> Done:
@@ -149,8 +138,8 @@ def _on_worker(task: _Task) -> Done:
     limit = task.memory or min(limit or default_limit(), default_limit())
     done: Done = {}
     with ExitStack() as stack:
-        caches = [stack.enter_context(reopen(address)) for address in task.caches]
-        for cache, digest in zip(caches, task.digests, strict=True):
+        caches = [stack.enter_context(reopen(address)) for address, _ in task.caches]
+        for cache, (_, digest) in zip(caches, task.caches, strict=True):
             rows = task.section.positions
             if max(rows) >= len(cache) or cache.digest(rows) != digest:
                 raise AsdpoolError(

@@ -67,6 +67,10 @@ class CrossValidation:
         units = {choose_unit([[s.ranking(0) for s in sections]]) for sections in selecting}
         return Unit.CLIPS if Unit.CLIPS in units else Unit.SECTIONS
 
+    @property
+    def name(self) -> str:
+        return f"cross-validation over {self.unit}"
+
     def gains(self, results: Results, choose: _Choose[K]) -> dict[K, tuple[float, Change | None]]:
         """The figure that each way of choosing gives, and its gain over the first way."""
         if not all(result in self._halves for result in results):

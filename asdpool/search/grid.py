@@ -173,17 +173,10 @@ def _read_file(path: Path) -> dict[str, list[Any]]:
                 raise AsdpoolError(f"the axis {name} is given twice")
             axes[name] = _axis(name, given)
         except AsdpoolError as error:
-            raise AsdpoolError(f"{path}{_line_of(key, text)}: {error}") from error
+            raise AsdpoolError(f"{path}, {key}: {error}") from error
     if not axes:
         raise AsdpoolError(f"{path} names no axis; there are {', '.join(_AXES)}, layer")
     return axes
-
-
-def _line_of(key: str, text: str) -> str:
-    for number, line in enumerate(text.splitlines(), 1):
-        if line.partition("=")[0].strip(" \t\"'[]") == key:
-            return f", line {number}"
-    return ""
 
 
 MEAN = parse_baseline("mean")

@@ -1,7 +1,7 @@
 """Dividing a section's recipes into passes over its frames, so that the vectors fit in memory."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from asdpool.common.threads import thread_count
 from asdpool.pipeline.chains import chains_of
@@ -23,8 +23,7 @@ from asdpool.storage import Cache
 _SMALL_PASS_BYTES, _SETTINGS_A_PASS = 384 << 20, 128
 
 
-@dataclass(frozen=True)
-class Passes:
+class Passes(NamedTuple):
     """A section's recipes by pass, and the bytes that the largest pass holds."""
 
     recipes: list[list[Recipe]]

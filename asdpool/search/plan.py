@@ -1,16 +1,19 @@
-"""Sorting a sweep's caches into encoders and data sets, and refusing those that do not match."""
+"""Sorting a sweep's caches into encoders, data sets and parts, or refusing a mismatch."""
 
+import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import PurePath
+from pathlib import Path, PurePath
 
 import numpy as np
 
 from asdpool.common.clips import Part, by_section, group_by
 from asdpool.common.errors import AsdpoolError, Note, some_of
+from asdpool.common.files import StrPath
 from asdpool.evaluation import Rule, ScoredSection, Truth, metric_rule, summarise
-from asdpool.experiment.matching import check_same_clips, clip_stem, mismatch, same_recording
+from asdpool.evaluation.rules import Classes
+from asdpool.experiment.matching import check_same_clips, clip_stem, same_recording
 from asdpool.experiment.sections import listing, plan_sections
 from asdpool.pipeline.sections import Section
 from asdpool.storage import Cache, Provenance
@@ -36,11 +39,7 @@ class Job:
     caches: tuple[Cache, ...]
     section: Section
     rule: Rule
-    assigned: DatasetPart | None = None
-
-    @property
-    def part(self) -> DatasetPart:
-        return self.assigned or (self.dataset, self.section.tests[0].part)
+    part: DatasetPart
 
     @property
     def key(self) -> tuple[str, str, str]:
@@ -77,7 +76,9 @@ def plan_systems(
         alike = [other for other, named in zip(caches, datasets, strict=True) if named == dataset]
         sections, section_notes = plan_sections(cache, truth, alike if find_leaks else ())
         rule = metric_rule(cache.edition, (test for section in sections for test in section.tests))
-        system.jobs += [Job(dataset, (cache,), section, rule) for section in sections]
+        for section in sections:
+            part = dataset, section.tests[0].part
+            system.jobs.append(Job(dataset, (cache,), section, rule, part))
         about_data += [(dataset, note) for note in section_notes]
     planned = list(systems.values())
     notes += said_once(about_data) + _check_comparable(planned)
@@ -104,6 +105,61 @@ def check_labels(systems: Sequence[System]) -> list[Note]:
             + some_of(said_once(notes), 2)
         )
     return said_once(notes)
+
+
+def assign_parts(systems: Sequence[System], select_on: StrPath | Sequence[StrPath]) -> None:
+    """Make the sections that `select_on` names the development part, and all others evaluation.
+
+    Without names, data of no known part chooses together with any development part.
+    """
+    names = [select_on] if isinstance(select_on, str | os.PathLike) else select_on
+    jobs = [job for system in systems for job in system.jobs]
+    choosing = {job.key for name in names for job in _named(str(name), jobs)}
+    kinds = {job.part for job in jobs}
+    has_development = any(kind == "dev" for _, kind in kinds)
+    moved = {job.dataset for job in jobs if (job.key in choosing) != (job.part[1] == "dev")}
+
+    def part(job: Job) -> DatasetPart:
+        dataset, kind = job.part
+        if not names:
+            return dataset, "dev" if kind == "unknown" and has_development else kind
+        if dataset in moved and sum(name == dataset for name, _ in kinds) > 1:
+            dataset += f" {kind}"  # each official part keeps a figure of its own
+        return dataset, "dev" if job.key in choosing else "eval"
+
+    for system in systems:
+        if names and choosing.isdisjoint(job.key for job in system.jobs):
+            raise AsdpoolError(
+                f"{system.name} has no cache of the data that --select-on names, so held-out data "
+                "would choose its settings; add that cache, or leave this encoder out"
+            )
+        system.jobs = [replace(job, part=part(job)) for job in system.jobs]
+
+
+def _named(name: str, jobs: Sequence[Job]) -> list[Job]:
+    """By a cache's path, else by the data's names, and only then by a cache's file name."""
+    path, folded = Path(name).resolve(), name.casefold()
+    spellings = {folded, f"dcase{folded}"}
+    files = [(job, Path(cache.location)) for job in jobs for cache in job.caches]
+    names = [(j, (j.dataset, j.part[1], j.section.machine, j.section.name)) for j in jobs]
+    found = (
+        [job for job, file in files if file.resolve() == path]
+        or [job for job, texts in names if spellings & set(map(str.casefold, texts))]
+        or [job for job, file in files if folded in (file.name.casefold(), file.stem.casefold())]
+    )
+    if not found:
+        known = sorted({text for job in jobs for text in job.key[:2] if text})
+        raise AsdpoolError(
+            f"--select-on {name}: no cache, data set or machine has that name; choose from the "
+            f"caches' paths and {some_of(known, 30)}"
+        )
+    classes = (Classes(job.section.tests) for job in found)
+    if not any(clips.normal.any() and clips.anomalous.any() for clips in classes):
+        raise AsdpoolError(
+            f"--select-on {name}: it has no normal and anomalous test clips to choose by; give its "
+            "labels with --truth, or name other data"
+        )
+    return found
 
 
 def said_once(notes: Iterable[tuple[str, Note]]) -> list[Note]:
@@ -142,9 +198,7 @@ def _system_name(frames: Provenance, all_frames: Sequence[Provenance]) -> str:
         for other in (frames, *all_frames)
         if other.encoder == frames.encoder
     )
-    marks = (
-        ["imported"] if frames.imported and not all(other.imported for other in namesakes) else []
-    )
+    marks = ["imported"] * (frames.imported and not all(other.imported for other in namesakes))
     for name in _NAMING_FIELDS:
         values = [getattr(other, name) for other in namesakes if other.imported == frames.imported]
         value = getattr(frames, name)
@@ -183,28 +237,20 @@ def _name_datasets(caches: Sequence[Cache]) -> list[str]:
 
 
 def _check_comparable(systems: Sequence[System]) -> list[Note]:
-    first: dict[tuple[str, str, str], Job] = {}
     for system in systems:
-        held: dict[tuple[str, str, str], Job] = {}
-        for job in system.jobs:
-            where = f"{job.dataset} {job.section.name}"
-            if job.key in held:
+        for job, *twins in group_by(system.jobs, lambda job: job.key).values():
+            if twins:
                 raise AsdpoolError(
-                    f"{held[job.key].caches[0].location} and {job.caches[0].location} both hold "
-                    f"{where} under {system.name}; give only one, or import under distinct names"
+                    f"{job.caches[0].location} and {twins[0].caches[0].location} both hold "
+                    f"{job.section.name} under {system.name}; give only one, or rename an encoder"
                 )
-            held[job.key] = job
-            pair = (first.setdefault(job.key, job), job)
-            ours, theirs = ([j.caches[0].clips[at] for at in j.section.positions] for j in pair)
-            if pair[0] is not job and (cause := mismatch(ours, theirs)):
-                raise AsdpoolError(
-                    f"{pair[0].caches[0].location} and {job.caches[0].location} do not match in "
-                    f"{where}: {cause}; extract both from the same data"
-                )
+    alike = group_by((job for system in systems for job in system.jobs), lambda job: job.key)
+    for jobs in alike.values():
+        check_same_clips([job.caches[0] for job in jobs], [job.section.positions for job in jobs])
     notes = []
     for system in systems:
         parts, keys = {job.part for job in system.jobs}, {job.key for job in system.jobs}
-        lacking = [job for key, job in first.items() if key not in keys]
+        lacking = [job for key, (job, *_) in alike.items() if key not in keys]
         if partial := [job for job in lacking if job.part in parts]:
             raise AsdpoolError(
                 f"the caches do not match: {partial[0].caches[0].location} has "

@@ -9,11 +9,18 @@ from asdpool.common.outputs import OutputFolder, format_csv, format_json
 from asdpool.encoders.views import encoder_key
 from asdpool.evaluation.rules import AREAS
 from asdpool.pipeline.presets import BEST_FORMAT, BEST_VERSION
+from asdpool.report.page import render
 from asdpool.report.tables import Table, table_names
 from asdpool.search.grid import Point
-from asdpool.search.report.figures import Figure
-from asdpool.search.report.files import report_files
-from asdpool.search.report.tables import Tables
+from asdpool.search.report.figures import (
+    Figure,
+    effect_figure,
+    heat_map,
+    layer_figure,
+    reference_figure,
+    sensitivity_figure,
+)
+from asdpool.search.report.tables import Tables, for_reading
 from asdpool.search.scores import Results, SystemResult, finite, mean_over, official
 from asdpool.search.selection import Selection, is_held_out, selecting_part
 
@@ -74,11 +81,32 @@ class SweepResults(list[dict[str, Any]]):
 
     def files(self) -> dict[str, str | bytes]:
         """The output files, by their names."""
-        return {
+        selection, overview = self._tables.chosen, self._tables.overview
+        files: dict[str, str | bytes] = {
             "results.csv": format_csv(list(self[0]), (list(row.values()) for row in self)),
             "best.json": format_json(self.best),
-            **report_files(self._tables, self._points, self.notes, self._cost),
         }
+        for name, table in overview.items():
+            files |= table.files(name)
+        shown = [self.selection()]
+        for name, (table, adds) in self._tables.numbered().items():
+            files |= for_reading(table).files(name) | {f"tables/{name}.csv": table.csv()}
+            shown += [for_reading(table)] * adds
+        leading = [effect_figure(overview["effects"])] if "effects" in overview else []
+        curves = sensitivity_figure(selection), layer_figure(selection)
+        drawn = reference_figure(selection, self._points)
+        figures = list(filter(None, (*curves, drawn, self._cost)))
+        figures += [heat_map(selection, result) for result in selection.results]
+        for figure in leading + figures:
+            files |= figure.files
+        keys = {section.job.key for result in selection.results for section in result.sections}
+        summary = (
+            f"{len(selection.grid)} settings, {len(selection.encoders)} encoder(s), {len(keys)} "
+            f"section(s) of {', '.join(sorted({key[0] for key in keys}))}."
+        )
+        blocks = [*overview.values(), *leading, *shown, *figures]
+        page = render("sweep.html", summary=summary, notes=self.notes, blocks=blocks)
+        return files | {"report.html": page}
 
 
 def sweep_folder(out: StrPath, *more: str) -> OutputFolder:

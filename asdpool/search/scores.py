@@ -1,22 +1,28 @@
-"""A sweep's scores and official figures, by section and by system."""
+"""What a grid's points stand for under each system, and their scores and official figures."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from asdpool.common.clips import Part, group_by
+from asdpool.encoders.views import frames_key
 from asdpool.evaluation import combine_terms
 from asdpool.evaluation.jackknife import ClipRanking
 from asdpool.evaluation.rules import Classes
+from asdpool.pipeline.presets import Preset, choose_settings, encoder_family
+from asdpool.pipeline.recipes import Recipe
 from asdpool.pipeline.scoring import Scores
 from asdpool.pipeline.settings import Settings, parse_members
 from asdpool.score.metrics import Floats
-from asdpool.search.grid import Point
+from asdpool.search.grid import MEAN, Point
 from asdpool.search.plan import DatasetPart, Job, System
+
+_EAT_ABLATION = ("none", "tanh", "clamp", "clamp+tanh")
 
 
 class SectionScores:
@@ -61,7 +67,8 @@ class SystemResult:
     rows: dict[Point, int]
     settings: Sequence[Sequence[Settings]]  # for each row, one for each fused encoder
     baselines: Mapping[Point, Point]  # by the other axes than the pooling
-    sections: Sequence[SectionScores]
+    sections: Sequence[SectionScores] = ()  # none before `score_grids`
+    recipes: Sequence[Recipe] = ()  # for each row
 
     @property
     def name(self) -> str:
@@ -125,3 +132,52 @@ def mean_over(choice: Choice, part: Part | None) -> float | None:
 def finite(value: float | None) -> float | None:
     """A number as CSV and JSON files hold it."""
     return float(value) if value is not None and math.isfinite(value) else None
+
+
+def plan_rows(
+    system: System,
+    grid: Sequence[Point],
+    more: Sequence[Point],
+    preset: Preset,
+    baseline: Point = MEAN,
+    any_channel: bool = False,
+) -> SystemResult:
+    """A system with a row for each point: the `grid`'s, `more`, and those that the tables need.
+
+    The point's preset, or else `preset`, gives the fields that a point leaves out.
+    """
+    sources = zip(*dict.fromkeys(job.caches for job in system.jobs), strict=True)
+    keys = [frames_key(*caches) for caches in sources]
+    options = {"any_channel": any_channel}
+    bases = cache(lambda name: (choose_settings(name, options) if name else preset)(keys))
+
+    def settings_of(point: Point) -> list[Settings]:
+        return [base.replaced(point.overrides) for base in bases(point.fields.get("preset"))]
+
+    def against(rest: Point) -> Point:
+        """Members go if any has a pooling of its own, which would replace the baseline's."""
+        point = rest.updated(baseline.fields)
+        members = (m for s in settings_of(point) for m in parse_members(s.members))
+        return point.replaced(members="none") if any("pool" in m for m in members) else point
+
+    rests, is_preset = dict.fromkeys(p.without_pool for p in grid), "preset" in baseline.fields
+    baselines = {rest: baseline if is_preset else against(rest) for rest in rests}
+    points = dict.fromkeys(chain(grid, more, baselines.values(), *ablation(system, grid)))
+    rows = {point: row for row, point in enumerate(points)}
+    settings = list(map(settings_of, points))
+    recipes = [Recipe.of(row, keys, allow_empty=True) for row in settings]
+    return SystemResult(system, rows, settings, baselines, recipes=recipes)
+
+
+def ablation(system: System, grid: Sequence[Point]) -> list[list[Point]]:
+    """Table I: for mean and max pooling, the grid's first point under each pre-processing."""
+    if len(system.provenances) > 1:
+        return []  # a variant would also be forced on the encoders that it is not meant for
+    is_eat = encoder_family(system.provenances[0].encoder) == "eat"
+    swept = [str(point.fields.get("preprocessing", "none")) for point in grid]
+    variants = dict.fromkeys([*(_EAT_ABLATION if is_eat else ["none"]), *swept])
+    first = grid[0].replaced(members="none")  # their own poolings would replace the row's
+    return [
+        [first.replaced(pool=pool, preprocessing=variant) for variant in variants]
+        for pool in ("mean", "max")
+    ]

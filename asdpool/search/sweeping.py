@@ -1,27 +1,31 @@
 """The library's `sweep`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from asdpool.common.errors import AsdpoolError, Note, warn
+from asdpool.common.errors import AsdpoolError, warn
 from asdpool.common.files import StrPath
 from asdpool.common.layers import Layers
 from asdpool.common.memory import parse_size
 from asdpool.encoders.views import encoder_key
 from asdpool.evaluation import load_truth
 from asdpool.pipeline.notes import pooling_notes
-from asdpool.pipeline.presets import EncoderKey, check_members, choose_settings, ignored_settings
+from asdpool.pipeline.presets import (
+    EncoderKey,
+    check_members,
+    choose_settings,
+    ignored_settings,
+)
 from asdpool.pipeline.settings import FIELDS, parse_members
 from asdpool.search.dispatch import score_grids
 from asdpool.search.grid import combine_axes, members_of, parse_baseline, read_axes
-from asdpool.search.parts import assign_parts
-from asdpool.search.plan import are_all_views, check_labels, plan_systems
-from asdpool.search.report.curves import cost_figure
+from asdpool.search.plan import are_all_views, assign_parts, check_labels, plan_systems
+from asdpool.search.report.figures import cost_figure
 from asdpool.search.report.tables import Tables
 from asdpool.search.results import SweepResults, sweep_folder
+from asdpool.search.scores import plan_rows
 from asdpool.search.selection import Selection
-from asdpool.search.system_grid import SystemGrid
 from asdpool.storage import Cache
 from asdpool.storage.choosing import CacheLike, CacheSet
 
@@ -93,7 +97,7 @@ def sweep(
         values["preset"] if len(values.get("preset", ())) > 1 else values.pop("preset", ["auto"])
     )
     points = combine_axes(values)
-    settings = choose_settings(presets[0], {"any_channel": any_channel})
+    default = choose_settings(presets[0], {"any_channel": any_channel})
     against = parse_baseline(baseline)
     # Settings are chosen with all the references: a lucky draw must not pass for a good setting.
     undrawn = list(dict.fromkeys(point.undrawn for point in points))
@@ -111,8 +115,11 @@ def sweep(
             raise AsdpoolError(
                 f"the sweep would have {size} rows, and the limit is {MAX_RESULTS}; narrow the grid"
             )
-        grids = [SystemGrid(s, undrawn, points, settings, against, any_channel) for s in systems]
-        notes += dict.fromkeys(note for g in grids for note in _pooling_notes(g, len(undrawn)))
+        grids = [plan_rows(s, undrawn, points, default, against, any_channel) for s in systems]
+        for planned in grids:  # not on the baselines, which come after the rows that were asked for
+            poolers = {p for recipe in planned.recipes[: len(undrawn)] for p in recipe.poolers}
+            for sources in dict.fromkeys(job.caches for job in planned.system.jobs):
+                notes += [note for note in pooling_notes(sources, poolers) if note not in notes]
         asked = [g.settings[g.rows[point]] for g in grids for point in points]
         notes += ignored_settings([name for name in values if name in FIELDS], asked)
         warn(*notes)
@@ -144,10 +151,3 @@ def _needs_fusing(caches: Sequence[Cache], axes: Mapping[str, list[Any]]) -> boo
         taken = {tuple(key.is_chosen_by(m) for key in keys) for m in parse_members(members)}
         needed |= len(taken) > 1
     return needed
-
-
-def _pooling_notes(grid: SystemGrid, asked: int) -> Iterator[Note]:
-    """On the first `asked` rows alone, since the user did not ask for the baselines after them."""
-    poolers = {pooler for recipe in grid.recipes[:asked] for pooler in recipe.poolers}
-    for caches in dict.fromkeys(job.caches for job in grid.system.jobs):
-        yield from pooling_notes(caches, poolers)

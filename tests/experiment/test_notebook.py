@@ -1,3 +1,4 @@
+import base64
 import re
 
 import numpy as np
@@ -56,15 +57,17 @@ def test_the_map_shows_the_principal_components(scale):
     vectors = np.random.default_rng(0).normal(5, [9, 4, *[1] * 28], (60, 30))
     chart = map_section(section_of(40, 20), (scale * vectors).astype(np.float32))
     pca = PCA(2)
-    for ours, theirs in zip(chart.points.T, pca.fit_transform(vectors).T, strict=True):
-        assert abs(np.corrcoef(ours, theirs)[0, 1]) > 0.999
-    assert chart.share == pytest.approx(pca.explained_variance_ratio_.sum(), abs=1e-3)
+    points = np.hstack([(series.x, series.y) for series in chart.series])
+    for ours, theirs in zip(points / scale, pca.fit_transform(vectors).T, strict=True):
+        assert np.sort(abs(ours)) == pytest.approx(np.sort(abs(theirs)), abs=1e-3)
+    assert f": {pca.explained_variance_ratio_.sum():.0%} of" in chart.title
 
 
 def test_a_large_section_is_thinned_but_keeps_its_target_references():
     chart = map_section(section_of(1000, 300), np.zeros((1300, 1, 1), np.float32))
-    counts = [chart.kinds.count(kind) for kind in ("reference, target", "reference", "normal")]
-    assert (counts, chart.share, np.abs(chart.points).max()) == ([2, 150, 50], 0, 0)
+    counts = {series.name: len(series.x) for series in chart.series}
+    assert [counts[kind] for kind in ("reference, target", "reference", "normal")] == [2, 150, 50]
+    assert not any(series.x.any() or series.y.any() for series in chart.series)
 
 
 def test_the_report_has_a_dot_for_each_clip_on_any_thread_count(cache, tmp_path):
@@ -73,5 +76,6 @@ def test_the_report_has_a_dot_for_each_clip_on_any_thread_count(cache, tmp_path)
         ok("score", cache, "--out", tmp_path / "out", "--threads", threads)
         pages.append((tmp_path / "out/report.html").read_text(encoding="utf-8"))
     assert pages[0] == pages[1]
-    [chart] = re.findall(r'aria-label="Map of fan 00">(.*?)</svg>', pages[0])
-    assert chart.count("h0") == 24
+    [chart] = re.findall(r'base64,([^"]*)" alt="A map of each section"', pages[0])
+    svg = base64.b64decode(chart).decode()
+    assert svg.count("h0") == 24 + svg.count('text-anchor="start"')  # with the legend's

@@ -18,9 +18,9 @@ import pytest
 import asdpool
 from asdpool.common.progress import show_progress
 from asdpool.data.dataset import find_dataset
-from asdpool.fetch import folder, job, transfer
+from asdpool.fetch import folder, transfer
 from asdpool.fetch.catalogue import select_archives
-from asdpool.fetch.plan import DownloadPlan
+from asdpool.fetch.job import DownloadPlan
 from tests.fetch.support import notes_of_kind
 from tests.support import COMMAND, cli, ok
 from tests.zenodo import LIST, Zenodo, labels_bytes, unzipped, zipped
@@ -130,7 +130,7 @@ def test_a_silent_server_is_left(server, tmp_path, monkeypatch):
     monkeypatch.setattr(transfer, "sleep", lambda _: monkeypatch.setattr(transfer, "TIMEOUT", 60))
     server.fail(FAN, "stall")
     with notes_of_kind("download"):
-        job.run_plan(plan)
+        plan.run()
     assert_whole(server, tmp_path)
 
 
@@ -153,7 +153,7 @@ def test_a_server_that_goes_away_midway_is_waited_for(waits, tmp_path):
             notes_of_kind("download"),
             pytest.raises(asdpool.AsdpoolError, match="cannot be reached"),
         ):
-            job.run_plan(plan)
+            plan.run()
     assert waits == [2, 4, 8, 16, 32, 60, 60]
 
 
@@ -232,7 +232,7 @@ def test_the_disk_is_checked_before_fetching_and_before_unpacking(server, tmp_pa
         assert "Licence" in first.out
         assert (server.fetched(), list(tmp_path.iterdir())) == ([], [])
         assert "unpacking dev_fan.zip needs about 112.6 kB, but only 1.0 kB" in fan(tmp_path).error
-    assert "of which 0 Bytes are still to come" in fan(tmp_path).out
+    assert "archive, 0 Bytes still to come" in fan(tmp_path).out
     assert server.fetched() == ["dev_fan.zip"]
     assert_whole(server, tmp_path)
 
@@ -253,8 +253,7 @@ def test_a_half_placed_machine_is_refused(error, server, tmp_path, monkeypatch):
     for data in (tmp_path, tmp_path / "fan", tmp_path / "fan/test"):
         refused(data)
     assert "not finished" in cli("fit", tmp_path / "fan/train", "--out", tmp_path / ".d").error
-    with notes_of_kind("download", naming=": fan "):
-        asdpool.download(2023, tmp_path, machines="valve")
+    asdpool.download(2023, tmp_path, machines="valve")
     refused(tmp_path)
     assert len(find_dataset(tmp_path / "valve").entries) == 14
     assert fan(tmp_path).status == 0

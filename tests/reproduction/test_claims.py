@@ -8,7 +8,7 @@ import pytest
 from asdpool.pipeline.presets import EncoderKey
 from asdpool.reproduction.caches import frames_folder
 from asdpool.reproduction.claims import ENCODERS, GRID, Readings, papers_point
-from asdpool.reproduction.verdicts import FigureCheck
+from asdpool.reproduction.results import FigureCheck
 from asdpool.storage import Provenance
 
 CLAIMS = Readings().claims

@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from asdpool.common.files import system_lock
-from asdpool.reproduction import costs, plan
+from asdpool.reproduction import plan
 from tests.reproduction.conftest import FAN, SMALLEST
 from tests.support import cli, ok
 
@@ -34,8 +34,9 @@ def test_all_problems_are_reported_at_once(zenodo, standins, tmp_path, monkeypat
     (to / "report.html").write_text("mine")
     zenodo.replace("eval_data_list.csv", None)
     zenodo.replace("dcase2023_task2_evaluator", b"not an archive")
-    monkeypatch.setattr(costs, "free_bytes", lambda _: 1000)
-    options = ("--edition", "2020,2023", "--encoder", "beats,dasheng", "--device", "cuda:99")
+    monkeypatch.setattr(plan, "free_bytes", lambda _: 1000)
+    options = ("--edition", "2020,2023", "--encoder", "beats,dasheng,eat", "--device", "cuda:99")
+    options += ("--weights", f"eat={standins['eat-large']}")
     weights = f"dasheng={standins['beats']}"
     outcome = cli("reproduce", "--to", to, "--mirror", zenodo.url, *options, "--weights", weights)
     assert "because of the 7 problems" in outcome.error

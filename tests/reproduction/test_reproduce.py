@@ -11,7 +11,7 @@ from statistics import harmonic_mean, mean
 import pytest
 
 import asdpool
-from asdpool.reproduction import claims, costs, job, plan
+from asdpool.reproduction import claims, job, plan
 from asdpool.reproduction.caches import frame_files
 from asdpool.reproduction.claims import Readings
 from tests.cli.test_cluster import client  # noqa: F401
@@ -219,10 +219,10 @@ def test_other_settings_get_frames_of_their_own(reproduce, small_grid, tmp_path)
 def test_dropping_fits_a_disk_that_keeping_does_not(attempt, small_grid, tmp_path, monkeypatch):
     options = ("--to", tmp_path, "--edition", "2023,2024", "--encoder", "beats", "--part", "dev")
     options += ("--machine", "fan,valve")
-    monkeypatch.setattr(costs, "free_bytes", lambda _: 1000)
-    monkeypatch.setattr(costs, "naturalsize", lambda size: f"{size:.0f} B")
-    pattern = r"needs about (\d+) B.*; (\d+) B with --drop frames,audio"
-    kept, lean = map(int, re.search(pattern, attempt(*options).error).groups())
+    monkeypatch.setattr(plan, "free_bytes", lambda _: 1000)
+    monkeypatch.setattr(plan, "naturalsize", lambda size: f"{size:.0f} B")
+    errors = (attempt(*options, *drop).error for drop in ((), DROP))
+    kept, lean = (int(re.search(r"needs about (\d+) B", error)[1]) for error in errors)
     assert lean < 0.6 * kept
     peak, score = [], job.score_grids
 
@@ -233,7 +233,7 @@ def test_dropping_fits_a_disk_that_keeping_does_not(attempt, small_grid, tmp_pat
         return score(*arguments)
 
     monkeypatch.setattr(job, "score_grids", watched)
-    monkeypatch.setattr(costs, "free_bytes", lambda _: lean + 100)
+    monkeypatch.setattr(plan, "free_bytes", lambda _: lean + 100)
     assert attempt(*options, *DROP).status == 0
     assert lean / 3 < max(peak) <= lean
 

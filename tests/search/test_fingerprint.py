@@ -37,7 +37,7 @@ register_scorer("boundary", OneClassSVM(nu=0.2))
 def cache(tmp_path, monkeypatch):
     monkeypatch.setattr(Pooling.registry, "added", {})
     monkeypatch.setattr(SCORERS, "added", {})
-    monkeypatch.setattr("asdpool.search.results.report_files", lambda *_: {})
+    monkeypatch.setattr("asdpool.search.results.SweepResults.files", lambda *_: {})
     import_arrays(frames_for(dcase_names()), tmp_path / "cache")
     return tmp_path / "cache"
 

@@ -43,16 +43,16 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, content):
     ("text", "cause"),
     [
         ("k = 1\nalpha = 0,5", "not valid TOML.*line 2"),
-        ('k = 1\nalpha = "0,5"', "line 2.*one number or two"),
-        ("k = 1\n\ngamma = 3", "line 3.*no setting 'gamma'"),
-        ("pool = []", "line 1.*no values"),
-        ('metric = "cosine"\ndistance = "cosine"', "line 2.*twice"),
-        ('pool = "rdp:gamma=0..1e9"', "line 1"),
+        ('k = 1\nalpha = "0,5"', "alpha: .*one number or two"),
+        ("k = 1\n\ngamma = 3", "gamma: .*no setting 'gamma'"),
+        ("pool = []", "pool: .*no values"),
+        ('metric = "cosine"\ndistance = "cosine"', "distance: .*twice"),
+        ('pool = "rdp:gamma=0..1e9"', "toml, pool: "),
         ('alpha = "0..99"\nk = "1..99"', "limit is 100000"),
         ("", "no axis"),
     ],
 )
-def test_a_bad_grid_names_the_line_and_the_cause(tmp_path, text, cause):
+def test_a_bad_grid_names_the_place_and_the_cause(tmp_path, text, cause):
     (tmp_path / "grid.toml").write_text(text)
     with pytest.raises(AsdpoolError, match=cause):
         build_grid(tmp_path / "grid.toml", {})

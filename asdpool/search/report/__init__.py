@@ -1,1 +1,1 @@
-"""The tables, plots and pages of `sweep` and `compare`."""
+"""The tables and plots of `sweep`."""

@@ -1,28 +1,32 @@
-"""The paper's Tables I to V and two on the selected system, for whatever caches were swept."""
+"""A sweep's tables: the best systems, the axes' effects, the paper's five, and two more."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, cached_property, partial
-from itertools import chain
+from itertools import chain, product
 
 import numpy as np
 
-from asdpool.common.clips import PART_NAMES
-from asdpool.report.tables import Cell, Table
+from asdpool.common.clips import PART_NAMES, group_by, part_cell
+from asdpool.evaluation import Rule, combine_terms
+from asdpool.evaluation.rules import heading
+from asdpool.report.tables import Cell, Change, Table
 from asdpool.score.metrics import harmonic_mean
-from asdpool.search.gains import CrossValidation, gain
-from asdpool.search.grid import Point
+from asdpool.search.gains import CrossValidation, axis_effects, gain
 from asdpool.search.published import family_name, published_figures
-from asdpool.search.report import captions
-from asdpool.search.report.machines import machine_table
-from asdpool.search.report.overview import best_systems, effect_table
-from asdpool.search.scores import Choice, Results, SystemResult, mean_over
+from asdpool.search.scores import Choice, Results, SectionScores, ablation, mean_over
 from asdpool.search.selection import SAME_DATA, Selection, is_held_out, selecting_part
-from asdpool.search.system_grid import ablation
 
+_LEADERS = 10
+_TERMS = ("auc", "auc_source", "auc_target", "pauc", "pauc_source", "pauc_target")
 _COMPARED = ["average", "Δ [95% CI]", "evaluation", "Δ evaluation [95% CI]"]
 _HELD_OUT = ["held out", "Δ held out [95% CI]", "held out by"]
-_BY_DATA_SET = ["encoder", "data set", "setting", "dev.", "eval.", "mean", "unassigned"]
+_HYBRID = "best RDP + GeM setting where the grid has one, even if another pooling won"
+_BESIDE_PAPER = (
+    "The paper's values appear only beside its own encoders and whole parts of its editions; the "
+    "weights are not checked here. "
+)
+_BY_EVALUATION = "evaluation parts"
 _FOR_READING = {
     **{name: name for name in ("encoder", "settings", "pooling", "setting", *_HELD_OUT[:2])},
     "average": "average (optimistic)",
@@ -42,7 +46,8 @@ class Tables:
         self.chosen, self._beside_paper = chosen, beside_paper
         self._validation = CrossValidation(chosen)
         self._by_family = cache(self._compare_families)  # Table IV often repeats Table II
-        self._optimism = captions.selection_caption(chosen)
+        text = chosen.optimism or "figures on the parts that chose the settings are optimistic"
+        self._optimism = f"{text[0].upper()}{text[1:]}."
 
     def selection(self) -> Table:
         """Each encoder's best setting, and the best across encoders."""
@@ -71,8 +76,59 @@ class Tables:
     @cached_property
     def overview(self) -> dict[str, Table]:
         """The best systems and, if any axis varies, its effect, by the names of their files."""
-        tables = best_systems(self.chosen, self._validation), effect_table(self.chosen)
+        tables = self._best_systems(), self._effects()
         return {name: t for name, t in zip(("best", "effects"), tables, strict=True) if t.rows}
+
+    def _best_systems(self) -> Table:
+        """The ten best, and after them any preset of the grid as it is, and the baseline."""
+        results = self.chosen.comparable
+        part, ranked = selecting_part(results), self.chosen.ranked(results)
+        baseline = ranked[0][0], ranked[0][0].baseline(ranked[0][1])
+        ranks = {candidate: rank for rank, candidate in enumerate(ranked, 1)}
+        presets = (candidate for candidate in ranked if not candidate[1].overrides)
+        shown = list(dict.fromkeys([*ranked[:_LEADERS], *presets, baseline]))
+        has_evaluation = is_held_out(results) and len({frozenset(r.parts) for r in results}) == 1
+        validated = {} if has_evaluation else self._validation.gains(results, _leaders)
+        rows: list[list[Cell]] = []
+        for result, point in shown:
+            figures: list[Cell] = []
+            for kind in (part, "eval") if has_evaluation else (part,):
+                figures += [result.figure(point, kind), gain([(result, point)], [baseline], kind)]
+            rank, is_baseline = ranks.get((result, point)), (result, point) == baseline
+            if not has_evaluation:  # a rank's figure must not pass for that of a named system
+                is_named = is_baseline or not point.overrides
+                figures += (None, None) if is_named else validated.get(rank or -1, (None, None))
+            name = self.chosen.describe(point, result) + " (baseline)" * is_baseline
+            rows.append([rank, result.name, name, *figures[2:], *figures[:2]])
+        how = _BY_EVALUATION if has_evaluation else self._validation.name
+        sentences = [
+            "Official scores in per cent. Systems are ranked by the selecting score, which is "
+            "therefore optimistic, and Δ is the change from the baseline.",
+            _how_held_out(how if has_evaluation or validated else "nothing"),
+            "So a row's held-out figure is that of its rank. Presets and the baseline, which were "
+            "not chosen here, have none." * bool(validated),
+            _intervals(rows, {"held out": -3, "selecting": -1}),
+            self.chosen.held_fixed(shown),
+        ]
+        columns = ["rank", "encoder", "setting", "held out", "Δ held out [95% CI]"]
+        columns += ["selecting", "Δ selecting [95% CI]"]
+        table = Table("The best systems", columns, rows, " ".join(filter(None, sentences)))
+        return table.without_empty_columns()
+
+    def _effects(self) -> Table:
+        """A row for each value of each axis that varies."""
+        effects = axis_effects(self.chosen)
+        everything = list(product(self.chosen.comparable, self.chosen.grid))
+        sentences = [
+            "Official scores in per cent on the selecting data, as means over all the settings "
+            "that have this value and use it. Δ is the mean change from the same settings with the "
+            f"axis at the value that has no Δ, and for a pooling from {self.chosen.baseline_name}.",
+            _intervals(effects, {"Δ": -1}),
+            "They are not adjusted for their number.",
+            self.chosen.held_fixed(everything),
+        ]
+        columns = ["axis", "value", "settings", "mean score", "Δ [95% CI]"]
+        return Table("The effect of each axis", columns, effects, " ".join(filter(None, sentences)))
 
     def numbered(self) -> dict[str, tuple[Table, bool]]:
         """Tables I to VII by the names of their files, each with whether it adds to the others."""
@@ -86,14 +142,16 @@ class Tables:
         family = chosen.families.get("rdp-gem")
         hybrids = [(result, chosen.choose([result], family) or best) for result, best in selected]
         several = len(chosen.results) > 1
+        fifth = self._by_data_set("V. Official scores", hybrids, _HYBRID, self._beside_paper)
+        sixth = self._by_data_set("VI. The selected system", selected, "selected setting")
         tables = [
             (self._preprocessing(), ablated, len(ablated) > 2 * len(chosen.encoders)),
             (self.poolings(), compared, len({chosen.baseline_family, *chosen.families}) > 1),
             (self._best_settings(), compared, several),
             (self._sharing(), compared, several),
-            (self._beside_the_paper(hybrids), hybrids, True),
-            (self._selected_by_data_set(selected), selected, several),
-            (machine_table(chosen), selected, True),
+            (fifth, hybrids, True),
+            (sixth, selected, several),
+            (self._by_machine(), selected, True),
         ]
         numbered = {}
         for number, (table, shown, adds) in enumerate(tables, 1):
@@ -109,30 +167,38 @@ class Tables:
             family: _compared(choice, baseline) for family, choice in choices.items() if choice
         }
         if is_held_out(results) if shared else all(is_held_out([result]) for result in results):
-            return {
-                family: [*row, *row[2:], captions.BY_EVALUATION] for family, row in cells.items()
-            }
+            return {family: [*row, *row[2:], _BY_EVALUATION] for family, row in cells.items()}
         found = self._validation.gains(results, partial(Selection.by_family, shared=shared))
-        how = f"cross-validation over {self._validation.unit}"
-        return {
-            family: [*row, *found[family], how]
-            if family in found
-            else [*row, None, None, "nothing"]
-            for family, row in cells.items()
-        }
+        held_out = {family: [*pair, self._validation.name] for family, pair in found.items()}
+        return {f: [*row, *held_out.get(f, (None, None, "nothing"))] for f, row in cells.items()}
+
+    def _held_out_caption(self, rows: Sequence[Sequence[Cell]]) -> str:
+        """For rows that end in the held-out figure, its change, and how it was held out."""
+        ways = _whose((str(row[-1]), row) for row in rows)
+        sentences = ["Official scores in per cent.", *(_how_held_out(*way) for way in ways.items())]
+        if set(ways) != {_BY_EVALUATION}:
+            sentences.append(f"Without an evaluation part, the settings are {SAME_DATA}.")
+        rest = ", under the selected system's other settings"
+        rest *= bool(self.chosen.varying and self.chosen.baseline.overrides)
+        sentences.append(
+            "The average is the paper's column, over all parts. It includes the data that chose "
+            "the settings, so it is optimistic, and its interval does not allow for that choice. "
+            f"Δ is the change from {self.chosen.baseline_name}{rest}."
+        )
+        return " ".join([*sentences, _intervals(rows, {"held out": -2, "average": -6})]).strip()
 
     def _preprocessing(self) -> Table:
-        rows: list[list[Cell]] = [
-            [result.name, point.family, str(point.fields["preprocessing"]), *cells]
-            for result in self.chosen.results
-            for points in ablation(result.system, self.chosen.grid)
-            for point in points
-            if (cells := _compared([(result, point)], [(result, points[0])]))
-        ]
+        rows: list[list[Cell]] = []
+        for result in self.chosen.results:
+            for points in ablation(result.system, self.chosen.grid):
+                for point in points:
+                    cells = _compared([(result, point)], [(result, points[0])])
+                    variant = str(point.fields["preprocessing"])
+                    rows.append([result.name, point.family, variant, *cells])
         caption = (
             "Official scores in per cent; the average is over all parts. Δ is the change from no "
             "pre-processing, which the paper applies to EAT, and a grid's axis to any encoder. "
-        ) + captions.interval_caption(rows, {"average": -3, "evaluation": -1})
+        ) + _intervals(rows, {"average": -3, "evaluation": -1})
         columns = ["encoder", "pooling", "pre-processing", *_COMPARED]
         return Table("Table I. Pre-processing of the embeddings", columns, rows, caption.strip())
 
@@ -143,7 +209,7 @@ class Tables:
             for family, cells in self._by_family((result,), True).items()
         ]
         columns = ["encoder", "pooling", "setting", *_COMPARED, *_HELD_OUT]
-        caption = captions.held_out_caption(self.chosen, rows)
+        caption = self._held_out_caption(rows)
         return Table("Table II. Pooling by encoder", columns, rows, caption)
 
     def _setting(self, results: Results, family: str) -> str | None:
@@ -168,48 +234,99 @@ class Tables:
             for family, cells in self._by_family(encoders, shared).items()
         ]
         caption = f"Means over {len(encoders)} encoder(s). "
-        caption += captions.held_out_caption(self.chosen, rows)
+        caption += self._held_out_caption(rows)
         columns = ["settings", "pooling", *_COMPARED, *_HELD_OUT]
         return Table("Table IV. Shared against per-encoder settings", columns, rows, caption)
 
-    def _by_data_set(self, result: SystemResult, point: Point) -> Iterator[list[Cell]]:
-        """The `_BY_DATA_SET` cells."""
-        setting = self.chosen.describe(point, result)
-        figures = {key: float(row[result.rows[point]]) for key, row in result.figures.items()}
-        for dataset in sorted({dataset for dataset, _ in figures}):
-            dev, evaluation, other = (figures.get((dataset, part)) for part in PART_NAMES)
-            both = np.array([dev, evaluation], float)
-            mean = None if np.isnan(both).any() else float(harmonic_mean(both))
-            yield [result.name, dataset, setting, dev, evaluation, mean, other]
+    def _by_data_set(self, title: str, choice: Choice, setting: str, paper: bool = False) -> Table:
+        """With each encoder's `setting`, and perhaps the published figures."""
+        rows: list[list[Cell]] = []
+        for result, point in choice:
+            figures = {key: float(row[result.rows[point]]) for key, row in result.figures.items()}
+            for dataset in sorted({dataset for dataset, _ in figures}):
+                dev, evaluation, other = (figures.get((dataset, part)) for part in PART_NAMES)
+                both = np.array([dev, evaluation], float)
+                mean = None if np.isnan(both).any() else float(harmonic_mean(both))
+                names = result.name, dataset, self.chosen.describe(point, result)
+                published = published_figures(result, dataset) if paper else [None] * 3
+                rows.append([*names, dev, evaluation, mean, other, *published])
+        columns = ["encoder", "data set", "setting", "dev.", "eval.", "mean", "unassigned"]
+        columns += ["paper dev.", "paper eval.", "paper mean"]
+        caption = f"Official scores in per cent, with each encoder's {setting}. The mean is the "
+        caption += f"harmonic mean of the two parts. {_BESIDE_PAPER * paper}{self._optimism}"
+        return Table(f"Table {title} by data set", columns, rows, caption)
 
-    def _beside_the_paper(self, choice: Choice) -> Table:
-        rows = [
-            [*row, *(published_figures(result, str(row[1])) if self._beside_paper else [None] * 3)]
-            for result, point in choice
-            for row in self._by_data_set(result, point)
-        ]
-        columns = [*_BY_DATA_SET, "paper dev.", "paper eval.", "paper mean"]
-        paper = (
-            "The paper's values appear only beside its own encoders and whole parts of its "
-            "editions; the weights are not checked here. "
-        )
+    def _by_machine(self) -> Table:
+        """Each machine of each part under its system's best point, and then the part as a whole."""
+        rows: list[list[Cell]] = []
+        for result in self.chosen.results:
+            best = result.rows[self.chosen.best([result])]
+            for (dataset, part), sections in sorted(result.parts.items()):
+                machines = group_by(sorted(sections, key=lambda s: s.job.key), lambda s: s.machine)
+                whole = [("all machines", sections)] if len(machines) > 1 else []
+                rows += [
+                    [result.name, dataset, part_cell(part), machine or None, *_terms(group, best)]
+                    for machine, group in [*machines.items(), *whole]
+                ]
+        columns = ["encoder", "data set", "part", "machine", *map(heading, _TERMS), "score"]
         caption = (
-            "In per cent, with each encoder's best RDP + GeM setting where the grid has one, even "
-            "if another pooling won. The mean is the harmonic mean of the two parts. "
-            f"{paper * self._beside_paper}{self._optimism}"
-        )
-        return Table("Table V. Official scores by data set", columns, rows, caption)
+            "In per cent, with each encoder's selected setting. Sections are averaged as in the "
+            "official score: harmonically, but arithmetically for data without domains. "
+        ) + self._optimism
+        return Table("Table VII. The selected system by machine", columns, rows, caption)
 
-    def _selected_by_data_set(self, choice: Choice) -> Table:
-        rows = [row for candidate in choice for row in self._by_data_set(*candidate)]
-        caption = (
-            "Official scores in per cent, with each encoder's selected setting. The mean is the "
-            f"harmonic mean of the two parts. {self._optimism}"
-        )
-        return Table("Table VI. The selected system by data set", _BY_DATA_SET, rows, caption)
+
+def _terms(sections: Sequence[SectionScores], row: int) -> list[Cell]:
+    if any(section.failed[row] for section in sections):
+        return [None] * (len(_TERMS) + 1)
+    rule, machines = sections[0].job.rule, [section.machine for section in sections]
+    terms = np.array([section.ranking(row).terms for section in sections])
+    # A term is averaged as if it were all of a section's terms.
+    copies = len(rule.terms) if rule is Rule.MEAN else 1
+    figures = {
+        name: float(combine_terms(rule, terms[:, [column] * copies], machines))
+        for column, name in enumerate(rule.terms)
+        if not np.isnan(terms[:, column]).all()
+    }
+    return [*map(figures.get, _TERMS), float(combine_terms(rule, terms, machines))]
+
+
+def _leaders(selection: Selection, results: Results) -> dict[int, Choice]:
+    """The best systems by their ranks, after the baseline."""
+    ranked = selection.ranked(results)[:_LEADERS]
+    baseline = [(result, result.baseline(point)) for result, point in ranked[:1]]
+    return dict(enumerate([baseline, *([candidate] for candidate in ranked)]))
 
 
 def _compared(choice: Choice, baseline: Choice) -> list[Cell]:
     """The `_COMPARED` cells."""
     average = mean_over(choice, None), gain(choice, baseline)
     return [*average, mean_over(choice, "eval"), gain(choice, baseline, "eval")]
+
+
+def _how_held_out(how: str, whose: str = "") -> str:
+    if how == "nothing":
+        return f"Nothing is held out{whose}: there are too few test clips to cross-validate."
+    if how == _BY_EVALUATION:
+        return f"Held out{whose} is the mean over the {how}, which had no say in the settings."
+    return (
+        f"Held out{whose} is by {how}: each half is scored apart, with the settings that the other "
+        "half chose, which need not be those shown."
+    )
+
+
+def _intervals(rows: Sequence[Sequence[Cell]], columns: Mapping[str, int]) -> str:
+    """The units behind the intervals in some columns, which are given by heading and position."""
+    pieces = []
+    for name, column in columns.items():
+        cells = ((row[column], row) for row in rows)
+        if bases := _whose((cell.basis, row) for cell, row in cells if isinstance(cell, Change)):
+            pieces.append(f"{name} over {' and '.join(map(''.join, bases.items()))}")
+    return f"Intervals are 95%, by paired jackknife: {'; '.join(pieces)}." if pieces else ""
+
+
+def _whose(facts: Iterable[tuple[str, Sequence[Cell]]]) -> dict[str, str]:
+    """For each fact, " for " and its rows' first cells, or nothing if all rows share it."""
+    groups = group_by(facts, lambda pair: pair[0])
+    names = {fact: dict.fromkeys(str(row[0]) for _, row in pairs) for fact, pairs in groups.items()}
+    return {fact: f" for {', '.join(names[fact])}" * (len(groups) > 1) for fact in groups}
