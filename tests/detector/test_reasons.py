@@ -299,7 +299,7 @@ REAL = {
 }
 # Each change, its kind, and whether the fields are right.
 ADDED = {
-    "louder": (lambda wave: wave * 2, "level", lambda reason: abs(reason.db - 6) < 2),
+    "louder": (lambda wave: wave * 3.16, "level", lambda reason: abs(reason.db - 10) < 2),
     "quieter": (lambda wave: wave / 3.16, "level", lambda reason: abs(reason.db + 10) < 2),
     "low tone": (
         lambda wave: with_tone(wave, 700, 45),

@@ -79,7 +79,9 @@ def _is_struck(course: Floats, steps: Places, *, wide: bool) -> bool:
     risen = steps[(power >= power.max() / 2).argmax()]
     sudden = course[max(0, risen - _AT_ONCE)] < power.max() / 10
     fades = power[len(power) // 2 :].mean() < power[: len(power) // 2 + 1].mean() / 2
-    return bool(sudden and (wide or fades or len(steps) <= 2 * _AT_ONCE))
+    if wide and power[:_AT_ONCE].max() >= MOST * median(power):  # at its level from the start
+        return True
+    return bool(sudden and (fades or len(steps) <= 2 * _AT_ONCE))
 
 
 def _rate(starts: Floats) -> float | None:
