@@ -9,12 +9,13 @@ from asdpool.detector.signal.loudness import FLAT_SHARE
 from asdpool.detector.signal.windows import Cut
 
 _UNLIKE_LENGTH = 2.0
+_MAY_ALARM = "which alone can raise an alarm"
 
 
 def check_comparable(cut: Cut, detector: FittedDetector) -> None:
     """Refuse an abnormal window whose form alone could have made it so. A normal one stands."""
-    if not detector.front_end.model_only and (cause := next(_other_forms(cut, detector), None)):
-        raise ClipError(f"it sounds abnormal, but perhaps only because it {cause}")
+    for cause, remedy in () if detector.front_end.model_only else _other_forms(cut, detector):
+        raise ClipError(f"it sounds abnormal, but {cause}, {_MAY_ALARM}; {remedy}")
 
 
 def mismatches(cut: Cut, detector: FittedDetector) -> Iterator[Note]:
@@ -26,26 +27,28 @@ def mismatches(cut: Cut, detector: FittedDetector) -> Iterator[Note]:
     if rate < FLAT_SHARE * slowest and detector.calibration_at(rate).masks:
         text = f"recordings at {rate} Hz are heard only below {FLAT_SHARE * rate / 2:.0f} Hz"
         yield Note(text, "mismatch")
-    for cause in _other_forms(cut, detector) if detector.front_end.model_only else ():
-        yield Note(f"a recording may raise an alarm only because it {cause}", "mismatch")
+    for cause, _ in _other_forms(cut, detector) if detector.front_end.model_only else ():
+        yield Note(f"{cause}, {_MAY_ALARM}", "mismatch")
 
 
-def _other_forms(cut: Cut, detector: FittedDetector) -> Iterator[str]:
+def _other_forms(cut: Cut, detector: FittedDetector) -> Iterator[tuple[str, str]]:
     """Each difference from the references that is not allowed for, with its remedy."""
     known, edge, usual = detector.sample_rates, detector.front_end.edge, detector.calibration
     if not detector.calibration_at(cut.rate).masks and not any(
         math.isclose(edge(cut.rate), edge(rate), rel_tol=CLOCK_DRIFT) for rate in known
     ):
-        remedy = "record at their rate, or fit again with --encoder spectra"
-        yield f"is at {cut.rate} Hz and the references at {known[0]} Hz; {remedy}"
+        remedy = "record at that rate, or fit again with --encoder spectra"
+        yield f"recordings at {cut.rate} Hz are compared with ones at {known[0]} Hz", remedy
     if cut.lossy is not None and all(kept.lossy != cut.lossy for kept in detector.references):
-        remedy = "save it as they were saved, or add normal files like it by fit --update --force"
-        yield f"is {'lossy, as MP3 is,' if cut.lossy else 'lossless'} and no reference is; {remedy}"
+        kind = "lossy (such as MP3)" if cut.lossy else "lossless"
+        remedy = "save all alike, or add normal files of this kind with fit --update --force"
+        yield f"some files are {kind} and no normal one is", remedy
     seconds = usual.window_seconds
     is_filling = usual.target.budget and cut.seconds < seconds  # as a stream starts
     if not (is_filling or 1 / _UNLIKE_LENGTH <= cut.seconds / seconds <= _UNLIKE_LENGTH):
+        unlike = f"far {'shorter' if cut.seconds < seconds else 'longer'} than the normal ones"
         remedy = f"fit with --window {min(cut.seconds, seconds):.3g}"
-        yield f"has windows of {cut.seconds:.3g} s and the references of {seconds:.3g} s; {remedy}"
+        yield f"some windows are {unlike} of {seconds:.3g} s", remedy
 
 
 def more_chances(seconds: float, detector: FittedDetector) -> Iterator[Note]:
