@@ -56,7 +56,10 @@ def _load(path: Path, loading: Mapping[str, Any]) -> tuple[FittedDetector, str |
     detector = Detector.load(path, **loading)
     fitted = for_stream(detector)
     if fitted is not detector.fitted_ and "threshold" not in loading:
-        text = f"it has no budget, so it is given --false-alarms {DEFAULT_BUDGET}"
+        text = (
+            f"it has no budget, so it is given --false-alarms {DEFAULT_BUDGET}, under which it may "
+            "hear less than fit said; fit with that option to learn what it hears"
+        )
         warn(Note(text, "rate").about(str(path)))
     # The first window would otherwise wait while the kernels are loaded.
     front, rate = fitted.front_end, fitted.front_end.sample_rate

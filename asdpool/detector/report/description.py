@@ -70,6 +70,8 @@ def hearing(detector: FittedDetector) -> Note:
         f"the faintest {lasting}sounds that raise an alarm {found.trials} times in "
         f"{found.trials + 1}, against the machine's level: {', '.join(sounds)}"
     )
+    if _watched(detector.calibration):
+        text += "; that is for single recordings, and fit --false-alarms says what a watch hears"
     if any(db is not None and db < 0 for db in found.levels.values()):
         return Note(text, "hearing")
     helps = ["a detector for each way of running", "a nearer microphone", "more recordings"]
