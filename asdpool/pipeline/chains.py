@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from itertools import accumulate
 from typing import NamedTuple, TypeVar
 
 from asdpool.common.threads import thread_map
@@ -55,16 +54,13 @@ def chains_of(recipes: Iterable[Recipe]) -> list[Chain]:
 def along_chains(
     chains: Sequence[Chain],
     score: Callable[[Group, tuple[A, ...], int], A | None],
-    step: Callable[[Group, Group], float] = lambda first, second: 1.0,
 ) -> None:
     """Call ``score(group, around, stretch)`` once for each group, on all threads.
 
     `score` returns an anchor if it took the group's products. `around` holds the anchors on both
     sides of the group, and `stretch` is the number of groups that its choice decides for. A chain's
-    ends come first, and then the middle of each stretch, by the `step` from group to group: if it
-    becomes an anchor, the stretch is halved.
+    ends come first, and then the middle of each stretch: if it becomes an anchor, that is halved.
     """
-    places = [[0.0, *accumulate(map(step, chain, chain[1:]))] for chain in chains]
     ends = [(n, at) for n, chain in enumerate(chains) for at in {0, len(chain) - 1}]
     anchors = dict(
         zip(ends, thread_map(lambda end: score(chains[end[0]][end[1]], (), 0), ends), strict=True)
@@ -73,8 +69,7 @@ def along_chains(
 
     def score_middle(stretch: _Stretch) -> list[_Stretch]:
         n, start, stop, due = stretch
-        half = (places[n][start] + places[n][stop]) / 2
-        middle = min(reversed(due), key=lambda at: abs(places[n][at] - half))
+        middle = due[len(due) // 2]
         first, last = anchors[n, start], anchors[n, stop]
         around = () if first is None or last is None else (first, last)
         anchors[n, middle] = anchor = score(chains[n][middle], around, len(due))

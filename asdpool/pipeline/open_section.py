@@ -48,11 +48,6 @@ class _Pass:
     on_scored: Advance
     outcomes: dict[tuple[Recipe, int], FoldScores | str] = field(default_factory=dict)
 
-    def turn(self, *groups: Group) -> float:
-        """How far the vectors move from one group to the next."""
-        sides = ([self.pooled[pooler].vectors for pooler in group[0].poolers] for group in groups)
-        return sum(map(bounds.turn, *sides))
-
 
 class OpenSection:
     """A section of some caches, with what is worth keeping of it as far as `memory` allows.
@@ -96,7 +91,7 @@ class OpenSection:
         work, chains = _Pass(pooled, len(recipes) > 1, calibrate, on_scored), chains_of(recipes)
         folds = range(len(self.section.folds))
         for fold in folds:
-            along_chains(chains, partial(self._score_group, work, fold), work.turn)
+            along_chains(chains, partial(self._score_group, work, fold))
         if memory:
             for pooler, vectors in pooled.items():
                 memory.keep(self, pooler, vectors)

@@ -180,14 +180,10 @@ def test_an_operators_parameters_may_change_its_width_or_be_left_out(frames, mon
         assert swept(frames[0], monkeypatch, pool=pool)[0].items() <= together.items()
 
 
-def test_mean_and_max_end_a_chain_and_a_stretch_is_halved_by_its_steps(frames, monkeypatch):
+def test_mean_and_max_end_a_chain(frames, monkeypatch):
     recipes = swept(frames[0], monkeypatch, pool=["gwrp:r=0..1:0.5", "rdp:gamma=0..2"])[0]
     chains = [[str(group[0].poolers[0].pooling) for group in chain] for chain in chains_of(recipes)]
     assert sorted(chains) == [["max", "gwrp:r=0.5", "mean"], ["rdp:gamma=1", "rdp:gamma=2"]]
-    order = []
-    with asdpool.use_threads(1):
-        along_chains([[0, 1, 2, 3, 50, 100]], lambda n, *_: order.append(n), lambda a, b: b - a)
-    assert order[2] == 50
 
 
 @pytest.mark.parametrize("width", [1, 7, 8, 203])

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from asdpool.common.threads import even_slices, thread_map
 from asdpool.score import neighbours
-from asdpool.score.arrays import Floats, Vectors
+from asdpool.score.arrays import Floats
 from asdpool.score.neighbours.rows import LARGEST_NORM, TASK_VALUES, Rows, probe
 
 Products = tuple[NDArray[np.float32], NDArray[np.float32]]  # upper and lower bounds
@@ -29,19 +29,6 @@ PAIR_COST = 10  # measuring one more pair takes about as long as this many entri
 _SAMPLE = 24
 _ROUNDING = 320 * 2.0**-24  # covers float32's errors in a bound and its terms, relative to norms
 _FLOOR = 2.0**-60  # covers their underflow
-
-
-def turn(first: Vectors, second: Vectors) -> float:
-    """About the angle between two settings' centred vectors, from a few clips. A heuristic."""
-    if first.shape != second.shape:
-        return 1.0
-    units = []
-    with np.errstate(all="ignore"):
-        for vectors in (first, second):
-            few = vectors[:: -(-len(vectors) // 4)].astype(np.float64)
-            few -= few.mean(axis=0)
-            units.append(few / np.sqrt(np.square(few).sum()))
-        return float(np.fmin(np.sqrt(np.square(units[0] - units[1]).sum()), 1))
 
 
 class Distances:
