@@ -38,7 +38,7 @@ def download(
     interruption, or to add machines.
     """
     from asdpool.fetch.job import download as fetch
-    from asdpool.fetch.plan import list_addresses
+    from asdpool.fetch.job import list_addresses
 
     if listing:
         for address in list_addresses(edition, labels=not no_labels, **choice):
