@@ -99,7 +99,7 @@ class Monitor:
         raised = self.open["raised"]
         if action == "reset":
             self._engine.alarm = Latch(self._engine.alarm.policy)
-            fields = self._ending("the alarm is reset", time.time())
+            fields = self._ending("the alarm is reset", raised.time)  # by the sound's clock alone
             return [self._event("cleared", None, **fields, reset=True)]
         text = f"the alarm is acknowledged: {self._growth.reason or raised['text']}"
         return [self._event("acknowledged", None, alarm=raised["alarm"], text=text)]

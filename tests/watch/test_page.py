@@ -182,6 +182,13 @@ def test_history_and_an_open_alarm_survive_a_restart(path):
     assert history_of(path).series(DAYS, end + 1800).heard[-5:].tolist() == [0, *[900] * 4]
 
 
+def test_a_reset_alarm_lasted_as_long_as_its_sound(path):
+    with Stage(TrendPage(path)) as stage:
+        stage.alarm(text="a new tone"), stage.window(MONDAY + 90, status="alarm")
+        stage.alarm(MONDAY + 305 * DAY, "cleared", seconds=90.0, reset=True)
+    assert "UTC, 2 minutes a new tone" in text_of(path)
+
+
 def test_the_banner_has_the_latest_reason_and_the_alarm_its_course(path):
     with Stage(TrendPage(path)) as stage:
         alarm = stage.alarm(text="2 dB more")["alarm"]

@@ -144,7 +144,8 @@ class History:
             self._kept = event  # after a kill, it comes before its alarm does
         elif kind in _OPENED_BY:
             if (ended := self.latest(_OPENED_BY[kind])) and ended.until is None:
-                ended.until = max(event.time, ended.since + values.get("seconds", 0.0))
+                when = (self.heard or 0.0) if values.get("reset") else event.time
+                ended.until = max(when, ended.since + values.get("seconds", 0.0))
         else:
             text = label(values["text"], _MOST_CHARACTERS)
             new = LogEntry(kind, event.began, text, alarm=values.get("alarm"))
