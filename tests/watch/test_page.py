@@ -22,9 +22,8 @@ from asdpool.watch.outputs import chart, page
 from asdpool.watch.outputs.history import BANDS as FIRST_BAND
 from asdpool.watch.outputs.history import DAYS, HOURS, MONTHS, MOST_ENTRIES, PEAK, SCORE, History
 from asdpool.watch.outputs.page import TrendPage
-from asdpool.watch.outputs.rise import find_rise
 from asdpool.watch.outputs.sound_keeper import SoundKeeper
-from tests.watch.staged import BANDS, MONDAY, Stage, full_disk, play
+from tests.watch.staged import MONDAY, Stage, full_disk, play
 
 DAY = 86_400
 
@@ -48,12 +47,6 @@ def shown(stage, path, words):
 def history_of(path):
     packed = re.search(rb'id="history">([^<]*)', path.read_bytes())[1]
     return History.unpack(base64.b64decode(packed))
-
-
-def sample(stage, hours, score, every=120):
-    """One window in so many seconds, scoring `score(hour)`."""
-    for n in range(1, hours * 3600 // every + 1):
-        stage.window(MONDAY + every * n, score(n * every / 3600))
 
 
 def test_a_page_without_sound_says_so(path):
@@ -89,39 +82,19 @@ def test_the_page_is_renewed_while_nothing_happens(path, monkeypatch):
 def test_a_slow_fault_shows_with_its_band_before_any_alarm(path):
     with Stage(TrendPage(path)) as stage:
         play(stage, 8, growth=lambda hour: 2.5 * max(hour - 3, 0) / 5)
-    rise = find_rise(history_of(path))
-    assert (rise.before, rise.now) == pytest.approx((1.0, 3.2), abs=0.15)
-    assert [band for band, _ in rise.bands] == [BANDS[11]]
+    rows = history_of(path).series(DAYS, MONDAY + 8 * 3600).rows
+    assert rows[[-30, -1], SCORE] == pytest.approx((1.0, 3.45), abs=0.2)
+    assert rows[-1, FIRST_BAND:].argmax() == 11
     said = text_of(path)
-    assert re.search(rf"has risen .* 5\d% of the way .* {BANDS[11]} Hz by \+4\.\d dB", said)
     assert "No alarm is on record" in said
     assert re.findall("The last 3 [a-z]+|90 days", said) == ["The last 3 hours", "The last 3 days"]
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("score", "period"),
-    [
-        (lambda hour: 1 + hour / 50, "24 hours"),
-        (lambda hour: 1.0, None),
-        (lambda hour: 1 + 2.5 * (hour % 24 > 16 or hour % 24 == 0), None),  # an evening shift
-        (lambda hour: 1 + 50 * (119.2 < hour < 119.4), None),  # an alarm that has cleared
-    ],
-)
-def test_only_a_lasting_rise_is_named(path, score, period):
+def test_a_longer_history_gets_the_picture_of_months(path):
     with Stage(TrendPage(path)) as stage:
-        sample(stage, 120, score)
-    rise = find_rise(history_of(path))
-    assert (rise and rise.period) == period
+        for hour in range(1, 120):
+            stage.window(MONDAY + 3600 * hour)
     assert "The last 90 days" in text_of(path)
-
-
-def test_scores_of_another_detector_are_not_compared(path):
-    with Stage(TrendPage(path)) as stage:
-        end = play(stage, 2)
-        for n in range(400):
-            stage.window(end + 10 * n, 6.0, threshold=9.0)
-    assert find_rise(history_of(path)) is None
 
 
 def test_a_bang_shows_as_a_peak_and_a_standstill_as_no_score(path):
@@ -152,9 +125,7 @@ def test_sound_faster_than_real_time_is_laid_out_by_its_length(path):
     series = history_of(path).series(HOURS, history_of(path).heard)
     assert series.rows[-115:-65, SCORE].tolist() == pytest.approx([1.0] * 50)
     assert series.rows[-55:, SCORE].tolist() == pytest.approx([4.0] * 55)
-    assert re.search(
-        r"has risen.* faster than real time.* end 118\.\d minutes later", text_of(path)
-    )
+    assert re.search(r"faster than real time.* end 118\.\d minutes later", text_of(path))
 
 
 @pytest.mark.parametrize("times", [[0, 0, 0, *range(10, 4000, 10)], [0, 10, -3580, -3570]])

@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 from asdpool.report.charts import path_through
 from asdpool.report.plots import GREEN, GREY, ORANGE, PINK
 from asdpool.watch.outputs.history import BANDS, PEAK, SCORE, STATUSES, THRESHOLD, Row, Series
-from asdpool.watch.outputs.rise import MOVED_DB
 
 #: A step has the first of these that applies.
 STATES = {
@@ -26,7 +25,7 @@ STATES = {
     "heard under half the time": "#b5e0d2",
     "running": GREEN,
 }
-_SHADE_EDGES = (-8, -3, -1, -MOVED_DB, MOVED_DB, 1, 3, 8)
+_SHADE_EDGES = (-8, -3, -1, -0.3, 0.3, 1, 3, 8)  # a tone can alarm before its band gains 1 dB
 _BLUES = ("#2166ac", "#4393c3", "#92c5de", "#d1e5f0")
 _REDS = ("#fddbc7", "#f4a582", "#d6604d", "#b2182b")
 _SHADE_NAMES = (*(f"to {edge:+g}" for edge in _SHADE_EDGES), "more")

@@ -70,14 +70,6 @@ class Series:
     step: float
     rows: Row
 
-    def joined(self, seconds: float) -> Row:
-        """The rows of longer steps. Their lower median keeps a short alarm from seeming a trend."""
-        parts = self.rows.reshape(-1, round(seconds / self.step), self.rows.shape[1])
-        middle = (np.isfinite(parts).sum(axis=1, keepdims=True) - 1) // 2
-        rows = np.take_along_axis(np.sort(parts, axis=1), middle, 1)[:, 0]
-        rows[:, JUDGED] = parts[:, :, JUDGED].sum(axis=1)
-        return rows
-
     @property
     def heard(self) -> Row:
         """In seconds."""

@@ -26,7 +26,6 @@ from asdpool.watch.events import ENDED_BY, HEADLINES, WatchEvent, clock
 from asdpool.watch.outputs import chart
 from asdpool.watch.outputs.dispatch import WatchOutput
 from asdpool.watch.outputs.history import SCALES, History, LogEntry
-from asdpool.watch.outputs.rise import find_rise
 
 RENEW_SECONDS, STALE_SECONDS = 60.0, 180
 SOONEST_SECONDS = 2.0  # the least time between two pages
@@ -120,7 +119,6 @@ class TrendPage(WatchOutput):
             hearing=self._hearing,
             history=history,
             packed=base64.b64encode(self._packed).decode(),
-            rise=find_rise(history),
             trends=list(_trends(history, end)),
             kept=self._kept,
             sound=lambda entry: _excerpt(self._kept / entry.kept, entry.raised_at, channel),
