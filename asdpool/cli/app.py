@@ -17,8 +17,7 @@ from asdpool.cli import assess, bench, caches, detector, download, encoders, eva
 from asdpool.cli.console import NoteHandler, print_note, progress_bar
 from asdpool.cli.options import refuse_repeats
 from asdpool.cli.sections import SectionedGroup
-from asdpool.cli.watch.alarm import alarm
-from asdpool.cli.watch.command import watch
+from asdpool.cli.watch.command import alarm, watch
 from asdpool.common.errors import AsdpoolError, AsdpoolWarning, Note
 from asdpool.common.escapes import printable_lines
 from asdpool.common.progress import show_progress

@@ -22,7 +22,6 @@ from asdpool.detector.signal.windows import NO_SOUND, Cut, is_sound
 from asdpool.watch.events import WatchEvent
 from asdpool.watch.monitor import Monitor, for_stream
 from asdpool.watch.outputs.dispatch import Dispatcher, OutputLostError, Throttle, WatchOutput
-from asdpool.watch.requests import take_requests
 from asdpool.watch.sources.file_queue import FileQueue
 from asdpool.watch.sources.folder import FolderSource
 from asdpool.watch.sources.pieces import POLL_SECONDS, InputLostError, Notice, SoundPiece
@@ -129,8 +128,12 @@ class Watch:
         self._answer_requests()
 
     def _answer_requests(self) -> None:
-        for action in take_requests(self._outputs.state, self._monitor.open):
-            self._outputs.commit(self._monitor.answer(action))
+        """Do once what ``asdpool alarm`` asked for, as only the watch writes the state."""
+        if (state := self._outputs.state) and (raised := self._monitor.open.get("raised")):
+            for action in ("acknowledge", "reset"):
+                with suppress(OSError):
+                    state.request(action, raised["alarm"]).unlink()
+                    self._outputs.commit(self._monitor.answer(action))
 
     def _listen(self, stopping: Callable[[], bool]) -> None:
         try:

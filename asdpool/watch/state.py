@@ -127,6 +127,10 @@ class StateFile:
         self._parts = {name: value for _, name, value in rows}
         self._saved = dict(self._parts)
 
+    def request(self, action: str, alarm: str) -> Path:
+        """An empty file that asks the watch to act. It names its alarm, so no later one is hit."""
+        return self._real.with_name(f".{self._real.name}.{action}-{alarm}")
+
     def _check_owner(self) -> None:
         """A detector or folder that is no longer where the state has it counts as moved."""
         for what, stored in self.get("owner", dict[str, str], {}).items():

@@ -1,5 +1,6 @@
 """Keeping the sound from before each alarm until after it."""
 
+import io
 import math
 import re
 import time
@@ -9,18 +10,71 @@ from itertools import count, dropwhile
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import soundfile
 from msgspec import msgpack
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.detector.alarms.rule import ROUNDING
+from asdpool.detector.fitted import CLOCK_DRIFT
 from asdpool.detector.signal.windows import Cut
 from asdpool.watch.events import WatchEvent, utc
 from asdpool.watch.outputs.dispatch import WatchOutput
 from asdpool.watch.outputs.kept_sound import KeptFolder
-from asdpool.watch.outputs.segments import Segment, as_wav, from_wav, length
 
 MOST_BYTES = 12_000_000  # on each side of an alarm, beyond which only suspect sound is held
 _PARTS = [f"suspect sound {n}" for n in range(32)]  # many, so that a save rewrites little
+
+
+@dataclass
+class Segment:
+    """Samples in 16 bits where that loses nothing, which `ended` at a time."""
+
+    samples: bytes
+    dtype: str
+    rate: int
+    form: tuple[int, bool]  # the channels, and whether it has a unit of its own
+    seconds: float
+    ended: float
+    serial: int = 0
+    suspect: bool = False  # an abnormal window begins in it, which may yet raise an alarm
+
+    @classmethod
+    def of(cls, cut: Cut, skipped: int, ended: float) -> "Segment":
+        with np.errstate(invalid="ignore", over="ignore"):
+            steps = (scaled := cut.samples[skipped:] * 2**15).astype(np.int16)
+        is_exact = not cut.own_scale and (steps == scaled).all()
+        new = steps if is_exact else np.nan_to_num(cut.samples[skipped:], posinf=0.0, neginf=0.0)
+        form = new.shape[1], cut.own_scale
+        return cls(new.tobytes(), new.dtype.name, cut.rate, form, len(new) / cut.rate, ended)
+
+    def fits(self, cut: Cut) -> bool:
+        """Whether both can be in one file."""
+        is_alike = self.form == (cut.samples.shape[1], cut.own_scale)
+        return is_alike and math.isclose(self.rate, cut.rate, rel_tol=CLOCK_DRIFT)
+
+
+def length(segments: list[Segment]) -> float:
+    return sum(segment.seconds for segment in segments)
+
+
+def as_wav(segments: list[Segment]) -> bytes:
+    """In memory, as libsndfile would hide why a write fails. Floats may be in any unit."""
+    rate, (channels, own_scale), content = segments[0].rate, segments[0].form, io.BytesIO()
+    is_narrow = all(segment.dtype == "int16" for segment in segments)
+    subtype = "FLOAT" if own_scale else "PCM_16" if is_narrow else "PCM_32"
+    with soundfile.SoundFile(content, "w", rate, channels, subtype, format="WAV") as file:
+        for segment in segments:
+            file.buffer_write(segment.samples, segment.dtype)
+    return content.getvalue()
+
+
+def from_wav(content: bytes, at: float) -> list[Segment]:
+    """What `as_wav` made, as the segments before and after so many seconds."""
+    with soundfile.SoundFile(io.BytesIO(content)) as file:
+        samples, rate = file.read(dtype="float32", always_2d=True), file.samplerate
+        halves, own_scale = np.split(samples, [round(at * rate)]), file.subtype == "FLOAT"
+    return [Segment.of(Cut(0, half, rate, own_scale), 0, 0.0) for half in halves]
 
 
 @dataclass
