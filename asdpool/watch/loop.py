@@ -131,9 +131,11 @@ class Watch:
         """Do once what ``asdpool alarm`` asked for, as only the watch writes the state."""
         if (state := self._outputs.state) and (raised := self._monitor.open.get("raised")):
             for action in ("acknowledge", "reset"):
-                with suppress(OSError):
+                try:
                     state.request(action, raised["alarm"]).unlink()
-                    self._outputs.commit(self._monitor.answer(action))
+                except OSError:
+                    continue
+                self._outputs.commit(self._monitor.answer(action))
 
     def _listen(self, stopping: Callable[[], bool]) -> None:
         try:

@@ -48,6 +48,7 @@ class Monitor:
         # Of the latest abnormal sound: the time of its start, and the running time at its end.
         self._run: list[float] | None = None
         self._raised_at = 0.0  # on the engine's clock
+        self._heard = 0.0  # the latest window's time, which in a backlog is long ago
         self.use(detector, machine)
 
     def use(self, detector: FittedDetector, machine: str | None) -> None:
@@ -76,7 +77,7 @@ class Monitor:
 
     def hear(self, piece: SoundPiece) -> list[WatchEvent]:
         """The window's event, and then what it raised, worsened or ended."""
-        cut, engine = piece.cut, self._engine
+        cut, engine, self._heard = piece.cut, self._engine, piece.time
         seconds = len(cut.samples) / cut.rate
         overlap = None if piece.overlap is None else piece.overlap / cut.rate
         window = self.detector.front_end.analyse(self._joiner.fill(cut))
@@ -99,7 +100,7 @@ class Monitor:
         raised = self.open["raised"]
         if action == "reset":
             self._engine.alarm = Latch(self._engine.alarm.policy)
-            fields = self._ending("the alarm is reset", raised.time)  # by the sound's clock alone
+            fields = self._ending("the alarm is reset", self._heard)
             return [self._event("cleared", None, **fields, reset=True)]
         text = f"the alarm is acknowledged: {self._growth.reason or raised['text']}"
         return [self._event("acknowledged", None, alarm=raised["alarm"], text=text)]
@@ -219,12 +220,13 @@ class Monitor:
     def to_json(self) -> dict[str, Any]:
         """The state that `restore` goes on from, with the engine's."""
         state = {**self._engine.to_json(), "run": self._run, "raised_at": self._raised_at}
-        state["growth"] = asdict(self._growth)
+        state |= {"growth": asdict(self._growth), "heard": self._heard}
         return state | {"open": [event.to_json() for event in self.open.values()]}
 
     def restore(self, state: Mapping[str, Any]) -> None:
         self._engine.restore(state)
         self._run, self._raised_at = state["run"], state["raised_at"]
+        self._heard = state.get("heard", 0.0)
         self.open = {line["type"]: WatchEvent.from_json(line) for line in state["open"]}
         stored = Growth(**state.get("growth", vars(self._growth)))
         if math.isclose(stored.threshold, self._growth.threshold, rel_tol=1e-4):

@@ -21,7 +21,7 @@ def test_an_acknowledged_alarm_stays_open_and_a_reset_one_is_raised_anew(again, 
     assert kinds(lines) == ["open", "cleared", "raised"]
     assert lines[0]["event"] == raised | {"acknowledged": True}
     assert (lines[1]["alarm"], lines[1]["reset"]) == (raised["alarm"], True)
-    assert lines[1]["seconds"] == 0  # no sound has come since it was raised
+    assert lines[1]["seconds"] < 5  # by the sound, which was recorded long ago
     statuses = [line["status"] for line in of(lines, "window")]
     assert statuses == ["abnormal", "abnormal", "alarm", "alarm"]
     assert again()[0]["event"] == of(lines, "raised")[0]

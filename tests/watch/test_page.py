@@ -20,7 +20,7 @@ import soundfile
 from asdpool import AsdpoolError
 from asdpool.watch.outputs import chart, page
 from asdpool.watch.outputs.history import BANDS as FIRST_BAND
-from asdpool.watch.outputs.history import DAYS, HOURS, MONTHS, MOST_ENTRIES, PEAK, SCORE, History
+from asdpool.watch.outputs.history import DAYS, HOURS, MONTHS, PEAK, SCORE, History
 from asdpool.watch.outputs.page import TrendPage
 from asdpool.watch.outputs.sound_keeper import SoundKeeper
 from tests.watch.staged import MONDAY, Stage, full_disk, play
@@ -255,7 +255,7 @@ def test_history_is_bounded_and_outlives_a_wrong_date(path):
             stage.alarm(MONDAY + n, text=f"{n} " * 1000), stage.send("problem", text=f"{n}")
     history = history_of(path)
     assert list(map(len, history.slots)) == [HOURS.slots, DAYS.slots, MONTHS.slots]
-    assert len(history.entries) == MOST_ENTRIES["raised"] + MOST_ENTRIES["other"]
+    assert len(history.entries) == 200 + 50
     assert (history.series(MONTHS, history.heard).heard > 0).sum() == MONTHS.slots - 1
     assert path.stat().st_size < 600_000
 

@@ -36,8 +36,8 @@ STATUSES = ("normal", "abnormal", "alarm", "sensor-fault", "off")
 PEAK, JUDGED, SCORE, THRESHOLD, LEVEL, BANDED, BANDS = range(len(STATUSES), len(STATUSES) + 7)
 AVERAGED = ((JUDGED, slice(SCORE, BANDED)), (BANDED, slice(BANDS, None)))
 
-#: How many of the latest entries are kept of each kind, so that no kind crowds out another.
-MOST_ENTRIES = dict.fromkeys((*ENDED_BY, "worsened", "gap", "other"), 50) | {"raised": 200}
+#: How many of the latest are kept, of each type apart, so that no type crowds out another.
+MOST_ALARMS, MOST_OTHERS = 200, 50
 _OPENED_BY = {end: start for start, end in ENDED_BY.items()}
 _MOST_CHARACTERS, _MOST_WINDOWS = 400, 1000
 _COMPRESSION = 0.99
@@ -56,10 +56,6 @@ class LogEntry:
     kept: str | None = None  # the name of its file of sound
     raised_at: float = 0.0  # seconds into that
     current: str | None = None  # the latest reason, where `text` is the first
-
-    @property
-    def group(self) -> str:
-        return self.type if self.type in MOST_ENTRIES else "other"
 
 
 @dataclass(frozen=True)
@@ -206,10 +202,10 @@ class History:
 
     def _add_entry(self, new: LogEntry) -> None:
         """One that is reported again after a restart stays as it was first, but has not ended."""
-        alike = [entry for entry in self.entries if entry.group == new.group]
+        alike = [entry for entry in self.entries if entry.type == new.type]
         at_once = (old for old in alike if abs(old.since - new.since) < 0.01)
         same = [old for old in at_once if (old.alarm or old.text) == (new.alarm or new.text)]
-        if same or len(alike) >= MOST_ENTRIES[new.group]:
+        if same or len(alike) >= (MOST_ALARMS if new.type == "raised" else MOST_OTHERS):
             self.entries.remove((same or alike)[0])
         self.entries.append(replace(same[0], until=new.until) if same else new)
 
