@@ -144,4 +144,4 @@ def test_a_terminal_gets_the_display_unless_json_is_asked_for(pump, tmp_path, fo
     else:
         assert b'"type"' not in written
         assert b"raised" in written
-        assert b"Not watching" in written
+        assert b"threshold" in written

@@ -114,8 +114,7 @@ def _make_outputs(arguments: dict[str, Any], once: bool, has_state: bool) -> "li
 
     They are closed in reverse order, so that the others still get the last ``kept`` event.
     """
-    from asdpool.cli.watch.display import LiveDisplay
-    from asdpool.cli.watch.lines import JsonLines
+    from asdpool.cli.watch.lines import JsonLines, TerminalLines
     from asdpool.common.memory import parse_size
     from asdpool.watch.events import START_AND_STOP
     from asdpool.watch.outputs.command import EventCommand, parse_types, split_command
@@ -127,8 +126,8 @@ def _make_outputs(arguments: dict[str, Any], once: bool, has_state: bool) -> "li
         detail, needed = (f"--{key.replace('_', '-')}" for key in (name, _DETAILS[name]))
         if _DETAILS[name] not in given or given[name] != given[name]:  # a range lets NaN pass
             raise click.UsageError(f"{detail} needs {needed}, and a value that is not NaN.")
-    is_live = not given.get("as_json") and sys.stdout and sys.stdout.isatty()
-    outputs: list[WatchOutput] = [LiveDisplay() if is_live else JsonLines(once)]
+    in_words = not given.get("as_json") and sys.stdout and sys.stdout.isatty()
+    outputs: list[WatchOutput] = [TerminalLines() if in_words else JsonLines(once)]
     if "on_event" in given:
         wanted = parse_types(given.get("events")) - (START_AND_STOP if once else set())
         words = split_command(given["on_event"])

@@ -1,4 +1,4 @@
-"""The events of ``watch`` as lines of JSON, on streams that a stalled reader cannot block."""
+"""The events of ``watch`` as lines of JSON or words, on streams that no reader can block."""
 
 import json
 import math
@@ -11,14 +11,20 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from typing import Any, TextIO, cast
 
+from rich.console import Console
+from rich.text import Text
+
 from asdpool.cli.console import print_note
 from asdpool.common.errors import AsdpoolError
-from asdpool.watch.events import START_AND_STOP, WatchEvent
+from asdpool.common.escapes import printable
+from asdpool.watch.events import ENDED_BY, START_AND_STOP, WatchEvent, clock
 from asdpool.watch.outputs.dispatch import OutputLostError, WatchOutput
 
 MOST_WAITING = 5000  # lines
 STALLED_SECONDS = 2.0  # for which a reader is waited for, as it may only be slow
 _LOSING_SECONDS = 60.0  # a reader that takes nothing for so long loses lines
+_STYLES = dict.fromkeys(("alarm", *ENDED_BY, "open", "worsened"), "bold red")
+_STYLES |= dict.fromkeys(("normal", *ENDED_BY.values()), "green")
 
 
 class Unblocked:
@@ -72,6 +78,38 @@ def unblocked() -> Iterator[None]:
     finally:
         for stream in filter(None, streams):
             stream.finish()
+
+
+class TerminalLines(WatchOutput):
+    """Each event in words. A window has its score, and its alarm's reason or else its bands."""
+
+    name = "the display"
+
+    def __init__(self, console: Console | None = None) -> None:
+        self._console = console or Console(highlight=False)
+
+    def take(self, event: WatchEvent) -> None:
+        kind, text = event.type, event.fields.get("text", "")
+        if kind == "problem" and not sys.stderr.isatty():
+            print_note(f"warning: {text}")
+        if kind == "window":
+            kind, text = event["status"], self._describe(event)
+        head = Text.assemble((clock(event.time), "dim"), " ", (kind, _STYLES.get(kind, "bold")))
+        try:
+            self._console.print(head.append(f" {printable(text)}"))
+        except OSError as error:
+            raise OutputLostError(f"the terminal is gone: {error.strerror}") from error
+
+    def tick(self) -> None:
+        self._console.file.flush()
+
+    def _describe(self, window: WatchEvent) -> str:
+        score = "no score" if window["score"] is None else f"{window['score']:.2f}"
+        moved = sorted((window["bands"] or {}).items(), key=lambda band: -abs(band[1]))[:1]
+        details = [f"{band} Hz {db:+.1f} dB" for band, db in moved]
+        if raised := self.watch.troubles.get("raised"):
+            details = [window.current or raised["text"]]
+        return ", ".join([score, f"threshold {window['threshold']:.2f}", *details])
 
 
 class JsonLines(WatchOutput):
