@@ -45,6 +45,7 @@ class StateFile:
         self._owner["folder"] = os.path.abspath(folder) if folder else ""
         self._parts: dict[str, str | bytes] = {}
         self._saved: dict[str, str | bytes] = {}  # empty until the file is a database
+        self._damaged = f"{path} is empty or damaged; restore it, or {_AFRESH}"
         self._superseded: list[Path] = []  # version 1's side files
 
     @contextmanager
@@ -73,7 +74,7 @@ class StateFile:
         try:
             return msgspec.convert(json.loads(value) if isinstance(value, str) else value, kind)
         except ValueError:
-            raise self._damaged() from None
+            raise AsdpoolError(self._damaged) from None
 
     def save(self, parts: Mapping[str, Any]) -> None:
         """Change parts in one transaction. If that fails, the next one includes them."""
@@ -117,13 +118,13 @@ class StateFile:
                 verdict = database.execute("PRAGMA quick_check").fetchone()[0]
                 rows = database.execute("SELECT crc, name, value FROM parts").fetchall()
             if verdict != "ok" or {row[0] == _crc(*row[1:]) for row in rows} != {True}:
-                raise self._damaged()
+                raise AsdpoolError(self._damaged)
         except AsdpoolError:
             raise
         except sqlite3.OperationalError as error:
             raise AsdpoolError(f"{self.path}: cannot be read: {error}") from error
         except (sqlite3.DatabaseError, ValueError, TypeError, AttributeError):
-            raise self._damaged() from None
+            raise AsdpoolError(self._damaged) from None
         self._parts = {name: value for _, name, value in rows}
         self._saved = dict(self._parts)
 
@@ -140,9 +141,6 @@ class StateFile:
             if (given and os.path.realpath(given)) != (stored and os.path.realpath(stored)):
                 whose = f"the {what} {stored}" if stored else "a pipe"
                 raise AsdpoolError(f"{self.path} belongs to {whose}; give each watch its own state")
-
-    def _damaged(self) -> AsdpoolError:
-        return AsdpoolError(f"{self.path} is empty or damaged; restore it, or {_AFRESH}")
 
 
 def _is_state(path: Path) -> bool:

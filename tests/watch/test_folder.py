@@ -15,7 +15,7 @@ import pytest
 import soundfile
 
 from asdpool import Detector
-from asdpool.watch.sources import file_queue, finished
+from asdpool.watch.sources import file_queue
 from asdpool.watch.sources.folder import FolderSource
 from asdpool.watch.sources.scanner import FileStat, FolderScanner
 from asdpool.watch.state import StateFile
@@ -326,13 +326,13 @@ def test_a_file_with_an_unfinished_header_waits_until_it_is_old(folder, again):
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells if a file is open")
 def test_a_file_that_is_open_is_not_finished_whatever_its_header(folder):
     with record(file := folder / "a.wav", "n").open("ab"):
-        assert not finished.is_finished(file, finished.LIKELY, followed=True)
-        assert finished.is_finished(file, finished.FOLLOWED, followed=True)
-    assert finished.is_finished(file, finished.SURE, followed=False)
+        assert not file_queue.is_finished(file, file_queue.LIKELY, followed=True)
+        assert file_queue.is_finished(file, file_queue.FOLLOWED, followed=True)
+    assert file_queue.is_finished(file, file_queue.SURE, followed=False)
     file.write_bytes(file.read_bytes()[:999])
-    assert not finished.is_finished(file, finished.FOLLOWED, followed=False)
-    assert not finished.is_finished(file, finished.SURE, followed=True)
-    assert finished.is_finished(file, finished.LIKELY, followed=True)
+    assert not file_queue.is_finished(file, file_queue.FOLLOWED, followed=False)
+    assert not file_queue.is_finished(file, file_queue.SURE, followed=True)
+    assert file_queue.is_finished(file, file_queue.LIKELY, followed=True)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has leases")
@@ -342,8 +342,8 @@ def test_a_lease_that_nfs_refuses_holds_no_file_up(folder, monkeypatch):
     monkeypatch.setattr(psutil, "disk_partitions", lambda all: mounts)
     monkeypatch.setattr("fcntl.fcntl", Mock(side_effect=BlockingIOError))
     remote, local = (record(place / "a.wav", "n") for place in (folder / "day", folder.parent))
-    assert finished.is_finished(remote, finished.LIKELY, followed=False)
-    assert not finished.is_finished(local, finished.LIKELY, followed=False)
+    assert file_queue.is_finished(remote, file_queue.LIKELY, followed=False)
+    assert not file_queue.is_finished(local, file_queue.LIKELY, followed=False)
 
 
 def test_a_file_that_grows_beside_a_later_one_is_not_ended_by_it(folder, monkeypatch):

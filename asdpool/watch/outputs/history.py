@@ -22,12 +22,11 @@ class Scale(NamedTuple):
     name: str
     step: int
     slots: int
-    step_name: str
 
 
-HOURS = Scale("3 hours", 60, 180, "minute")
-DAYS = Scale("3 days", 900, 288, "quarter of an hour")
-MONTHS = Scale("90 days", 10_800, 720, "three hours")
+HOURS = Scale("3 hours", 60, 180)
+DAYS = Scale("3 days", 900, 288)
+MONTHS = Scale("90 days", 10_800, 720)
 SCALES = (HOURS, DAYS, MONTHS)
 
 STATUSES = ("normal", "abnormal", "alarm", "sensor-fault", "off")

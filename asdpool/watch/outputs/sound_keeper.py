@@ -69,14 +69,6 @@ def as_wav(segments: list[Segment]) -> bytes:
     return content.getvalue()
 
 
-def from_wav(content: bytes, at: float) -> list[Segment]:
-    """What `as_wav` made, as the segments before and after so many seconds."""
-    with soundfile.SoundFile(io.BytesIO(content)) as file:
-        samples, rate = file.read(dtype="float32", always_2d=True), file.samplerate
-        halves, own_scale = np.split(samples, [round(at * rate)]), file.subtype == "FLOAT"
-    return [Segment.of(Cut(0, half, rate, own_scale), 0, 0.0) for half in halves]
-
-
 @dataclass
 class _Clip:
     name: str
@@ -118,7 +110,10 @@ class SoundKeeper(WatchOutput):
     def _resume(self, name: str = "", at: float = 0.0, raised: Any = None) -> None:
         """With `raised`, the watch was killed as it raised that alarm."""
         if name and (content := self._kept.read(name)):
-            before, after = from_wav(content, at)
+            with soundfile.SoundFile(io.BytesIO(content)) as file:
+                samples, rate = file.read(dtype="float32", always_2d=True), file.samplerate
+                halves, own_scale = np.split(samples, [round(at * rate)]), file.subtype == "FLOAT"
+            before, after = (Segment.of(Cut(0, half, rate, own_scale), 0, 0.0) for half in halves)
             self._clip = _Clip(name, None, [before], [after], written=1)
             self._recent = [] if raised else self._recent
         elif raised:

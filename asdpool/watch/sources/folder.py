@@ -19,8 +19,7 @@ from asdpool.common.errors import ClipError
 from asdpool.data.recordings import is_recording
 from asdpool.detector.fitted import FittedDetector
 from asdpool.detector.signal.windows import Cut, cut_windows
-from asdpool.watch.sources.file_queue import FileQueue
-from asdpool.watch.sources.finished import LONGEST_FILE, TEMPORARY
+from asdpool.watch.sources.file_queue import LONGEST_FILE, TEMPORARY, FileQueue
 from asdpool.watch.sources.pieces import POLL_SECONDS, Notice, Pieces, SoundPiece
 from asdpool.watch.sources.scanner import FileStat
 from asdpool.watch.sources.timing import Arrival, FileTiming
