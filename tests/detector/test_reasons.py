@@ -131,6 +131,14 @@ def test_single_or_irregular_knocks_have_no_rate(machine, starts):
     assert (reason.kind, reason.count, reason.per_second) == ("bang", len(starts), None)
 
 
+def test_a_pitch_that_fades_slowly_is_a_squeak(machine):
+    detector, wave = machine
+    since = np.maximum(TIME - 0.7, 0)
+    ring = np.sin(2 * np.pi * 5200 * since) * np.exp(-since / 0.06)
+    reason = reason_for(detector, with_rms(wave, ring, 0))
+    assert (reason.kind, reason.hz) == ("tone", pytest.approx(5200, abs=20))
+
+
 def squeal(swing, per_second):
     turns = swing / per_second * np.sin(2 * np.pi * per_second * TIME)
     return np.sin(2 * np.pi * 3000 * TIME + turns)

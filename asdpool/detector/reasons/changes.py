@@ -17,6 +17,7 @@ from asdpool.detector.reasons.wording import SoundChange
 from asdpool.detector.signal.summary import MEDIANS, Sound, median
 
 _LIKE, _KNOWN = 8, 64  # normal windows that show how the levels vary, and which tones occur
+_SQUEAK_SECONDS = 0.07  # one pitch that is heard for longer is no knock, though it fades
 _AS_NEAR = 1.5  # times the nearest one's distance
 
 
@@ -56,7 +57,9 @@ def find_changes(
         return bool(((change.low_hz <= sound.band_hz) & (sound.band_hz < change.high_hz)).sum() < 3)
 
     if burst and tone and _is_part(tone, burst):
-        if burst.kind == "range" and is_narrow(burst):  # a squeak, which the bands time closely
+        alone = tone.seconds and tone.count == 1 and not (burst.per_second or burst.everywhere)
+        rings_on = alone and (burst.seconds or 0.0) >= _SQUEAK_SECONDS
+        if rings_on if burst.kind == "bang" else is_narrow(burst):  # the bands time it closely
             tone = replace(tone, start=burst.start, end=burst.end, seconds=burst.seconds)
             burst = None
         elif burst.kind == "bang" or tone.seconds:
