@@ -61,7 +61,8 @@ class DeviationFusion(Fusion):
 
         own, count = self._own - self._centre, without(np.ones(len(owners)))
         mean, square = (np.array(list(map(without, own**power))) / count for power in (1, 2))
-        return (scores - self._centre - mean) / _or_one(np.sqrt((square - mean**2).clip(0)))
+        spread: Floats = _or_one(np.sqrt((square - mean**2).clip(0)))
+        return np.asarray((scores - self._centre - mean) / spread)
 
 
 def _or_one(spread: Floats) -> Floats:
