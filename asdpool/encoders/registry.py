@@ -44,7 +44,7 @@ class Plugin:
         except Exception as error:  # users' code can raise anything
             raise AsdpoolError(f"encoder {self.name} cannot be made ({brief(error)})") from error
         if self.sample_rate and self.hop and not isinstance(encoder, Encoder):
-            from asdpool.encoders.networks.module import TorchModule
+            from asdpool.encoders.networks.network import TorchModule
 
             encoder = TorchModule(self.name, options, self.sample_rate, self.hop, encoder)
         if not isinstance(encoder, Encoder) or not hasattr(encoder, "info"):

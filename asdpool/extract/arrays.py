@@ -15,9 +15,15 @@ from asdpool.common.threads import map_ahead
 from asdpool.data.layouts.folders import common_start
 from asdpool.data.layouts.names import ARRAY_SUFFIXES
 from asdpool.data.walk import walk_files
-from asdpool.extract.array_files import LazyArray, arrays_in, arrays_of, choose_array, clips_in
+from asdpool.extract.array_files import (
+    LazyArray,
+    arrays_in,
+    arrays_of,
+    choose_array,
+    clips_in,
+    without_padding,
+)
 from asdpool.extract.axes import Axes, Profile, Shape, find_axes, profile
-from asdpool.extract.padding import without_padding
 from asdpool.extract.sources import HASH_DIGITS, Item, Layer, Outcome, Stopwatch, file_fingerprint
 from asdpool.extract.tasks import scan
 from asdpool.storage import Encoded, Provenance
@@ -84,15 +90,15 @@ class ArraySource:
         return map_ahead(watch.stage("decoding", 2)(self._load), items, ahead=4, threads=2)
 
     def _find(self, item: Item) -> tuple[LazyArray, dict[str, LazyArray]]:
-        arrays = arrays_in(item.file) if self.memory is None else arrays_of(self.memory[item.path])
+        held = self.memory
+        arrays = arrays_in(Path(item.file_name)) if held is None else arrays_of(held[item.path])
         array, marks = choose_array(arrays, self.key)
         return array, {} if self.unpadded else marks
 
     def _frames(self, item: Item) -> NDArray[Any]:
         array, marks = self._find(item)
         check_shape(self.axes.frame_shape(array.shape), self.recorded)
-        frames = self.axes.frames(array.read())
-        return without_padding(item.path, frames, {key: marks[key].read() for key in marks})
+        return without_padding(item.path, self.axes.frames(array.read()), marks)
 
     def _load(self, item: Item) -> Outcome:
         try:

@@ -10,7 +10,7 @@ from asdpool.common.errors import AsdpoolError, ClipError
 from asdpool.extract.sources import Item, Source
 from asdpool.extract.tasks import scan
 from asdpool.storage import Cache, CacheWriter
-from asdpool.storage.shards import shard_index
+from asdpool.storage.location import shard_index
 
 _CLAIMED_CLIPS = 16
 

@@ -1,29 +1,17 @@
-"""The cache that an extraction fills, and how its tasks reach it from here or from workers."""
+"""The cache that an extraction fills."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from humanize import naturalsize
 
-from asdpool.common.cluster import run_tasks, worker_count
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import free_bytes
-from asdpool.common.progress import progress
-from asdpool.extract.sources import Item, Layer, Source
-from asdpool.extract.tasks import Report, Writers
+from asdpool.extract.sources import Layer
 from asdpool.storage import Provenance, cache_exists
 from asdpool.storage.location import Address
-from asdpool.storage.opening import LayerWriters
-
-if TYPE_CHECKING:
-    from distributed import Client
-
-Task = Callable[..., dict[Layer, Report]]
-
-_TASKS_PER_WORKER = 4
+from asdpool.storage.writer import LayerWriters
 
 
 @dataclass(frozen=True)
@@ -65,42 +53,3 @@ class Destination:
                 f"{naturalsize(free)} are free; make room, choose fewer layers or another disk, "
                 "or use --dtype float16 for half the size"
             )
-
-
-def distribute(
-    task: Task,
-    writers: Writers,
-    items: Sequence[Item],
-    description: str,
-    most: int,
-    *,
-    source: Source,
-    target: Destination,
-    client: "Client | None",
-) -> Iterator[dict[Layer, Report]]:
-    """Run `task` on all items here, or on batches of at most `most` on the workers."""
-    with progress(description, len(items)) as advance:
-        if client is None:
-            yield task(source, writers, items, advance)
-            return
-        size = min(most, -(-len(items) // (_TASKS_PER_WORKER * max(1, worker_count(client))))) or 1
-        batches = [items[start : start + size] for start in range(0, len(items), size)]
-        remote = partial(_on_worker, task, source, target, list(writers))
-        for batch, result in run_tasks(client, remote, batches):
-            advance(len(batch))
-            yield result
-
-
-def _on_worker(
-    task: Task, source: Source, target: Destination, layers: list[Layer], items: Sequence[Item]
-) -> dict[Layer, Report]:
-    if not layers:
-        return task(source, {}, items, lambda steps: None)
-    if not target.exists():
-        raise AsdpoolError(
-            f"a Dask worker cannot see the cache {target.location}; put it on storage that all "
-            "machines share, under the same name"
-        )
-    # The worker's provenance, so that one with other weights is refused.
-    with replace(target, provenance=source.provenance()).open(shared=True) as cache:
-        return task(source, {layer: cache[layer] for layer in layers}, items, lambda steps: None)

@@ -24,17 +24,16 @@ from asdpool.encoders.base import Encoder
 from asdpool.encoders.options import EncoderOptions, options_among
 from asdpool.encoders.registry import find_plugin, layer_to_load, load_encoder, views_of
 from asdpool.encoders.weights import unpinned_copy, weight_notes
+from asdpool.extract.array_files import names_near, refuse_marks
 from asdpool.extract.arrays import ArraySource, bundled_clips
 from asdpool.extract.axes import Axes
 from asdpool.extract.destination import Destination
-from asdpool.extract.padding import names_near, refuse_marks
 from asdpool.extract.recordings import RecordingSource
 from asdpool.extract.sources import Item
 from asdpool.extract.update import Extraction, Inventory, update_cache
 from asdpool.storage import Provenance, cache_exists
-from asdpool.storage.location import Address
+from asdpool.storage.location import Address, Shard
 from asdpool.storage.reader import peek
-from asdpool.storage.shards import Shard
 
 if TYPE_CHECKING:
     from distributed import Client

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache, partial
 from itertools import repeat, takewhile
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -113,7 +114,7 @@ class RecordingSource:
                 yield from _encode_batches(decoded, encoder, layers, watch)
 
     def _open(self, item: Item) -> AbstractContextManager[Recording]:
-        return open_recording(item.file, self.csv_rate, self.channel, self.columns)
+        return open_recording(Path(item.file_name), self.csv_rate, self.channel, self.columns)
 
     def _read(self, recording: Recording, encoder: Encoder) -> list[NDArray[np.float32]]:
         """The waves to encode. Other channels are dropped a block at a time, to save memory."""

@@ -8,7 +8,6 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
 from asdpool.common.errors import ClipError
@@ -26,10 +25,6 @@ class Item(NamedTuple):
 
     path: str
     file_name: str
-
-    @property
-    def file(self) -> Path:
-        return Path(self.file_name)
 
 
 class Outcome(NamedTuple):

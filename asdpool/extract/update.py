@@ -4,12 +4,14 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from asdpool.common.clips import Columns
+from asdpool.common.cluster import run_tasks, worker_count
 from asdpool.common.errors import AsdpoolError, warn
+from asdpool.common.progress import progress
 from asdpool.extract.conflicts import (
     claim,
     content_digest,
@@ -18,16 +20,19 @@ from asdpool.extract.conflicts import (
     refuse_other_data,
     stamp_shards,
 )
-from asdpool.extract.destination import Destination, distribute
+from asdpool.extract.destination import Destination
 from asdpool.extract.sources import Item, Layer, Source
 from asdpool.extract.tasks import Report, Writers, fill, survey
+from asdpool.storage.location import Shard
 from asdpool.storage.records import Listing
-from asdpool.storage.shards import Shard
 
 if TYPE_CHECKING:
     from distributed import Client
 
 _MOST_CLIPS_PER_FILL, _MOST_CLIPS_PER_SURVEY = 256, 16_384
+_TASKS_PER_WORKER = 4
+
+Task = Callable[..., dict[Layer, Report]]
 
 
 @dataclass(frozen=True)
@@ -81,10 +86,17 @@ def update_cache(
     stamps = stamp_shards(listing.items, shard.count) if shard else []
     reports: dict[Layer, Report] = defaultdict(Report)
 
-    def run(*job: Any) -> None:
-        for result in distribute(*job, source=source, target=target, client=client):
-            for layer, report in result.items():
-                reports[layer].add(report)
+    def run(task: Task, writers: Writers, items: Sequence[Item], title: str, most: int) -> None:
+        """Run `task` on all items here, or on batches of at most `most` on the workers."""
+        with progress(title, len(items)) as advance:
+            results = [] if client is not None else [task(source, writers, items, advance)]
+            if client is not None:
+                remote = partial(_on_worker, task, source, target, list(writers))
+                for batch, result in run_tasks(client, remote, _batches(items, most, client)):
+                    advance(len(batch))
+                    results.append(result)
+        for layer, report in (pair for result in results for pair in result.items()):
+            reports[layer].add(report)
 
     with ExitStack() as stack:
         # A new cache or layer is made only once there is something to put in it. Else a refused
@@ -142,6 +154,26 @@ def update_cache(
         seconds=seconds,
         bottleneck=max(total.busy, key=total.busy.__getitem__, default=""),
     )
+
+
+def _batches(items: Sequence[Item], most: int, client: "Client") -> list[Sequence[Item]]:
+    size = min(most, -(-len(items) // (_TASKS_PER_WORKER * max(1, worker_count(client))))) or 1
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def _on_worker(
+    task: Task, source: Source, target: Destination, layers: list[Layer], items: Sequence[Item]
+) -> dict[Layer, Report]:
+    if not layers:
+        return task(source, {}, items, lambda steps: None)
+    if not target.exists():
+        raise AsdpoolError(
+            f"a Dask worker cannot see the cache {target.location}; put it on storage that all "
+            "machines share, under the same name"
+        )
+    # The worker's provenance, so that one with other weights is refused.
+    with replace(target, provenance=source.provenance()).open(shared=True) as cache:
+        return task(source, {layer: cache[layer] for layer in layers}, items, lambda steps: None)
 
 
 def _by_lacking_layers(

@@ -7,9 +7,9 @@ from .model import DamagedCacheError as DamagedCacheError
 from .model import Encoded as Encoded
 from .model import Provenance as Provenance
 from .model import check_storable as check_storable
-from .opening import open_writer as open_writer
 from .reader import Cache as Cache
 from .reader import cache_exists as cache_exists
 from .reader import cache_layers as cache_layers
 from .reader import open_cache as open_cache
 from .writer import CacheWriter as CacheWriter
+from .writer import open_writer as open_writer

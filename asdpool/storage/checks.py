@@ -5,9 +5,9 @@ from math import isclose
 
 from asdpool.common.clips import by_section, section_name
 from asdpool.common.errors import AsdpoolError, Note, some_of
+from asdpool.storage.location import shard_index
 from asdpool.storage.model import Clip, Provenance
 from asdpool.storage.reader import Cache
-from asdpool.storage.shards import shard_index
 
 
 def check_complete(cache: Cache) -> list[Note]:

@@ -15,10 +15,9 @@ from asdpool.common.progress import Advance, progress
 from asdpool.common.threads import map_ahead
 from asdpool.storage.location import Address, StorageOptions, locate
 from asdpool.storage.model import PART_BYTES, Encoded
-from asdpool.storage.opening import LayerWriters
 from asdpool.storage.reader import Cache, cache_layers, open_cache
 from asdpool.storage.records import Listing
-from asdpool.storage.writer import CacheWriter
+from asdpool.storage.writer import CacheWriter, LayerWriters
 
 
 def convert_cache(

@@ -1,7 +1,8 @@
-"""Which kind of cache a path or URL names."""
+"""Where frames go: the cache that a path or URL names, and the shard that a clip belongs to."""
 
 import os
 import re
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +18,7 @@ StorageOptions = Mapping[str, Any] | None
 
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
 _HDF5_SUFFIXES = (".h5", ".hdf5")
+MAX_SHARDS = 100_000
 
 
 def locate(location: StrPath, storage_options: StorageOptions = None) -> Container:
@@ -56,3 +58,30 @@ class Address:
     def of(cls, location: StrPath, options: StorageOptions, layer: int | None = None) -> "Address":
         text = os.fspath(location)
         return cls(text if "://" in text else os.path.abspath(text), options, layer)
+
+
+@dataclass(frozen=True)
+class Shard:
+    """One of `count` shares. A clip's share follows from its path alone."""
+
+    index: int
+    count: int
+
+    @classmethod
+    def parse(cls, text: str) -> "Shard":
+        """Read ``I/N``. N/N is 0/N, so job arrays may count from 0 or from 1."""
+        match = re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", text)
+        if not match or not 1 <= int(match[2]) <= MAX_SHARDS or int(match[1]) > int(match[2]):
+            raise AsdpoolError(
+                f"a shard is I/N, with I from 0 to N - 1 (or from 1 to N) and N at most "
+                f"{MAX_SHARDS}, not {text!r}"
+            )
+        return cls(int(match[1]) % int(match[2]), int(match[2]))
+
+    def __contains__(self, path: str) -> bool:
+        return shard_index(path, self.count) == self.index
+
+
+def shard_index(path: str, count: int) -> int:
+    """Which of `count` shards holds this path."""
+    return zlib.crc32(path.encode(errors="surrogatepass")) % count

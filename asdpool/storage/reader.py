@@ -11,14 +11,12 @@ from numpy.typing import NDArray
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import StrPath
 from asdpool.common.layers import name_layers
-from asdpool.common.threads import map_ahead
 from asdpool.storage.containers.base import Container, ForeignError
 from asdpool.storage.frames import FrameReader, View, find_faults
 from asdpool.storage.location import Address, StorageOptions, locate
-from asdpool.storage.log import REMOTE_REQUESTS, State, Stored, load_state
+from asdpool.storage.log import State, Stored, damaged_files, load_state, read_each
 from asdpool.storage.model import Absent, Clip, Damage, DamagedCacheError, Frames, Provenance
 from asdpool.storage.records import LAYERED_VERSION, MAX_CLOCK, VERSION, Header
-from asdpool.storage.repair import damaged_files
 
 _AFTER_EVERY_RECORD = f"{MAX_CLOCK}~"
 
@@ -127,10 +125,7 @@ class Cache(AbstractContextManager["Cache"]):
             shape = 0 if data is None else len(data) // made.frame_bytes, made.bands, made.channels
             return np.ndarray(shape, made.stored_dtype, data)
 
-        clips = self._select(indices)
-        if self._container.objects.remote:
-            return map_ahead(read, clips, ahead=REMOTE_REQUESTS, threads=REMOTE_REQUESTS)
-        return map(read, clips)
+        return read_each(self._container, read, self._select(indices))
 
     def digest(self, indices: Iterable[int]) -> str:
         """A hash of the provenance and of these clips' paths and frames, made without reading."""

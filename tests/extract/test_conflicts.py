@@ -9,7 +9,7 @@ import pytest
 from asdpool import AsdpoolError
 from asdpool.extract import extract_frames, recordings, update
 from asdpool.storage import CacheWriter, open_cache
-from asdpool.storage.shards import Shard
+from asdpool.storage.location import Shard
 from tests.s3 import s3, s3_server  # noqa: F401
 from tests.storage.support import records
 from tests.support import cli, dcase_names, hum, ok, write, write_sounds

@@ -9,7 +9,7 @@ from asdpool import AsdpoolError
 from asdpool.encoders.logmel import LogMel
 from asdpool.extract import extract_frames, import_arrays, load_encoder, recordings
 from asdpool.storage import cache_exists, open_cache
-from asdpool.storage.shards import Shard
+from asdpool.storage.location import Shard
 from tests.support import RATE, cli, dcase_names, frames_for, hum, ok, write, write_sounds
 
 NAMES = sorted(dcase_names())

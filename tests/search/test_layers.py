@@ -12,7 +12,7 @@ from asdpool.data.dataset import dataset_entries
 from asdpool.extract import extract_frames
 from asdpool.storage import Encoded, Provenance, cache_layers
 from asdpool.storage.location import Address
-from asdpool.storage.opening import LayerWriters
+from asdpool.storage.writer import LayerWriters
 from tests.layered import Stack, stack  # noqa: F401
 from tests.support import cli, dcase_names, frames_for, ok, read_csv, scores_in, write_sounds
 

@@ -10,7 +10,7 @@ import zarr
 
 from asdpool.storage import cache_layers, open_cache
 from asdpool.storage.location import Address
-from asdpool.storage.opening import LayerWriters
+from asdpool.storage.writer import LayerWriters
 from tests.storage import version2
 from tests.storage.support import ROOT, root_of
 

@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from asdpool.encoders.networks.blocks import Block, LayerReader, Linear, patches
+from asdpool.encoders.networks.blocks import Block, KaldiFilterBank, LayerReader, Linear, patches
 from asdpool.encoders.networks.checkpoint import HEAD_WIDTH, Checkpoint, Loader
-from asdpool.encoders.networks.frontends import KaldiFilterBank
 from asdpool.encoders.networks.network import Transformer, run_blocks
 from asdpool.encoders.options import EncoderOptions
 

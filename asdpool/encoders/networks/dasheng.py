@@ -6,9 +6,15 @@ import torch
 from torch import Tensor
 
 from asdpool.encoders import filterbanks
-from asdpool.encoders.networks.blocks import LayerReader, Linear, patches, read_batch_norm
+from asdpool.encoders.networks.blocks import (
+    LayerReader,
+    Linear,
+    Stft,
+    decibels,
+    patches,
+    read_batch_norm,
+)
 from asdpool.encoders.networks.checkpoint import Checkpoint, Loader
-from asdpool.encoders.networks.frontends import Stft, decibels
 from asdpool.encoders.networks.network import Transformer, run_blocks
 from asdpool.encoders.options import EncoderOptions
 

@@ -8,9 +8,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from asdpool.encoders.networks.blocks import LayerReader, patches
+from asdpool.encoders.networks.blocks import KaldiFilterBank, LayerReader, patches
 from asdpool.encoders.networks.checkpoint import Checkpoint, Loader
-from asdpool.encoders.networks.frontends import KaldiFilterBank
 from asdpool.encoders.networks.network import Transformer, run_blocks
 from asdpool.encoders.options import EncoderOptions
 

@@ -7,9 +7,8 @@ from torch.nn import functional
 
 from asdpool.common.threads import even_slices
 from asdpool.encoders import filterbanks
-from asdpool.encoders.networks.blocks import read_batch_norm
+from asdpool.encoders.networks.blocks import Stft, decibels, read_batch_norm
 from asdpool.encoders.networks.checkpoint import Checkpoint, Loader
-from asdpool.encoders.networks.frontends import Stft, decibels
 from asdpool.encoders.networks.network import Network
 from asdpool.encoders.options import EncoderOptions
 
