@@ -110,7 +110,7 @@ def test_a_changed_plug_in_is_refused(normal, tmp_path, monkeypatch, kind, versi
     for registry in (Pooling.registry, SCORERS, TRANSFORMS):
         monkeypatch.setattr(registry, "added", {})
     register(kind, 1)
-    (fitted := Detector(**{kind: "mine"}).fit(normal)).save(saved := tmp_path / "d")
+    (fitted := Detector("logmel", **{kind: "mine"}).fit(normal)).save(saved := tmp_path / "d")
     if version == 2:
         as_version_2(saved, fitted.threshold_)
     for file in normal.glob("[01].wav" if version == 2 else "*"):

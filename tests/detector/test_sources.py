@@ -16,7 +16,8 @@ from tests.support import cli, dcase_names, ok, scores_in, write_sounds
 def test_fit_fuses_layers_as_score_does(tmp_path, choice):
     data = write_sounds(tmp_path / "data", dcase_names(tests=1), seconds=0.1)
     ok("run", data, "--out", tmp_path / "out", "--preset=robust", *choice)
-    assert "layers " in ok("fit", data / "fan/train", "--out", tmp_path / "a.asd", *choice).out
+    options = ["--out", tmp_path / "a.asd", "--encoder=logmel", *choice]  # which `stack` replaces
+    assert "layers " in ok("fit", data / "fan/train", *options).out
     scores = scores_in(tmp_path / "out")
     heard = Detector.load(tmp_path / "a.asd").detect([data / path for path in scores])
     np.testing.assert_allclose(
@@ -26,4 +27,5 @@ def test_fit_fuses_layers_as_score_does(tmp_path, choice):
 
 
 def test_an_encoder_without_layers_refuses_several(tmp_path):
-    assert "layers" in cli("fit", tmp_path, "--out", tmp_path / "a.asd", "--layer=1..2").error
+    options = ["--out", tmp_path / "a.asd", "--encoder=logmel", "--layer=1..2"]
+    assert "layers" in cli("fit", tmp_path, *options).error

@@ -17,7 +17,10 @@ NORMAL = [hum(n, 0.5) for n in range(20)]
 def saved(tmp_path):
     for number, wave in enumerate(NORMAL):
         write(tmp_path / f"normal/{number}.wav", wave)
-    assert "replaced" not in ok("fit", tmp_path / "normal", "--out", tmp_path / "pump").err
+    assert (
+        "replaced"
+        not in ok("fit", "--encoder=logmel", tmp_path / "normal", "--out", tmp_path / "pump").err
+    )
     return tmp_path / "pump"
 
 
