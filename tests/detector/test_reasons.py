@@ -307,6 +307,8 @@ REAL = {
 }
 # Each change, its kind, and whether the fields are right.
 ADDED = {
+    # Within a clip's own variation the kind may be unclear, but the figure must hold.
+    "a little louder": (lambda wave: wave * 2, "level range", lambda why: abs(why.db - 6) < 2),
     "louder": (lambda wave: wave * 3.16, "level", lambda reason: abs(reason.db - 10) < 2),
     "quieter": (lambda wave: wave / 3.16, "level", lambda reason: abs(reason.db + 10) < 2),
     "low tone": (
@@ -348,5 +350,5 @@ def test_changes_added_to_real_recordings(shared, encoder):
             for name, (add, kind, fits) in () if alarm else ADDED.items():
                 for event in detector.detect(add(wave), RATE)[0].events:
                     if why := event.reason:
-                        right[name].append(why.kind == kind and fits(why))
+                        right[name].append(why.kind in kind.split() and fits(why))
     assert all(len(found) >= 8 and np.mean(found) >= 0.75 for found in right.values()), right
