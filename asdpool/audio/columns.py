@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 
-from asdpool.audio.channels import AUTO, is_column_name, used_channels
+from asdpool.audio.waves import AUTO, is_column_name, used_channels
 from asdpool.common.errors import ClipError, some_of
 
 _PREFIXES = {"": 1.0, "k": 1e3, "c": 1e-2, "m": 1e-3, "u": 1e-6, "μ": 1e-6, "n": 1e-9}

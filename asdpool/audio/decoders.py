@@ -187,26 +187,22 @@ def _ffmpeg(part: FilePart) -> DecodedSound | None:
     notes = [f"only the first of its {len(tracks)} tracks is used"] if len(tracks) > 1 else []
 
     def blocks() -> Generator[tuple[Samples, int], None, None]:
-        seconds, failed, damage = 0.0, opening is None, []
+        seconds, failed, damaged = 0.0, opening is None, False
         ahead = math.inf  # seconds by which the time stamps lead the sound so far
         with container:
             for frame in chain([first], frames):
                 if frame is None:
                     failed = True
                     continue
-                if failed:  # what fails after the last sound is a tag, or shows in the length
-                    damage.append(seconds)
+                damaged |= failed  # what fails after the last sound is a tag, or alters the length
                 if frame.time is not None:  # containers skip damage without an error
                     before, ahead = ahead, frame.time - seconds
-                    damage += [seconds] if ahead - before > _CODEC_PADDING else []
+                    damaged |= ahead - before > _CODEC_PADDING
                 seconds, failed = seconds + frame.samples / frame.sample_rate, False
                 yield _as_floats(frame), frame.sample_rate
-        if damage:
-            notes.append(f"it is damaged at {damage[0]:.2f} s, and sound is missing there")
-        elif length and abs(seconds - length / rate) > slack + 0.002:
-            notes.append(f"its header states {length / rate:.2f} s, which is not what it holds")
-        elif failed and not (length or headerless):
-            notes.append("its end is damaged or cut short")
+        ends_badly = abs(seconds - length / rate) > slack + 0.002 if length else failed
+        if damaged or (ends_badly and (length or not headerless)):
+            notes.append("it is damaged, or its length is not what its header states")
 
     channels, lossy = first.layout.nb_channels, not codec.lossless
     own_scale = not lossy and first.format.name.startswith(("flt", "dbl"))

@@ -1,7 +1,6 @@
 """Reading a recording from a file of any format, whole or in blocks."""
 
 import io
-import re
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from itertools import chain, groupby
@@ -10,11 +9,10 @@ from pathlib import Path
 import numpy as np
 import soxr
 
-from asdpool.audio.channels import is_column_name
 from asdpool.audio.decoders import DecodedSound, Samples, decode, plain_wav
 from asdpool.audio.headers import split_parts
 from asdpool.audio.sample_table import read_sample_table
-from asdpool.audio.waves import check_rate
+from asdpool.audio.waves import check_rate, is_column_name
 from asdpool.common.errors import ClipError, Note
 from asdpool.common.files import StrPath
 from asdpool.data.layouts.names import AUDIO_SUFFIXES
@@ -22,23 +20,11 @@ from asdpool.data.tables.samples import holds_samples
 
 MAX_VALUES = 2**30  # samples times channels that are ever held at once: 4 GiB
 _STRAY_BYTES = 8192  # a tag, or the header of a recording that never began
-
-_CAUSES = {
-    rb"version https://git-lfs": "it is a Git LFS pointer; run git lfs pull",
-    rb"PK\x03\x04|\x1f\x8b|7z\xbc|Rar!": "it is an archive or workbook; unpack it or save as CSV",
-    rb"\x93NUMPY|MATLAB|\x89HDF": "it holds arrays, which have no sample rate; save WAV or CSV",
-    rb"....ftyp|RIF[FX]|riff|RF64|FORM|caff|fLaC|OggS|\x1a\x45\xdf\xa3": (
-        "it has no samples, its header is damaged, or its recorder never wrote the index"
-    ),
-    rb"[-+.,;\deE \t\"\[]{256,}\Z": "its numbers stand in long rows; save them as columns",
-    rb"(?!.*[\x7f-\xff]{12})(?=.*[ \n])[^\0-\x08\x0e-\x1f]+\Z": (
-        "it is text, such as a playlist, a web page or a header alone, but not a table of samples"
-    ),
-    rb"": (
-        "it has no known header, and so no sample rate; if it is raw 16-bit mono at 16 kHz, "
-        "convert it with: ffmpeg -f s16le -ar 16000 -ac 1 -i FILE FILE.wav"
-    ),
-}
+_UNDECODABLE = (
+    "it cannot be decoded: it is damaged, has no samples or no sample rate, or is neither sound "
+    "nor a table with its samples in columns; save it as WAV or CSV, or if it is raw 16-bit mono "
+    "at 16 kHz, convert it with: ffmpeg -f s16le -ar 16000 -ac 1 -i FILE FILE.wav"
+)
 
 
 class Recording:
@@ -173,5 +159,4 @@ def _sounds(file: io.FileIO, head: bytes) -> Generator[DecodedSound, None, None]
         if part.failure:
             raise part.failure
     if latest is None:
-        cause = next(cause for start, cause in _CAUSES.items() if re.match(start, head, re.DOTALL))
-        raise ClipError(f"it cannot be decoded: {cause}")
+        raise ClipError(_UNDECODABLE)

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
-from asdpool.audio.channels import AUTO, is_column_name, used_channels
 from asdpool.audio.columns import choose_columns, read_headings
 from asdpool.audio.decoders import DecodedSound
 from asdpool.audio.timing import MAX_MISSING_SHARE, Column, choose_rate, is_time_column, time_unit
+from asdpool.audio.waves import AUTO, is_column_name, used_channels
 from asdpool.common.errors import AsdpoolError, ClipError, some_of
-from asdpool.common.text import read_text
+from asdpool.common.files import read_text
 from asdpool.data.tables.rows import clean_cells, is_number, is_remark, read_decimals, split_lines
 from asdpool.data.tables.samples import CLOCK, HEAD_CHARACTERS, SampleLayout, sample_layout
 

@@ -42,10 +42,8 @@ class SampleFormat:
             found = soundfile.info(io.BytesIO(b"RIFF" + len(body).to_bytes(4, "little") + body))
         except soundfile.SoundFileError:
             raise ClipError(f"its WAV header is damaged or of a rare kind; {_REMEDY}") from None
-        if found.subtype not in _WIDTHS:
-            raise ClipError(f"its samples are compressed ({found.subtype}); {_REMEDY}")
-        if int.from_bytes(chunk[20:22], "little") > found.channels * _WIDTHS[found.subtype]:
-            raise ClipError(f"its samples take more bytes than their bits need; {_REMEDY}")
+        if int.from_bytes(chunk[20:22], "little") > found.channels * _WIDTHS.get(found.subtype, -1):
+            raise ClipError(f"its samples ({found.subtype}) are compressed or padded; {_REMEDY}")
         check_rate(found.samplerate)
         return cls(found.samplerate, found.channels, found.subtype, padded)
 

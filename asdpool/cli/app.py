@@ -8,15 +8,15 @@ import sys
 import traceback
 import warnings
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any, NoReturn
 
 import click
 
 import asdpool
-from asdpool.cli import assess, bench, caches, detector, download, encoders, evaluate, scores
+from asdpool.cli import assess, caches, detector, download, machine, scores
 from asdpool.cli.console import NoteHandler, print_note, progress_bar
 from asdpool.cli.options import refuse_repeats
-from asdpool.cli.sections import SectionedGroup
 from asdpool.cli.watch.command import alarm, watch
 from asdpool.common.errors import AsdpoolError, AsdpoolWarning, Note
 from asdpool.common.escapes import printable_lines
@@ -25,7 +25,22 @@ from asdpool.common.progress import show_progress
 ERROR, INTERRUPTED = 2, 130
 
 
-class _App(SectionedGroup):
+class _App(click.Group):
+    """A group whose help lists its commands by task, in the order given."""
+
+    def __init__(self, tasks: dict[str, list[click.Command]], **options: Any) -> None:
+        super().__init__(commands=list(chain(*tasks.values())), **options)
+        self._tasks = tasks
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, self.commands))
+        for title, commands in self._tasks.items():
+            with formatter.section(title):
+                formatter.write_dl(
+                    (f"{command.name:{width}}", command.get_short_help_str(limit=100))
+                    for command in commands
+                )
+
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         name, command, rest = super().resolve_command(ctx, args)
         if command and not ctx.resilient_parsing:
@@ -39,13 +54,13 @@ class _App(SectionedGroup):
         "Score a data set": [scores.demo, scores.run, caches.extract, scores.score, scores.sweep],
         "Raise alarms": [detector.fit, detector.detect, watch, alarm, assess.assess],
         "Evaluate and reproduce": [
-            evaluate.evaluate,
-            evaluate.compare,
+            scores.evaluate,
+            scores.compare,
             download.download,
             download.reproduce,
         ],
         "Work with caches": [caches.info, caches.import_, caches.convert, caches.pool],
-        "Check this machine": [encoders.encoders, bench.bench],
+        "Check this machine": [machine.encoders, machine.bench],
     },
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )

@@ -1,20 +1,25 @@
-"""The commands that score data sets."""
+"""The commands that score data sets, and those that judge the scores."""
 
 import os
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 import asdpool
 from asdpool.cli import options
-from asdpool.cli.console import print_result, print_table
-from asdpool.cli.evaluate import print_metrics
+from asdpool.cli.console import print_json, print_result, print_table
 from asdpool.cli.sections import SectionedCommand
+from asdpool.common.cluster import connect
+from asdpool.common.errors import warn
 
 if TYPE_CHECKING:
+    from asdpool.evaluation import Metrics
     from asdpool.experiment.results import Results
 
 _evaluation = options.together(options.truth, options.false_alarm_rate(0.1))
+
+_PART_NAMES = {"dev": "development part", "eval": "evaluation part", "unknown": "other sections"}
 
 
 @click.command(cls=SectionedCommand)
@@ -82,8 +87,6 @@ def sweep(caches: tuple[str, ...], out: str, scheduler: str | None, **arguments:
     Each setting is an axis: repeat its option, or give a range such as --pool rdp:gamma=0..20 or
     --alpha 0..1:0.25. Without --pool, the paper's 75 poolings are tried.
     """
-    from asdpool.common.cluster import connect
-
     with connect(scheduler) as client:
         results = asdpool.sweep(caches, out=out, client=client, **options.given(arguments))
     for table in (*results.overview(), results.selection()):
@@ -108,3 +111,70 @@ def demo(out: str) -> None:
     data = write_demo_data(os.path.join(out, "sounds"))
     print_result(f"asdpool run {data} --out {out}")
     _print_results(asdpool.run(data, out), out)
+
+
+@click.command()
+@click.argument("submission", type=click.Path(path_type=Path))
+@options.truth
+@options.edition
+@click.option("--json", "as_json", is_flag=True, help="Print the form of metrics.json.")
+def evaluate(submission: Path, truth: tuple[str, ...], edition: int | None, as_json: bool) -> None:
+    """Compute the official DCASE metrics of a submission.
+
+    SUBMISSION is a folder of anomaly_score_*.csv files, or the output folder of run or score.
+    """
+    from asdpool.evaluation import evaluate_submission
+
+    metrics = evaluate_submission(submission, truth=truth, edition=edition)
+    if as_json:
+        warn(*metrics.notes)
+        print_json(metrics.to_json())
+    else:
+        print_metrics(metrics)
+
+
+def print_metrics(metrics: "Metrics") -> None:
+    """Print each section's official terms and each part's score, and warn of the notes."""
+    from asdpool.report.tables import show
+
+    terms = metrics.rule.headings
+    for part, totals in metrics.parts.items():
+        name = _PART_NAMES[part] if part != "unknown" or len(metrics.parts) > 1 else None
+        rows = [
+            [s.machine, s.section, str(s.clips), *(show(getattr(s, term)) for term in terms)]
+            for s in metrics.sections
+            if s.part == part
+        ]
+        if name:
+            print_result(name)
+        print_table(["machine", "section", "clips", *terms.values()], rows)
+        if totals.official_score is not None:
+            covered = f"{totals.scored_sections} of {totals.sections} sections"
+            details = [name, covered if totals.scored_sections < totals.sections else None]
+            detail = f" ({', '.join(filter(None, details))})" if any(details) else ""
+            print_result(f"Official score: {show(totals.official_score)} %{detail}")
+    warn(*metrics.notes)
+
+
+@click.command()
+@click.argument("a")
+@click.argument("b")
+@options.truth
+@options.edition
+@click.option("--out", metavar="DIR", help="Gets a page, a table and a plot; FILE.html, the page.")
+@click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON, in fractions.")
+def compare(a: str, b: str, as_json: bool, **arguments: Any) -> None:
+    """Tell whether one system beats another on the same clips.
+
+    A and B are output folders of run or score, or DCASE submissions. The result is A's official
+    score less B's, with its 95% interval and p-value.
+    """
+    comparison = asdpool.compare(a, b, **options.given(arguments))
+    if as_json:
+        print_json(comparison.to_json())
+        return
+    table = comparison.table()
+    print_result(f"A: {a}")
+    print_result(f"B: {b}")
+    print_table([name.replace("Δ", "A less B") for name in table.columns], table.texts)
+    print_result(comparison.summary())

@@ -1,7 +1,6 @@
-"""Help in sections, so that commands and options are listed by task."""
+"""Help in sections, so that options are listed by task."""
 
 from collections.abc import Callable
-from itertools import chain
 from typing import Any, TypeVar
 
 import click
@@ -33,20 +32,3 @@ class SectionedCommand(click.Command):
         for title, records in sections.items():
             with formatter.section(title):
                 formatter.write_dl(records)
-
-
-class SectionedGroup(click.Group):
-    """A group whose help lists its commands by task, in the order given."""
-
-    def __init__(self, tasks: dict[str, list[click.Command]], **options: Any) -> None:
-        super().__init__(commands=list(chain(*tasks.values())), **options)
-        self._tasks = tasks
-
-    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        width = max(map(len, self.commands))
-        for title, commands in self._tasks.items():
-            with formatter.section(title):
-                formatter.write_dl(
-                    (f"{command.name:{width}}", command.get_short_help_str(limit=100))
-                    for command in commands
-                )

@@ -7,7 +7,6 @@ import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from difflib import get_close_matches
 from numbers import Real
 from typing import Any, ClassVar, NamedTuple, Self, cast
 
@@ -45,17 +44,14 @@ class Parameter:
         number = math.nan
         with suppress(OverflowError):
             number = float(value) if isinstance(value, Real) else number
-        if not math.isfinite(number):
-            bound = "a finite number"
-        elif number < self.minimum or (self.exclusive and number == self.minimum):
-            bound = f"{'above' if self.exclusive else 'at least'} {self.minimum:g}"
-        elif number > self.maximum:
-            bound = f"at most {self.maximum:g}"
-        elif self.whole and number % 1:
-            bound = "a whole number"
-        else:
+        reaches = number > self.minimum if self.exclusive else number >= self.minimum
+        is_inside = math.isfinite(number) and reaches and number <= self.maximum
+        if is_inside and not (self.whole and number % 1):
             return int(number) if self.whole else number + 0.0  # -0 is spelt 0
-        raise AsdpoolError(f"{name} must be {bound}, not {repr(value).removesuffix('.0')}")
+        bounds = {"above" if self.exclusive else "at least": self.minimum, "at most": self.maximum}
+        limits = "".join(f", {word} {end:g}" for word, end in bounds.items() if math.isfinite(end))
+        allowed = f"a {'whole' if self.whole else 'finite'} number{limits}"
+        raise AsdpoolError(f"{name} must be {allowed}, not {repr(value).removesuffix('.0')}")
 
 
 Declared = float | str | Parameter  # a default stands for a `Parameter` without bounds
@@ -124,12 +120,10 @@ class Registry:
     def _load(self, name: str) -> Method:
         kind, installed = self.kind, self.installed()
         if name not in installed:
-            known = list(dict.fromkeys([*self.built_in, *self.added, *installed]))
-            close = get_close_matches(str(name), known, n=1)
-            hint = f" (did you mean {close[0]}?)" if close else ""
+            known = ", ".join(dict.fromkeys([*self.built_in, *self.added, *installed]))
             remedy = "join several in --members" if "+" in name else "load yours with --plugin"
             raise UnknownMethodError(
-                f"there is no {kind} {name!r}{hint}; choose from {', '.join(known)}, or {remedy}"
+                f"there is no {kind} {name!r}; choose from {known}, or {remedy}"
             )
         try:
             loaded = installed[name].load()

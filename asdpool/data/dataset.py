@@ -16,9 +16,8 @@ from asdpool.data.layouts.names import AUDIO_SUFFIXES, file_stem, names_a_clip, 
 from asdpool.data.layouts.paths import read_paths
 from asdpool.data.layouts.sections import LAYOUTS, finish_entries, select_clips
 from asdpool.data.manifest import read_manifest
-from asdpool.data.recordings import walk_recordings
 from asdpool.data.tables.samples import holds_samples
-from asdpool.data.walk import walk_relative
+from asdpool.data.walk import walk_recordings, walk_relative
 
 
 @dataclass(frozen=True)

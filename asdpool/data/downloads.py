@@ -13,8 +13,7 @@ from typing import Literal
 
 from asdpool.common.clips import Columns, Entry, columns_of, entries_of
 from asdpool.common.errors import AsdpoolError, Note, some_of, warn
-from asdpool.common.files import write_file
-from asdpool.common.text import read_text
+from asdpool.common.files import read_text, write_file
 from asdpool.data.layouts.editions import check_edition
 from asdpool.data.layouts.names import parse_name, portable
 from asdpool.data.layouts.paths import PendingEntry
@@ -159,12 +158,7 @@ def finish_downloaded(
             f"{download.root}: is a download of DCASE {download.receipt.edition}, not {edition}; "
             "of several editions give one at a time, without --edition, to a cache of its own"
         )
-    try:
-        columns, _ = finish_entries(clips, edition)
-    except AsdpoolError as error:
-        cause = f"is a download of DCASE {edition}, but {str(error).partition('; ')[0]}"
-        remedy = "keep other clips in a folder of their own"
-        raise AsdpoolError(f"{downloads[0].root}: {cause}; {remedy}") from error
+    columns, _ = finish_entries(clips, edition)
     entries = {entry.path: entry for entry in entries_of(columns)}
     for download in downloads:
         _note_changed_counts(download)

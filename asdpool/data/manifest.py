@@ -17,7 +17,6 @@ from asdpool.data.layouts.paths import PendingEntry, read_paths
 from asdpool.data.tables.clip_table import FILE_COLUMN, ClipTable, IsFile, plain_word, read_table
 from asdpool.data.tables.rows import NARROW_DIGITS, SPREADSHEET_ERROR
 from asdpool.data.tables.samples import lists_tables, names_a_table
-from asdpool.data.walk import MAX_NESTING
 
 _HEADINGS = {
     "machine": ("machine", "machinetype", "machinename"),
@@ -142,8 +141,8 @@ def _find_files(
         path = os.path.normpath(os.path.join(home, os.path.expanduser(text)))
         if not text.lower().endswith(suffixes):
             cause = f"{text[:200]!r} is not a file that ends in {suffixes[0]} or the like"
-        elif path.count(os.sep) > MAX_NESTING:
-            cause = f"the path is over {MAX_NESTING} folders deep, the limit; move the file up"
+        elif path.count(os.sep) > names.MAX_NESTING:
+            cause = f"the path is over {names.MAX_NESTING} folders deep, the limit; move it up"
         elif not os.path.lexists(file := respell(path)):
             cause = f"{text[:300]!r} does not exist; paths are absolute or relative to the manifest"
         else:

@@ -1,18 +1,30 @@
-"""Listing the files below a folder, each folder once."""
+"""Listing the files and the recordings below a folder, each folder once.
+
+A recording is any file but those that plainly are something else. So a file of an unknown kind is
+decoded by its content, or else named with the cause.
+"""
 
 import heapq
 import os
+import re
 from collections.abc import Iterable
 from operator import attrgetter
 from pathlib import Path
 
 from asdpool.common.errors import AsdpoolError, some_of, warn
 from asdpool.common.files import StrPath
+from asdpool.data.layouts.names import AUDIO_SUFFIXES, check_nesting
+from asdpool.data.tables.samples import ascii_head, lists_files, sample_layout
 
 MAX_FILES = 10_000_000
-MAX_NESTING = 200  # folders within folders
 
 _JUNK_FOLDERS = {"__macosx", "@eadir", "$recycle.bin", "system volume information", "lost+found"}
+
+_NO_RECORDING = re.compile(
+    r"(?is)(?:\.|~\$).*|thumbs\.db|.*\.(?:png|jpe?g|gif|bmp|tiff?|webp|heic|svg|thm|pdf|docx?|pptx?"
+    r"|odt|rtf|md|tex|html?|pyc?|ipynb|sh|ya?ml|toml|ini|lnk|lock|md5|sha\d*|asd|pkf|reapeaks|sfk)"
+)
+_MANIFEST_HEADER = re.compile(r"(?im)\W*(?:file_?name|path)\b[^.\n]*$")
 
 
 def walk_files(folder: StrPath, suffixes: Iterable[str]) -> list[Path]:
@@ -21,14 +33,6 @@ def walk_files(folder: StrPath, suffixes: Iterable[str]) -> list[Path]:
     Links are followed. Hidden folders and what operating systems leave behind are ignored.
     """
     return [Path(folder, path) for path in walk_relative(folder, suffixes)]
-
-
-def check_nesting(path: str) -> None:
-    """Refuse a path with forward slashes that leads through too many folders."""
-    if path.count("/") > MAX_NESTING:
-        raise AsdpoolError(
-            f"{path[:100]}...: lies over {MAX_NESTING} folders deep, which is the limit; move it up"
-        )
 
 
 def is_junk_folder(name: str) -> bool:
@@ -82,3 +86,34 @@ def _scan(shown: Path, real: StrPath) -> list[os.DirEntry[str]]:
             return sorted(items, key=attrgetter("name"))
     except OSError as error:
         raise AsdpoolError(f"{shown}: cannot be listed: {error.strerror or error}") from error
+
+
+def may_be_recording(name: str) -> bool:
+    """False for a hidden file, a picture, a document, a detector or an editor's sidecar."""
+    if name.lower().endswith(AUDIO_SUFFIXES):
+        return not name.startswith("._")
+    return not _NO_RECORDING.fullmatch(name)
+
+
+def is_recording(path: StrPath) -> bool:
+    """False also for prose, a list of files, and an empty file that is not named like sound."""
+    name = os.path.basename(path).lower()
+    if not may_be_recording(name) or name.endswith(AUDIO_SUFFIXES):
+        return may_be_recording(name)
+    text, is_table = ascii_head(path), name.endswith((".csv", ".tsv"))
+    if not text:  # it is binary or empty, or cannot be read
+        return is_table or (os.path.isfile(path) and os.path.getsize(path) > 0)
+    if text[0] not in "{<" and sample_layout(text):
+        return True
+    if _MANIFEST_HEADER.match(text) or lists_files(text.strip().split("\n")[-50:]):
+        return False
+    return is_table or 2 * len(re.findall(r"\d", text)) > len(text) > 256
+
+
+def walk_recordings(folder: StrPath) -> list[str]:
+    """The recordings below `folder`, as relative paths with forward slashes."""
+    return [
+        file
+        for file in walk_relative(folder, "")
+        if file.lower().endswith(AUDIO_SUFFIXES) or is_recording(os.path.join(folder, file))
+    ]

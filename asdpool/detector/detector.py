@@ -9,11 +9,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from asdpool.audio.channels import AUTO, parse_channel
-from asdpool.audio.waves import whole_rate
+from asdpool.audio.waves import AUTO, parse_channel, whole_rate
 from asdpool.common.errors import AsdpoolError, Note, warn
 from asdpool.common.files import StrPath, write_file
-from asdpool.common.layers import LayerChoice, parse_layers
+from asdpool.common.ranges import LayerChoice, parse_layers
 from asdpool.common.threads import serial_blas
 from asdpool.detector.alarms.events import Detection
 from asdpool.detector.archive import FOLLOWED, Archive, Revision, read_archive, write_archive

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from asdpool.audio.channels import PAIRED, used_channels
+from asdpool.audio.waves import PAIRED, used_channels
 from asdpool.common.errors import AsdpoolError
 from asdpool.detector.calibration.calibration import Calibration
 from asdpool.detector.calibration.stretches import held_out_folds, natural_order

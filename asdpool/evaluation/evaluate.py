@@ -7,9 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from asdpool.common.errors import AsdpoolError
-from asdpool.common.files import StrPath
+from asdpool.common.files import StrPath, read_text
 from asdpool.common.outputs import check_finished
-from asdpool.common.text import read_text
 from asdpool.data.layouts.editions import EDITIONS, check_edition, with_parts, years
 from asdpool.data.truth.matching import Truth as Truth
 from asdpool.data.truth.matching import load_truth as load_truth

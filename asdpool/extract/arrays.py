@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from asdpool.common.errors import AsdpoolError, ClipError
 from asdpool.common.threads import map_ahead
-from asdpool.data.layouts.folders import common_start
 from asdpool.data.layouts.names import ARRAY_SUFFIXES
+from asdpool.data.layouts.paths import common_start
 from asdpool.data.walk import walk_files
 from asdpool.extract.array_files import (
     LazyArray,

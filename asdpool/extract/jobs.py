@@ -10,14 +10,13 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 
 from numpy.typing import ArrayLike
 
-from asdpool.audio.channels import parse_channel
-from asdpool.audio.waves import whole_rate
+from asdpool.audio.waves import parse_channel, whole_rate
 from asdpool.common.clips import columns_of
 from asdpool.common.cluster import run_tasks
 from asdpool.common.errors import AsdpoolError, warn
 from asdpool.common.files import StrPath
-from asdpool.common.layers import LayerChoice, parse_layers
 from asdpool.common.plugins import UserCode
+from asdpool.common.ranges import LayerChoice, parse_layers
 from asdpool.data.dataset import dataset_entries, find_clips
 from asdpool.data.layouts.names import ARRAY_SUFFIXES, AUDIO_SUFFIXES, portable
 from asdpool.encoders.base import Encoder

@@ -13,16 +13,16 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from asdpool.audio.channels import (
+from asdpool.audio.recording import Recording, check_size, first_columns, open_recording
+from asdpool.audio.waves import (
     FAR_WEIGHT,
     NEAR_FAR,
     PAIRED,
+    as_samples,
     check_channel,
     recorded_channel,
     select_channel,
 )
-from asdpool.audio.recording import Recording, check_size, first_columns, open_recording
-from asdpool.audio.waves import as_samples
 from asdpool.common.errors import ClipError
 from asdpool.common.memory import default_limit, resident
 from asdpool.common.threads import map_ahead, serial_blas, thread_count, use_threads

@@ -15,8 +15,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from asdpool.common.errors import AsdpoolError, Note, warn
-from asdpool.common.files import StrPath
-from asdpool.common.text import read_text
+from asdpool.common.files import StrPath, read_text
 from asdpool.pipeline.sampling import Sampling
 from asdpool.pipeline.settings import Settings, format_members, parse_fields, parse_members
 from asdpool.pool import Preprocessing, parse_pooling, parse_preprocessing

@@ -11,7 +11,7 @@ from typing import Any, Literal
 from asdpool.common.clips import group_by
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import StrPath
-from asdpool.common.owned import OwnedFiles
+from asdpool.common.outputs import OwnedFiles
 from asdpool.data.downloads import RECEIPT
 from asdpool.encoders.catalog import BUILT_IN
 from asdpool.encoders.options import EncoderOptions

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from asdpool.common.errors import AsdpoolError, warn
 from asdpool.common.files import StrPath
-from asdpool.common.layers import Layers
 from asdpool.common.memory import parse_size
+from asdpool.common.ranges import Layers
 from asdpool.encoders.views import encoder_key
 from asdpool.evaluation import load_truth
 from asdpool.pipeline.notes import pooling_notes

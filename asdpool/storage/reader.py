@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import StrPath
-from asdpool.common.layers import name_layers
+from asdpool.common.ranges import name_layers
 from asdpool.storage.containers.base import Container, ForeignError
 from asdpool.storage.frames import FrameReader, View, find_faults
 from asdpool.storage.location import Address, StorageOptions, locate

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from asdpool.audio.channels import used_channels
+from asdpool.audio.waves import used_channels
 from asdpool.common.errors import AsdpoolError, ClipError, Note, warn
 from asdpool.detector.calibration.target import DEFAULT_BUDGET
 from asdpool.detector.detector import Detector

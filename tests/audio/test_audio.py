@@ -13,8 +13,8 @@ import soundfile
 
 from asdpool.audio import decoders, headers
 from asdpool.audio import recording as audio
-from asdpool.audio.channels import cancel_far, parse_channel, select_channel
 from asdpool.audio.recording import open_recording
+from asdpool.audio.waves import cancel_far, parse_channel, select_channel
 from asdpool.audio.wavstream import WavStream
 from asdpool.common.errors import AsdpoolError, ClipError
 from asdpool.encoders.logmel import LogMel
@@ -278,11 +278,11 @@ def test_blocks_join_up(decode, tmp_path):
     [
         (b"", "empty"),
         (saved("WAV", wave=WAVE[:0]), "no samples"),
-        (muxed("ipod", "aac")[:3000], "never wrote the index"),
-        (b"not audio at all" * 9, "it is text"),
-        (b"<!DOCTYPE html><p>404", "web page"),
-        (b"ffconcat version 1.0\nfile other.wav\n", "playlist"),
-        (b"#EXTM3U\n#EXT-X-TARGETDURATION:2\n#EXTINF:2,\nother.wav\n#EXT-X-ENDLIST\n", "playlist"),
+        (muxed("ipod", "aac")[:3000], "damaged"),
+        (b"not audio at all" * 9, "neither"),
+        (b"<!DOCTYPE html><p>404", "neither"),
+        (b"ffconcat version 1.0\nfile other.wav\n", "neither"),
+        (b"#EXTM3U\n#EXT-X-TARGETDURATION:2\n#EXTINF:2,\nother.wav\n#EXT-X-ENDLIST\n", "neither"),
         (saved("RAW", "PCM_16"), "no sample rate"),
         (b"\xff\xff" + seeded(0).normal(0, 300, 200_000).astype("<i2").tobytes(), "no sample rate"),
     ],

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from asdpool.audio import sample_table
-from asdpool.audio.channels import select_channel
 from asdpool.audio.recording import first_columns, open_recording
+from asdpool.audio.waves import select_channel
 from asdpool.common.errors import ClipError
 from asdpool.storage import open_cache
 from tests.support import cli, ok, read_csv, seeded
@@ -129,7 +129,7 @@ def test_an_auxiliary_column_alone_is_the_signal(read):
         (table("time,axis,g", lambda n: f"{n // 3 / 800},{'xyz'[n % 3]}", "{t},{x}"), "x, y, z"),
         (table("", lambda n: n / 800, "{t},{x},ACC\n{t},{y},GYR"), "between ACC, GYR"),
         (table("time,sensor_id,g", lambda n: f"{n // 2 / 800},{n % 2}", "{t},{x}"), "between 0, 1"),
-        (",".join(map(str, VALUES[:, 0])), "save them as columns"),
+        (",".join(map(str, VALUES[:, 0])), "samples in columns"),
     ],
     ids=["axes", "last column", "ids", "one row"],
 )

@@ -100,7 +100,7 @@ def test_a_header_overrules_raw():
         (wav()[1], "--raw RATE"),
         (b"fLaC" + bytes(99), "not WAV"),
         (b"".join(wav(subtype="IMA_ADPCM")[:2]), "compressed|rare kind"),
-        (wav()[0][:32] + b"\4" + wav()[0][33:], "more bytes"),
+        (wav()[0][:32] + b"\4" + wav()[0][33:], "padded"),
         (b"RIFF\0\0\0\0WAVEdata\0\0\0\0", "damaged"),
         (b"RIFF\0\0\0\0WAVEfmt \xff\xff\xff\xff", "damaged"),
         (b"RIFF\0\0\0\0WAVEfmt \x10\0\0\0" + bytes(30), "damaged"),

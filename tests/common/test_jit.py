@@ -57,7 +57,7 @@ def call(tmp_path):
 @pytest.mark.slow
 def test_compiled_code_is_reused_until_what_it_depends_on_changes(call, tmp_path):
     assert call(2) == (2, False)
-    (tmp_path / "asdpool/common/text.py").write_text("")
+    (tmp_path / "asdpool/common/units.py").write_text("")
     assert call(2) == (2, True)
     # The old index names a class that is gone, so it cannot even be opened.
     assert call(3, name="Renamed") == (3, False)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from asdpool.common.owned import OwnedFiles
+from asdpool.common.outputs import OwnedFiles
 
 
 def test_claims_and_releases_are_saved_with_any_name(tmp_path):

@@ -1,7 +1,7 @@
 import pytest
 
 from asdpool import AsdpoolError
-from asdpool.common.text import read_text
+from asdpool.common.files import read_text
 
 # Too short or too odd for a guess by language.
 WESTERN = [

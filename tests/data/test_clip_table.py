@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from asdpool.common import text as text_module
+from asdpool.common import files as files_module
 from asdpool.common.errors import AsdpoolError
+from asdpool.common.files import read_text
 from asdpool.common.outputs import format_csv
-from asdpool.common.text import read_text
 from asdpool.data.tables.clip_table import read_table
 from tests.zenodo import zipped
 
@@ -108,7 +108,7 @@ def test_a_fault_is_named_with_its_line(tmp_path, content, cause):
 def test_unreadable_and_oversized_files_are_refused(tmp_path, monkeypatch):
     with pytest.raises(AsdpoolError, match="cannot be read"):
         read_text(tmp_path / "absent")
-    monkeypatch.setattr(text_module, "MAX_TEXT_BYTES", 4)
+    monkeypatch.setattr(files_module, "MAX_TEXT_BYTES", 4)
     with pytest.raises(AsdpoolError, match="limit"):
         read(tmp_path, PLAIN)
 

@@ -2,7 +2,7 @@ import pytest
 
 from asdpool.common.errors import AsdpoolError, AsdpoolWarning
 from asdpool.data.layouts.names import ARRAY_SUFFIXES
-from asdpool.data.recordings import walk_recordings
+from asdpool.data.walk import walk_recordings
 from asdpool.extract.layouts import find_dataset
 from tests.support import cli, hum, seeded, write
 

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
 
-from asdpool.cli.evaluate import evaluate
+from asdpool.cli.scores import evaluate
 from asdpool.common.errors import AsdpoolError
 from asdpool.evaluation import evaluate_submission, load_truth, submission_files, summarise
 from asdpool.evaluation.submissions import read_submission

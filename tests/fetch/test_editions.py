@@ -183,7 +183,7 @@ def test_editions_are_never_mixed(server, tmp_path):
     by_hand = write_sounds(tmp_path / "by-hand", seconds=0.01)
     assert "already holds fan" in cli("download", 2023, "--to", by_hand).error
     write_sounds(data, ["pump/train/normal_id_00_00000000.wav"])
-    assert "keep other clips in" in cli("extract", data, "--cache", tmp_path / "c").error
+    assert "a folder of its own" in cli("extract", data, "--cache", tmp_path / "c").error
 
 
 def test_what_was_deleted_is_noted_and_restored(server, tmp_path):

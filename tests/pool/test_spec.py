@@ -59,7 +59,7 @@ def test_ranges():
     ("text", "message"),
     [
         ("", "no operator"),
-        ("rdp_gem", "did you mean rdp-gem"),
+        ("rdp_gem", "choose from .*rdp-gem"),
         ("mean:p=1", "it takes none"),
         ("rdp:alpha=3", "it takes gamma"),
         ("gem:3", "as in gem:p=6"),
@@ -76,7 +76,7 @@ def test_ranges():
         ("gem:p=1..3", "range cannot be used"),
         ("rdp:gamma=0..1e9", "more than 10000"),
         ("rdp-gem:gamma=0..999,p=1..999", "more than 10000"),
-        ("gem:p=" + "1" * 5000, "too long"),
+        ("gem:p=" + "1" * 5000, "up to 1000 characters"),
         (3, "as text"),
     ],
 )

@@ -162,7 +162,7 @@ def test_a_setting_that_cannot_be_met_in_full_gets_a_note(settings, numbers):
         ("lof:k=2.5", "k must be a whole number"),
         ("lof:k=10", "k = 10 is too large"),
         ("mahalanobis:shrinkage=2", "at most 1"),
-        ("mahalanobi", "did you mean mahalanobis"),
+        ("mahalanobi", "choose from .*mahalanobis"),
         ("knn+lof", "--members"),
     ],
 )

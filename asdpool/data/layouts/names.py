@@ -6,6 +6,9 @@ from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from asdpool.common.clips import Domain, Label, Split
+from asdpool.common.errors import AsdpoolError
+
+MAX_NESTING = 200  # folders within folders
 
 # Sound and video. A file's format is told by its content.
 AUDIO_SUFFIXES = (
@@ -150,6 +153,14 @@ def portable(path: str) -> str:
         return path
     escaped = re.sub(r"[\ud800-\udfff]", lambda match: f"%{ord(match[0]) & 0xFF:02X}", path)
     return unicodedata.normalize("NFC", escaped)
+
+
+def check_nesting(path: str) -> None:
+    """Refuse a path with forward slashes that leads through too many folders."""
+    if path.count("/") > MAX_NESTING:
+        raise AsdpoolError(
+            f"{path[:100]}...: lies over {MAX_NESTING} folders deep, which is the limit; move it up"
+        )
 
 
 def section_label(text: str) -> str:

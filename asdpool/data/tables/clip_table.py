@@ -12,8 +12,7 @@ from typing import NamedTuple, TypeVar
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.escapes import unescape_cell
-from asdpool.common.files import StrPath
-from asdpool.common.text import read_text
+from asdpool.common.files import StrPath, read_text
 from asdpool.data.tables import rows as reader
 
 T = TypeVar("T")

@@ -66,8 +66,6 @@ def read_truth(location: Path) -> list[TruthFiles]:
     if not os.path.exists(location):
         raise AsdpoolError(f"{location}: no such file or folder; give {_WHERE}")
     if not location.is_dir():
-        if location.name.lower().startswith(_PREFIX):
-            raise AsdpoolError(f"{location}: is only one section's file; give its folder")
         return [_read_list(location)]
     absolute = Path(os.path.abspath(location))
     is_part = absolute.name.lower() in (_DATA, _DOMAIN, _ATTRIBUTES)

@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from asdpool.audio.channels import (
+from asdpool.audio.recording import first_columns
+from asdpool.audio.waves import (
     ALL,
     AUTO,
     NEAR_FAR,
@@ -21,10 +22,9 @@ from asdpool.audio.channels import (
     recorded_channel,
     select_channel,
 )
-from asdpool.audio.recording import first_columns
 from asdpool.common.errors import AsdpoolError, ClipError
-from asdpool.common.layers import Layers
 from asdpool.common.progress import progress
+from asdpool.common.ranges import Layers
 from asdpool.common.threads import (
     cached_attribute,
     map_ahead,

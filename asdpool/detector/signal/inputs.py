@@ -15,8 +15,8 @@ from asdpool.audio.waves import as_samples, check_rate
 from asdpool.common.errors import AsdpoolError, ClipError
 from asdpool.common.files import StrPath
 from asdpool.data.downloads import find_downloads
-from asdpool.data.recordings import walk_recordings
 from asdpool.data.tables.samples import is_manifest
+from asdpool.data.walk import walk_recordings
 from asdpool.detector.signal.labels import Argument, check_normal
 
 Array = NDArray[np.generic]

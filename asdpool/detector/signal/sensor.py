@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from asdpool.audio.channels import used_channels
+from asdpool.audio.waves import used_channels
 
 Fault = Literal["silent", "clipped"]
 Wave = NDArray[np.float32]

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from asdpool.audio.channels import ALL, select_channel, used_channels
 from asdpool.audio.recording import Recording
+from asdpool.audio.waves import ALL, select_channel, used_channels
 from asdpool.common.errors import AsdpoolError
 from asdpool.detector.signal.inputs import ArrayRecording
 from asdpool.detector.signal.loudness import Loudness

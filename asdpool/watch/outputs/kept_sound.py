@@ -11,7 +11,7 @@ import msgspec
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import system_lock, write_file
-from asdpool.common.owned import OwnedFiles
+from asdpool.common.outputs import OwnedFiles
 from asdpool.watch.sources.scanner import KEPT_LIST
 
 _LOCK, _STAGED = ".asdpool-kept.lock", ".asdpool-kept.part"

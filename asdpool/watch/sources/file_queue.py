@@ -20,7 +20,7 @@ import soundfile
 from asdpool.audio.headers import split_parts
 from asdpool.audio.timestamps import patterns
 from asdpool.common.errors import ClipError
-from asdpool.data.recordings import is_recording
+from asdpool.data.walk import is_recording
 from asdpool.watch.sources.pieces import POLL_SECONDS, InputLostError
 from asdpool.watch.sources.scanner import FileStat, FolderScanner
 from asdpool.watch.sources.timing import in_order

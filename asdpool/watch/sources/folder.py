@@ -16,7 +16,7 @@ import xxhash
 from asdpool.audio.recording import Recording, open_recording
 from asdpool.audio.timestamps import read_stamp
 from asdpool.common.errors import ClipError
-from asdpool.data.recordings import is_recording
+from asdpool.data.walk import is_recording
 from asdpool.detector.fitted import FittedDetector
 from asdpool.detector.signal.windows import Cut, cut_windows
 from asdpool.watch.sources.file_queue import LONGEST_FILE, TEMPORARY, FileQueue

@@ -3,8 +3,8 @@
 from collections.abc import Generator
 from dataclasses import dataclass
 
-from asdpool.audio.channels import check_channel
 from asdpool.audio.decoders import Samples
+from asdpool.audio.waves import check_channel
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.units import duration
 from asdpool.detector.signal.windows import Cut, Cutter, Windowing

@@ -16,8 +16,7 @@ from typing import NamedTuple
 
 import xxhash
 
-from asdpool.data.recordings import may_be_recording
-from asdpool.data.walk import is_junk_folder
+from asdpool.data.walk import is_junk_folder, may_be_recording
 
 _RECHECKS = 200  # known files for each scan
 _COARSE_SECONDS = 2.5  # a folder's time may not show a second change within this
