@@ -222,5 +222,5 @@ def test_control_characters_reach_no_file_and_names_are_read_back(tmp_path, name
 
 def test_errors_warnings_and_tracebacks_are_printable(monkeypatch):
     assert str(AsdpoolError("a\x1b")) == str(AsdpoolWarning("a\x1b")) == r"a\x1b"
-    monkeypatch.setattr("asdpool.cli.caches.is_detector", Mock(side_effect=RuntimeError("a\x1b")))
+    monkeypatch.setattr("asdpool.cli.caches._is_detector", Mock(side_effect=RuntimeError("a\x1b")))
     assert cli("info", "cache").err.endswith("RuntimeError: a\\x1b\n")

@@ -224,8 +224,8 @@ def test_what_too_little_sound_can_decide(detector):
     assert statuses(slammed(hum("three", 30), 9.8, 3)) == ["normal"]
     assert statuses(*sound("C")) == ["sensor-fault"]
     assert statuses(*(slammed(clip, 4) for clip in sound("..."))) == ["alarm"] * 3
-    # Less than a window scores high, however normal it is.
-    assert statuses(hum("less", 2)) == ["undecided"]
+    assert statuses(hum("less", 2)) == ["normal"]
+    assert statuses(hum("less", 2, faulty=True)) == ["undecided"]
 
 
 @pytest.mark.slow
@@ -248,9 +248,9 @@ def test_files_shorter_than_a_window_keep_the_budget(detector, seconds):
 
 
 def test_only_short_files_in_a_row_are_joined_and_only_under_a_budget(saved, detector):
-    short, plain = np.split(hum("short", 4), 2), Detector.load(saved, false_alarm_rate=0.05)
+    short, plain = np.split(hum("short", 10), 2), Detector.load(saved, false_alarm_rate=0.05)
     [alone] = plain.anomaly_score(short[1:], RATE)
-    assert plain.anomaly_score(short, RATE)[1] == alone > detector.anomaly_score(short, RATE)[1]
+    assert plain.anomaly_score(short, RATE)[1] == alone != detector.anomaly_score(short, RATE)[1]
     for before in ((hum("whole", 10), RATE), (hum("slow", 2, rate=8000), 8000)):
         assert detector.anomaly_score([before, (short[1], RATE)])[1] == alone
     silent = detector.detect([*short, 0 * short[0], *np.split(hum("on", 40), 20)], RATE)

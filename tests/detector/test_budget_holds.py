@@ -73,7 +73,7 @@ def test_it_is_the_distances_behind_the_scores_that_are_extrapolated():
 def test_only_a_scorer_of_log_distances_has_a_log_step():
     normal = [hum(n) for n in range(12)]
     steps = [
-        Detector(**options).fit(normal, RATE).fitted_.calibration.model.log_step
+        Detector("logmel", **options).fit(normal, RATE).fitted_.calibration.model.log_step
         for options in ({}, {"pool": "mean"}, {"scorer": "gmm:components=1"})
     ]
     assert (0 < steps[0] < 1, *steps[1:]) == (True, 1, 0)

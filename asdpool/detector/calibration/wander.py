@@ -17,6 +17,7 @@ from asdpool.score.arrays import Floats
 # Five times a motor's usual wander, since the references may lie to one side of it.
 HARMLESS_DB, HARMLESS_SPEED = 2.5, 0.01
 _STEADY_DB = 0.5  # references whose bands vary by more show more than such wander themselves
+_FEWEST_WINDOWS = 20  # fewer cannot show which values are steady, and blurring would deafen them
 _EVEN = 3**0.5  # an even spread of this half width has a standard deviation of 1
 _DIGIT_DB = 1 / 512
 _BESIDE_A_TONE = 4  # values on each side, whose median is the sound without it
@@ -35,7 +36,8 @@ class Wander:
         if not front_end or front_end.model_only or not isinstance(front_end.encoder, Spectra):
             return None
         recipe, found = front_end.recipe, cls([], [])
-        if recipe.own_code or any(each.transform != "standardise" for each in recipe.scorings):
+        is_plain = all(each.transform == "standardise" for each in recipe.scorings)
+        if recipe.own_code or not is_plain or len(members[0]) < _FEWEST_WINDOWS:
             return None
         bands = np.median(members[0] - np.median(members[0], axis=0), axis=2)
         if np.quantile(np.abs(bands - np.median(bands, axis=1)[:, None]), 0.75) > _STEADY_DB:
