@@ -132,7 +132,6 @@ def detect(
     """
     from asdpool import Detector
     from asdpool.common.outputs import format_csv
-    from asdpool.detector.alarms.events import Detection
     from asdpool.detector.report.listing import CSV_COLUMNS, rows_of, terminal_lines
 
     if as_json and as_csv:
@@ -142,7 +141,7 @@ def detect(
 
         check_replaceable(Path(report), "detect")
     loaded = Detector.load(detector, **options.given(arguments))
-    detections: list[Detection] = []
+    detections = []
     said: list[Note] = click.get_current_context().obj
     general: list[Note] = []
     click.get_current_context().with_resource(serial_blas)  # once, and not anew for each window

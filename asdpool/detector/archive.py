@@ -148,7 +148,7 @@ def write_archive(path: Path, archive: Archive, base: Revision | None = None) ->
         if base and base[0] == path and path.exists():
             with suppress(OSError):  # without locks, only the check is left
                 lock.enter_context(system_lock(path.with_name(f".{path.name}.lock"), timeout=-1))
-            if _revision(path, path.read_bytes()) != base:
+            if xxh3_128_digest(path.read_bytes()) != base[1]:
                 raise ChangedError(f"{path} was changed meanwhile; load and update it again")
         elif path.exists() and (old := path.read_bytes()) != content:
             names = (path.with_name(f"{path.stem}.{number}.asd") for number in count(1))
@@ -157,7 +157,7 @@ def write_archive(path: Path, archive: Archive, base: Revision | None = None) ->
                 shutil.copy(path, copy)
             warn(Note(f"the detector that was at {path} is kept as {kept.name}", "replaced"))
         write_file(path, content)
-    return _revision(path, content)
+    return path, xxh3_128_digest(content)
 
 
 def _encode(archive: Archive, path: Path) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
@@ -203,10 +203,6 @@ def _encode(archive: Archive, path: Path) -> tuple[dict[str, Any], dict[str, NDA
     return header, arrays
 
 
-def _revision(path: Path, content: bytes) -> Revision:
-    return path.resolve(), xxh3_128_digest(content)
-
-
 def read_archive(path: Path) -> tuple[Archive, Revision]:
     """Read and check a detector's file. Memory is bounded by the file's size."""
     if not path.is_file():
@@ -221,7 +217,7 @@ def read_archive(path: Path) -> tuple[Archive, Revision]:
             header = json.loads(file.read(_HEADER))
             if header["version"] <= VERSION:
                 checked = msgspec.convert(upgrade(header), _Header, strict=False)
-                return _decode(checked, file, path), _revision(path, content)
+                return _decode(checked, file, path), (path.resolve(), xxh3_128_digest(content))
     except UnknownMethodError as error:
         raise AsdpoolError(f"{path}: {error}") from None
     except _UNREADABLE as error:

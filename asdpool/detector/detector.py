@@ -247,7 +247,8 @@ class Detector:
         None is dropped as an outlier, but one that sounds like a fault needs `force`.
         """
         given, old = Recordings(normal, sample_rate, skip_bad, off, groups, force), self.fitted_
-        return self._adopt(*learn(given, old.front_end, self._target, old.grouping, old))
+        grouping = old.calibration.grouping
+        return self._adopt(*learn(given, old.front_end, self._target, grouping, old))
 
     def remove(self, recordings: Audios, sample_rate: int | None = None) -> Self:
         """Take out references, given by their files or folders, which may be gone, or by sound."""
@@ -286,13 +287,15 @@ class Detector:
         Under a budget, an abnormal recording waits for the next few, which decide about it.
         """
         self.fitted_.check_calibrated()
-        return self._judge(recordings, sample_rate, skip_bad=skip_bad, scores_only=False)
+        inputs = list_inputs(recordings, sample_rate, in_order=bool(self._target.budget))
+        return judge_recordings(self.fitted_, inputs, skip_bad=skip_bad, scores_only=False)
 
     def anomaly_score(
         self, recordings: Audios, sample_rate: int | None = None
     ) -> NDArray[np.float64]:
         """One score for each recording. Higher is more anomalous."""
-        detections = self._judge(recordings, sample_rate, skip_bad=False, scores_only=True)
+        inputs = list_inputs(recordings, sample_rate, in_order=bool(self._target.budget))
+        detections = judge_recordings(self.fitted_, inputs, skip_bad=False, scores_only=True)
         return np.array([detection.anomaly_score for detection in detections], np.float64)
 
     def predict(self, recordings: Audios, sample_rate: int | None = None) -> NDArray[np.int64]:
@@ -320,11 +323,11 @@ class Detector:
 
         It is an error if another process has changed the file since this was read from it.
         """
-        fitted = self.fitted_
+        fitted, grouping = self.fitted_, self.fitted_.calibration.grouping
         method = self._arguments(), self.encoder.info, fitted.front_end.settings
         followed = {name: getattr(fitted.front_end, name) for name in FOLLOWED}
         checks = followed, list(probe(fitted)), fitted.sensitivity
-        archive = Archive(*method, fitted.references, fitted.off, fitted.grouping, *checks)
+        archive = Archive(*method, fitted.references, fitted.off, grouping, *checks)
         self._base = write_archive(Path(path), archive, self._base)
         self._file = self._base[0]
 
@@ -391,9 +394,3 @@ class Detector:
         self._fitted, self._base = fitted, None if new else self._base
         warn(*(Note(str(found), found.issue) for found in self.audit_), *fitted.calibration.notes)
         return self
-
-    def _judge(
-        self, recordings: Audios, rate: int | None, *, skip_bad: bool, scores_only: bool
-    ) -> Iterator[Detection]:
-        inputs = list_inputs(recordings, rate, in_order=bool(self._target.budget))
-        return judge_recordings(self.fitted_, inputs, skip_bad=skip_bad, scores_only=scores_only)

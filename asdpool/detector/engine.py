@@ -118,13 +118,13 @@ class AlarmEngine:
         return ["sensor-fault" if self.sensor.open else "sensor-ok"] if changed else []
 
     def _judge(self, window: Window, stop: Stop | None) -> Step:
-        calibration, policy = self.detector.calibration_at(window.rate), self.alarm.policy
+        calibration, policy = self.detector.calibration_at(window.cut.rate), self.alarm.policy
         scored = ScoredWindow(window.start, window.end, calibration.score(window), window.fault)
         events = self._check_sensor(silent=window.fault == "silent")
         if window.fault == "silent":
             return Step(window, scored, None, False, events)
-        if stop and not (calibration.rate and stop.holds(scored.score > policy.threshold)):
-            stop = None
+        if stop and not (calibration.rate and (stop.whole or scored.score > policy.threshold)):
+            stop = None  # a pause in sound that scores as normal is part of the machine's work
         is_quiet = stop is not None and stop.status == "quiet"
         if self.quiet.push(*self._span, float(is_quiet), self.weight):
             events.append("quiet" if self.quiet.open else "quiet-ended")

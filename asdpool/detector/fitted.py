@@ -17,10 +17,11 @@ from asdpool.common.threads import cached_attribute
 from asdpool.detector.calibration.calibration import Calibration, calibrate
 from asdpool.detector.calibration.stretches import Grouping
 from asdpool.detector.calibration.target import AlarmTarget
-from asdpool.detector.references import Reference, all_rows, usual_signs
+from asdpool.detector.references import Reference, all_rows
 from asdpool.detector.sensitivity import Excerpts, Sensitivity, measure
 from asdpool.detector.signal.frontend import FrontEnd
 from asdpool.detector.signal.loudness import FLAT_SHARE, LEVEL, Profile
+from asdpool.detector.signal.sensor import FLOOR, Signs, worst
 from asdpool.detector.signal.stops import Stops
 from asdpool.detector.signal.summary import Summary, mel_summaries
 from asdpool.detector.signal.windows import Joiner
@@ -44,23 +45,19 @@ class FittedDetector:
 
     def with_target(self, target: AlarmTarget) -> "FittedDetector":
         """The same references, calibrated for another rate, budget, threshold or rule."""
-        new = fit_detector(self.front_end, self.references, self.off, target, self.grouping)
+        grouping = self.calibration.grouping
+        new = fit_detector(self.front_end, self.references, self.off, target, grouping)
         return replace(self, calibration=new.calibration)
 
     @cached_attribute
     def sensitivity(self) -> Sensitivity | None:
         """The faintest sounds that pass the threshold in force, if that can be known."""
-        if self.measured and math.isclose(
-            self.measured.threshold, self.calibration.threshold, rel_tol=1e-4
-        ):
-            return self.measured
+        stored = self.measured
+        if stored and math.isclose(stored.threshold, self.calibration.threshold, rel_tol=1e-4):
+            return stored
         if self.excerpts is None:
             return None
         return measure(self.front_end, self.calibration, self.excerpts)
-
-    @property
-    def grouping(self) -> Grouping | None:
-        return self.calibration.grouping
 
     def check_calibrated(self) -> None:
         """Refuse to raise alarms without a threshold."""
@@ -133,11 +130,11 @@ def fit_detector(
 ) -> FittedDetector:
     """Fit and calibrate on the frequencies that all the references hold."""
     top = _shared_top({reference.sample_rate for reference in references}, front_end)
-    calibration = _calibrate_below(top, front_end, references, target, grouping)
-    if not calibration:
-        calibration = calibrate(references, front_end.recipe, target, grouping, None, front_end)
-    signs = usual_signs((owner for owner, _ in _learnt(calibration)), off)
-    return FittedDetector(replace(front_end, usual_signs=signs), references, off, calibration)
+    narrow = _calibrate_below(top, front_end, references, target, grouping)
+    found = narrow or calibrate(references, front_end.recipe, target, grouping, None, front_end)
+    faint = FLOOR / 10 ** (float(off[:, LEVEL].min(initial=np.inf)) / 20)  # as in a standstill
+    signs = worst([Signs(faint=faint), *(owner.signs for owner, _ in _learnt(found))])
+    return FittedDetector(replace(front_end, usual_signs=signs), references, off, found)
 
 
 def _learnt(calibration: Calibration) -> list[tuple[Reference, float]]:

@@ -10,7 +10,6 @@ import numpy as np
 
 from asdpool.common.errors import AsdpoolError, Note, some_of, warn
 from asdpool.common.threads import serial_blas
-from asdpool.detector.calibration.blocks import check_block
 from asdpool.detector.calibration.stretches import Grouping
 from asdpool.detector.calibration.target import AlarmTarget
 from asdpool.detector.fitted import FittedDetector, fit_detector
@@ -42,12 +41,13 @@ def learn(
 ) -> tuple[FittedDetector, list[Finding]]:
     """Audit the recordings and fit. Those added to a detector `before` are vouched for."""
     off = [] if given.off is None else list_inputs(given.off, given.sample_rate)
+    force = given.force
     only_off = before and off and isinstance(given.normal, list | tuple) and not given.normal
-    normal = (
-        [] if only_off else list_inputs(given.normal, given.sample_rate, normal=not given.force)
-    )
+    normal = [] if only_off else list_inputs(given.normal, given.sample_rate, normal=not force)
     normal, front_end = front_end.following(with_groups(normal, given.groups))
-    check_block(target.block, front_end.windowing.window)
+    block, window = target.block, front_end.windowing.window
+    if block is not None and not window <= block < np.inf:
+        raise AsdpoolError(f"a block is at least one window long ({window:g} s), not {block} s")
     known = before.references if before else []
     excerpts = Excerpts((before and before.excerpts) or {})
     with serial_blas:  # once, and not anew for each window
@@ -67,9 +67,10 @@ def learn(
     fitted = fit_detector(front_end, references, np.concatenate(profiles), target, grouping)
     old = {reference.fingerprint for reference in known}
     added = [reference for reference in references if reference.fingerprint not in old]
-    doubts = [*_loud_standstills(fitted, stopped), *_lost_bandwidth(fitted, added)]
+    doubts = [note for name, _, rows in stopped for note in _loud_standstill(fitted, name, rows)]
+    doubts += _lost_bandwidth(fitted, added)
     doubts += _suspects(before, added) if before else []
-    if doubts and not given.force:
+    if doubts and not force:
         case = " if it was a false alarm" * (doubts[0].kind == "suspect")
         raise AsdpoolError(f"{some_of(doubts, 2)}; listen, and leave it out, or pass --force{case}")
     warn(*doubts)
@@ -114,15 +115,12 @@ def _hear_off(front_end: FrontEnd, off: Iterable[Input]) -> Iterator[tuple[str, 
         yield recording.source.name, recording.fingerprint, np.stack(usable)
 
 
-def _loud_standstills(
-    fitted: FittedDetector, stopped: Iterable[tuple[str, str, Profile]]
-) -> Iterator[Note]:
-    for name, _, profiles in stopped:
-        if fitted.usual_level is None:
-            raise AsdpoolError("--off needs the references' loudness, which this lacks; fit anew")
-        if profiles[:, LEVEL].max() > fitted.usual_level - SLIGHT_DB:
-            text = "it is about as loud as the running machine, which would then pass for off"
-            yield Note(text, "off").about(name)
+def _loud_standstill(fitted: FittedDetector, name: str, profiles: Profile) -> Iterator[Note]:
+    if fitted.usual_level is None:
+        raise AsdpoolError("--off needs the references' loudness, which this lacks; fit anew")
+    if profiles[:, LEVEL].max() > fitted.usual_level - SLIGHT_DB:
+        text = "it is about as loud as the running machine, which would then pass for off"
+        yield Note(text, "off").about(name)
 
 
 def _regrouping(old: Grouping | None, references: Sequence[Reference]) -> Grouping | None:
@@ -149,7 +147,7 @@ def forget(before: FittedDetector, unwanted: Audios, sample_rate: int | None) ->
         gone |= found
     kept = [reference for reference in before.references if reference.fingerprint not in gone]
     _check_enough(kept)
-    target, grouping = before.calibration.target, _regrouping(before.grouping, kept)
+    target, grouping = before.calibration.target, _regrouping(before.calibration.grouping, kept)
     fitted = fit_detector(front_end, kept, before.off, target, grouping)
     return replace(fitted, excerpts=before.excerpts or Excerpts())
 

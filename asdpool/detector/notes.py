@@ -49,14 +49,3 @@ def _other_forms(cut: Cut, detector: FittedDetector) -> Iterator[tuple[str, str]
         unlike = f"far {'shorter' if cut.seconds < seconds else 'longer'} than the normal ones"
         remedy = f"fit with --window {min(cut.seconds, seconds):.3g}"
         yield f"some windows are {unlike} of {seconds:.3g} s", remedy
-
-
-def more_chances(seconds: float, detector: FittedDetector) -> Iterator[Note]:
-    """Warn if a recording is over twice as long as those that the rate was calibrated on."""
-    calibration, usual = detector.calibration, detector.calibration.windows.unit_seconds
-    if calibration.target.by_rate and calibration.rule.n == 1 and seconds > _UNLIKE_LENGTH * usual:
-        text = (
-            f"the false-alarm rate of {calibration.rate:.3g} holds for each {usual:.3g} s, so "
-            "longer recordings raise more false alarms; a rule such as 2/3 quiets them"
-        )
-        yield Note(text, "rate")

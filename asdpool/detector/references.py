@@ -1,7 +1,7 @@
 """A detector's normal windows, and the audit that decides which are kept."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from pathlib import Path
@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asdpool.detector.signal.frontend import RecordingInfo, WindowStream
-from asdpool.detector.signal.loudness import LEVEL, NO_PROFILES, Profile
-from asdpool.detector.signal.sensor import CLIPPED_SHARE, FLOOR, NO_SIGNS, Fault, Signs, worst
+from asdpool.detector.signal.loudness import NO_PROFILES, Profile
+from asdpool.detector.signal.sensor import CLIPPED_SHARE, NO_SIGNS, Signs, worst
 from asdpool.detector.signal.sketch import Sketch, alike, packed
 from asdpool.detector.signal.summary import NO_SUMMARIES, Summary
 from asdpool.detector.signal.windows import Window
@@ -63,12 +63,6 @@ def all_rows(arrays: Sequence[NDArray[Value]]) -> NDArray[Value]:
     return np.concatenate(arrays) if all(map(len, arrays)) else arrays[0][:0]
 
 
-def usual_signs(references: Iterable[Reference], off: Profile) -> Signs:
-    """The most that the sensor showed of each sign while it worked, in a standstill too."""
-    faint = FLOOR / 10 ** (float(off[:, LEVEL].min(initial=np.inf)) / 20)
-    return worst([Signs(faint=faint), *(reference.signs for reference in references)])
-
-
 class ReferenceSet:
     """References by their fingerprints, and the search for a copy among them."""
 
@@ -117,7 +111,11 @@ def audit_references(
         elif twin and (twin.vouched or not known):
             findings += [Finding(name, "duplicate", f"same sound as {twin.name}", "counted once")]
         else:
-            findings += _flaws(recording, faults)
+            if recording.note:
+                findings.append(Finding(name, "incomplete", recording.note, "kept"))
+            action = "left out" if all(faults) else "those windows left out"
+            for fault, count in Counter(filter(None, faults)).items():
+                findings += [Finding(name, fault, f"in {count} of {len(faults)} windows", action)]
             if twin:
                 del kept.references[twin.fingerprint]
             if new:
@@ -131,7 +129,8 @@ def _hear(
     """The recording less its samples, the reference of all its windows, and each one's signs."""
     rows, signs, source = [], [], recording.source
     for window in windows:
-        measures = window.loudness.profile(), window.summary()
+        channels = [window.sound(number).summary() for number in range(len(window.waves))]
+        measures = window.loudness.profile(), np.concatenate(channels)
         rows.append(((window.start, window.end), *measures, *(v[0] for v in window.vectors)))
         signs.append(window.signs)
     if recording.error or not rows:
@@ -143,11 +142,3 @@ def _hear(
         *(source.target, recording.lossy, profiles, summaries, source.group or None),
     )
     return replace(recording, opening=None), reference, signs
-
-
-def _flaws(recording: RecordingInfo, faults: Sequence[Fault | None]) -> Iterator[Finding]:
-    name, action = recording.source.name, "left out" if all(faults) else "those windows left out"
-    if recording.note:
-        yield Finding(name, "incomplete", recording.note, "kept")
-    for fault, count in Counter(filter(None, faults)).items():
-        yield Finding(name, fault, f"in {count} of {len(faults)} windows", action)

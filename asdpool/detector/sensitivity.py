@@ -76,9 +76,8 @@ def measure(
             for kind in SOUNDS:
                 while levels[kind] <= LOUDEST_DB:
                     cut = _added(cuts[trials[seed]], front_end, kind, levels[kind], seed)
-                    if (window := front_end.analyse(cut)) and (
-                        held_out.score(window) > calibration.threshold
-                    ):
+                    window = front_end.analyse(cut)
+                    if window and held_out.score(window) > calibration.threshold:
                         break
                     levels[kind] += step
     found = {kind: level if level <= LOUDEST_DB else None for kind, level in levels.items()}

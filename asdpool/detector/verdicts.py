@@ -11,13 +11,13 @@ from statistics import median
 from asdpool.audio.timestamps import named_time
 from asdpool.common.errors import AsdpoolError, ClipError, Note, warn
 from asdpool.common.units import duration
-from asdpool.detector import notes
 from asdpool.detector.alarms.events import Detection, Event, Status, Stretch, Timeline
 from asdpool.detector.alarms.rule import ROUNDING, AlarmRule, Levels, ScoredWindow
 from asdpool.detector.calibration.budget import SLAM, slam_windows
 from asdpool.detector.calibration.tail import Tail
 from asdpool.detector.engine import AlarmEngine, Step
 from asdpool.detector.fitted import FittedDetector
+from asdpool.detector.notes import mismatches
 from asdpool.detector.reasons.explanation import explain
 from asdpool.detector.signal.frontend import RecordingInfo
 from asdpool.detector.signal.inputs import Input
@@ -35,10 +35,10 @@ def judge_recordings(
     engine = AlarmEngine(detector, wait_for_stops=True)
     is_stream = bool(detector.calibration.target.budget) and not scores_only
     waiting: deque[_Tally] = deque()
-    announced: set[int] | None = set() if is_stream else None
+    announced: set[int] | None = set() if is_stream else None  # alarms in earlier verdicts
     before = None
     for recording, windows in detector.front_end.stream(inputs, detector.joiner()):
-        waiting.append(tally := _Tally(detector, recording, scores_only, announced))
+        waiting.append(tally := _Tally(detector, recording, scores_only))
         last_end, pause, before = None, _pause(before, recording) * is_stream, recording
         try:
             for window in windows:
@@ -51,11 +51,11 @@ def judge_recordings(
         if recording.error:
             engine.gap()
         while waiting and not (is_stream and _may_change(engine, *waiting)):
-            yield waiting.popleft().verdict(skip_bad)
+            yield waiting.popleft().verdict(skip_bad, announced)
     ending = _decide_ending(engine) if is_stream else []
     warn(*ending)
     for tally in waiting:
-        detection = tally.verdict(skip_bad)
+        detection = tally.verdict(skip_bad, announced)
         yield replace(detection, notes=(*detection.notes, *ending))
 
 
@@ -97,7 +97,8 @@ def _decide_ending(engine: AlarmEngine) -> list[Note]:
     ending = {scored: end for end, scored in engine.candidates if end > since}
     abnormal = list(ending)
     clips_briefly = len(abnormal) < engine.judged and any(scored.fault for scored in abnormal)
-    if clips_briefly or any(map(_is_slam, abnormal)):
+    lengths = (why.seconds for scored in abnormal if (why := scored.reason) and why.count == 1)
+    if clips_briefly or any(seconds is not None and seconds <= SLAM for seconds in lengths):
         touched = (max(ending.values()) - min(ending.values())) / window + 1
         abnormal = abnormal if touched > slam_windows(window) + 0.5 else []
     if not (short or (abnormal and lasted > SLAM)):
@@ -126,27 +127,12 @@ def _is_beyond_doubt(engine: AlarmEngine, abnormal: list[ScoredWindow]) -> bool:
     return all(scored.fault or scored.score > level for scored in abnormal)
 
 
-def _is_slam(scored: ScoredWindow) -> bool:
-    why = scored.reason
-    return bool(why and why.count == 1 and why.seconds is not None and why.seconds <= SLAM)
-
-
 class _Tally:
-    """One recording's steps. Its memory grows only with the windows that are `flagged`.
+    """One recording's steps. Its memory grows only with the windows that are `flagged`."""
 
-    In a stream, `announced` has the numbers of the alarms that earlier verdicts have reported.
-    """
-
-    def __init__(
-        self,
-        detector: FittedDetector,
-        recording: RecordingInfo,
-        scores_only: bool,
-        announced: set[int] | None,
-    ) -> None:
-        self._detector, self._recording = detector, recording
-        self._scores_only, self._announced = scores_only, announced
-        rate, self._rule = recording.sample_rate, detector.calibration.rule
+    def __init__(self, detector: FittedDetector, info: RecordingInfo, scores_only: bool) -> None:
+        self._detector, self._recording, self._scores_only = detector, info, scores_only
+        rate, self._rule = info.sample_rate, detector.calibration.rule
         self._calibration = detector.calibration_at(rate) if rate else detector.calibration
         self._sound, self._faulty = Levels(self._rule), Levels(self._rule)
         self._timeline, self._power, self._judged = Timeline(), 0.0, 0
@@ -180,21 +166,21 @@ class _Tally:
                 if abnormal and not self._scores_only:
                     scored.reason = explain(self._detector, window)
 
-    def verdict(self, skip_bad: bool) -> Detection:
+    def verdict(self, skip_bad: bool, announced: set[int] | None) -> Detection:
         """An unreadable recording is an error, unless what could be read of it is abnormal."""
         name, error = self._recording.source.name, self._recording.error
-        detection = self._detection() if self.seconds else None
+        detection = self._detection(announced) if self.seconds else None
         if not detection or (error and (self._scores_only or not detection.alarm)):
             if not skip_bad:
                 raise AsdpoolError(f"{name}: {error}")
             return Detection(name, "error", error=error, threshold=self._calibration.threshold)
-        found = list(self._notes())
+        found = list(self._notes(is_stream=announced is not None))
         if error and not skip_bad:
             found.append(Note(error, "incomplete").about(name))
         warn(*found)
         return replace(detection, notes=tuple(found))
 
-    def _detection(self) -> Detection:
+    def _detection(self, announced: set[int] | None) -> Detection:
         """The score is the highest that meets the rule, of sound windows if there are any.
 
         Without an alarm, clipped and quiet windows count too, or they would score as healthy.
@@ -203,7 +189,7 @@ class _Tally:
         self._sound.finish()
         self._faulty.finish()
         score = (self._sound if self._judged else self._faulty).highest
-        events = list(self._events())
+        events = list(self._events(announced))
         alarm = any(event.kind in ("alarm", "ongoing") for event in events)
         if events and not alarm:
             score = max([score, *(bad.score for bad in self.flagged if bad.fault == "clipped")])
@@ -242,9 +228,9 @@ class _Tally:
             passing = pause.end - pause.start < brief and min(gaps, default=brief) <= ROUNDING
             yield replace(pause, kind="start-stop") if passing and pause.kind == "quiet" else pause
 
-    def _events(self) -> Iterator[Event]:
+    def _events(self, announced: set[int] | None) -> Iterator[Event]:
         """Alone, a recording's alarms are its windows that meet the rule; else the engine's."""
-        if self._announced is None:
+        if announced is None:
             threshold = self._calibration.threshold
             met = (scored for scored in self.flagged if scored.fault or scored.level > threshold)
             for run in self._runs(met):
@@ -256,8 +242,8 @@ class _Tally:
         for number, members in groupby(confirmed, key=lambda scored: scored.alarm):
             event = self._event(list(members))
             if event.kind == "alarm":
-                event = replace(event, kind="ongoing") if number in self._announced else event
-                self._announced.add(number)
+                event = replace(event, kind="ongoing") if number in announced else event
+                announced.add(number)
             yield event
 
     def _runs(self, windows: Iterable[ScoredWindow]) -> list[list[ScoredWindow]]:
@@ -281,14 +267,20 @@ class _Tally:
         score = worst.score if score is None else score
         return Event("alarm", start, end, score, self._calibration.p_value(score), worst.reason)
 
-    def _notes(self) -> Iterator[Note]:
+    def _notes(self, *, is_stream: bool) -> Iterator[Note]:
         recording, detector, name = self._recording, self._detector, self._recording.source.name
         brief = (scored.fault == "clipped" and not scored.alarm for scored in self.flagged)
-        if self._announced is not None and any(brief):
+        if is_stream and any(brief):
             yield Note("it is clipped, but too briefly for a sensor fault", "clipped").about(name)
         if recording.note:
             yield Note(recording.note, "incomplete").about(name)
         if recording.opening:
-            yield from notes.mismatches(recording.opening, detector)
-        if not self._scores_only:
-            yield from notes.more_chances(self.seconds, detector)
+            yield from mismatches(recording.opening, detector)
+        calibration, usual = detector.calibration, detector.calibration.windows.unit_seconds
+        has_more_chances = self._rule.n == 1 and self.seconds > 2 * usual
+        if has_more_chances and calibration.target.by_rate and not self._scores_only:
+            text = (
+                f"the false-alarm rate of {calibration.rate:.3g} holds for each {usual:.3g} s, so "
+                "longer recordings raise more false alarms; a rule such as 2/3 quiets them"
+            )
+            yield Note(text, "rate")

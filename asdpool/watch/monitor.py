@@ -167,7 +167,7 @@ class Monitor:
         if self._usual_bands is None:
             return None
         sounds = list(map(window.sound, range(len(window.waves))))
-        edges, slowest = sounds[0].band_hz, min(window.rate, *self.detector.sample_rates)
+        edges, slowest = sounds[0].band_hz, min(window.cut.rate, *self.detector.sample_rates)
         top = FLAT_SHARE * slowest / 2 if slowest < window.encoder_rate else np.inf
         moved = np.array([np.median(sound.bands, axis=0) for sound in sounds]) - self._usual_bands
         if not np.isfinite(moved).all():

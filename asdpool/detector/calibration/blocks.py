@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from asdpool.common.errors import AsdpoolError
 from asdpool.common.threads import cached_attribute
 from asdpool.detector.calibration.wander import Wander
 from asdpool.detector.references import Reference
@@ -15,6 +14,7 @@ from asdpool.pipeline.recipes import Recipe
 from asdpool.pipeline.vectors import Vectors
 from asdpool.score import ReferenceModel
 from asdpool.score.arrays import Flags, Floats, Ints
+from asdpool.score.audit import far_out
 from asdpool.score.calibration import needed_for
 
 UNUSED = -1
@@ -66,6 +66,12 @@ class ReferenceWindows:
         """The `members` as the scorer gets them."""
         return self.wander.blurred(self.members) if self.wander else self.members
 
+    def counting(self, scores: Floats, isolated: Ints, among: Flags | slice = slice(None)) -> Flags:
+        """Which scores count. As in the model's own calibration, doubtful ones far out do not."""
+        doubtful = np.array([owner.vouched for owner in self.owners])
+        doubtful[isolated] = True
+        return np.asarray(~(doubtful[among] & far_out(scores[among])))
+
     def fit(self, recipe: Recipe, kept: Flags | slice = slice(None)) -> ReferenceModel:
         return recipe.fit(
             [member[kept] for member in self.compared],
@@ -73,12 +79,6 @@ class ReferenceWindows:
             vouched=np.array([owner.vouched for owner in self.owners])[kept],
             targets=np.array([owner.target for owner in self.owners])[kept],
         )
-
-
-def check_block(block: float | None, window: float) -> None:
-    """Refuse a block that holds no window."""
-    if block is not None and not window <= block < math.inf:
-        raise AsdpoolError(f"a block is at least one window long ({window:g} s), not {block} s")
 
 
 def held_out_groups(
@@ -122,6 +122,5 @@ def flattered(scores: Floats, groups: Ints, recordings: Ints) -> Flags:
     if np.count_nonzero(~divided) < _FEWEST_BLOCKS:
         return np.zeros(len(scores), bool)
     low = scores < scores[~divided[recordings]].min()
-    return np.asarray(
-        low & (2 * np.bincount(recordings, low) > np.bincount(recordings))[recordings]
-    )
+    mostly_low = 2 * np.bincount(recordings, low) > np.bincount(recordings)
+    return np.asarray(low & mostly_low[recordings])

@@ -30,7 +30,6 @@ from asdpool.pipeline.recipes import Recipe
 from asdpool.pipeline.vectors import Vectors
 from asdpool.score import ReferenceModel, p_values, threshold
 from asdpool.score.arrays import Flags, Floats, Ints
-from asdpool.score.audit import far_out
 from asdpool.score.calibration import supported_rate
 
 Masks = list[Flags]  # for each member, the (bands, channels) that are kept
@@ -177,7 +176,7 @@ class Calibration:
             return np.zeros(0, int)
         order, owners, spans = natural_order(windows.owners), windows.owners, windows.spans
         counts = ~flattered(scores, windows.units, windows.recordings)
-        counts[counts] = _counting(windows, self.model, scores, counts)
+        counts[counts] = windows.counting(scores, self.model.isolated, counts)
         rows: list[int] = []
         for row in order[counts[order]].tolist():
             same = rows and owners[rows[-1]] is owners[row]
@@ -247,7 +246,7 @@ def calibrate(
         stretches = score_stretches(windows, recipe, grouping, check, model if is_new else None)
         grouping = Grouping(grouping.how, True, stretches)
     if stretches:
-        counts = _counting(windows, model, stretches.scores)
+        counts = windows.counting(stretches.scores, model.isolated)
         _, starts = np.unique(windows.units[counts], return_index=True)
         largest = np.maximum.reduceat(stretches.scores[counts], starts)
         held_out = thresholds(largest, stretches.numbers[counts][starts], single)
@@ -256,9 +255,8 @@ def calibrate(
     level, rule = threshold(held_out, rate) if rate else np.inf, target.rule or AlarmRule(1, 1)
     found = Calibration(windows, model, target, grouping, held_out, rate, level, rule, floor, masks)
     if front_end and len(held_out) and (members := tested_members(front_end)):
-        scores = found.window_scores
-        counts, top = _counting(windows, model, scores), float(held_out.max())
-        plain = PlainTests(members, whole, stretches, model.isolated, scores, counts, top)
+        scores, top = found.window_scores, float(held_out.max())
+        plain = PlainTests(members, whole, stretches, model.isolated, scores, top)
         found = replace(found, plain=plain)
     shortest = float(np.quantile(np.diff(windows.spans), 0.1)) if is_new else 0.0
     return replace(found, shortest=shortest).under(target)
@@ -267,15 +265,3 @@ def calibrate(
 def masked(vectors: list[Vectors], masks: Masks | None) -> list[Vectors]:
     """Each member's vectors, with zeros outside its mask."""
     return list(map(np.multiply, vectors, masks)) if masks else vectors
-
-
-def _counting(
-    windows: ReferenceWindows,
-    model: ReferenceModel,
-    scores: Floats,
-    among: Flags | slice = slice(None),
-) -> Flags:
-    """Which scores count. As in the model's own calibration, doubtful ones far out do not."""
-    doubtful = np.array([owner.vouched for owner in windows.owners])
-    doubtful[model.isolated] = True
-    return np.asarray(~(doubtful[among] & far_out(scores[among])))

@@ -14,6 +14,7 @@ from asdpool.common.threads import cached_attribute
 from asdpool.detector.calibration.blocks import ReferenceWindows
 from asdpool.detector.calibration.stretches import Stretches, held_out_folds, natural_order
 from asdpool.detector.signal.frontend import FrontEnd
+from asdpool.detector.signal.summary import decibels
 from asdpool.encoders.logmel import BANDS
 from asdpool.encoders.spectra import FAST, FINE, Spectra
 from asdpool.pipeline.vectors import Vectors
@@ -27,7 +28,7 @@ _MARGIN = 1.0  # dB above what any reference reaches
 _LINE_ROOM, _TONES_ROOM = 2, 10  # times the references' prominence, below which nothing is new
 _SPEED = 0.015  # by which a reference's tones may move
 _FLOOR_BINS = 32  # 125 Hz, whose median no tone lifts
-_INAUDIBLE = 1e-5  # of the highest peak
+_INAUDIBLE, _NOTHING = 1e-5, 1e-10  # of the highest peak, and as a ratio of powers
 _OFFSET_BINS = 4  # hold a sensor's constant offset
 
 
@@ -87,10 +88,6 @@ def _power(decibels: Vectors) -> Floats:
     return np.asarray(np.exp(decibels.astype(np.float64) * (np.log(10) / 10)))
 
 
-def _decibels(ratios: Floats) -> Floats:
-    return 10 * np.log10(ratios + 1e-10)
-
-
 class _Ceiling:
     """The most that some references reach."""
 
@@ -114,13 +111,13 @@ class _Ceiling:
         hiss = np.array([np.maximum(row - self._floors, 0).sum(2).min(0) for row in heard.floor])
         new = line, heard.against_rest(tones), heard.against_rest(_FLOOR_BINS * hiss)
         peaks = (heard.peaks / self._peaks).max(axis=2)
-        return _decibels(np.stack([*new, heard.crest / self._crest, peaks], axis=2))
+        return decibels(np.stack([*new, heard.crest / self._crest, peaks], axis=2), _NOTHING)
 
 
 class PlainTests:
     """A window that passes a limit scores above `top`, which is the highest held-out score.
 
-    No window that `counts` passes one when it is held out, so the threshold stays as it is.
+    No window that counts passes one when it is held out, so the threshold stays as it is.
     """
 
     def __init__(
@@ -130,7 +127,6 @@ class PlainTests:
         stretches: Stretches | None,
         isolated: Ints,
         scores: Floats,
-        counts: Flags,
         top: float,
     ) -> None:
         self._members, self._vectors = members, [windows.members[number] for number in members]
@@ -143,11 +139,11 @@ class PlainTests:
             others = kept & self._learnt if (kept & self._learnt).any() else kept
             reached[held] = _Ceiling(references[others]).excess(references[held])
         # At another speed every line is new, so one must outweigh all that the references have.
-        reached[..., 0] = _decibels(references.line(0))
+        reached[..., 0] = decibels(references.line(0), _NOTHING)
         # One odd recording must not deafen the tests.
         odd = far_out(scores) & (windows.units == windows.units[scores.argmax()])
-        highest = reached[counts & self._learnt & ~odd].max(axis=0, initial=-np.inf)
-        self._limits = np.maximum(_LEAST, highest + _MARGIN)
+        counts = windows.counting(scores, isolated) & self._learnt & ~odd
+        self._limits = np.maximum(_LEAST, reached[counts].max(axis=0, initial=-np.inf) + _MARGIN)
         self._ceiling = _Ceiling(references[self._learnt])
 
     def score(self, vectors: list[Vectors]) -> float:

@@ -40,8 +40,7 @@ class Tail:
         low, self._centre, high = np.quantile(scores, [0.25, 0.5, 0.75])
         self._spread = (high - low) / 1.349 or np.ptp(scores) or 1.0
         angles = np.arcsinh((scores - self._centre) / self._spread)
-        shares, memories = _memories(len(scores))
-        self._correlations, spectra = shares * memories, _spectra(shares, memories, len(scores))
+        self._correlations, spectra = _series(len(scores))
         self._error = np.sqrt(spectra[:, 0] / len(scores))  # of the mean, in deviations
         inverse, volume = 1 / spectra[:, 1:], np.log(spectra[:, 1:]).sum(axis=1)
         fits = [_fit(angles, *bend, inverse) for bend in zip(_SHAPES, _SKEWS, strict=True)]
@@ -73,22 +72,19 @@ class Tail:
         return float(self._centre + self._spread * np.sinh(angle))
 
 
-def _memories(count: int) -> tuple[Floats, Floats]:
-    """Each series' autocorrelated share, and that share's correlation between neighbours.
+def _series(count: int) -> tuple[Floats, Floats]:
+    """Each series' correlation between neighbours, and the variances of its cosine transform.
 
-    Either all of it is correlated, or a part drifts, no more slowly than `count` windows can show.
+    Either all of it is correlated, or a share drifts, no more slowly than `count` windows can show.
     """
-    shares, times = np.meshgrid(_DRIFT_SHARES, _DRIFT_WINDOWS[count >= _DRIFT_WINDOWS * 2])
-    whole = np.ones(len(_CORRELATIONS))
-    return np.append(whole, shares), np.append(_CORRELATIONS, np.exp(-1 / times))
-
-
-def _spectra(shares: Floats, memories: Floats, count: int) -> Floats:
-    """(series, count): the variance of each term of the cosine transform, exact for the mean."""
+    drifting, times = np.meshgrid(_DRIFT_SHARES, _DRIFT_WINDOWS[count >= _DRIFT_WINDOWS * 2])
+    shares = np.append(np.ones(len(_CORRELATIONS)), drifting)
+    memories = np.append(_CORRELATIONS, np.exp(-1 / times))
     share, memory, angles = shares[:, None], memories[:, None], np.arange(count) * np.pi / count
     spectra = (1 - memory**2) / (1 + memory**2 - 2 * memory * np.cos(angles))
+    # The mean's variance is exact.
     spectra[:, 0] -= 2 * memories * (1 - memories**count) / (count * (1 - memories) ** 2)
-    return np.asarray(share * spectra + 1 - share)
+    return shares * memories, share * spectra + 1 - share
 
 
 def _fit(angles: Floats, shape: float, skew: float, inverse: Floats) -> Floats:

@@ -26,9 +26,8 @@ class Levels:
     @classmethod
     def of(cls, summaries: NDArray[np.floating], cells: int, bands: int) -> "Levels":
         rows = summaries.astype(np.float64)
-        return cls(
-            rows[..., :cells], rows[..., MEDIANS][..., :bands], rows[..., -BANDS:][..., :bands]
-        )
+        usual, peak = rows[..., MEDIANS], rows[..., -BANDS:]
+        return cls(rows[..., :cells], usual[..., :bands], peak[..., :bands])
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import numpy as np
 from asdpool.detector.alarms.events import Reason
 from asdpool.detector.fitted import FittedDetector
 from asdpool.detector.reasons.changes import find_changes
-from asdpool.detector.reasons.wording import SoundChange, unnamed
+from asdpool.detector.reasons.wording import SoundChange, band_text
 from asdpool.detector.signal.loudness import FLAT_SHARE
 from asdpool.detector.signal.summary import Floats, mel_summaries
 from asdpool.detector.signal.windows import Window
@@ -25,10 +25,6 @@ _PASSBAND = 0.9  # of half the rate: what a resampler leaves alone
 
 def explain(detector: FittedDetector, window: Window) -> Reason:
     """Without a plain change or stored summaries, the vectors give the time and the band."""
-    if window.borrowed:  # a reason's times lie in its own recording
-        found = explain(detector, replace(window, start=window.start - window.borrowed, borrowed=0))
-        start, end = (max(at, window.start) for at in (found.start, found.end))
-        return replace(found, start=start, end=end, window_start=window.start)
     reason, find_times = _locate(detector, window)
     channels = range(len(window.waves))
     changes = {n: named for n in channels if (named := _changes(detector, window, n, reason))}
@@ -45,17 +41,17 @@ def explain(detector: FittedDetector, window: Window) -> Reason:
         reason = replace(reason, low_hz=max(0.0, main.low_hz), high_hz=main.high_hz)
     else:
         start, end = find_times()
-    start, end = (min(window.end, window.start + at) for at in (start, end))
+    origin = window.start - window.cut.borrowed / window.cut.rate  # perhaps in an earlier recording
+    start, end = (max(window.start, min(window.end, origin + at)) for at in (start, end))
     where = f" (clearest on channel {reason.channel}, counted from 0)"
-    return replace(
-        reason, start=start, end=end, text=reason.text + where * (reason.channel is not None)
-    )
+    text = reason.text if reason.channel is None else reason.text + where
+    return replace(reason, start=start, end=end, text=text)
 
 
 def _changes(
     detector: FittedDetector, window: Window, channel: int, located: Reason
 ) -> list[SoundChange]:
-    front_end, rates = detector.front_end, {*detector.sample_rates, window.rate}
+    front_end, rates = detector.front_end, {*detector.sample_rates, window.cut.rate}
     if len(detector.summaries):
         summary = (sound := window.sound(channel)).summary()
         normal = np.split(detector.summaries, len(window.waves), axis=1)[channel]
@@ -77,7 +73,7 @@ def _locate(
     detector: FittedDetector, window: Window
 ) -> tuple[Reason, Callable[[], tuple[float, float]]]:
     """The band in which the deciding vector departs from the nearest, and how to find when."""
-    calibration, front_end = detector.calibration_at(window.rate), detector.front_end
+    calibration, front_end = detector.calibration_at(window.cut.rate), detector.front_end
     match = calibration.model.explain(calibration.compared(window.vectors))
     row, place, encoder = int(match.nearest[0]), int(match.evidence[0].argmax()), front_end.encoder
     pooler = front_end.recipe.poolers[int(match.member[0])]
@@ -88,11 +84,12 @@ def _locate(
     layer, nearest = front_end.layers[pooler.source], calibration.windows.owners[row]
     values = encoder.value_spans(layer) if banded else None  # a layer may have other bands
     spans = encoder.band_spans() if values is None and banded and len(pooled) > 1 else values
-    low, high = (
-        (None, None) if spans is None else (float(spans[band].min()), float(spans[band].max()))
-    )
-    if high and calibration.masks:  # nothing higher was compared
-        high = min(high, FLAT_SHARE * min(window.rate, *detector.sample_rates) / 2)
+    low, high, text = None, None, f"an unusual {encoder.subject(layer)}"
+    if spans is not None:
+        low, high = float(spans[band].min()), float(spans[band].max())
+        if calibration.masks:  # nothing higher was compared
+            high = min(high, FLAT_SHARE * min(window.cut.rate, *detector.sample_rates) / 2)
+        text += f", mostly at {band_text(low, high)}"
 
     def find_times() -> tuple[float, float]:
         if pooler.source and values is not None:
@@ -111,7 +108,7 @@ def _locate(
         nearest=nearest.name,
         nearest_start=float(calibration.windows.spans[row, 0]),
         nearest_file=nearest.file,
-        text=unnamed(encoder.subject(layer), low, high),
+        text=text,
         channel=channel if banded and len(window.waves) > 1 else None,
     ), find_times
 

@@ -25,8 +25,8 @@ class SoundChange:
         if self.percent:
             return f"running {abs(self.percent):.0f}% {'faster' if self.percent > 0 else 'slower'}"
         amount, up = f"{abs(self.db):.0f} dB", self.db > 0
-        where = "in all bands" if self.everywhere else f"at {band(self.low_hz, self.high_hz)}"
-        length = _length(self.seconds) if self.seconds else ""
+        where = "in all bands" if self.everywhere else f"at {band_text(self.low_hz, self.high_hz)}"
+        length = f"{_figures(self.seconds, 1 + (self.seconds > 1))} s" if self.seconds else ""
         lasting, several = length and f", for {length}", self.count > 1
         if self.kind == "level":
             return f"everything {amount} {'louder' if up else 'quieter'}"
@@ -46,24 +46,14 @@ class SoundChange:
         return f"{amount} {'more' if up else 'less'} sound {where}{lasting}"
 
 
-def unnamed(what: str, low_hz: float | None, high_hz: float | None) -> str:
-    """The words for an alarm in which no plain change was found."""
-    where = "" if low_hz is None or high_hz is None else f", mostly at {band(low_hz, high_hz)}"
-    return f"an unusual {what}{where}"
-
-
 def pitch(hertz: float) -> str:
     return f"{hertz:.0f} Hz" if hertz < 995 else f"{hertz / 1000:.1f} kHz"
 
 
-def band(low_hz: float, high_hz: float) -> str:
+def band_text(low_hz: float, high_hz: float) -> str:
     low, high = (pitch(float(_figures(hertz, 2 + (hertz > 1e4)))) for hertz in (low_hz, high_hz))
     return f"{low.removesuffix(high[high.index(' ') :])}-{high}" if low_hz else f"0-{high}"
 
 
 def _figures(value: float, count: int) -> str:
     return f"{float(f'{value:.{count}g}'):g}"
-
-
-def _length(seconds: float) -> str:
-    return f"{_figures(seconds, 1 + (seconds > 1))} s"

@@ -94,8 +94,8 @@ def assess(
     detector: FittedDetector, good: Iterable[Input], bad: Iterable[Input], *, skip_bad: bool
 ) -> Assessment:
     """Compare the verdicts on both kinds of recording, of those that the detector does not know."""
-    calibration, known = detector.calibration, ReferenceSet(detector.references)
-    kinds = [list(_unknown(detector, known, inputs)) for inputs in (good, bad)]
+    calibration = detector.calibration
+    kinds = [list(_unknown(detector, inputs)) for inputs in (good, bad)]
     healthy = {fingerprint for fingerprint, _ in kinds[0]} - {""}
     if both := [source.name for fingerprint, source in kinds[1] if fingerprint in healthy]:
         raise AsdpoolError(f"{some_of(both)}: the same sound is given as normal and as faulty")
@@ -127,11 +127,9 @@ def assess(
     return Assessment(area, calibration.threshold, rows, normal, faulty, budget)
 
 
-def _unknown(
-    detector: FittedDetector, known: ReferenceSet, inputs: Iterable[Input]
-) -> Iterator[tuple[str, Input]]:
+def _unknown(detector: FittedDetector, inputs: Iterable[Input]) -> Iterator[tuple[str, Input]]:
     """Those that are no copies of references, each after its fingerprint."""
-    copies = []
+    known, copies = ReferenceSet(detector.references), []
     for info in map(detector.front_end.identify, inputs):
         if not info.error and known.twin(info.fingerprint, info.sketch(), info.seconds):
             copies.append(info.source.name)

@@ -2,7 +2,6 @@
 
 from asdpool.common.errors import Note
 from asdpool.common.ranges import name_layers
-from asdpool.common.units import duration
 from asdpool.detector.calibration.calibration import Calibration
 from asdpool.detector.calibration.stretches import natural_order
 from asdpool.detector.fitted import FittedDetector
@@ -40,11 +39,9 @@ def _promise(calibration: Calibration) -> str:
         promise = f"a given threshold of {target.threshold:g}, so no rate is promised"
     if not target.budget:
         return promise
-    rule, window = calibration.rule, calibration.window_seconds
-    return (
-        f"{promise}; an alarm needs {duration(rule.m * window)} of {duration(rule.n * window)} "
-        f"above {calibration.threshold:.2f}, and clears below {calibration.policy.clear:.2f}"
-    )
+    level, _, span = calibration.threshold_text.partition(" for ")
+    clears = f"clears below {calibration.policy.clear:.2f}"
+    return f"{promise}; an alarm needs {span} above {level}, and {clears}"
 
 
 def _watched(calibration: Calibration) -> str | None:
@@ -104,7 +101,7 @@ def contents(detector: FittedDetector) -> dict[str, object]:
         "sample_rate": front_end.sample_rate,
         "columns": ", ".join(front_end.columns) or None,
         "settings": [layer.to_json() for layer in front_end.settings],
-        "group": detector.grouping.how if detector.grouping else "none",
+        "group": calibration.grouping.how if calibration.grouping else "none",
         "threshold": calibration.threshold if calibration.rate else None,
         "watch_threshold": _watched(calibration),
         "false_alarm_rate": calibration.rate if target.by_rate else None,

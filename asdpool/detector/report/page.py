@@ -117,14 +117,10 @@ def _alarm(row: Row, reason: Reason, waves: Mapping[_Place, Wave], rate: int) ->
     """The stretch around an alarm, and as much of the nearest normal recording."""
     spare = max(reason.window_end - reason.window_start - _MOST_SECONDS, 0)
     skips = float(np.clip(reason.start - reason.window_start - _MOST_SECONDS / 2, 0, spare)), 0.0
-    excerpts = {
-        side: (
-            place.start + skip,
-            waves[place][round(skip * rate) :][: round(_MOST_SECONDS * rate)],
-        )
-        for side, (place, skip) in enumerate(zip(_places(row, reason), skips, strict=True))
-        if place in waves
-    }
+    excerpts, count = {}, round(_MOST_SECONDS * rate)
+    for side, (place, skip) in enumerate(zip(_places(row, reason), skips, strict=True)):
+        if place in waves:
+            excerpts[side] = place.start + skip, waves[place][round(skip * rate) :][:count]
     found = [wave for _, wave in excerpts.values()]
     top = max((float(np.quantile(mel_image(wave, rate), 0.999)) for wave in found), default=0.0)
     peak = max((float(np.abs(wave).max()) for wave in found), default=0.0) or 1.0

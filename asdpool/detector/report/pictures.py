@@ -92,10 +92,8 @@ def spectrogram(
 
 def playable(wave: Wave, rate: int) -> str:
     """MP3, which every browser plays, at a constant rate that bounds its size."""
-    buffer, playback = (
-        io.BytesIO(),
-        16_000 if rate <= 16_000 else 32_000 if rate <= 32_000 else 48_000,
-    )
+    buffer = io.BytesIO()
+    playback = 16_000 if rate <= 16_000 else 32_000 if rate <= 32_000 else 48_000
     codec = {"format": "MP3", "bitrate_mode": "CONSTANT", "compression_level": 0.75}
     soundfile.write(buffer, resample(wave, rate, playback), playback, **codec)
     return data_url(buffer.getvalue(), "audio/mpeg")

@@ -34,7 +34,7 @@ from asdpool.common.threads import (
 )
 from asdpool.detector.signal.inputs import Input
 from asdpool.detector.signal.loudness import FLAT_SHARE, Loudness
-from asdpool.detector.signal.sensor import FLOOR, NO_SIGNS, Signs
+from asdpool.detector.signal.sensor import FLOOR, NO_SIGNS, Signs, Wave
 from asdpool.detector.signal.sketch import Sketch, sketch
 from asdpool.detector.signal.windows import NO_SOUND, Cut, Joiner, Window, Windowing, cut_windows
 from asdpool.encoders.base import Encoder
@@ -78,7 +78,6 @@ class RecordingInfo:
 
 
 WindowStream = Iterator[tuple[RecordingInfo, Iterator[Window]]]
-Wave = NDArray[np.float32]
 Numbers = tuple[int | None, ...]  # an encoder without layers has the one number None
 
 
@@ -200,9 +199,7 @@ class FrontEnd:
             waves=list(waves),
             loudness=Loudness(np.mean(powers, axis=0)),
             cut=cut,
-            rate=cut.rate,
             encoder_rate=self.sample_rate,
-            borrowed=cut.borrowed / cut.rate,
         )
 
     def check_channels(self, samples: Wave) -> None:
@@ -247,7 +244,7 @@ class FrontEnd:
         try:
             with source.open(self.csv_rate, info.channel, self.columns) as recording:
                 check_channel(info.channel, recording.channels)
-                info.sample_rate, info.lossy = recording.sample_rate, recording.lossy
+                info.sample_rate, info.lossy = recording.sample_rate, bool(recording.lossy)
                 for cut in cut_windows(recording, self.windowing):
                     digest.update(cut.samples.data)
                     info.opening, info.seconds = info.opening or cut, cut.end / cut.rate

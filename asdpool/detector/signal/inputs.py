@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,6 +15,8 @@ from asdpool.audio.waves import as_samples, check_rate
 from asdpool.common.errors import AsdpoolError, ClipError
 from asdpool.common.files import StrPath
 from asdpool.data.downloads import find_downloads
+from asdpool.data.layouts.names import AUDIO_SUFFIXES
+from asdpool.data.manifest import read_manifest
 from asdpool.data.tables.samples import is_manifest
 from asdpool.data.walk import walk_recordings
 from asdpool.detector.signal.labels import Argument, check_normal
@@ -29,7 +31,7 @@ _MAX_CHANNELS = 64
 class ArrayRecording:
     """Samples in memory, read as a `Recording` is."""
 
-    note, lossy = None, False
+    note, lossy = None, None  # how the samples were once stored is unknown
 
     def __init__(self, samples: Array, sample_rate: int) -> None:
         check_rate(sample_rate)
@@ -54,15 +56,12 @@ class Input:
     target: bool = False  # of the target domain
     group: str | None = None
 
-    @contextmanager
     def open(
         self, csv_rate: int | None, channel: str, columns: Sequence[str]
-    ) -> Iterator[Recording | ArrayRecording]:
+    ) -> AbstractContextManager[Recording | ArrayRecording]:
         if self.wave:
-            yield ArrayRecording(*self.wave)
-        else:
-            with open_recording(self.file or Path(self.name), csv_rate, channel, columns) as opened:
-                yield opened
+            return nullcontext(ArrayRecording(*self.wave))
+        return open_recording(self.file or Path(self.name), csv_rate, channel, columns)
 
 
 def natural_key(name: str) -> list[str | int]:
@@ -151,5 +150,7 @@ def _expand(path: Path) -> Argument:
             raise AsdpoolError(f"{path} holds no audio files and no tables of samples")
         return Argument(path, files)
     if path.suffix.lower() in (".csv", ".tsv") and is_manifest(path):
-        return Argument.of_manifest(path)
+        rows, places = read_manifest(path, AUDIO_SUFFIXES, needs_roles=False)
+        rows.sort(key=lambda row: row.path)
+        return Argument(path, [Path(places[row.path]) for row in rows], rows)
     return Argument(path, [path])

@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 from asdpool.common.errors import AsdpoolError, Note, some_of, warn
 from asdpool.data.layouts.editions import MACHINES
-from asdpool.data.layouts.names import AUDIO_SUFFIXES, SPLIT_WORDS, names_a_fault, stated_label
+from asdpool.data.layouts.names import SPLIT_WORDS, names_a_fault, stated_label
 from asdpool.data.layouts.paths import PendingEntry, read_paths
-from asdpool.data.manifest import read_manifest
 
 _REMEDY = "give the normal recordings alone, or pass --force if all are normal"
 _MACHINE = "|".join(sorted(MACHINES)) + (
@@ -29,12 +28,6 @@ class Argument(NamedTuple):
     path: Path
     files: Sequence[Path]
     rows: Sequence[PendingEntry] = ()
-
-    @classmethod
-    def of_manifest(cls, path: Path) -> "Argument":
-        rows, files = read_manifest(path, AUDIO_SUFFIXES, needs_roles=False)
-        rows.sort(key=lambda row: row.path)
-        return cls(path, [Path(files[row.path]) for row in rows], rows)
 
     def clips(self) -> Sequence[PendingEntry]:
         """What each recording is, by its row, or else by its name and folders."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from asdpool.detector.signal.summary import decibels
 from asdpool.encoders.filterbanks import framed, periodic_hann
 
 #: The share of the frequencies below half a sample rate that resamplers and recorders leave flat.
@@ -45,7 +46,7 @@ class Loudness:
     @property
     def level(self) -> float:
         """In dB, where a square wave at full scale has 0."""
-        return float(_decibels(self.powers.sum(axis=1).mean()))
+        return float(decibels(self.powers.sum(axis=1).mean(), _FAINTEST))
 
     def levelled(self, wave: NDArray[np.float32]) -> NDArray[np.float32]:
         """This window's wave without its offset, at the one level that all are compared at."""
@@ -55,12 +56,12 @@ class Loudness:
     @property
     def blocks(self) -> NDArray[np.float64]:
         """The level of each block."""
-        return _decibels(self.powers.sum(axis=1))
+        return decibels(self.powers.sum(axis=1), _FAINTEST)
 
     @property
     def stretches(self) -> NDArray[np.float64]:
         """The level of each second, or of each quarter of a window under 4 s."""
-        return _decibels(framed(self.powers.sum(axis=1), self._stretch, 1).mean(axis=1))
+        return decibels(framed(self.powers.sum(axis=1), self._stretch, 1).mean(axis=1), _FAINTEST)
 
     @property
     def lull(self) -> "Loudness":
@@ -77,8 +78,4 @@ class Loudness:
         totals, blocks = self.powers.sum(axis=1), self.blocks
         octaves = np.r_[self.powers.mean(axis=0), self.powers.max(axis=0)] + _RANGE * totals.mean()
         levels = [self.level, self.stretches.min(), blocks.min(), blocks.max()]
-        return np.asarray(np.r_[levels, _decibels(octaves)], np.float32)
-
-
-def _decibels(power: NDArray[np.float64]) -> NDArray[np.float64]:
-    return 10 * np.log10(power + _FAINTEST)
+        return np.asarray(np.r_[levels, decibels(octaves, _FAINTEST)], np.float32)

@@ -34,10 +34,6 @@ class Stop(NamedTuple):
         """That of a window which this one reaches into."""
         return Stop("quiet" if self.kind == "quiet" else "start-stop")
 
-    def holds(self, abnormal: bool) -> bool:
-        """A pause in sound that scores as normal is part of the machine's work."""
-        return abnormal or self.whole
-
 
 class Stops:
     """Finds the windows in which the machine is not heard, from the loudness of known windows.

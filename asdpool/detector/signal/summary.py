@@ -23,8 +23,8 @@ Summary = NDArray[np.float16]
 NO_SUMMARIES: Summary = np.zeros((0, SUMMARY_SIZE), np.float16)
 
 
-def decibels(power: NDArray[np.floating]) -> Floats:
-    return np.asarray(10 * np.log10(power.astype(np.float64) + _FLOOR))
+def decibels(power: NDArray[np.floating], floor: float = _FLOOR) -> Floats:
+    return np.asarray(10 * np.log10(power.astype(np.float64) + floor))
 
 
 def median(values: NDArray[np.floating], axis: int = 0) -> Floats:

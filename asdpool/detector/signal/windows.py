@@ -13,7 +13,7 @@ from asdpool.common.errors import AsdpoolError
 from asdpool.detector.signal.inputs import ArrayRecording
 from asdpool.detector.signal.loudness import Loudness
 from asdpool.detector.signal.sensor import Fault, Signs
-from asdpool.detector.signal.summary import Sound, Summary
+from asdpool.detector.signal.summary import Sound
 from asdpool.pipeline.vectors import Vectors
 
 MIN_WINDOW, MAX_WINDOW = 0.1, 600.0
@@ -62,19 +62,13 @@ class Window:
     frames: NDArray[np.float32]  # of the first layer. Each channel has bands of its own
     vectors: list[Vectors]
     waves: list[NDArray[np.float32]]  # of each channel that is heard
-    rate: int  # the recording's
     encoder_rate: int
     loudness: Loudness  # as recorded, even where the gain is ignored
     cut: "Cut"
-    borrowed: float = 0.0  # seconds before `start`, of earlier recordings, that were heard with it
 
     def sound(self, channel: int = 0) -> Sound:
         """What a reason is made from. Only references and abnormal windows need it."""
-        return Sound.of(self.waves[channel], self.rate, self.encoder_rate)
-
-    def summary(self) -> Summary:
-        """Those of its channels, one after the other."""
-        return np.concatenate([self.sound(n).summary() for n in range(len(self.waves))])
+        return Sound.of(self.waves[channel], self.cut.rate, self.encoder_rate)
 
 
 @dataclass(frozen=True)
@@ -134,10 +128,9 @@ class Joiner:
 def cut_windows(recording: Recording | ArrayRecording, windowing: Windowing) -> Iterator[Cut]:
     """All of a recording's windows."""
     cutter = Cutter(windowing, recording.sample_rate, recording.channels, recording.own_scale)
-    lossy = None if isinstance(recording, ArrayRecording) else recording.lossy
     while len(block := recording.read(cutter.wanted)):
-        yield from (replace(cut, lossy=lossy) for cut in cutter.push(block))
-    yield from (replace(cut, lossy=lossy) for cut in cutter.finish())
+        yield from (replace(cut, lossy=recording.lossy) for cut in cutter.push(block))
+    yield from (replace(cut, lossy=recording.lossy) for cut in cutter.finish())
 
 
 class Cutter:
