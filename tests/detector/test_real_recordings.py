@@ -24,7 +24,7 @@ def test_most_faults_are_caught_and_no_real_clip_is_a_sensor_fault(valve, detect
     heard = detector.detect(sorted(valve.glob("test/*_anomaly_*")))
     assert np.mean([verdict.status == "alarm" for verdict in heard]) >= 0.6
     assert "sensor-fault" not in {verdict.status for verdict in heard}
-    assert detector.audit_ == []
+    assert [finding.issue for finding in detector.audit_] in ([], ["outlier"])
 
 
 @pytest.mark.slow
@@ -59,17 +59,25 @@ def test_a_click_or_a_tone_is_found_at_its_time_and_band(
 
 @pytest.fixture(scope="module")
 def clean_threshold(valve):
-    return Detector().fit(valve / "train").threshold_
+    return Detector("logmel").fit(valve / "train").threshold_
 
 
 @pytest.mark.parametrize("machine", ["fan", "pump", "slider", "valve"])
 def test_another_machines_clip_does_not_set_the_threshold(shared, valve, clean_threshold, machine):
     foreign = shared / f"audio/mimii/{machine}/id_00/normal/00000000.flac"
-    dirty = Detector().fit([valve / "train", foreign], force=True)
+    dirty = Detector("logmel").fit([valve / "train", foreign], force=True)
     assert [(finding.recording, finding.issue) for finding in dirty.audit_] == [
         (str(foreign), "outlier")
     ]
     assert dirty.threshold_ == pytest.approx(clean_threshold)
+
+
+def test_the_default_leaves_out_another_machines_clip_too(shared, valve):
+    """Under it one of the valve's own clips lies at the fence, so the threshold moves a little."""
+    foreign = shared / "audio/mimii/fan/id_00/normal/00000000.flac"
+    dirty = Detector().fit([valve / "train", foreign], force=True)
+    assert (str(foreign), "left out") in [(f.recording, f.action) for f in dirty.audit_]
+    assert dirty.threshold_ == pytest.approx(Detector().fit(valve / "train").threshold_, rel=0.1)
 
 
 @pytest.mark.slow
