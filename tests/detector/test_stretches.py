@@ -129,10 +129,10 @@ def test_groups_are_named_by_folder_column_or_argument(tmp_path):
         rows.append(f"{name};{'0' * (number % 2)}{number // 4}")
     (tmp_path / "list.csv").write_text("\n".join(["File;Group", *rows]))
     order = seeded(0).permutation(24)
-    given = Detector().fit([CLIPS[n] for n in order], RATE, groups=order // 4)
+    given = Detector("logmel").fit([CLIPS[n] for n in order], RATE, groups=order // 4)
     for fitted in (
-        Detector(group="folder").fit(tmp_path / "all"),
-        Detector().fit(tmp_path / "list.csv"),
+        Detector("logmel", group="folder").fit(tmp_path / "all"),
+        Detector("logmel").fit(tmp_path / "list.csv"),
     ):
         assert "24 recordings in 6 groups" in fitted.describe()
         assert fitted.threshold_ == pytest.approx(given.threshold_)

@@ -91,7 +91,7 @@ def test_in_a_detector_that_holds_no_code(plugin, tmp_path, forget):
     for number in range(20):
         write(tmp_path / f"normal/{number}.wav", hum(number))
     saved, faulty = tmp_path / "pump", write(tmp_path / "bad.wav", hum("bad", faulty=True))
-    ok("fit", tmp_path / "normal", "--out", saved, *OWN, *plugin)
+    ok("fit", tmp_path / "normal", "--out", saved, "--encoder=logmel", *OWN, *plugin)
     with zipfile.ZipFile(saved) as file:
         assert {name.rpartition(".")[2] for name in file.namelist()} == {"json", "npy"}
     forget()

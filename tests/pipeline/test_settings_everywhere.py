@@ -250,7 +250,7 @@ def test_a_detector_stores_every_later_setting(tmp_path):
         "references": 20,
         "target_references": 5,
     }
-    fitted = asdpool.Detector(**settings).fit(tmp_path / "normal")
+    fitted = asdpool.Detector("logmel", **settings).fit(tmp_path / "normal")
     fitted.save(tmp_path / "pump")
     loaded, new = asdpool.Detector.load(tmp_path / "pump"), [hum("a"), hum("b", faulty=True)]
     assert loaded.detect(new, RATE) == fitted.detect(new, RATE)

@@ -83,7 +83,7 @@ def test_best_json_keeps_the_scorer(cache, tmp_path):
 
 def test_in_a_detector_with_bands_fusion_and_the_audit(tmp_path):
     normal = [*(hum(n) for n in range(20)), seeded("hiss").normal(0, 0.2, RATE)]
-    fitted = asdpool.Detector(scorer="to-mean").fit(normal, RATE)
+    fitted = asdpool.Detector("logmel", scorer="to-mean").fit(normal, RATE)
     assert [(entry.recording, entry.issue) for entry in fitted.audit_] == [("array 20", "outlier")]
     fitted.save(tmp_path / "pump")
     new = [hum("faulty", faulty=True), *(hum(f"new {n}") for n in range(20))]

@@ -44,7 +44,7 @@ def test_scores_are_those_of_detect(pump, folder, again):
         write(folder / "2.wav", hum("b", 0.4)),
         write(folder / "3.wav", np.tile(hum("c", 2, rate=44_100)[:, None], 2), 44_100),
         write(folder / "4.flac", hum("e", 2, rate=8000), 8000),
-        write(folder / "10.mp3", hum("f", 2)),
+        write(folder / "10.aiff", hum("f", 2)),
     ]
     for file in files:
         os.utime(file, (LONG_AGO, LONG_AGO))

@@ -43,7 +43,7 @@ def statuses(events):
         (16_000, 1, {}),
         (44_100, 2, {"channel": 1, "hop": 0.3}),
         (8_000, 3, {"channel": "mix", "ignore_gain": True}),
-        (48_000, 2, {"channel": "cancel", "encoder": "spectra"}),
+        (48_000, 2, {"channel": "cancel", "encoder": "spectra", "sample_rate": RATE}),
     ],
 )
 def test_scores_are_those_of_detect_whatever_the_blocks(rate, channels, options):
