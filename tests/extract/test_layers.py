@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import threading
 from dataclasses import replace
 
 import numpy as np
@@ -196,9 +197,12 @@ def test_a_kill_at_any_moment_leaves_no_wrong_layer(data, cache, tmp_path, monke
             data, target, layer="1..2"
         )
 
+    renaming = threading.Lock()  # parts are written on several threads
+
     def watched(*paths, rename=os.replace):
-        moments.append(shutil.copytree(cache.parent, tmp_path / str(len(moments))) / cache.name)
-        rename(*paths)
+        with renaming:
+            moments.append(shutil.copytree(cache.parent, tmp_path / str(len(moments))) / cache.name)
+            rename(*paths)
 
     monkeypatch.setattr(os, "fsync", lambda _: None)
     with monkeypatch.context() as patch:
