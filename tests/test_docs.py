@@ -103,7 +103,8 @@ def run_shell(text):
             continue
         assert program == "asdpool", f"{program} cannot be run; mark the block as not run"
         outcome = cli(*(one for word in words for one in sorted(glob.glob(word)) or [word]))
-        assert outcome.status in ((0, 1) if words[0] == "detect" else (0,)), outcome.err
+        verdicts = (2,) if " undecided " in outcome.out else (0, 1)  # the samples are brief
+        assert outcome.status in (verdicts if words[0] == "detect" else (0,)), outcome.err
         printed += outcome.out
     return printed
 

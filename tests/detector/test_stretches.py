@@ -149,10 +149,11 @@ def test_groups_are_named_by_folder_column_or_argument(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_propeller_keeps_its_rate(shared):
+@pytest.mark.parametrize(("encoder", "stretches"), [("logmel", 8), ("spectra", 6)])
+def test_the_propeller_keeps_its_rate(shared, encoder, stretches):
     root = shared / "audio/propeller"
-    fitted = Detector(false_alarm_rate=0.1).fit(root / "train")
-    assert "40 recordings in 8 independent stretches" in fitted.describe()
+    fitted = Detector(encoder, false_alarm_rate=0.1).fit(root / "train")
+    assert f"40 recordings in {stretches} independent stretches" in fitted.describe()
     assert fitted.predict(root / "test/normal").mean() <= 0.15
     assert fitted.predict(root / "test/abnormal").mean() >= 0.6
 
