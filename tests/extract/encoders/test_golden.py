@@ -36,7 +36,7 @@ class Fixtures:
         with np.load(self.folder / f"{name.replace('-', '_')}.npz") as arrays:
             return dict(arrays)
 
-    def load(self, name, layout_name, folder):
+    def load(self, name, layout_name, folder, device="cpu"):
         """The encoder, from a file in the official container."""
         manifest = json.loads((self.folder / f"{name.replace('-', '_')}.json").read_text())
         layout = manifest["layouts"][layout_name]
@@ -61,7 +61,7 @@ class Fixtures:
         else:
             torch.save(state, path)
         try:
-            return load_encoder(name, weights=folder, device="cpu")
+            return load_encoder(name, weights=folder, device=device)
         finally:
             path.unlink()  # up to 1.3 GB
 
@@ -136,3 +136,18 @@ def test_openl3(fixtures, tmp_path, layout, key, whole):
     # Windows are embedded alone, so the first 0.6 s gives the first two.
     frames = encoder.embed(wave if whole else wave[:28_800], 48_000)[:, 0]
     close(frames, golden[f"{key}_out"][: 20 if whole else 2], 5e-4)
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.parametrize(("name", "layout"), [*HASHES, ("eat-large", "hf")])
+def test_a_gpu_gives_the_makers_frames(fixtures, tmp_path, name, layout):
+    encoder, golden = fixtures.load(name, layout, tmp_path, "cuda"), fixtures.golden(name)
+    if name == "openl3":
+        key = "s2_48k" if layout == "h5" else "s2_48k_torchopenl3"
+        close(encoder.embed(fixtures.waves["s2_48k"], 48_000)[:, 0], golden[f"{key}_out"], 5e-4)
+        return
+    for key in WAVES:
+        tokens = encoder.embed(fixtures.waves[key], 16_000).reshape(-1, encoder.info.channels)
+        class_tokens = int(name.startswith("eat"))
+        close(tokens[:, ::17], golden[f"{key}_out"][class_tokens:], 2e-4)
