@@ -50,6 +50,8 @@ class Encoder(ABC):
     parallel_calls: bool = False
     #: Layers 1, 2, ..., if they are used together by default.
     views: Sequence[View] = ()
+    #: If all layers are spectra in dB: which one resolves tones, and which one knocks.
+    fine_and_fast: tuple[int, ...] = ()
 
     @abstractmethod
     def encode(self, waves: NDArray[np.float32]) -> NDArray[np.float32]:
