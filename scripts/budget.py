@@ -18,9 +18,10 @@ import soundfile
 import asdpool
 from asdpool.detector.calibration.budget import MINUTE, calibrate, count_raised
 from asdpool.detector.calibration.target import Budget
+from asdpool.detector.sampling import sample_policy
 from asdpool.detector.signal.plain_sounds import SOUNDS, with_sound
 from tests.detector import hums
-from tests.detector.simulation import SERIES, raised_by_samples, sampled, scored, simulate
+from tests.detector.simulation import SERIES, sampled, scored, simulate
 from tests.support import RATE, hum, seeded
 
 FITS, MINUTES, RISES = 50, (2, 5, 60, 1440), (3, 6, 12)
@@ -57,31 +58,44 @@ def scores():
 
 
 def samples(*folders):
-    """The false alarms over the budget and the most samples needed; with folders, on real sound."""
+    """The false alarms over the budget, and the faults caught; with folders, on real sound."""
     for name in () if folders else SAMPLED_SERIES:
-        found = (sampled(name, *case, fits=8, periods=periods) for *case, periods in SAMPLED)
-        row(name, *(f"{ratios.mean():.2f}, {needed.max()}" for ratios, needed in found))
-    for name, split in real_sets(*folders).items() if folders else ():
-        real_samples(name, *split)
+        found = (sampled(name, *case, fits=20, periods=periods) for *case, periods in SAMPLED)
+        row(name, *(f"{trials.ratios.mean():.1f}, {trials.caught[3]:.0%}" for trials in found))
+    for name, (known, new, faulty) in real_sets(*folders).items() if folders else ():
+        # Two clips cannot stand for a day, so each pair of a small set is held out in turn.
+        clips, pairs = known + new, range(0, len(known + new), 2)
+        turns = [(clips[:at] + clips[at + 2 :], clips[at : at + 2]) for at in pairs]
+        splits = turns if len(new) == 2 else [(known, new)]
+        found = np.array([real_samples(name, *split, faulty) for split in splits])
+        false, *shares = found.mean(axis=0)
+        cells = (f"{raised:.0%} ({heard:.0%})" for raised, heard in np.reshape(shares, (-1, 2)))
+        row(name, f"{false:.1f} ({found[:, 0].max():.1f})", *cells)
 
 
-def real_samples(name, *split, days=30):
-    """Each second of a clip is a sample, ten minutes after the last. Clips come at random."""
-    known, *new = ([soundfile.read(file)[0].reshape(-1, RATE) for file in files] for files in split)
-    groups = np.repeat(range(len(known)), list(map(len, known)))
-    detector = asdpool.Detector().fit(np.concatenate(known), RATE, groups=groups)
+def real_samples(name, references, normal, faulty, days=100):
+    """Seconds that are drawn at random from the clips, as if one were taken every ten minutes.
+
+    Gives the false alarms a day. Then, for real faults and for a tone and hiss as loud as the
+    machine, the shares raised within six samples, and raised by `detect` in a single one.
+    """
+    detector, random = asdpool.Detector(window=1).fit(references), seeded(name)
+    policy = sample_policy(detector.fitted_.calibration.for_stream, 512)
     normal, faulty = (
-        np.array([detector.anomaly_score(clip, RATE) for clip in kind]) for kind in new
+        np.concatenate([soundfile.read(file)[0] for file in files]).reshape(-1, RATE)
+        for files in (normal, faulty)
     )
-    fitted, random = detector.fitted_.calibration, seeded(name)
-
-    def listen(scores, count):
-        stream = random.choice(scores, count).ravel()[:count]
-        daily = Budget.parse("1/day")
-        return raised_by_samples(fitted.series, stream, 1.0, daily, 600, fitted.model.log_step)
-
-    (false, needed), caught = listen(normal, 144 * days), [listen(faulty, 6)[0] for _ in range(10)]
-    row(name, f"{false / days:.1f}", needed, f"{np.mean(caught):.0%}")
+    stream = random.choice(detector.anomaly_score(list(normal), RATE), 144 * days)
+    found, some = [count_raised(policy, stream, 1.0) / days], random.permutation(normal)[:40]
+    tone, hiss = (
+        [with_sound(second, RATE, kind, 0, seed) for seed, second in enumerate(some)]
+        for kind in ("tone", "hiss")
+    )
+    for seconds in (list(faulty), tone, hiss):
+        scores = detector.anomaly_score(seconds, RATE)
+        caught = [count_raised(policy, six, 1.0) for six in random.choice(scores, (200, 6))]
+        found += [np.mean(caught), np.mean(scores > detector.threshold_)]
+    return found
 
 
 def wander(fits=3, days=20):

@@ -3,19 +3,19 @@
 import math
 from collections import deque
 from collections.abc import Mapping
-from dataclasses import replace
-from functools import cache
+from dataclasses import asdict, replace
+from functools import cache, partial
 from typing import Any, Literal, NamedTuple
 
 from asdpool.common.errors import ClipError
 from asdpool.detector.alarms.rule import ROUNDING, AlarmRule, Latch, Policy, ScoredWindow
 from asdpool.detector.fitted import FittedDetector
 from asdpool.detector.notes import check_comparable
+from asdpool.detector.sampling import Turns, sample_policy
 from asdpool.detector.signal.stops import Stop
 from asdpool.detector.signal.windows import WHOLE, Window
 
 EngineEvent = Literal["raised", "cleared", "sensor-fault", "sensor-ok", "quiet", "quiet-ended"]
-_PAUSE = 5.0  # seconds: longer than a slam, and than the times of files are off
 
 
 class Step(NamedTuple):
@@ -34,9 +34,6 @@ class AlarmEngine:
     A machine that runs down may be quiet only from the next window on. With `wait_for_stops`, a
     window that ends quieter than any reference is held back until that one shows whether it does.
 
-    A window after a pause is a sample of the time since the last one, so that a few of them raise
-    an alarm, however short they are.
-
     Attributes
     ----------
     clock
@@ -47,27 +44,43 @@ class AlarmEngine:
         The abnormal windows that may yet raise an alarm, each with the running time at its end.
     judged
         How many windows were neither silent nor stopped.
-    weight
-        As how many windows the latest one counted.
+    sample
+        The seconds that a recorder takes at a time, if it samples.
     """
 
     def __init__(self, detector: FittedDetector, *, wait_for_stops: bool = False) -> None:
         self.clock, self.judged, self._alarms = 0.0, 0, 0
         self.candidates: deque[tuple[float, ScoredWindow]] = deque()
-        self._wait_for_stops, self._is_sample, self.weight = wait_for_stops, False, 1.0
+        self._wait_for_stops, self._turns = wait_for_stops, Turns()
         self._held: Window | None = None
+        self.weight = 1.0
         self._span = 0.0, 0.0  # of the latest window, on the clock
         self.alarm, self.sensor, self.quiet = (Latch(detector.calibration.policy) for _ in range(3))
         self.use(detector)
 
     def use(self, detector: FittedDetector) -> None:
         """Go on with another detector. The history and an open alarm stay."""
-        self.detector, self.alarm.policy = detector, detector.calibration.policy
-        # Report a silent sensor at once, and clear it slowly, so a loose contact is one fault.
-        self.sensor.policy = Policy(0.5, AlarmRule(1, 1), 0.5, self.alarm.policy.clear_rule)
-        self.quiet.policy = replace(self.alarm.policy, threshold=0.5, clear=0.5)
+        self.detector = detector
         self._last_stop: Stop | None = None
-        self._sample_weight = cache(detector.calibration.sample_weight)
+        self._sample_policy = cache(partial(sample_policy, detector.calibration))
+        self._choose_policy()
+
+    @property
+    def unit(self) -> float:
+        """The seconds of sound that the rule counts as one: a window's, or a sample's."""
+        return self.alarm.policy.window or self.detector.calibration.window_seconds
+
+    @property
+    def rule_seconds(self) -> float:
+        """How far back in the sound the rule looks."""
+        return self.alarm.policy.rule.n * self.unit
+
+    @property
+    def persistence(self) -> str:
+        """For how long the threshold in use must be passed, as in ``for 4 of 6 samples``."""
+        if self.sample and (policy := self.alarm.policy).window:
+            return f"for {policy.rule.m} of {policy.rule.n} samples"
+        return self.detector.calibration.threshold_text.partition(" ")[2]
 
     def push(self, window: Window, overlap: float | None, pause: float = 0.0) -> list[Step]:
         """Take the next window, and give the steps that it completes.
@@ -78,7 +91,12 @@ class AlarmEngine:
         stops = self.detector.stops
         stop, self._last_stop = stops.after(None if overlap is None else self._last_stop, window)
         steps = self.flush(self._last_stop and self._last_stop.border)
-        self._advance(window.end - window.start, overlap, pause)
+        self._advance(seconds := window.end - window.start, overlap, pause)
+        if pause and self.sample and self.sample < WHOLE * self.detector.calibration.window_seconds:
+            raise ClipError(
+                "a recorder's samples cannot be judged if they are shorter than a window; fit on "
+                f"such samples, or with --window {seconds:.3g}"
+            )
         if self._wait_for_stops and not stop and stops.is_quiet_at(window, -1):
             self._held = window
             return steps
@@ -107,14 +125,23 @@ class AlarmEngine:
             self.candidates.pop()[1].alarm = self._alarms
 
     def _advance(self, seconds: float, overlap: float | None, pause: float) -> None:
-        self.clock, self.weight = self.clock + seconds - (overlap or 0.0), 1.0
-        self._is_sample = pause > _PAUSE
-        if self._is_sample and seconds >= WHOLE * self.detector.calibration.window_seconds:
-            self.weight = self._sample_weight(2 ** math.floor(math.log2(pause + seconds)))
+        self.clock += seconds - (overlap or 0.0)
         self._span = self.clock - seconds, self.clock
+        self._turns.add(seconds - (overlap or 0.0), pause)
+        self._choose_policy()
+
+    def _choose_policy(self) -> None:
+        policy, self.sample = self.detector.calibration.policy, None
+        if sampling := self._turns.sampling(self.detector.calibration):
+            self.sample, policy = sampling[0], self._sample_policy(sampling[1])
+            policy = replace(policy, window=policy.window and self.sample)
+        self.alarm.use(policy)
+        # Report a silent sensor at once, and clear it slowly, so a loose contact is one fault.
+        self.sensor.use(Policy(0.5, AlarmRule(1, 1), 0.5, policy.clear_rule))
+        self.quiet.use(replace(policy, threshold=0.5, clear=0.5))
 
     def _check_sensor(self, *, silent: bool) -> list[EngineEvent]:
-        changed = self.sensor.push(*self._span, float(silent), self.weight)
+        changed = self.sensor.push(*self._span, float(silent))
         return ["sensor-fault" if self.sensor.open else "sensor-ok"] if changed else []
 
     def _judge(self, window: Window, stop: Stop | None) -> Step:
@@ -126,24 +153,19 @@ class AlarmEngine:
         if stop and not (calibration.rate and (stop.whole or scored.score > policy.threshold)):
             stop = None  # a pause in sound that scores as normal is part of the machine's work
         is_quiet = stop is not None and stop.status == "quiet"
-        if self.quiet.push(*self._span, float(is_quiet), self.weight):
+        if self.quiet.push(*self._span, float(is_quiet)):
             events.append("quiet" if self.quiet.open else "quiet-ended")
         if stop:
             return Step(window, scored, stop, False, events)
         if scored.score > policy.threshold and not window.fault:
             check_comparable(window.cut, self.detector)
-            if self._is_sample and window.cut.borrowed:  # one slam would then fill many windows
-                raise ClipError(
-                    "it is abnormal, but a sample that is shorter than a window cannot be judged "
-                    f"alone; listen to it, and fit with --window {window.end - window.start:.3g}"
-                )
         # A clipped window counts as abnormal, so that it takes as long to raise an alarm.
         score = math.nextafter(policy.threshold, math.inf) if window.fault else scored.score
-        change = self.alarm.push(*self._span, score, self.weight)
+        change = self.alarm.push(*self._span, score)
         self.judged += 1
         if abnormal := score > policy.threshold:
             self.candidates.append((self.alarm.running, scored))
-        oldest = self.alarm.running - self.detector.calibration.rule_seconds + ROUNDING
+        oldest = self.alarm.running - self.rule_seconds + ROUNDING
         while self.candidates and self.candidates[0][0] < oldest:
             self.candidates.popleft()
         if self.alarm.open:
@@ -153,10 +175,12 @@ class AlarmEngine:
     def to_json(self) -> dict[str, Any]:
         """The state that `restore` goes on from."""
         latches = {"sound": self.alarm, "dead": self.sensor, "quiet": self.quiet}
-        return {"clock": self.clock} | {name: latch.to_json() for name, latch in latches.items()}
+        state = {name: latch.to_json() for name, latch in latches.items()}
+        return state | {"clock": self.clock, "turns": asdict(self._turns)}
 
     def restore(self, state: Mapping[str, Any]) -> None:
-        self.clock = state["clock"]
+        self.clock, self._turns = state["clock"], Turns(**state.get("turns", {}))
+        self._choose_policy()
         self.alarm = Latch.from_json(self.alarm.policy, state["sound"])
         self.sensor = Latch.from_json(self.sensor.policy, state["dead"])
         if "quiet" in state:  # version 1 lacks it

@@ -2,29 +2,25 @@
 
 import math
 from dataclasses import dataclass, field
-from itertools import pairwise
-from statistics import median, median_high
+from statistics import median_high
 
-JITTERS = 2.5
-STEP_SECONDS, STEPS, MEMORY = 10.0, 6, 30
+STEP_SECONDS = 10.0
+LASTING, MEMORY = 12, 30  # steps. A rise must last twice as long as sound that raises an alarm
+CHANCE = 1e-4  # is divided by the age, or in a long life chance would have its turn
 
 
 @dataclass
 class Growth:
-    """Follows the score in steps, each the median of 10 s or of one sample of a sampling recorder.
+    """Follows an alarm's score in steps, each the median of 10 s of sound or one sample.
 
-    An alarm has worsened once six steps in a row lie markedly above its `known` score: by half of
-    that, counted from the `usual` score, and by as much as the `threshold`; or else by a doubling
-    of the distance. The rise must also be several times the typical change from step to step. So
-    neither a bang counts, nor a fault that is merely unsteady.
+    It has worsened if its latest steps lie markedly above the earlier ones, and by no chance. That
+    is a test of ranks, so it holds for steady faults of any distribution: wide, skewed or bimodal.
     """
 
-    usual: float
-    threshold: float
+    usual: float  # score
     log_step: float  # what a step of the score adds to a log distance, or 0
-    known: float | None = None  # the alarm's score, once there is one on this detector's scale
-    age: int = 0  # steps since it was raised
-    steps: list[float] = field(default_factory=list)
+    age: int = 0  # in steps
+    steps: list[float] = field(default_factory=list)  # the first and the latest `MEMORY`
     scores: list[float] = field(default_factory=list)  # of the step under way
     seconds: float = 0.0
     reason: str | None = None  # the latest, in words
@@ -34,28 +30,36 @@ class Growth:
         self.scores, self.seconds = [*self.scores, score], self.seconds + seconds
         if self.seconds < 0.95 * STEP_SECONDS:  # files may be a little short
             return False
-        self.steps = [*self.steps, median_high(self.scores)][-MEMORY:]
+        self.steps.append(median_high(self.scores))
+        del self.steps[MEMORY:-MEMORY]
         self.scores, self.seconds, self.age = [], 0.0, self.age + 1
         return True
 
-    def at_alarm(self, score: float) -> "Growth":
-        """A fresh start, from the abnormal sound that has just raised an alarm."""
-        abnormal = [step for step in self.steps[-STEPS:] if step > self.threshold]
-        return Growth(self.usual, self.threshold, self.log_step, median_high([*abnormal, score]))
+    def has_worsened(self, threshold: float) -> bool:
+        """Ask after each step. If it has, later steps are compared with those that showed it.
 
-    def has_worsened(self) -> bool:
-        """Ask after each step. If it has, the present score becomes the known one."""
-        if len(steps := self.steps) < STEPS:
-            return False
-        if self.known is None:
-            self.known = median_high(steps)
-        elif self.age == MEMORY:  # the few steps that gave it may have been low by chance
-            self.known = max(self.known, median_high(steps))
-        least = max(self.threshold - self.usual, 1e-9)
-        known, *heights = (max(score - self.usual, least) for score in (self.known, *steps))
-        marked = min(max(known / 2, least), math.log(2) / max(self.log_step, 1e-30))
-        jitter = median(abs(math.log(later / earlier)) for earlier, later in pairwise(heights))
-        doubt = JITTERS * jitter * (1 + STEPS / len(steps))  # few steps show the jitter poorly
-        if worse := min(heights[-STEPS:]) > max(known + marked, known * math.exp(doubt)):
-            self.known = median_high(steps[-STEPS:])
-        return worse
+        Nine in ten of the latest steps must lie above nine in ten of the earlier ones: by half the
+        score, counted from the usual one, and by as much as the `threshold`; or else by a doubling
+        of the distance. So the more a fault swings, the more it must rise.
+        """
+        doubling = math.log(2) / self.log_step if self.log_step else math.inf
+        for count in range(LASTING, len(steps := self.steps)):
+            known, now = _inner(steps[:-count])[-1], _inner(steps[-LASTING:])[0]
+            marked = min(max((known - self.usual) / 2, threshold - self.usual), doubling)
+            if now > known + marked and _chance(steps, count) < CHANCE / self.age:
+                del steps[:-LASTING]
+                return True
+        return False
+
+
+def _inner(steps: list[float]) -> list[float]:
+    """In order, without the lowest and the highest tenth."""
+    return sorted(steps)[len(steps) // 10 : len(steps) - len(steps) // 10]
+
+
+def _chance(steps: list[float], count: int) -> float:
+    """How often a shuffle puts as many of the `count` highest steps among the last `count`."""
+    others, least = len(steps) - count, sorted(steps)[-count]
+    strays = sum(step >= least for step in steps[:others])
+    ways = sum(math.comb(count, some) * math.comb(others, some) for some in range(strays + 1))
+    return ways / math.comb(len(steps), count)

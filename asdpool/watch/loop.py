@@ -93,7 +93,7 @@ class Watch:
         folder = self._source.root if isinstance(self._source, FolderSource) else None
         state = StateFile(path, self._path, folder) if path else None
         self._outputs = Dispatcher(self._monitor.machine, folder, state, self._snapshot, stopping)
-        self._outputs.detector = self._monitor.detector
+        self._outputs.engine = self._monitor.engine
         with state.locked() if state else nullcontext(), closing(self._outputs):
             for output in outputs:
                 self._outputs.add(output)
@@ -199,8 +199,7 @@ class Watch:
             cause = str(error) or "there is too little memory to load the new detector"
             self._outputs.emit("problem", text=f"{cause}; the detector loaded before stays in use")
             return
-        self._source.detector = self._outputs.detector = self._monitor.detector
-        self._outputs.machine = self._monitor.machine
+        self._source.detector, self._outputs.machine = self._monitor.detector, self._monitor.machine
         self._monitor.recall(self._source.recent())
         self._outputs.emit("reloaded", **self._monitor.settings())
         gc.collect()  # the old detector refers to itself, and windows never set off a collection

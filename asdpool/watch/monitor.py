@@ -44,7 +44,7 @@ class Monitor:
 
     def __init__(self, detector: FittedDetector, machine: str | None) -> None:
         self.open: dict[str, WatchEvent] = {}
-        self._engine = AlarmEngine(detector)
+        self.engine = AlarmEngine(detector)
         # Of the latest abnormal sound: the time of its start, and the running time at its end.
         self._run: list[float] | None = None
         self._raised_at = 0.0  # on the engine's clock
@@ -53,20 +53,19 @@ class Monitor:
 
     def use(self, detector: FittedDetector, machine: str | None) -> None:
         """Go on with another detector. The history and an open alarm stay."""
-        self._engine.use(detector)
+        self.engine.use(detector)
         self.detector, self.machine, self._joiner = detector, machine, detector.joiner()
         self._usual_bands = None  # (channels, bands)
         if count := len(detector.summaries):
             medians = detector.summaries.reshape(count, -1, SUMMARY_SIZE)[..., MEDIANS]
             self._usual_bands = np.median(medians.astype(np.float64), axis=0)
-        model, threshold = detector.calibration.model, detector.calibration.threshold
-        self._growth = Growth(model.centre, threshold, model.log_step)
+        model = detector.calibration.model
+        self._growth = Growth(model.centre, model.log_step)
 
     def settings(self) -> dict[str, Any]:
         """The fields of ``started`` and ``reloaded``."""
-        policy, budget = self.detector.calibration.policy, self.detector.calibration.target.budget
-        text = f"an alarm needs a score above {self.detector.calibration.threshold_text}"
-        text += f", for a budget of {budget}" if budget else ""
+        policy, budget = self.engine.alarm.policy, self.detector.calibration.target.budget
+        text = f"the budget of false alarms is {budget}" if budget else f"the rule is {policy.rule}"
         levels = {"threshold": policy.threshold, "clear": policy.clear}
         return levels | {"rule": str(policy.rule), "budget": budget and str(budget), "text": text}
 
@@ -77,7 +76,7 @@ class Monitor:
 
     def hear(self, piece: SoundPiece) -> list[WatchEvent]:
         """The window's event, and then what it raised, worsened or ended."""
-        cut, engine, self._heard = piece.cut, self._engine, piece.time
+        cut, engine, self._heard = piece.cut, self.engine, piece.time
         seconds = len(cut.samples) / cut.rate
         overlap = None if piece.overlap is None else piece.overlap / cut.rate
         window = self.detector.front_end.analyse(self._joiner.fill(cut))
@@ -99,7 +98,7 @@ class Monitor:
         """Acknowledge or reset the open alarm. After a reset, the rule starts afresh."""
         raised = self.open["raised"]
         if action == "reset":
-            self._engine.alarm = Latch(self._engine.alarm.policy)
+            self.engine.alarm = Latch(self.engine.alarm.policy)
             fields = self._ending("the alarm is reset", self._heard)
             return [self._event("cleared", None, **fields, reset=True)]
         text = f"the alarm is acknowledged: {self._growth.reason or raised['text']}"
@@ -107,7 +106,7 @@ class Monitor:
 
     def gap(self) -> None:
         """Sound was lost, so earlier windows may no longer count."""
-        self._engine.gap()
+        self.engine.gap()
         self._run = None
 
     def silence(self, notice: Notice) -> list[WatchEvent]:
@@ -116,31 +115,31 @@ class Monitor:
 
     def _extend_run(self, began: float, seconds: float) -> None:
         """Windows that can meet the rule together are one run, even with quiet ones between."""
-        rule, running = self.detector.calibration.rule, self._engine.alarm.running
-        between = (rule.n - rule.m) * self.detector.front_end.windowing.window
-        reach = between + seconds * self._engine.weight + ROUNDING
+        rule, running = self.engine.alarm.policy.rule, self.engine.alarm.running
+        reach = (rule.n - rule.m) * self.engine.unit + seconds + ROUNDING
         if self._run and running - self._run[1] <= reach:
             began = self._run[0]
         self._run = [began, running]
 
     def _follow(self, piece: SoundPiece, step: Step, seconds: float) -> list[WatchEvent]:
         """Renew an open alarm's reason with each step of its growth, and say if it has worsened."""
-        if step.stop or step.window.fault == "silent":
+        growth, policy, raised = self._growth, self.engine.alarm.policy, self.open.get("raised")
+        is_faulty = step.abnormal or (step.scored.score > policy.clear and not step.window.fault)
+        if not (raised and is_faulty) or step.stop:  # a fault may come and go
             return []
-        growth, raised = self._growth, self.open.get("raised")
-        is_due = growth.add(step.scored.score, STEP_SECONDS if piece.pause else seconds)
-        if not (raised and is_due and step.abnormal):
+        seconds *= STEP_SECONDS / (self.engine.sample or STEP_SECONDS)
+        if not (growth.add(step.scored.score, seconds) and step.abnormal):
             return []
         cause = self._cause(step)
         growth.reason = cause["text"]
-        if not growth.has_worsened():
+        if not growth.has_worsened(policy.threshold):
             return []
         alarm = {"alarm": raised["alarm"], "since": raised["since"]}
         return [self._event("worsened", piece, **alarm, **cause)]
 
     def _window_event(self, piece: SoundPiece, step: Step | None) -> WatchEvent:
         """A silent sensor and a stopped machine have no score."""
-        cut, policy, usual = piece.cut, self.detector.calibration.policy, self.detector.usual_level
+        cut, policy, usual = piece.cut, self.engine.alarm.policy, self.detector.usual_level
         fields: dict[str, Any] = {"end": cut.end / cut.rate, "status": "sensor-fault"}
         fields |= {"score": None, "threshold": policy.threshold, "clear": policy.clear}
         fields |= {"level": None, "level_db": None, "fault": "silent", "bands": None}
@@ -154,7 +153,7 @@ class Monitor:
                 fields["bands"] = self._band_changes(window)
             if not window.fault:
                 calm = "abnormal" if step.abnormal else "normal"
-                running = "alarm" if self._engine.alarm.open else calm
+                running = "alarm" if self.engine.alarm.open else calm
                 fields["status"] = step.stop.status if step.stop else running
         head = "window", piece.time, self.machine, piece.path, cut.start / cut.rate
         return WatchEvent(*head, fields, cut, piece.overlap, self._growth.reason)
@@ -184,10 +183,10 @@ class Monitor:
             text = UNSCORED_TEXTS["silent"] if kind == "sensor-fault" else "the sensor works again"
             return {"fault": "silent", "text": text}
         if kind == "cleared":
-            levels = {"score": step.scored.score, "threshold": self.detector.calibration.threshold}
+            levels = {"score": step.scored.score, "threshold": self.engine.alarm.policy.threshold}
             return self._ending("the sound is normal again", piece.time) | levels
-        self._growth = self._growth.at_alarm(step.scored.score)
-        self._raised_at, since = self._engine.clock, utc(self._run[0] if self._run else piece.time)
+        self._growth = Growth(self._growth.usual, self._growth.log_step)
+        self._raised_at, since = self.engine.clock, utc(self._run[0] if self._run else piece.time)
         alarm = _identify(self.machine, piece.path, piece.cut.start, piece.time)
         return {"alarm": alarm, "since": since} | self._cause(step)
 
@@ -197,13 +196,13 @@ class Monitor:
             reason = asdict(explain(self.detector, step.window))
             del reason["nearest_file"]
             text = reason["text"]
-        levels = {"score": step.scored.score, "threshold": self.detector.calibration.threshold}
+        levels = {"score": step.scored.score, "threshold": self.engine.alarm.policy.threshold}
         return levels | {"fault": fault, "text": text, "reason": reason}
 
     def _ending(self, how: str, when: float) -> dict[str, Any]:
         """The fields of ``cleared``, which repeat the alarm's."""
         raised, self._run, self._growth.reason = self.open["raised"], None, None
-        seconds = round(max(when - raised.time, self._engine.clock - self._raised_at), 3)
+        seconds = round(max(when - raised.time, self.engine.clock - self._raised_at), 3)
         text = f"{how} after {duration(seconds)}; it was: {raised['text']}"
         kept = {name: value for name, value in raised.fields.items() if name != "id"}
         return kept | {"text": text, "seconds": seconds}
@@ -219,18 +218,20 @@ class Monitor:
 
     def to_json(self) -> dict[str, Any]:
         """The state that `restore` goes on from, with the engine's."""
-        state = {**self._engine.to_json(), "run": self._run, "raised_at": self._raised_at}
+        state = {**self.engine.to_json(), "run": self._run, "raised_at": self._raised_at}
         state |= {"growth": asdict(self._growth), "heard": self._heard}
+        state["scale"] = self.detector.calibration.threshold
         return state | {"open": [event.to_json() for event in self.open.values()]}
 
     def restore(self, state: Mapping[str, Any]) -> None:
-        self._engine.restore(state)
+        self.engine.restore(state)
         self._run, self._raised_at = state["run"], state["raised_at"]
         self._heard = state.get("heard", 0.0)
         self.open = {line["type"]: WatchEvent.from_json(line) for line in state["open"]}
-        stored = Growth(**state.get("growth", vars(self._growth)))
-        if math.isclose(stored.threshold, self._growth.threshold, rel_tol=1e-4):
-            self._growth = stored  # another detector's scores are not comparable
+        # Another detector's scores are not comparable.
+        scales = state.get("scale", math.nan), self.detector.calibration.threshold
+        if math.isclose(*scales, rel_tol=1e-4):
+            self._growth = Growth(**state["growth"])
 
 
 def _identify(*parts: object) -> str:

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from asdpool.audio.waves import check_rate
 from asdpool.common.files import StrPath
+from asdpool.detector.alarms.rule import PAUSE_SECONDS
 from asdpool.detector.detector import Detector
 from asdpool.detector.signal.inputs import ArrayRecording
 from asdpool.watch.events import WatchEvent
@@ -56,15 +57,19 @@ class Watcher:
         """The events of the windows that a block of (samples,) or (samples, channels) completes.
 
         Samples are floats, int16 or int32, and their buffer may be used again. `time` is when the
-        last one was recorded, in seconds since 1970; by default it is now.
+        last one was recorded, in seconds since 1970; by default it is now. It is needed to
+        know the pauses of a recorder that samples.
         """
         if not (array := np.asarray(samples)).size:
             return []
-        block = ArrayRecording(array, self._rate)
+        block, events = ArrayRecording(array, self._rate), list[WatchEvent]()
+        pause = time - len(array) / self._rate - self._ended if time and self._ended else 0.0
+        if pause > PAUSE_SECONDS:
+            events, self._stream.pause = self._hear(self._stream.finish(self._ended)), pause
         floats, self._ended = block.read(len(array)), clock.time() if time is None else time
         windowing = self._monitor.detector.front_end.windowing
         pieces = self._stream.push(floats, self._rate, block.own_scale, self._ended, windowing)
-        return self._hear(pieces)
+        return events + self._hear(pieces)
 
     def finish(self) -> list[WatchEvent]:
         """The events of a last window that ends with the sound, as in `Detector.detect`.

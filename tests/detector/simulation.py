@@ -8,7 +8,7 @@ from scipy import signal, stats
 from asdpool.common.units import DAY
 from asdpool.detector.alarms.rule import Latch
 from asdpool.detector.calibration import calibration
-from asdpool.detector.calibration.budget import MINUTE, calibrate, count_raised, samples_needed
+from asdpool.detector.calibration.budget import MINUTE, calibrate, count_raised
 from asdpool.detector.calibration.stretches import Grouping
 from asdpool.detector.calibration.target import AlarmTarget, Budget
 from asdpool.detector.references import Reference
@@ -128,21 +128,17 @@ def scored(memory, references, *, fits, days=3):
     return np.array(ratios)
 
 
-def raised_by_samples(known, new, window, budget, period, log_step=0.0):
-    """The alarms of `new` scores that are `period` seconds apart, and how many raise one."""
-    policy = calibrate(known, window, budget, None, log_step)
-    needed, latch = samples_needed(known, policy, period / budget.seconds, log_step), Latch(policy)
-    said = [latch.push(0, window, score, policy.rule.m / needed) for score in new.tolist()]
-    return said.count("raised"), needed
+def sampled(name, references, budget, period, *, fits, periods=2, rise=3):
+    """For each fit on samples of 1 s, the false alarms over the budget, and the faults caught.
 
-
-def sampled(name, references, budget, period, *, fits, periods=2):
-    """For each fit on samples of 1 s, the false alarms over the budget, and the samples needed."""
-    make, allowed, found = SERIES[name], Budget.parse(budget), []
+    A fault lifts six samples by `rise` standard deviations.
+    """
+    make, allowed, ratios, caught = SERIES[name], Budget.parse(budget), [], []
     for random in (seeded((name, references, budget, period, fit)) for fit in range(fits)):
-        known, new = (
-            make(random, n) for n in (references, int(periods * allowed.seconds / period))
-        )
-        found.append(raised_by_samples(known, new, 1.0, allowed, period))
-    alarms, needed = np.transpose(found)
-    return alarms / periods, needed
+        policy = calibrate(make(random, references), 1.0, allowed, None, period=period)
+        scores = make(random, int(periods * allowed.seconds / period))
+        ratios.append(raised(policy, scores, 1.0) / periods)
+        faulty = scores + rise * stats.iqr(scores) / 1.349
+        starts = random.integers(0, len(scores) - 6, 10)
+        caught += [count_raised(policy, faulty[start:][:6], 1.0) for start in starts]
+    return Trials(np.array(ratios), {rise: np.mean(caught)})

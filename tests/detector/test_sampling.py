@@ -3,13 +3,17 @@
 import json
 import os
 from datetime import datetime, timedelta
+from unittest import mock
 
 import numpy as np
 import pytest
 
-from asdpool import Detector
-from tests.detector.simulation import sampled
-from tests.support import RATE, hum, ok, write
+from asdpool import Detector, Watcher
+from asdpool.detector.calibration.calibration import Calibration
+from asdpool.detector.engine import AlarmEngine
+from asdpool.detector.signal.windows import Cut
+from tests.detector.simulation import gaussian, sampled
+from tests.support import RATE, hum, ok, seeded, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")
 
@@ -70,15 +74,72 @@ def test_a_rule_of_the_users_counts_each_sample_once(tmp_path):
     assert statuses(ruled, record(tmp_path, ".FFFFF........FFFFFF")) == "n" * 14 + "a" * 6
 
 
-def test_an_abnormal_sample_that_is_shorter_than_a_window_is_refused(tmp_path):
+def test_samples_that_are_shorter_than_a_window_are_refused_before_a_fault_comes(tmp_path):
     long = Detector(false_alarms="1/day").fit([hum(n, 2) for n in range(12)], RATE)
-    *_, last = long.detect(record(tmp_path, "..F"), skip_bad=True)
-    assert (last.status, "--window 1" in last.error) == ("error", True)
+    _, *later = long.detect(record(tmp_path, "..F"), skip_bad=True)
+    assert [(last.status, "--window 1" in last.error) for last in later] == [("error", True)] * 2
+
+
+def listen(detector, scores, turns):
+    """The engine and the windows that raise an alarm. A turn is its seconds and its pause."""
+    engine = AlarmEngine(detector.fitted_)
+    window = detector.fitted_.front_end.analyse(Cut(0, np.float32(hum(0))[:, None], RATE, False))
+    pauses = [pause * (not second) for seconds, pause in turns for second in range(seconds)]
+    with mock.patch.object(Calibration, "score", side_effect=scores):
+        steps = [step for pause in pauses for step in engine.push(window, None, pause)]
+    return engine, [number for number, step in enumerate(steps) if "raised" in step.events]
+
+
+@pytest.fixture(scope="module")
+def varied():
+    """Its references vary so much that the budget, and not its floor, sets the thresholds."""
+    gains = np.exp(gaussian(seeded(0), 40, 0.8) / 3)
+    return Detector(false_alarms="1/day").fit([g * hum(n) for n, g in enumerate(gains)], RATE)
+
+
+def test_the_fewer_the_samples_the_lower_the_threshold(varied):
+    engines = [listen(varied, [0.0] * 3, [(1, pause)] * 3)[0] for pause in (0, 60, 600)]
+    continuous, often, seldom = (engine.alarm.policy.threshold for engine in engines)
+    assert continuous == varied.threshold_ > often > seldom
+    between = [0.0] * 4 + [(often + seldom) / 2] * 6
+    assert listen(varied, between, [(1, 600)] * 10)[1] == [7]
+    assert listen(varied, between, [(1, 60)] * 10)[1] == []
+
+
+def test_a_sample_of_several_windows_counts_once(varied):
+    assert listen(varied, [0.0] * 5 + [99.0] * 25, [(5, 600)] * 6)[1] == [24]
+    assert listen(varied, [0.0] * 3 + [99.0] * 7, [(1, 600)] * 3 + [(7, 600)])[1] == []
+
+
+@pytest.mark.parametrize("turns", [[(60, 0), (3, 3600)], [(60, 600)] * 2, [(7, 6)] * 3])
+def test_a_gap_long_turns_and_brief_pauses_keep_the_continuous_threshold(varied, turns):
+    engine, _ = listen(varied, [0.0] * 120, turns)
+    assert (engine.sample, engine.alarm.policy) == (None, varied.fitted_.calibration.policy)
+
+
+def test_what_is_shown_is_the_threshold_in_use_also_after_a_restart(varied, tmp_path):
+    varied.save(saved := tmp_path / "d.asd")
+    page, metrics, folder = tmp_path / "d.html", tmp_path / "d.prom", tmp_path / "in"
+    options = "--once", "--state", tmp_path / "state", "--report", page, "--metrics", metrics
+    ok("watch", saved, record(folder, "."), *options)
+    assert "alarm needs" not in page.read_text(encoding="utf-8")
+    last = json.loads(ok("watch", saved, record(folder, "..."), *options).out.splitlines()[-1])
+    ok("watch", saved, folder, *options)
+    assert last["threshold"] < varied.threshold_
+    assert f"above {last['threshold']:.2f} for 4 of 6 samples" in page.read_text(encoding="utf-8")
+    assert f'watch="d"}} {last["threshold"]}\n' in metrics.read_text(encoding="utf-8")
+
+
+def test_a_watcher_takes_blocks_with_times_far_apart_as_samples(detector):
+    watcher = Watcher(detector, RATE)
+    blocks = (hum(("new", n), faulty=n > 2) for n in range(7))
+    events = [event for n, block in enumerate(blocks) for event in watcher.feed(block, 600 * n + 1)]
+    assert [event.type for event in events] == ["window"] * 7 + ["raised"]
 
 
 @pytest.mark.parametrize("name", ["Gaussian, independent", "Student, 0.5", "Gaussian, 0.9"])
-@pytest.mark.parametrize(("budget", "period"), [("1/week", 600), ("1/day", 60)])
-def test_the_budget_holds_for_samples(name, budget, period):
-    ratios, needed = sampled(name, 100, budget, period, fits=3)
-    assert ratios.mean() <= 1
-    assert np.median(needed) <= 6
+@pytest.mark.parametrize(("budget", "period"), [("1/day", 600), ("1/week", 600), ("1/day", 60)])
+def test_the_budget_holds_for_samples_and_a_plain_fault_is_raised_within_six(name, budget, period):
+    found = sampled(name, 100, budget, period, fits=6, rise=12)
+    assert found.ratios.mean() <= 1
+    assert found.caught[12] >= 0.9

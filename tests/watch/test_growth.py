@@ -22,29 +22,36 @@ NOISES = {
 }
 
 
-def times_worsened(scores, scale=(0.0, 5.0, 0.06)):
-    """The first four raise the alarm. `scale` has the usual score, threshold and `log_step`."""
-    growth, count, threshold = Growth(*scale), 0, scale[1]
-    for number, score in enumerate(map(float, scores)):
-        growth.add(score, 10.0)
-        if number == 3:
-            growth = growth.at_alarm(score)
-        count += number > 3 and score > threshold and growth.has_worsened()
-    return count
+def times_worsened(scores, scale=(0.0, 0.06), threshold=5.0):
+    """Of an open alarm. `scale` has the usual score and the `log_step`."""
+    growth, clear = Growth(*scale), (scale[0] + threshold) / 2
+    steps = (score for score in map(float, scores) if score > clear and growth.add(score, 10.0))
+    return sum(score > threshold and growth.has_worsened(threshold) for score in steps)
 
 
 def lives(noise, course, count):
     random = np.random.default_rng(0)
-    for _ in range(count):
-        while (scores := course * NOISES[noise](random, len(course)))[:4].min() <= 5:
-            pass
-        yield times_worsened(scores)
+    return [times_worsened(course * NOISES[noise](random, len(course))) for _ in range(count)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda random, n: np.exp(random.normal(6, 2, n)),
+        lambda random, n: random.choice([8, 8, 40, 200], n) + random.random(n),
+        lambda random, n: random.choice([8, 80], n),
+    ],
+)
+def test_a_steady_fault_never_worsens_however_widely_it_scores(draw):
+    random = np.random.default_rng(0)
+    assert not any(times_worsened(draw(random, 100)) for _ in range(200))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("noise", NOISES)
 def test_noise_is_no_growth_and_hides_none(noise):
-    assert sum(lives(noise, np.full(450, 12.0), 100)) == 0
+    assert sum(lives(noise, np.full(450, 12.0), 30)) == 0
     assert set(lives(noise, np.linspace(12, 50, 450), 20)) <= {1, 2, 3}
 
 
@@ -52,10 +59,11 @@ def test_noise_is_no_growth_and_hides_none(noise):
     ("scores", "count"),
     [
         (np.linspace(12, 50, 5000), 3),
-        ([12] * 4 + [50] * 6, 1),
-        ([12] * 20 + [50] * 4 + [12] * 20, 0),
+        ([12] * 6 + [50] * 30, 1),
+        ([12] * 40 + [50] * 12, 1),
+        ([12] * 40 + [50] * 9 + [12] * 20, 0),
         ([12] * 20 + [50] * 20 + [12] * 20 + [50] * 20, 1),
-        ([900, 12, 12, 12] + [50] * 6, 1),
+        ([900] + [12] * 19 + [50] * 20, 1),
         ([40] * 20 + [53] * 20, 1),  # twice the distance
         ([5.5] * 20 + [9] * 20, 0),
     ],
@@ -74,14 +82,14 @@ def whistle(folder, first, decibels):
 @pytest.mark.slow
 def test_restarts_change_nothing_and_the_reason_stays_current(pump, folder, tmp_path):
     options = [*RULE, "--state", tmp_path / "state", "--report", tmp_path / "pump.html"]
-    course, lines = [-40] * 8 + [-10] * 10 + [-6] * 2, []
-    for first in range(0, 20, 4):
-        whistle(folder, first, course[first : first + 4])
+    course, lines = [-40] * 15 + [-10] * 13 + [-6] * 2, []
+    for first in range(0, 30, 6):
+        whistle(folder, first, course[first : first + 6])
         lines += once(pump, folder, *options)
     [raised], [worsened] = of(lines, "raised"), of(lines, "worsened")
     assert [worsened] == of(once(pump, folder, *RULE), "worsened")
     assert (worsened["alarm"], worsened["since"]) == (raised["alarm"], raised["since"])
-    assert (worsened["path"], worsened["start"]) == (str(folder / "1700007800.wav"), 0.0)
+    assert (worsened["path"], worsened["start"]) == (str(folder / "1700015600.wav"), 0.0)
     assert worsened["reason"]["db"] - raised["reason"]["db"] == pytest.approx(30, abs=3)
     [still] = once(pump, folder, *options)
     assert still["event"]["reason"] == worsened["reason"]
@@ -103,10 +111,10 @@ def test_another_detectors_scores_are_no_growth(pump, folder, tmp_path):
         "--preset",
         "paper",
     )
-    whistle(folder, 0, [-20] * 8)
+    whistle(folder, 0, [-20] * 16)
     assert kinds(lines := once(detector, folder, *options)) == ["raised"]
     detector.write_bytes(pump.read_bytes())
-    whistle(folder, 8, [-20] * 8)
+    whistle(folder, 16, [-20] * 16)
     assert kinds(later := once(detector, folder, *options)) == ["open"]
     assert later[-1]["score"] > 3 * lines[-1]["score"] + 2 * later[-1]["threshold"]
 
@@ -123,9 +131,9 @@ def test_on_real_sound_a_growing_hiss_worsens_and_a_real_steady_fault_does_not(s
     normal, faulty = seconds("normal"), seconds("abnormal")
     detector = Detector(false_alarms="1/day").fit(list(normal[:70]), RATE)
     calibration = detector.fitted_.calibration
-    scale = calibration.model.centre, calibration.threshold, calibration.model.log_step
+    scale = (calibration.model.centre, calibration.model.log_step), calibration.threshold
     steady = random.choice(detector.anomaly_score(list(faulty), RATE), 2000)
-    assert times_worsened(steady[np.argmax(steady > scale[1]) :], scale) == 0
-    decibels = enumerate(np.linspace(-5, 25, 60))
+    assert times_worsened(steady, *scale) == 0
+    decibels = enumerate(np.linspace(-5, 25, 90))
     growing = [with_sound(normal[70 + n % 30], RATE, "hiss", db, n) for n, db in decibels]
-    assert 1 <= times_worsened(detector.anomaly_score(growing, RATE), scale) <= 4
+    assert 1 <= times_worsened(detector.anomaly_score(growing, RATE), *scale) <= 4

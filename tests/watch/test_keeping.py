@@ -112,7 +112,7 @@ def test_a_file_that_takes_long_to_fill_is_named_early_and_once(tmp_path, monkey
 
 def test_all_that_the_rule_looks_back_to_is_kept_however_few_seconds_are_asked_for(tmp_path):
     with keep(tmp_path, seconds=0.5) as stage:
-        stage.outputs.detector = mock.Mock(**{"calibration.rule_seconds": 5.0})
+        stage.outputs.engine = mock.Mock(rule_seconds=5.0)
         for n, status in enumerate(["abnormal", *["normal"] * 9, "abnormal", "normal", "alarm"]):
             stage.sound(SOUND[n * 500 :][:RATE], overlap=500 if n else None, status=status)
         stage.alarm()

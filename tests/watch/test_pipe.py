@@ -61,7 +61,7 @@ def test_its_end_is_lost_input_and_the_history_outlasts_a_short_restart(
         return [kind for kind in kinds(parse(outcome.out)) if kind != "gap"]
 
     assert run("nff") == ["started", "stopped"]
-    monkeypatch.setattr(pipe, "GAP_SECONDS", -100)
+    monkeypatch.setattr(pipe, "PAUSE_SECONDS", -100)
     with monkeypatch.context() as patch:
         patch.setattr(pipe, "RECENT_SECONDS", -100)
         assert run("ff") == ["started", "stopped"]

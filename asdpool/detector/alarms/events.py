@@ -116,6 +116,8 @@ class Detection:
     timeline: tuple[Stretch, ...] = field(default=(), repr=False)
     #: What `Detector.anomaly_score` gives: a number for a machine that is off too.
     anomaly_score: float | None = field(default=None, repr=False)
+    #: For how long the threshold must be passed, in words.
+    persistence: str = field(default="", repr=False)
 
     @property
     def alarm(self) -> bool:
@@ -125,7 +127,7 @@ class Detection:
     def to_json(self) -> dict[str, Any]:
         """One line of ``detect --json``."""
         record = asdict(replace(self, timeline=()))
-        del record["timeline"], record["anomaly_score"]
+        del record["timeline"], record["anomaly_score"], record["persistence"]
         record["notes"] = [{"kind": note.kind, "text": str(note)} for note in self.notes]
         for event, source in zip(record["events"], self.events, strict=True):
             event["text"] = source.text

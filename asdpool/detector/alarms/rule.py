@@ -13,6 +13,7 @@ from asdpool.detector.signal.sensor import Fault
 Change = Literal["raised", "cleared"]
 MAX_RULE = 1000
 ROUNDING = 1e-6  # seconds
+PAUSE_SECONDS = 5.0  # less is no pause: file times are inexact, and a new file takes a moment
 _SLACK = 0.1  # windows: files that are a little short still count as whole ones
 
 
@@ -119,12 +120,10 @@ class Latch:
 
     Attributes
     ----------
-    policy
-        May be replaced at any time. The history and an open alarm stay.
     open
         Whether an alarm has been raised and not yet cleared.
     running
-        The seconds that were judged, times their weights. Only they count for the rules.
+        The seconds that were judged. Only they count for the rules.
     """
 
     def __init__(self, policy: Policy) -> None:
@@ -133,15 +132,22 @@ class Latch:
         self._end: float | None = None  # of the last window, on the stream's clock
         self._since_gap: int | None = None  # windows
 
-    def push(self, start: float, end: float, score: float, weight: float = 1.0) -> Change | None:
-        """Take the next window that is judged, which counts `weight` times."""
+    def use(self, policy: Policy) -> None:
+        """Go on under another policy. The history and an open alarm stay."""
+        if policy.window and policy.window != self.policy.window:
+            for past in (past for chain in self._levels.chains for past in chain):
+                past.weight = min((past.end - past.start) / policy.window, 1.0)
+        self.policy = policy
+
+    def push(self, start: float, end: float, score: float) -> Change | None:
+        """Take the next window that is judged."""
         policy, follows = self.policy, self._end is not None and start < self._end < end
         new = end - (self._end if follows and self._end is not None else start)
-        self._end, self.running = end, self.running + new * weight
+        self._end, self.running = end, self.running + new
         if self._since_gap is not None:
             self._since_gap += 1
-        length = new * weight if policy.window else end - start
-        weight *= min(new / policy.window, 1.0) if policy.window else 1.0
+        length = new if policy.window else end - start
+        weight = min(new / policy.window, 1.0) if policy.window else 1.0
         # Negated, the scores that clear an alarm are the high ones too.
         value = -score if self.open else score
         self._levels.rule = policy.clear_rule if self.open else policy.rule

@@ -13,7 +13,7 @@ from asdpool.score.arrays import Flags, Floats
 from asdpool.score.audit import far_out
 
 SLAM, MINUTE = 3.0, 60.0  # seconds: a noise that must raise no alarm; the delay for a lasting fault
-_FEWEST_SAMPLES = 4  # that raise an alarm, as with windows of 10 s, so that chance noises do not
+SAMPLES = AlarmRule(4, 6)  # a majority, so that noises which the references lack seldom meet it
 _USUAL = 0.95  # of normal windows stay below the threshold, however loose the budget
 
 
@@ -48,27 +48,33 @@ def policy_at(threshold: float, rule: AlarmRule, scores: Floats, window: float |
 
 
 def calibrate(
-    scores: Floats, window: float, budget: Budget, rule: AlarmRule | None, log_step: float = 0.0
+    scores: Floats,
+    window: float,
+    budget: Budget,
+    rule: AlarmRule | None,
+    log_step: float = 0.0,
+    period: float | None = None,
 ) -> Policy:
     """The policy for held-out `scores` of windows that follow each other without overlap.
 
     A stricter budget first lengthens the persistence, unless a `rule` is given, and then lifts the
     threshold. The references themselves must keep to the budget too. `log_step` is `Tail`'s.
+    With a `period`, it is for samples that far apart, which may be as alike as these neighbours.
     """
-    touched = slam_windows(window)
+    touched, rate = slam_windows(window), (period or window) / budget.seconds
     calm = scores if rule and rule.m <= touched else _without_slams(scores, touched)
     tail, floor = Tail(calm, log_step), float(np.quantile(calm, _USUAL, method="lower"))
-    for chosen in [rule] if rule else persistences(window):
-        if (level := tail.level(chosen, window / budget.seconds)) <= floor:
+    for chosen in [rule] if rule else [SAMPLES] if period else persistences(window):
+        if (level := tail.level(chosen, rate)) <= floor:
             break
     policy = partial(policy_at, rule=chosen, scores=scores, window=None if rule else window)
+    played = calm if period else scores  # a slam touches only one sample
 
     def holds(threshold: float) -> bool:
-        return count_raised(policy(threshold), scores, window) <= allowed
+        return count_raised(policy(threshold), played, window) <= len(scores) * rate
 
-    level, allowed = max(level, floor), len(scores) * window / budget.seconds
-    if not holds(level):
-        higher = np.sort(scores[scores > level]).tolist()
+    if not holds(level := max(level, floor)):
+        higher = np.sort(played[played > level]).tolist()
         level = higher[bisect_left(higher, True, key=holds)]
     return policy(level)
 
@@ -79,7 +85,7 @@ def samples_needed(scores: Floats, policy: Policy, rate: float, log_step: float 
     if not policy.window:  # the user's rule counts windows
         return m
     tail = Tail(_without_slams(scores, slam_windows(policy.window)), log_step)
-    rules = (AlarmRule(count, count * n // m) for count in range(_FEWEST_SAMPLES, m))
+    rules = (AlarmRule(count, count * n // m) for count in range(SAMPLES.m, m))
     return next((rule.m for rule in rules if tail.level(rule, rate) <= policy.threshold), m)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import sync_folder
-from asdpool.detector.fitted import FittedDetector
+from asdpool.detector.engine import AlarmEngine
 from asdpool.watch.events import WatchEvent, still_open
 from asdpool.watch.state import StateFile
 
@@ -69,7 +69,7 @@ class Dispatcher:
     state: StateFile | None
     snapshot: Callable[[], dict[str, Any]]  # the parts of the state that are not the outputs'
     stopping: Callable[[], bool]  # whether a signal has asked the watch to end
-    detector: FittedDetector | None = None  # the one in use
+    engine: AlarmEngine | None = None  # which has the detector and the policy in use
 
     def __post_init__(self) -> None:
         self.window: WatchEvent | None = None  # the latest

@@ -47,9 +47,9 @@ class MetricsFile(WatchOutput):
             self._written = text
 
     def _text(self) -> bytes:
-        latest, troubles, detector = self._latest, self.watch.troubles, self.watch.detector
+        latest, troubles, engine = self._latest, self.watch.troubles, self.watch.engine
         alarm = troubles["raised"].fields if "raised" in troubles else {}
-        threshold = detector.calibration.threshold if detector else None
+        threshold = engine.alarm.policy.threshold if engine else None
         stem, registry = self._path.stem, CollectorRegistry()
         names, labels = ["machine", "watch"], [*map(printable, (self.watch.machine or stem, stem))]
         for name, meaning, value in (

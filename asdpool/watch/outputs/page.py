@@ -85,8 +85,8 @@ class TrendPage(WatchOutput):
         else:
             self._history.add_event(event)
             urgent = event.type != "gap"
-        if event.type in ("started", "reloaded") and self._path and self.watch.detector:
-            self._hearing = hearing(self.watch.detector)  # now, as it may take a second
+        if event.type in ("started", "reloaded") and self._path and self.watch.engine:
+            self._hearing = hearing(self.watch.engine.detector)  # now, as it may take a second
         if event.type == "stopped":
             self._ended = event["why"], event["text"]
         if urgent:
@@ -107,7 +107,8 @@ class TrendPage(WatchOutput):
         # A silence is drawn up to the present. An archive's trend ends where its sound does.
         end = now if history.heard is None else history.heard
         end = max(end, now) if "silence" in self.watch.troubles else end
-        channel = self.watch.detector.front_end.windowing.channel if self.watch.detector else "mix"
+        engine = self.watch.engine
+        channel = engine.detector.front_end.windowing.channel if engine else "mix"
         page = render(
             "watch.html",
             name=self.watch.machine and label(self.watch.machine, 200),
@@ -115,7 +116,7 @@ class TrendPage(WatchOutput):
             stale=running and STALE_SECONDS,
             now=round(now),
             end=end,
-            detector=self.watch.detector,
+            engine=engine,
             hearing=self._hearing,
             history=history,
             packed=base64.b64encode(self._packed).decode(),

@@ -197,8 +197,8 @@ class SoundKeeper(WatchOutput):
                     self.close()
 
     def _forget(self, window: float) -> None:
-        recent, detector = self._recent, self.watch.detector
-        reach = window + (detector.calibration.rule_seconds if detector else 0.0)
+        recent, engine = self._recent, self.watch.engine
+        reach = window + (engine.rule_seconds if engine else 0.0)
         while self._fills_a_side(recent[1:]) and (not recent[0].suspect or length(recent) > reach):
             del recent[0]
 

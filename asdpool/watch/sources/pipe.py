@@ -14,10 +14,11 @@ from asdpool.audio.waves import check_rate
 from asdpool.audio.wavstream import WavStream
 from asdpool.common.errors import AsdpoolError, ClipError
 from asdpool.common.units import duration
+from asdpool.detector.alarms.rule import PAUSE_SECONDS
 from asdpool.detector.fitted import FittedDetector
 from asdpool.detector.signal.windows import Cut
 from asdpool.watch.sources.pieces import POLL_SECONDS, BlockStream, InputLostError, Notice, Pieces
-from asdpool.watch.sources.rhythm import GAP_SECONDS, Rhythm
+from asdpool.watch.sources.rhythm import Rhythm
 from asdpool.watch.state import StateFile
 
 SILENCE_SECONDS = 10.0
@@ -90,7 +91,7 @@ class PipeSource:
             except ClipError as error:
                 raise InputLostError(f"{self._name}: {error}") from error
             seconds, usual = time.monotonic() - self._last_sound, self._rhythm.usual()
-            if usual and seconds > GAP_SECONDS and self._queue.empty():  # its sample is complete
+            if usual and seconds > PAUSE_SECONDS and self._queue.empty():  # its sample is complete
                 yield from self._stream.finish(last)
             limit = self._limit or SILENCE_SECONDS + 1.5 * usual
             is_silent = seconds >= limit and self._queue.empty()
@@ -110,7 +111,7 @@ class PipeSource:
         for block, form in self._wav.push(data):
             self.detector.front_end.check_channels(block)  # or nothing would ever be heard
             seconds = len(block) / form.rate
-            if self._reached and (pause := arrived - seconds - self._reached) > GAP_SECONDS:
+            if self._reached and (pause := arrived - seconds - self._reached) > PAUSE_SECONDS:
                 yield from self._pause(pause)
             self._reached = max(self._reached + seconds, arrived)
             self._arrived, self._last_sound = arrived, time.monotonic()

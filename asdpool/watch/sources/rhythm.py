@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from itertools import islice
 from statistics import median_low
 
-#: A shorter pause is no gap: file times are inexact, and a change of file takes a moment.
-GAP_SECONDS = 5.0
+from asdpool.detector.alarms.rule import PAUSE_SECONDS
+
 _TURNS = 7
 Turn = tuple[int, float]  # how much was recorded in a row, and the seconds of the pause after it
 
@@ -27,7 +27,7 @@ class Rhythm:
         self.turns = [*self.turns, (round(self.taken), pause)][-_TURNS:]
         alike = self._alike(known := [*self.turns, *islice(coming, 3)])
         usual, self.taken = median_low(alike), 0.0
-        agreeing = sum(abs(seconds - usual) <= usual / 4 + GAP_SECONDS for seconds in alike)
+        agreeing = sum(abs(seconds - usual) <= usual / 4 + PAUSE_SECONDS for seconds in alike)
         return agreeing >= max(least, len(known) / 2) and is_within(pause, usual)
 
     def _alike(self, turns: list[Turn]) -> list[float]:
@@ -36,4 +36,4 @@ class Rhythm:
 
 def is_within(pause: float, usual: float) -> bool:
     """Whether a pause leaves no room for a missed turn."""
-    return pause <= 1.5 * usual + GAP_SECONDS
+    return pause <= 1.5 * usual + PAUSE_SECONDS

@@ -15,8 +15,9 @@ from asdpool.audio.timestamps import DATED, DOUBTFUL, named_time, nearest, patte
 from asdpool.common.clips import group_by
 from asdpool.common.errors import AsdpoolError, warn
 from asdpool.common.units import duration
+from asdpool.detector.alarms.rule import PAUSE_SECONDS
 from asdpool.watch.sources.pieces import Notice
-from asdpool.watch.sources.rhythm import GAP_SECONDS, Rhythm, Turn, is_within
+from asdpool.watch.sources.rhythm import Rhythm, Turn, is_within
 from asdpool.watch.sources.scanner import FileStat
 
 _COPIED_SECONDS = 0.9  # files that follow each other faster than this were copied, not recorded
@@ -79,7 +80,7 @@ class Arrival(NamedTuple):
         """Whether its name may state another time than the `stamp`, or else than the file's own."""
         names, begin = [file.name for file in self.files[:8]], self.files[0].modified - self.seconds
         if stamp:
-            agrees = abs(stamp - begin) <= GAP_SECONDS or any(z in names[0] for z in time.tzname)
+            agrees = abs(stamp - begin) <= PAUSE_SECONDS or any(z in names[0] for z in time.tzname)
             return not (agrees or self.form) and all(map(DOUBTFUL.search, names))
         times = [at(begin + off) for at in (time.localtime, time.gmtime) for off in (-5, 5)]
         agrees = any(re.search(time.strftime("%d.*%H", at), names[0]) for at in times)
@@ -90,7 +91,7 @@ class Arrival(NamedTuple):
         begins = (named_time(f.name, f.modified, self.form) or f.modified for f in self.files)
         ended = 0
         for number, (first, then) in enumerate(pairwise(begins), 1):
-            if (pause := then - first - self.seconds) > GAP_SECONDS:
+            if (pause := then - first - self.seconds) > PAUSE_SECONDS:
                 yield number - ended, pause
                 ended = number
 
@@ -122,7 +123,7 @@ class FileTiming:
         self.end, now = max(begin + seconds, placed.floor), time.time()
         self.rhythm.taken += 1
         self.late_since = self.late_since or now
-        if self.end >= self.newest - GAP_SECONDS or now - self.late_since > _SET_BACK_SECONDS:
+        if self.end >= self.newest - PAUSE_SECONDS or now - self.late_since > _SET_BACK_SECONDS:
             self.newest, self.late_since = self.end, 0.0
         return placed
 
@@ -164,7 +165,7 @@ class FileTiming:
         seconds, path = new.seconds, new.path
         end = min(self.end, self.newest, key=lambda moment: abs(begin - moment))
         # A folder is copied in any order, so the next number may well be a little older.
-        if begin + seconds < end - (_MOST_LEAD if step == 1 else GAP_SECONDS):
+        if begin + seconds < end - (_MOST_LEAD if step == 1 else PAUSE_SECONDS):
             text = f"{path} came {duration(end - begin)} late, or a clock was set back"
             self.lead = 0.0
             return FilePlace(begin, gap=Notice("gap", text, path, begin - end, breaks=True))
@@ -173,11 +174,11 @@ class FileTiming:
         self.lead = min(max(0.0, -pause), _MOST_LEAD)
         self.pauses = [*self.pauses, max(0.0, pause)][-_PAUSES:]
         least = 2 if self.rhythm.taken == 1 else 3  # two losses after as many files may be chance
-        is_regular = pause > GAP_SECONDS and self.rhythm.is_regular(pause, least, new.coming())
+        is_regular = pause > PAUSE_SECONDS and self.rhythm.is_regular(pause, least, new.coming())
         if is_regular or is_within(pause, usual):
             # A skipped number means a lost file only in a counter, not in names such as 1, 2, 10.
             if on_time or self.in_row < 2 or not 0 < step - 1 <= self.in_row:
-                pause = pause if pause > GAP_SECONDS else 0.0
+                pause = pause if pause > PAUSE_SECONDS else 0.0
                 return FilePlace(begin, end, follows=not pause and end == self.end, pause=pause)
             pause = (step - 1) * (seconds + usual)
         text = f"{duration(pause)} of sound is missing before {path}"
