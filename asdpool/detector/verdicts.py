@@ -38,7 +38,7 @@ def judge_recordings(
     announced: set[int] | None = set() if is_stream else None  # alarms in earlier verdicts
     before = None
     for recording, windows in detector.front_end.stream(inputs, detector.joiner()):
-        waiting.append(tally := _Tally(detector, recording, scores_only))
+        waiting.append(tally := _Tally(engine, recording, scores_only))
         last_end, pause, before = None, _pause(before, recording) * is_stream, recording
         try:
             for window in windows:
@@ -76,13 +76,12 @@ def _may_change(engine: AlarmEngine, first: "_Tally", *later: "_Tally") -> bool:
     detector = engine.detector
     pending = any(scored is first.last_abnormal for _, scored in engine.candidates)
     waited = sum(tally.seconds or detector.front_end.windowing.window for tally in later)
-    return (pending or _is_too_short(engine)) and waited < 2 * detector.calibration.rule_seconds
+    return (pending or _is_too_short(engine)) and waited < 2 * engine.rule_seconds
 
 
 def _is_too_short(engine: AlarmEngine) -> bool:
     """Whether the machine has run, but for less time than an alarm needs."""
-    calibration = engine.detector.calibration
-    return 0 < engine.alarm.running < (calibration.rule.m - 0.1) * calibration.window_seconds
+    return 0 < engine.alarm.running < (engine.alarm.policy.rule.m - 0.1) * engine.unit
 
 
 def _decide_ending(engine: AlarmEngine) -> list[Note]:
@@ -92,7 +91,7 @@ def _decide_ending(engine: AlarmEngine) -> list[Note]:
     that is too short for the rule is an alarm if all of it is above a higher level.
     """
     calibration, lasted = engine.detector.calibration, engine.alarm.abnormal_ending()
-    window, short = calibration.window_seconds * engine.weight, _is_too_short(engine)
+    window, short, needed = engine.unit, _is_too_short(engine), engine.alarm.policy.rule.m
     since = engine.alarm.running - lasted + ROUNDING
     ending = {scored: end for end, scored in engine.candidates if end > since}
     abnormal = list(ending)
@@ -100,15 +99,15 @@ def _decide_ending(engine: AlarmEngine) -> list[Note]:
     lengths = (why.seconds for scored in abnormal if (why := scored.reason) and why.count == 1)
     if clips_briefly or any(seconds is not None and seconds <= SLAM for seconds in lengths):
         touched = (max(ending.values()) - min(ending.values())) / window + 1
-        abnormal = abnormal if touched > slam_windows(window) + 0.5 else []
-    if not (short or (abnormal and lasted > SLAM)):
+        by_slam = 1 if engine.sample else slam_windows(window)
+        abnormal = abnormal if touched > by_slam + 0.5 else []
+    if not (short or (abnormal and (engine.sample or lasted > SLAM))):
         return []
     if short and len(abnormal) == engine.judged and _is_beyond_doubt(engine, abnormal):
         engine.confirm_candidates(new_alarm=True)
     for scored in abnormal:
         scored.undecided = not scored.alarm
-    length = calibration.rule.m * calibration.window_seconds
-    amount = duration(length) if engine.weight == 1 else f"{length / window:.0f} samples"
+    amount = f"{needed} samples" if engine.sample else duration(needed * window)
     cause = f"is only {duration(engine.clock)} long" if short else "ends abnormal"
     needs = f"under {calibration.target.budget} an alarm needs {amount}"
     remedy = "give consecutive files in one call, or judge single ones with --false-alarm-rate"
@@ -130,7 +129,8 @@ def _is_beyond_doubt(engine: AlarmEngine, abnormal: list[ScoredWindow]) -> bool:
 class _Tally:
     """One recording's steps. Its memory grows only with the windows that are `flagged`."""
 
-    def __init__(self, detector: FittedDetector, info: RecordingInfo, scores_only: bool) -> None:
+    def __init__(self, engine: AlarmEngine, info: RecordingInfo, scores_only: bool) -> None:
+        self._engine, detector = engine, engine.detector
         self._detector, self._recording, self._scores_only = detector, info, scores_only
         rate, self._rule = info.sample_rate, detector.calibration.rule
         self._calibration = detector.calibration_at(rate) if rate else detector.calibration
@@ -173,7 +173,8 @@ class _Tally:
         if not detection or (error and (self._scores_only or not detection.alarm)):
             if not skip_bad:
                 raise AsdpoolError(f"{name}: {error}")
-            return Detection(name, "error", error=error, threshold=self._calibration.threshold)
+            threshold = self._engine.alarm.policy.threshold
+            return Detection(name, "error", error=error, threshold=threshold)
         found = list(self._notes(is_stream=announced is not None))
         if error and not skip_bad:
             found.append(Note(error, "incomplete").about(name))
@@ -213,7 +214,8 @@ class _Tally:
             events=tuple(sorted([*events, *pauses], key=lambda event: event.start)),
             warning=self._recording.note,
             error=self._recording.error,
-            threshold=float(self._calibration.threshold),
+            threshold=float(self._engine.alarm.policy.threshold),
+            persistence=self._engine.persistence,
             level_db=level_db,
             timeline=tuple(self._timeline.stretches),
             anomaly_score=score,

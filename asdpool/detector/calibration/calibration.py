@@ -83,13 +83,6 @@ class Calibration:
         policy = budget.calibrate(scores, window, target.budget, target.rule, self.model.log_step)
         return replace(self, target=target, needed=policy.threshold, rule=policy.rule)
 
-    def sample_weight(self, period: float) -> float:
-        """As how many windows one counts, if a recorder takes one every `period` seconds."""
-        if not (allowed := self.target.budget):
-            return 1.0
-        policy, rate = replace(self.policy, threshold=self.needed), period / allowed.seconds
-        return self.rule.m / budget.samples_needed(self.series, policy, rate, self.model.log_step)
-
     @property
     def stretches(self) -> Stretches | None:
         return self.grouping.stretches if self.grouping else None
