@@ -149,7 +149,7 @@ class CacheWriter(AbstractContextManager["CacheWriter"]):
 
         Given `skipped`, a clip that cannot be stored is left out, and gets its reason there.
         """
-        kept, frames = [], []
+        kept, frames, checksums = [], [], []
         for clip in clips:
             try:
                 check_storable(clip.frames, self.provenance)
@@ -160,6 +160,7 @@ class CacheWriter(AbstractContextManager["CacheWriter"]):
                 continue
             kept.append(clip)
             frames.append(np.ascontiguousarray(clip.frames, self.provenance.stored_dtype))
+            checksums.append(checksum(frames[-1]))  # while they are in the processor's cache
         check_rounding(kept, self.provenance)
         commit = Commit(
             path=[clip.path for clip in kept],
@@ -167,7 +168,7 @@ class CacheWriter(AbstractContextManager["CacheWriter"]):
             sample_rate=[int(clip.sample_rate) for clip in kept],
             audio_channels=[int(clip.audio_channels) for clip in kept],
             n_frames=list(map(len, frames)),
-            checksum=list(map(checksum, frames)),
+            checksum=checksums,
         )
         if kept:
             self._append(commit, frames)
