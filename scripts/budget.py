@@ -80,7 +80,8 @@ def real_samples(name, references, normal, faulty, days=100):
     machine, the shares raised within six samples, and raised by `detect` in a single one.
     """
     detector, random = asdpool.Detector(window=1).fit(references), seeded(name)
-    policy = sample_policy(detector.fitted_.calibration.for_stream, 512)
+    calibration = detector.fitted_.calibration.for_stream
+    policy = sample_policy(calibration, calibration, 512)
     normal, faulty = (
         np.concatenate([soundfile.read(file)[0] for file in files]).reshape(-1, RATE)
         for files in (normal, faulty)

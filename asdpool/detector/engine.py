@@ -4,14 +4,14 @@ import math
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import asdict, replace
-from functools import cache, partial
+from functools import lru_cache, partial
 from typing import Any, Literal, NamedTuple
 
 from asdpool.common.errors import ClipError
 from asdpool.detector.alarms.rule import ROUNDING, AlarmRule, Latch, Policy, ScoredWindow
 from asdpool.detector.fitted import FittedDetector
 from asdpool.detector.notes import check_comparable
-from asdpool.detector.sampling import Turns, sample_policy
+from asdpool.detector.sampling import PAUSE_SECONDS, Rhythm, sample_policy
 from asdpool.detector.signal.stops import Stop
 from asdpool.detector.signal.windows import WHOLE, Window
 
@@ -44,16 +44,16 @@ class AlarmEngine:
         The abnormal windows that may yet raise an alarm, each with the running time at its end.
     judged
         How many windows were neither silent nor stopped.
-    sample
-        The seconds that a recorder takes at a time, if it samples.
+    sample, period
+        The seconds that a recorder takes at a time and about how often, if it samples, or else 0.
     """
 
     def __init__(self, detector: FittedDetector, *, wait_for_stops: bool = False) -> None:
         self.clock, self.judged, self._alarms = 0.0, 0, 0
         self.candidates: deque[tuple[float, ScoredWindow]] = deque()
-        self._wait_for_stops, self._turns = wait_for_stops, Turns()
+        self._wait_for_stops, self._rhythm = wait_for_stops, Rhythm()
         self._held: Window | None = None
-        self.weight = 1.0
+        self._rate = detector.sample_rates[0]  # of the latest sound
         self._span = 0.0, 0.0  # of the latest window, on the clock
         self.alarm, self.sensor, self.quiet = (Latch(detector.calibration.policy) for _ in range(3))
         self.use(detector)
@@ -62,7 +62,7 @@ class AlarmEngine:
         """Go on with another detector. The history and an open alarm stay."""
         self.detector = detector
         self._last_stop: Stop | None = None
-        self._sample_policy = cache(partial(sample_policy, detector.calibration))
+        self._sample_policy = lru_cache(8)(partial(sample_policy, detector.calibration))
         self._choose_policy()
 
     @property
@@ -91,8 +91,9 @@ class AlarmEngine:
         stops = self.detector.stops
         stop, self._last_stop = stops.after(None if overlap is None else self._last_stop, window)
         steps = self.flush(self._last_stop and self._last_stop.border)
-        self._advance(seconds := window.end - window.start, overlap, pause)
-        if pause and self.sample and self.sample < WHOLE * self.detector.calibration.window_seconds:
+        self._rate, seconds = window.cut.rate, window.end - window.start
+        self._advance(seconds, overlap, pause)
+        if pause and 0 < self.sample < WHOLE * self.detector.calibration.window_seconds:
             raise ClipError(
                 "a recorder's samples cannot be judged if they are shorter than a window; fit on "
                 f"such samples, or with --window {seconds:.3g}"
@@ -127,13 +128,16 @@ class AlarmEngine:
     def _advance(self, seconds: float, overlap: float | None, pause: float) -> None:
         self.clock += seconds - (overlap or 0.0)
         self._span = self.clock - seconds, self.clock
-        self._turns.add(seconds - (overlap or 0.0), pause)
+        if pause > PAUSE_SECONDS:
+            self._rhythm.end_turn(pause)
+        self._rhythm.taken += seconds - (overlap or 0.0)
         self._choose_policy()
 
     def _choose_policy(self) -> None:
-        policy, self.sample = self.detector.calibration.policy, None
-        if sampling := self._turns.sampling(self.detector.calibration):
-            self.sample, policy = sampling[0], self._sample_policy(sampling[1])
+        policy = self.detector.calibration.policy
+        self.sample, self.period = self._rhythm.samples(self.detector.calibration)
+        if self.sample:
+            policy = self._sample_policy(self.detector.calibration_at(self._rate), self.period)
             policy = replace(policy, window=policy.window and self.sample)
         self.alarm.use(policy)
         # Report a silent sensor at once, and clear it slowly, so a loose contact is one fault.
@@ -176,10 +180,11 @@ class AlarmEngine:
         """The state that `restore` goes on from."""
         latches = {"sound": self.alarm, "dead": self.sensor, "quiet": self.quiet}
         state = {name: latch.to_json() for name, latch in latches.items()}
-        return state | {"clock": self.clock, "turns": asdict(self._turns)}
+        return state | {"clock": self.clock, "rate": self._rate, "rhythm": asdict(self._rhythm)}
 
     def restore(self, state: Mapping[str, Any]) -> None:
-        self.clock, self._turns = state["clock"], Turns(**state.get("turns", {}))
+        self.clock, self._rhythm = state["clock"], Rhythm(**state.get("rhythm", {}))
+        self._rate = state.get("rate", self._rate)
         self._choose_policy()
         self.alarm = Latch.from_json(self.alarm.policy, state["sound"])
         self.sensor = Latch.from_json(self.sensor.policy, state["dead"])

@@ -1,51 +1,71 @@
-"""Recorders that sample, such as a second every ten minutes, and the policy for their alarms.
-
-They take few looks in a day, so a budget allows a far lower threshold than for continuous sound.
-"""
+"""Recorders that sample, such as a second every ten minutes: their rhythm and their policy."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import islice
 from statistics import median_low
 
-from asdpool.detector.alarms.rule import PAUSE_SECONDS, Policy
-from asdpool.detector.calibration.budget import SAMPLES, calibrate, policy_at
+from asdpool.detector.alarms.rule import Policy
+from asdpool.detector.calibration.budget import calibrate, policy_at
 from asdpool.detector.calibration.calibration import Calibration
+
+#: A shorter pause is none: file times are inexact, and a change of file takes a moment.
+PAUSE_SECONDS = 5.0
+_TURNS = 7
+Turn = tuple[float, float]  # how much was recorded in a row, and the seconds of the pause after it
 
 
 @dataclass
-class Turns:
-    """A recorder's latest turns, in seconds. A turn is the sound between two pauses."""
+class Rhythm:
+    """The latest turns of a recorder. `taken` is the files or seconds since the last pause."""
 
-    heard: float = 0.0  # of this turn
-    before: float = 0.0  # of the last one
-    periods: list[float] = field(default_factory=list)  # from each start to the next
+    taken: float = 0.0
+    turns: list[Turn] = field(default_factory=list)
 
-    def add(self, seconds: float, pause: float) -> None:
-        if pause > PAUSE_SECONDS:
-            self.periods = [*self.periods, self.heard + pause][-SAMPLES.n :]
-            self.heard, self.before = 0.0, self.heard
-        self.heard += seconds
+    def usual(self) -> float:
+        """The pause that is to be expected now."""
+        return median_low(_pauses_after(self.taken, self.turns) or [0.0])
 
-    def sampling(self, calibration: Calibration) -> tuple[float, float] | None:
-        """The length and period of the samples, unless the sound is to be judged as continuous.
+    def end_turn(self, pause: float, least: int = 2, coming: Iterable[Turn] = ()) -> bool:
+        """True if the pause is regular: most turns, and at `least` that many, are as long."""
+        self.turns = [*self.turns, (self.taken, pause)][-_TURNS:]
+        alike = _pauses_after(self.taken, known := [*self.turns, *islice(coming, 3)])
+        usual, self.taken = median_low(alike), 0.0
+        agreeing = sum(abs(seconds - usual) <= usual / 4 + PAUSE_SECONDS for seconds in alike)
+        return agreeing >= max(least, len(known) / 2) and is_within(pause, usual)
 
-        A recorder samples if it mostly pauses, and no turn is long enough to raise an alarm. The
-        period is rounded down to a power of two, so that jitter does not move the threshold.
+    def samples(self, calibration: Calibration) -> tuple[float, float]:
+        """Their seconds and period, or zeros unless it mostly pauses and no turn fills the rule.
+
+        The period is rounded down to a power of two, so that jitter does not move the threshold.
         """
-        seconds, period = max(self.heard, self.before), median_low(self.periods or [0.0])
+        seconds = max([self.taken, *(taken for taken, _ in self.turns[-1:])])
+        period = median_low([taken + pause for taken, pause in self.turns] or [0.0])
         windows = seconds / calibration.window_seconds
         if period <= 2 * seconds or windows > calibration.rule.m - 0.1:
-            return None
+            return 0.0, 0.0
         if calibration.target.rule:  # which counts each window of a sample
             period /= max(round(windows), 1)
         return seconds, 2 ** math.floor(math.log2(period))
 
 
-def sample_policy(calibration: Calibration, period: float) -> Policy:
-    """For a look at the machine every `period` seconds. A user's rule and threshold stay."""
-    target, scores, window = calibration.target, calibration.series, calibration.window_seconds
-    if not target.budget:
+def _pauses_after(taken: float, turns: list[Turn]) -> list[float]:
+    return [pause for amount, pause in turns if round(amount) == round(taken)]
+
+
+def is_within(pause: float, usual: float) -> bool:
+    """Whether a pause leaves no room for a missed turn."""
+    return pause <= 1.5 * usual + PAUSE_SECONDS
+
+
+def sample_policy(calibration: Calibration, scorer: Calibration, period: float) -> Policy:
+    """For a look every `period` seconds. A user's own rule and threshold stay.
+
+    The `scorer` is another calibration where the samples have another rate than the references.
+    """
+    if not (target := calibration.target).budget:
         return calibration.policy
-    log_step, given = calibration.model.log_step, target.threshold
-    found = calibrate(scores, window, target.budget, target.rule, log_step, period)
+    scores, window, given = scorer.series + scorer.offset, scorer.window_seconds, target.threshold
+    found = calibrate(scores, window, target.budget, target.rule, scorer.model.log_step, period)
     return found if given is None else policy_at(given, found.rule, scores, found.window)

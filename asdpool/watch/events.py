@@ -18,6 +18,7 @@ ENDED_BY = {
 VITAL = (*ENDED_BY, *ENDED_BY.values(), "worsened", "acknowledged")
 #: Left out of a run with ``--once``, which may be started every minute.
 START_AND_STOP = {"started", "stopped"}
+_HEAD = "type", "time", "machine", "path", "start"
 #: In words, the type of an event that opens an alarm or an outage, or the status of a window.
 HEADLINES = {
     "raised": "Alarm",
@@ -48,7 +49,7 @@ class WatchEvent:
 
     `time` is in seconds since 1970; for a window and what follows from it, it is the window's end.
     `path` and `start` say which sound it is about, if any: the file, and the seconds into that file
-    or stream. `fields` are those of its `type`.
+    or stream. `fields` are those of its `type`. Where they have ``arrived``, `time` is only that.
     """
 
     type: str
@@ -68,23 +69,29 @@ class WatchEvent:
         return self.to_json()[name]
 
     @property
+    def dated(self) -> bool:
+        """False if it is about sound whose time of recording is not known."""
+        return "arrived" not in self.fields
+
+    @property
     def began(self) -> float:
         """When an alarm's abnormal sound or a silence began, and otherwise `time`."""
-        if self.type == "raised":
+        if self.type == "raised" and self.dated:
             return datetime.fromisoformat(self["since"]).timestamp()
         return self.time - float(self["seconds"] if self.type == "silence" else 0)
 
     def to_json(self) -> dict[str, Any]:
         """One line of ``asdpool watch``."""
-        head = {"type": self.type, "time": utc(self.time), "machine": self.machine}
-        return {**head, "path": self.path, "start": self.start, **self.fields}
+        time = utc(self.time) if self.dated else None
+        head = self.type, time, self.machine, self.path, self.start
+        return {**dict(zip(_HEAD, head, strict=True)), **self.fields}
 
     @classmethod
     def from_json(cls, line: Mapping[str, Any]) -> "WatchEvent":
         fields = dict(line)
-        kind, time = fields.pop("type"), datetime.fromisoformat(fields.pop("time")).timestamp()
-        machine, path, start = (fields.pop(name) for name in ("machine", "path", "start"))
-        return cls(kind, time, machine, path, start, fields)
+        kind, time, machine, path, start = map(fields.pop, _HEAD)
+        seconds = datetime.fromisoformat(time or line["arrived"]).timestamp()
+        return cls(kind, seconds, machine, path, start, fields)
 
 
 def still_open(troubles: Mapping[str, WatchEvent], event: WatchEvent) -> dict[str, WatchEvent]:

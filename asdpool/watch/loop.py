@@ -11,14 +11,12 @@ from contextlib import closing, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from asdpool.audio.waves import used_channels
 from asdpool.common.errors import AsdpoolError, ClipError, Note, warn
 from asdpool.detector.calibration.target import DEFAULT_BUDGET
 from asdpool.detector.detector import Detector
 from asdpool.detector.fitted import FittedDetector
-from asdpool.detector.signal.windows import NO_SOUND, Cut, is_sound
+from asdpool.detector.signal.windows import NO_SOUND, is_sound
 from asdpool.watch.events import WatchEvent
 from asdpool.watch.monitor import Monitor, for_stream
 from asdpool.watch.outputs.dispatch import Dispatcher, OutputLostError, Throttle, WatchOutput
@@ -60,13 +58,6 @@ def _load(path: Path, loading: Mapping[str, Any]) -> tuple[FittedDetector, str |
             "hear less than fit said; fit with that option to learn what it hears"
         )
         warn(Note(text, "rate").about(str(path)))
-    # The first window would otherwise wait while the kernels are loaded.
-    front, rate = fitted.front_end, fitted.front_end.sample_rate
-    channels = front.channels or max(used_channels(front.windowing.channel, 1)) + 1
-    noise = np.random.default_rng(0).normal(0, 0.1, (int(front.windowing.window * rate), channels))
-    with suppress(ClipError):
-        if window := front.analyse(Cut(0, noise.astype(np.float32), rate, own_scale=False)):
-            fitted.calibration.score(window)
     return fitted, detector.name
 
 
@@ -121,7 +112,7 @@ class Watch:
         self._outputs.emit("started", **self._monitor.settings())
         for event in self._monitor.open.values():
             if (line := event.to_json()) not in unreported:
-                text = f"{event.type} at {line['time']} is still open: {line['text']}"
+                text = f"{event.type} at {line['time'] or event.path} is still open: {line['text']}"
                 self._outputs.emit("open", event=line, text=text)
         self._outputs.flush()
         self._outputs.commit(list(map(WatchEvent.from_json, unreported)))

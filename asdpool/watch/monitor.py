@@ -82,7 +82,7 @@ class Monitor:
         window = self.detector.front_end.analyse(self._joiner.fill(cut))
         step = engine.push(window, overlap, piece.pause)[0] if window else None
         happened = step.events if step else engine.push_missing(seconds, overlap, piece.pause)
-        if step and step.abnormal:
+        if step and step.abnormal and piece.dated:
             self._extend_run(piece.time - seconds, seconds)
         worsened = self._follow(piece, step, seconds - (overlap or 0.0)) if step else []
         events = [self._window_event(piece, step), *worsened]
@@ -156,7 +156,7 @@ class Monitor:
                 running = "alarm" if self.engine.alarm.open else calm
                 fields["status"] = step.stop.status if step.stop else running
         head = "window", piece.time, self.machine, piece.path, cut.start / cut.rate
-        return WatchEvent(*head, fields, cut, piece.overlap, self._growth.reason)
+        return WatchEvent(*head, fields | _arrival(piece), cut, piece.overlap, self._growth.reason)
 
     def _band_changes(self, window: Window) -> dict[str, float] | None:
         """By how many dB each band lies above the references' median, as far as both reach.
@@ -188,7 +188,7 @@ class Monitor:
         self._growth = Growth(self._growth.usual, self._growth.log_step)
         self._raised_at, since = self.engine.clock, utc(self._run[0] if self._run else piece.time)
         alarm = _identify(self.machine, piece.path, piece.cut.start, piece.time)
-        return {"alarm": alarm, "since": since} | self._cause(step)
+        return {"alarm": alarm, "since": since if piece.dated else None} | self._cause(step)
 
     def _cause(self, step: Step) -> dict[str, Any]:
         text, reason, fault = UNSCORED_TEXTS["clipped"], None, step.window.fault
@@ -204,7 +204,7 @@ class Monitor:
         raised, self._run, self._growth.reason = self.open["raised"], None, None
         seconds = round(max(when - raised.time, self.engine.clock - self._raised_at), 3)
         text = f"{how} after {duration(seconds)}; it was: {raised['text']}"
-        kept = {name: value for name, value in raised.fields.items() if name != "id"}
+        kept = {key: value for key, value in raised.fields.items() if key not in ("id", "arrived")}
         return kept | {"text": text, "seconds": seconds}
 
     def _event(self, kind: str, piece: SoundPiece | None, **fields: Any) -> WatchEvent:
@@ -212,7 +212,7 @@ class Monitor:
         when, path = (piece.time, piece.path) if piece else (time.time(), None)
         start = piece.cut.start / piece.cut.rate if piece else None
         fields = {"id": _identify(self.machine, path, start, when, kind), **fields}
-        event = WatchEvent(kind, when, self.machine, path, start, fields)
+        event = WatchEvent(kind, when, self.machine, path, start, fields | _arrival(piece))
         self.open = still_open(self.open, event)
         return event
 
@@ -232,6 +232,10 @@ class Monitor:
         scales = state.get("scale", math.nan), self.detector.calibration.threshold
         if math.isclose(*scales, rel_tol=1e-4):
             self._growth = Growth(**state["growth"])
+
+
+def _arrival(piece: SoundPiece | None) -> dict[str, str]:
+    return {"arrived": utc(piece.time)} if piece and not piece.dated else {}
 
 
 def _identify(*parts: object) -> str:

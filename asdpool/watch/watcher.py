@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 
 from asdpool.audio.waves import check_rate
 from asdpool.common.files import StrPath
-from asdpool.detector.alarms.rule import PAUSE_SECONDS
 from asdpool.detector.detector import Detector
+from asdpool.detector.sampling import PAUSE_SECONDS
 from asdpool.detector.signal.inputs import ArrayRecording
 from asdpool.watch.events import WatchEvent
 from asdpool.watch.monitor import Monitor, for_stream

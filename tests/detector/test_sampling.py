@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from asdpool import Detector, Watcher
+from asdpool.detector.calibration.budget import calibrate
 from asdpool.detector.calibration.calibration import Calibration
 from asdpool.detector.engine import AlarmEngine
 from asdpool.detector.signal.windows import Cut
@@ -114,7 +115,17 @@ def test_a_sample_of_several_windows_counts_once(varied):
 @pytest.mark.parametrize("turns", [[(60, 0), (3, 3600)], [(60, 600)] * 2, [(7, 6)] * 3])
 def test_a_gap_long_turns_and_brief_pauses_keep_the_continuous_threshold(varied, turns):
     engine, _ = listen(varied, [0.0] * 120, turns)
-    assert (engine.sample, engine.alarm.policy) == (None, varied.fitted_.calibration.policy)
+    assert (engine.sample, engine.alarm.policy) == (0, varied.fitted_.calibration.policy)
+
+
+def test_samples_at_another_rate_get_the_threshold_of_what_is_compared(varied, tmp_path):
+    for number in range(2):
+        write(tmp_path / f"{1_700_000_000 + 600 * number}.wav", hum(number, rate=4000), 4000)
+    narrow = varied.fitted_.calibration_at(4000)
+    daily, log_step = narrow.target.budget, narrow.model.log_step
+    expected = calibrate(narrow.series, 1.0, daily, None, log_step, 512).threshold + narrow.offset
+    assert narrow.offset
+    assert varied.detect(tmp_path)[-1].threshold == pytest.approx(expected)
 
 
 def test_what_is_shown_is_the_threshold_in_use_also_after_a_restart(varied, tmp_path):
@@ -125,7 +136,7 @@ def test_what_is_shown_is_the_threshold_in_use_also_after_a_restart(varied, tmp_
     assert "alarm needs" not in page.read_text(encoding="utf-8")
     last = json.loads(ok("watch", saved, record(folder, "..."), *options).out.splitlines()[-1])
     ok("watch", saved, folder, *options)
-    assert last["threshold"] < varied.threshold_
+    assert last["threshold"] == varied.detect(folder)[-1].threshold < varied.threshold_
     assert f"above {last['threshold']:.2f} for 4 of 6 samples" in page.read_text(encoding="utf-8")
     assert f'watch="d"}} {last["threshold"]}\n' in metrics.read_text(encoding="utf-8")
 

@@ -1,5 +1,6 @@
 """A generated machine, its detector, and a watch as a process of its own."""
 
+import io
 import json
 import os
 import queue
@@ -7,6 +8,7 @@ import subprocess
 import threading
 
 import numpy as np
+import soundfile
 
 from tests.support import COMMAND, RATE, hum, ok, write
 
@@ -26,6 +28,12 @@ def sound(name, pattern, rate=RATE):
 
 def pcm(wave):
     return (wave * 32768).astype("<i2").tobytes()
+
+
+def endless_header():
+    buffer = io.BytesIO()
+    soundfile.write(buffer, np.zeros(0), RATE, format="WAV")
+    return buffer.getvalue()
 
 
 def record(path, pattern, ended=None):

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from asdpool import AsdpoolError, AsdpoolWarning
+from asdpool import AsdpoolError
 from asdpool.watch.sources.scanner import FileStat
 from asdpool.watch.sources.timing import Arrival, FileTiming, in_order
 
@@ -117,11 +117,21 @@ def test_an_unread_name_that_agrees_with_its_files_time_needs_no_format(berlin):
     assert begins({"01-07-2025_14-00-00.wav": 10, "01-07-2025_14-00-10.wav": 20}) == [0, 10]
 
 
-def test_dating_by_a_copy_is_said(recwarn):
-    begins({"1.wav": 10, "2.wav": 20}), begins({"1.wav": 0, "2.wav": 0}, form="none")
-    assert not recwarn
-    with pytest.warns(AsdpoolWarning, match="--time-format"):
-        begins({"1.wav": 0, "2.wav": 0})
+@pytest.mark.parametrize(
+    ("files", "form", "dated"),
+    [
+        ({"1.wav": 10, "2.wav": 20}, None, True),
+        ({"1.wav": 0, "2.wav": 0}, "none", True),
+        ({"20250101_000000.wav": 0, "20250101_000010.wav": 0}, None, True),
+        ({"1.wav": 0, "2.wav": 0.1, "3.wav": 0.2}, None, False),
+        ({"1.wav": 0, "2.wav": 40, "3.wav": 41, "4.wav": 1}, None, False),  # in any order
+    ],
+)
+def test_a_file_is_not_dated_by_its_copying(files, form, dated):
+    timing, found = FileTiming(), [file(*entry) for entry in files.items()]
+    for number, new in enumerate(found[:3]):
+        timing.place(Arrival(found[number:], 10, new.name, form))
+        assert timing.dated == dated
 
 
 def test_a_missing_file_is_a_gap_by_times_by_names_or_by_numbers():

@@ -173,7 +173,7 @@ def test_the_banner_has_the_latest_reason_and_the_alarm_its_course(path):
         stage.send("open", event=raised.to_json())
     said = text_of(path)
     assert "Alarm Since 2026-01-04 23:59:30 UTC: 19 dB more" in said
-    assert said.count("still open 2 dB more Worse at 2026-01-05 00:01:00: 12 dB more") == 1
+    assert said.count("still open 2 dB more Worse at 2026-01-05 00:01:00 UTC: 12 dB more") == 1
 
 
 @pytest.mark.parametrize("top", [50.0, 5000.0])

@@ -105,7 +105,8 @@ def alarm(action: str, state: Path) -> None:
     if not (raised := next((line for line in lines if line["type"] == "raised"), None)):
         raise AsdpoolError(f"{state} has no open alarm to {action}")
     stored.request(action, raised["alarm"]).touch()
-    click.echo(f"The alarm since {raised['since']}, last reported as: {printable(raised['text'])}")
+    since = raised["since"] or raised["path"]
+    click.echo(printable(f"The alarm since {since}, last reported as: {raised['text']}"))
     click.echo(f"A running watch will {action} it at once, and a stopped one when it starts.")
 
 

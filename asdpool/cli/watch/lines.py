@@ -94,7 +94,8 @@ class TerminalLines(WatchOutput):
             print_note(f"warning: {text}")
         if kind == "window":
             kind, text = event["status"], self._describe(event)
-        head = Text.assemble((clock(event.time), "dim"), " ", (kind, _STYLES.get(kind, "bold")))
+        when = clock(event.time) if event.dated else printable(f"{event.path} at {event.start:g} s")
+        head = Text.assemble((when, "dim"), " ", (kind, _STYLES.get(kind, "bold")))
         try:
             self._console.print(head.append(f" {printable(text)}"))
         except OSError as error:

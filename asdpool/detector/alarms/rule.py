@@ -13,7 +13,6 @@ from asdpool.detector.signal.sensor import Fault
 Change = Literal["raised", "cleared"]
 MAX_RULE = 1000
 ROUNDING = 1e-6  # seconds
-PAUSE_SECONDS = 5.0  # less is no pause: file times are inexact, and a new file takes a moment
 _SLACK = 0.1  # windows: files that are a little short still count as whole ones
 
 

@@ -79,16 +79,6 @@ def calibrate(
     return policy(level)
 
 
-def samples_needed(scores: Floats, policy: Policy, rate: float, log_step: float = 0.0) -> int:
-    """The fewest samples that stand for the rule's M windows, at `rate` false alarms a sample."""
-    m, n = policy.rule.m, policy.rule.n
-    if not policy.window:  # the user's rule counts windows
-        return m
-    tail = Tail(_without_slams(scores, slam_windows(policy.window)), log_step)
-    rules = (AlarmRule(count, count * n // m) for count in range(SAMPLES.m, m))
-    return next((rule.m for rule in rules if tail.level(rule, rate) <= policy.threshold), m)
-
-
 def _without_slams(scores: Floats, touched: int) -> Floats:
     """Cut off what is far out but too brief for an alarm, or one slam would make the tail heavy."""
     far = far_out(scores)

@@ -71,7 +71,7 @@ class PendingEvent:
         self.vital = self.type in VITAL
 
     def __str__(self) -> str:
-        return f"'{self.type}' of {self.line['time']}"
+        return f"'{self.type}' of {self.line['time'] or self.line['path']}"
 
 
 class _Run(threading.Thread):

@@ -55,6 +55,7 @@ class LogEntry:
     kept: str | None = None  # the name of its file of sound
     raised_at: float = 0.0  # seconds into that
     current: str | None = None  # the latest reason, where `text` is the first
+    dated: bool = True
 
 
 @dataclass(frozen=True)
@@ -81,13 +82,14 @@ class History:
     entries: list[LogEntry] = field(default_factory=list)
     heard: float | None = None  # the end of the latest window
     lead: float = 0.0  # seconds by which `heard` is ahead of the latest window's time
+    dated: bool = True  # whether the latest window has a time of recording
     _minute: list[Row] = field(default_factory=list)
     _minute_start: float = 0.0
     _kept: WatchEvent | None = None
 
     def add_window(self, event: WatchEvent) -> float:
         """Add a window, and return the seconds of new sound in it."""
-        values = event.fields
+        values, self.dated = event.fields, event.dated
         seconds = values["end"] - (event.start or 0.0)
         seconds -= (event.overlap or 0) / event.cut.rate if event.cut else 0.0
         bands = values["bands"] or {}
@@ -135,11 +137,11 @@ class History:
                 ended.until = max(when, ended.since + values.get("seconds", 0.0))
         else:
             text = label(values["text"], _MOST_CHARACTERS)
-            new = LogEntry(kind, event.began, text, alarm=values.get("alarm"))
+            new = LogEntry(kind, event.began, text, alarm=values.get("alarm"), dated=event.dated)
             if kind == "gap":  # its time is when it was noticed, which in a backlog is much later
                 seconds = max(values.get("seconds") or 0.0, 0.0)
                 new.since = event.time - seconds if self.heard is None else self.heard
-                new.until = new.since + seconds
+                new.until, new.dated = new.since + seconds, self.dated
             self._add_entry(new)
         if (kept := self._kept) and (entry := self.latest("raised", kept["alarm"])):
             entry.kept, entry.raised_at = Path(kept.path or "").name, kept["raised_at"]
@@ -181,7 +183,7 @@ class History:
     def pack(self) -> bytes:
         """A line of JSON and then all rows as 32-bit floats, compressed."""
         scales = [self.rows(scale) for scale in SCALES]
-        head = {"version": 1, "bands": self.bands, "heard": self.heard}
+        head = {"version": 1, "bands": self.bands, "heard": self.heard, "dated": self.dated}
         head |= {"entries": list(map(vars, self.entries)), "slots": list(map(list, scales))}
         table = np.array([row for rows in scales for row in rows.values()], "<f4")
         return zlib.compress(json.dumps(head).encode() + b"\n" + table.tobytes(), 1)
@@ -197,7 +199,7 @@ class History:
         entries = [LogEntry(**entry) for entry in head["entries"]]
         for entry in entries:  # earlier releases stored an absolute path
             entry.kept = entry.kept and Path(entry.kept).name
-        return cls(head["bands"], slots, entries, head["heard"])
+        return cls(head["bands"], slots, entries, head["heard"], dated=head.get("dated", True))
 
     def _add_entry(self, new: LogEntry) -> None:
         """One that is reported again after a restart stays as it was first, but has not ended."""

@@ -120,7 +120,7 @@ class TrendPage(WatchOutput):
             hearing=self._hearing,
             history=history,
             packed=base64.b64encode(self._packed).decode(),
-            trends=list(_trends(history, end)),
+            trends=list(_trends(history, end, engine.period if engine else 0.0)),
             kept=self._kept,
             sound=lambda entry: _excerpt(self._kept / entry.kept, entry.raised_at, channel),
             lasted=self._lasted,
@@ -142,7 +142,7 @@ class TrendPage(WatchOutput):
             entry, seen = self._history.latest(kind), event.fields.get("acknowledged", False)
             text = (entry and entry.current) or label(event["text"], 400)
             headline = HEADLINES[kind] + ", acknowledged" * seen
-            yield "bad", headline, f"Since {clock(event.began)} UTC: {text}"
+            yield "bad", headline, f"Since {clock(event.began)} UTC: " * event.dated + text
         if troubles or not running:
             return
         if not window:
@@ -175,10 +175,10 @@ def _excerpt(path: Path, until: float, channel: str) -> str | None:
     return None
 
 
-def _trends(history: History, end: float) -> Iterator[dict[str, object]]:
-    """A picture for each scale that shows more than the one before."""
+def _trends(history: History, end: float, period: float) -> Iterator[dict[str, object]]:
+    """A picture for each scale that shows more than the one before, and not mostly pauses."""
     shown = 0.0
-    for scale in SCALES:
+    for scale in [scale for scale in SCALES if scale.step >= period] or SCALES[-1:]:
         series = history.series(scale, end)
         if (heard := series.heard.sum()) > shown + 1.0:
             shown = heard

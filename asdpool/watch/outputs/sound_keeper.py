@@ -150,7 +150,8 @@ class SoundKeeper(WatchOutput):
 
     def _name(self, alarm: WatchEvent) -> str:
         stem = re.sub(r"[^\w-]+", "_", alarm.machine or "").strip("_-")[:40] or "sound"
-        stem += time.strftime("-%Y%m%dT%H%M%SZ", time.gmtime(alarm.time))
+        when = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(alarm.time))
+        stem += f"-{when if alarm.dated else alarm['alarm']}"
         names = (f"{stem}{f'-{n}' * (n > 1)}.wav" for n in count(1))
         return next(name for name in names if not (self._kept.folder / name).exists())
 
@@ -213,6 +214,7 @@ class SoundKeeper(WatchOutput):
         at, event = length(before), None
         if alarm := clip.alarm:
             since = utc(min(alarm.time - at, before[0].ended - before[0].seconds))
+            since = alarm["since"] and since
             event = {"machine": alarm.machine, "alarm": alarm["alarm"], "since": since}
             event |= {"seconds": round(at + length(after), 3), "raised_at": round(at, 3)}
         self._kept.put(clip.name, content, event)

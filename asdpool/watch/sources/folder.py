@@ -38,6 +38,7 @@ class _Bookmark:
     heard: int = 0
     digest: str = xxhash.xxh3_64().hexdigest()
     prints: tuple[int, ...] = ()
+    dated: bool = True
 
 
 class FolderSource:
@@ -159,7 +160,7 @@ class FolderSource:
                 later = (then for then in islice(waiting, _LOOK_AHEAD) if kind in then.name.lower())
                 new = Arrival([file, *later], seconds, str(path), self._files.form)
                 begin, floor, follows, pause, gap = timing.place(new)
-                mark = _Bookmark(begin, floor)
+                mark = _Bookmark(begin, floor, dated=timing.dated)
             others = [item for item in marks.items() if item[0] not in (known, file.name)]
             self._bookmarks, mark.prints = dict([*others, (file.name, mark)][-_BOOKMARKS:]), prints
             yield gap
@@ -173,7 +174,8 @@ class FolderSource:
                 overlap = mark.heard - cut.start if follows else None
                 mark.heard, mark.digest = cut.end, digest.hexdigest()
                 ended = max(mark.begin + cut.end / cut.rate, mark.floor)
-                yield SoundPiece(cut, ended, overlap, str(path), pause, timing.late_since > 0)
+                is_late = timing.late_since > 0
+                yield SoundPiece(cut, ended, overlap, str(path), pause, is_late, mark.dated)
                 self._last_sound, follows, pause = time.monotonic(), True, 0.0
         wording = "".join(filter(str.isalpha, recording.note or ""))
         if wording and wording != self._last_note:  # a defect is reported once for files in a row

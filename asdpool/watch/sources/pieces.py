@@ -30,6 +30,7 @@ class SoundPiece:
     path: str | None = None
     pause: float = 0.0
     late: bool = False
+    dated: bool = True  # or else `time` only says when its file arrived
 
 
 @dataclass(frozen=True)

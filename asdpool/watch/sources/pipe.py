@@ -14,11 +14,10 @@ from asdpool.audio.waves import check_rate
 from asdpool.audio.wavstream import WavStream
 from asdpool.common.errors import AsdpoolError, ClipError
 from asdpool.common.units import duration
-from asdpool.detector.alarms.rule import PAUSE_SECONDS
 from asdpool.detector.fitted import FittedDetector
+from asdpool.detector.sampling import PAUSE_SECONDS, Rhythm
 from asdpool.detector.signal.windows import Cut
 from asdpool.watch.sources.pieces import POLL_SECONDS, BlockStream, InputLostError, Notice, Pieces
-from asdpool.watch.sources.rhythm import Rhythm
 from asdpool.watch.state import StateFile
 
 SILENCE_SECONDS = 10.0
@@ -121,7 +120,7 @@ class PipeSource:
 
     def _pause(self, seconds: float) -> Pieces:
         """End the sound before a pause, unless it is a stall, after which all may yet come."""
-        is_regular = self._rhythm.is_regular(seconds)
+        is_regular = self._rhythm.end_turn(seconds)
         if not is_regular and self._arrived and self._headers == self._wav.headers:
             return
         yield from self._stream.finish(self._arrived)

@@ -15,9 +15,8 @@ from asdpool.audio.timestamps import DATED, DOUBTFUL, named_time, nearest, patte
 from asdpool.common.clips import group_by
 from asdpool.common.errors import AsdpoolError, warn
 from asdpool.common.units import duration
-from asdpool.detector.alarms.rule import PAUSE_SECONDS
+from asdpool.detector.sampling import PAUSE_SECONDS, Rhythm, Turn, is_within
 from asdpool.watch.sources.pieces import Notice
-from asdpool.watch.sources.rhythm import Rhythm, Turn, is_within
 from asdpool.watch.sources.scanner import FileStat
 
 _COPIED_SECONDS = 0.9  # files that follow each other faster than this were copied, not recorded
@@ -109,6 +108,7 @@ class FileTiming:
     late_since: float = 0.0  # since when, by this computer's clock, only late files have come
     is_utc: bool = False  # whether the files' own times last showed that their names are in UTC
     lead: float = 0.0  # seconds of sound ahead of the files' times, as when they are copied
+    dated: bool = True  # False if the last file's name and time do not say when it was recorded
     in_row: int = 0  # how many of the latest files had consecutive numbers
     pauses: list[float] = field(default_factory=lambda: [0.0])  # before each of the latest files
     rhythm: Rhythm = field(default_factory=Rhythm)
@@ -139,7 +139,7 @@ class FileTiming:
         files, seconds, path, form = new
         file, begin, stamp = files[0], files[0].modified - seconds, None
         # A smaller file may just have been begun.
-        beside = [then.modified for then in files[1:2] if then.size >= 0.75 * file.size]
+        beside = [then.modified for then in files[1:] if then.size >= 0.75 * file.size]
         apart = min(abs(file.modified - other) for other in (self.modified, *beside))
         is_copied = apart < (seconds + median_low(self.pauses)) / 2
         if named := read_stamp(file.name, form):
@@ -152,8 +152,9 @@ class FileTiming:
         # Only at the start, since a watch that runs must not end over a name.
         if patterns(form) and not self.name and new.is_unsure(stamp, is_copied):
             raise AsdpoolError(f"{path}: the time in its name is unclear; {_REMEDY}")
-        if patterns(form) and not stamp and (is_copied or form):
-            text = "files without a time in their names are dated by when they were copied here"
+        self.dated = bool(stamp) or not (patterns(form) and (is_copied or form))
+        if not self.dated:
+            text = "files that were copied, or do not match --time-format, get no time of recording"
             warn(f"{text}; copy them with cp -p, or {_REMEDY}")
         before, self.stamp = self.stamp or 0, stamp
         if stamp and 0 <= stamp - before < self.seconds / 2:  # the time of a whole session
@@ -174,7 +175,7 @@ class FileTiming:
         self.lead = min(max(0.0, -pause), _MOST_LEAD)
         self.pauses = [*self.pauses, max(0.0, pause)][-_PAUSES:]
         least = 2 if self.rhythm.taken == 1 else 3  # two losses after as many files may be chance
-        is_regular = pause > PAUSE_SECONDS and self.rhythm.is_regular(pause, least, new.coming())
+        is_regular = pause > PAUSE_SECONDS and self.rhythm.end_turn(pause, least, new.coming())
         if is_regular or is_within(pause, usual):
             # A skipped number means a lost file only in a counter, not in names such as 1, 2, 10.
             if on_time or self.in_row < 2 or not 0 < step - 1 <= self.in_row:
