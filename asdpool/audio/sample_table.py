@@ -196,7 +196,8 @@ def _blocks_of_lines(text: str, skipped: int) -> Iterator[tuple[int, list[str]]]
 def _numbers(cells: list[str], delimiter: str, lines: Sequence[int]) -> Column:
     """The cells as `read_decimals` reads them, and NaN for those that are no number.
 
-    That reader is slow, so NumPy reads the cells wherever the two agree on the first ones.
+    That reader is slow, so NumPy reads the cells wherever the two agree on a sample: the first
+    cells, and one with and one without the mark, which show whether it may group thousands.
     """
 
     def read_slowly(texts: list[str]) -> Column:
@@ -212,8 +213,13 @@ def _numbers(cells: list[str], delimiter: str, lines: Sequence[int]) -> Column:
     with suppress(ValueError):
         joined = "\n".join(cells)
         if not ("," in joined and "." in joined):
-            fast = np.array(joined.replace(",", ".").split("\n") if "," in joined else cells, float)
-            if np.array_equal(fast[:_SAMPLED_ROWS], read_slowly(cells[:_SAMPLED_ROWS])):
+            mark, sample = "," if "," in joined else ".", {*range(len(cells))[:_SAMPLED_ROWS]}
+            fast = np.array(joined.replace(",", ".").split("\n") if mark == "," else cells, float)
+            if 0 < joined.count(mark) < len(cells):
+                marked = [mark in cell for cell in cells]
+                sample |= {marked.index(True), marked.index(False)}
+            rows = sorted(sample)
+            if np.array_equal(fast[rows], read_slowly([cells[i] for i in rows]), equal_nan=True):
                 return fast
     return read_slowly(cells)
 

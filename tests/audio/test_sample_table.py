@@ -344,3 +344,21 @@ def test_a_cache_holds_one_column_in_one_unit(tmp_path):
         np.testing.assert_array_equal(filled.frames(0), filled.frames(1))
     save("c.csv", "time,casing [V],bearing [g]", "{t},{x},{y}")
     assert "unit is g" in cli("extract", tmp_path, "--cache", cache, "--channel", 1).error
+
+
+@pytest.mark.parametrize(("delimiter", "mark"), [("\t", ","), (";", ".")])
+@pytest.mark.parametrize(("first", "later"), [(999, 1234), (1234, 999)])
+def test_thousands_that_begin_or_end_late_are_not_read_as_decimals(
+    read, delimiter, mark, first, later
+):
+    counts = [first - n % 7 for n in range(1000)] + [later - n % 7 for n in range(1000)]
+    rows = [f"{n}{delimiter}{count:_}".replace("_", mark) for n, count in enumerate(counts)]
+    with pytest.raises(ClipError, match="decimals or grouped thousands"):
+        read("\n".join([f"index{delimiter}x", *rows]), 800)
+
+
+def test_decimal_commas_that_begin_late_are_read(read):
+    values = [0] * 1000 + [0.125, -0.5] * 500
+    rows = [f"{n}\t{value}".replace(".", ",") for n, value in enumerate(values)]
+    samples, _, _ = read("\n".join(["index\tx", *rows]), 800)
+    assert samples.ravel().tolist() == values
