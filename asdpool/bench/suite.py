@@ -19,7 +19,8 @@ from asdpool.bench.measure import Row
 from asdpool.bench.workload import Workload
 from asdpool.common.errors import AsdpoolError, AsdpoolWarning, import_extra
 from asdpool.common.files import StrPath
-from asdpool.common.outputs import OutputFolder, format_json
+from asdpool.common.formats import format_json
+from asdpool.common.outputs import OutputFolder
 from asdpool.common.progress import progress
 from asdpool.common.threads import thread_count
 from asdpool.pool import expand_poolings

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 import click
 
 import asdpool
-from asdpool.cli import assess, caches, detector, download, machine, scores
+from asdpool.cli import assess, bench, caches, detector, download, encoders, scores
 from asdpool.cli.console import NoteHandler, print_note, progress_bar
 from asdpool.cli.options import refuse_repeats
 from asdpool.cli.watch.command import alarm, watch
@@ -60,7 +60,7 @@ class _App(click.Group):
             download.reproduce,
         ],
         "Work with caches": [caches.info, caches.import_, caches.convert, caches.pool],
-        "Check this machine": [machine.encoders, machine.bench],
+        "Check this machine": [encoders.encoders, bench.bench],
     },
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )

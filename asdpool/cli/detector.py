@@ -131,7 +131,7 @@ def detect(
     order, and it is an error if they end abnormal, but too briefly to decide.
     """
     from asdpool import Detector
-    from asdpool.common.outputs import format_csv
+    from asdpool.common.formats import format_csv
     from asdpool.detector.report.listing import CSV_COLUMNS, rows_of, terminal_lines
 
     if as_json and as_csv:

@@ -1,22 +1,18 @@
-"""Formatting output files, and replacing a job's files in a folder as one set.
+"""Replacing a job's files in a folder as one set.
 
 A list holds what asdpool made in a folder. Nothing else there is ever replaced or deleted.
 """
 
-import csv
 import json
 import os
-import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path, PurePosixPath
-from types import SimpleNamespace
 from typing import Generic, TypeVar
 
 import msgspec
 
 from asdpool.common.errors import AsdpoolError
-from asdpool.common.escapes import escape_cell
 from asdpool.common.files import (
     StrPath,
     as_bytes,
@@ -42,7 +38,6 @@ _PAGE_MARKS = {
     "compare": "<title>asdpool: Comparison",
     "reproduce": "<title>asdpool: The paper's figures",
 }
-_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 
 class OwnedFiles(Generic[Record]):
@@ -174,24 +169,3 @@ def check_finished(folder: Path, job: str) -> None:
             f"{folder}: files are missing, as the run that wrote them did not finish (see "
             f"{marker.name}); run that command again"
         )
-
-
-def format_json(value: object) -> str:
-    """The text of a JSON output file."""
-    return json.dumps(value, indent=2, allow_nan=False) + "\n"
-
-
-def format_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """CSV for a spreadsheet. Floats round-trip, None is empty, and text cannot act as a formula."""
-    return format_exact_csv([_as_text(cell) for cell in row] for row in (header, *rows))
-
-
-def format_exact_csv(rows: Iterable[Sequence[object]]) -> str:
-    """CSV for a program: every cell as it is, but for `escape_cell`."""
-    # With its default line end the writer quotes cells that hold either of CR and LF.
-    writer = csv.writer(SimpleNamespace(write=lambda line: escape_cell(line[:-2]) + "\n"))
-    return "".join(map(writer.writerow, rows))
-
-
-def _as_text(cell: object) -> object:
-    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell

@@ -1,14 +1,8 @@
-"""Numbers and inclusive ranges ``a..b[:step]``, as settings and choices of layers give them.
-
-They are read in decimal, so that steps do not drift.
-"""
+"""Numbers and inclusive ranges ``a..b[:step]``, read in decimal so that steps do not drift."""
 
 import math
 import re
-from collections.abc import Iterable
-from contextlib import suppress
 from fractions import Fraction
-from typing import Literal
 
 from asdpool.common.errors import AsdpoolError
 
@@ -17,11 +11,6 @@ MAX_TEXT = 1000  # characters
 
 # The exponent is short because a fraction spells out its power of ten.
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,3})?")
-
-MAX_LAYER = 999
-
-LayerChoice = int | str | Iterable[int | str] | None
-Layers = tuple[int, ...] | Literal["all"]
 
 
 def expand_numbers(text: str) -> list[float]:
@@ -63,29 +52,3 @@ def _read_number(text: str) -> Fraction:
     if math.isinf(rounded) or (exact and not rounded):
         raise AsdpoolError(f"{text!r} is beyond the range of floating-point numbers")
     return exact
-
-
-def parse_layers(choice: LayerChoice) -> Layers:
-    """The chosen layers in ascending order, or ``"all"``. Empty: there is no choice.
-
-    >>> parse_layers(["1..3", 8, "2,12"])
-    (1, 2, 3, 8, 12)
-    """
-    given = choice if isinstance(choice, Iterable) and not isinstance(choice, str) else [choice]
-    texts = {text.strip().lower() for part in given for text in str(part).split(",")}
-    if choice is None or texts == {"all"}:
-        return () if choice is None else "all"
-    with suppress(AsdpoolError):
-        numbers = {number for text in texts for number in expand_numbers(text)}
-        if all(number.is_integer() and 0 <= number <= MAX_LAYER for number in numbers):
-            return tuple(sorted(map(int, numbers)))
-    raise AsdpoolError(
-        f"there is no layer {','.join(sorted(texts))[:40]!r}; give whole numbers from 0 to "
-        f"{MAX_LAYER} and rising ranges such as 1..4, or all alone"
-    )
-
-
-def name_layers(layers: Iterable[int | None]) -> str:
-    """As in ``layer 4`` or ``layers 2, 4``."""
-    numbers = list(map(str, layers))
-    return f"layer{'s' * (len(numbers) > 1)} {', '.join(numbers)}"

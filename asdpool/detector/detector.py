@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from asdpool.audio.waves import AUTO, parse_channel, whole_rate
 from asdpool.common.errors import AsdpoolError, Note, warn
 from asdpool.common.files import StrPath, write_file
-from asdpool.common.ranges import LayerChoice, parse_layers
+from asdpool.common.layers import LayerChoice, parse_layers
 from asdpool.common.threads import serial_blas
 from asdpool.detector.alarms.events import Detection
 from asdpool.detector.archive import FOLLOWED, Archive, Revision, read_archive, write_archive

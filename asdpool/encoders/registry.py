@@ -11,8 +11,8 @@ from typing import Any, cast
 
 from asdpool.common.errors import AsdpoolError, import_extra, warn
 from asdpool.common.files import StrPath
+from asdpool.common.layers import Layers
 from asdpool.common.plugins import UserCode
-from asdpool.common.ranges import Layers
 from asdpool.common.specs import Method, Registry, UnknownMethodError
 from asdpool.encoders.base import Encoder, brief
 from asdpool.encoders.catalog import BUILT_IN

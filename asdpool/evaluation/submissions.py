@@ -8,7 +8,7 @@ import numpy as np
 
 from asdpool.common.clips import Domain, Entry
 from asdpool.common.errors import AsdpoolError, some_of
-from asdpool.common.outputs import format_exact_csv
+from asdpool.common.formats import format_exact_csv
 from asdpool.data.layouts.names import LABEL_CELLS, file_stem, parse_name
 from asdpool.data.layouts.paths import read_paths
 from asdpool.data.truth.section_files import (

@@ -8,7 +8,8 @@ import numpy as np
 
 from asdpool.common.errors import AsdpoolError, Note, import_extra
 from asdpool.common.files import StrPath
-from asdpool.common.outputs import OutputFolder, format_csv, format_json
+from asdpool.common.formats import format_csv, format_json
+from asdpool.common.outputs import OutputFolder
 from asdpool.evaluation import Metrics, ScoredSection, submission_files
 from asdpool.pipeline.scoring import Scores
 from asdpool.pipeline.sections import Section

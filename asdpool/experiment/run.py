@@ -10,7 +10,7 @@ from asdpool.audio.waves import AUTO, parse_channel, recorded_channel
 from asdpool.common.clips import PART_NAMES, section_name
 from asdpool.common.errors import AsdpoolError, Note, some_of, warn
 from asdpool.common.files import StrPath
-from asdpool.common.ranges import parse_layers
+from asdpool.common.layers import parse_layers
 from asdpool.data.layouts.editions import machine_key, official_sections
 from asdpool.encoders.registry import views_of
 from asdpool.evaluation import load_truth

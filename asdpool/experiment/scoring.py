@@ -6,9 +6,9 @@ from contextlib import ExitStack
 
 from asdpool.common.errors import Note, warn
 from asdpool.common.files import StrPath
+from asdpool.common.layers import LayerChoice, name_layers
 from asdpool.common.memory import default_limit, resident
 from asdpool.common.progress import progress
-from asdpool.common.ranges import LayerChoice, name_layers
 from asdpool.common.threads import thread_map
 from asdpool.encoders.views import frames_key
 from asdpool.evaluation import summarise

@@ -8,7 +8,7 @@ from typing import cast
 from asdpool.common.clips import PART_NAMES, Entry, by_section, group_by, section_name
 from asdpool.common.errors import AsdpoolError, Note, some_of
 from asdpool.common.files import StrPath
-from asdpool.common.ranges import LayerChoice, Layers
+from asdpool.common.layers import LayerChoice, Layers
 from asdpool.evaluation import Truth, load_truth
 from asdpool.experiment.matching import check_same_clips, clip_stem, versions
 from asdpool.pipeline.memory import Memory

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from asdpool.common.clips import Entry
 from asdpool.common.errors import AsdpoolError, import_extra, warn
 from asdpool.common.files import StrPath, refuse_foreign, replacing
+from asdpool.common.formats import format_csv
+from asdpool.common.layers import LayerChoice
 from asdpool.common.memory import default_limit, resident
-from asdpool.common.outputs import format_csv
 from asdpool.common.progress import progress
-from asdpool.common.ranges import LayerChoice
 from asdpool.encoders.views import encoder_key
 from asdpool.evaluation import load_truth
 from asdpool.experiment.matching import check_same_clips

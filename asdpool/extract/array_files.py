@@ -1,7 +1,4 @@
-"""Finding the frames in a file, and the masks and lengths that tell them from a batch's padding.
-
-An array's shape is known before any of its values is read.
-"""
+"""Finding the frames in a file. An array's shape is known before any of its values is read."""
 
 import io
 import math
@@ -9,7 +6,7 @@ import re
 import threading
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from tokenize import TokenError
@@ -19,7 +16,8 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from asdpool.common.errors import AsdpoolError, ClipError, import_extra, some_of
+from asdpool.common.errors import ClipError, import_extra, some_of
+from asdpool.extract.padding import PADDING, refuse_marks
 from asdpool.storage.model import MAX_CLIP_BYTES
 
 # What openl3, Transformers, HEAR, ASDKit and others call the frames, beside their other arrays.
@@ -31,17 +29,6 @@ _NAME_KEYS = ("path", "paths")
 _UNREADABLE = (ValueError, TypeError, RuntimeError, OSError, EOFError, OverflowError, SyntaxError)
 # NumPy parses a header with `ast`, which Python 3.11 cannot run on two threads at once.
 _PARSING = threading.Lock()
-#: Found in the name of a mask or of lengths, but not of a spectrogram's settings.
-PADDING = re.compile(
-    r"(?i)(?<![a-z])((?<!hop_)(?<!win_)(?<!window_)(?<!frame_)(?<!max_)(seq)?len(gth)?"
-    r"|(seq|[ioh])?len(gth)?s|masks?|padding|is_pad|(n|num|valid)_?frames|(n|num)_valid)(?![a-z])"
-)
-# Other lengths may count samples or seconds.
-_COUNT = re.compile(r"((seq|feat|frame|emb|out|hidden|valid)\w*)?len(gth)?s?|.*(frames|valid)")
-_REMEDY = (
-    "save each clip's attention_mask or its length in frames in the same file as its frames, or "
-    "pass --unpadded if no frame is padding"
-)
 
 
 class LazyArray(NamedTuple):
@@ -191,37 +178,3 @@ def clips_in(file: Path, key: str | None, unpadded: bool) -> Mapping[str, object
     if len(clips) < len(names):
         raise ClipError("it lists a path twice; list each clip once")
     return clips
-
-
-def without_padding(path: str, frames: NDArray[Any], marks: Arrays) -> NDArray[Any]:
-    """The frames that all of a clip's masks and lengths leave. A doubtful one is refused."""
-    real = np.ones(len(frames), bool)
-    for key, mark in marks.items():
-        name, values = key.lower().rpartition(".")[2], mark.read().ravel()
-        is_count = _COUNT.fullmatch(name) and values.dtype.kind in "iu" and len(values) == 1
-        kept, levels = values == ("pad" not in name), np.unique(values).tolist()
-        # Libraries disagree on what 1 means, so only a mask that ends in its padding is certain.
-        is_clear = "attention" in name or kept[: kept.sum()].all()
-        if is_count and 0 < values[0] <= len(frames):
-            real[values[0] :] = False
-        elif is_clear and len(values) == len(frames) and levels == [0, 1]:
-            real &= kept
-        elif levels not in ([0], [1]):
-            cause = f"{key:.40} {mark.shape} may mark padding among its {len(frames)} frames"
-            raise AsdpoolError(f"{path}: {cause}; check --axes, {_REMEDY}")
-    return frames if real.all() else frames[real]
-
-
-def refuse_marks(names: Iterable[str]) -> None:
-    """Refuse masks or lengths that lie apart from their frames, as other files, keys or columns."""
-    if marks := sorted(filter(PADDING.search, names)):
-        raise AsdpoolError(f"{marks[0]} seems to mark padding, but is part of no clip; {_REMEDY}")
-
-
-def names_near(location: Path) -> list[str]:
-    """What lies in a folder, or is named as a mask alone beside it; or a manifest's heading."""
-    beside = (path.stem.removeprefix(f"{location.stem}_") for path in location.parent.glob("*"))
-    names = [*filter(PADDING.fullmatch, beside), *(path.name for path in location.rglob("*"))]
-    if location.suffix.lower() in (".csv", ".tsv") and location.is_file():
-        names += re.findall(r"\w+", location.read_text(errors="replace").partition("\n")[0])
-    return names

@@ -15,15 +15,9 @@ from asdpool.common.threads import map_ahead
 from asdpool.data.layouts.names import ARRAY_SUFFIXES
 from asdpool.data.layouts.paths import common_start
 from asdpool.data.walk import walk_files
-from asdpool.extract.array_files import (
-    LazyArray,
-    arrays_in,
-    arrays_of,
-    choose_array,
-    clips_in,
-    without_padding,
-)
+from asdpool.extract.array_files import LazyArray, arrays_in, arrays_of, choose_array, clips_in
 from asdpool.extract.axes import Axes, Profile, Shape, find_axes, profile
+from asdpool.extract.padding import without_padding
 from asdpool.extract.sources import HASH_DIGITS, Item, Layer, Outcome, Stopwatch, file_fingerprint
 from asdpool.extract.tasks import scan
 from asdpool.storage import Encoded, Provenance
@@ -98,7 +92,8 @@ class ArraySource:
     def _frames(self, item: Item) -> NDArray[Any]:
         array, marks = self._find(item)
         check_shape(self.axes.frame_shape(array.shape), self.recorded)
-        return without_padding(item.path, self.axes.frames(array.read()), marks)
+        frames = self.axes.frames(array.read())
+        return without_padding(item.path, frames, {key: mark.read() for key, mark in marks.items()})
 
     def _load(self, item: Item) -> Outcome:
         try:

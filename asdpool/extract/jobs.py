@@ -15,18 +15,18 @@ from asdpool.common.clips import columns_of
 from asdpool.common.cluster import run_tasks
 from asdpool.common.errors import AsdpoolError, warn
 from asdpool.common.files import StrPath
+from asdpool.common.layers import LayerChoice, parse_layers
 from asdpool.common.plugins import UserCode
-from asdpool.common.ranges import LayerChoice, parse_layers
 from asdpool.data.dataset import dataset_entries, find_clips
 from asdpool.data.layouts.names import ARRAY_SUFFIXES, AUDIO_SUFFIXES, portable
 from asdpool.encoders.base import Encoder
 from asdpool.encoders.options import EncoderOptions, options_among
 from asdpool.encoders.registry import find_plugin, layer_to_load, load_encoder, views_of
 from asdpool.encoders.weights import unpinned_copy, weight_notes
-from asdpool.extract.array_files import names_near, refuse_marks
 from asdpool.extract.arrays import ArraySource, bundled_clips
 from asdpool.extract.axes import Axes
 from asdpool.extract.destination import Destination
+from asdpool.extract.padding import names_near, refuse_marks
 from asdpool.extract.recordings import RecordingSource
 from asdpool.extract.sources import Item
 from asdpool.extract.update import Extraction, Inventory, update_cache

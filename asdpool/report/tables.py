@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from asdpool.common.escapes import printable
-from asdpool.common.outputs import format_csv
+from asdpool.common.formats import format_csv
 from asdpool.report.page import render
 
 

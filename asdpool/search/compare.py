@@ -12,7 +12,8 @@ import asdpool
 from asdpool.common.clips import PART_NAMES, Part, part_cell
 from asdpool.common.errors import AsdpoolError, Note, some_of, warn
 from asdpool.common.files import StrPath, write_file
-from asdpool.common.outputs import OutputFolder, format_json
+from asdpool.common.formats import format_json
+from asdpool.common.outputs import OutputFolder
 from asdpool.data.layouts.editions import check_edition
 from asdpool.evaluation import Truth, load_truth, summarise
 from asdpool.evaluation.evaluate import read_system

@@ -13,7 +13,7 @@ from typing import Any
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import StrPath, read_text
-from asdpool.common.ranges import parse_layers
+from asdpool.common.layers import parse_layers
 from asdpool.pipeline.presets import choose_settings, is_preset
 from asdpool.pipeline.settings import (
     FIELDS,

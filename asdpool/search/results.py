@@ -5,7 +5,8 @@ from typing import Any
 
 from asdpool.common.errors import Note, import_extra
 from asdpool.common.files import StrPath
-from asdpool.common.outputs import OutputFolder, format_csv, format_json
+from asdpool.common.formats import format_csv, format_json
+from asdpool.common.outputs import OutputFolder
 from asdpool.encoders.views import encoder_key
 from asdpool.evaluation.rules import AREAS
 from asdpool.pipeline.presets import BEST_FORMAT, BEST_VERSION

@@ -6,17 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 from asdpool.common.errors import AsdpoolError, warn
 from asdpool.common.files import StrPath
+from asdpool.common.layers import Layers
 from asdpool.common.memory import parse_size
-from asdpool.common.ranges import Layers
 from asdpool.encoders.views import encoder_key
 from asdpool.evaluation import load_truth
 from asdpool.pipeline.notes import pooling_notes
-from asdpool.pipeline.presets import (
-    EncoderKey,
-    check_members,
-    choose_settings,
-    ignored_settings,
-)
+from asdpool.pipeline.presets import EncoderKey, check_members, choose_settings, ignored_settings
 from asdpool.pipeline.settings import FIELDS, parse_members
 from asdpool.search.dispatch import score_grids
 from asdpool.search.grid import combine_axes, members_of, parse_baseline, read_axes

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import StrPath
-from asdpool.common.ranges import LayerChoice, Layers, parse_layers
+from asdpool.common.layers import LayerChoice, Layers, parse_layers
 from asdpool.storage.model import Provenance
 from asdpool.storage.reader import Cache, no_such_layer, open_cache, peek
 

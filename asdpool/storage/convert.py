@@ -10,8 +10,8 @@ from typing import Literal
 from asdpool.common.clips import columns_of
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import StrPath
+from asdpool.common.layers import LayerChoice, parse_layers
 from asdpool.common.progress import Advance, progress
-from asdpool.common.ranges import LayerChoice, parse_layers
 from asdpool.common.threads import map_ahead
 from asdpool.storage.location import Address, StorageOptions, locate
 from asdpool.storage.model import PART_BYTES, Encoded

@@ -1,6 +1,5 @@
-"""A cache's records: replaying them to find its clips and frames, and repairing their copies."""
+"""Replaying a cache's records to find its clips and their frames."""
 
-import posixpath
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -8,21 +7,12 @@ from functools import cached_property
 from itertools import accumulate, repeat
 from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
 from msgspec.structs import astuple
 
 from asdpool.common.clips import Entry
 from asdpool.common.threads import map_ahead
-from asdpool.storage.containers.base import (
-    HEADER_KEY,
-    TEMPORARY,
-    Container,
-    Names,
-    NativeRecord,
-    spare_key,
-)
-from asdpool.storage.containers.objects import LOG
-from asdpool.storage.model import MAX_RECORD_BYTES, Absent, Clip, Frames
+from asdpool.storage.containers.base import Container, Names, spare_key
+from asdpool.storage.model import MAX_RECORD_BYTES, Absent, Clip
 from asdpool.storage.records import (
     Commit,
     Drop,
@@ -33,16 +23,12 @@ from asdpool.storage.records import (
     UnreadableError,
     clock_of,
     decode_record,
-    encode_record,
 )
 
 REMOTE_REQUESTS = 16
 REMEMBERED_STATES = 4
 T = TypeVar("T")
 R = TypeVar("R")
-ABANDONED_SECONDS = 24 * 3600
-
-_Copies = tuple[NativeRecord, bool, bytes | None]
 
 
 class Stored(NamedTuple):
@@ -201,75 +187,3 @@ def latest_clock(container: Container) -> int:
         if name in finished or container.native_record(name) is not None:
             return clock_of(name)
     return 0
-
-
-def _inspect(container: Container, header: Header, state: State) -> Iterator[_Copies]:
-    """Each record as it should be, whether its native copy is so, and its spare copy's text."""
-
-    def inspect(name: str) -> _Copies:
-        text = state.texts.get(name) or encode_record(Lost(), name, header)
-        record = NativeRecord(name, text, header.provenance, state.lengths.get(name, []))
-        return record, container.is_intact(record), objects.get(spare_key(name), len(text))
-
-    objects = container.objects
-    objects.release()  # a file that is still open may have been replaced since
-    return read_each(container, inspect, [*state.texts, *state.lost])
-
-
-def damaged_files(container: Container, header: Header, state: State) -> Iterator[str]:
-    """The keys of the damaged files, whatever their frames' values.
-
-    A missing spare is not damage: every record lacks it for a moment, or after a kill.
-    """
-    yield from container.structure_damage(header)
-    if container.objects.get(HEADER_KEY, len(header.text)) != header.text:
-        yield HEADER_KEY
-    for record, is_intact, spare in _inspect(container, header, state):
-        if not is_intact:
-            yield container.native_key(record.name)
-        if spare not in (record.text, None):
-            yield spare_key(record.name)
-
-
-def restore_copies(container: Container, header: Header, state: State) -> None:
-    """Give every record two intact copies again. One that has none is recorded as lost."""
-    for record, is_intact, spare in _inspect(container, header, state):
-        if not is_intact:
-            container.write_native(record, _salvage(container, record))
-        if spare != record.text:
-            container.objects.put(spare_key(record.name), [record.text])
-
-
-def _salvage(container: Container, record: NativeRecord) -> list[Frames] | None:
-    """What is left of a part's frames, followed by NaN. Its checksums tell which are right."""
-    key, size = container.frames_key(record.name), record.frames_bytes
-    data = container.objects.read(key, container.frames_offset, size) if size else None
-    container.objects.release()
-    if data is None:
-        return None
-    frames = np.full(record.shape, np.nan, record.provenance.stored_dtype)
-    frames.reshape(-1).view(np.uint8)[: len(data)] = data
-    return [frames]
-
-
-def tidy(container: Container) -> None:
-    """Delete temporary files and unfinished parts whose writer is gone.
-
-    That is certain where the lock has passed from that writer to this one. Writers without the
-    lock may be at work on other machines, so their files are given a day.
-    """
-    objects = container.objects
-
-    def abandoned(token: str, *keys: str) -> bool:
-        if objects.locked and token.startswith("x"):
-            return True
-        return next(filter(None, map(objects.age, keys)), 0) > ABANDONED_SECONDS
-
-    for file in filter(TEMPORARY.fullmatch, objects.names(LOG)):
-        if abandoned(file, f"{LOG}/{file}"):
-            objects.delete(f"{LOG}/{file}")
-    for name in frozenset.difference(*container.names()):
-        keys = container.frames_key(name), posixpath.dirname(container.frames_key(name))
-        if abandoned(name.partition("-")[2], *keys) and container.native_record(name) is None:
-            for key in keys:
-                objects.delete(key)

@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import StrPath
-from asdpool.common.ranges import name_layers
+from asdpool.common.layers import name_layers
 from asdpool.storage.containers.base import Container, ForeignError
 from asdpool.storage.frames import FrameReader, View, find_faults
 from asdpool.storage.location import Address, StorageOptions, locate
-from asdpool.storage.log import State, Stored, damaged_files, load_state, read_each
+from asdpool.storage.log import State, Stored, load_state, read_each
 from asdpool.storage.model import Absent, Clip, Damage, DamagedCacheError, Frames, Provenance
 from asdpool.storage.records import LAYERED_VERSION, MAX_CLOCK, VERSION, Header
+from asdpool.storage.repair import damaged_files
 
 _AFTER_EVERY_RECORD = f"{MAX_CLOCK}~"
 

@@ -23,7 +23,7 @@ from asdpool.storage.containers.base import (
 from asdpool.storage.containers.objects import Folder
 from asdpool.storage.frames import FrameReader, find_faults
 from asdpool.storage.location import Address, StorageOptions, locate
-from asdpool.storage.log import State, Stored, latest_clock, load_state, restore_copies, tidy
+from asdpool.storage.log import State, Stored, latest_clock, load_state
 from asdpool.storage.model import (
     MAX_HEADER_BYTES,
     MAX_RECORD_BYTES,
@@ -46,6 +46,7 @@ from asdpool.storage.records import (
     encode_header,
     encode_record,
 )
+from asdpool.storage.repair import restore_copies, tidy
 
 
 class CacheWriter(AbstractContextManager["CacheWriter"]):

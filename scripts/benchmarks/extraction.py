@@ -11,7 +11,7 @@ import soundfile
 from asdpool.bench.extraction import standin_encoder
 from asdpool.bench.measure import Row, cost, race, speedup
 from asdpool.bench.workload import Workload, noise
-from asdpool.common.ranges import name_layers
+from asdpool.common.layers import name_layers
 from asdpool.common.threads import use_threads
 from asdpool.data.layouts.names import AUDIO_SUFFIXES
 from asdpool.detector.detector import Detector

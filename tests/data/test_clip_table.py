@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from asdpool.common import files as files_module
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import read_text
-from asdpool.common.outputs import format_csv
+from asdpool.common.formats import format_csv
 from asdpool.data.tables.clip_table import read_table
 from tests.zenodo import zipped
 

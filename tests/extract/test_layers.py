@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from asdpool import AsdpoolError
-from asdpool.common.ranges import parse_layers
+from asdpool.common.layers import parse_layers
 from asdpool.extract import extract_frames, tasks
 from asdpool.storage import cache_layers, convert_cache, open_cache
 from asdpool.storage.checks import check_complete

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from asdpool.common.errors import AsdpoolError
-from asdpool.storage import cache_exists, frames, log, open_cache, open_writer
+from asdpool.storage import cache_exists, frames, open_cache, open_writer, repair
 from asdpool.storage.containers import bucket
 from asdpool.storage.containers.base import HEADER_KEY
 from asdpool.storage.location import locate
@@ -121,7 +121,7 @@ def test_a_failed_commit_leaves_only_what_is_tidied_later(s3, url, monkeypatch):
     s3.server.intercept = None
     assert fill(url, NAMES[:2]) == NAMES[1:2]
     assert len(chunks(s3)) == 3
-    monkeypatch.setattr(log, "ABANDONED_SECONDS", -60)
+    monkeypatch.setattr(repair, "ABANDONED_SECONDS", -60)
     fill(url, NAMES[:2])
     assert len(chunks(s3)) == 2
     assert_holds(url, NAMES[:2])

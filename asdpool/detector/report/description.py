@@ -1,7 +1,7 @@
 """What a detector holds and promises, in one line and in full."""
 
 from asdpool.common.errors import Note
-from asdpool.common.ranges import name_layers
+from asdpool.common.layers import name_layers
 from asdpool.detector.calibration.calibration import Calibration
 from asdpool.detector.calibration.stretches import natural_order
 from asdpool.detector.fitted import FittedDetector

@@ -14,17 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asdpool.audio.recording import first_columns
-from asdpool.audio.waves import (
-    ALL,
-    AUTO,
-    NEAR_FAR,
-    check_channel,
-    recorded_channel,
-    select_channel,
-)
+from asdpool.audio.waves import ALL, AUTO, NEAR_FAR, check_channel, recorded_channel, select_channel
 from asdpool.common.errors import AsdpoolError, ClipError
+from asdpool.common.layers import Layers
 from asdpool.common.progress import progress
-from asdpool.common.ranges import Layers
 from asdpool.common.threads import (
     cached_attribute,
     map_ahead,

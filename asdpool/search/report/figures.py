@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from asdpool.common.clips import PART_NAMES, Part, group_by
-from asdpool.common.outputs import format_csv
+from asdpool.common.formats import format_csv
 from asdpool.encoders.views import encoder_key
 from asdpool.pipeline.recipes import Pooler, Recipe
 from asdpool.pool.cost import pooling_cost

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from asdpool.cli.machine import encoders
+from asdpool.cli.encoders import encoders
 from asdpool.encoders.catalog import BUILT_IN
 from asdpool.extract import load_encoder
 from tests.extract.encoders.tiny import refusal
@@ -95,7 +95,7 @@ def test_logmel_is_listed_as_it_loads():
 
 def test_listing_and_logmel_import_no_torch(no_weights):
     program = (
-        "import sys; from asdpool.cli.machine import encoders; "
+        "import sys; from asdpool.cli.encoders import encoders; "
         "from asdpool.extract import load_encoder; "
         "encoders([], standalone_mode=False); load_encoder(); sys.exit('torch' in sys.modules)"
     )

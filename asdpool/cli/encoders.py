@@ -1,15 +1,12 @@
-"""The commands that check this machine: its encoders and its speed."""
+"""The command that lists the encoders, and checks one on this machine."""
 
 from typing import Any
 
 import click
 
-from asdpool.bench.groups import DEFAULT_GROUPS, GROUPS
 from asdpool.cli import options
 from asdpool.cli.console import print_result, print_table
 from asdpool.common.errors import AsdpoolError
-
-_ONLY = f"Repeatable.  [default: {', '.join(DEFAULT_GROUPS)}]"
 
 
 @click.command()
@@ -79,27 +76,3 @@ def _list() -> None:
     rows.extend((name, *unknown, f"from {origin}") for name, origin in origins.items())
     print_result("A frame is bands x channels. Disk is for float32; float16 takes half.")
     print_table(("encoder", "rate", "frames/s", "frame", "disk/hour", "licence", "weights"), rows)
-
-
-@click.command()
-@click.argument("cache", required=False)
-@click.option("--out", default="asdpool-bench", metavar="DIR", show_default=True)
-@click.option("--only", multiple=True, type=click.Choice(list(GROUPS)), help=_ONLY)
-@click.option("--all", "everything", is_flag=True, help="Run every group.")
-@click.option("--quick", is_flag=True, help="Tiny sizes, whose ratios mean little.")
-@click.option("--sound", metavar="DIR", help="Make the frames from the recordings in this folder.")
-@options.repeatable("--pool", "SPEC", "Measure it against the memory's rate, and no group.")
-@options.plugin
-@options.threads
-def bench(cache: str | None, only: tuple[str, ...], everything: bool, **arguments: Any) -> None:
-    """Measure speed against NumPy, torch and scikit-learn.
-
-    It takes some minutes, on generated frames or on those of CACHE, and writes bench.json and
-    bench.svg.
-    """
-    from asdpool.bench import run_benchmark
-
-    groups = list(GROUPS) if everything else only or None
-    table = run_benchmark(cache, groups=groups, **arguments).table()
-    print_table(table.columns, table.texts)
-    print_result(table.caption)
