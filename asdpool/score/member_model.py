@@ -65,6 +65,14 @@ class MemberModel:
         """The same model with its `fits`."""
         return self
 
+    def only(self, kept: Flags) -> "MemberModel":
+        """Scoring against the `kept` references alone. It keeps the scale, which took ten fits."""
+        rest = copy(self)
+        rest._usual, rest._spread = self._usual, self._spread
+        with self._naming_failures():
+            rest._bands = [b.only(kept) if isinstance(b, Scorer) else b for b in self._bands]
+        return rest
+
     @contextmanager
     def _naming_failures(self) -> Iterator[None]:
         """Turn a failure in a user's or another library's code into an error that names it."""
@@ -163,7 +171,6 @@ class StackedMember(MemberModel):
         return MemberModel(self.references, self.scoring, *self._rows)
 
     def only(self, kept: Flags) -> "StackedMember":
-        """Scoring against the `kept` references alone, on the same scale."""
         rest, rows = copy(self), kept[self._kept]
         rest._stack = Stack(self._vectors[rows], self._groups[rows], standardise=True)
         rest._last = b"", self._own

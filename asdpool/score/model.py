@@ -15,7 +15,7 @@ from asdpool.score import pickles
 from asdpool.score.arrays import Flags, Floats, Ints, sample
 from asdpool.score.audit import far_out, find_dominant, find_gross, find_isolated, first_copies
 from asdpool.score.fusion import DeviationFusion, Fusion, combine
-from asdpool.score.member_model import MemberModel, StackedMember, fit_member
+from asdpool.score.member_model import MemberModel, fit_member
 from asdpool.score.neighbours.density import nearest
 from asdpool.score.neighbours.scan import NOBODY, Ranking
 from asdpool.score.pooled import Members, Pooled, as_pooled
@@ -223,13 +223,12 @@ class ReferenceModel:
             return self._fused(self._standardised(self._tests(members), allowance))
 
     def only(self, kept: Flags) -> "ReferenceModel | None":
-        """For scoring against the `kept` references on the same scale, if that is quick."""
-        stacked = [model for model in self._models if isinstance(model, StackedMember)]
-        if len(stacked) < len(self._models) or not _count_without_largest(self._groups[kept], 1):
+        """For scoring against the `kept` references on the same scale, if they are enough."""
+        if _count_without_largest(self._groups[kept], 1) < self._k:
             return None
         rest = copy(self)
         with serial_blas:
-            rest._models = [model.only(kept) for model in stacked]
+            rest._models = [model.only(kept) for model in self._models]
         return rest
 
     def _fused(self, scores: Floats) -> Floats:

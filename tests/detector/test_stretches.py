@@ -12,6 +12,7 @@ from asdpool.detector.references import Reference
 from asdpool.pipeline.presets import EncoderKey, choose_settings
 from asdpool.pipeline.recipes import Recipe
 from asdpool.score import threshold
+from asdpool.score.scorers.models import Mahalanobis
 from tests.detector.notes import noted
 from tests.support import RATE, hum, ok, seeded, write
 
@@ -120,6 +121,16 @@ def test_files_are_taken_in_their_natural_order_and_the_finding_is_stored(tmp_pa
         Detector.load(tmp_path / "n").update(clip(9, 0), RATE, force=True).threshold_
         < loaded.threshold_ / 2
     )
+
+
+def test_another_scorer_keeps_its_scale_when_a_group_is_held_out(monkeypatch):
+    """So that takes one fit for each band, and not the eleven of a whole model."""
+    calibration = Detector("logmel", scorer="mahalanobis").fit(CLIPS, RATE).fitted_.calibration
+    fits, fit, kept = [], Mahalanobis.fit, np.arange(len(CLIPS)) >= 4
+    monkeypatch.setattr(Mahalanobis, "fit", lambda *args, **more: fits.append(fit(*args, **more)))
+    held = [member[~kept] for member in calibration.windows.members]
+    assert (calibration.model.only(kept).score(held) > calibration.model.score(held)).all()
+    assert len(fits) == 2 * 8
 
 
 def test_groups_are_named_by_folder_column_or_argument(tmp_path):

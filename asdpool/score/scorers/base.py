@@ -10,7 +10,7 @@ import numpy as np
 from asdpool.common.errors import AsdpoolError, Note
 from asdpool.common.specs import Spec
 from asdpool.common.threads import cached_attribute, thread_map
-from asdpool.score.arrays import Floats, Ints
+from asdpool.score.arrays import Flags, Floats, Ints
 from asdpool.score.neighbours.space import Points
 from asdpool.score.scorers.band import Band
 from asdpool.score.settings import Scoring, TransformSpec
@@ -63,14 +63,17 @@ class Scorer(ABC):
         scores = np.empty(len(rows))
 
         def score_fold(fold: int) -> None:
-            rest = band.only(all_folds != fold)
-            # Nothing can be fitted to references that are all the same.
-            fit = self if rest.constant else type(self)(rest, self.scoring, self)
+            fit = self.only(all_folds != fold)
             scores[folds == fold] = fit.score(band.points(rows[folds == fold]))
 
         thread_map(score_fold, np.unique(folds))
         self._last_held_out = key, scores
         return scores
+
+    def only(self, kept: Flags) -> Self:
+        """A fit to the `kept` references, unless they are all the same and so allow none."""
+        rest = self.references.only(kept)
+        return self if rest.constant else type(self)(rest, self.scoring, self)
 
     def note(self, text: str) -> None:
         """Tell the user something about this fit."""
