@@ -1,7 +1,9 @@
 """The encoder that needs no weights and no torch: a log-mel spectrogram."""
 
+import math
+from collections.abc import Iterator
+
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from asdpool.common.errors import AsdpoolError
@@ -14,12 +16,39 @@ DEFAULT_RATE, MIN_RATE, MAX_RATE = 16_000, 8_000, 384_000
 _HOP_SECONDS = 0.032
 # GeM clamps at zero, so the decibels are lifted until the floor lies there.
 _FLOOR, _OFFSET_DB = 1e-10, 100.0
-_FRAMES_PER_BLOCK = 64  # keeps the spectra in the processor's cache, and long clips small
+_BLOCK_VALUES = 1 << 16  # keeps the spectra in the processor's cache, and long clips small
 
 
 def decibels(power: NDArray[np.float64]) -> NDArray[np.float64]:
     """``10 log10(power + 1e-10) + 100``."""
     return 10.0 * np.log10(power + _FLOOR) + _OFFSET_DB
+
+
+def powers(
+    signal: NDArray[np.floating], size: int, hop: int, *, centred: bool = False
+) -> Iterator[NDArray[np.float64]]:
+    """The power spectra of Hann windows along the first axis, in blocks of (windows, ..., bins).
+
+    A signal shorter than `size` is one window of its own length, scaled to the same noise level.
+    """
+    length = min(size, len(signal))
+    taper = filterbanks.periodic_hann(length) * math.sqrt(size / length)
+    windows = filterbanks.framed(signal, length, hop)
+    step = max(1, _BLOCK_VALUES // windows[0].size)
+    for start in range(0, len(windows), step):
+        block = windows[start : start + step]
+        if centred:
+            block = block - block.mean(axis=-1, keepdims=True, dtype=np.float64)
+        spectra = np.fft.rfft(block * taper, size)
+        yield spectra.real**2 + spectra.imag**2
+
+
+def mel_frames(
+    wave: NDArray[np.float32], filters: NDArray[np.float64], hop: int
+) -> NDArray[np.float32]:
+    """(time, mels) in dB, under `filters` of (bins, mels)."""
+    blocks = powers(wave, 2 * len(filters) - 2, hop)
+    return np.concatenate([decibels(power @ filters).astype(np.float32) for power in blocks])
 
 
 def chosen_rate(name: str, options: EncoderOptions, lowest: int) -> int:
@@ -48,7 +77,6 @@ class LogMel(Encoder):
         rate = chosen_rate("logmel", options, MIN_RATE)
         self._hop = round(_HOP_SECONDS * rate)
         self.min_samples = size = 2 * self._hop
-        self._window = filterbanks.periodic_hann(size)
         self._corners = filterbanks.htk_corners(MELS, 0.0, rate / 2)
         self._filters = filterbanks.htk_filters(MELS, size, rate)
         self.info = EncoderInfo(
@@ -61,16 +89,8 @@ class LogMel(Encoder):
         )
 
     def encode(self, waves: NDArray[np.float32]) -> NDArray[np.float32]:
-        windows = sliding_window_view(waves, len(self._window), axis=1)[:, :: self._hop]
-        clips, count = windows.shape[:2]
-        frames = np.empty((clips, count, MELS), np.float32)
-        for clip in range(clips):
-            for start in range(0, count, _FRAMES_PER_BLOCK):
-                block = slice(start, start + _FRAMES_PER_BLOCK)
-                spectra = np.fft.rfft(windows[clip, block] * self._window)
-                power = (spectra.real**2 + spectra.imag**2) @ self._filters
-                frames[clip, block] = decibels(power)
-        return frames.reshape(clips, count, BANDS, MELS // BANDS)
+        frames = np.stack([mel_frames(wave, self._filters, self._hop) for wave in waves])
+        return frames.reshape(*frames.shape[:2], BANDS, -1)
 
     def frame_spans(self, count: int) -> NDArray[np.float64]:
         return np.asarray((np.arange(count)[:, None] + [0.0, 2.0]) / self.info.frame_rate)

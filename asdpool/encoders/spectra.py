@@ -4,7 +4,7 @@ One spectrogram resolves neither close tones nor short clicks, and shows no rhyt
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,7 @@ from asdpool.common.errors import AsdpoolError
 from asdpool.encoders import filterbanks
 from asdpool.encoders.base import Encoder, EncoderInfo
 from asdpool.encoders.catalog import BUILT_IN
-from asdpool.encoders.logmel import BANDS, DEFAULT_RATE, chosen_rate, decibels
+from asdpool.encoders.logmel import BANDS, DEFAULT_RATE, chosen_rate, decibels, mel_frames, powers
 from asdpool.encoders.options import EncoderOptions
 from asdpool.storage.model import layer_shapes
 
@@ -28,7 +28,6 @@ _AVERAGED_SECONDS = 10.0  # one frame of the fine and of the modulation view
 _ENVELOPE_FRAMES = 256
 # The first bin of each modulation rate: steps of about 35%, from 1 to 125 Hz at 16 kHz.
 _RATE_EDGES = np.unique(np.geomspace(1, _ENVELOPE_FRAMES // 2 + 1, 17).round().astype(np.intp))
-_BLOCK_VALUES = 1 << 16  # keeps the spectra in the processor's cache, and long clips small
 
 
 class Spectra(Encoder):
@@ -40,6 +39,7 @@ class Spectra(Encoder):
 
     parallel_calls = True
     views = BUILT_IN["spectra"].views
+    fine_and_fast = FINE, FAST
 
     def __init__(self, options: EncoderOptions) -> None:
         self._rate = rate = chosen_rate("spectra", options, MIN_RATE)
@@ -80,10 +80,8 @@ class Spectra(Encoder):
 
     def _views(self, wave: NDArray[np.float32], layers: list[int]) -> list[NDArray[np.float32]]:
         views: dict[int, NDArray[np.floating]] = {}
-        if MEL in layers:
-            views[MEL] = self._spectrogram(wave, MEL)
-        if FAST in layers or MODULATION in layers:
-            views[FAST] = self._spectrogram(wave, FAST)
+        for view in {FAST if layer == MODULATION else layer for layer in layers} - {FINE}:
+            views[view] = mel_frames(wave, self._filters[view], self._hops[view])
         parts = max(1, round(len(wave) / self._rate / _AVERAGED_SECONDS))
         if FINE in layers:
             size, hop = self._sizes[FINE], self._hops[FINE]
@@ -92,11 +90,6 @@ class Spectra(Encoder):
         if MODULATION in layers:
             views[MODULATION] = np.array(list(map(_modulation, np.array_split(views[FAST], parts))))
         return [views[n].astype(np.float32).reshape(len(views[n]), BANDS, -1) for n in layers]
-
-    def _spectrogram(self, wave: NDArray[np.float32], view: int) -> NDArray[np.float32]:
-        blocks = _powers(wave, self._sizes[view], self._hops[view])
-        mels = [decibels(power @ self._filters[view]).astype(np.float32) for power in blocks]
-        return np.concatenate(mels)
 
     def value_spans(self, layer: int | None) -> Floats:
         if layer == FINE:
@@ -125,30 +118,11 @@ def _checked(layer: int) -> int:
     return int(layer)
 
 
-def _powers(
-    signal: NDArray[np.floating], size: int, hop: int, *, centred: bool = False
-) -> Iterator[Floats]:
-    """The power spectra of Hann windows along the first axis, in blocks of (windows, ..., bins).
-
-    A signal shorter than `size` is one window of its own length, scaled to the same noise level.
-    """
-    length = min(size, len(signal))
-    taper = filterbanks.periodic_hann(length) * math.sqrt(size / length)
-    windows = filterbanks.framed(signal, length, hop)
-    step = max(1, _BLOCK_VALUES // windows[0].size)
-    for start in range(0, len(windows), step):
-        block = windows[start : start + step]
-        if centred:
-            block = block - block.mean(axis=-1, keepdims=True, dtype=np.float64)
-        spectra = np.fft.rfft(block * taper, size)
-        yield spectra.real**2 + spectra.imag**2
-
-
 def _mean_power(
     signal: NDArray[np.floating], size: int, hop: int, *, centred: bool = False
 ) -> Floats:
     total, count = np.zeros(()), 0
-    for power in _powers(signal, size, hop, centred=centred):
+    for power in powers(signal, size, hop, centred=centred):
         total, count = total + power.sum(axis=0), count + len(power)
     return total / count
 
