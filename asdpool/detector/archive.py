@@ -66,7 +66,7 @@ class Archive:
     grouping: Grouping | None
     followed: Mapping[str, Any]  # the front end's `FOLLOWED` fields
     probe: list[list[float]]  # shows whether a plug-in has changed
-    sensitivity: Sensitivity | None = None
+    sensitivities: Sequence[Sensitivity] = ()
     threshold: float | None = None  # which version 2 has instead
 
     def check_encoder(self, found: EncoderInfo) -> None:
@@ -115,7 +115,7 @@ class _Header(msgspec.Struct):
     grouping: _StoredGrouping | None = None
     columns: tuple[str, ...] = ()
     probe: list[list[float]] = []
-    sensitivity: Sensitivity | None = None
+    sensitivities: tuple[Sensitivity, ...] = ()
     channels: Annotated[int, msgspec.Meta(ge=1)] | None = None
     follows_rates: bool = False
     model_only: bool = True
@@ -179,7 +179,7 @@ def _encode(archive: Archive, path: Path) -> tuple[dict[str, Any], dict[str, NDA
         "targets": [reference.target for reference in references],
         **archive.followed,
         "probe": archive.probe,
-        "sensitivity": archive.sensitivity and asdict(archive.sensitivity),
+        "sensitivities": list(map(asdict, archive.sensitivities)),
     }
     arrays: dict[str, NDArray[Any]] = {
         "spans": np.concatenate([reference.spans for reference in references]).astype("<f8"),
@@ -273,7 +273,7 @@ def _decode(header: _Header, file: zipfile.ZipFile, path: Path) -> Archive:
         references.append(reference)
     off, grouping = profiles[total:], _read_grouping(file, header.grouping)
     method = header.arguments, header.encoder, settings
-    checks = header.probe, header.sensitivity, header.threshold
+    checks = header.probe, header.sensitivities, header.threshold
     followed = {name: getattr(header, name) for name in FOLLOWED}
     return Archive(*method, references, off, grouping, followed, *checks)
 

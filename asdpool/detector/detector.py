@@ -24,7 +24,6 @@ from asdpool.detector.fitting import Recordings, forget, learn
 from asdpool.detector.plugins import check_plugins, probe
 from asdpool.detector.references import Finding
 from asdpool.detector.report import assessment, description
-from asdpool.detector.sensitivity import Excerpts
 from asdpool.detector.signal.frontend import FrontEnd, load_layers
 from asdpool.detector.signal.inputs import Audios, list_inputs
 from asdpool.detector.signal.windows import Windowing
@@ -209,8 +208,7 @@ class Detector:
 
     @property
     def sensitivity_(self) -> dict[str, int | None] | None:
-        found = self.fitted_.sensitivity
-        return dict(found.levels) if found else None
+        return next((dict(found.levels) for found in self.fitted_.sensitivities), None)
 
     def fit(
         self,
@@ -326,7 +324,7 @@ class Detector:
         fitted, grouping = self.fitted_, self.fitted_.calibration.grouping
         method = self._arguments(), self.encoder.info, fitted.front_end.settings
         followed = {name: getattr(fitted.front_end, name) for name in FOLLOWED}
-        checks = followed, list(probe(fitted)), fitted.sensitivity
+        checks = followed, list(probe(fitted)), fitted.sensitivities
         archive = Archive(*method, fitted.references, fitted.off, grouping, *checks)
         self._base = write_archive(Path(path), archive, self._base)
         self._file = self._base[0]
@@ -364,8 +362,7 @@ class Detector:
             first, grouping = stored if front_end.recipe.own_code else target, archive.grouping
             hearing = replace(front_end, settled=True, **archive.followed)
             fitted = fit_detector(hearing, archive.references, archive.off, first, grouping)
-            if archive.sensitivity:
-                fitted = replace(fitted, excerpts=Excerpts(), measured=archive.sensitivity)
+            fitted = replace(fitted, measured=archive.sensitivities)
             check_plugins(fitted, archive.probe, archive.threshold)
             fitted = fitted if first == target else fitted.with_target(target)
         except (AsdpoolError, TypeError) as error:

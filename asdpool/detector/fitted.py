@@ -7,7 +7,7 @@ machine's detector hears a decibel there. So where sample rates differ, those va
 import math
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 import numpy as np
@@ -40,8 +40,8 @@ class FittedDetector:
     references: Sequence[Reference]
     off: Profile
     calibration: Calibration
-    excerpts: Excerpts | None = None  # None for an older detector, whose sensitivity is unknown
-    measured: Sensitivity | None = None  # as stored, and perhaps for another threshold
+    excerpts: Excerpts = field(default_factory=Excerpts)
+    measured: Sequence[Sensitivity] = ()  # as stored, and perhaps for other thresholds
 
     def with_target(self, target: AlarmTarget) -> "FittedDetector":
         """The same references, calibrated for another rate, budget, threshold or rule."""
@@ -50,14 +50,14 @@ class FittedDetector:
         return replace(self, calibration=new.calibration)
 
     @cached_attribute
-    def sensitivity(self) -> Sensitivity | None:
-        """The faintest sounds that pass the threshold in force, if that can be known."""
-        stored = self.measured
-        if stored and math.isclose(stored.threshold, self.calibration.threshold, rel_tol=1e-4):
-            return stored
-        if self.excerpts is None:
-            return None
-        return measure(self.front_end, self.calibration, self.excerpts)
+    def sensitivities(self) -> list[Sensitivity]:
+        """The faintest sounds that pass each of the `Calibration.thresholds`, if that is known."""
+        wanted = self.calibration.thresholds
+        stored = [
+            at for bar in wanted for at in self.measured if np.isclose(at.threshold, bar, 1e-4)
+        ]
+        is_whole = len(stored) == len(wanted)
+        return stored if is_whole else measure(self.front_end, self.calibration, self.excerpts)
 
     def check_calibrated(self) -> None:
         """Refuse to raise alarms without a threshold."""

@@ -49,7 +49,7 @@ def learn(
     if block is not None and not window <= block < np.inf:
         raise AsdpoolError(f"a block is at least one window long ({window:g} s), not {block} s")
     known = before.references if before else []
-    excerpts = Excerpts((before and before.excerpts) or {})
+    excerpts = Excerpts(before.excerpts if before else {})
     with serial_blas:  # once, and not anew for each window
         references, findings = audit_references(excerpts.tap(front_end.stream(normal)), known)
     unreadable = [str(finding) for finding in findings if finding.issue == "unreadable"]
@@ -149,7 +149,7 @@ def forget(before: FittedDetector, unwanted: Audios, sample_rate: int | None) ->
     _check_enough(kept)
     target, grouping = before.calibration.target, _regrouping(before.calibration.grouping, kept)
     fitted = fit_detector(front_end, kept, before.off, target, grouping)
-    return replace(fitted, excerpts=before.excerpts or Excerpts())
+    return replace(fitted, excerpts=before.excerpts)
 
 
 def _named(references: Sequence[Reference], path: Path) -> set[str]:

@@ -9,26 +9,20 @@ from asdpool.detector.signal.loudness import FLAT_SHARE
 from asdpool.detector.signal.windows import Cut
 
 _UNLIKE_LENGTH = 2.0
-_MAY_ALARM = "which alone can raise an alarm"
 
 
 def check_comparable(cut: Cut, detector: FittedDetector) -> None:
     """Refuse an abnormal window whose form alone could have made it so. A normal one stands."""
-    for cause, remedy in () if detector.front_end.model_only else _other_forms(cut, detector):
-        raise ClipError(f"it sounds abnormal, but {cause}, {_MAY_ALARM}; {remedy}")
+    for cause, remedy in _other_forms(cut, detector):
+        raise ClipError(f"it sounds abnormal, but {cause}, which alone can do that; {remedy}")
 
 
 def mismatches(cut: Cut, detector: FittedDetector) -> Iterator[Note]:
-    """Say how little of a slow recording is compared.
-
-    A detector that an earlier release stored keeps its decisions, and notes what is now refused.
-    """
+    """Say how little of a slow recording is compared."""
     rate, slowest = cut.rate, min(detector.sample_rates[0], detector.front_end.sample_rate)
     if rate < FLAT_SHARE * slowest and detector.calibration_at(rate).masks:
         text = f"recordings at {rate} Hz are heard only below {FLAT_SHARE * rate / 2:.0f} Hz"
         yield Note(text, "mismatch")
-    for cause, _ in _other_forms(cut, detector) if detector.front_end.model_only else ():
-        yield Note(f"{cause}, {_MAY_ALARM}", "mismatch")
 
 
 def _other_forms(cut: Cut, detector: FittedDetector) -> Iterator[tuple[str, str]]:

@@ -6,8 +6,10 @@ N of N + 1 new windows. No sound is stored: the windows are read from their file
 """
 
 import zlib
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, replace
+from functools import cache, partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -16,17 +18,14 @@ from numpy.typing import NDArray
 from asdpool.audio.waves import PAIRED, used_channels
 from asdpool.common.errors import AsdpoolError
 from asdpool.detector.calibration.calibration import Calibration
-from asdpool.detector.calibration.stretches import held_out_folds, natural_order
 from asdpool.detector.signal.frontend import FrontEnd, WindowStream
 from asdpool.detector.signal.inputs import Input
 from asdpool.detector.signal.plain_sounds import SOUNDS, with_sound
 from asdpool.detector.signal.windows import Cut, Window
-from asdpool.score.arrays import Flags
 
 FAINTEST_DB, LOUDEST_DB = -30, 18
-_THOROUGH, _QUICK = (9, 3), (4, 6)  # trials and dB a step: about 50 windows to encode, or 25
+_THOROUGH, _QUICK = (9, 3), (4, 6)  # trials and dB a step: about 80 windows to encode, or 40
 _SPARE = 20  # windows that are kept, since some will be left out of the references
-_SPARED = 0.1  # of the references: if the trials take no more, one fit serves them all
 
 
 @dataclass(frozen=True)
@@ -61,27 +60,27 @@ def _lot(vector: NDArray[np.float32]) -> int:
 
 def measure(
     front_end: FrontEnd, calibration: Calibration, excerpts: Mapping[int, Cut]
-) -> Sensitivity | None:
-    """None if the detector raises no alarms, or too few of its recordings are still there."""
+) -> list[Sensitivity]:
+    """At each of the `Calibration.thresholds`, unless too few of the recordings are still there."""
     count, step = _QUICK if front_end.encoder.info.weights else _THOROUGH
     if not calibration.rate or not (cuts := _choose(front_end, calibration, excerpts, count)):
-        return None
-    trials, levels = (list(cuts) * count)[:count], dict.fromkeys(SOUNDS, FAINTEST_DB)
-    for kept, seeds in _folds(calibration, trials):
+        return []
+    trials, bars = (list(cuts) * count)[:count], calibration.thresholds
+    found = [Sensitivity(dict.fromkeys(SOUNDS, FAINTEST_DB), count, bar) for bar in bars]
+
+    def score(held_out: Calibration, seed: int, kind: str, db: int) -> float:
+        window = front_end.analyse(_added(cuts[trials[seed]], front_end, kind, db, seed))
+        return held_out.score(window) if window else -np.inf
+
+    for kept, held in (fold for fold in calibration.folds() if fold[1][trials].any()):
         try:
-            held_out = calibration.only(kept, front_end.recipe)
+            scored = cache(partial(score, calibration.only(kept, front_end.recipe)))
         except AsdpoolError:  # too few are left for this scorer
-            return None
-        for seed in seeds:
-            for kind in SOUNDS:
-                while levels[kind] <= LOUDEST_DB:
-                    cut = _added(cuts[trials[seed]], front_end, kind, levels[kind], seed)
-                    window = front_end.analyse(cut)
-                    if window and held_out.score(window) > calibration.threshold:
-                        break
-                    levels[kind] += step
-    found = {kind: level if level <= LOUDEST_DB else None for kind, level in levels.items()}
-    return Sensitivity(found, count, float(calibration.threshold))
+            return []
+        for seed, kind, at in product(np.flatnonzero(held[trials]).tolist(), SOUNDS, found):
+            while (db := at.levels[kind]) is not None and scored(seed, kind, db) <= at.threshold:
+                at.levels[kind] = db + step if db < LOUDEST_DB else None
+    return found
 
 
 def _choose(
@@ -89,7 +88,7 @@ def _choose(
 ) -> dict[int, Cut]:
     """The samples of `count` rows, or of all. One that raises an alarm as it is shows nothing."""
     windows, cuts = calibration.windows, dict[int, Cut]()
-    calm = np.flatnonzero(calibration.window_scores <= calibration.threshold).tolist()
+    calm = np.flatnonzero(calibration.window_scores <= min(calibration.thresholds)).tolist()
     lots = {row: _lot(windows.members[0][row]) for row in calm}
     rows = sorted(calm, key=lots.__getitem__)
     while rows and (lacking := count - len(cuts)):
@@ -115,17 +114,6 @@ def read_again(
     cuts = front_end.cuts(Input(str(file), file))
     found = [(info, cut) for info, cut in cuts if cut and cut.start / cut.rate in starts]
     return found[0][0].fingerprint if found else "", {cut.start / cut.rate: cut for _, cut in found}
-
-
-def _folds(calibration: Calibration, rows: Sequence[int]) -> Iterator[tuple[Flags, list[int]]]:
-    """Each fit's windows, with the trials whose `rows` and their dependents it leaves out."""
-    windows, stretches = calibration.windows, calibration.stretches
-    numbers, gap = (stretches.numbers, stretches.gap) if stretches else (windows.units, 0)
-    if not gap and (tried := np.isin(numbers, numbers[rows])).mean() <= _SPARED:
-        numbers = tried.astype(int)
-    for kept, held in held_out_folds(numbers, gap, natural_order(windows.owners)):
-        if trials := np.flatnonzero(held[rows]).tolist():
-            yield kept, trials
 
 
 def _added(cut: Cut, front_end: FrontEnd, kind: str, db: float, seed: int) -> Cut:

@@ -14,7 +14,6 @@ from asdpool.common.units import duration
 from asdpool.detector.alarms.events import Detection, Event, Status, Stretch, Timeline
 from asdpool.detector.alarms.rule import ROUNDING, AlarmRule, Levels, ScoredWindow
 from asdpool.detector.calibration.budget import SLAM, slam_windows
-from asdpool.detector.calibration.tail import Tail
 from asdpool.detector.engine import AlarmEngine, Step
 from asdpool.detector.fitted import FittedDetector
 from asdpool.detector.notes import mismatches
@@ -22,6 +21,8 @@ from asdpool.detector.reasons.explanation import explain
 from asdpool.detector.signal.frontend import RecordingInfo
 from asdpool.detector.signal.inputs import Input
 from asdpool.detector.signal.windows import WHOLE
+
+_AS_LONG = 1.1  # times the references' length, as far as a recorder's clips differ
 
 
 def judge_recordings(
@@ -121,8 +122,8 @@ def _is_beyond_doubt(engine: AlarmEngine, abnormal: list[ScoredWindow]) -> bool:
     level = calibration.threshold if seconds >= WHOLE * window else math.inf
     if target.budget and target.threshold is None and level < math.inf:
         count = min(int(seconds / window + 0.1), engine.judged)
-        tail = Tail(calibration.series, calibration.model.log_step)
-        level = max(level, tail.level(AlarmRule(count, count), window / target.budget.seconds))
+        rate = window / target.budget.seconds
+        level = max(level, calibration.tail_level(AlarmRule(count, count), rate))
     return all(scored.fault or scored.score > level for scored in abnormal)
 
 
@@ -190,7 +191,8 @@ class _Tally:
         self._sound.finish()
         self._faulty.finish()
         score = (self._sound if self._judged else self._faulty).highest
-        events = list(self._events(announced))
+        lengths, threshold = self._chances()
+        events = list(self._events(announced, threshold))
         alarm = any(event.kind in ("alarm", "ongoing") for event in events)
         if events and not alarm:
             score = max([score, *(bad.score for bad in self.flagged if bad.fault == "clipped")])
@@ -205,21 +207,35 @@ class _Tally:
         usual, level_db = self._detector.usual_level, None
         if self._detector.front_end.ignore_gain and usual is not None and self._judged:
             level_db = 10 * math.log10(self._power / self._judged) - usual
+        p_value = min(self._calibration.p_value(score) * (1 if alarm else lengths), 1.0)
         return Detection(
             path=self._recording.source.name,
             status="alarm" if alarm else "sensor-fault" if events else calm,
             score=None if off else score,
-            p_value=None if off else self._calibration.p_value(score),
+            p_value=None if off else p_value,
             seconds=self.seconds,
             events=tuple(sorted([*events, *pauses], key=lambda event: event.start)),
             warning=self._recording.note,
             error=self._recording.error,
-            threshold=float(self._engine.alarm.policy.threshold),
+            threshold=float(threshold),
             persistence=self._engine.persistence,
             level_db=level_db,
             timeline=tuple(self._timeline.stretches),
             anomaly_score=score,
         )
+
+    def _chances(self) -> tuple[float, float]:
+        """How many chances of a false alarm a long recording has, and the threshold for that.
+
+        Sound that is abnormal for most of it has only one.
+        """
+        calibration, usual = self._calibration, self._engine.alarm.policy.threshold
+        lengths = self.seconds / calibration.windows.unit_seconds
+        abnormal = sum(scored.level > usual for scored in self.flagged if not scored.fault)
+        is_long = calibration.target.by_rate and calibration.rate and lengths > _AS_LONG
+        if not is_long or self._judged < max(2, 2 * abnormal):
+            return 1.0, usual
+        return lengths, calibration.threshold_for(lengths, self._judged)
 
     def _settled_pauses(self) -> Iterator[Event]:
         """What is briefly quiet next to a standstill is the machine running down or up."""
@@ -230,10 +246,9 @@ class _Tally:
             passing = pause.end - pause.start < brief and min(gaps, default=brief) <= ROUNDING
             yield replace(pause, kind="start-stop") if passing and pause.kind == "quiet" else pause
 
-    def _events(self, announced: set[int] | None) -> Iterator[Event]:
+    def _events(self, announced: set[int] | None, threshold: float) -> Iterator[Event]:
         """Alone, a recording's alarms are its windows that meet the rule; else the engine's."""
         if announced is None:
-            threshold = self._calibration.threshold
             met = (scored for scored in self.flagged if scored.fault or scored.level > threshold)
             for run in self._runs(met):
                 yield self._event(run, max(scored.level for scored in run))
@@ -270,19 +285,11 @@ class _Tally:
         return Event("alarm", start, end, score, self._calibration.p_value(score), worst.reason)
 
     def _notes(self, *, is_stream: bool) -> Iterator[Note]:
-        recording, detector, name = self._recording, self._detector, self._recording.source.name
+        recording, name = self._recording, self._recording.source.name
         brief = (scored.fault == "clipped" and not scored.alarm for scored in self.flagged)
         if is_stream and any(brief):
             yield Note("it is clipped, but too briefly for a sensor fault", "clipped").about(name)
         if recording.note:
             yield Note(recording.note, "incomplete").about(name)
         if recording.opening:
-            yield from mismatches(recording.opening, detector)
-        calibration, usual = detector.calibration, detector.calibration.windows.unit_seconds
-        has_more_chances = self._rule.n == 1 and self.seconds > 2 * usual
-        if has_more_chances and calibration.target.by_rate and not self._scores_only:
-            text = (
-                f"the false-alarm rate of {calibration.rate:.3g} holds for each {usual:.3g} s, so "
-                "longer recordings raise more false alarms; a rule such as 2/3 quiets them"
-            )
-            yield Note(text, "rate")
+            yield from mismatches(recording.opening, self._detector)

@@ -98,13 +98,13 @@ def test_another_rate_is_refused_where_it_cannot_be_allowed_for(monkeypatch):
         detector.detect(at(48_000, hums("bad", 1, faulty=True)))
 
 
-def test_a_stored_detector_warns_of_another_rate_and_knows_no_off():
-    stored = Detector.load(STORED)
-    sounds = [*at(48_000, hums("new", 1, 1, faulty=True)), (room("a", 1), RATE)]
-    with noted("mismatch", "48000 Hz"):
-        high, quiet = stored.detect(sounds)
-    assert high.status == "alarm"
-    assert quiet.status == "alarm"
+def test_a_stored_detector_refuses_another_rate_length_or_codec_and_knows_no_off(tmp_path):
+    stored, [faulty] = Detector.load(STORED), hums("new", 1, 1, faulty=True)
+    others = [*at(48_000, [faulty]), np.tile(faulty, 3), write(tmp_path / "a.mp3", faulty)]
+    heard = stored.detect([*others, faulty, room("a", 1)], RATE, skip_bad=True)
+    assert [found.status for found in heard] == ["error"] * 3 + ["alarm"] * 2
+    for found, remedy in zip(heard, ["48000 Hz", "--window 1", "--update"], strict=False):
+        assert remedy in found.error
     with pytest.raises(AsdpoolError, match="fit anew"):
         stored.update(hums("new", 1), RATE, force=True, off=[room("a")])
 

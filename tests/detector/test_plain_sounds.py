@@ -38,6 +38,14 @@ def test_a_sound_as_loud_as_the_machine_is_caught(pair, kind):
     assert (pair[0].anomaly_score(clips, RATE) > pair[0].threshold_).all()
 
 
+def test_hiss_is_caught_on_a_machine_whose_references_are_far_louder_at_times():
+    gains = 10 ** np.linspace(-0.5, 0.5, 19)[seeded("gains").permutation(19)]
+    detector = Detector().fit([gain * hall(n) for n, gain in enumerate(gains)], RATE)
+    plain, front_end = detector.fitted_.calibration.plain, detector.fitted_.front_end
+    clip = with_sound(hall("new") / 3, RATE, "hiss", 0, 0)
+    assert plain.score(front_end.analyse(Cut(0, clip[:, None], RATE, True)).vectors) > -np.inf
+
+
 def test_the_tests_change_neither_normal_scores_nor_the_threshold(pair):
     normal = [hall(f"new {n}") for n in range(12)]
     scores = [[found.threshold_, *found.anomaly_score(normal, RATE)] for found in pair]

@@ -1,15 +1,15 @@
 """What a detector says that it can hear must raise alarms in sound that it has never met."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import soundfile
 
-from asdpool import Detector
+from asdpool import Detector, Watcher
 from asdpool.detector.report.description import hearing
-from asdpool.detector.sensitivity import _folds
 from asdpool.detector.signal.plain_sounds import SOUNDS, with_sound
 from tests.support import RATE, hum, ok, write
 
@@ -68,7 +68,8 @@ def test_it_follows_the_threshold_and_the_references(fitted, saved, tmp_path):
         Detector.load(saved, threshold=10 * fitted.threshold_).sensitivity_["hiss"] > usual["hiss"]
     )
     budgeted = Detector.load(saved, false_alarms="1/day")
-    assert budgeted.fitted_.sensitivity.threshold == budgeted.threshold_ != fitted.threshold_
+    [measured] = budgeted.fitted_.sensitivities
+    assert measured.threshold == budgeted.threshold_ != fitted.threshold_
     for n in range(12):
         hissing = with_sound(hum(f"hissing {n}", 0.6), RATE, "hiss", -12 + 1.5 * n, n)
         write(tmp_path / f"hissing/{n}.wav", hissing)
@@ -78,6 +79,19 @@ def test_it_follows_the_threshold_and_the_references(fitted, saved, tmp_path):
     assert Detector.load(saved).sensitivity_ == usual
 
 
+def test_a_watch_hears_what_is_stated_for_it_without_the_recordings(fitted, saved, tmp_path):
+    shutil.rmtree(tmp_path / "normal")
+    watching = Detector.load(saved, false_alarms="1/day")
+    assert watching.fitted_.sensitivities == fitted.fitted_.sensitivities[1:] != []
+    assert "1/day" in hearing(fitted.fitted_)
+
+
+def test_it_is_deaf_if_only_a_watch_is(fitted):
+    single, watch = fitted.fitted_.sensitivities
+    deaf = replace(watch, levels=dict.fromkeys(SOUNDS, 0))
+    assert hearing(replace(fitted.fitted_, measured=[single, deaf])).kind == "deaf"
+
+
 def test_a_deaf_detector_says_so_first(saved, tmp_path):
     out = ok("fit", tmp_path / "normal", "--out", tmp_path / "deaf", "--threshold", 1e9).out
     deaf = Detector.load(tmp_path / "deaf")
@@ -85,17 +99,15 @@ def test_a_deaf_detector_says_so_first(saved, tmp_path):
     assert out.splitlines()[0].endswith(hearing(deaf.fitted_))
 
 
-def test_an_older_detector_was_not_measured():
+def test_an_older_detector_without_its_files_is_not_measured():
     assert Detector.load(Path(__file__).parent / "version1.asd").sensitivity_ is None
 
 
 def test_a_trial_is_scored_without_its_whole_group():
     groups = np.arange(20) // 4
     calibration = Detector().fit(NORMAL, RATE, groups=groups).fitted_.calibration
-    rows, folds = [9, 0, 8, 19], {}
-    for kept, trials in _folds(calibration, rows):
-        folds |= {rows[trial]: kept.tolist() for trial in trials}
-    assert folds == {row: (groups != groups[row]).tolist() for row in rows}
+    folds = [[kept.tolist(), held.tolist()] for kept, held in calibration.folds()]
+    assert folds == [[(groups != n).tolist(), (groups == n).tolist()] for n in range(5)]
 
 
 def test_few_windows_of_arrays_are_kept_and_none_is_saved(tmp_path):
@@ -116,3 +128,16 @@ def test_the_stated_levels_hold_on_a_real_valve(shared):
     unseen = [soundfile.read(file)[0] for file in sorted(folder.glob("test/*_normal_*"))[::2]]
     shares = [share_caught(detector, unseen, *level) for level in detector.sensitivity_.items()]
     assert min(shares) >= 0.75, shares
+
+
+@pytest.mark.slow
+def test_a_watch_fitted_on_a_minute_of_a_real_fan_hears_what_fit_states(shared):
+    files = sorted(shared.glob("audio/mimii/fan/id_00/normal/*"))
+    detector = Detector().fit(files[:6])
+    unseen = np.concatenate([soundfile.read(file)[0] for file in files[6:]])
+    single, watch = detector.fitted_.sensitivities
+    assert watch.levels != single.levels
+    for kind, db in watch.levels.items():
+        wave = with_sound(unseen, RATE, kind, db or 0, 100)
+        events = Watcher(detector, RATE).feed(wave)
+        assert db is None or "raised" in [event.to_json()["type"] for event in events]

@@ -25,6 +25,16 @@ def test_a_wandering_hum_keeps_the_budget_and_its_faults_are_heard(kind, memory)
     assert detector.anomaly_score(faults, RATE).min() > detector.threshold_
 
 
+@pytest.mark.slow
+def test_dense_harmonics_hide_no_change_of_speed():
+    random = seeded("dense")
+    detector = hums.fitted("Pump", random, 600)
+    waves = [hums.window_at("Pump", random, 600, (at, 0)) for at in (-15, 15, -4, 4)]
+    scores = detector.anomaly_score(waves, RATE) / detector.threshold_
+    assert scores[:2].min() > 3
+    assert scores[2:].max() < 1
+
+
 def test_a_decibel_is_normal_and_four_are_not(tmp_path):
     detector = Detector(false_alarms="1/day").fit([hum(n) for n in range(20)], RATE)
     louder = [hum("new") * 10 ** (db / 20) for db in (0, -1, 1, -4, 4)]

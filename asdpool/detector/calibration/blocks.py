@@ -66,6 +66,10 @@ class ReferenceWindows:
         """The `members` as the scorer gets them."""
         return self.wander.blurred(self.members) if self.wander else self.members
 
+    def levelled(self, vectors: list[Vectors]) -> list[Vectors]:
+        """New windows' vectors, less any harmless change of level."""
+        return self.wander.levelled(vectors) if self.wander else vectors
+
     def counting(self, scores: Floats, isolated: Ints, among: Flags | slice = slice(None)) -> Flags:
         """Which scores count. As in the model's own calibration, doubtful ones far out do not."""
         doubtful = np.array([owner.vouched for owner in self.owners])

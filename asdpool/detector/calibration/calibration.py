@@ -1,8 +1,9 @@
 """Fitting a scorer on the references, and setting its threshold from their held-out scores."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -16,11 +17,12 @@ from asdpool.detector.calibration.plain import PlainTests, tested_members
 from asdpool.detector.calibration.stretches import (
     Grouping,
     Stretches,
+    held_out_folds,
     natural_order,
     score_stretches,
     thresholds,
 )
-from asdpool.detector.calibration.tail import FEWEST_SCORES
+from asdpool.detector.calibration.tail import FEWEST_SCORES, Tail
 from asdpool.detector.calibration.target import DEFAULT_BUDGET, AlarmTarget
 from asdpool.detector.calibration.wander import Wander
 from asdpool.detector.references import Reference
@@ -59,6 +61,11 @@ class Calibration:
         return self.needed if self.target.threshold is None else self.target.threshold
 
     @property
+    def thresholds(self) -> list[float]:
+        """The one in force, and then a watch's if that is another."""
+        return list(dict.fromkeys([float(self.threshold), float(self.for_stream.threshold)]))
+
+    @property
     def threshold_text(self) -> str:
         """The threshold and what must pass it, as in ``3.68 for 40 s of 60 s``."""
         span = f"a recording of {self.windows.unit_seconds:.3g} s"
@@ -67,6 +74,20 @@ class Calibration:
         elif self.target.rule:
             span = f"{self.rule.m} of {self.rule.n} windows"
         return f"{self.threshold:.2f} for {span}"
+
+    def threshold_for(self, lengths: float, windows: int) -> float:
+        """That which keeps the rate in a recording of these `windows`, and `lengths` times as long.
+
+        Its parts share the rate. A share that the references cannot show is extrapolated.
+        """
+        shown = threshold(self.held_out, self.rate / lengths)
+        extrapolated = self.tail_level(self.rule, self.rate / windows) + self.offset
+        return max(self.threshold, min(shown, extrapolated))
+
+    @cached_attribute
+    def tail_level(self) -> Callable[[AlarmRule, float], float]:
+        """`Tail.level` of the `series`."""
+        return lru_cache(Tail(self.series, self.model.log_step).level)
 
     @cached_attribute
     def for_stream(self) -> "Calibration":
@@ -179,18 +200,22 @@ class Calibration:
 
     def compared(self, vectors: list[Vectors]) -> list[Vectors]:
         """New windows' vectors as the scorer gets them."""
-        vectors, wander = masked(vectors, self.masks), self.windows.wander
-        return wander.levelled(vectors) if wander else vectors
+        return masked(self.windows.levelled(vectors), self.masks)
 
     def score(self, heard: Window | Reference) -> float:
         """That of a window, or of a reference's worst."""
-        vectors = self.compared(heard.vectors)
-        gain = self.windows.wander.gain(heard.vectors) if self.windows.wander else 0.0
-        plain = self.plain.score([v - gain for v in heard.vectors]) if self.plain else -math.inf
+        vectors = self.windows.levelled(heard.vectors)
+        plain = self.plain.score(vectors) if self.plain else -math.inf
         # A mean over half the time has twice the variance, which adds to a reference's.
         times = max(1, self.shortest / heard.cut.seconds) if isinstance(heard, Window) else 1
-        scores = self.model.score(vectors, math.log((1 + times) / 2) / 2)
+        scores = self.model.score(masked(vectors, self.masks), math.log((1 + times) / 2) / 2)
         return max(float(scores.max()), plain, self.floor) + self.offset
+
+    def folds(self) -> Iterator[tuple[Flags, Flags]]:
+        """The windows to fit on and to score, so that each is held out with its dependents."""
+        found, order = self.stretches, natural_order(self.windows.owners)
+        numbers, gap = (found.numbers, found.gap) if found else (self.windows.units, 0)
+        return held_out_folds(numbers, gap, order)
 
     def only(self, kept: Flags, recipe: Recipe) -> "Calibration":
         """Scoring as if all but the `kept` windows were new, under the same threshold."""
@@ -248,9 +273,9 @@ def calibrate(
     level, rule = threshold(held_out, rate) if rate else np.inf, target.rule or AlarmRule(1, 1)
     found = Calibration(windows, model, target, grouping, held_out, rate, level, rule, floor, masks)
     if front_end and len(held_out) and (members := tested_members(front_end)):
-        scores, top = found.window_scores, float(held_out.max())
-        plain = PlainTests(members, whole, stretches, model.isolated, scores, top)
-        found = replace(found, plain=plain)
+        unmasked, top = replace(windows, members=whole.members), float(held_out.max())
+        tested = unmasked, found.folds(), model.isolated, found.window_scores, top
+        found = replace(found, plain=PlainTests(members, *tested))
     shortest = float(np.quantile(np.diff(windows.spans), 0.1)) if is_new else 0.0
     return replace(found, shortest=shortest).under(target)
 

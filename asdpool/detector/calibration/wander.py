@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from asdpool.detector.signal.frontend import FrontEnd
-from asdpool.encoders.spectra import Spectra
+from asdpool.encoders.logmel import BANDS
 from asdpool.pipeline.vectors import Vectors
 from asdpool.score.arrays import Floats
 
@@ -20,6 +20,8 @@ _STEADY_DB = 0.5  # references whose bands vary by more show more than such wand
 _FEWEST_WINDOWS = 20  # fewer cannot show which values are steady, and blurring would deafen them
 _EVEN = 3**0.5  # an even spread of this half width has a standard deviation of 1
 _DIGIT_DB = 1 / 512
+_TRIED = np.linspace(-5, 5, 101)  # changes of speed, in harmless ones
+_CHANCE = 6  # standard deviations, which noise does not reach
 _BESIDE_A_TONE = 4  # values on each side, whose median is the sound without it
 
 
@@ -33,7 +35,7 @@ class Wander:
     @classmethod
     def of(cls, members: list[Vectors], front_end: FrontEnd | None) -> "Wander | None":
         """None unless the references are standardised spectra, and steady but for their level."""
-        if not front_end or front_end.model_only or not isinstance(front_end.encoder, Spectra):
+        if not (front_end and front_end.fine_and_fast):
             return None
         recipe, found = front_end.recipe, cls([], [])
         is_plain = all(each.transform == "standardise" for each in recipe.scorings)
@@ -43,8 +45,8 @@ class Wander:
         if np.quantile(np.abs(bands - np.median(bands, axis=1)[:, None]), 0.75) > _STEADY_DB:
             return None
         for pooler, member in zip(recipe.poolers, members, strict=True):
-            hz = front_end.encoder.value_spans(front_end.layers[pooler.source]).mean(axis=2)
-            if hz.shape[1] != member.shape[2]:
+            spans = front_end.encoder.value_spans(front_end.layers[pooler.source])
+            if spans is None or (hz := spans.mean(axis=2)).shape[1] != member.shape[2]:
                 return None
             levelled = _levelled(member, np.median(member, axis=0))
             usual, spread = np.median(levelled, axis=0), levelled.std(axis=0)
@@ -68,17 +70,40 @@ class Wander:
         pairs = zip(self.levelled(members), self.reaches, strict=True)
         return [rows + _EVEN * reach * (rows / _DIGIT_DB % 2 - 1) for rows, reach in pairs]
 
-    def gain(self, members: list[Vectors]) -> float:
-        """By how many dB a window is louder than usual throughout, if that is harmless, or 0."""
-        db = float(np.median((members[0] - self.usual[0])[:, self.usual[0] != 0]))
-        return db if 0 < db <= HARMLESS_DB else 0.0
+
+class SpeedTest:
+    """Whether a steady machine's tones fit far better at over twice the harmless change of speed.
+
+    Dense harmonics slip into each other's blurred places, where the scorer hardly hears them.
+    """
+
+    def __init__(self, fine: Vectors) -> None:
+        usual = np.median(_slopes(fine), axis=0)
+        places, speeds = np.arange(len(usual)) + 1.5, 1 + HARMLESS_SPEED * _TRIED[:, None]
+        combs = np.interp(places / speeds, places, usual).astype(np.float32)
+        self._combs = combs / np.linalg.norm(combs, axis=1, keepdims=True)
+        self._limit = _CHANCE + max(self._lead(fine), 0)
+
+    def beyond(self, fine: Vectors) -> float:
+        """By how much the worst window passes the limit, in standard deviations of a chance fit."""
+        return self._lead(fine) - self._limit
+
+    def _lead(self, fine: Vectors) -> float:
+        slopes, is_far = _slopes(fine), np.abs(_TRIED) > 2
+        fits = self._combs @ slopes.T / slopes.std(axis=1).clip(_DIGIT_DB)
+        return float((fits[is_far].max(axis=0) - fits[~is_far].max(axis=0)).max())
+
+
+def _slopes(fine: Vectors) -> Vectors:
+    """The steps from bin to bin, in which only tones and noise are left, over all channels."""
+    return np.asarray(np.diff(fine.reshape(len(fine), -1, BANDS * fine.shape[2]).mean(axis=1)))
 
 
 def _levelled(member: Vectors, usual: Vectors) -> Vectors:
     axes = (2,) if usual.shape[1] > 2 else (1, 2)  # a band must keep a shape to compare
-    offset = np.median(member - usual, axes, keepdims=True)
-    harmless = (np.abs(offset) <= HARMLESS_DB) & (usual != 0)  # what is masked stays 0
-    return np.asarray(member - offset * harmless)
+    compared = usual != 0  # what is masked stays as it is
+    offset = np.median((member - usual) * compared, axes, keepdims=True)
+    return np.asarray(member - offset * (compared & (np.abs(offset) <= HARMLESS_DB)))
 
 
 def _reach(spectrum: Vectors, hz: Floats) -> Floats:

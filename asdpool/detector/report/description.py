@@ -1,11 +1,13 @@
 """What a detector holds and promises, in one line and in full."""
 
+from itertools import starmap
+
 from asdpool.common.errors import Note
 from asdpool.common.layers import name_layers
 from asdpool.detector.calibration.calibration import Calibration
 from asdpool.detector.calibration.stretches import natural_order
 from asdpool.detector.fitted import FittedDetector
-from asdpool.detector.sensitivity import FAINTEST_DB, LOUDEST_DB
+from asdpool.detector.sensitivity import FAINTEST_DB, LOUDEST_DB, Sensitivity
 from asdpool.pipeline.settings import FIELDS
 
 _NAMED_IF_SET = list(FIELDS)[list(FIELDS).index("scorer") :]
@@ -52,30 +54,35 @@ def _watched(calibration: Calibration) -> str | None:
 
 
 def hearing(detector: FittedDetector) -> Note:
-    """What the detector can hear. The kind is ``deaf`` if that is nothing below the machine."""
-    if not (found := detector.sensitivity):
+    """What `detect` and a watch hear. It is ``deaf`` if either hears nothing below the machine."""
+    if not (found := detector.sensitivities):
         return Note("what it can hear was not measured at this threshold; fit again", "unmeasured")
+    calibration, helps = detector.calibration, ["more normal sound", "a nearer microphone"]
+    uses = zip(found, (calibration, calibration.for_stream), strict=False)
+    text = (
+        f"the faintest sounds that raise an alarm {found[0].trials} times in "
+        f"{found[0].trials + 1}, against the machine's level: {'; '.join(starmap(_faintest, uses))}"
+    )
+    hears = [any(db is not None and db < 0 for db in at.levels.values()) for at in found]
+    if all(hears):
+        return Note(text, "hearing")
+    helps += ["a detector for each way of running"]
+    helps += ["more false alarms" if calibration.target.threshold is None else "a lower threshold"]
+    helps += ["--encoder spectra"] * (detector.front_end.encoder.info.name != "spectra")
+    where = " in a watch" if hears[0] else " in a single recording" * hears[-1]
+    deaf = f"nothing quieter than the machine is reliably caught{where}"
+    return Note(f"{deaf}; try {', '.join(helps[:-1])} or {helps[-1]}; {text}", "deaf")
+
+
+def _faintest(found: Sensitivity, calibration: Calibration) -> str:
     sounds = [
         f"{kind} not even at {LOUDEST_DB:+d} dB"
         if db is None
         else f"{kind} {db:+d} dB" + " or less" * (db == FAINTEST_DB)
         for kind, db in found.levels.items()
     ]
-    target = detector.calibration.target
-    lasting = "lasting " if target.budget or target.rule else ""
-    text = (
-        f"the faintest {lasting}sounds that raise an alarm {found.trials} times in "
-        f"{found.trials + 1}, against the machine's level: {', '.join(sounds)}"
-    )
-    if _watched(detector.calibration):
-        text += "; that is for single recordings, and fit --false-alarms says what a watch hears"
-    if any(db is not None and db < 0 for db in found.levels.values()):
-        return Note(text, "hearing")
-    helps = ["a detector for each way of running", "a nearer microphone", "more recordings"]
-    helps += ["more false alarms" if target.threshold is None else "a lower --threshold"]
-    helps += ["--encoder spectra"] * (detector.front_end.encoder.info.name != "spectra")
-    deaf = "nothing quieter than the machine is reliably caught"
-    return Note(f"{deaf}; try {', '.join(helps[:-1])} or {helps[-1]}; {text}", "deaf")
+    where = f"in a watch at {budget}, " if (budget := calibration.target.budget) else ""
+    return f"{where}{calibration.threshold_text.partition(' ')[2]}: {', '.join(sounds)}"
 
 
 def contents(detector: FittedDetector) -> dict[str, object]:
