@@ -139,10 +139,9 @@ class AlarmEngine:
         if self.sample:
             policy = self._sample_policy(self.detector.calibration_at(self._rate), self.period)
             policy = replace(policy, window=policy.window and self.sample)
-        self.alarm.use(policy)
+        self.alarm.policy, self.quiet.policy = policy, replace(policy, threshold=0.5, clear=0.5)
         # Report a silent sensor at once, and clear it slowly, so a loose contact is one fault.
-        self.sensor.use(Policy(0.5, AlarmRule(1, 1), 0.5, policy.clear_rule))
-        self.quiet.use(replace(policy, threshold=0.5, clear=0.5))
+        self.sensor.policy = Policy(0.5, AlarmRule(1, 1), 0.5, policy.clear_rule)
 
     def _check_sensor(self, *, silent: bool) -> list[EngineEvent]:
         changed = self.sensor.push(*self._span, float(silent))

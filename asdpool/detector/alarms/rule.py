@@ -13,6 +13,7 @@ from asdpool.detector.signal.sensor import Fault
 Change = Literal["raised", "cleared"]
 MAX_RULE = 1000
 ROUNDING = 1e-6  # seconds
+_SAVED = attrgetter("start", "end", "score")
 _SLACK = 0.1  # windows: files that are a little short still count as whole ones
 
 
@@ -50,7 +51,6 @@ class ScoredWindow:
     fault: Fault | None = None
     reason: Reason | None = None
     level: float = float("-inf")
-    weight: float = 1.0  # as how many windows it counts
     alarm: int = 0  # the number of the stream's alarm that it is part of, from 1
     undecided: bool = False  # the sound ended before it could raise one
 
@@ -65,8 +65,12 @@ class Levels:
 
     def __init__(self, rule: AlarmRule) -> None:
         self.rule = rule
+        self.unit: float | None = None  # seconds that count as one window, if it counts time
         self.chains: list[list[ScoredWindow]] = []
         self.reached = self.highest = float("-inf")
+
+    def weight(self, window: ScoredWindow) -> float:
+        return min((window.end - window.start) / self.unit, 1.0) if self.unit else 1.0
 
     def add(self, window: ScoredWindow) -> None:
         """Take the next window. Its level, and those of the N before it, may rise."""
@@ -76,9 +80,9 @@ class Levels:
             chain = [past for chain in self.chains[:1] for past in chain if past.end <= start]
             self.chains.append(chain)
         chain.append(window)
-        excess = sum(member.weight for member in chain) - self.rule.n
+        excess = sum(map(self.weight, chain)) - self.rule.n
         while excess > _SLACK and len(chain) > 1:
-            excess -= chain.pop(0).weight
+            excess -= self.weight(chain.pop(0))
         self._raise(chain, self.rule.m)
 
     def finish(self) -> None:
@@ -90,7 +94,7 @@ class Levels:
     def _raise(self, chain: list[ScoredWindow], m: float) -> None:
         self.reached = reached = float("-inf")
         for window in sorted(chain, key=attrgetter("score"), reverse=True):
-            if (m := m - window.weight) <= _SLACK:
+            if (m := m - self.weight(window)) <= _SLACK:
                 self.reached = reached = window.score
                 break
         self.highest = max(self.highest, reached)
@@ -119,6 +123,8 @@ class Latch:
 
     Attributes
     ----------
+    policy
+        May be replaced at any time. The history and an open alarm stay.
     open
         Whether an alarm has been raised and not yet cleared.
     running
@@ -131,13 +137,6 @@ class Latch:
         self._end: float | None = None  # of the last window, on the stream's clock
         self._since_gap: int | None = None  # windows
 
-    def use(self, policy: Policy) -> None:
-        """Go on under another policy. The history and an open alarm stay."""
-        if policy.window and policy.window != self.policy.window:
-            for past in (past for chain in self._levels.chains for past in chain):
-                past.weight = min((past.end - past.start) / policy.window, 1.0)
-        self.policy = policy
-
     def push(self, start: float, end: float, score: float) -> Change | None:
         """Take the next window that is judged."""
         policy, follows = self.policy, self._end is not None and start < self._end < end
@@ -146,11 +145,11 @@ class Latch:
         if self._since_gap is not None:
             self._since_gap += 1
         length = new if policy.window else end - start
-        weight = min(new / policy.window, 1.0) if policy.window else 1.0
         # Negated, the scores that clear an alarm are the high ones too.
         value = -score if self.open else score
         self._levels.rule = policy.clear_rule if self.open else policy.rule
-        self._levels.add(ScoredWindow(self.running - length, self.running, value, weight=weight))
+        self._levels.unit = policy.window
+        self._levels.add(ScoredWindow(self.running - length, self.running, value))
         oldest = self.running - 2 * length - ROUNDING  # as of a file's last, overlapping window
         self._levels.chains = [chain for chain in self._levels.chains if chain[-1].end >= oldest]
         reached = self._levels.reached
@@ -165,7 +164,7 @@ class Latch:
         for chain in [] if self.open else self._levels.chains:
             surplus = 0.0
             for past in reversed(chain):
-                surplus += past.weight * ((past.score > threshold) - rule.m / rule.n)
+                surplus += self._levels.weight(past) * ((past.score > threshold) - rule.m / rule.n)
                 if past.score > threshold and surplus > -ROUNDING:
                     seconds = max(seconds, self.running - past.start)
         return seconds
@@ -183,10 +182,7 @@ class Latch:
 
     def to_json(self) -> dict[str, Any]:
         """The whole state, except the policy."""
-        chains = [
-            [[past.start, past.end, past.score, past.weight] for past in chain]
-            for chain in self._levels.chains
-        ]
+        chains = [list(map(_SAVED, chain)) for chain in self._levels.chains]
         state = {"open": self.open, "running": self.running, "end": self._end}
         return state | {"since_gap": self._since_gap, "chains": chains}
 
@@ -198,7 +194,7 @@ class Latch:
         latch._end = None if state["end"] is None else float(state["end"])
         latch._since_gap = None if state["since_gap"] is None else int(state["since_gap"])
         latch._levels.rule = policy.clear_rule if latch.open else policy.rule
-        for rows in filter(None, state["chains"]):
-            numbers = (map(float, row) for row in rows)
-            latch._levels.chains.append([ScoredWindow(a, b, s, weight=w) for a, b, s, w in numbers])
+        for rows in filter(None, state["chains"]):  # version 1 has a fourth number
+            numbers = (map(float, row[:3]) for row in rows)
+            latch._levels.chains.append([ScoredWindow(a, b, score) for a, b, score in numbers])
         return latch
