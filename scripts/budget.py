@@ -1,8 +1,8 @@
 """Print docs/measurements.md#budgets: ``python -m scripts.budget TABLE``.
 
 TABLE is one of the simulations ``scores``, ``samples`` and ``wander``, whose generators are those
-of the tests. ``real`` and ``samples``, followed by the folders VALVE MIMII PROPELLER, splice
-streams from their clips.
+of the tests. ``real``, ``samples`` and ``growth``, followed by the folders VALVE MIMII PROPELLER,
+splice streams from their clips.
 """
 
 import sys
@@ -23,6 +23,7 @@ from asdpool.detector.signal.plain_sounds import SOUNDS, with_sound
 from tests.detector import hums
 from tests.detector.simulation import SERIES, sampled, scored, simulate
 from tests.support import RATE, hum, seeded
+from tests.watch.test_growth import times_worsened
 
 FITS, MINUTES, RISES = 50, (2, 5, 60, 1440), (3, 6, 12)
 OTHERS = {"1/hour": {"budget": "1/hour"}, "1/week": {"budget": "1/week", "periods": 3}}
@@ -97,6 +98,25 @@ def real_samples(name, references, normal, faulty, days=100):
         caught = [count_raised(policy, six, 1.0) for six in random.choice(scores, (200, 6))]
         found += [np.mean(caught), np.mean(scores > detector.threshold_)]
     return found
+
+
+def growth(*folders, lives=30, steps=450):
+    """How many lives of a real fault that stays as it is give `worsened`, of how many.
+
+    Its abnormal clips come at random: as single seconds, or as ten seconds of continuous sound.
+    """
+    worsened = []
+    for name, (references, _, faulty) in real_sets(*folders).items():
+        detector, random = asdpool.Detector(window=1).fit(references), seeded(name)
+        clips = (soundfile.read(file)[0].reshape(-1, RATE) for file in faulty)
+        scores = np.array([detector.anomaly_score(list(clip), RATE) for clip in clips])
+        model = detector.fitted_.calibration.model
+        for known in (scores.ravel(), np.median(scores, axis=1)):
+            threshold = min(detector.threshold_, known.min() - 1e-9)  # so that the alarm stays open
+            scale = min(model.centre, threshold), model.log_step
+            drawn = random.choice(known, (lives, steps))
+            worsened += [times_worsened(life, scale, threshold) > 0 for life in drawn]
+    row(sum(worsened), len(worsened))
 
 
 def wander(fits=3, days=20):
@@ -194,5 +214,5 @@ def real(*folders):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", asdpool.AsdpoolWarning)
-    tables = {table.__name__: table for table in (scores, samples, wander, real)}
+    tables = {table.__name__: table for table in (scores, samples, growth, wander, real)}
     tables[sys.argv[1]](*sys.argv[2:])

@@ -12,13 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from asdpool.audio.waves import used_channels
-from asdpool.common.errors import AsdpoolError, ClipError, Note, warn
-from asdpool.detector.calibration.target import DEFAULT_BUDGET
+from asdpool.common.errors import AsdpoolError, ClipError
 from asdpool.detector.detector import Detector
-from asdpool.detector.fitted import FittedDetector
 from asdpool.detector.signal.windows import NO_SOUND, is_sound
 from asdpool.watch.events import WatchEvent
-from asdpool.watch.monitor import Monitor, for_stream
+from asdpool.watch.monitor import Monitor
 from asdpool.watch.outputs.dispatch import Dispatcher, OutputLostError, Throttle, WatchOutput
 from asdpool.watch.sources.file_queue import FileQueue
 from asdpool.watch.sources.folder import FolderSource
@@ -48,19 +46,6 @@ def open_source(path: str, once: bool, ignored: Sequence[Path], options: dict[st
     return FolderSource(FileQueue(Path(path), ignored, once, form), silence)
 
 
-def _load(path: Path, loading: Mapping[str, Any]) -> tuple[FittedDetector, str | None]:
-    """The detector, and its machine's name."""
-    detector = Detector.load(path, **loading)
-    fitted = for_stream(detector)
-    if fitted is not detector.fitted_ and "threshold" not in loading:
-        text = (
-            f"it has no budget, so it is given --false-alarms {DEFAULT_BUDGET}, under which it may "
-            "hear less than fit said; fit with that option to learn what it hears"
-        )
-        warn(Note(text, "rate").about(str(path)))
-    return fitted, detector.name
-
-
 def _identity(path: Path) -> tuple[int, ...] | None:
     with suppress(OSError):
         return (found := path.stat()).st_ino, found.st_size, found.st_mtime_ns
@@ -73,7 +58,7 @@ class Watch:
     def __init__(self, detector: Path, loading: Mapping[str, Any], source: Source) -> None:
         self._path, self._loading, self._source = detector, loading, source
         self._loaded = self._seen = _identity(detector)
-        self._monitor = Monitor(*_load(detector, loading))
+        self._monitor = Monitor(Detector.load(detector, **loading))
         source.detector = self._monitor.detector
         self._failure, self._trims, self._looks = "", Throttle(0.5), Throttle(POLL_SECONDS)
 
@@ -185,7 +170,7 @@ class Watch:
             return
         self._loaded = self._seen
         try:
-            self._monitor.use(*_load(self._path, self._loading))
+            self._monitor.use(Detector.load(self._path, **self._loading))
         except (AsdpoolError, OSError, MemoryError) as error:
             cause = str(error) or "there is too little memory to load the new detector"
             self._outputs.emit("problem", text=f"{cause}; the detector loaded before stays in use")

@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from asdpool.common.errors import warn
+from asdpool.common.errors import Note, warn
 from asdpool.common.units import duration
 from asdpool.detector import notes
 from asdpool.detector.alarms.events import UNSCORED_TEXTS
 from asdpool.detector.alarms.rule import ROUNDING, Latch
 from asdpool.detector.detector import Detector
 from asdpool.detector.engine import AlarmEngine, EngineEvent, Step
-from asdpool.detector.fitted import FittedDetector
 from asdpool.detector.reasons.explanation import explain
 from asdpool.detector.signal.loudness import FLAT_SHARE
 from asdpool.detector.signal.summary import MEDIANS, SUMMARY_SIZE
@@ -26,35 +25,33 @@ from asdpool.watch.growth import STEP_SECONDS, Growth
 from asdpool.watch.sources.pieces import Notice, SoundPiece
 
 
-def for_stream(detector: Detector) -> FittedDetector:
-    """The detector as a watch uses it: with neither a budget nor a rule, it gets the default."""
-    fitted = detector.fitted_
-    if (calibration := fitted.calibration.for_stream) is not fitted.calibration:
-        fitted = replace(fitted, calibration=calibration)
-        warn(*calibration.notes)
-    fitted.check_calibrated()
-    return fitted
-
-
 class Monitor:
     """Feeds the engine, in constant memory.
 
     `open` has the event that began each trouble that has not ended, by its type.
     """
 
-    def __init__(self, detector: FittedDetector, machine: str | None) -> None:
+    def __init__(self, loaded: Detector) -> None:
         self.open: dict[str, WatchEvent] = {}
-        self.engine = AlarmEngine(detector)
+        self.engine = AlarmEngine(loaded.fitted_)
         # Of the latest abnormal sound: the time of its start, and the running time at its end.
         self._run: list[float] | None = None
         self._raised_at = 0.0  # on the engine's clock
         self._heard = 0.0  # the latest window's time, which in a backlog is long ago
-        self.use(detector, machine)
+        self.use(loaded)
 
-    def use(self, detector: FittedDetector, machine: str | None) -> None:
-        """Go on with another detector. The history and an open alarm stay."""
+    def use(self, loaded: Detector) -> None:
+        """Go on with another detector. The history and an open alarm stay.
+
+        With neither a budget nor a rule, it gets the default budget.
+        """
+        (detector := loaded.fitted_).check_calibrated()
+        if (calibration := detector.calibration.for_stream) is not detector.calibration:
+            detector = replace(detector, calibration=calibration)
+            text = f"the detector has no budget, so it is given {calibration.target.budget}"
+            warn(Note(text, "rate"), *calibration.notes)
         self.engine.use(detector)
-        self.detector, self.machine, self._joiner = detector, machine, detector.joiner()
+        self.detector, self.machine, self._joiner = detector, loaded.name, detector.joiner()
         self._usual_bands = None  # (channels, bands)
         if count := len(detector.summaries):
             medians = detector.summaries.reshape(count, -1, SUMMARY_SIZE)[..., MEDIANS]

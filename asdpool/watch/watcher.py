@@ -12,7 +12,7 @@ from asdpool.detector.detector import Detector
 from asdpool.detector.sampling import PAUSE_SECONDS
 from asdpool.detector.signal.inputs import ArrayRecording
 from asdpool.watch.events import WatchEvent
-from asdpool.watch.monitor import Monitor, for_stream
+from asdpool.watch.monitor import Monitor
 from asdpool.watch.sources.pieces import BlockStream, SoundPiece
 
 
@@ -44,7 +44,7 @@ class Watcher:
     def __init__(self, detector: Detector | StrPath, sample_rate: int) -> None:
         check_rate(sample_rate)
         loaded = detector if isinstance(detector, Detector) else Detector.load(detector)
-        self._monitor = Monitor(for_stream(loaded), loaded.name)
+        self._monitor = Monitor(loaded)
         self._stream, self._rate = BlockStream(), sample_rate
         self._ended = 0.0
 
