@@ -55,15 +55,6 @@ def read_manifest(
             suffixes, is_file = (*suffixes, *names.TABLE_SUFFIXES), names_a_table
     table = read_table(manifest, is_file, _HEADINGS | (_PART if needs_roles else _GROUP))
     columns = table.columns or _columns_by_content(table, is_file)
-    if table.other_headings and (absent := [name for name in _HEADINGS if name not in columns]):
-        absent += [] if needs_roles or "group" in columns else ["group"]
-        for heading in table.other_headings:
-            if meant := get_close_matches(heading.casefold(), absent, 1, 0.8):
-                raise AsdpoolError(f"{manifest}: {heading!r} may be the {meant[0]}; rename it")
-        warn(
-            f"{manifest}: ignoring the columns {some_of(list(table.other_headings), 6)}; rename "
-            f"any that holds the {' or '.join(absent)}"
-        )
     home = os.path.abspath(manifest.parent)
     written = [cell.replace("\\", "/") for cell in table.texts(columns[FILE_COLUMN])]
     files = _find_files(table, home, written, tuple(map(str.lower, suffixes)))
@@ -84,11 +75,36 @@ def read_manifest(
         for clip, name in zip(clips, ids, strict=False):
             setattr(clip, kind, name or getattr(clip, kind))
     _apply_roles(table, columns, clips)
+    if table.other_headings and (absent := [name for name in _HEADINGS if name not in columns]):
+        absent += [] if needs_roles or "group" in columns else ["group"]
+        _check_other_columns(table, absent, clips)
     for clip, group in zip(clips, _ids(table, columns.get("group"), _EMPTY), strict=False):
         clip.group = _id_key(group)
     if needs_roles:
         _check_roles(table, clips, portable(os.path.basename(root)))
     return clips, dict(zip(paths, files, strict=True))
+
+
+def _check_other_columns(
+    table: ClipTable, absent: Sequence[str], clips: Sequence[PendingEntry]
+) -> None:
+    """Refuse a column whose heading is nearly an `absent` one, or whose words would change it."""
+    for column, heading in table.other_headings.items():
+        meant = get_close_matches(heading.casefold(), absent, 1, 0.8)
+        cells = [cell.casefold() for cell in table.texts(column)]
+        for role, usual in (("split", "train"), ("domain", "source"), ("label", "normal")):
+            read = names.stated_label if role == "label" else names.ROLE_WORDS[role].get
+            if role in absent and all(map(read, set(cells).difference(_EMPTY))):
+                pairs = zip(map(read, cells), (getattr(c, role) for c in clips), strict=True)
+                meant += [role] * any(said and said != (held or usual) for said, held in pairs)
+        if meant:
+            raise AsdpoolError(
+                f"{table.path}: {heading!r} may be the {meant[0]}; call it so, or remove it"
+            )
+    warn(
+        f"{table.path}: ignoring the columns {some_of(list(table.other_headings.values()), 6)}; "
+        f"rename any that holds the {' or '.join(absent)}"
+    )
 
 
 def _columns_by_content(table: ClipTable, is_file: IsFile) -> dict[str, int]:

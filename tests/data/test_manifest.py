@@ -153,3 +153,23 @@ def test_a_part_column_assigns_whole_sections(read):
         read(text.replace("a;train;", "a;train;dev"))
     with pytest.raises(AsdpoolError, match="'final' is not dev or eval"):
         read(text.replace("DEV", "final"))
+
+
+@pytest.mark.parametrize(
+    ("rows", "role"),
+    [
+        ("path,split,status\na/é.wav,train,OK\nb/2.wav,train,Broken\n", "label"),
+        ("path,label,usage\na/é.wav,normal,train\nb/2.wav,normal,TEST\n", "split"),
+        ("path,split,site\na/é.wav,train,\nb/2.wav,train,target\n", "domain"),
+    ],
+)
+def test_a_role_under_another_heading_is_refused_and_not_ignored(read, rows, role):
+    with pytest.raises(AsdpoolError, match=f"may be the {role}"):
+        read(rows)
+
+
+@pytest.mark.parametrize("cells", [("ok", "ok"), ("bad", "rain")])
+def test_another_column_that_changes_no_role_is_ignored(read, cells):
+    with pytest.warns(AsdpoolWarning):
+        entries = read("path,split,remark\na/é.wav,train,{}\nb/2.wav,train,{}\n".format(*cells))
+    assert [entry.label for entry in entries] == ["normal", "normal"]

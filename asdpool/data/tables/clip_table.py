@@ -7,7 +7,6 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import filterfalse
 from typing import NamedTuple, TypeVar
 
 from asdpool.common.errors import AsdpoolError
@@ -47,7 +46,7 @@ class ClipTable:
     path: StrPath
     rows: Sequence[Row]
     columns: Mapping[str, int]
-    other_headings: Sequence[str]
+    other_headings: Mapping[int, str]  # of the columns that are not used
     delimiter: str
 
     @property
@@ -99,13 +98,13 @@ def read_table(path: StrPath, is_file: IsFile, headings: Headings) -> ClipTable:
         and (not reader.is_remark(row.cells) or any(map(is_file, row.cells)))
     ]
     if header is None:
-        return ClipTable(path, _padded(data, *_data_columns(data)), {}, (), delimiter)
+        return ClipTable(path, _padded(data, *_data_columns(data)), {}, {}, delimiter)
     if wide := next((row for row in data if len(row.cells) > len(header.cells)), None):
         cause = f"has {len(wide.cells)} cells, but the header has {len(header.cells)}"
         raise line_error(path, wide.line, f"{cause}; quote any cell that holds {delimiter!r}")
     columns = _find_columns(path, header, first, is_file, headings)
-    unused = (cell for at, cell in enumerate(header.cells) if at not in columns.values())
-    others = list(filterfalse(_INDEX_HEADING.fullmatch, unused))
+    unused = ((at, cell) for at, cell in enumerate(header.cells) if at not in columns.values())
+    others = {at: cell for at, cell in unused if not _INDEX_HEADING.fullmatch(cell)}
     return ClipTable(path, _padded(data, 0, len(header.cells)), columns, others, delimiter)
 
 
