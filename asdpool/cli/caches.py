@@ -1,5 +1,6 @@
 """The commands that fill, inspect, copy and pool a cache. `info` also inspects a detector."""
 
+import zipfile
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
@@ -143,10 +144,8 @@ def pool(cache: str, out: str, **arguments: Any) -> None:
 def _is_detector(location: str) -> bool:
     """Whether `location` is named .asd or is a ZIP file, as no cache is."""
     path = Path(location)
-    if not path.is_file():
-        return path.suffix.lower() == ".asd" and not path.is_dir()
-    with path.open("rb") as file:
-        return path.suffix.lower() == ".asd" or file.read(2) == b"PK"
+    is_named = path.suffix.lower() == ".asd" and not path.is_dir()
+    return is_named or (path.is_file() and zipfile.is_zipfile(path))
 
 
 def _show_detector(path: str, weights: str | None) -> None:

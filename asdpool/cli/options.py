@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
@@ -14,8 +14,7 @@ from asdpool.encoders.options import EncoderOptions
 from asdpool.pipeline.presets import PRESETS
 from asdpool.pipeline.settings import FIELDS
 
-F = TypeVar("F", bound=Callable[..., Any])
-Decorator = Callable[[F], F]
+Decorator = Callable[[Any], Any]
 
 _ENCODER = declared(EncoderOptions)
 # The setting at which each section of the help starts.
@@ -27,10 +26,10 @@ _HEADINGS = {
 }
 
 
-def together(*decorators: Decorator[Any]) -> Decorator[Any]:
+def together(*decorators: Decorator) -> Decorator:
     """Several options as one decorator, listed in this order."""
 
-    def apply(command: F) -> F:
+    def apply(command: Any) -> Any:
         for decorator in reversed(decorators):
             command = decorator(command)
         return command
@@ -38,7 +37,7 @@ def together(*decorators: Decorator[Any]) -> Decorator[Any]:
     return apply
 
 
-def repeatable(flag: str, metavar: str, text: str, *name: str) -> Decorator[Any]:
+def repeatable(flag: str, metavar: str, text: str, *name: str) -> Decorator:
     """An option that may be given several times. Its argument may have another `name`."""
     return click.option(flag, *name, multiple=True, metavar=metavar, help=f"Repeatable. {text}")
 
@@ -67,7 +66,7 @@ def refuse_repeats(command: click.Command, arguments: list[str]) -> None:
             )
 
 
-def setting(name: str, *, multiple: bool = False) -> Decorator[Any]:
+def setting(name: str, *, multiple: bool = False) -> Decorator:
     """The option for a declared setting."""
     field = (FIELDS | _ENCODER)[name]
     flag, kind = "--" + name.replace("_", "-"), int if field.values is int else str
@@ -75,7 +74,7 @@ def setting(name: str, *, multiple: bool = False) -> Decorator[Any]:
     return click.option(flag, metavar=field.metavar, help=text, multiple=multiple, type=kind)
 
 
-def settings(default: str, *, multiple: bool = False) -> Decorator[Any]:
+def settings(default: str, *, multiple: bool = False) -> Decorator:
     """The preset, and an option for each of its fields."""
     text = f"{', '.join(PRESETS)}, or the best.json of a sweep.  [default: {default}]"
     preset = click.option("--preset", metavar="NAME", help=text, multiple=multiple)
@@ -87,10 +86,6 @@ def settings(default: str, *, multiple: bool = False) -> Decorator[Any]:
             decorators.append(heading(_HEADINGS[name]))
         decorators.append(setting(name, multiple=multiple))
     return together(*decorators)
-
-
-def _use_threads(context: click.Context, _: click.Parameter, count: int | None) -> None:
-    context.with_resource(use_threads(count))
 
 
 def _load_plugins(context: click.Context, _: click.Parameter, files: tuple[str, ...]) -> None:
@@ -111,7 +106,7 @@ threads = click.option(
     type=int,
     metavar="N",
     expose_value=False,
-    callback=_use_threads,
+    callback=lambda context, _, count: context.with_resource(use_threads(count)),
     help="Threads to compute with.  [default: all cores]",
 )
 out_folder = click.option("--out", required=True, metavar="DIR", help="The folder for the results.")
@@ -155,7 +150,7 @@ rule = click.option(
 alarms = together(false_alarms, threshold, rule)
 
 
-def layers(text: str) -> Decorator[Any]:
+def layers(text: str) -> Decorator:
     """The option that chooses one layer or several."""
     return repeatable("--layer", "N", f"Also a range such as 1..4, or all. {text}")
 
@@ -163,7 +158,7 @@ def layers(text: str) -> Decorator[Any]:
 _layers = layers("A transformer's layers or an encoder's views, which take one pass.")
 
 
-def encoding_options(encoder: str, channels: str) -> Decorator[Any]:
+def encoding_options(encoder: str, channels: str) -> Decorator:
     """The options of stage 1, whose help names these defaults."""
     return together(
         heading("Encoding"),
@@ -185,7 +180,7 @@ def encoding_options(encoder: str, channels: str) -> Decorator[Any]:
 encoding = encoding_options("logmel", "0")
 
 
-def false_alarm_rate(default: float) -> Decorator[Any]:
+def false_alarm_rate(default: float) -> Decorator:
     """The option that sets the threshold by a share of false alarms."""
     text = f"The share of normal recordings that may raise an alarm.  [default: {default}]"
     return click.option("--false-alarm-rate", type=float, metavar="R", help=text)

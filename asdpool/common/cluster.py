@@ -3,13 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from asdpool.common.errors import AsdpoolError, import_extra
 
-if TYPE_CHECKING:
-    from distributed import Client
-
+Client: TypeAlias = Any  # `distributed.Client`, which is optional and has no usable types
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -21,7 +19,7 @@ def _distributed() -> Any:
 
 
 @contextmanager
-def connect(address: str | None) -> Iterator["Client | None"]:
+def connect(address: str | None) -> Iterator[Client | None]:
     """A client of the scheduler at `address`, or None where there is no address."""
     if address is None:
         yield None
@@ -38,13 +36,13 @@ def connect(address: str | None) -> Iterator["Client | None"]:
         yield client
 
 
-def worker_count(client: "Client") -> int:
+def worker_count(client: Client) -> int:
     """How many workers the cluster has now. An adaptive cluster may have none yet."""
     return len(client.nthreads())
 
 
 def run_tasks(
-    client: "Client", function: Callable[[T], R], items: Sequence[T]
+    client: Client, function: Callable[[T], R], items: Sequence[T]
 ) -> Iterator[tuple[T, R]]:
     """Yield each item with ``function(item)``, as the workers finish them.
 

@@ -1,7 +1,6 @@
 """Dividing caches' clips into sections, with their labels and folds, and holding those open."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import cast
 
@@ -113,7 +112,7 @@ def _assign_folds(
     return held_in
 
 
-class OpenData(AbstractContextManager["OpenData"]):
+class OpenData(CacheSet):
     """Caches of the same recordings, divided into sections once for each choice of layers."""
 
     def __init__(
@@ -123,7 +122,7 @@ class OpenData(AbstractContextManager["OpenData"]):
         memory: Memory | None = None,
     ) -> None:
         self.labels, self.has_truth, self.memory = load_truth(truth), bool(truth), memory
-        self.caches = CacheSet(caches)
+        super().__init__(caches)
         self.notes: list[Note] = []  # for every result
         self._plans: dict[tuple[Cache, ...], tuple[list[OpenSection], list[Note]]] = {}
 
@@ -135,7 +134,7 @@ class OpenData(AbstractContextManager["OpenData"]):
         machines: Names = None,
     ) -> tuple[list[OpenSection], list[Note]]:
         """The chosen sections under the chosen layers, and the notes on the data."""
-        caches = tuple(self.caches.choose(layer, default))
+        caches = tuple(self.choose(layer, default))
         if caches not in self._plans:
             check_same_clips(caches)
             sections, notes = plan_sections(caches[0], self.labels, caches)
@@ -143,9 +142,6 @@ class OpenData(AbstractContextManager["OpenData"]):
             self._plans[caches] = [OpenSection(caches, s, self.memory) for s in sections], notes
         opened, notes = self._plans[caches]
         return _having(_having(opened, "machine", machines), "part", part), [*self.notes, *notes]
-
-    def __exit__(self, *_: object) -> None:
-        self.caches.close()
 
 
 def _having(sections: list[OpenSection], field: str, names: Names) -> list[OpenSection]:

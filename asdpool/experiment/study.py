@@ -55,7 +55,7 @@ class Study(AbstractContextManager["Study"]):
         room = limit - resident() - LIBRARY_BYTES
         data = OpenData(caches, truth, Memory(room, int(_FRAME_SHARE * room)))
         # A layer that was opened or sampled later might belong to a newer extraction.
-        for cache in data.caches.choose("all"):
+        for cache in data.choose("all"):
             frames_key(cache)
         self._data: OpenData | None = data
         self._lock = threading.Lock()
@@ -80,7 +80,7 @@ class Study(AbstractContextManager["Study"]):
         """Free the memory, and close the caches that were given as paths."""
         with self._lock:
             if self._data:
-                self._data.caches.close()
+                self._data.close()
             self._data = None
 
     def __exit__(self, *_: object) -> None:

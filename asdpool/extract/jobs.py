@@ -6,13 +6,13 @@ from dataclasses import replace
 from functools import partial
 from glob import glob
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
+from typing import Any, Literal, TypeVar, cast
 
 from numpy.typing import ArrayLike
 
 from asdpool.audio.waves import parse_channel, whole_rate
 from asdpool.common.clips import columns_of
-from asdpool.common.cluster import run_tasks
+from asdpool.common.cluster import Client, run_tasks
 from asdpool.common.errors import AsdpoolError, warn
 from asdpool.common.files import StrPath
 from asdpool.common.layers import LayerChoice, parse_layers
@@ -33,9 +33,6 @@ from asdpool.extract.update import Extraction, Inventory, update_cache
 from asdpool.storage import Provenance, cache_exists
 from asdpool.storage.location import Address, Shard
 from asdpool.storage.reader import peek
-
-if TYPE_CHECKING:
-    from distributed import Client
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -59,7 +56,7 @@ def extract_frames(
     skip_bad: bool = False,
     verify: bool = True,
     shard: str | None = None,
-    client: "Client | None" = None,
+    client: Client | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Extraction:
     """Encode the new, changed and damaged recordings of `data` into `cache`.
@@ -131,7 +128,7 @@ def extract_frames(
     return account_for_bad_clips(done, skip_bad)
 
 
-def _call_on_worker(client: "Client | None", function: Callable[[T], R], item: T) -> R:
+def _call_on_worker(client: Client | None, function: Callable[[T], R], item: T) -> R:
     """Call `function` on a worker if there is one: this machine may lack the weights or a GPU."""
     if client is None:
         return function(item)

@@ -6,10 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from typing import TYPE_CHECKING
 
 from asdpool.common.clips import Columns
-from asdpool.common.cluster import run_tasks, worker_count
+from asdpool.common.cluster import Client, run_tasks, worker_count
 from asdpool.common.errors import AsdpoolError, warn
 from asdpool.common.progress import progress
 from asdpool.extract.conflicts import (
@@ -25,9 +24,6 @@ from asdpool.extract.sources import Item, Layer, Source
 from asdpool.extract.tasks import Report, Writers, fill, survey
 from asdpool.storage.location import Shard
 from asdpool.storage.records import Listing
-
-if TYPE_CHECKING:
-    from distributed import Client
 
 _MOST_CLIPS_PER_FILL, _MOST_CLIPS_PER_SURVEY = 256, 16_384
 _TASKS_PER_WORKER = 4

@@ -15,15 +15,7 @@ from asdpool.common.progress import Say, silent
 from asdpool.data.dataset import find_dataset
 from asdpool.data.downloads import md5_of
 from asdpool.fetch import catalogue
-from asdpool.fetch.catalogue import (
-    EVALUATORS,
-    GITHUB,
-    LIST_RECORD,
-    DcaseArchive,
-    labels_path,
-    record_path,
-    select_archives,
-)
+from asdpool.fetch.catalogue import EVALUATORS, LIST_RECORD, DcaseArchive, select_archives
 from asdpool.fetch.folder import WORK_FOLDER, EditionFolder, check_is_folder, check_room
 from asdpool.fetch.labels import LabelFiles, read_labels
 from asdpool.fetch.origins import FolderOrigin, RemoteFile, WebOrigin, mirror_setting
@@ -141,7 +133,8 @@ class DownloadPlan:
         yield f"Licence: {'; '.join(dict.fromkeys(r.licence for r in self.records.values()))}"
         if self.wants_labels and self.edition in EVALUATORS:
             limit = ", which does not allow passing them on" * (self.edition >= 2023)
-            yield f"Labels: from {GITHUB}/{EVALUATORS[self.edition][0]}, under its licence{limit}"
+            source = f"{catalogue.GITHUB}/{EVALUATORS[self.edition][0]}"
+            yield f"Labels: from {source}, under its licence{limit}"
         yield from (f"Cite: {record.citation}" for record in self.records.values())
         yield "Cite also any papers that those pages name."
 
@@ -193,9 +186,9 @@ class DownloadPlan:
         root = self.folder
         for record in self.records.values():
             if record.text:
-                write_file(root / record_path(record.number), record.text)
+                write_file(root / catalogue.record_path(record.number), record.text)
         if self.lacks_labels:
-            write_file(root / labels_path(self.edition), self.labels.published)
+            write_file(root / catalogue.labels_path(self.edition), self.labels.published)
         held = (file for file in self.files if _size(root / file.path) == file.size > 0)
         intact = [file for file in held if file.md5 in (None, md5_of(root / file.path))]
         missing = [file for file in self.files if file not in intact]
@@ -242,6 +235,6 @@ def list_addresses(
     archives = select_archives(edition, machines, parts)
     paths = [catalogue.file_path(archive.record, archive.name) for archive in archives]
     if labels and any(archive.part == "eval" for archive in archives):
-        paths.append(labels_path(edition))
+        paths.append(catalogue.labels_path(edition))
     origin = WebOrigin(None if isinstance(base := mirror_setting(mirror), Path) else base)
     return [catalogue.address(path, origin.listed) for path in paths]

@@ -12,13 +12,7 @@ from asdpool.common.files import StrPath
 from asdpool.common.progress import progress
 from asdpool.data.downloads import md5_of
 from asdpool.fetch import catalogue
-from asdpool.fetch.catalogue import (
-    DcaseArchive,
-    ZenodoRecord,
-    address,
-    known_checksums,
-    parse_record,
-)
+from asdpool.fetch.catalogue import DcaseArchive, ZenodoRecord, address, known_checksums
 from asdpool.fetch.labels import pack_clone
 from asdpool.fetch.transfer import fetch
 
@@ -63,7 +57,8 @@ class WebOrigin:
         return address(path, self._shown), content.getvalue()
 
     def record(self, number: int) -> ZenodoRecord:
-        return parse_record(number, *self._read(catalogue.record_path(number), MAX_RECORD_BYTES))
+        source, text = self._read(catalogue.record_path(number), MAX_RECORD_BYTES)
+        return catalogue.parse_record(number, source, text)
 
     @staticmethod
     def find_file(archive: DcaseArchive, record: ZenodoRecord) -> RemoteFile:
@@ -111,7 +106,7 @@ class FolderOrigin:
 
     def record(self, number: int) -> ZenodoRecord:
         if file := self._find(catalogue.record_path(number)):
-            return parse_record(number, *_read_at_most(file, MAX_RECORD_BYTES))
+            return catalogue.parse_record(number, *_read_at_most(file, MAX_RECORD_BYTES))
         return ZenodoRecord.link(number)
 
     def find_file(self, archive: DcaseArchive, record: ZenodoRecord) -> RemoteFile:

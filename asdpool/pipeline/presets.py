@@ -264,15 +264,6 @@ class _StoredChoice:
         return list(zip(msgspec.convert(keys, list[EncoderKey]), fields, strict=False))
 
 
-@dataclass
-class _StoredBest:
-    """A ``best.json``. The defaults, here and of the settings, fill in what older versions lack."""
-
-    settings: dict[str, Any]
-    encoders: dict[str, _StoredChoice]
-    layers: dict[str, int] = field(default_factory=dict)
-
-
 def _read_best(path: Path) -> _Best:
     if not path.is_file():
         raise AsdpoolError(
@@ -285,9 +276,11 @@ def _read_best(path: Path) -> _Best:
             raise KeyError("format")
         if content["version"] > BEST_VERSION:
             raise AsdpoolError("it comes from a newer asdpool; upgrade to use it")
-        best = msgspec.convert(content, _StoredBest)
-        choices = [choice.parsed() for choice in best.encoders.values()]
-        return _Best(path, choices, parse_fields(best.settings), best.layers)
+        # The defaults, here and of the settings, fill in what older versions lack.
+        shared = parse_fields(msgspec.convert(content["settings"], dict[str, Any]))
+        choices = msgspec.convert(content["encoders"], dict[str, _StoredChoice]).values()
+        layers = msgspec.convert(content.get("layers", {}), dict[str, int])
+        return _Best(path, [choice.parsed() for choice in choices], shared, layers)
     except AsdpoolError as error:
         raise AsdpoolError(f"{path}: {error}") from error
     except (ValueError, KeyError, TypeError, RecursionError, msgspec.ValidationError) as error:

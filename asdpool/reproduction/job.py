@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
-from asdpool.common.cluster import connect
+from asdpool.common.cluster import Client, connect
 from asdpool.common.errors import AsdpoolError, Note, warn
 from asdpool.common.files import StrPath, system_lock
 from asdpool.common.outputs import OutputFolder
@@ -39,9 +39,6 @@ from asdpool.search.selection import Selection
 from asdpool.storage import DamagedCacheError, open_cache
 from asdpool.storage.location import Address
 
-if TYPE_CHECKING:
-    from distributed import Client
-
 
 def reproduce(
     to: StrPath,
@@ -62,7 +59,7 @@ def reproduce(
     mirror: StrPath | None = None,
     skip_bad: bool = False,
     plan_only: bool = False,
-    client: "Client | str | None" = None,
+    client: Client | str | None = None,
     say: Say = silent,
     log: Say = silent,
 ) -> Reproduction | None:

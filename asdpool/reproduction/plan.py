@@ -10,12 +10,12 @@ from functools import cache, partial
 from itertools import product
 from operator import call
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from humanize import naturalsize
 
 from asdpool.common.clips import group_by
-from asdpool.common.cluster import run_tasks
+from asdpool.common.cluster import Client, run_tasks
 from asdpool.common.code import code_digest
 from asdpool.common.errors import AsdpoolError, Note, some_of, warn
 from asdpool.common.files import free_bytes, nearest_existing
@@ -38,9 +38,6 @@ from asdpool.reproduction.caches import (
 )
 from asdpool.reproduction.choices import Choices
 from asdpool.storage import Provenance
-
-if TYPE_CHECKING:
-    from distributed import Client
 
 R = TypeVar("R")
 _AUDIO_BYTES = 32_000  # in a second: the paper's editions are mono, at 16 kHz and 16 bits
@@ -209,7 +206,7 @@ def measure(name: str, options: EncoderOptions, tasks: int) -> tuple[float, str]
     return found.speed, found.device
 
 
-def check_cluster(client: "Client", folder: Path) -> None:
+def check_cluster(client: Client, folder: Path) -> None:
     """Wait for a worker, and see that each has this asdpool and can write where `folder` lies."""
     list(run_tasks(client, bool, [True]))  # only a task makes an adaptive cluster start a worker
     with tempfile.TemporaryDirectory(prefix=".asdpool-", dir=nearest_existing(folder)) as mark:

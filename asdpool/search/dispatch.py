@@ -6,11 +6,10 @@ from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from asdpool.common.cluster import run_tasks, worker_memory
+from asdpool.common.cluster import Client, run_tasks, worker_memory
 from asdpool.common.errors import AsdpoolError, warn
 from asdpool.common.memory import default_limit, resident
 from asdpool.common.progress import Advance, progress
@@ -29,9 +28,6 @@ from asdpool.search.scores import Results, SectionScores
 from asdpool.search.store import SectionStore
 from asdpool.storage import Cache
 from asdpool.storage.reader import reopen
-
-if TYPE_CHECKING:
-    from distributed import Client
 
 Done = dict[Recipe, Scores]
 _NO_MEMBER = "no member takes these frames"

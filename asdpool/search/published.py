@@ -4,7 +4,7 @@ import csv
 from pathlib import Path
 
 from asdpool.common.clips import Part
-from asdpool.data.layouts.editions import official_parts
+from asdpool.data.layouts.editions import machine_key, official_sections
 from asdpool.pipeline.presets import encoder_family
 from asdpool.search.scores import SystemResult
 
@@ -13,7 +13,6 @@ _ROWS = list(csv.reader(Path(__file__).with_name("table5.csv").read_text().split
 #: By encoder and year: development, evaluation and their mean, in per cent.
 TABLE_V = {(name, int(year)): list(map(float, figures)) for name, year, *figures in _ROWS}
 _LAST_LAYER = {"openl3": None, "beats": 12, "eat": 24, "dasheng": 12}
-_SECTIONS = {2020: (23, 18), 2022: (21, 21), 2023: (7, 7), 2024: (7, 9), 2025: (7, 8)}
 # The least that a whole section has: train, then test. 2020's sections vary in size.
 _CLIPS_2020, _CLIPS_LATER = (400, 150), (999, 200)
 
@@ -47,9 +46,8 @@ def published_figures(result: SystemResult, dataset: str) -> list[float | None]:
 def has_sections(result: SystemResult, year: int, part: Part) -> bool:
     """Whether the system has a figure for each section of that part, and for no other."""
     sections = [s.job.section for s in result.parts.get((f"DCASE{year}", part), [])]
-    return len(sections) == _SECTIONS[year][part == "eval"] and all(
-        official_parts(s.machine, s.section).get(year) == part for s in sections
-    )
+    official = [(machine_key(name), number) for name, number in official_sections(year, part)]
+    return sorted((machine_key(s.machine), s.section) for s in sections) == sorted(official)
 
 
 def has_clips(result: SystemResult, year: int, part: Part) -> bool:

@@ -13,14 +13,7 @@ from asdpool.pipeline.presets import BEST_FORMAT, BEST_VERSION
 from asdpool.report.page import render
 from asdpool.report.tables import Table, table_names
 from asdpool.search.grid import Point
-from asdpool.search.report.figures import (
-    Figure,
-    effect_figure,
-    heat_map,
-    layer_figure,
-    reference_figure,
-    sensitivity_figure,
-)
+from asdpool.search.report.figures import Figure, effect_figure, sweep_figures
 from asdpool.search.report.tables import Tables, for_reading
 from asdpool.search.scores import Results, SystemResult, finite, mean_over, official
 from asdpool.search.selection import Selection, is_held_out, selecting_part
@@ -94,10 +87,7 @@ class SweepResults(list[dict[str, Any]]):
             files |= for_reading(table).files(name) | {f"tables/{name}.csv": table.csv()}
             shown += [for_reading(table)] * adds
         leading = [effect_figure(overview["effects"])] if "effects" in overview else []
-        curves = sensitivity_figure(selection), layer_figure(selection)
-        drawn = reference_figure(selection, self._points)
-        figures = list(filter(None, (*curves, drawn, self._cost)))
-        figures += [heat_map(selection, result) for result in selection.results]
+        figures = sweep_figures(selection, self._points, self._cost)
         for figure in leading + figures:
             files |= figure.files
         keys = {section.job.key for result in selection.results for section in result.sections}

@@ -10,7 +10,7 @@ import secrets
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields, is_dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +41,7 @@ class SectionStore:
 
     def __init__(self, out: Path, job: Job) -> None:
         section = job.section
-        frames = [cache.digest(section.positions) for cache in job.caches]
+        frames = [source.digest(section.positions) for source in job.caches]
         domains = [entry.domain for entry in section.entries[: section.train or None]]
         roles = section.train, section.held_in, domains
         self._folder, *self._release_folders = (
@@ -49,7 +49,8 @@ class SectionStore:
             for version in (SCORING_VERSION, *store_upgrade.CODE_DIGESTS.get(SCORING_VERSION, ()))
         )
         self._tests = len(section.tests)
-        self._fingerprints: dict[tuple[type, str], str | None] = {}  # as they were before scoring
+        # Of each plug-in as it was before scoring.
+        self._fingerprint = cache(lambda registry, name: fingerprint(registry[name]))
 
     def load(self, recipes: Sequence[Recipe]) -> dict[Recipe, Scores]:
         """The stored scores of those recipes that have any."""
@@ -62,12 +63,8 @@ class SectionStore:
 
     def _key(self, recipe: Recipe) -> str | None:
         """None for a plug-in whose changes cannot be told."""
-        parts: list[str | None] = [_settings_key(recipe)]
-        for spec in recipe.own_code:
-            if (method := (type(spec), spec.operator)) not in self._fingerprints:
-                self._fingerprints[method] = fingerprint(spec.registry[spec.operator])
-            parts.append(self._fingerprints[method])
-        return "".join(map(str, parts)) if all(parts) else None
+        code = [self._fingerprint(spec.registry, spec.operator) for spec in recipe.own_code]
+        return _settings_key(recipe) + "".join(map(str, code)) if all(code) else None
 
     def _read(self, folder: Path) -> Iterator[tuple[str, Scores]]:
         """Each entry with its key. A damaged file fails its CRC, and is computed again."""

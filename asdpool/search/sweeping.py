@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from asdpool.common.cluster import Client
 from asdpool.common.errors import AsdpoolError, warn
 from asdpool.common.files import StrPath
 from asdpool.common.layers import Layers
@@ -24,9 +25,6 @@ from asdpool.search.selection import Selection
 from asdpool.storage import Cache
 from asdpool.storage.choosing import CacheLike, CacheSet
 
-if TYPE_CHECKING:
-    from distributed import Client
-
 MAX_RESULTS = 5_000_000  # settings times sections
 
 
@@ -43,7 +41,7 @@ def sweep(
     any_channel: bool = False,
     cost: bool = False,
     memory: int | str | None = None,
-    client: "Client | None" = None,
+    client: Client | None = None,
     **axes: object,
 ) -> SweepResults:
     """Score every section of the caches under every setting of a grid, and choose the best.

@@ -64,9 +64,7 @@ def common_start(paths: Iterable[Sequence[str]]) -> Folders:
     return tuple(names.pop() for names in takewhile(lambda names: len(names) == 1, levels))
 
 
-def read_folders(
-    folders: Iterable[Folders], root: Sequence[str] = ()
-) -> dict[Folders, FolderRoles]:
+def _read_folders(folders: Iterable[Folders], root: Sequence[str]) -> dict[Folders, FolderRoles]:
     """The roles of each folder. `root` is the path that they are relative to, as names.
 
     The root counts because DATA may be one machine, one id, or one ``train`` folder.
@@ -196,7 +194,7 @@ def read_paths(
     ]
     for _, run in runs:
         check_nesting(run[0])
-    by_folder = read_folders((folders for folders, _ in runs), root)
+    by_folder = _read_folders((folders for folders, _ in runs), root)
     clips = [clip for folders, run in runs for clip in _read_folder(run, by_folder[folders], join)]
     _name_machines([clip for clip in clips if clip.has_role or clip.section])
     return clips

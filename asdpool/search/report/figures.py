@@ -48,6 +48,12 @@ class Figure(NamedTuple):
     files: Mapping[str, str | bytes]
 
 
+def sweep_figures(chosen: Selection, points: Sequence[Point], cost: Figure | None) -> list[Figure]:
+    """Those that have something to show, in the order of the report."""
+    curves = sensitivity_figure(chosen), layer_figure(chosen), reference_figure(chosen, points)
+    return [*filter(None, (*curves, cost)), *(heat_map(chosen, r) for r in chosen.results)]
+
+
 def _figure(
     name: str, title: str, caption: str, panels: Iterable[Panel], header: str, rows: Sequence[_Row]
 ) -> Figure | None:
