@@ -53,9 +53,7 @@ class FittedDetector:
     def sensitivities(self) -> list[Sensitivity]:
         """The faintest sounds that pass each of the `Calibration.thresholds`, if that is known."""
         wanted = self.calibration.thresholds
-        stored = [
-            at for bar in wanted for at in self.measured if np.isclose(at.threshold, bar, 1e-4)
-        ]
+        stored = [at for at in self.measured if np.isclose(at.threshold, wanted, 1e-4).any()]
         is_whole = len(stored) == len(wanted)
         return stored if is_whole else measure(self.front_end, self.calibration, self.excerpts)
 

@@ -246,6 +246,7 @@ def calibrate(
 
     Without the `front_end` that made them, nothing is known of what the vectors mean.
     """
+    front_end = None if front_end and front_end.model_only else front_end
     whole = ReferenceWindows.of(references, target.rate, target.block)
     windows = replace(whole, members=masked(whole.members, masks))
     windows = replace(windows, wander=Wander.of(windows.members, front_end))
@@ -255,13 +256,13 @@ def calibrate(
         windows = replace(windows, wander=Wander.of(learnt, front_end))
         model = windows.fit(recipe)
     held_out = single = model.calibration_scores()
-    floor, stretches, is_new = -math.inf, None, front_end and not front_end.model_only
+    floor, stretches = -math.inf, None
     if grouping and len(single):
         # A reference matches itself exactly, which is no more normal than matching it well.
         spread = np.ptp(np.quantile(single, [0.25, 0.75]))
         floor = float(min(single.min(), model.centre) - 3 * spread)
         check = float(np.abs(single).sum())
-        stretches = score_stretches(windows, recipe, grouping, check, model if is_new else None)
+        stretches = score_stretches(windows, recipe, grouping, check, front_end and model)
         grouping = Grouping(grouping.how, True, stretches)
     if stretches:
         counts = windows.counting(stretches.scores, model.isolated)
@@ -276,7 +277,7 @@ def calibrate(
         unmasked, top = replace(windows, members=whole.members), float(held_out.max())
         tested = unmasked, found.folds(), model.isolated, found.window_scores, top
         found = replace(found, plain=PlainTests(members, *tested))
-    shortest = float(np.quantile(np.diff(windows.spans), 0.1)) if is_new else 0.0
+    shortest = float(np.quantile(np.diff(windows.spans), 0.1)) if front_end else 0.0
     return replace(found, shortest=shortest).under(target)
 
 

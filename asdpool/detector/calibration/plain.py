@@ -40,7 +40,7 @@ def tested_members(front_end: FrontEnd) -> list[int]:
         (front_end.layers[pooler.source], f"{pooler.preprocessing} {pooler.pooling}")
         for pooler in front_end.recipe.poolers
     ]
-    wanted = list(zip(front_end.fine_and_fast, ("none mean", "none max"), strict=False))
+    wanted = list(zip(front_end.encoder.fine_and_fast, ("none mean", "none max"), strict=False))
     return list(map(members.index, wanted)) if set(wanted) <= set(members) else []
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from asdpool.detector.signal.frontend import FrontEnd
+from asdpool.detector.signal.loudness import FLAT_SHARE
 from asdpool.encoders.logmel import BANDS
 from asdpool.pipeline.vectors import Vectors
 from asdpool.score.arrays import Floats
@@ -35,7 +36,7 @@ class Wander:
     @classmethod
     def of(cls, members: list[Vectors], front_end: FrontEnd | None) -> "Wander | None":
         """None unless the references are standardised spectra, and steady but for their level."""
-        if not (front_end and front_end.fine_and_fast):
+        if not (front_end and front_end.encoder.fine_and_fast):
             return None
         recipe, found = front_end.recipe, cls([], [])
         is_plain = all(each.transform == "standardise" for each in recipe.scorings)
@@ -95,8 +96,9 @@ class SpeedTest:
 
 
 def _slopes(fine: Vectors) -> Vectors:
-    """The steps from bin to bin, in which only tones and noise are left, over all channels."""
-    return np.asarray(np.diff(fine.reshape(len(fine), -1, BANDS * fine.shape[2]).mean(axis=1)))
+    """The steps from bin to bin below any roll-off, which only tones and noise make."""
+    spectra = fine.reshape(len(fine), -1, BANDS * fine.shape[2]).mean(axis=1)
+    return np.asarray(np.diff(spectra[:, : int(FLAT_SHARE * spectra.shape[1])]))
 
 
 def _levelled(member: Vectors, usual: Vectors) -> Vectors:

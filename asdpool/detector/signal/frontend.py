@@ -110,11 +110,6 @@ class FrontEnd:
         """The encoder's."""
         return self.encoder.info.sample_rate
 
-    @property
-    def fine_and_fast(self) -> tuple[int, ...]:
-        """The encoder's, if the detector may go by what the values mean."""
-        return () if self.model_only else self.encoder.fine_and_fast
-
     def edge(self, rate: int) -> float:
         """What decides a recording's roll-off. Well above the encoder's rate, it is our own."""
         return min(rate, self.sample_rate / FLAT_SHARE)
