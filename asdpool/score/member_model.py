@@ -143,7 +143,7 @@ class MemberModel:
         if not self.logarithmic:
             return combine(self._excess(scores), "rms", np.ones(len(scores)))
         log_mean = np.logaddexp.reduce(2 * self._excess(scores)) - math.log(len(scores))
-        return np.asarray(log_mean / 2 + self._usual.mean())
+        return np.asarray(log_mean / 2 + self._usual.sum() / len(scores))
 
 
 class StackedMember(MemberModel):

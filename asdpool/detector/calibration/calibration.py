@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -70,7 +70,7 @@ class Calibration:
         """The threshold and what must pass it, as in ``3.68 for 40 s of 60 s``."""
         span = f"a recording of {self.windows.unit_seconds:.3g} s"
         if self.target.budget:
-            span = f"{duration(self.rule.m * self.window_seconds)} of {duration(self.rule_seconds)}"
+            span = " of ".join(duration(n * self.window_seconds) for n in astuple(self.rule))
         elif self.target.rule:
             span = f"{self.rule.m} of {self.rule.n} windows"
         return f"{self.threshold:.2f} for {span}"
@@ -111,11 +111,6 @@ class Calibration:
     @cached_attribute
     def window_seconds(self) -> float:
         return float(np.median(np.diff(self.windows.spans)))
-
-    @property
-    def rule_seconds(self) -> float:
-        """How far back the rule looks."""
-        return self.rule.n * self.window_seconds
 
     @property
     def extrapolated(self) -> bool:
