@@ -38,12 +38,12 @@ class Rhythm:
     def samples(self, calibration: Calibration) -> tuple[float, float]:
         """Their seconds and period, or zeros unless it mostly pauses and no turn fills the rule.
 
-        The period is rounded down to a power of two, so that jitter does not move the threshold.
+        One pause is no rhythm. The period is rounded down to a power of two, against jitter.
         """
         seconds = max([self.taken, *(taken for taken, _ in self.turns[-1:])])
         period = median_low([taken + pause for taken, pause in self.turns] or [0.0])
         windows = seconds / calibration.window_seconds
-        if period <= 2 * seconds or windows > calibration.rule.m - 0.1:
+        if len(self.turns) < 2 or period <= 2 * seconds or windows > calibration.rule.m - 0.1:
             return 0.0, 0.0
         if calibration.target.rule:  # which counts each window of a sample
             period /= max(round(windows), 1)

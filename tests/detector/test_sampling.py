@@ -77,7 +77,7 @@ def test_a_rule_of_the_users_counts_each_sample_once(tmp_path):
 
 def test_samples_that_are_shorter_than_a_window_are_refused_before_a_fault_comes(tmp_path):
     long = Detector(false_alarms="1/day").fit([hum(n, 2) for n in range(12)], RATE)
-    _, *later = long.detect(record(tmp_path, "..F"), skip_bad=True)
+    _, _, *later = long.detect(record(tmp_path, "...F"), skip_bad=True)
     assert [(last.status, "--window 1" in last.error) for last in later] == [("error", True)] * 2
 
 
@@ -112,14 +112,14 @@ def test_a_sample_of_several_windows_counts_once(varied):
     assert listen(varied, [0.0] * 3 + [99.0] * 7, [(1, 600)] * 3 + [(7, 600)])[1] == []
 
 
-@pytest.mark.parametrize("turns", [[(60, 0), (3, 3600)], [(60, 600)] * 2, [(7, 6)] * 3])
+@pytest.mark.parametrize("turns", [[(3, 0), (3, 3600)], [(60, 600)] * 2, [(7, 6)] * 3])
 def test_a_gap_long_turns_and_brief_pauses_keep_the_continuous_threshold(varied, turns):
     engine, _ = listen(varied, [0.0] * 120, turns)
     assert (engine.sample, engine.alarm.policy) == (0, varied.fitted_.calibration.policy)
 
 
 def test_samples_at_another_rate_get_the_threshold_of_what_is_compared(varied, tmp_path):
-    for number in range(2):
+    for number in range(3):
         write(tmp_path / f"{1_700_000_000 + 600 * number}.wav", hum(number, rate=4000), 4000)
     narrow = varied.fitted_.calibration_at(4000)
     daily, log_step = narrow.target.budget, narrow.model.log_step
