@@ -96,8 +96,8 @@ def gain(wave, random):
 
 
 def speed(sign, wave, random):
-    """Played 1, 3 or 8% faster or slower."""
-    percent = sign * random.choice([1, 3, 3, 8])
+    """Played 2, 3, 5 or 10% faster or slower."""
+    percent = sign * random.choice([2, 3, 5, 10])
     played = soxr.resample(wave, RATE * (1 + percent / 100), RATE)[: len(wave)]
     return played, lambda why: abs(why.percent - percent) < 0.5
 

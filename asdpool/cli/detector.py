@@ -97,11 +97,11 @@ def fit(
     lines = [detector.describe(), heard := hearing(detector.fitted_)]
     for line in lines[::-1] if heard.kind == "deaf" else lines:
         print_result(f"{out}: {line}")
-    unreadable = [finding for finding in detector.audit_ if finding.issue == "unreadable"]
-    if unreadable and not skip_bad:
+    unused = [finding for finding in detector.audit_ if finding.is_error]
+    if unused and not skip_bad:
         raise AsdpoolError(
-            f"{out} was made without {len(unreadable)} unreadable recordings, the first being "
-            f"{unreadable[0].recording}; repair them, or pass --skip-bad to accept that"
+            f"{out} was made without {len(unused)} of the recordings, the first being "
+            f"{unused[0].recording} ({unused[0].detail}); pass --skip-bad to accept that"
         )
 
 

@@ -31,7 +31,7 @@ from asdpool.detector.sensitivity import Sensitivity
 from asdpool.detector.signal.loudness import NO_PROFILES, PROFILE_SIZE, Profile
 from asdpool.detector.signal.sensor import NO_SIGNS, Signs
 from asdpool.detector.signal.sketch import SKETCH_SIZE
-from asdpool.detector.signal.summary import NO_SUMMARIES, SUMMARY_SIZE
+from asdpool.detector.signal.summary import CELLS, NO_SUMMARIES, SUMMARY_SIZE
 from asdpool.encoders.base import EncoderInfo
 from asdpool.pipeline.settings import Settings
 
@@ -196,7 +196,9 @@ def _encode(archive: Archive, path: Path) -> tuple[dict[str, Any], dict[str, NDA
         header["summaries"], arrays["summaries"] = summaries.shape[1], summaries.astype("<f2")
     if len(profiles := all_rows([reference.profiles for reference in references])):
         header["off_windows"] = len(archive.off)
-        arrays["profiles"] = np.concatenate([profiles, archive.off]).astype("<f4")
+        arrays["profiles"] = np.concatenate([profiles, archive.off[:, :PROFILE_SIZE]]).astype("<f4")
+    if (details := archive.off[:, PROFILE_SIZE:]).any():
+        arrays["off-details"] = details.astype("<f2")
     members = zip(*(reference.vectors for reference in references), strict=True)
     for number, member in enumerate(members):
         arrays[f"vectors-{number}"] = np.concatenate(member).astype("<f4")
@@ -271,7 +273,10 @@ def _decode(header: _Header, file: zipfile.ZipFile, path: Path) -> Archive:
             target=target,
         )
         references.append(reference)
-    off, grouping = profiles[total:], _read_grouping(file, header.grouping)
+    grouping = _read_grouping(file, header.grouping)
+    off = np.pad(profiles[total:], ((0, 0), (0, CELLS)))
+    if "off-details.npy" in file.namelist():
+        off[:, PROFILE_SIZE:] = _read_array(file, "off-details", "<f2", (len(off), CELLS))
     method = header.arguments, header.encoder, settings
     checks = header.probe, header.sensitivities, header.threshold
     followed = {name: getattr(header, name) for name in FOLLOWED}

@@ -23,7 +23,7 @@ from asdpool.detector.signal.frontend import FrontEnd
 from asdpool.detector.signal.loudness import FLAT_SHARE, LEVEL, Profile
 from asdpool.detector.signal.sensor import FLOOR, Signs, worst
 from asdpool.detector.signal.stops import Stops
-from asdpool.detector.signal.summary import Summary, mel_summaries
+from asdpool.detector.signal.summary import Summary
 from asdpool.detector.signal.windows import Joiner
 from asdpool.encoders.logmel import BANDS, DEFAULT_RATE
 from asdpool.encoders.spectra import MEL
@@ -105,13 +105,8 @@ class FittedDetector:
         return all_rows([reference.summaries for reference in self.references])
 
     @cached_attribute
-    def coarse_summaries(self) -> Summary:
-        """What ``logmel``'s vectors give in place of `summaries` that were not stored."""
-        return np.concatenate([mel_summaries(reference.vectors) for reference in self.references])
-
-    @cached_attribute
     def stops(self) -> Stops:
-        return Stops(self.profiles, self.off, self.front_end.ignore_gain)
+        return Stops(self.profiles, self.summaries, self.off, self.front_end.ignore_gain)
 
     @cached_attribute
     def usual_level(self) -> float | None:

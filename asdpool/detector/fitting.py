@@ -17,8 +17,8 @@ from asdpool.detector.references import Finding, Reference, audit_references
 from asdpool.detector.sensitivity import Excerpts
 from asdpool.detector.signal.frontend import FrontEnd
 from asdpool.detector.signal.inputs import Audios, Input, each_audio, list_inputs, with_groups
-from asdpool.detector.signal.loudness import FLAT_SHARE, LEVEL, NO_PROFILES, Profile
-from asdpool.detector.signal.stops import SLIGHT_DB
+from asdpool.detector.signal.loudness import FLAT_SHARE, LEVEL, NO_STANDSTILLS, Profile
+from asdpool.detector.signal.stops import SLIGHT_DB, standstill
 
 
 class Recordings(NamedTuple):
@@ -52,9 +52,9 @@ def learn(
     excerpts = Excerpts(before.excerpts if before else {})
     with serial_blas:  # once, and not anew for each window
         references, findings = audit_references(excerpts.tap(front_end.stream(normal)), known)
-    unreadable = [str(finding) for finding in findings if finding.issue == "unreadable"]
-    if unreadable and not given.skip_bad:
-        raise AsdpoolError(some_of(unreadable))
+    unused = [str(finding) for finding in findings if finding.is_error]
+    if unused and not given.skip_bad:
+        raise AsdpoolError(some_of(unused))
     stopped = list(_hear_off(front_end, off))
     fingerprints = {fingerprint for _, fingerprint, _ in stopped}
     references = [kept for kept in references if kept.fingerprint not in fingerprints]
@@ -62,7 +62,7 @@ def learn(
         drawn = front_end.recipe.sampling.draw([reference.target for reference in references])
         references = [references[number] for number in drawn]
     _check_enough(references, findings)
-    profiles = [before.off if before else NO_PROFILES, *(rows for *_, rows in stopped)]
+    profiles = [before.off if before else NO_STANDSTILLS, *(rows for *_, rows in stopped)]
     grouping = _regrouping(grouping, references)
     fitted = fit_detector(front_end, references, np.concatenate(profiles), target, grouping)
     old = {reference.fingerprint for reference in known}
@@ -108,7 +108,7 @@ def _lost_bandwidth(fitted: FittedDetector, additions: Iterable[Reference]) -> I
 def _hear_off(front_end: FrontEnd, off: Iterable[Input]) -> Iterator[tuple[str, str, Profile]]:
     """The name, fingerprint and profiles of each recording of the stopped machine."""
     for recording, windows in front_end.stream(off):
-        usable = [window.loudness.profile() for window in windows if window.signs.dead < 1]
+        usable = [standstill(window) for window in windows if window.signs.dead < 1]
         if recording.error or not usable:
             why = recording.error or "it is silent, so it cannot stand for a standstill"
             raise AsdpoolError(f"{recording.source.name}: {why}")

@@ -20,7 +20,7 @@ from asdpool.pipeline.vectors import Vectors
 
 _CODEC_PADDING = 0.25  # seconds
 
-Issue = Literal["unreadable", "incomplete", "silent", "clipped", "duplicate", "outlier"]
+Issue = Literal["unreadable", "unusable", "incomplete", "silent", "clipped", "duplicate", "outlier"]
 Value = TypeVar("Value", bound=np.generic)
 
 
@@ -32,6 +32,10 @@ class Finding:
     issue: Issue
     detail: str
     action: str
+
+    @property
+    def is_error(self) -> bool:
+        return self.issue in ("unreadable", "unusable")
 
     def __str__(self) -> str:
         return f"{self.recording}: {self.issue} ({self.detail}); {self.action}"
@@ -107,7 +111,7 @@ def audit_references(
             new = replace(whole, vectors=vectors, signs=worst(compress(signs, sound)), **rows)
         twin = new and kept.twin(new.fingerprint, new.sketch, new.spans[-1, 1])
         if recording.error:
-            findings.append(Finding(name, "unreadable", recording.error, "left out"))
+            findings.append(Finding(name, recording.issue, recording.error, "left out"))
         elif twin and (twin.vouched or not known):
             findings += [Finding(name, "duplicate", f"same sound as {twin.name}", "counted once")]
         else:
@@ -129,8 +133,7 @@ def _hear(
     """The recording less its samples, the reference of all its windows, and each one's signs."""
     rows, signs, source = [], [], recording.source
     for window in windows:
-        channels = [window.sound(number).summary() for number in range(len(window.waves))]
-        measures = window.loudness.profile(), np.concatenate(channels)
+        measures = window.loudness.profile(), window.summary()
         rows.append(((window.start, window.end), *measures, *(v[0] for v in window.vectors)))
         signs.append(window.signs)
     if recording.error or not rows:

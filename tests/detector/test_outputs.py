@@ -55,7 +55,9 @@ def agreed_records(folder, *arguments):
     records = [json.loads(line) for line in cli("detect", *arguments, "--json").out.splitlines()]
     rows = list(csv.DictReader(io.StringIO(cli("detect", *arguments, "--csv").out)))
     shown, listing = page_rows(page), " ".join(table.out.split())
-    assert listing.count("threshold") == 1
+    thresholds = {cells["threshold"] for cells in shown}
+    assert listing.count("threshold") == min(len(thresholds), 2)
+    assert all(threshold in listing for threshold in thresholds)
     assert listing.startswith(f"threshold {shown[0]['threshold']} recording status")
     at = 0
     for cells in shown:  # all else, row after row
@@ -119,6 +121,13 @@ def test_the_listing_fits_100_columns_and_cuts_no_path(folder, monkeypatch):
     lines = cli("detect", "pump 7.asd", *paths).out.splitlines()
     assert max(map(len, lines)) <= 100
     assert {line.split()[0] for line in lines[2:] if line[0] != " "} == set(paths)
+
+
+def test_assess_counts_what_detect_raises_for_long_recordings_too(folder):
+    detector = Detector.load(folder / "pump 7.asd", false_alarm_rate=0.2)
+    normal = [hum(("long", n), 8) for n in range(8)]
+    rows = {row.meaning: row for row in detector.assess(normal, [FAULTY], RATE).rows}
+    assert rows["in force"].false_alarms == detector.predict(normal, RATE).sum()
 
 
 def test_a_clipped_fault_never_scores_as_healthy(folder):

@@ -1,7 +1,9 @@
 """A known change is added to normal sound, and the reason must name it."""
 
 import base64
+import csv
 import io
+import itertools
 import re
 from dataclasses import replace
 
@@ -12,9 +14,10 @@ import soundfile
 from asdpool import Detector
 from asdpool.audio.waves import resample
 from asdpool.detector.archive import read_archive, write_archive
+from asdpool.detector.reasons.changes import find_changes
 from asdpool.detector.reasons.wording import SoundChange
-from asdpool.detector.signal.summary import NO_SUMMARIES
-from tests.support import RATE, hum, seeded, write
+from asdpool.detector.signal.summary import NO_SUMMARIES, Sound
+from tests.support import RATE, cli, hum, seeded, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")
 TIME = np.arange(2 * RATE) / RATE
@@ -172,7 +175,7 @@ def motor(name, percent=0.0):
 
 def test_a_change_of_speed_is_named_with_its_size():
     detector = Detector().fit([motor(n) for n in range(19)], RATE)
-    for percent in (3, -3, 12, -8):
+    for percent in (2, -2, 3, -3, 5, -5, 10, -10):
         reason = reason_for(detector, motor("new", percent))
         assert (reason.kind, reason.percent) == ("speed", pytest.approx(percent, abs=0.4))
         assert reason.text == f"running {abs(percent)}% {'faster' if percent > 0 else 'slower'}"
@@ -181,6 +184,57 @@ def test_a_change_of_speed_is_named_with_its_size():
     assert "a new tone at 5.0 kHz" in both
     beside_a_line = reason_for(detector, with_rms(motor("new"), np.sin(2 * np.pi * 910 * TIME), 10))
     assert (beside_a_line.kind, "running" in beside_a_line.text) == ("tone", False)
+
+
+def test_the_csv_has_a_speed_a_rate_and_a_channel(tmp_path):
+    def both(name, percent=0, added=0):
+        return np.c_[motor(name, percent), motor((name, 1), percent) + added]
+
+    Detector().fit([both(n) for n in range(19)], RATE).save(tmp_path / "a.asd")
+    knocks = 0.1 * np.exp(-((TIME - 0.1) % 0.25) / 0.008) * seeded("knock").normal(size=len(TIME))
+    files = (
+        write(tmp_path / "a.wav", both("a", 5)),
+        write(tmp_path / "b.wav", both("b", 0, knocks / 3)),
+    )
+    faster, knocking = csv.DictReader(
+        cli("detect", tmp_path / "a.asd", *files, "--csv").out.splitlines()
+    )
+    assert float(faster["reason_percent"]) == pytest.approx(5, abs=0.4)
+    assert float(knocking["reason_per_second"]) == pytest.approx(4, abs=0.1)
+    assert (faster["reason_channel"], knocking["reason_channel"]) == ("", "1")
+
+
+def test_a_speed_that_the_references_have_is_no_change_of_speed():
+    detector = Detector().fit([motor(n, 5 * (n % 2)) for n in range(20)], RATE)
+    for percent in (0, 5):
+        assert "running" not in reason_for(detector, with_noise(motor("new", percent), 10)).text
+    assert reason_for(detector, motor("new", -4)).kind == "speed"
+
+
+def speeds_named(wave, rate, normal):
+    """Whether or not it would raise an alarm."""
+    sound = Sound(wave, rate, RATE)
+    found = find_changes(sound, sound.summary(), normal, 8000, (0, 8000))
+    return [change.percent for change in found if change.kind == "speed"]
+
+
+def test_a_machine_without_tones_shows_its_speed_in_the_ripple_of_its_noise():
+    echoes = np.r_[1, seeded("housing").normal(0, 0.02, 500)]
+
+    def blower(name):
+        return np.convolve(seeded(name).normal(0, 0.01, 4 * RATE), echoes).astype(np.float32)
+
+    normal = np.array([Sound(blower(n), RATE, RATE).summary() for n in range(12)])
+    for percent in (0, 2, -3, 5, -10):
+        named = speeds_named(blower("new"), RATE + 160 * percent, normal)
+        assert named == ([pytest.approx(percent, abs=0.2)] if percent else [])
+
+
+def test_tones_that_come_and_go_in_normal_sound_are_not_blamed():
+    detector = Detector().fit([with_tone(fan(n), 500 + 170 * n, 25) for n in range(19)], RATE)
+    passing = with_tone(fan("new"), 4500, 22)
+    assert reason_for(detector, 2 * passing).text == "everything 6 dB louder"
+    assert reason_for(detector, with_tone(fan("new"), 4500, 50)).kind == "tone"
 
 
 @pytest.mark.parametrize(("rate", "seconds"), [(2000, 1.0), (3200, 0.22)])
@@ -307,8 +361,7 @@ REAL = {
 }
 # Each change, its kind, and whether the fields are right.
 ADDED = {
-    # Within a clip's own variation the kind may be unclear, but the figure must hold.
-    "a little louder": (lambda wave: wave * 2, "level range", lambda why: abs(why.db - 6) < 2),
+    "a little louder": (lambda wave: wave * 2, "level", lambda why: abs(why.db - 6) < 2),
     "louder": (lambda wave: wave * 3.16, "level", lambda reason: abs(reason.db - 10) < 2),
     "quieter": (lambda wave: wave / 3.16, "level", lambda reason: abs(reason.db + 10) < 2),
     "low tone": (
@@ -350,5 +403,20 @@ def test_changes_added_to_real_recordings(shared, encoder):
             for name, (add, kind, fits) in () if alarm else ADDED.items():
                 for event in detector.detect(add(wave), RATE)[0].events:
                     if why := event.reason:
-                        right[name].append(why.kind in kind.split() and fits(why))
+                        right[name].append(why.kind == kind and fits(why))
     assert all(len(found) >= 8 and np.mean(found) >= 0.75 for found in right.values()), right
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["valve", "propeller", "pump", "slider"])
+def test_a_change_of_speed_is_named_on_real_recordings(shared, name):
+    pattern, held_out = REAL[name]
+    files = sorted((shared / "audio").glob(pattern))
+    waves = {file: soundfile.read(file, dtype="float32")[0] for file in files}
+    tests = [waves.pop(file) for file in files[held_out]]
+    normal = np.array([Sound(wave, RATE, RATE).summary() for wave in waves.values()])
+    errors = []
+    for wave, percent in itertools.product(tests, (0, 2, -3, 5, -10)):
+        errors += [abs(n - percent) for n in speeds_named(wave, RATE + 160 * percent, normal)]
+    assert len(errors) >= 2 / 3 * 4 * len(tests)
+    assert max(errors) < 0.7

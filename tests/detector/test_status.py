@@ -116,6 +116,40 @@ def test_a_standstill_is_off_only_by_its_recordings(detector):
     assert (covered.status, dead.status) == ("quiet", "sensor-fault")
 
 
+def test_a_machine_turned_down_to_its_standstills_level_is_not_off(tmp_path):
+    """Its tones are too faint to change an octave's level. The hall has a tone too."""
+    time = np.arange(RATE) / RATE
+    tones = sum(np.sin(2 * np.pi * hertz * time) for hertz in range(2150, 6500, 430))
+
+    def hall(name):
+        return noise(name, 0.001) + 0.0005 * np.sin(2 * np.pi * 1000 * time)
+
+    def running(name):
+        return 30 * (hall(name) + 0.00015 * tones)
+
+    fitted(running, off=[hall(("off", n)) for n in range(8)]).save(tmp_path / "a.asd")
+    detector = Detector.load(tmp_path / "a.asd")
+    assert set(statuses(detector, (running(n) / 30 for n in range(30, 40)))) == {"quiet"}
+    assert set(statuses(detector, map(hall, range(40, 60)))) == {"off"}
+
+
+@pytest.mark.parametrize(("rate", "seconds"), [(200, 2), (1000, 0.2), (3200, 0.22), (48_000, 0.2)])
+def test_chance_does_not_make_a_short_standstill_sound_like_the_machine(rate, seconds):
+    waves = [seeded(n).normal(0, 0.001, round(rate * seconds)) for n in range(160)]
+    detector = Detector().fit([50 * wave for wave in waves[:60]], rate, off=waves[60:120])
+    assert [found.status for found in detector.detect(waves[120:], rate)].count("off") >= 36
+
+
+def test_a_mono_file_among_stereo_ones_is_refused_for_its_channels(tmp_path):
+    fitted(lambda n: np.c_[hum(n), hum((n, 1))]).save(saved := tmp_path / "a.asd")
+    mono = write(tmp_path / "mono.wav", hum("a"))
+    done = cli("fit", mono, "--update", "--out", saved)
+    assert (done.status, "unreadable" in done.err, "channels" in done.err) == (2, False, True)
+    assert Detector.load(saved).update(mono, skip_bad=True).audit_[0].issue == "unusable"
+    with pytest.raises(AsdpoolError, match="unusable"):
+        Detector.load(saved).update(mono)
+
+
 def test_only_a_brief_quiet_next_to_a_standstill_is_a_stop():
     detector, still = fitted(off=noise("off", 0.001, 8)), noise("a", 0.001, 2)
     waves = (np.r_[0.05 * hum("a", seconds), still] for seconds in (1, 4))

@@ -22,10 +22,10 @@ def find_burst(compared: Comparison) -> SoundChange | None:
     """Sound that stands out from its window more than normal peaks do."""
     sound, heard, like = compared.sound, compared.heard, compared.like
     ceiling = np.maximum(like.peak.max(axis=0), heard.usual + (like.peak - like.usual).max(0))
-    rise, over = sound.bands - median(sound.bands), heard.peak - ceiling
+    rise, over = (sound.bands - median(sound.bands))[:, : len(ceiling)], heard.peak - ceiling
     if not (odd := (over >= DOUBLE) & (rise.max(axis=0) >= CLEAR)).any():
         return None
-    excess = np.maximum(sound.bands - sound.bands.max(axis=0) + over, 0.0) * odd
+    excess = np.maximum(rise - rise.max(axis=0) + over, 0.0) * odd
     strength = np.linalg.norm(excess, axis=1)
     lifted = np.maximum(heard.usual - like.usual.max(axis=0), 0.0)
     course, step = _course(compared, odd | (lifted >= DOUBLE))

@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 
 from asdpool.detector.reasons.bursts import find_burst
 from asdpool.detector.reasons.comparison import DOUBLE, Comparison, Levels
-from asdpool.detector.reasons.lines import find_speed, find_tone
+from asdpool.detector.reasons.speed import find_speed
+from asdpool.detector.reasons.tones import find_tone
 from asdpool.detector.reasons.wording import SoundChange
-from asdpool.detector.signal.summary import MEDIANS, Sound, median
+from asdpool.detector.signal.summary import CELLS, MEDIANS, Sound, median
 
 _LIKE, _KNOWN = 8, 64  # normal windows that show how the levels vary, and which tones occur
 _SQUEAK_SECONDS = 0.07  # one pitch that is heard for longer is no knock, though it fades
@@ -45,12 +46,11 @@ def find_changes(
     near = int(np.count_nonzero(distances[rows[:_LIKE]] <= _AS_NEAR * distances[rows[0]]))
     known = normal[rows] + np.float32(ignore_gain * gains[rows, None])
     like, spectra = Levels.of(known[:_LIKE], cells, bands), known[:, :cells]
-    sound = replace(sound, cells=sound.cells[:, :cells], bands=sound.bands[:, :bands])
     compared = Comparison(sound, heard, like, near)
     burst, level, speed = find_burst(compared), compared.level(), None
-    if sound.is_fine and (shifted := find_speed(compared, spectra)):
+    if len(sound.cell_hz) == CELLS and (shifted := find_speed(compared, spectra)):  # not in mels
         speed, spectra = shifted
-    tone = find_tone(compared, spectra, focus)
+    tone = find_tone(compared, spectra)
 
     def is_narrow(change: SoundChange) -> bool:
         """A line that comes or moves changes its own band and the next."""
@@ -84,7 +84,7 @@ def find_changes(
     found.sort(key=weight, reverse=True)
     if speed and found[0] is not speed:  # it sends someone to a part, as a mere band does not
         return [speed, found[0]] if found[0].kind == "range" else [found[0], speed]
-    return [change for change in found[:2] if 2 * weight(change) >= weight(found[0])]
+    return [change for change in found[:2] if 2 * change.size >= found[0].size]
 
 
 def _is_part(change: SoundChange, burst: SoundChange) -> bool:

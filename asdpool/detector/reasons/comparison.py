@@ -10,6 +10,7 @@ from asdpool.detector.signal.summary import BANDS, MEDIANS, Floats, Sound, media
 
 AUDIBLE, DOUBLE, CLEAR = 1.0, 3.0, 6.0  # dB: just heard, twice the power, twice the pressure
 MOST = 2 / 3
+WANDER = 0.005  # of its speed: what every motor does
 _ALL = 7 / 8  # of the bands
 
 Places = NDArray[np.intp]
@@ -55,30 +56,29 @@ class Comparison:
         return SoundChange(kind, size, 0.0, self.sound.seconds, low, high, db, everywhere=wide)
 
     def level(self) -> SoundChange | None:
-        """All bands, and their peaks, moved by about as much."""
-        heard, like = self.heard, self.like
-        moved = heard.usual - self.normal(like.usual)
-        gain = float(median(moved))
-        if abs(gain) < AUDIBLE:
+        """One gain, if it explains three quarters of how far levels and peaks are out of range."""
+        gains = median(self.heard.usual - self.like.usual, axis=1)[:, None]
+        heard, like = (np.hstack([side.usual, side.peak]) for side in (self.heard, self.like))
+        beyond, rest = (np.abs(outside(heard, like + db)).mean() for db in (0, gains))
+        if beyond <= max(AUDIBLE, 4 * rest):
             return None
-        along = np.flatnonzero(np.abs(moved - gain) < abs(gain) * 2 / 3)
-        peaks = median(heard.peak - like.peak, axis=1) / gain
-        if not self.is_wide(along) or peaks.max() < 1 / 2:
-            return None
-        # Against the near windows alone: the others may be of a louder way of running.
-        least = max(0.0, (median(heard.usual - like.usual[: self.near], axis=1) / gain).min())
-        size = least * abs(gain) * len(moved) ** 0.5
-        return self.throughout("level", size, np.arange(len(moved)), gain) if least else None
+        bands, gain = np.arange(len(self.heard.usual)), float(self.normal(gains)[0])
+        return self.throughout("level", beyond * len(bands) ** 0.5, bands, gain)
 
     def frequencies(self, heard: Floats, like: Floats, kind: str) -> SoundChange | None:
         """The run of bands that rose or fell most."""
-        moved, beyond = heard - self.normal(like), heard - heard.clip(like.min(0), like.max(0))
+        moved, beyond = heard - self.normal(like), outside(heard, like)
         centre = int(np.abs(beyond).argmax())
         if abs(beyond[centre]) < AUDIBLE:
             return None
         bands = next(run for run in runs(moved / moved[centre] >= 1 / 3) if centre in run)
         size, db = float(np.linalg.norm(beyond[bands])), float(median(moved[bands]))
         return self.throughout(kind, size, bands, db)
+
+
+def outside(heard: Floats, like: Floats) -> Floats:
+    """How far each value lies above or below all that are `like` it."""
+    return np.asarray(heard - heard.clip(like.min(axis=0), like.max(axis=0)))
 
 
 def runs(chosen: NDArray[np.bool_], gap: int = 1) -> list[Places]:

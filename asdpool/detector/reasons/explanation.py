@@ -19,8 +19,6 @@ from asdpool.pool import pool_frames
 
 _FIGURES = ("kind", "hz", "seconds", "count", "per_second", "percent")
 _BRIDGED_SECONDS = 0.3
-_CLICK_DEVIATIONS = 4.0  # the largest of some hundred frames of steady noise lies near 3
-_PASSBAND = 0.9  # of half the rate: what a resampler leaves alone
 
 
 def explain(detector: FittedDetector, window: Window) -> Reason:
@@ -52,19 +50,19 @@ def _changes(
     detector: FittedDetector, window: Window, channel: int, located: Reason
 ) -> list[SoundChange]:
     front_end, rates = detector.front_end, {*detector.sample_rates, window.cut.rate}
+    sound, known = window.sound(channel), detector.calibration.windows
     if len(detector.summaries):
-        summary = (sound := window.sound(channel)).summary()
-        normal = np.split(detector.summaries, len(window.waves), axis=1)[channel]
+        summary, normal = sound.summary(), np.hsplit(detector.summaries, len(window.waves))[channel]
     elif (
         isinstance(front_end.encoder, LogMel)
         and all(pooler.preprocessing.high == "none" for pooler in front_end.recipe.poolers)
         and all(vectors.shape[1:] == window.frames.shape[1:] for vectors in window.vectors)
     ):  # the vectors are in decibels
-        sound, [summary] = window.sound().in_mels(window.frames), mel_summaries(window.vectors)
-        normal = detector.coarse_summaries
+        sound.coarsen(window.frames)
+        summary, normal = mel_summaries(window.vectors)[0], mel_summaries(known.members)
     else:
         return []
-    top_hz = min(window.encoder_rate, *rates) / 2 * (_PASSBAND if len(rates) > 1 else 1)
+    top_hz = min(window.encoder_rate, *rates) / 2 * (FLAT_SHARE if len(rates) > 1 else 1)
     focus = (located.low_hz or 0.0, located.high_hz or np.inf)
     return find_changes(sound, summary, normal, top_hz, focus, ignore_gain=front_end.ignore_gain)
 
@@ -118,18 +116,10 @@ def _contributions(frames: Vectors, pooled: Vectors, reference: Vectors, pooler:
 
     With ``r = pooled - reference``, it is ``sum_c max(0, r_c (x_tc - reference_c))``. That needs
     no knowledge of the operator, and under max pooling picks the frames that set a new maximum.
-    Where clicks make the pooled value and it falls short, every frame does, so there the clicks
-    are named instead.
     """
     # The mean of a single frame is that frame, after the pre-processing.
     prepared = pool_frames(frames[:, None], "mean", preprocessing=str(pooler.preprocessing))
     if len(pooled) != prepared.shape[1]:  # a user's operator: take the least typical frames
         return np.asarray(np.square(prepared - prepared.mean(axis=0), dtype=np.float64).sum(axis=1))
     residual = pooled.astype(np.float64) - reference
-    beyond = np.maximum(0.0, residual * (prepared - reference))
-    mean = prepared.mean(axis=0)
-    weak = (residual < 0) & (pooled - mean > _CLICK_DEVIATIONS * prepared.std(axis=0) + 1e-9)
-    height = np.clip((prepared - mean)[:, weak] / (pooled - mean)[weak], 0.0, 1.0)
-    if (residual[weak] ** 2).sum() > (residual[~weak] ** 2).sum():
-        return np.asarray(((residual[weak] * height) ** 2).sum(axis=1))
-    return np.asarray(beyond.sum(axis=1))
+    return np.asarray(np.maximum(0.0, residual * (prepared - reference)).sum(axis=1))

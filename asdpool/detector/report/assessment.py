@@ -1,7 +1,7 @@
 """How a detector does on recordings that are known to be normal or faulty."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -103,8 +103,14 @@ def assess(
     normal, faulty = (list(judge([source for _, source in kind])) for kind in kinds)
     unscored = (case for case in (*normal, *faulty) if case.score is None)
     warn(*(f"{case.path}: left out, as {case.error or 'the machine is off'}" for case in unscored))
-    normal = [case for case in normal if case.score is not None]
-    faulty = [case for case in faulty if case.score is not None]
+
+    def levelled(case: Detection) -> Detection:
+        """A long recording must pass a higher threshold, so its score counts for that much less."""
+        higher = calibration.target.by_rate * (case.threshold - calibration.threshold)
+        return replace(case, anomaly_score=(case.score or 0.0) - higher)
+
+    normal = [levelled(case) for case in normal if case.score is not None]
+    faulty = [levelled(case) for case in faulty if case.score is not None]
     if not normal or not faulty:
         kind = "faulty" if normal else "normal"
         raise AsdpoolError(f"no {kind} recording is left; give some that are not references")

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Callable, Iterable, Iterator
+from statistics import mode
 from typing import Any, NamedTuple, get_args
 
 from rich.cells import cell_len
@@ -15,8 +16,10 @@ CSV_COLUMNS = (
     *("listen_start", "listen_end", "low_hz", "high_hz", "nearest", "error", "threshold"),
     *("event_score", "event_p_value", "reason", "reason_kind", "reason_db", "reason_hz"),
     *("reason_seconds", "reason_count", "notes", "level_db"),
+    *("reason_per_second", "reason_percent", "reason_channel"),
 )
-_FIGURES = {"status": "<", "score": ">", "p-value": ">", "level": ">", "during": "<"}
+_FIGURES = ("status", "score", "threshold", "p-value", "level", "during")
+_ALIGNED = {"status": "<", "during": "<"}
 _DETAILS = {"what happened": "{}", "listen at": "listen at {}"}
 _DETAILS |= {"nearest normal": "nearest normal: {}", "error": "{}"}
 
@@ -88,7 +91,9 @@ def terminal_lines(rows: Iterable[Row], clean: Callable[[str], str]) -> Iterator
     A path is never cut, so a long one gets a line to itself.
     """
     shown = [{key: clean(cell) for key, cell in row.cells().items() if cell} for row in rows]
-    yield f"threshold {shown[0]['threshold']}"
+    usual = "threshold", mode(row["threshold"] for row in shown)  # a long recording has its own
+    yield " ".join(usual)
+    shown = [dict(cell for cell in row.items() if cell != usual) for row in shown]
     columns = [key for key in _FIGURES if any(key in row for row in shown)]
     shown.insert(0, {key: key for key in ("recording", *columns)})
     widths = {key: max(len(row.get(key, "-")) for row in shown) for key in columns}
@@ -100,7 +105,7 @@ def terminal_lines(rows: Iterable[Row], clean: Callable[[str], str]) -> Iterator
         if length > first:
             yield path
             path = " " * first
-        figures = (f"{row.get(key, '-'):{_FIGURES[key]}{width}}" for key, width in widths.items())
+        figures = (f"{row.get(key, '-'):{_ALIGNED.get(key, '>')}{n}}" for key, n in widths.items())
         yield "  ".join([path, *figures]).rstrip()
         for text in (form.format(row[key]) for key, form in _DETAILS.items() if key in row):
             lines = textwrap.wrap(text, WIDTH - 4, break_long_words=False, break_on_hyphens=False)

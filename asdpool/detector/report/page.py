@@ -68,7 +68,7 @@ def detections_page(
         hearing=hearing(detector),
         threshold=" or ".join(sorted({f"{found.threshold:.3f}" for found in detections})),
         counts=counts.items(),
-        judged=detector.calibration.threshold_text.partition(" ")[2],
+        judged=next((found.persistence for found in detections[::-1] if found.persistence), ""),
         notes=notes,
         timeline=heard and timeline(heard),
         alarms=shown,

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import chain, groupby, islice
 from operator import length_hint
 from statistics import median_high
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -61,6 +61,7 @@ class RecordingInfo:
     lossy: bool = False
     note: str | None = None
     error: str | None = None
+    issue: Literal["unreadable", "unusable"] = "unreadable"  # what the error makes it
     opening: Cut | None = None
 
     def sketch(self) -> Sketch:
@@ -150,7 +151,7 @@ class FrontEnd:
             try:
                 return recording, self.analyse(cut) if cut else None
             except ClipError as error:
-                recording.error = str(error)
+                recording.error, recording.issue = str(error), "unusable"
                 return recording, None
 
         threads = min(thread_count(), 8) if self.encoder.parallel_calls else 1

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from asdpool.detector.signal.summary import decibels
+from asdpool.detector.signal.summary import CELLS, decibels
 from asdpool.encoders.filterbanks import framed, periodic_hann
 
 #: The share of the frequencies below half a sample rate that resamplers and recorders leave flat.
@@ -24,6 +24,7 @@ _STANDARD_DB, _QUIETEST_DB = -26.0, -160.0  # anything quieter is a sensor fault
 
 Profile = NDArray[np.float32]
 NO_PROFILES: Profile = np.zeros((0, PROFILE_SIZE), np.float32)
+NO_STANDSTILLS: Profile = np.zeros((0, PROFILE_SIZE + CELLS), np.float32)
 
 
 @dataclass(frozen=True)

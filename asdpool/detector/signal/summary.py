@@ -1,8 +1,6 @@
 """A window's sound in decibels, whatever the encoder. Reasons are made from it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +11,7 @@ from asdpool.encoders import filterbanks
 CELLS, BANDS = 1024, 16
 SUMMARY_SIZE = CELLS + 2 * BANDS
 MEDIANS = slice(-2 * BANDS, -BANDS)  # of a summary
-FRAME_SECONDS = 0.032
+_FRAME_SECONDS = 0.032
 _FLOOR = 1e-24  # of the power: far below a sensor that counts as silent
 _BLOCK = 2**17  # samples transformed at once, so that long windows stay small
 
@@ -33,6 +31,30 @@ def median(values: NDArray[np.floating], axis: int = 0) -> Floats:
     return np.asarray((ranked[len(ranked) // 2] + ranked[(len(ranked) - 1) // 2]) / 2)
 
 
+def relief(spectra: NDArray[np.floating], side: int) -> Floats:
+    """The dB by which each cell of (windows, cells) stands above the `side` cells on each side."""
+    heights = spectra - _smoothed(spectra, side)
+    heights[:, :3] = 0  # drift, not a tone
+    return heights
+
+
+def details(spectra: NDArray[np.floating]) -> Floats:
+    """A `relief` in which no loud tone outweighs the faint ripple of the rest."""
+    heights = relief(spectra, 2)
+    power = _smoothed(heights**2, 8)
+    return np.asarray(heights / np.sqrt(power + median(power, axis=1)[:, None] + 1e-6))
+
+
+def missing(known: Floats, heard: Floats) -> Floats:
+    """What the `heard` relief lacks of each `known` one."""
+    return np.asarray(known - known.clip(heard.clip(None, 0), heard.clip(0)))
+
+
+def _smoothed(rows: NDArray[np.floating], side: int) -> Floats:
+    sums = rows.take(np.arange(-side - 1, rows.shape[1] + side), axis=1, mode="clip").cumsum(axis=1)
+    return np.asarray((sums[:, 2 * side + 1 :] - sums[:, : -2 * side - 1]) / (2 * side + 1))
+
+
 def power_frames(wave: NDArray[np.float32], size: int) -> NDArray[np.float32]:
     """Power per sample in each bin below half the rate, for frames that overlap by half.
 
@@ -49,60 +71,38 @@ def power_frames(wave: NDArray[np.float32], size: int) -> NDArray[np.float32]:
     return power
 
 
-@dataclass(frozen=True)
 class Sound:
-    """One window over time, in narrow cells that show tones and in bands that show bangs."""
+    """What an encoder that runs at `rate` can hear of a wave, over time.
 
-    cells: NDArray[np.floating]  # power, (time, cells)
-    cell_hz: Floats  # the centres
-    cell_step: float  # seconds from frame to frame; a frame lasts two steps
-    bands: Floats  # dB, (time, bands)
-    band_hz: Floats  # the edges
-    band_step: float
-    wave: NDArray[np.float32]
-    rate: int
+    Narrow cells show tones, and bands show bangs. A frame of either lasts two steps.
+    """
 
-    @property
-    def seconds(self) -> float:
-        return len(self.wave) / self.rate
-
-    @property
-    def is_fine(self) -> bool:
-        """Whether the cells are those of `of`, and not mels."""
-        return len(self.cell_hz) == CELLS
-
-    @classmethod
-    def of(cls, wave: NDArray[np.float32], wave_rate: int, rate: int) -> Self:
-        """What an encoder that runs at `rate` can hear of a wave."""
+    def __init__(self, wave: NDArray[np.float32], wave_rate: int, rate: int) -> None:
         wave = resample(wave - wave.mean(), wave_rate, rate)
-        half = max(round(FRAME_SECONDS * rate / 2), BANDS)  # a bin for each band, at any rate
+        self.wave, self.rate, self.seconds = wave, rate, len(wave) / rate
+        half = max(round(_FRAME_SECONDS * rate / 2), BANDS)  # a bin for each band, at any rate
         corners = filterbanks.htk_corners(BANDS - 1, 0.0, rate / 2)
         edges = np.maximum(np.round(corners / (rate / 2) * half), np.arange(BANDS + 1)).astype(int)
         bands = np.add.reduceat(power_frames(wave, 2 * half), edges[:-1], axis=1) / np.diff(edges)
-        return cls(
-            cells=power_frames(wave, 2 * CELLS),
-            cell_hz=np.arange(CELLS, dtype=np.float64) * rate / (2 * CELLS),
-            cell_step=CELLS / rate,
-            bands=decibels(bands),
-            band_hz=edges * rate / (2 * half),
-            band_step=half / rate,
-            wave=wave,
-            rate=rate,
-        )
+        self.cells: NDArray[np.floating] = power_frames(wave, 2 * CELLS)  # (time, cells)
+        self.bands = decibels(bands)
+        self.band_hz, self.band_step = edges * rate / (2 * half), half / rate
+        self.cell_hz, self.cell_step = np.arange(CELLS) * rate / (2 * CELLS), CELLS / rate
+        self.blur = max(1, round(2 * CELLS / len(wave)))  # a short wave's tones span more cells
 
-    def in_mels(self, frames: NDArray[np.float32]) -> Self:
-        """The coarser view that ``logmel``'s frames give, to go with `mel_summaries`."""
+    @property
+    def noise_db(self) -> float:
+        """By how much noise alone can lift a cell of the mean spectrum."""
+        return float(10 * np.log10(1 + 4 / len(self.cells) ** 0.5 + 6 / len(self.cells)))
+
+    def coarsen(self, frames: NDArray[np.float32]) -> None:
+        """Take the cells and bands from ``logmel``'s frames, to go with `mel_summaries`."""
         mels = frames.reshape(len(frames), BANDS, -1).astype(np.float64)
         corners = filterbanks.htk_corners(mels[0].size, 0.0, self.rate / 2)
-        return replace(
-            self,
-            cells=10 ** (mels.reshape(len(mels), -1) / 10),
-            cell_hz=corners[1:-1],
-            cell_step=FRAME_SECONDS,
-            bands=mels.mean(axis=2),
-            band_hz=np.append(corners[: -2 : mels.shape[2]], self.rate / 2),
-            band_step=FRAME_SECONDS,
-        )
+        self.cells, self.cell_hz = 10 ** (frames.reshape(len(frames), -1) / 10), corners[1:-1]
+        self.bands, self.blur = mels.mean(axis=2), 1
+        self.band_hz = np.append(corners[: -2 : mels.shape[2]], self.rate / 2)
+        self.cell_step = self.band_step = _FRAME_SECONDS
 
     def summary(self) -> Summary:
         spectrum = decibels(self.cells.mean(axis=0, dtype=np.float64))

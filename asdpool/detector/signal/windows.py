@@ -13,7 +13,7 @@ from asdpool.common.errors import AsdpoolError
 from asdpool.detector.signal.inputs import ArrayRecording
 from asdpool.detector.signal.loudness import Loudness
 from asdpool.detector.signal.sensor import Fault, Signs
-from asdpool.detector.signal.summary import Sound
+from asdpool.detector.signal.summary import Sound, Summary
 from asdpool.pipeline.vectors import Vectors
 
 MIN_WINDOW, MAX_WINDOW = 0.1, 600.0
@@ -68,7 +68,11 @@ class Window:
 
     def sound(self, channel: int = 0) -> Sound:
         """What a reason is made from. Only references and abnormal windows need it."""
-        return Sound.of(self.waves[channel], self.cut.rate, self.encoder_rate)
+        return Sound(self.waves[channel], self.cut.rate, self.encoder_rate)
+
+    def summary(self) -> Summary:
+        """The summaries of all channels, one after another."""
+        return np.concatenate([self.sound(number).summary() for number in range(len(self.waves))])
 
 
 @dataclass(frozen=True)
