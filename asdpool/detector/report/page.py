@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from html import escape
-from itertools import accumulate
+from itertools import accumulate, chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,12 +20,10 @@ from asdpool.detector.sensitivity import read_again
 from asdpool.detector.signal.sensor import Wave
 from asdpool.report.page import render
 from asdpool.report.plots import label
-from asdpool.report.tables import Table
 
 _MOST_ALARMS, _MOST_SECONDS = 20, 10.0
 # In bytes of the page. With the timeline they keep it under 4 MB.
 _ALARMS_SIZE, _ROWS_SIZE, _NOTES_SIZE = 2_800_000, 800_000, 100_000
-_CAPTION = "The p-value is about the share of normal recordings that score at least as high."
 
 
 class _Place(NamedTuple):
@@ -43,7 +41,6 @@ def detections_page(
     ranked = sorted(range(len(rows)), key=lambda number: _importance(rows[number]), reverse=True)
     listed = sorted(ranked[: _fitting(_ROWS_SIZE, (rows[number].cells() for number in ranked))])
     cells = [rows[number].cells() for number in listed]
-    table = Table("Recordings", list(*cells[:1]), [list(row.values()) for row in cells], _CAPTION)
     ordered = (rows[number] for number in ranked)
     alarms = [(row, row.event.reason) for row in ordered if row.event and row.event.reason]
     places = {place for alarm in alarms[:_MOST_ALARMS] for place in _places(*alarm)}
@@ -66,14 +63,15 @@ def detections_page(
         name=name and label(name, 200),
         detector=one_line(detector),
         hearing=hearing(detector),
-        threshold=" or ".join(sorted({f"{found.threshold:.3f}" for found in detections})),
+        thresholds=sorted({f"{found.threshold:.3f}" for found in detections}, key=float),
         counts=counts.items(),
         judged=next((found.persistence for found in detections[::-1] if found.persistence), ""),
         notes=notes,
         timeline=heard and timeline(heard),
         alarms=shown,
         unshown=len(alarms) - len(shown),
-        table=table.without_empty_columns(),
+        rows=cells,
+        columns=[key for key in chain(*cells[:1]) if any(row[key] for row in cells)],
         unlisted=len(rows) - len(listed),
     )
 
