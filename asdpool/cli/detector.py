@@ -94,8 +94,8 @@ def fit(
         with suppress(ChangedError):  # another update was saved first, so add to that one
             detector.save(out)
             break
-    lines = [detector.describe(), heard := hearing(detector.fitted_)]
-    for line in lines[::-1] if heard.kind == "deaf" else lines:
+    described, parts = detector.describe(), (heard := hearing(detector.fitted_)).split("; ")
+    for line in [*parts, described] if heard.kind == "deaf" else [described, *parts]:
         print_result(f"{out}: {line}")
     unused = [finding for finding in detector.audit_ if finding.is_error]
     if unused and not skip_bad:

@@ -96,7 +96,8 @@ def test_a_deaf_detector_says_so_first(saved, tmp_path):
     out = ok("fit", tmp_path / "normal", "--out", tmp_path / "deaf", "--threshold", 1e9).out
     deaf = Detector.load(tmp_path / "deaf")
     assert (deaf.sensitivity_, hearing(deaf.fitted_).kind) == (dict.fromkeys(SOUNDS), "deaf")
-    assert out.splitlines()[0].endswith(hearing(deaf.fitted_))
+    said = [line.partition(": ")[2] for line in out.splitlines()]
+    assert "; ".join(said[:-1]) == hearing(deaf.fitted_)
 
 
 def test_an_older_detector_without_its_files_is_not_measured():
