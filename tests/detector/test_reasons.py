@@ -230,6 +230,14 @@ def test_a_machine_without_tones_shows_its_speed_in_the_ripple_of_its_noise():
         assert named == ([pytest.approx(percent, abs=0.2)] if percent else [])
 
 
+def test_hiss_that_lifts_all_bands_is_no_gain():
+    echoes = np.r_[1, seeded("housing").normal(0, 0.04, 500)]
+    waves = [np.convolve(seeded(n).normal(0, 0.01, 2 * RATE), echoes, "same") for n in range(20)]
+    detector, hiss = Detector().fit(waves[1:], RATE), seeded("hiss").normal(size=2 * RATE)
+    assert reason_for(detector, with_rms(waves[0], hiss, 5)).kind == "range"
+    assert reason_for(detector, 2 * waves[0]).kind == "level"
+
+
 def test_tones_that_come_and_go_in_normal_sound_are_not_blamed():
     detector = Detector().fit([with_tone(fan(n), 500 + 170 * n, 25) for n in range(19)], RATE)
     passing = with_tone(fan("new"), 4500, 22)

@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asdpool.detector.reasons.wording import SoundChange
-from asdpool.detector.signal.summary import BANDS, MEDIANS, Floats, Sound, median
+from asdpool.detector.signal.summary import BANDS, MEDIANS, Floats, Sound, median, relief
 
 AUDIBLE, DOUBLE, CLEAR = 1.0, 3.0, 6.0  # dB: just heard, twice the power, twice the pressure
 MOST = 2 / 3
 WANDER = 0.005  # of its speed: what every motor does
-_ALL = 7 / 8  # of the bands
+_ALL = 7 / 8  # or nearly
 
 Places = NDArray[np.intp]
 
@@ -56,11 +56,14 @@ class Comparison:
         return SoundChange(kind, size, 0.0, self.sound.seconds, low, high, db, everywhere=wide)
 
     def level(self) -> SoundChange | None:
-        """One gain, if it explains three quarters of how far levels and peaks are out of range."""
+        """One gain, if it explains most of how far levels and peaks are out of range."""
         gains = median(self.heard.usual - self.like.usual, axis=1)[:, None]
         heard, like = (np.hstack([side.usual, side.peak]) for side in (self.heard, self.like))
         beyond, rest = (np.abs(outside(heard, like + db)).mean() for db in (0, gains))
-        if beyond <= max(AUDIBLE, 4 * rest):
+        if beyond <= AUDIBLE or rest >= (1 - MOST) * beyond:
+            return None
+        rough = np.abs(relief(np.vstack([self.heard.spectrum, self.like.spectrum]), 16)).mean(1)
+        if rough[0] < _ALL * rough[1:].min():  # added sound fills the gaps between tones
             return None
         bands, gain = np.arange(len(self.heard.usual)), float(self.normal(gains)[0])
         return self.throughout("level", beyond * len(bands) ** 0.5, bands, gain)

@@ -7,13 +7,14 @@ from numpy.typing import NDArray
 
 from asdpool.audio.waves import resample
 from asdpool.encoders import filterbanks
+from asdpool.encoders.logmel import powers
 
 CELLS, BANDS = 1024, 16
 SUMMARY_SIZE = CELLS + 2 * BANDS
 MEDIANS = slice(-2 * BANDS, -BANDS)  # of a summary
 _FRAME_SECONDS = 0.032
 _FLOOR = 1e-24  # of the power: far below a sensor that counts as silent
-_BLOCK = 2**17  # samples transformed at once, so that long windows stay small
+_HANN_POWER = 3 / 8  # that window's mean square
 
 Floats = NDArray[np.float64]
 #: In dB: the mean spectrum, then each band's median over time, then each band's peak.
@@ -60,15 +61,8 @@ def power_frames(wave: NDArray[np.float32], size: int) -> NDArray[np.float32]:
 
     White noise gives its variance at any `size`. A shorter wave is one frame.
     """
-    length = min(size, len(wave))
-    taper = filterbanks.periodic_hann(length).astype(np.float32)
-    taper /= np.linalg.norm(taper)
-    frames = filterbanks.framed(wave, length, size // 2)
-    power, step = np.empty((len(frames), size // 2), np.float32), max(1, _BLOCK // size)
-    for at in range(0, len(frames), step):
-        spectra = np.fft.rfft(frames[at : at + step] * taper, size)[:, : size // 2]
-        power[at : at + step] = spectra.real**2 + spectra.imag**2
-    return power
+    blocks = (block[:, :-1] / (size * _HANN_POWER) for block in powers(wave, size, size // 2))
+    return np.concatenate([block.astype(np.float32) for block in blocks])
 
 
 class Sound:
