@@ -15,6 +15,7 @@ from asdpool import Detector
 from asdpool.audio.waves import resample
 from asdpool.detector.archive import read_archive, write_archive
 from asdpool.detector.reasons.changes import find_changes
+from asdpool.detector.reasons.comparison import Comparison
 from asdpool.detector.reasons.wording import SoundChange
 from asdpool.detector.signal.summary import NO_SUMMARIES, Sound
 from tests.support import RATE, cli, hum, seeded, write
@@ -214,7 +215,7 @@ def test_a_speed_that_the_references_have_is_no_change_of_speed():
 def speeds_named(wave, rate, normal):
     """Whether or not it would raise an alarm."""
     sound = Sound(wave, rate, RATE)
-    found = find_changes(sound, sound.summary(), normal, 8000, (0, 8000))
+    found = find_changes(Comparison(sound, sound.summary(), normal, 8000, False), (0, 8000))
     return [change.percent for change in found if change.kind == "speed"]
 
 

@@ -7,50 +7,20 @@ that do, the largest is named, and a second one if it is the speed, or half as l
 
 from dataclasses import replace
 
-import numpy as np
-from numpy.typing import NDArray
-
 from asdpool.detector.reasons.bursts import find_burst
-from asdpool.detector.reasons.comparison import DOUBLE, Comparison, Levels
+from asdpool.detector.reasons.comparison import DOUBLE, Comparison
 from asdpool.detector.reasons.speed import find_speed
 from asdpool.detector.reasons.tones import find_tone
 from asdpool.detector.reasons.wording import SoundChange
-from asdpool.detector.signal.summary import CELLS, MEDIANS, Sound, median
 
-_LIKE, _KNOWN = 8, 64  # normal windows that show how the levels vary, and which tones occur
 _SQUEAK_SECONDS = 0.07  # one pitch that is heard for longer is no knock, though it fades
-_AS_NEAR = 1.5  # times the nearest one's distance
 
 
-def find_changes(
-    sound: Sound,
-    summary: NDArray[np.floating],
-    normal: NDArray[np.floating],
-    top_hz: float,
-    focus: tuple[float, float],
-    *,
-    ignore_gain: bool = False,
-) -> list[SoundChange]:
-    """The main changes below `top_hz`, given the summaries of the window and the `normal` ones.
-
-    `focus` is the band that raised the alarm. A change elsewhere counts half.
-    """
-    cells = int(np.count_nonzero(sound.cell_hz < top_hz))
-    bands = max(1, int(np.count_nonzero(sound.band_hz[1:] <= top_hz)))
-    heard = Levels.of(summary, cells, bands)
-    offsets = heard.usual - normal[:, MEDIANS][:, :bands]
-    gains = median(offsets, axis=1)
-    # Absolute differences, so that a change in a few bands does not pick other windows.
-    distances = np.abs(offsets - gains[:, None]).mean(axis=1)
-    rows = np.argsort(distances, kind="stable")[:_KNOWN]
-    near = int(np.count_nonzero(distances[rows[:_LIKE]] <= _AS_NEAR * distances[rows[0]]))
-    known = normal[rows] + np.float32(ignore_gain * gains[rows, None])
-    like, spectra = Levels.of(known[:_LIKE], cells, bands), known[:, :cells]
-    compared = Comparison(sound, heard, like, near)
-    burst, level, speed = find_burst(compared), compared.level(), None
-    if len(sound.cell_hz) == CELLS and (shifted := find_speed(compared, spectra)):  # not in mels
-        speed, spectra = shifted
-    tone = find_tone(compared, spectra)
+def find_changes(compared: Comparison, focus: tuple[float, float]) -> list[SoundChange]:
+    """The main changes. `focus` is the band that raised the alarm; one elsewhere counts half."""
+    sound, heard, like = compared.sound, compared.heard, compared.like
+    speed, spectra = find_speed(compared)
+    burst, level, tone = find_burst(compared), compared.level(), find_tone(compared, spectra)
 
     def is_narrow(change: SoundChange) -> bool:
         """A line that comes or moves changes its own band and the next."""
@@ -75,7 +45,7 @@ def find_changes(
     found = [change for change in (burst, tone, speed, level, steady) if change]
     if not found:
         plain = compared.frequencies(heard.peak, like.peak, "peaks")
-        plain = plain or compared.frequencies(heard.usual, like.usual[:near], "range")
+        plain = plain or compared.frequencies(heard.usual, like.usual[: compared.near], "range")
         return [plain] if plain and abs(plain.db) >= DOUBLE else []
 
     def weight(change: SoundChange) -> float:

@@ -1,47 +1,51 @@
 """A window beside the normal ones like it, and what is plain from their levels alone."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from numpy.typing import NDArray
 
 from asdpool.detector.reasons.wording import SoundChange
-from asdpool.detector.signal.summary import BANDS, MEDIANS, Floats, Sound, median, relief
+from asdpool.detector.signal.summary import BANDS, MEDIANS, Floats, Sound, Summary, median, relief
 
 AUDIBLE, DOUBLE, CLEAR = 1.0, 3.0, 6.0  # dB: just heard, twice the power, twice the pressure
 MOST = 2 / 3
 WANDER = 0.005  # of its speed: what every motor does
 _ALL = 7 / 8  # or nearly
+_LIKE, _KNOWN = 8, 64  # normal windows that show how the levels vary, and which speeds occur
+_AS_NEAR = 1.5  # times the nearest one's distance
 
 Places = NDArray[np.intp]
 
 
-@dataclass(frozen=True)
 class Levels:
     """Summaries taken apart, with windows along the first axis if there are several."""
 
-    spectrum: Floats
-    usual: Floats
-    peak: Floats
-
-    @classmethod
-    def of(cls, summaries: NDArray[np.floating], cells: int, bands: int) -> "Levels":
-        rows = summaries.astype(np.float64)
-        usual, peak = rows[..., MEDIANS], rows[..., -BANDS:]
-        return cls(rows[..., :cells], usual[..., :bands], peak[..., :bands])
+    def __init__(self, summaries: NDArray[np.floating], cells: int, bands: int) -> None:
+        rows: Floats = summaries.astype(np.float64)
+        self.spectrum = rows[..., :cells]
+        self.usual, self.peak = rows[..., MEDIANS][..., :bands], rows[..., -BANDS:][..., :bands]
 
 
-@dataclass(frozen=True)
 class Comparison:
-    """Of the windows `like` the `heard` one, the first `near` say what is normal.
+    """A window and the `normal` ones, by their summaries, below `top_hz`.
 
-    A change's `size` is the root sum of squares, over the bands, of the dB beyond all of them.
+    Of the windows `like` the `heard` one in timbre, the first `near` say what is normal. A change's
+    `size` is the root sum of squares, over the bands, of the dB beyond all of them.
     """
 
-    sound: Sound
-    heard: Levels
-    like: Levels
-    near: int
+    def __init__(
+        self, sound: Sound, heard: Summary, normal: Summary, top_hz: float, ignore_gain: bool
+    ) -> None:
+        cells = int(np.count_nonzero(sound.cell_hz < top_hz))
+        bands = max(1, int(np.count_nonzero(sound.band_hz[1:] <= top_hz)))
+        self.sound, self.heard = sound, Levels(heard, cells, bands)
+        offsets = self.heard.usual - normal[:, MEDIANS][:, :bands]
+        gains = median(offsets, axis=1)
+        # Absolute differences, so that a change in a few bands does not pick other windows.
+        distances = np.abs(offsets - gains[:, None]).mean(axis=1)
+        rows = np.argsort(distances, kind="stable")[:_KNOWN]
+        self.near = int(np.count_nonzero(distances[rows[:_LIKE]] <= _AS_NEAR * distances[rows[0]]))
+        known = np.asarray(normal[rows] + np.float32(ignore_gain * gains[rows, None]))
+        self.like, self.spectra = Levels(known[:_LIKE], cells, bands), known[:, :cells]
 
     def normal(self, levels: Floats) -> Floats:
         return median(levels[: self.near])

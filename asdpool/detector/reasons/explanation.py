@@ -8,6 +8,7 @@ import numpy as np
 from asdpool.detector.alarms.events import Reason
 from asdpool.detector.fitted import FittedDetector
 from asdpool.detector.reasons.changes import find_changes
+from asdpool.detector.reasons.comparison import Comparison
 from asdpool.detector.reasons.wording import SoundChange, band_text
 from asdpool.detector.signal.loudness import FLAT_SHARE
 from asdpool.detector.signal.summary import Floats, mel_summaries
@@ -64,7 +65,7 @@ def _changes(
         return []
     top_hz = min(window.encoder_rate, *rates) / 2 * (FLAT_SHARE if len(rates) > 1 else 1)
     focus = (located.low_hz or 0.0, located.high_hz or np.inf)
-    return find_changes(sound, summary, normal, top_hz, focus, ignore_gain=front_end.ignore_gain)
+    return find_changes(Comparison(sound, summary, normal, top_hz, front_end.ignore_gain), focus)
 
 
 def _locate(

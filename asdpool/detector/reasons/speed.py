@@ -17,30 +17,33 @@ _PLACES = (_FINER * _SPEEDS[:, None] * np.arange(CELLS) + 0.5).astype(np.intp)  
 _CHANCE = 6 / 0.6745  # six sigmas in median deviations, as thousands of pairings are tried
 
 
-def find_speed(compared: Comparison, known: Floats) -> tuple[SoundChange, Floats] | None:
-    """The change of speed, and the `known` spectra with their tones at both speeds."""
-    spectra = np.vstack([compared.heard.spectrum, known], dtype=np.float32)
-    sound, moved = compared.sound, spectra[0] - compared.normal(known)
-    tones = (relief(spectra, 8 * sound.blur) - sound.noise_db).clip(0)
-    best = _by_tones(tones[0], tones[1:], compared.normal(tones[1:]), moved - median(moved))
-    if best is None and sound.noise_db < CLEAR:  # a few frames' noise hides all details
-        best = _by_details(details(spectra))
+def find_speed(compared: Comparison) -> tuple[SoundChange | None, Floats]:
+    """Any change of speed, and the normal spectra with their tones at the new speed too."""
+    heard, known = compared.heard.spectrum, compared.spectra
+    if len(compared.sound.cell_hz) < CELLS:  # mels are too coarse
+        return None, known
+    best = _by_tones(compared, moved := heard - compared.normal(compared.like.spectrum))
+    if best is None and compared.sound.noise_db < CLEAR:  # a few frames' noise hides all details
+        best = _by_details(details(np.vstack([heard, known], dtype=np.float32)))
     if best is None or abs(speed := float(_SPEEDS[best]) - 1) <= WANDER:
-        return None
+        return None, known
     change = compared.throughout("speed", -moved.min(), np.arange(len(compared.heard.usual)), 0.0)
     sources = np.rint(np.arange(len(moved)) / (1 + speed)).astype(np.intp)
     both = np.maximum(known, known.take(sources, axis=1, mode="clip"))
-    order = (spectra[0] - both).std(axis=1).argsort()  # another may now be the most like it
+    order = (heard - both).std(axis=1).argsort()  # another may now be the most like it
     return replace(change, percent=round(100 * speed, 1)), both[order]
 
 
-def _by_tones(heard: Floats, known: Floats, usual: Floats, moved: Floats) -> int | None:
+def _by_tones(compared: Comparison, moved: Floats) -> int | None:
     """The speed that explains most of what rose, and of what fell, far outside the known range.
 
     Added sound lowers nothing, so a cell counts only as far as its own level has `moved`.
     """
+    sound, spectra = compared.sound, np.vstack([compared.heard.spectrum, compared.like.spectrum])
+    tones = (relief(spectra, 8 * sound.blur) - sound.noise_db).clip(0)
+    heard, known, usual = tones[0], tones[1:], compared.normal(tones[1:])
     cells = np.flatnonzero(np.abs(outside(heard, known)) > np.ptp(known, axis=0))
-    change = (heard - usual).clip(moved.clip(None, 0), moved.clip(0))[cells]
+    change = (heard - usual - missing(heard - usual, moved - median(moved)))[cells]
     least = min(np.square(change.clip(0)).sum(), np.square(change.clip(None, 0)).sum())
     if least <= CLEAR**2:
         return None

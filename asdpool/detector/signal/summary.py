@@ -83,11 +83,8 @@ class Sound:
         self.band_hz, self.band_step = edges * rate / (2 * half), half / rate
         self.cell_hz, self.cell_step = np.arange(CELLS) * rate / (2 * CELLS), CELLS / rate
         self.blur = max(1, round(2 * CELLS / len(wave)))  # a short wave's tones span more cells
-
-    @property
-    def noise_db(self) -> float:
-        """By how much noise alone can lift a cell of the mean spectrum."""
-        return float(10 * np.log10(1 + 4 / len(self.cells) ** 0.5 + 6 / len(self.cells)))
+        frames = len(self.cells)  # noise alone can lift a cell of their mean by so many dB:
+        self.noise_db = float(10 * np.log10(1 + 4 / frames**0.5 + 6 / frames))
 
     def coarsen(self, frames: NDArray[np.float32]) -> None:
         """Take the cells and bands from ``logmel``'s frames, to go with `mel_summaries`."""
