@@ -257,7 +257,7 @@ def calibrate(
         spread = np.ptp(np.quantile(single, [0.25, 0.75]))
         floor = float(min(single.min(), model.centre) - 3 * spread)
         check = float(np.abs(single).sum())
-        stretches = score_stretches(windows, recipe, grouping, check, front_end and model)
+        stretches = score_stretches(windows, recipe, grouping, check, model if front_end else None)
         grouping = Grouping(grouping.how, True, stretches)
     if stretches:
         counts = windows.counting(stretches.scores, model.isolated)
