@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from datetime import datetime, timedelta
 from unittest import mock
 
@@ -138,6 +139,7 @@ def test_what_is_shown_is_the_threshold_in_use_also_after_a_restart(varied, tmp_
     ok("watch", saved, folder, *options)
     assert last["threshold"] == varied.detect(folder)[-1].threshold < varied.threshold_
     assert f"above {last['threshold']:.2f} for 4 of 6 samples" in page.read_text(encoding="utf-8")
+    assert re.findall("<h2>The last (.*)</h2>", page.read_text(encoding="utf-8")) == ["3 days"]
     assert f'watch="d"}} {last["threshold"]}\n' in metrics.read_text(encoding="utf-8")
 
 
