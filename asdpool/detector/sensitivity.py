@@ -61,7 +61,7 @@ def _lot(vector: NDArray[np.float32]) -> int:
 def measure(
     front_end: FrontEnd, calibration: Calibration, excerpts: Mapping[int, Cut]
 ) -> list[Sensitivity]:
-    """At each of the `Calibration.thresholds`, unless too few of the recordings are still there."""
+    """At each of the `Calibration.thresholds`, if the trials' recordings are still there."""
     count, step = _QUICK if front_end.encoder.info.weights else _THOROUGH
     if not calibration.rate or not (cuts := _choose(front_end, calibration, excerpts, count)):
         return []
@@ -87,22 +87,16 @@ def _choose(
     front_end: FrontEnd, calibration: Calibration, excerpts: Mapping[int, Cut], count: int
 ) -> dict[int, Cut]:
     """The samples of `count` rows, or of all. One that raises an alarm as it is shows nothing."""
-    windows, cuts = calibration.windows, dict[int, Cut]()
+    windows = calibration.windows
     calm = np.flatnonzero(calibration.window_scores <= min(calibration.thresholds)).tolist()
-    lots = {row: _lot(windows.members[0][row]) for row in calm}
-    rows = sorted(calm, key=lots.__getitem__)
-    while rows and (lacking := count - len(cuts)):
-        drawn, rows = rows[:lacking], rows[lacking:]
-        cuts |= {row: excerpts[lots[row]] for row in drawn if lots[row] in excerpts}
-        for owner in dict.fromkeys(windows.owners[row] for row in drawn if row not in cuts):
-            starts = {windows.spans[row, 0]: row for row in drawn if windows.owners[row] is owner}
-            fingerprint, found = read_again(front_end, owner.file, starts)
-            if fingerprint == owner.fingerprint:
-                cuts |= {starts[start]: cut for start, cut in found.items()}
-            elif owner.file:  # it has changed, and is not read once more
-                rows = [row for row in rows if windows.owners[row] is not owner]
-    enough = len(cuts) == min(count, len(calm))
-    return {row: cuts[row] for row in sorted(cuts, key=lots.__getitem__)} if enough else {}
+    lots = sorted((_lot(windows.members[0][row]), row) for row in calm)[:count]
+    cuts = {row: excerpts[lot] for lot, row in lots if lot in excerpts}
+    for owner in {windows.owners[row] for _, row in lots}:
+        starts = {windows.spans[row, 0]: row for _, row in lots if windows.owners[row] is owner}
+        fingerprint, found = read_again(front_end, owner.file, starts)
+        if fingerprint == owner.fingerprint:
+            cuts |= {starts[start]: cut for start, cut in found.items()}
+    return {row: cuts[row] for _, row in lots} if len(cuts) == len(lots) else {}
 
 
 def read_again(

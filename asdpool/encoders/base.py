@@ -93,7 +93,8 @@ class Encoder(ABC):
 
     def band_spans(self) -> NDArray[np.float64] | None:
         """Lowest and highest frequency of each band in Hz, shape (bands, 2), if that is known."""
-        return None
+        spans = self.value_spans(self.info.layer)
+        return None if spans is None else np.stack([spans[:, 0, 0], spans[:, -1, 1]], axis=1)
 
     def value_spans(self, layer: int | None) -> NDArray[np.float64] | None:
         """As `band_spans`, for each value of a layer's frames: (bands, channels, 2)."""

@@ -39,7 +39,7 @@ def powers(
         block = windows[start : start + step]
         if centred:
             block = block - block.mean(axis=-1, keepdims=True, dtype=np.float64)
-        spectra = np.fft.rfft(block * taper, size)
+        spectra = np.fft.rfft(np.multiply(block, taper, order="C"), size)
         yield spectra.real**2 + spectra.imag**2
 
 
@@ -97,6 +97,3 @@ class LogMel(Encoder):
 
     def value_spans(self, layer: int | None) -> NDArray[np.float64]:
         return filterbanks.band_spans(self._corners, 1, 1).reshape(BANDS, -1, 2)
-
-    def band_spans(self) -> NDArray[np.float64]:
-        return filterbanks.band_spans(self._corners, MELS // BANDS, MELS // BANDS)

@@ -102,10 +102,6 @@ class Spectra(Encoder):
         spans = filterbanks.band_spans(corners, width, width).reshape(BANDS, -1, 2)
         return spans.repeat(len(_RATE_EDGES) - 1 if layer == MODULATION else 1, axis=1)
 
-    def band_spans(self) -> Floats:
-        spans = self.value_spans(self._layer)
-        return np.stack([spans[:, 0, 0], spans[:, -1, 1]], axis=1)
-
     def frame_spans(self, count: int) -> Floats:
         hops = {MEL: 2.0, FAST: 4.0}.get(self._layer, 1.0)
         return np.asarray((np.arange(count)[:, None] + [0.0, hops]) / self.info.frame_rate)

@@ -53,8 +53,7 @@ def find_isolated(
     outlying, gross = np.zeros((2, len(groups)), bool)
     for member, scoring in members if recordings >= FEWEST_TO_JUDGE else []:
         if member.stacks(scoring):
-            vectors = member.vectors[rows][:, member.varying]
-            logs = Stack(vectors, groups[rows], standardise=False).log_radii.mean(axis=0)
+            logs = Stack(member.vectors[rows], groups[rows], standardise=False).log_radii.mean(0)
         else:
             logs = _remoteness(member.bands(scoring, groups, targets), scoring, rows)
         ratio = OUTLYING_RATIO if recordings in SENSITIVE_SIZES else GROSS_RATIO

@@ -9,7 +9,7 @@ import numpy as np
 
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.threads import cached_attribute, thread_map
-from asdpool.score.arrays import Flags, Floats, Ints, Vectors
+from asdpool.score.arrays import Flags, Floats, Ints
 from asdpool.score.fusion import Fusion, combine
 from asdpool.score.neighbours.scan import NOBODY
 from asdpool.score.neighbours.space import EXACT_MATCH, Points, check_values
@@ -147,24 +147,18 @@ class MemberModel:
 
 
 class StackedMember(MemberModel):
-    """The same scores from one `Stack` for all bands that vary. It has no `fits`."""
+    """The same scores from one `Stack` for all bands. It has no `fits`."""
 
     def __init__(self, references: Pooled, scoring: Scoring, groups: Ints, targets: Flags) -> None:
         self.references, self.scoring, self._rows = references, scoring, (groups, targets)
-        self.fits, self.logarithmic, self._varying = [], True, np.asarray(references.varying)
-        self.values = [{"alpha": ALPHA}] * int(self._varying.sum())
+        self.fits, self.logarithmic = [], True
+        self.values = [{"alpha": ALPHA}] * references.vectors.shape[1]
         self._kept = kept = np.flatnonzero(groups != NOBODY)
-        self._vectors, self._groups = references.vectors[kept][:, self._varying], groups[kept]
-        self._own = self._in_folds(kept, self._groups)
-        self._typical, self._log_radius = np.median(self._own, axis=1), 0.0
-        if not self._varying.all():
-            radii = Stack(self._vectors, self._groups, standardise=False).log_radii
-            self._log_radius = float(np.median(np.median(radii, axis=1)))
-        self._own_by_band = self._held_out_by_band(kept, self._groups)
-        self._usual = np.full((len(self._varying), 1), np.median(self._typical))
-        self._usual[self._varying, 0] = self._typical
+        self._vectors, self._groups = references.vectors[kept], groups[kept]
+        self._own_by_band = self._in_folds(kept, self._groups)
+        self._usual = np.median(self._own_by_band, axis=1, keepdims=True)
         self._stack = Stack(self._vectors, self._groups, standardise=True)
-        self._last = b"", self._own
+        self._last = b"", self._usual
 
     @cached_attribute
     def general(self) -> MemberModel:
@@ -173,12 +167,12 @@ class StackedMember(MemberModel):
     def only(self, kept: Flags) -> "StackedMember":
         rest, rows = copy(self), kept[self._kept]
         rest._stack = Stack(self._vectors[rows], self._groups[rows], standardise=True)
-        rest._last = b"", self._own
+        rest._last = b"", self._usual
         return rest
 
     def _in_folds(self, rows: Ints, groups: Ints) -> Floats:
         """As `Scorer.held_out`."""
-        recordings, tests = np.unique(self._groups), self.references.vectors[rows][:, self._varying]
+        recordings, tests = np.unique(self._groups), self.references.vectors[rows]
         ours, folds = (np.searchsorted(recordings, g) % FOLDS for g in (self._groups, groups))
         scores = np.empty((tests.shape[1], len(rows)))
 
@@ -189,20 +183,6 @@ class StackedMember(MemberModel):
         thread_map(score_fold, np.unique(folds))
         return scores
 
-    def _with_constant_bands(self, scores: Floats, tests: Vectors) -> Floats:
-        """As `_ConstantBand`."""
-        if (varying := self._varying).all():
-            return scores
-        apart = tests[:, ~varying] - self.references.vectors[0, ~varying].astype(np.float64)
-        with np.errstate(divide="ignore"):
-            excess = np.log(np.vecdot(apart, apart)).T / 2 - self._log_radius
-        every = np.empty((len(varying), len(tests)))
-        every[varying], every[~varying] = (
-            scores,
-            excess.clip(EXACT_MATCH) + np.median(self._typical),
-        )
-        return every
-
     def _band_scores(self, tests: Pooled) -> Floats:
         tests.check_shape(self.references)
         if (vectors := tests.vectors).dtype != np.float32:  # whose squares may overflow
@@ -211,15 +191,15 @@ class StackedMember(MemberModel):
             check_values(vectors.reshape(len(vectors), -1), "test")
         last, scores = self._last  # an alarm's window is scored again for its reason
         if len(vectors) != 1 or last != vectors.tobytes():
-            scores = self._stack.score(vectors[:, self._varying])
+            scores = self._stack.score(vectors)
             self._last = vectors.tobytes() * (len(vectors) == 1), scores[:, :1]
-        return self._with_constant_bands(scores, vectors)
+        return scores
 
     def _held_out_by_band(self, rows: Ints, groups: Ints) -> Floats:
-        scores, known = np.empty((len(self._own), len(rows))), np.isin(rows, self._kept)
-        scores[:, known] = self._own[:, np.searchsorted(self._kept, rows[known])]
+        scores, known = np.empty((len(self._usual), len(rows))), np.isin(rows, self._kept)
+        scores[:, known] = self._own_by_band[:, np.searchsorted(self._kept, rows[known])]
         scores[:, ~known] = self._in_folds(rows[~known], groups[~known])
-        return self._with_constant_bands(scores, self.references.vectors[rows])
+        return scores
 
 
 def fit_member(references: Pooled, scoring: Scoring, groups: Ints, targets: Flags) -> MemberModel:

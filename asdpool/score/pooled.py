@@ -13,7 +13,7 @@ from asdpool.score.neighbours.bounds import DistanceCache, Distances
 from asdpool.score.neighbours.space import Points, Space
 from asdpool.score.scorers.band import Band
 from asdpool.score.settings import Backend, Bands, Metric, Scoring
-from asdpool.score.stacked import STANDARDISED, varying_bands
+from asdpool.score.stacked import STANDARDISED, can_stack
 
 MAX_VALUES = 1 << 20  # in one vector; the bound on float32's rounding holds up to here
 
@@ -73,12 +73,12 @@ class Pooled:
         return [self._bands[key] for key in keys]
 
     @cached_attribute
-    def varying(self) -> Flags | None:
-        return varying_bands(self.vectors)
+    def _can_stack(self) -> bool:
+        return can_stack(self.vectors)
 
     def stacks(self, scoring: Scoring) -> bool:
         """As references: whether a `Stack` can score them. If so, no two are the same."""
-        return scoring == STANDARDISED and self.varying is not None
+        return scoring == STANDARDISED and self._can_stack
 
     def check_shape(self, references: "Pooled") -> None:
         if self.vectors.shape[1:] != references.vectors.shape[1:]:

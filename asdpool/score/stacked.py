@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from asdpool.common.threads import even_slices
-from asdpool.score.arrays import Flags, Floats, Ints, Vectors
+from asdpool.score.arrays import Floats, Ints, Vectors
 from asdpool.score.neighbours.space import EXACT_MATCH
 from asdpool.score.settings import ROBUST
 
@@ -19,18 +19,13 @@ _MOST_REFERENCES = 2048  # above this, the general search in float32 is quicker
 _BLOCK_VALUES = 1 << 20
 
 
-def varying_bands(vectors: Vectors) -> Flags | None:
-    """The bands in which all references differ, if they are the same in every other band.
-
-    Copies within a band count once, which only the general search sees to.
-    """
+def can_stack(vectors: Vectors) -> bool:
+    """Whether few references all differ in every band. Only the general search knows of copies."""
     if vectors.dtype != np.float32 or not 2 < len(vectors) <= _MOST_REFERENCES:
-        return None
-    if not np.isfinite(vectors).all():
-        return None
-    keys = np.sort((vectors * np.cos(np.arange(vectors.shape[2]))).sum(axis=2), axis=0)
-    varying, constant = np.diff(keys, axis=0).all(axis=0), (vectors == vectors[0]).all(axis=(0, 2))
-    return np.asarray(varying) if varying.any() and (varying | constant).all() else None
+        return False
+    with np.errstate(invalid="ignore"):
+        keys = np.sort((vectors * np.cos(np.arange(vectors.shape[2]))).sum(axis=2), axis=0)
+    return bool(np.isfinite(keys).all() and np.diff(keys, axis=0).all())
 
 
 def _cap(log_radii: Floats) -> Floats:

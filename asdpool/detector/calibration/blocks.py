@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asdpool.common.threads import cached_attribute
-from asdpool.detector.calibration.wander import Wander
+from asdpool.detector.calibration.wander import Wander, levelled
 from asdpool.detector.references import Reference
 from asdpool.pipeline.recipes import Recipe
 from asdpool.pipeline.vectors import Vectors
@@ -68,7 +68,7 @@ class ReferenceWindows:
 
     def levelled(self, vectors: list[Vectors]) -> list[Vectors]:
         """New windows' vectors, less any harmless change of level."""
-        return self.wander.levelled(vectors) if self.wander else vectors
+        return list(map(levelled, vectors, self.wander.usual)) if self.wander else vectors
 
     def counting(self, scores: Floats, isolated: Ints, among: Flags | slice = slice(None)) -> Flags:
         """Which scores count. As in the model's own calibration, doubtful ones far out do not."""

@@ -144,7 +144,7 @@ class PlainTests:
         heard = _Powers.of(*(vectors[number] for number in self._members))
         beyond = float((self._ceiling.excess(heard) - self._limits).max())
         if self._speed:
-            beyond = max(beyond, self._speed.beyond(vectors[self._members[0]]))
+            beyond = max(beyond, self._speed.lead(vectors[self._members[0]]) - self._speed.limit)
         return self._top + self._step * beyond if beyond > 0 else -np.inf
 
     def only(self, kept: Flags) -> "PlainTests":

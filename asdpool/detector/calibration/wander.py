@@ -49,17 +49,13 @@ class Wander:
             spans = front_end.encoder.value_spans(front_end.layers[pooler.source])
             if spans is None or (hz := spans.mean(axis=2)).shape[1] != member.shape[2]:
                 return None
-            levelled = _levelled(member, np.median(member, axis=0))
-            usual, spread = np.median(levelled, axis=0), levelled.std(axis=0)
+            even = levelled(member, np.median(member, axis=0))
+            usual, spread = np.median(even, axis=0), even.std(axis=0)
             channels = [_reach(spectrum, hz.ravel()) for spectrum in usual.reshape(-1, hz.size)]
             reach = np.reshape(channels, usual.shape).astype(np.float32)
             found.usual.append(usual)
             found.reaches.append(reach * ((spread > _DIGIT_DB) & (spread < reach)))
         return found
-
-    def levelled(self, members: list[Vectors]) -> list[Vectors]:
-        """With each band at its usual level, unless it is more than harmlessly far from that."""
-        return list(map(_levelled, members, self.usual))
 
     def blurred(self, members: list[Vectors]) -> list[Vectors]:
         """The references, levelled, with each value moved at random, as far as wander could.
@@ -68,7 +64,7 @@ class Wander:
         moves are spread evenly, so one that has not is in their midst. They are drawn from digits
         far below the value's noise, and so are the same at every loading.
         """
-        pairs = zip(self.levelled(members), self.reaches, strict=True)
+        pairs = zip(map(levelled, members, self.usual), self.reaches, strict=True)
         return [rows + _EVEN * reach * (rows / _DIGIT_DB % 2 - 1) for rows, reach in pairs]
 
 
@@ -83,13 +79,10 @@ class SpeedTest:
         places, speeds = np.arange(len(usual)) + 1.5, 1 + HARMLESS_SPEED * _TRIED[:, None]
         combs = np.interp(places / speeds, places, usual).astype(np.float32)
         self._combs = combs / np.linalg.norm(combs, axis=1, keepdims=True)
-        self._limit = _CHANCE + max(self._lead(fine), 0)
+        self.limit = _CHANCE + max(self.lead(fine), 0)
 
-    def beyond(self, fine: Vectors) -> float:
-        """By how much the worst window passes the limit, in standard deviations of a chance fit."""
-        return self._lead(fine) - self._limit
-
-    def _lead(self, fine: Vectors) -> float:
+    def lead(self, fine: Vectors) -> float:
+        """That of the far speeds in the worst window, in standard deviations of a chance fit."""
         slopes, is_far = _slopes(fine), np.abs(_TRIED) > 2
         fits = self._combs @ slopes.T / slopes.std(axis=1).clip(_DIGIT_DB)
         return float((fits[is_far].max(axis=0) - fits[~is_far].max(axis=0)).max())
@@ -101,7 +94,8 @@ def _slopes(fine: Vectors) -> Vectors:
     return np.asarray(np.diff(spectra[:, : int(FLAT_SHARE * spectra.shape[1])]))
 
 
-def _levelled(member: Vectors, usual: Vectors) -> Vectors:
+def levelled(member: Vectors, usual: Vectors) -> Vectors:
+    """With each band at its usual level, unless it is more than harmlessly far from that."""
     axes = (2,) if usual.shape[1] > 2 else (1, 2)  # a band must keep a shape to compare
     compared = usual != 0  # what is masked stays as it is
     offset = np.median((member - usual) * compared, axes, keepdims=True)
