@@ -60,16 +60,16 @@ class Comparison:
         return SoundChange(kind, size, 0.0, self.sound.seconds, low, high, db, everywhere=wide)
 
     def level(self) -> SoundChange | None:
-        """One gain, if it explains most of how far levels and peaks are out of range."""
+        """One gain, if it explains three quarters of how far levels and peaks are out of range."""
         gains = median(self.heard.usual - self.like.usual, axis=1)[:, None]
         heard, like = (np.hstack([side.usual, side.peak]) for side in (self.heard, self.like))
         beyond, rest = (np.abs(outside(heard, like + db)).mean() for db in (0, gains))
-        if beyond <= AUDIBLE or rest >= (1 - MOST) * beyond:
+        bands, gain = np.arange(len(self.heard.usual)), float(self.normal(gains)[0])
+        if min(beyond, abs(gain)) <= AUDIBLE or 4 * rest >= beyond:
             return None
         rough = np.abs(relief(np.vstack([self.heard.spectrum, self.like.spectrum]), 16)).mean(1)
         if rough[0] < _ALL * rough[1:].min():  # added sound fills the gaps between tones
             return None
-        bands, gain = np.arange(len(self.heard.usual)), float(self.normal(gains)[0])
         return self.throughout("level", beyond * len(bands) ** 0.5, bands, gain)
 
     def frequencies(self, heard: Floats, like: Floats, kind: str) -> SoundChange | None:
