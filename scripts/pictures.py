@@ -19,9 +19,9 @@ VALVE = Path("asdpool-demo/sounds/synthetic_valve")
 WIDTH = 1100
 # Each picture's page, and the rows of pixels to keep.
 SHOTS = {
-    "scores": (Path("asdpool-demo/report.html"), 850, 1600),
-    "sweep": (Path("study/report.html"), 1895, 2650),
-    "alarms": (VALVE / "alarms.html", 20, 1020),
+    "scores": (Path("asdpool-demo/report.html"), 870, 1620),
+    "sweep": (Path("study/report.html"), 2090, 2685),
+    "alarms": (VALVE / "alarms.html", 20, 1095),
 }
 FLAGS = (
     *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--hide-scrollbars"),
@@ -52,7 +52,7 @@ def photograph(browser: str, name: str, page: Path, top: int, bottom: int) -> No
     subprocess.run(command, check=True, capture_output=True, timeout=120)
     with Image.open(shot) as image:
         kept = image.convert("RGB").crop((0, top, WIDTH, bottom))
-    kept.quantize(128, Image.Quantize.FASTOCTREE).save(PICTURES / shot.name, optimize=True)
+    kept.quantize(256, Image.Quantize.MAXCOVERAGE).save(PICTURES / shot.name, optimize=True)
 
 
 if __name__ == "__main__":
