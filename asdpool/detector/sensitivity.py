@@ -114,6 +114,6 @@ def _added(cut: Cut, front_end: FrontEnd, kind: str, db: float, seed: int) -> Cu
     """The trials take turns among the channels, but leave alone the one that is subtracted."""
     samples, channel = cut.samples.copy(), front_end.windowing.channel
     heard = [0] if channel in PAIRED else used_channels(channel, samples.shape[1])
-    column = heard[seed % len(heard)]
-    samples[:, column] = with_sound(samples[:, column], cut.rate, kind, db, seed)
+    machine = max((samples[:, column] for column in heard), key=np.var)  # another may be empty
+    samples[:, heard[seed % len(heard)]] += with_sound(machine, cut.rate, kind, db, seed) - machine
     return replace(cut, samples=samples)

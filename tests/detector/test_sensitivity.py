@@ -100,6 +100,11 @@ def test_a_deaf_detector_says_so_first(saved, tmp_path):
     assert "; ".join(said[:-1]) == hearing(deaf.fitted_)
 
 
+def test_an_empty_second_channel_does_not_make_it_deaf():
+    detector = Detector().fit([np.column_stack([wave, 0 * wave]) for wave in NORMAL[:10]], RATE)
+    assert max(detector.sensitivity_.values()) < 0
+
+
 def test_an_older_detector_without_its_files_is_not_measured():
     assert Detector.load(Path(__file__).parent / "version1.asd").sensitivity_ is None
 
