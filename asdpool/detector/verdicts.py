@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
+from operator import sub
 from statistics import median
 
 from asdpool.audio.timestamps import named_time
@@ -13,7 +14,7 @@ from asdpool.common.errors import AsdpoolError, ClipError, Note, warn
 from asdpool.common.units import duration
 from asdpool.detector.alarms.events import Detection, Event, Status, Stretch, Timeline
 from asdpool.detector.alarms.rule import ROUNDING, AlarmRule, Levels, ScoredWindow
-from asdpool.detector.calibration.budget import SLAM, slam_windows
+from asdpool.detector.calibration.budget import SLAM, persistences, slam_windows
 from asdpool.detector.engine import AlarmEngine, Step
 from asdpool.detector.fitted import FittedDetector
 from asdpool.detector.notes import mismatches
@@ -227,13 +228,20 @@ class _Tally:
     def _chances(self) -> tuple[float, float]:
         """How many chances of a false alarm a long recording has, and the threshold for that.
 
-        Sound that is abnormal for most of it has only one.
+        The usual one holds for abnormal sound that fills much of it, or lasts beyond chance.
         """
         calibration, usual = self._calibration, self._engine.alarm.policy.threshold
         lengths = self.seconds / calibration.windows.unit_seconds
-        abnormal = sum(scored.level > usual for scored in self.flagged if not scored.fault)
+        abnormal = [scored for scored in self.flagged if scored.level > usual and not scored.fault]
         is_long = calibration.target.by_rate and calibration.rate and lengths > _AS_LONG
-        if not is_long or self._judged < max(2, 2 * abnormal):
+        if not is_long or self._judged < max(2, 2 * len(abnormal)):
+            return 1.0, usual
+        rule = persistences(window := calibration.window_seconds)[0]
+        level = calibration.tail_level(rule, calibration.rate / 2 / self._judged)
+        starts = [scored.start for scored in abnormal if scored.level > level + calibration.offset]
+        ends = starts[math.ceil(rule.m * window / self._detector.front_end.windowing.hop) - 1 :]
+        lasts = min(map(sub, ends, starts), default=math.inf) < (rule.n - 0.5) * window
+        if lasts or len(abnormal) > max(self._judged / 3, rule.m):
             return 1.0, usual
         return lengths, calibration.threshold_for(lengths, self._judged)
 

@@ -38,6 +38,11 @@ def test_a_brief_fault_needs_a_higher_threshold_and_a_lasting_one_does_not(detec
     assert brief.threshold > lasting.threshold == detector.threshold_
 
 
+def test_a_stretch_too_long_for_chance_needs_only_the_usual_threshold(detector):
+    [found] = detector.detect([recording("a", 70, range(5, 35))], RATE)
+    assert (found.status, found.threshold) == ("alarm", detector.threshold_)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("windows", [3, 360])
 def test_the_rate_holds_over_many_fits(windows):
