@@ -96,7 +96,7 @@ def _check_other_columns(
             read = names.stated_label if role == "label" else names.ROLE_WORDS[role].get
             if role in absent and all(map(read, set(cells).difference(_EMPTY))):
                 pairs = zip(map(read, cells), (getattr(c, role) for c in clips), strict=True)
-                meant += [role] * any(said and said != (held or usual) for said, held in pairs)
+                meant += [role] * any(said not in (None, "", usual, held) for said, held in pairs)
         if meant:
             raise AsdpoolError(
                 f"{table.path}: {heading!r} may be the {meant[0]}; call it so, or remove it"

@@ -173,3 +173,10 @@ def test_another_column_that_changes_no_role_is_ignored(read, cells):
     with pytest.warns(AsdpoolWarning):
         entries = read("path,split,remark\na/é.wav,train,{}\nb/2.wav,train,{}\n".format(*cells))
     assert [entry.label for entry in entries] == ["normal", "normal"]
+
+
+def test_a_column_that_is_ok_in_every_row_leaves_the_folders_their_labels(make):
+    manifest = make("normal/1.wav", "abnormal/2.wav") / "list.csv"
+    manifest.write_text("path,recorder\nnormal/1.wav,ok\nabnormal/2.wav,ok\n")
+    with pytest.warns(AsdpoolWarning):
+        assert [entry.label for entry in find_dataset(manifest).entries] == ["anomaly", "normal"]
