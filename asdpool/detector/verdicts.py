@@ -51,6 +51,8 @@ def judge_recordings(
         except ClipError as error:
             recording.error = str(error)
         if recording.error:
+            for scored in _abnormal_ending(engine):  # the sound that would settle it is missing
+                scored.undecided = is_stream
             engine.gap()
         while waiting and not (is_stream and _may_change(engine, *waiting)):
             yield waiting.popleft().verdict(skip_bad, announced)
@@ -86,6 +88,12 @@ def _is_too_short(engine: AlarmEngine) -> bool:
     return 0 < engine.alarm.running < (engine.alarm.policy.rule.m - 0.1) * engine.unit
 
 
+def _abnormal_ending(engine: AlarmEngine) -> dict[ScoredWindow, float]:
+    """The windows that more of the same would turn into an alarm, with the time of their ends."""
+    since = engine.alarm.running - engine.alarm.abnormal_ending() + ROUNDING
+    return {scored: end for end, scored in engine.candidates if end > since}
+
+
 def _decide_ending(engine: AlarmEngine) -> list[Note]:
     """Decide on the last sound, which the next call will not remember.
 
@@ -94,9 +102,7 @@ def _decide_ending(engine: AlarmEngine) -> list[Note]:
     """
     calibration, lasted = engine.detector.calibration, engine.alarm.abnormal_ending()
     window, short, needed = engine.unit, _is_too_short(engine), engine.alarm.policy.rule.m
-    since = engine.alarm.running - lasted + ROUNDING
-    ending = {scored: end for end, scored in engine.candidates if end > since}
-    abnormal = list(ending)
+    abnormal = list(ending := _abnormal_ending(engine))
     clips_briefly = len(abnormal) < engine.judged and any(scored.fault for scored in abnormal)
     lengths = (why.seconds for scored in abnormal if (why := scored.reason) and why.count == 1)
     if clips_briefly or any(seconds is not None and seconds <= SLAM for seconds in lengths):

@@ -290,7 +290,7 @@ def test_a_folder_is_one_stream_in_the_natural_order(saved, tmp_path):
     (tmp_path / "day/9.wav").write_bytes(b"RIFF")
     outcome = cli("detect", saved, tmp_path / "day", "--json")
     statuses = [json.loads(line)["status"] for line in outcome.out.splitlines()]
-    assert (outcome.status, statuses[8:]) == (2, ["normal", "error", *["undecided"] * 2])
+    assert (outcome.status, statuses[8:]) == (2, ["undecided", "error", *["undecided"] * 2])
 
 
 def test_another_sample_rate_has_the_same_policy(detector):

@@ -155,7 +155,7 @@ class FileTiming:
         self.dated = bool(stamp) or not (patterns(form) and (is_copied or form))
         if not self.dated:
             text = "files that were copied, or do not match --time-format, get no time of recording"
-            warn(f"{text}; copy them with cp -p, or {_REMEDY}")
+            warn(f"{text}, and show no pauses; copy them with cp -p, or {_REMEDY}")
         before, self.stamp = self.stamp or 0, stamp
         if stamp and 0 <= stamp - before < self.seconds / 2:  # the time of a whole session
             return self.end if is_copied else begin
