@@ -33,6 +33,7 @@ class AlarmEngine:
 
     A machine that runs down may be quiet only from the next window on. With `wait_for_stops`, a
     window that ends quieter than any reference is held back until that one shows whether it does.
+    With `any_form`, abnormal sound of another codec, length or rate is not refused.
 
     Attributes
     ----------
@@ -48,8 +49,10 @@ class AlarmEngine:
         The seconds that a recorder takes at a time and about how often, if it samples, or else 0.
     """
 
-    def __init__(self, detector: FittedDetector, *, wait_for_stops: bool = False) -> None:
-        self.clock, self.judged, self._alarms = 0.0, 0, 0
+    def __init__(
+        self, detector: FittedDetector, *, wait_for_stops: bool = False, any_form: bool = False
+    ) -> None:
+        self.clock, self.judged, self._alarms, self._any_form = 0.0, 0, 0, any_form
         self.candidates: deque[tuple[float, ScoredWindow]] = deque()
         self._wait_for_stops, self._rhythm = wait_for_stops, Rhythm()
         self._held: Window | None = None
@@ -160,7 +163,7 @@ class AlarmEngine:
             events.append("quiet" if self.quiet.open else "quiet-ended")
         if stop:
             return Step(window, scored, stop, False, events)
-        if scored.score > policy.threshold and not window.fault:
+        if scored.score > policy.threshold and not (window.fault or self._any_form):
             check_comparable(window.cut, self.detector)
         # A clipped window counts as abnormal, so that it takes as long to raise an alarm.
         score = math.nextafter(policy.threshold, math.inf) if window.fault else scored.score

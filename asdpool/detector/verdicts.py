@@ -34,7 +34,8 @@ def judge_recordings(
     Under a rate, each is judged alone. Under a budget they are one stream, and a verdict waits
     while it may yet become an alarm.
     """
-    engine = AlarmEngine(detector, wait_for_stops=True)
+    keeps_scores = scores_only and detector.front_end.model_only  # as a release stored it
+    engine = AlarmEngine(detector, wait_for_stops=True, any_form=keeps_scores)
     is_stream = bool(detector.calibration.target.budget) and not scores_only
     waiting: deque[_Tally] = deque()
     announced: set[int] | None = set() if is_stream else None  # alarms in earlier verdicts
@@ -145,7 +146,7 @@ class _Tally:
         self._sound, self._faulty = Levels(self._rule), Levels(self._rule)
         self._timeline, self._power, self._judged = Timeline(), 0.0, 0
         self._pauses: list[Event] = []
-        self._quiet_score = -math.inf
+        self._quiet_score, self._is_plain = -math.inf, False
         self.flagged: list[ScoredWindow] = []  # abnormal, or with a sensor fault
         self.last_abnormal: ScoredWindow | None = None
         self.seconds = 0.0
@@ -173,6 +174,7 @@ class _Tally:
                 self._judged += 1
                 if abnormal and not self._scores_only:
                     scored.reason = explain(self._detector, window)
+                    self._is_plain |= self._calibration.plain_score(window) > -math.inf
 
     def verdict(self, skip_bad: bool, announced: set[int] | None) -> Detection:
         """An unreadable recording is an error, unless what could be read of it is abnormal."""
@@ -234,13 +236,13 @@ class _Tally:
     def _chances(self) -> tuple[float, float]:
         """How many chances of a false alarm a long recording has, and the threshold for that.
 
-        The usual one holds for abnormal sound that fills much of it, or lasts beyond chance.
+        The usual one holds for a sound that is plain, fills much of it, or lasts beyond chance.
         """
         calibration, usual = self._calibration, self._engine.alarm.policy.threshold
         lengths = self.seconds / calibration.windows.unit_seconds
         abnormal = [scored for scored in self.flagged if scored.level > usual and not scored.fault]
         is_long = calibration.target.by_rate and calibration.rate and lengths > _AS_LONG
-        if not is_long or self._judged < max(2, 2 * len(abnormal)):
+        if self._is_plain or not is_long or self._judged < max(2, 2 * len(abnormal)):
             return 1.0, usual
         rule = persistences(window := calibration.window_seconds)[0]
         level = calibration.tail_level(rule, calibration.rate / 2 / self._judged)

@@ -56,7 +56,8 @@ def _watched(calibration: Calibration) -> str | None:
 def hearing(detector: FittedDetector) -> Note:
     """What `detect` and a watch hear. It is ``deaf`` if either hears nothing below the machine."""
     if not (found := detector.sensitivities):
-        return Note("what it can hear was not measured at this threshold; fit again", "unmeasured")
+        remedy = "fit again" if detector.calibration.rate else "add normal recordings"
+        return Note(f"what it can hear was not measured at this threshold; {remedy}", "unmeasured")
     calibration, helps = detector.calibration, ["more normal sound", "a nearer microphone"]
     uses = zip(found, (calibration, calibration.for_stream), strict=False)
     text = (
