@@ -24,6 +24,7 @@ from asdpool.pool.preprocessing import Preprocessing, parse_preprocessing
 # enough for the time under the GIL not to count.
 RUN_BYTES = 2 << 20
 SINGLE_PASS_RUN_BYTES = 32 << 20  # where nothing is read twice
+FETCHED_RUN_BYTES = 8 << 20  # the same, for clips that are read as they are needed
 MIN_TASK_BYTES = 1 << 20
 MAX_TASK_BYTES = 64 << 20
 MIN_TASKS = 8  # for each thread, so that the threads finish together
@@ -126,7 +127,8 @@ def pool_each(
                     by_clip[first + n] = apply_operator(pooling, batch, n, source.frame_shape)
 
     in_memory = isinstance(clips, np.ndarray | list | tuple)
-    run_bytes = SINGLE_PASS_RUN_BYTES if plan.single_pass and in_memory else RUN_BYTES
+    longer = SINGLE_PASS_RUN_BYTES if in_memory else FETCHED_RUN_BYTES
+    run_bytes = longer if plan.single_pass else RUN_BYTES
     vectors = _pool_runs(source, len(compiled), pool, run_bytes, advance, empty)
     if not custom:
         return vectors
