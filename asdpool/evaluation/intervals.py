@@ -12,13 +12,8 @@ import numpy as np
 import scipy  # which imports `special` only when it is used
 from numpy.typing import NDArray
 
-from asdpool.evaluation.jackknife import (
-    ClipRanking,
-    Unit,
-    by_part,
-    figures_without_each,
-    part_figure,
-)
+from asdpool.evaluation import jackknife
+from asdpool.evaluation.jackknife import ClipRanking, Unit
 from asdpool.evaluation.rules import Rule
 from asdpool.report.tables import Change
 from asdpool.score.metrics import Floats
@@ -34,7 +29,9 @@ Rankings = Sequence[ClipRanking]  # all the sections of one system
 def choose_unit(systems: Iterable[Rankings]) -> Unit:
     """Parts if there are enough, else sections if each part has enough, else clips."""
     sizes = {
-        part: len(sections) for system in systems for part, sections in by_part(system).items()
+        part: len(sections)
+        for system in systems
+        for part, sections in jackknife.by_part(system).items()
     }
     if len(sizes) >= FEWEST_UNITS:
         return Unit.PARTS
@@ -44,7 +41,8 @@ def choose_unit(systems: Iterable[Rankings]) -> Unit:
 def mean_figure(systems: Sequence[Rankings]) -> Floats:
     """The mean over the systems of each one's mean official figure over its parts."""
     means = [
-        np.mean([part_figure(part) for part in by_part(system).values()], 0) for system in systems
+        np.mean([jackknife.part_figure(part) for part in jackknife.by_part(system).values()], 0)
+        for system in systems
     ]
     return np.asarray(np.mean(means, axis=0))
 
@@ -83,15 +81,17 @@ def _shifts(systems: Sequence[Rankings], unit: Unit) -> dict[Hashable, Floats]:
     """By stratum, the `mean_figure` with each member left out, (..., n), up to a constant."""
     shifts: dict[Hashable, Floats] = {}
     names = sorted({section.part for system in systems for section in system}, key=repr)
-    for parts in map(by_part, systems):
+    for parts in map(jackknife.by_part, systems):
         if unit is Unit.PARTS:
-            figures = {part: part_figure(sections) for part, sections in parts.items()}
+            figures = {part: jackknife.part_figure(sections) for part, sections in parts.items()}
             mean = np.mean(list(figures.values()), axis=0)
             gaps = np.stack([mean - figures.get(part, mean) for part in names], axis=-1)
             found: Iterable[tuple[Hashable, Floats]] = [(unit, gaps)]
         else:
             found = (
-                pair for sections in parts.values() for pair in figures_without_each(sections, unit)
+                pair
+                for sections in parts.values()
+                for pair in jackknife.figures_without_each(sections, unit)
             )
         weight = 1 / (len(systems) * max(len(parts) - (unit is Unit.PARTS), 1))
         for stratum, without in found:
@@ -149,7 +149,10 @@ def _rarer_class(systems: Sequence[Rankings]) -> int:
 def _rank_alike(ours: Sequence[Rankings], theirs: Sequence[Rankings]) -> NDArray[np.bool_]:
     def orders(systems: Sequence[Rankings]) -> NDArray[np.intp]:
         scores = [
-            section.scores for s in systems for part in by_part(s).values() for section in part
+            section.scores
+            for s in systems
+            for part in jackknife.by_part(s).values()
+            for section in part
         ]
         # Equal scores keep their order in both directions, which tells them from rising ones.
         both = [np.argsort(sign * row, stable=True) for row in scores for sign in (1, -1)]

@@ -11,14 +11,8 @@ import numpy as np
 
 from asdpool.common.clips import PART_NAMES, Entry, Part, group_by, section_name
 from asdpool.common.errors import AsdpoolError, some_of
-from asdpool.data.layouts.names import (
-    DOMAIN_CELLS,
-    LABEL_CELLS,
-    file_stem,
-    names_a_clip,
-    parse_name,
-    portable,
-)
+from asdpool.data.layouts import names
+from asdpool.data.layouts.names import DOMAIN_CELLS, LABEL_CELLS
 from asdpool.data.manifest import read_ids
 from asdpool.data.tables.clip_table import FILE_COLUMN, read_table
 from asdpool.evaluation.summary import ScoredSection
@@ -53,15 +47,15 @@ class ScoreTable:
 def read_scores(path: Path, machines: Set[str] = frozenset()) -> ScoreTable:
     """Names of `machines`, and of the paths' folders, keep their spelling."""
     headings = {name: (name,) for name in (*_NEEDED, "part")}
-    table = read_table(path, lambda cell: names_a_clip(cell) or "/" in cell, headings)
+    table = read_table(path, lambda cell: names.names_a_clip(cell) or "/" in cell, headings)
     if absent := [name for name in (FILE_COLUMN, *_NEEDED) if name not in table.columns]:
         raise AsdpoolError(
             f"{path}: has no column {some_of(absent, 6)}; give the scores.csv of run or score, "
             "with its header, or a submission's folder"
         )
     column = table.columns
-    paths = [portable(text).replace("\\", "/") for text in table.texts(column[FILE_COLUMN])]
-    cells = [portable(cell) for cell in table.texts(column["machine"])]
+    paths = [names.portable(text).replace("\\", "/") for text in table.texts(column[FILE_COLUMN])]
+    cells = [names.portable(cell) for cell in table.texts(column["machine"])]
     known = {*machines, *(c for c, p in zip(cells, paths, strict=True) if f"/{c}/" in f"/{p}")}
     respelt = read_ids(table, column["machine"], "machine", known)  # FAN as fan, and 7.0 as 7
     columns: dict[str, Sequence[Any]] = {
@@ -121,8 +115,8 @@ def _sorted_rows(table: ScoreTable, fold_case: bool) -> dict[tuple[str, ...], in
     """The rows by machine, section, name without its extension, and folders from the inside."""
     keys = []
     for entry in table.entries:
-        name, steps = parse_name(entry.path), entry.path.split("/")[::-1]
-        steps = [name.stem] if name.form else [file_stem(entry.path), *steps[1:]]
+        name, steps = names.parse_name(entry.path), entry.path.split("/")[::-1]
+        steps = [name.stem] if name.form else [names.file_stem(entry.path), *steps[1:]]
         machine = entry.machine.casefold() if fold_case else entry.machine
         keys.append((machine, entry.section, *map(str.strip, steps)))
     counts, rows = Counter(keys), dict[tuple[str, ...], int]()

@@ -9,13 +9,8 @@ from typing import TypeVar
 import numpy as np
 
 from asdpool.common.clips import Part, group_by
-from asdpool.evaluation.intervals import (
-    Rankings,
-    choose_unit,
-    contrasts,
-    mean_figure,
-    paired_difference,
-)
+from asdpool.evaluation import intervals
+from asdpool.evaluation.intervals import Rankings
 from asdpool.evaluation.jackknife import ClipRanking, Unit
 from asdpool.report.tables import Cell, Change
 from asdpool.score.metrics import Floats
@@ -35,7 +30,7 @@ _BLOCK_SCORES = 1 << 20  # of a system's scores, worked on at once
 def gain(ours: Choice, theirs: Choice, part: Part | None = None) -> Change | None:
     """The mean gain of one choice over another. None if they are the same, or lack figures."""
     pair = _rankings(ours, part), _rankings(theirs, part)
-    return paired_difference(*pair) if all(pair) and ours != theirs else None
+    return intervals.paired_difference(*pair) if all(pair) and ours != theirs else None
 
 
 def _rankings(choice: Choice, part: Part | None = None) -> _Rankings:
@@ -64,7 +59,9 @@ class CrossValidation:
     def unit(self) -> Unit:
         """What is halved: the sections if every interval can be over them, else the clips."""
         selecting = (r.sections_of(selecting_part([r])) for r in self._selection.results)
-        units = {choose_unit([[s.ranking(0) for s in sections]]) for sections in selecting}
+        units = {
+            intervals.choose_unit([[s.ranking(0) for s in sections]]) for sections in selecting
+        }
         return Unit.CLIPS if Unit.CLIPS in units else Unit.SECTIONS
 
     @property
@@ -85,8 +82,10 @@ class CrossValidation:
         bias = self._halving_bias([result for result, _ in leading]) if unit else 0.0
         return {
             way: (
-                float(mean_figure(ours)) - bias,
-                paired_difference(ours, base, unit) if base and ours is not base else None,
+                float(intervals.mean_figure(ours)) - bias,
+                intervals.paired_difference(ours, base, unit)
+                if base and ours is not base
+                else None,
             )
             for way, ours in folds.items()
             if ours
@@ -109,7 +108,7 @@ class CrossValidation:
         best = [(result, self._selection.best([result])) for result in results]
         folds = _as_folds(*([(self._halves[r][half], p) for r, p in best] for half in (0, 1)))
         whole = [_rankings([(r, point)], selecting_part([r]))[0] for r, point in best]
-        return float(mean_figure(folds) - mean_figure(whole))
+        return float(intervals.mean_figure(folds) - intervals.mean_figure(whole))
 
     @cached_property
     def _halves(self) -> dict[SystemResult, Results]:
@@ -151,7 +150,7 @@ def axis_effects(selection: Selection) -> list[list[Cell]]:
     compared = [key for key in pairs if any(ours != theirs for ours, theirs in pairs[key])]
     if not compared:
         return []
-    changes = contrasts(_blocks([pairs[key] for key in compared], selection))
+    changes = intervals.contrasts(_blocks([pairs[key] for key in compared], selection))
     by_key = dict(zip(compared, changes, strict=True))
     return [
         [*key, len(rows), float(np.mean([figure(a) for a, _ in rows])), by_key.get(key)]

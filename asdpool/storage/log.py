@@ -11,19 +11,10 @@ from msgspec.structs import astuple
 
 from asdpool.common.clips import Entry
 from asdpool.common.threads import map_ahead
+from asdpool.storage import records
 from asdpool.storage.containers.base import Container, Names, spare_key
 from asdpool.storage.model import MAX_RECORD_BYTES, Absent, Clip
-from asdpool.storage.records import (
-    Commit,
-    Drop,
-    Header,
-    Listing,
-    Lost,
-    Record,
-    UnreadableError,
-    clock_of,
-    decode_record,
-)
+from asdpool.storage.records import Commit, Drop, Header, Listing, Lost, Record, UnreadableError
 
 REMOTE_REQUESTS = 16
 REMEMBERED_STATES = 4
@@ -149,10 +140,10 @@ def _replay(container: Container, header: Header, names: Names) -> State:
         """A record's text and content. No text: it is lost. Neither: it was never finished."""
         spare = container.objects.get(spare_key(name), MAX_RECORD_BYTES)
         with suppress(UnreadableError):
-            return spare, decode_record(spare or b"", name, header)
+            return spare, records.decode_record(spare or b"", name, header)
         native = container.native_record(name)
         with suppress(UnreadableError):
-            return native, decode_record(native or b"", name, header)
+            return native, records.decode_record(native or b"", name, header)
         return None, Lost() if native is not None or name in names.finished else None
 
     ordered = sorted(names.begun | names.finished)
@@ -162,9 +153,9 @@ def _replay(container: Container, header: Header, names: Names) -> State:
         if record is None:
             continue
         # Each record's clock is one more than that of a record which its writer saw.
-        if clock_of(name) > clock + 1:
-            state.horizon, state.has_gap = f"{clock_of(name):010d}", True
-        clock = clock_of(name)
+        if records.clock_of(name) > clock + 1:
+            state.horizon, state.has_gap = f"{records.clock_of(name):010d}", True
+        clock = records.clock_of(name)
         if text is None:
             state.lost.append(name)
         else:
@@ -185,5 +176,5 @@ def latest_clock(container: Container) -> int:
     begun, finished = container.names()
     for name in sorted(begun | finished, reverse=True):
         if name in finished or container.native_record(name) is not None:
-            return clock_of(name)
+            return records.clock_of(name)
     return 0

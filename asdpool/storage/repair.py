@@ -5,13 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from asdpool.storage.containers.base import (
-    HEADER_KEY,
-    TEMPORARY,
-    Container,
-    NativeRecord,
-    spare_key,
-)
+from asdpool.storage.containers import base
+from asdpool.storage.containers.base import HEADER_KEY, TEMPORARY, Container, NativeRecord
 from asdpool.storage.containers.objects import LOG
 from asdpool.storage.log import State, read_each
 from asdpool.storage.model import Frames
@@ -27,7 +22,7 @@ def _inspect(container: Container, header: Header, state: State) -> Iterator[_Co
     def inspect(name: str) -> _Copies:
         text = state.texts.get(name) or encode_record(Lost(), name, header)
         record = NativeRecord(name, text, header.provenance, state.lengths.get(name, []))
-        return record, container.is_intact(record), objects.get(spare_key(name), len(text))
+        return record, container.is_intact(record), objects.get(base.spare_key(name), len(text))
 
     objects = container.objects
     objects.release()  # a file that is still open may have been replaced since
@@ -46,7 +41,7 @@ def damaged_files(container: Container, header: Header, state: State) -> Iterato
         if not is_intact:
             yield container.native_key(record.name)
         if spare not in (record.text, None):
-            yield spare_key(record.name)
+            yield base.spare_key(record.name)
 
 
 def restore_copies(container: Container, header: Header, state: State) -> None:
@@ -55,7 +50,7 @@ def restore_copies(container: Container, header: Header, state: State) -> None:
         if not is_intact:
             container.write_native(record, _salvage(container, record))
         if spare != record.text:
-            container.objects.put(spare_key(record.name), [record.text])
+            container.objects.put(base.spare_key(record.name), [record.text])
 
 
 def _salvage(container: Container, record: NativeRecord) -> list[Frames] | None:

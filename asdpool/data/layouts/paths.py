@@ -12,18 +12,9 @@ from itertools import groupby, takewhile
 from typing import Any, NamedTuple
 
 from asdpool.common.clips import Domain, Entry, Label, Part, Split, group_by
+from asdpool.data.layouts import names
 from asdpool.data.layouts.editions import MACHINES
-from asdpool.data.layouts.names import (
-    DOMAIN_WORDS,
-    ROLE_WORDS,
-    ClipName,
-    check_nesting,
-    file_stem,
-    parse_name,
-    read_stem,
-    section_label,
-    stated_label,
-)
+from asdpool.data.layouts.names import DOMAIN_WORDS, ROLE_WORDS, ClipName
 
 Folders = tuple[str, ...]
 
@@ -55,7 +46,7 @@ def _roles(folder: str) -> Mapping[str, Any]:
     for kind, words in ROLE_WORDS.items():
         if word in words:
             return {kind: words[word]}
-    return {"section": section_label(word)} if _SECTION_FOLDER.fullmatch(word) else {}
+    return {"section": names.section_label(word)} if _SECTION_FOLDER.fullmatch(word) else {}
 
 
 def common_start(paths: Iterable[Sequence[str]]) -> Folders:
@@ -89,12 +80,12 @@ def _with_plain_labels(folders: set[Folders]) -> dict[Folders, Folders]:
     found: dict[Folders, int] = {}
     labels: dict[Folders, set[str]] = {}
     for path in folders:
-        depth = next((depth for depth, name in enumerate(path) if stated_label(name)), None)
+        depth = next((depth for depth, name in enumerate(path) if names.stated_label(name)), None)
         if depth is not None and not any(_roles(n).keys() - {"section"} for n in path[depth + 1 :]):
             found[path] = depth
-            labels.setdefault(path[:depth], set()).add(stated_label(path[depth]))
+            labels.setdefault(path[:depth], set()).add(names.stated_label(path[depth]))
     return {path: path for path in folders} | {
-        path: (*path[:depth], stated_label(path[depth]), *path[depth + 1 :])
+        path: (*path[:depth], names.stated_label(path[depth]), *path[depth + 1 :])
         for path, depth in found.items()
         if len(labels[path[:depth]]) > 1
     }
@@ -193,7 +184,7 @@ def read_paths(
         for parent, run in groupby(paths, lambda path: path.rpartition("/")[0])
     ]
     for _, run in runs:
-        check_nesting(run[0])
+        names.check_nesting(run[0])
     by_folder = _read_folders((folders for folders, _ in runs), root)
     clips = [clip for folders, run in runs for clip in _read_folder(run, by_folder[folders], join)]
     _name_machines([clip for clip in clips if clip.has_role or clip.section])
@@ -201,15 +192,15 @@ def read_paths(
 
 
 def _read_folder(paths: Sequence[str], roles: FolderRoles, join: bool) -> list[PendingEntry]:
-    stems = [(path, file_stem(path).casefold()) for path in paths]
+    stems = [(path, names.file_stem(path).casefold()) for path in paths]
     if not join or roles.split == "supplemental":  # there the rest of the name counts too
         return [_read_path(dict([pair]), roles) for pair in stems]
-    runs = groupby(stems, lambda pair: read_stem(pair[1]))
+    runs = groupby(stems, lambda pair: names.read_stem(pair[1]))
     return [_read_path(dict(run), roles) for _, run in runs]
 
 
 def _read_path(stems: dict[str, str], roles: FolderRoles) -> PendingEntry:
-    name = parse_name(next(iter(stems)))
+    name = names.parse_name(next(iter(stems)))
     section, domain = name.section or roles.section, name.domain or roles.domain
     if name.form and roles.subfolders and roles.subfolders[0].casefold() in MACHINES:
         roles = roles._replace(owner=roles.owner + roles.subfolders[:1], subfolders=())

@@ -12,16 +12,8 @@ from asdpool.common.formats import format_csv
 from asdpool.encoders.views import encoder_key
 from asdpool.pipeline.recipes import Pooler, Recipe
 from asdpool.pool.cost import pooling_cost
-from asdpool.report.charts import (
-    MARKS,
-    MOST_ROWS,
-    Axis,
-    Panel,
-    Series,
-    draw,
-    draw_changes,
-    rows_axis,
-)
+from asdpool.report import charts
+from asdpool.report.charts import MARKS, MOST_ROWS, Axis, Panel, Series
 from asdpool.report.plots import COLOURS, GREY, label
 from asdpool.report.tables import Change, Table
 from asdpool.score.metrics import Floats
@@ -60,7 +52,7 @@ def _figure(
     """The plot and its numbers, unless there are none."""
     if not rows:
         return None
-    svg, numbers = draw(*panels), format_csv(header.split(), rows)
+    svg, numbers = charts.draw(*panels), format_csv(header.split(), rows)
     caption += f" {name}.csv has the numbers."
     return Figure(title, caption, svg, {f"{name}.svg": svg, f"{name}.csv": numbers})
 
@@ -250,7 +242,7 @@ def heat_map(selection: Selection, result: SystemResult) -> Figure:
     best = figures.argmax(axis=1), np.arange(len(names))
     series += [Series(*best, "white", "ring"), Series(*best, "black", "dot")]
     settings = Axis(_HEAT_WIDTH, "", ticks, (-0.5, len(points) - 0.5))
-    svg = draw(Panel(settings, rows_axis(names), series))
+    svg = charts.draw(Panel(settings, charts.rows_axis(names), series))
     caption = (
         "Colour is the machine's official score less its mean over these settings, in points; "
         "the number after its name is that mean. A dot marks its best setting, which is chosen "
@@ -276,6 +268,6 @@ def effect_figure(effects: Table) -> Figure:
         (label(f"{axis} = {value}"), change if isinstance(change, Change) else None, not change)
         for axis, value, *_, change in effects.rows
     ]
-    svg = draw_changes(rows, "mean change in points, with its 95% interval")
+    svg = charts.draw_changes(rows, "mean change in points, with its 95% interval")
     caption = "The table above. A diamond marks the value that the others are compared with."
     return Figure("", caption, svg, {"effects.svg": svg})

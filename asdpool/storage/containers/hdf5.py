@@ -14,24 +14,12 @@ import h5py
 import numpy as np
 
 from asdpool.common.errors import AsdpoolError
-from asdpool.storage.containers.base import (
-    LAYERS,
-    Container,
-    ForeignError,
-    Names,
-    NativeRecord,
-    layer_numbers,
-)
+from asdpool.storage import records
+from asdpool.storage.containers import base
+from asdpool.storage.containers.base import LAYERS, Container, ForeignError, Names, NativeRecord
 from asdpool.storage.containers.objects import LOG, Folder
 from asdpool.storage.model import MAX_RECORD_BYTES, Frames
-from asdpool.storage.records import (
-    FORMAT,
-    LAYERED_VERSION,
-    RECORD_NAME,
-    VERSION,
-    Header,
-    check_version,
-)
+from asdpool.storage.records import FORMAT, LAYERED_VERSION, RECORD_NAME, VERSION, Header
 
 MAX_INDEX_BYTES = 256 << 20
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
@@ -73,7 +61,7 @@ class Hdf5Container(Container):
             raise self.foreign() from None
         if name != FORMAT.encode():
             raise self.foreign()
-        check_version(version, self.location)
+        records.check_version(version, self.location)
         return text if isinstance(text, bytes) and version == VERSION else b""
 
     def foreign(self, place: object = None) -> ForeignError:
@@ -113,7 +101,7 @@ class Hdf5Container(Container):
         return [] if intact and whole else [self.root_key]
 
     def announced_layers(self) -> list[int]:
-        return layer_numbers(self._linked(LAYERS))
+        return base.layer_numbers(self._linked(LAYERS))
 
     def layer(self, number: int) -> "Hdf5Container":
         return Hdf5Container(self.layer_location(number), self._folder / LAYERS / f"{number}.h5")
