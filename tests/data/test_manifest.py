@@ -159,6 +159,7 @@ def test_a_part_column_assigns_whole_sections(read):
     ("rows", "role"),
     [
         ("path,split,status\na/é.wav,train,OK\nb/2.wav,train,Broken\n", "label"),
+        ("path,split,result\na/é.wav,train,pass\nb/2.wav,train,FAIL\n", "label"),
         ("path,label,usage\na/é.wav,normal,train\nb/2.wav,normal,TEST\n", "split"),
         ("path,split,site\na/é.wav,train,\nb/2.wav,train,target\n", "domain"),
     ],

@@ -8,6 +8,7 @@ import pytest
 from asdpool import Detector
 from asdpool.detector.alarms.rule import AlarmRule
 from asdpool.detector.calibration.target import AlarmTarget
+from asdpool.detector.signal.plain_sounds import with_sound
 from tests.detector.simulation import daily
 from tests.support import RATE, hum, seeded
 
@@ -41,6 +42,15 @@ def test_a_brief_fault_needs_a_higher_threshold_and_a_lasting_one_does_not(detec
 def test_a_stretch_too_long_for_chance_needs_only_the_usual_threshold(detector):
     [found] = detector.detect([recording("a", 70, range(5, 35))], RATE)
     assert (found.status, found.threshold) == ("alarm", detector.threshold_)
+
+
+def test_a_brief_tone_as_loud_as_the_machine_needs_only_the_usual_threshold():
+    default = Detector(false_alarm_rate=0.2).fit([hum(n, 0.3) for n in range(12)], RATE)
+    pieces = np.split(recording("a", 40), 40)
+    pieces[7] = with_sound(pieces[7], RATE, "tone", 0, 0)
+    healthy, found = default.detect([recording("a", 40), np.concatenate(pieces)], RATE)
+    assert found.status == "alarm"
+    assert healthy.threshold > found.threshold == default.threshold_
 
 
 @pytest.mark.slow

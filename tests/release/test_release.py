@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+import asdpool
 from tests.release import surface
 
 pytestmark = pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")
@@ -99,6 +100,16 @@ def test_stored_files_keep_their_scores_and_decisions(release, tmp_path, monkeyp
     expected[surface.FIRST_DETECTOR.name][2][2].pop("notes", None)  # which are now that refusal
     expected["detector.asd"][2][2].pop("threshold", None)  # which is higher for that length
     check_equal(expected, surface.stored_results(release, tmp_path), "")
+
+
+def test_a_stored_detector_still_scores_what_it_refuses_to_judge(release):
+    detector, heard = asdpool.Detector.load(surface.FIRST_DETECTOR), surface.recordings()
+    expected = [
+        found["score"] for found in pinned(release, "results")[surface.FIRST_DETECTOR.name][2]
+    ]
+    assert detector.anomaly_score(heard, surface.RATE) == pytest.approx(expected, rel=1e-4)
+    with pytest.raises(asdpool.AsdpoolError, match="--window"):
+        detector.detect(heard, surface.RATE)
 
 
 @pytest.mark.parametrize(

@@ -39,8 +39,9 @@ _FALSE = ("0", "false", "falsch", "faux", "falso", "onwaar", "fałsz", "ложь
 _TRUE = ("1", "true", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar", "prawda", "истина")
 LABEL_CELLS: dict[str, Label] = {
     **LABEL_WORDS,
-    **dict.fromkeys((*_FALSE, "ok", "good", "healthy"), "normal"),
+    **dict.fromkeys((*_FALSE, "ok", "good", "healthy", "pass"), "normal"),
     **dict.fromkeys((*_TRUE, "ng", "nok", "bad", "fault", "faulty", "defective"), "anomaly"),
+    "fail": "anomaly",
 }
 DOMAIN_CELLS: dict[str, Domain] = {
     **DOMAIN_WORDS,
@@ -76,9 +77,9 @@ _TAGGED_NAMES = tuple(
 
 _FAULT_WORDS = frozenset(
     {"abnormal", "anomaly", "anomalies", "anomalous", "fault", "faults", "faulty", "bad", "ng"}
-    | {"nok", "defect", "defects", "defective", "broken", "damaged", "failure", "failures"}
+    | {"nok", "defect", "defects", "defective", "broken", "damaged", "fail", "failure", "failures"}
 )
-_NORMAL_WORDS = frozenset({"normal", "healthy", "good", "ok"})
+_NORMAL_WORDS = frozenset({"normal", "healthy", "good", "ok", "pass"})
 _PADDING = frozenset({"sound", "sounds", "audio", "data", "dir", "clips", "ind", "cnt"})
 _NEGATIONS = frozenset({"no", "non", "not", "without"})
 _NO_FAULT_AFTER = frozenset({"free", "detection"})
