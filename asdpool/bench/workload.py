@@ -14,7 +14,6 @@ from asdpool.common.clips import Entry
 from asdpool.common.errors import AsdpoolError
 from asdpool.common.files import StrPath
 from asdpool.common.threads import thread_count, thread_map
-from asdpool.data.dataset import dataset_entries
 from asdpool.data.layouts.names import AUDIO_SUFFIXES
 from asdpool.data.walk import walk_files
 from asdpool.evaluation import Rule, combine_terms, section_terms
@@ -141,10 +140,10 @@ class Workload:
 
     @cached_property
     def test_entries(self) -> list[Entry]:
-        """The test clips of `section_cache`, which come first in `section`."""
-        count = len(self.section)
-        entries, _ = dataset_entries(section_names("machine0", count, count // 6))
-        return [entry for entry in entries if entry.split == "test"]
+        """The test clips, which come first in `section`. A reference's version has no label."""
+        with open_cache(self.section_cache) as cache:
+            [section], _ = plan_sections(cache, None, [cache])
+        return [entry for entry in section.entries if entry.split == "test"]
 
     def check_figures(self, work: str, ours: ArrayLike, their_scores: ArrayLike) -> None:
         """Stop unless our official figures are those of a baseline's scores of the test clips."""

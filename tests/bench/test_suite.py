@@ -7,6 +7,7 @@ import pytest
 from asdpool.bench import pooling
 from asdpool.bench.groups import GROUPS
 from asdpool.bench.measure import cost, speedup
+from asdpool.bench.workload import Workload
 from asdpool.extract import import_arrays
 from scripts.benchmarks import __main__ as further
 from tests.support import cli, dcase_names, frames_for, ok
@@ -89,3 +90,9 @@ def test_a_row_compares_with_the_fastest_baseline_and_says_its_direction():
     row = speedup("work", 2.0, {"slow": 30.0, "fast": 6.0})
     assert (row.against, row.ratio, row.verdict) == ("fast", 3.0, "3.00x as fast")
     assert cost("work", 2.0, "other", 1.0).verdict == "2.00x as much"
+
+
+def test_a_references_copy_does_not_count_for_the_baseline_either(tmp_path):
+    workload = Workload(tmp_path, quick=True)
+    workload.section[1] = workload.section[-1]
+    assert [bool(entry.label) for entry in workload.test_entries] == [True, False, *[True] * 6]
