@@ -13,7 +13,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::asdpool.AsdpoolWarning")
 POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
 
 
-@pytest.fixture(params=["first", "second"])
+@pytest.fixture(params=["first", "second", "third"])
 def release(request):
     return Path(__file__).parent / request.param
 
@@ -93,12 +93,11 @@ def test_output_files_and_their_columns(release, tmp_path):
             assert forms[name][: len(old)] == old, name
 
 
-def test_stored_files_keep_their_scores_and_decisions(release, tmp_path, monkeypatch):
-    """The long recording is scored too, though it is refused for its length."""
-    monkeypatch.setattr("asdpool.detector.engine.check_comparable", lambda *_: None)
+def test_stored_files_keep_their_scores_and_decisions(release, tmp_path):
     expected = pinned(release, "results")
-    expected[surface.FIRST_DETECTOR.name][2][2].pop("notes", None)  # which are now that refusal
-    expected["detector.asd"][2][2].pop("threshold", None)  # which is higher for that length
+    if release.name in ("first", "second"):  # the long recording's note is now a refusal
+        expected[surface.FIRST_DETECTOR.name][2][2].pop("notes", None)
+        expected["detector.asd"][2][2].pop("threshold", None)  # and its threshold is higher
     check_equal(expected, surface.stored_results(release, tmp_path), "")
 
 
