@@ -1,4 +1,4 @@
-"""The false-alarm rate holds for a recording of any length."""
+"""A long recording has many chances of a false alarm, and its threshold allows for them."""
 
 from dataclasses import replace
 
