@@ -227,7 +227,7 @@ class _Tally:
             warning=self._recording.note,
             error=self._recording.error,
             threshold=float(threshold),
-            persistence=self._engine.persistence,
+            persistence=self._engine.persistence if lengths == 1 else "for its length",
             level_db=level_db,
             timeline=tuple(self._timeline.stretches),
             anomaly_score=score,

@@ -37,6 +37,10 @@ def test_a_brief_fault_needs_a_higher_threshold_and_a_lasting_one_does_not(detec
     assert brief.status == lasting.status == "alarm"
     assert [(event.start, event.end) for event in brief.events] == [pytest.approx((1.2, 1.5))]
     assert brief.threshold > lasting.threshold == detector.threshold_
+    assert (brief.persistence, lasting.persistence) == (
+        "for its length",
+        "for a recording of 0.3 s",
+    )
 
 
 def test_a_stretch_too_long_for_chance_needs_only_the_usual_threshold(detector):
