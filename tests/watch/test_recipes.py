@@ -211,8 +211,9 @@ def test_a_dead_recorder_fails_the_unit_and_sigterm_does_not(root, broker, ended
         assert broker.received(2)[1] == raised
         watch = psutil.Process(unit.child.pid)
         assert watch.cmdline()[: len(COMMAND)] == COMMAND
-        recorders = [child for child in watch.children() if os.getpgid(child.pid) == watch.pid]
-        (watch if ended == "watch" else recorders[0]).terminate()
+        # The other child is the event's command, which may end at any moment.
+        recorder = min(watch.children(), key=psutil.Process.create_time)
+        (watch if ended == "watch" else recorder).terminate()
         status = unit.status()
     expected = (0, "signal") if ended == "watch" else (2, "lost")
     assert (status, of(unit.lines, "stopped")[0]["why"]) == expected
