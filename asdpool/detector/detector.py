@@ -52,8 +52,8 @@ class Detector:
     preset
         ``"robust"``, ``"paper"``, or the path of a sweep's ``best.json``.
     false_alarm_rate
-        The share of normal recordings that may raise an alarm. By default it is 0.05, or the
-        lowest that the references support. One that you give is met or refused.
+        The share of normal recordings, as long as the references, that may raise an alarm. By
+        default it is 0.05, or the lowest that they support. One that you give is met or refused.
     false_alarms
         A budget instead: ``"1/day"``, ``"N/hour"`` or ``"N/week"`` of running time. The recordings
         of one call are then one stream, in which an alarm is raised by sound that lasts.
