@@ -91,7 +91,7 @@ def _choose(
     calm = np.flatnonzero(calibration.window_scores <= min(calibration.thresholds)).tolist()
     lots = sorted((_lot(windows.members[0][row]), row) for row in calm)[:count]
     cuts = {row: excerpts[lot] for lot, row in lots if lot in excerpts}
-    for owner in {windows.owners[row] for _, row in lots}:
+    for owner in {windows.owners[row] for _, row in lots if row not in cuts}:
         starts = {windows.spans[row, 0]: row for _, row in lots if windows.owners[row] is owner}
         fingerprint, found = read_again(front_end, owner.file, starts)
         if fingerprint == owner.fingerprint:

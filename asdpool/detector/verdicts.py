@@ -174,7 +174,7 @@ class _Tally:
                 self._judged += 1
                 if abnormal and not self._scores_only:
                     scored.reason = explain(self._detector, window)
-                    self._is_plain |= self._calibration.plain_score(window) > -math.inf
+                    self._is_plain = self._is_plain or self._calibration.is_plain(window)
 
     def verdict(self, skip_bad: bool, announced: set[int] | None) -> Detection:
         """An unreadable recording is an error, unless what could be read of it is abnormal."""

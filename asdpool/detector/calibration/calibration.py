@@ -197,16 +197,20 @@ class Calibration:
         """New windows' vectors as the scorer gets them."""
         return masked(self.windows.levelled(vectors), self.masks)
 
-    def plain_score(self, heard: Window | Reference) -> float:
-        """Minus infinity unless it holds a sound that anyone would hear."""
-        return self.plain.score(self.windows.levelled(heard.vectors)) if self.plain else -math.inf
+    def is_plain(self, heard: Window) -> bool:
+        """Whether it holds a sound that anyone would hear."""
+        return self._plain_score(self.windows.levelled(heard.vectors)) > -math.inf
+
+    def _plain_score(self, levelled: list[Vectors]) -> float:
+        return self.plain.score(levelled) if self.plain else -math.inf
 
     def score(self, heard: Window | Reference) -> float:
         """That of a window, or of a reference's worst."""
+        vectors = self.windows.levelled(heard.vectors)
         # A mean over half the time has twice the variance, which adds to a reference's.
         times = max(1, self.shortest / heard.cut.seconds) if isinstance(heard, Window) else 1
-        scores = self.model.score(self.compared(heard.vectors), math.log((1 + times) / 2) / 2)
-        return max(float(scores.max()), self.plain_score(heard), self.floor) + self.offset
+        scores = self.model.score(masked(vectors, self.masks), math.log((1 + times) / 2) / 2)
+        return max(float(scores.max()), self._plain_score(vectors), self.floor) + self.offset
 
     def folds(self) -> Iterator[tuple[Flags, Flags]]:
         """The windows to fit on and to score, so that each is held out with its dependents."""
